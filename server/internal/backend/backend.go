@@ -1,0 +1,116 @@
+// Package backend is the contract between the worker and a platform. Validation, ownership, per-machine
+// serialisation, limits, the watch cache and error details are all above it, written once.
+//
+// A backend keeps no state that it cannot rebuild from its platform, and may be killed between any two
+// calls. Its errors are *fault.Error wherever it knows the cause, and never hold a secret.
+package backend
+
+import (
+	"context"
+	"time"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+)
+
+// Backend is one connection to one site. It is safe for concurrent use.
+type Backend interface {
+	// Locate says where the site points. It precedes every other call, so once connected it answers
+	// from memory.
+	Locate(ctx context.Context) (Place, error)
+
+	// Find asks the platform, never a cache, for every machine that Lathe made or is making under key,
+	// oldest first. An empty answer is a promise: the platform confirmed absence just now, while the
+	// place that would hold the machine was readable. It changes nothing. trail is Machine.Trail from an
+	// earlier report, or empty; it comes from the caller, so it says where to look and proves nothing.
+	Find(ctx context.Context, key Key, trail string) ([]Found, error)
+
+	// Create starts building a machine that Find did not find, marked in the same platform call, and
+	// returns once the platform has accepted the work. Another worker may be doing the same; that
+	// still makes one machine, and Create may then report the other's.
+	Create(ctx context.Context, order Order) (Machine, error)
+
+	// Watch reports a scope's machines to sink until ctx ends or the watch fails: first a snapshot, then
+	// changes. It is called again after a failure. It changes nothing, and its cost at rest does not grow
+	// with the number of machines.
+	Watch(ctx context.Context, scope string, sink Sink) error
+
+	// Close logs out. No call is running, and none follows.
+	Close(ctx context.Context)
+}
+
+// Found is a machine that Find has just read. The caller has checked that it may change it, and uses it
+// for one call of Advance or Delete.
+type Found interface {
+	// Report describes the machine as Find saw it.
+	Report() Machine
+
+	// Advance takes every step that is possible now towards a built machine and, once it has data, a
+	// started one, then reports. It may wait for a short task, never for a clone or a boot. It makes no
+	// platform call when no step is due. A step that the platform accepted and then failed is part of
+	// the report, not an error.
+	Advance(ctx context.Context, goal Goal) (Machine, error)
+
+	// Delete takes every step that is possible now towards removing the machine and all that was made
+	// for it. It returns what is left, or nil if it believes that nothing is.
+	Delete(ctx context.Context) (*Machine, error)
+}
+
+// Sink takes a watch's reports. Its methods never block for long.
+type Sink interface {
+	// Snapshot replaces all that is known, and marks the watch healthy. Machines are by name, oldest first.
+	Snapshot(machines map[string][]Machine)
+	// Update replaces what is known under one name, oldest first. None means that it has gone.
+	Update(name string, machines []Machine)
+}
+
+// Place is where a site points.
+type Place struct {
+	// Identity is the platform's own name for itself, which outlives changes of address and credentials.
+	Identity string
+	// Scope is the site's default scope, empty on a backend without scopes.
+	Scope string
+}
+
+// Key is a machine's identity within a Place.
+type Key struct {
+	Scope string
+	Name  string
+}
+
+// Order asks for one machine.
+type Order struct {
+	Scope string
+	Marks Marks
+	// Spec has passed the proto's rules and has this backend's block. The backend refuses, by its path
+	// from the request such as "spec.vsphere.disk_gib", whatever it cannot honour.
+	Spec *lathev1.MachineSpec
+	// Data is nil for a machine that is to be held.
+	Data *Data
+	// NotAfter bounds the call that starts the build. See Build.
+	NotAfter time.Time
+}
+
+// Goal is what a caller adds when it advances a machine.
+type Goal struct {
+	// Data is delivered unless the machine already has some. It may be nil.
+	Data *Data
+	// Confirm records that bootstrap succeeded, and erases the data where the platform allows. It is set
+	// only for a machine that has been started.
+	Confirm bool
+}
+
+// Data is bootstrap data. It reaches the guest byte for byte, and no log or error.
+type Data struct {
+	Content []byte
+	Format  Format
+}
+
+// Format is a kind of bootstrap data.
+type Format string
+
+// The formats, as the API spells them.
+const (
+	CloudConfig Format = "CloudConfig"
+	Ignition    Format = "Ignition"
+	Opaque      Format = "Opaque"
+)

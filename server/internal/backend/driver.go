@@ -1,0 +1,62 @@
+package backend
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/jonboulle/clockwork"
+	"google.golang.org/protobuf/proto"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+)
+
+// Driver describes a kind of backend to the worker.
+type Driver struct {
+	// Name is also the name of the backend's block in sites and specs.
+	Name         string
+	Capabilities *lathev1.Capabilities
+	// RequestsPerSecond and SettleTime are the defaults of a site's limits.
+	RequestsPerSecond float64
+	SettleTime        time.Duration
+	// Configure checks a site's block and reads the files that it names. It contacts nothing. It refuses
+	// fields with fault.Fields, by their path within the block, such as "password_file".
+	Configure func(block proto.Message, source Source) (Target, error)
+}
+
+// Source is where a site's block came from.
+type Source struct {
+	// Inline is true for a site that a request carried. It may not run a program, read a file or use the
+	// worker's own identity.
+	Inline bool
+	// ReadFile reads a file that the block names, and has it watched for changes. It is the only way in
+	// which a backend reads one. For an inline site it always fails.
+	ReadFile func(path string) ([]byte, error)
+}
+
+// Target is a site that is ready to be connected to.
+type Target struct {
+	// Endpoint is the platform's address for people, without credentials.
+	Endpoint string
+	// Hosts has every host:port that the backend will dial.
+	Hosts []string
+	// Open returns the backend, which connects when first used. The worker opens it anew when the block
+	// or a file that Configure read has changed.
+	Open func(Env) Backend
+}
+
+// Env is what the worker lends a backend.
+type Env struct {
+	Log   *slog.Logger
+	Clock clockwork.Clock
+	Meter Meter
+}
+
+// Meter stands before every request to a platform.
+type Meter interface {
+	// Do waits for the site's rate limit, runs request, and counts and traces it under operation, which
+	// comes from a small fixed set of names.
+	Do(ctx context.Context, operation string, request func(context.Context) error) error
+	// Poll is Do for a watch's long poll, which the rate limit must not delay and whose length says nothing.
+	Poll(ctx context.Context, operation string, request func(context.Context) error) error
+}

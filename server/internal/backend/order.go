@@ -1,0 +1,23 @@
+package backend
+
+import (
+	"context"
+	"time"
+
+	"github.com/jonboulle/clockwork"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// Build runs start, the platform call that makes something, and cuts it off at the order's NotAfter.
+// Delete relies on that: once NotAfter and the settle time have passed, no build can still appear.
+func (o Order) Build(ctx context.Context, clock clockwork.Clock, start func(context.Context) error) error {
+	left := o.NotAfter.Sub(clock.Now())
+	if left <= 0 {
+		return fault.New(fault.CreateExpired, "not_after (%s) has passed, so nothing was built",
+			o.NotAfter.UTC().Format(time.RFC3339))
+	}
+	ctx, cancel := context.WithTimeout(ctx, left)
+	defer cancel()
+	return start(ctx)
+}

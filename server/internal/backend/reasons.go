@@ -1,0 +1,31 @@
+package backend
+
+// Reason says why a machine, or its bootstrap, is in its state. Callers match on these words, so a
+// released one never changes. docs/troubleshooting.md explains each.
+type Reason string
+
+// Reasons that any backend can give.
+const (
+	ReasonConfiguring       Reason = "CONFIGURING"
+	ReasonConfigureFailed   Reason = "CONFIGURE_FAILED"
+	ReasonWaitingForData    Reason = "WAITING_FOR_DATA"
+	ReasonStarting          Reason = "STARTING"
+	ReasonStartFailed       Reason = "START_FAILED"
+	ReasonWaitingForAddress Reason = "WAITING_FOR_ADDRESS"
+	ReasonRunning           Reason = "RUNNING"
+	ReasonPoweredOff        Reason = "POWERED_OFF"
+	ReasonPaused            Reason = "PAUSED"
+	ReasonHostUnreachable   Reason = "HOST_UNREACHABLE"
+	ReasonShuttingDown      Reason = "SHUTTING_DOWN"
+	ReasonRemoving          Reason = "REMOVING"
+	ReasonRemoveFailed      Reason = "REMOVE_FAILED"
+	ReasonWaitingForCreate  Reason = "WAITING_FOR_CREATE"
+	ReasonDelivered         Reason = "DELIVERED"
+	ReasonConfirmed         Reason = "CONFIRMED"
+)
+
+// Reasons on vSphere.
+const (
+	ReasonCloning     Reason = "CLONING"
+	ReasonCloneFailed Reason = "CLONE_FAILED"
+)
