@@ -1,0 +1,138 @@
+// Package vsphere makes machines by cloning templates in one datacenter of a vCenter.
+package vsphere
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// Driver is the vSphere backend.
+var Driver = backend.Driver{
+	Name: "vsphere",
+	Capabilities: &lathev1.Capabilities{
+		HeldMachines:        true,
+		ErasesBootstrapData: true,
+		StaticAddresses:     true,
+		UniqueNames:         true,
+	},
+	RequestsPerSecond: 100,
+	SettleTime:        5 * time.Second,
+	Configure:         configure,
+}
+
+// settings is a site's block, checked and with its files read.
+type settings struct {
+	url      *url.URL
+	username string
+	password string
+	trust    trust
+
+	datacenter   string
+	folder       string
+	resourcePool string
+	datastore    string
+}
+
+func configure(block proto.Message, source backend.Source) (backend.Target, error) {
+	site, ok := block.(*lathev1.VSphereSite)
+	if !ok {
+		return backend.Target{}, fault.New(fault.Internal, "the vSphere backend was given a %T", block)
+	}
+	var bad fault.Fields
+	address, err := parseURL(site.GetUrl())
+	switch {
+	case err != nil:
+		bad.Add("url", "%v", err)
+	case address.User != nil:
+		bad.Add("url", "must not hold credentials; use username and password")
+	}
+	if site.GetUsername() == "" {
+		bad.Add("username", "is required")
+	}
+	checked := settings{
+		url:          address,
+		username:     site.GetUsername(),
+		password:     readPassword(site, source, &bad),
+		trust:        readTrust(site, source, &bad),
+		datacenter:   site.GetDatacenter(),
+		folder:       site.GetFolder(),
+		resourcePool: site.GetResourcePool(),
+		datastore:    site.GetDatastore(),
+	}
+	if err := bad.Err(fault.InvalidRequest); err != nil {
+		return backend.Target{}, err
+	}
+	port := address.Port()
+	if port == "" {
+		port = "443"
+	}
+	return backend.Target{
+		Endpoint: address.String(),
+		Hosts:    []string{net.JoinHostPort(address.Hostname(), port)},
+		Open:     func(env backend.Env) backend.Backend { return open(checked, env) },
+	}, nil
+}
+
+// parseURL takes a host name or an https URL. Its errors never quote the text, which may hold a password.
+func parseURL(text string) (*url.URL, error) {
+	text = strings.TrimSpace(text)
+	if !strings.Contains(text, "://") {
+		text = "https://" + text
+	}
+	address, err := url.Parse(text)
+	switch {
+	case err != nil || address.Hostname() == "":
+		return nil, errors.New("must be a host name or an https URL")
+	case address.Scheme != "https":
+		return nil, errors.New("must use https")
+	case address.RawQuery != "" || address.Fragment != "":
+		return nil, errors.New("must have no query or fragment")
+	}
+	if path := strings.TrimSuffix(address.Path, "/"); path != "" && path != "/sdk" {
+		return nil, errors.New("must have no path other than /sdk")
+	}
+	return &url.URL{Scheme: "https", User: address.User, Host: strings.ToLower(address.Host), Path: "/sdk"}, nil
+}
+
+func readPassword(site *lathev1.VSphereSite, source backend.Source, bad *fault.Fields) string {
+	switch {
+	case site.GetPasswordFile() == "" && site.GetPassword() == "":
+		bad.Add("password", "is required unless password_file is set")
+	case site.GetPasswordFile() == "":
+		return site.GetPassword()
+	case site.GetPassword() != "":
+		bad.Add("password_file", "cannot be set together with password")
+	default:
+		content, err := readFile(source, site.GetPasswordFile())
+		password := strings.TrimSuffix(strings.TrimSuffix(string(content), "\n"), "\r")
+		password = strings.TrimPrefix(password, "\ufeff")
+		if err != nil {
+			bad.Add("password_file", "%v", err)
+		} else if password == "" {
+			bad.Add("password_file", "%s is empty", site.GetPasswordFile())
+		}
+		return password
+	}
+	return ""
+}
+
+func readFile(source backend.Source, path string) ([]byte, error) {
+	if source.Inline {
+		return nil, errors.New("an inline site cannot name a file")
+	}
+	content, err := source.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot be read: %w", err)
+	}
+	return content, nil
+}

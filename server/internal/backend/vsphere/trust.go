@@ -1,0 +1,85 @@
+package vsphere
+
+import (
+	"bytes"
+	"crypto/sha1"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/hex"
+	"errors"
+	"strings"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// trust says which certificates a site accepts. Its zero value accepts what the system's roots do.
+type trust struct {
+	roots    *x509.CertPool
+	pin      []byte
+	insecure bool
+}
+
+func readTrust(site *lathev1.VSphereSite, source backend.Source, bad *fault.Fields) trust {
+	var chosen []string
+	result := trust{insecure: site.GetInsecure()}
+	if site.GetCa() != "" {
+		chosen = append(chosen, "ca")
+		result.roots = parseRoots([]byte(site.GetCa()), "ca", bad)
+	}
+	if site.GetCaFile() != "" {
+		chosen = append(chosen, "ca_file")
+		if content, err := readFile(source, site.GetCaFile()); err != nil {
+			bad.Add("ca_file", "%v", err)
+		} else {
+			result.roots = parseRoots(content, "ca_file", bad)
+		}
+	}
+	if site.GetThumbprint() != "" {
+		chosen = append(chosen, "thumbprint")
+		pin, err := hex.DecodeString(strings.ReplaceAll(strings.TrimSpace(site.GetThumbprint()), ":", ""))
+		if err != nil || (len(pin) != sha256.Size && len(pin) != sha1.Size) {
+			bad.Add("thumbprint", "must be a SHA-256 or SHA-1 fingerprint in hex")
+		}
+		result.pin = pin
+	}
+	if site.GetInsecure() {
+		chosen = append(chosen, "insecure")
+	}
+	if len(chosen) > 1 {
+		bad.Add(chosen[1], "cannot be set together with %s", chosen[0])
+	}
+	return result
+}
+
+func parseRoots(pem []byte, field string, bad *fault.Fields) *x509.CertPool {
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(bytes.TrimPrefix(pem, []byte("\ufeff"))) {
+		bad.Add(field, "holds no PEM certificate")
+	}
+	return roots
+}
+
+func (t trust) tlsConfig() *tls.Config {
+	config := &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: t.roots, InsecureSkipVerify: t.insecure}
+	if t.pin != nil {
+		// The pin replaces the chain's check, so that no other certificate passes, however well signed.
+		config.InsecureSkipVerify = true
+		config.VerifyConnection = t.checkPin
+	}
+	return config
+}
+
+func (t trust) checkPin(state tls.ConnectionState) error {
+	leaf := state.PeerCertificates[0].Raw
+	long, short := sha256.Sum256(leaf), sha1.Sum(leaf)
+	if bytes.Equal(t.pin, long[:]) || bytes.Equal(t.pin, short[:]) {
+		return nil
+	}
+	return &tls.CertificateVerificationError{
+		UnverifiedCertificates: state.PeerCertificates,
+		Err:                    errors.New("it does not have the site's thumbprint"),
+	}
+}
