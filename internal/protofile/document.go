@@ -1,0 +1,136 @@
+// Package protofile reads YAML and JSON files, as people save them, into protobuf messages.
+//
+// Its errors name a file, a line and a field. They never quote a value, because any value might be a
+// secret that a slip of the hand put in the wrong place.
+package protofile
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"buf.build/go/protovalidate"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+// MaxSize is the size in bytes of the largest file that Decode takes.
+const MaxSize = 4 << 20
+
+// maxProblems is how many problems one error lists.
+const maxProblems = 50
+
+// Document remembers which line of a file each field of a message came from.
+type Document struct {
+	name    string
+	message proto.Message
+	lines   map[string]int
+}
+
+// Decode replaces into with the one YAML or JSON document in data, which errors call name. The error has
+// a line for each problem. After an error, into is as it was.
+func Decode(name string, data []byte, into proto.Message) (*Document, error) {
+	doc := &Document{name: name, message: into, lines: map[string]int{}}
+	root, bad := parse(data)
+	if bad != nil {
+		return nil, doc.join([]problem{*bad})
+	}
+	doc.lines[""] = root.Line
+	d := decoder{lines: doc.lines}
+	decoded := into.ProtoReflect().New()
+	d.message(root, place{}, decoded)
+	if len(d.problems) > 0 {
+		return nil, doc.join(d.problems)
+	}
+	proto.Reset(into)
+	proto.Merge(into, decoded.Interface())
+	return doc, nil
+}
+
+// Validate checks the message, as it is now, against its protovalidate rules. The error has a line for
+// each violation.
+func (d *Document) Validate() error {
+	err := protovalidate.Validate(d.message)
+	invalid, ok := errors.AsType[*protovalidate.ValidationError](err)
+	if !ok {
+		return err
+	}
+	problems := make([]problem, len(invalid.Violations))
+	for i, violation := range invalid.Violations {
+		path := protovalidate.FieldPathString(violation.Proto.GetField())
+		text := violation.Proto.GetMessage()
+		if oneof := d.oneofOf(violation); oneof != nil {
+			path, text = parent(path), "needs one of: "+strings.Join(keys(oneof.Fields()), ", ")
+		} else if violation.Proto.GetForKey() {
+			text = "bad key: " + text
+		}
+		problems[i] = problem{line: d.line(path), path: path, text: text}
+	}
+	return d.join(problems)
+}
+
+// Errorf returns "file:line: path: problem". The path has proto field names in protovalidate's spelling,
+// as in `sites["lab"].tenants[1]`. If the file lacks it, the line is that of the nearest field around it.
+func (d *Document) Errorf(path, format string, args ...any) error {
+	return fmt.Errorf("%s%w", d.prefix(d.line(path), path), fmt.Errorf(format, args...))
+}
+
+func (d *Document) line(path string) int {
+	for path != "" && d.lines[path] == 0 {
+		path = parent(path)
+	}
+	return d.lines[path]
+}
+
+// parent drops a path's last step. A cut inside a quoted key gives a path that no field has.
+func parent(path string) string {
+	return path[:max(0, strings.LastIndexAny(path, ".["))]
+}
+
+// oneofOf returns the oneof that a violation is about, if any. Its name means nothing to a file's author.
+func (d *Document) oneofOf(violation *protovalidate.Violation) protoreflect.OneofDescriptor {
+	message := d.message.ProtoReflect().Descriptor()
+	for _, step := range violation.Proto.GetField().GetElements() {
+		if message == nil {
+			break
+		}
+		name := protoreflect.Name(step.GetFieldName())
+		field := message.Fields().ByName(name)
+		if field == nil {
+			return message.Oneofs().ByName(name)
+		}
+		if field.IsMap() {
+			field = field.MapValue()
+		}
+		message = field.Message()
+	}
+	return nil
+}
+
+// problem is one thing wrong with a file. Its line is 0 if it is about the whole file.
+type problem struct {
+	line       int
+	path, text string
+}
+
+func (d *Document) prefix(line int, path string) string {
+	prefix := d.name + ": "
+	if line > 0 {
+		prefix = fmt.Sprintf("%s:%d: ", d.name, line)
+	}
+	if path != "" {
+		prefix += path + ": "
+	}
+	return prefix
+}
+
+func (d *Document) join(problems []problem) error {
+	var errs []error
+	for _, p := range problems[:min(len(problems), maxProblems)] {
+		errs = append(errs, errors.New(d.prefix(p.line, p.path)+p.text))
+	}
+	if more := len(problems) - maxProblems; more > 0 {
+		errs = append(errs, fmt.Errorf("%s: and %d more problems", d.name, more))
+	}
+	return errors.Join(errs...)
+}
