@@ -1,5 +1,106 @@
 package vsphere
 
-import "github.com/cluster-api-lathe/lathe/server/internal/backend"
+import (
+	"context"
+	"net/http"
+	"sync/atomic"
 
-func open(settings, backend.Env) backend.Backend { panic("the vSphere backend cannot connect yet") }
+	"github.com/vmware/govmomi/vapi/rest"
+	"github.com/vmware/govmomi/vim25/soap"
+	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+)
+
+// site is the backend. It owns the logins, and hands the work to the datacenter that they lead to.
+type site struct {
+	settings
+	backend.Env
+	transport *http.Transport
+
+	session atomic.Pointer[session]
+	logins  *shared[*session]
+	refusal refusal
+
+	rest        atomic.Pointer[rest.Client]
+	restLogins  *shared[*rest.Client]
+	restRefusal refusal
+}
+
+// datacenter is one Place and all that is remembered about it. It outlives a session, but is replaced when
+// a login leads somewhere else, because object ids mean nothing there.
+type datacenter struct {
+	site     *site
+	identity string
+	content  types.ServiceContent
+	ref      moref
+	path     string
+	vmFolder moref
+
+	tasks     *taskLog
+	scans     *shared[scan]
+	inventory atomic.Pointer[inventory]
+	// A survey may settle for the cache, and a resurvey may not.
+	surveys, resurveys *shared[*inventory]
+	sightings          sightings
+	watch              atomic.Pointer[watch]
+}
+
+func open(config settings, env backend.Env) backend.Backend {
+	return &site{
+		settings:   config,
+		Env:        env,
+		transport:  newTransport(config.trust),
+		logins:     newShared[*session](),
+		restLogins: newShared[*rest.Client](),
+	}
+}
+
+func (s *site) Locate(ctx context.Context) (backend.Place, error) {
+	current, err := s.connect(ctx)
+	if err != nil {
+		return backend.Place{}, err
+	}
+	return backend.Place{Identity: current.datacenter.identity}, nil
+}
+
+func (s *site) Find(ctx context.Context, key backend.Key, trail string) ([]backend.Found, error) {
+	current, err := s.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return current.datacenter.find(ctx, key.Name, trail)
+}
+
+func (s *site) Create(ctx context.Context, order backend.Order) (backend.Machine, error) {
+	current, err := s.connect(ctx)
+	if err != nil {
+		return backend.Machine{}, err
+	}
+	return current.datacenter.create(ctx, order)
+}
+
+func (s *site) Watch(ctx context.Context, _ string, sink backend.Sink) error {
+	current, err := s.connect(ctx)
+	if err != nil {
+		return err
+	}
+	return current.datacenter.runWatch(ctx, sink)
+}
+
+func (s *site) Close(ctx context.Context) {
+	if client := s.rest.Swap(nil); client != nil {
+		if err := client.Logout(ctx); err != nil {
+			s.Log.Debug("could not log out of vCenter's REST API", "error", err)
+		}
+	}
+	if current := s.session.Swap(nil); current != nil && !current.expired.Load() {
+		s.logOut(ctx, current.vim, current.datacenter.content)
+	}
+	s.transport.CloseIdleConnections()
+}
+
+// RoundTrip sends a request to vCenter's main API in the current session.
+func (d *datacenter) RoundTrip(ctx context.Context, request, response soap.HasFault) error {
+	return d.send(ctx, func(s *session) soap.RoundTripper { return s.vim }, request, response)
+}

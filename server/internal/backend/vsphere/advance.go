@@ -1,0 +1,237 @@
+package vsphere
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/vmware/govmomi/vim25/methods"
+	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// maxRounds bounds the steps of one call, those that are repeated after losing to another worker included.
+const maxRounds = 16
+
+var (
+	errStillRunning = errors.New("a task is still running")
+	errVMGone       = fault.New(fault.BackendBusy, "the VM was removed while it was being changed")
+	errContended    = fault.New(fault.BackendBusy, "something else keeps changing the VM")
+)
+
+// taskFailure is the error of a task that vCenter accepted.
+type taskFailure struct{ error }
+
+func (f taskFailure) Unwrap() error { return f.error }
+
+// foundVM is a machine that has a VM.
+type foundVM struct {
+	datacenter *datacenter
+	vm         *vmDetail
+	cloning    bool
+	// outdated means that vm shows this call's own changes, but not the changeVersion that followed them.
+	outdated bool
+}
+
+func (f *foundVM) Report() backend.Machine {
+	return report(&f.vm.vmSummary, f.vm.hostName, f.vm.tasks, f.cloning)
+}
+
+func (f *foundVM) Advance(ctx context.Context, goal backend.Goal) (backend.Machine, error) {
+	for range maxRounds {
+		step := f.nextStep(goal)
+		if step == nil {
+			return f.Report(), nil
+		}
+		err := f.take(ctx, step)
+		_, failed := errors.AsType[taskFailure](err)
+		switch {
+		case err == nil:
+		case errors.Is(err, errStillRunning), failed && f.Report().Step.Retry:
+			return f.Report(), nil
+		default:
+			return backend.Machine{}, err
+		}
+	}
+	return backend.Machine{}, errContended
+}
+
+func (f *foundVM) nextStep(goal backend.Goal) func(context.Context) error {
+	m, done := f.Report(), f.vm.progress
+	switch {
+	case !f.vm.reachable(), m.State == backend.Deleting, m.State == backend.Failed, !m.Built && f.cloning:
+		return nil
+	case !m.Built, !m.HasData && goal.Data != nil:
+		return func(ctx context.Context) error { return f.prepare(ctx, goal.Data) }
+	case !m.HasData:
+		return nil
+	case !m.Started:
+		return f.powerOn
+	case !done.Started, goal.Confirm && !done.Confirmed:
+		return func(ctx context.Context) error { return f.recordStart(ctx, goal.Confirm) }
+	}
+	return nil
+}
+
+// take runs a step, or waits for the task that is in its way. A step that lost to another worker is no error:
+// the VM is read again, and the next round sees what is left.
+func (f *foundVM) take(ctx context.Context, step func(context.Context) error) error {
+	var err error
+	if running, ok := runningTask(f.vm.tasks); ok {
+		var last task
+		if last, err = f.datacenter.await(ctx, running.ref); err != nil {
+			return err
+		}
+		if !last.ended() {
+			err = errStillRunning
+		}
+	} else if err = step(ctx); err == nil {
+		return nil
+	}
+	_, failed := errors.AsType[taskFailure](err)
+	if errors.Is(err, errVMGone) {
+		return err
+	}
+	if err != nil && !failed && !lostRace(err) && !isGone(err) && !errors.Is(err, errStillRunning) {
+		return err
+	}
+	if readErr := f.reread(ctx); readErr != nil {
+		return readErr
+	}
+	if lostRace(err) {
+		return nil
+	}
+	return err
+}
+
+func (f *foundVM) reread(ctx context.Context) error {
+	vms, _, err := f.datacenter.readVMs(ctx, []moref{f.vm.ref}, nil)
+	if err != nil {
+		return err
+	}
+	if len(vms) == 0 {
+		return errVMGone
+	}
+	ours, err := f.datacenter.isNamed(vms[0], f.vm.marks.Name)
+	if err != nil {
+		return err
+	}
+	if !ours {
+		return errVMGone
+	}
+	f.vm, f.outdated = vms[0], false
+	return nil
+}
+
+// finish waits for a task that was just started on the VM.
+func (f *foundVM) finish(ctx context.Context, ref moref) error {
+	last, err := f.datacenter.await(ctx, ref)
+	switch {
+	case err != nil:
+		return err
+	case !last.ended():
+		return errStillRunning
+	case last.failed():
+		return taskFailure{last.err}
+	}
+	f.vm.tasks, f.outdated = append(f.vm.tasks, last), true
+	return nil
+}
+
+// reconfigure applies spec and stores next in one task, unless the VM has changed since it was read.
+func (f *foundVM) reconfigure(ctx context.Context, next progress, spec types.VirtualMachineConfigSpec) error {
+	spec.ChangeVersion = f.vm.changeVersion
+	spec.ExtraConfig = append(spec.ExtraConfig, option(progressKey, encode(next)))
+	started, err := methods.ReconfigVM_Task(ctx, f.datacenter, &types.ReconfigVM_Task{This: f.vm.ref, Spec: spec})
+	if err != nil {
+		return fmt.Errorf("reconfiguring %s: %w", f.vm.ref.Value, err)
+	}
+	if err := f.finish(ctx, started.Returnval); err != nil {
+		return err
+	}
+	f.vm.progress, f.vm.badProgress = next, false
+	return nil
+}
+
+// prepare does what the clone could not, and delivers data if there is some and the VM has none.
+func (f *foundVM) prepare(ctx context.Context, data *backend.Data) error {
+	if f.outdated {
+		return f.reread(ctx)
+	}
+	if !f.vm.off() {
+		// Someone switched it on too early, and a guest reads its data only as it boots.
+		return f.powerOff(ctx)
+	}
+	next := f.vm.progress
+	var todo plan
+	if err := json.Unmarshal([]byte(f.vm.plan), &todo); err != nil {
+		return f.giveUp(ctx, "the VM's "+planKey+" key is damaged")
+	}
+	cards := networkCards(f.vm.devices)
+	if len(cards) < len(todo.Interfaces) {
+		return f.giveUp(ctx, fmt.Sprintf("the VM has %d network cards instead of %d", len(cards), len(todo.Interfaces)))
+	}
+	var spec types.VirtualMachineConfigSpec
+	if !next.Prepared {
+		if hardwareNumber(todo.HardwareVersion) > hardwareNumber(f.vm.hardwareVersion) {
+			return f.upgrade(ctx, todo.HardwareVersion)
+		}
+		growth, missing := growDisks(f.vm.devices, todo.DiskKiB)
+		if missing != "" {
+			return f.giveUp(ctx, "the clone has no disk at "+missing)
+		}
+		if err := f.datacenter.site.attachTags(ctx, f.vm.ref, todo.Tags); err != nil {
+			return err
+		}
+		spec.DeviceChange = slices.Concat(growth, addPCIDevices(todo.PCI))
+		next.Prepared = true
+	}
+	if data != nil && !next.HasData {
+		spec.ExtraConfig, next.HasData = dataOptions(data), true
+	}
+	meta := newMetadata(f.vm.marks, next.HasData, todo.Interfaces, cards)
+	spec.ExtraConfig = append(spec.ExtraConfig, guestInfo(metadataKey, []byte(encode(meta)))...)
+	return f.reconfigure(ctx, next, spec)
+}
+
+func (f *foundVM) giveUp(ctx context.Context, why string) error {
+	next := f.vm.progress
+	next.Broken = why
+	return f.reconfigure(ctx, next, types.VirtualMachineConfigSpec{})
+}
+
+func (f *foundVM) upgrade(ctx context.Context, version string) error {
+	started, err := methods.UpgradeVM_Task(ctx, f.datacenter, &types.UpgradeVM_Task{This: f.vm.ref, Version: version})
+	if err != nil {
+		return fmt.Errorf("upgrading the hardware of %s: %w", f.vm.ref.Value, err)
+	}
+	return f.finish(ctx, started.Returnval)
+}
+
+func (f *foundVM) powerOn(ctx context.Context) error {
+	started, err := methods.PowerOnVM_Task(ctx, f.datacenter, &types.PowerOnVM_Task{This: f.vm.ref})
+	if err != nil {
+		return fmt.Errorf("switching %s on: %w", f.vm.ref.Value, err)
+	}
+	if err := f.finish(ctx, started.Returnval); err != nil {
+		return err
+	}
+	return f.reread(ctx)
+}
+
+func (f *foundVM) recordStart(ctx context.Context, confirm bool) error {
+	if f.outdated {
+		return f.reread(ctx)
+	}
+	next := f.vm.progress
+	next.Started = true
+	var spec types.VirtualMachineConfigSpec
+	if confirm {
+		spec.ExtraConfig, next.Confirmed = dataOptions(nil), true
+	}
+	return f.reconfigure(ctx, next, spec)
+}

@@ -1,0 +1,215 @@
+package vsphere
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/vmware/govmomi/vim25/methods"
+	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// While a clone runs there is no VM, and its task names only the template. This file works out which machine
+// each clone task is for, from Lathe's notes and vCenter's events.
+
+// maxEvents is the most that vCenter returns for one query.
+const maxEvents = 1000
+
+// scan is the outcome of bringing the task log up to date.
+type scan struct {
+	// unreadable says why the datacenter's VM folder could not be read.
+	unreadable error
+}
+
+func runningClone(t *task) bool { return t.kind == cloneTask && !t.ended() }
+
+// failedClone leaves out a clone that lost to another of the same name.
+func failedClone(t *task) bool {
+	return t.kind == cloneTask && t.failed() && !t.dismissed && !isFault[*types.DuplicateName](t.err)
+}
+
+func untraced(t *task) bool { return t.kind == cloneTask && t.name == "" && !t.traced }
+
+// scanTasks learns of every clone that vCenter has accepted so far.
+func (d *datacenter) scanTasks(ctx context.Context) (scan, error) {
+	began := time.Now()
+	manager := *d.content.TaskManager
+	refs := []moref{manager, d.vmFolder}
+	for _, clone := range d.tasks.matching(runningClone) {
+		refs = append(refs, clone.ref)
+	}
+	objects, err := d.read(ctx, objectSpecs(refs...), taskProperties,
+		types.PropertySpec{Type: manager.Type, PathSet: []string{"recentTask"}},
+		types.PropertySpec{Type: "Folder", PathSet: []string{"name"}})
+	if err != nil {
+		return scan{}, err
+	}
+	if _, err := d.recordTasks(objects); err != nil {
+		return scan{}, err
+	}
+	recent := mustExist(objects, manager)
+	if recent.err != nil {
+		return scan{}, fmt.Errorf("reading vCenter's recent tasks: %w", recent.err)
+	}
+	var unknown []moref
+	for _, ref := range as[types.ArrayOfManagedObjectReference](recent.values["recentTask"]).ManagedObjectReference {
+		if !d.tasks.amend(ref, func(t *task) { t.seenAt = time.Now() }) {
+			unknown = append(unknown, ref)
+		}
+	}
+	if _, err := d.readTasks(ctx, unknown...); err != nil {
+		return scan{}, err
+	}
+	d.tasks.forget(func(t *task) bool { return t.seenAt.Before(began) })
+	result := scan{}
+	if err := mustExist(objects, d.vmFolder).err; err != nil {
+		result.unreadable = fmt.Errorf("reading the datacenter's VM folder: %w", err)
+	}
+	return result, d.traceClones(ctx, func(t *task) bool { return runningClone(t) || failedClone(t) })
+}
+
+func mustExist(objects []properties, ref moref) properties {
+	i := slices.IndexFunc(objects, func(read properties) bool { return read.ref == ref })
+	if i < 0 {
+		return properties{err: fault.New(fault.SiteMisconfigured, "vCenter no longer has %s", ref)}
+	}
+	return objects[i]
+}
+
+// traceClones looks for the destinations of the chosen clones. One query for notes usually finds them all.
+func (d *datacenter) traceClones(ctx context.Context, chosen func(*task) bool) error {
+	wanted := func(t *task) bool { return untraced(t) && chosen(t) }
+	if err := d.readNotes(ctx, d.tasks.matching(wanted)); err != nil {
+		return err
+	}
+	for _, clone := range d.tasks.matching(wanted) {
+		var events []types.BaseEvent
+		if clone.chain != 0 {
+			var err error
+			if events, err = d.queryEvents(ctx, types.EventFilterSpec{EventChainId: clone.chain}); err != nil {
+				return err
+			}
+		}
+		name, elsewhere := d.destination(events)
+		d.tasks.amend(clone.ref, func(t *task) {
+			if t.name == "" {
+				t.name, t.traced = name, elsewhere || clone.ended()
+			}
+		})
+	}
+	return nil
+}
+
+// destination reads a clone's events. Lathe clones only within its datacenter.
+func (d *datacenter) destination(events []types.BaseEvent) (name string, elsewhere bool) {
+	for _, event := range events {
+		switch typed := event.(type) {
+		case *types.VmBeingClonedEvent:
+			name = typed.DestName
+		case *types.VmBeingClonedNoFolderEvent:
+			name = typed.DestName
+		case *types.VmBeingDeployedEvent:
+			if typed.Vm != nil {
+				name = typed.Vm.Name
+			}
+		}
+		if name != "" {
+			if place := event.GetEvent().Datacenter; place != nil && place.Datacenter != d.ref {
+				return "", true
+			}
+			return name, false
+		}
+	}
+	return "", false
+}
+
+// queryEvents finds nothing if events are forbidden, which leaves clones untraced and absence unconfirmed.
+func (d *datacenter) queryEvents(ctx context.Context, filter types.EventFilterSpec) ([]types.BaseEvent, error) {
+	filter.MaxCount = maxEvents
+	events, err := methods.QueryEvents(ctx, d, &types.QueryEvents{This: *d.content.EventManager, Filter: filter})
+	if fault.Is(err, fault.BackendForbidden) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading vCenter's events: %w", err)
+	}
+	return events.Returnval, nil
+}
+
+// readNotes applies every note that was left since the oldest of the clones was queued.
+func (d *datacenter) readNotes(ctx context.Context, clones []task) error {
+	i := slices.IndexFunc(clones, func(t task) bool { return !t.queued.IsZero() })
+	if i < 0 {
+		return nil
+	}
+	events, err := d.queryEvents(ctx, types.EventFilterSpec{
+		EventTypeId: []string{"GeneralUserEvent"},
+		Time:        &types.EventFilterSpecByTime{BeginTime: new(clones[i].queued.Add(-time.Second))},
+	})
+	for _, event := range events {
+		logged, ok := event.(*types.GeneralUserEvent)
+		if !ok {
+			continue
+		}
+		var left note
+		encoded, ok := strings.CutPrefix(logged.Message, notePrefix)
+		if ok && json.Unmarshal([]byte(encoded), &left) == nil && left.Datacenter == d.ref.Value {
+			d.tasks.amend(moref{Type: "Task", Value: left.Task}, left.applyTo)
+		}
+	}
+	return err
+}
+
+func (n note) applyTo(t *task) {
+	switch {
+	case n.Dismissed:
+		t.dismissed = true
+	case t.note == nil && (t.name == "" || t.name == n.Marks.Name):
+		t.name, t.note = n.Marks.Name, &n
+	}
+}
+
+// leaveNote tells this worker's watch about a clone, and other workers too if vCenter allows.
+func (d *datacenter) leaveNote(ctx context.Context, clone moref, left note) task {
+	left.Version, left.Datacenter, left.Task = formatVersion, d.ref.Value, clone.Value
+	noted := d.tasks.record(clone, func(t *task) {
+		t.kind = cloneTask
+		left.applyTo(t)
+	})
+	if running := d.watch.Load(); running != nil {
+		running.publish(left.Marks.Name)
+	}
+	ctx, cancel := cleanupContext(ctx)
+	defer cancel()
+	_, err := methods.LogUserEvent(ctx, d, &types.LogUserEvent{
+		This: *d.content.EventManager, Entity: d.ref, Msg: notePrefix + encode(left),
+	})
+	if err != nil {
+		d.site.Log.Debug("could not leave a note about a clone", "task", clone.Value, "error", err)
+	}
+	return noted
+}
+
+// currentClone returns the clone that speaks for a name: the oldest that is running, or else the latest.
+func (d *datacenter) currentClone(name string) (task, bool) {
+	clones := d.tasks.matching(func(t *task) bool {
+		return t.kind == cloneTask && t.name == name && !isFault[*types.DuplicateName](t.err)
+	})
+	if len(clones) == 0 {
+		return task{}, false
+	}
+	if i := slices.IndexFunc(clones, func(t task) bool { return !t.ended() }); i >= 0 {
+		return clones[i], true
+	}
+	return clones[len(clones)-1], true
+}
+
+func (d *datacenter) isCloning(name string) bool {
+	clone, ok := d.currentClone(name)
+	return ok && !clone.ended()
+}

@@ -1,0 +1,124 @@
+package vsphere
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/vmware/govmomi/vim25/types"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+)
+
+// dynamicPCIHardware is the first hardware version in which a device can be asked for by its ids.
+const dynamicPCIHardware = 17
+
+// hardwareNumber returns 19 for "vmx-19", and 0 for "".
+func hardwareNumber(version string) int {
+	number, _ := strconv.Atoi(strings.TrimPrefix(version, "vmx-"))
+	return number
+}
+
+// setCompute, like the other setters, checks what it can even if the template was refused and from is nil.
+func (b *builder) setCompute(from *source) {
+	var inherited hardware
+	if from != nil {
+		inherited = from.hardware
+	}
+	cpus, cores := cmp.Or(b.spec.GetCpus(), inherited.cpus), b.spec.GetCoresPerSocket()
+	switch {
+	case cores != 0 && cpus%cores != 0:
+		b.doubt("cores_per_socket", "must divide the %d CPUs", cpus)
+	case cores == 0 && inherited.coresPerSocket != 0 && cpus%inherited.coresPerSocket != 0:
+		cores = cpus
+	}
+	b.config.NumCPUs = b.spec.GetCpus()
+	if cores != 0 {
+		b.config.NumCoresPerSocket = &cores
+	}
+
+	if b.spec.GetMemoryMib()%4 != 0 {
+		b.refuse("memory_mib", "must be a multiple of 4")
+	}
+	b.config.MemoryMB = int64(b.spec.GetMemoryMib())
+	b.config.CpuAllocation = b.allocation("cpu_allocation", b.spec.GetCpuAllocation())
+	b.config.MemoryAllocation = b.allocation("memory_allocation", b.spec.GetMemoryAllocation())
+	memory, claim := cmp.Or(b.spec.GetMemoryMib(), inherited.memoryMiB), b.spec.GetMemoryAllocation()
+	switch {
+	case memory == 0 || claim == nil || claim.Reservation == nil:
+	case claim.GetReservation() > memory:
+		b.doubt("memory_allocation.reservation", "is more than the %d MiB of memory", memory)
+	case claim.GetReservation() < memory && len(b.spec.GetPciDevices()) > 0:
+		b.doubt("memory_allocation.reservation", "must be all %d MiB of memory, because of pci_devices", memory)
+	}
+
+	b.config.NestedHVEnabled = b.spec.NestedVirtualization
+	b.plan.HardwareVersion = b.spec.GetHardwareVersion()
+	if wanted := b.plan.HardwareVersion; wanted != "" && hardwareNumber(wanted) < hardwareNumber(inherited.version) {
+		b.doubt("hardware_version", "is lower than the template's %s", inherited.version)
+	}
+}
+
+func (b *builder) allocation(field string, claim *lathev1.VSphereAllocation) *types.ResourceAllocationInfo {
+	if claim == nil {
+		return nil
+	}
+	var info types.ResourceAllocationInfo
+	if claim.Reservation != nil {
+		info.Reservation = new(int64(claim.GetReservation()))
+	}
+	if claim.Limit != nil {
+		info.Limit = new(int64(claim.GetLimit()))
+		if claim.GetLimit() >= 0 && claim.GetReservation() > claim.GetLimit() {
+			b.refuse(field+".reservation", "is more than the limit of %d", claim.GetLimit())
+		}
+	}
+	if claim.GetShares() != 0 {
+		info.Shares = &types.SharesInfo{Level: types.SharesLevelCustom, Shares: claim.GetShares()}
+	}
+	return &info
+}
+
+// setPCI only plans the devices, because they may need the hardware upgrade that follows the clone.
+func (b *builder) setPCI(from *source) {
+	for i, device := range b.spec.GetPciDevices() {
+		field := fmt.Sprintf("pci_devices[%d]", i)
+		planned := pciDevice{
+			VendorID: device.GetVendorId(), DeviceID: device.GetDeviceId(),
+			Label: device.GetCustomLabel(), VGPU: device.GetVgpuProfile(),
+		}
+		switch {
+		case planned.VGPU != "":
+			if planned != (pciDevice{VGPU: planned.VGPU}) {
+				b.refuse(field+".vgpu_profile", "cannot be set together with vendor_id, device_id or custom_label")
+			}
+		case planned.VendorID == 0 || planned.DeviceID == 0:
+			b.refuse(field, "needs both vendor_id and device_id, or vgpu_profile")
+		case from != nil && hardwareNumber(cmp.Or(b.plan.HardwareVersion, from.version)) < dynamicPCIHardware:
+			b.doubt(field, "needs hardware_version vmx-%d or later", dynamicPCIHardware)
+		}
+		b.plan.PCI = append(b.plan.PCI, planned)
+		b.config.MemoryReservationLockedToMax = new(true)
+	}
+}
+
+func addPCIDevices(devices []pciDevice) []types.BaseVirtualDeviceConfigSpec {
+	var changes []types.BaseVirtualDeviceConfigSpec
+	for i, device := range devices {
+		var backing types.BaseVirtualDeviceBackingInfo = &types.VirtualPCIPassthroughVmiopBackingInfo{Vgpu: device.VGPU}
+		if device.VGPU == "" {
+			backing = &types.VirtualPCIPassthroughDynamicBackingInfo{
+				AllowedDevice: []types.VirtualPCIPassthroughAllowedDevice{{VendorId: device.VendorID, DeviceId: device.DeviceID}},
+				CustomLabel:   device.Label,
+			}
+		}
+		changes = append(changes, change(types.VirtualDeviceConfigSpecOperationAdd,
+			&types.VirtualPCIPassthrough{VirtualDevice: types.VirtualDevice{Key: int32(-1 - i), Backing: backing}}))
+	}
+	return changes
+}
+
+func change(operation types.VirtualDeviceConfigSpecOperation, device types.BaseVirtualDevice) *types.VirtualDeviceConfigSpec {
+	return &types.VirtualDeviceConfigSpec{Operation: operation, Device: device}
+}

@@ -1,0 +1,208 @@
+package vsphere
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+	"github.com/vmware/govmomi/vim25/methods"
+	"github.com/vmware/govmomi/vim25/types"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+const (
+	specPath               = "spec.vsphere."
+	defaultShutdownSeconds = 120
+)
+
+func (d *datacenter) create(ctx context.Context, order backend.Order) (backend.Machine, error) {
+	for refresh := false; ; refresh = true {
+		cached := d.inventory.Load()
+		known, err := d.currentInventory(ctx, refresh)
+		if err != nil {
+			return backend.Machine{}, err
+		}
+		b := &builder{datacenter: d, inventory: known, order: order, spec: order.Spec.GetVsphere()}
+		request, err := b.build(ctx)
+		var m backend.Machine
+		if err == nil {
+			m, err = d.clone(ctx, order, request)
+		}
+		// Nothing is refused on the word of the cache alone.
+		if stale := b.doubtful || isGone(err); err == nil || !stale || refresh || known != cached {
+			return m, err
+		}
+	}
+}
+
+func (d *datacenter) clone(ctx context.Context, order backend.Order, request *types.CloneVM_Task) (backend.Machine, error) {
+	if m, taken, err := d.namesake(ctx, request.Folder, request.Name); taken || err != nil {
+		return m, err
+	}
+	var started *types.CloneVM_TaskResponse
+	err := order.Build(ctx, d.site.Clock, func(ctx context.Context) (err error) {
+		started, err = methods.CloneVM_Task(ctx, d, request)
+		return err
+	})
+	if isFault[*types.DuplicateName](err) {
+		if m, taken, err := d.namesake(ctx, request.Folder, request.Name); taken || err != nil {
+			return m, err
+		}
+		return backend.Machine{}, fault.New(fault.BackendBusy, "another VM called %s is being made: %v", request.Name, err)
+	}
+	if err != nil {
+		return backend.Machine{}, fmt.Errorf("cloning the template: %w", err)
+	}
+	clone := d.leaveNote(ctx, started.Returnval, note{Marks: order.Marks, HasData: order.Data != nil})
+	if isFault[*types.DuplicateName](clone.err) {
+		clone.state = types.TaskInfoStateRunning // It lost to another worker's, which the next Find reports.
+	}
+	return reportClone(clone), nil
+}
+
+// namesake looks for whatever has the name in the folder. It may be the machine, made by another worker.
+func (d *datacenter) namesake(ctx context.Context, folder moref, name string) (m backend.Machine, taken bool, err error) {
+	child, err := methods.FindChild(ctx, d, &types.FindChild{This: *d.content.SearchIndex, Entity: folder, Name: name})
+	if err != nil || child.Returnval == nil {
+		return m, false, err
+	}
+	if ref := *child.Returnval; ref.Type == "VirtualMachine" {
+		vms, _, err := d.readVMs(ctx, []moref{ref}, nil)
+		if err != nil || len(vms) == 0 {
+			return m, false, err
+		}
+		ours, err := d.isNamed(vms[0], name)
+		if err != nil {
+			return m, true, err
+		}
+		if ours {
+			d.sightings.add(name, vms[0].trail())
+			return (&foundVM{vm: vms[0], cloning: d.isCloning(name)}).Report(), true, nil
+		}
+	}
+	return m, true, fault.New(fault.NameTaken, "the folder already holds something called %s (%s) that is not this machine",
+		name, child.Returnval.Value)
+}
+
+// builder turns an order into a clone request, and collects all that is wrong with it.
+type builder struct {
+	datacenter *datacenter
+	inventory  *inventory
+	order      backend.Order
+	spec       *lathev1.VSphereMachine
+
+	bad fault.Fields
+	// badSite has the site's own defaults that name nothing.
+	badSite fault.Fields
+	// doubtful means that a newer inventory might refuse less.
+	doubtful bool
+
+	request types.CloneVM_Task
+	config  types.VirtualMachineConfigSpec
+	marks   marks
+	plan    plan
+	profile []types.BaseVirtualMachineProfileSpec
+	lastKey int32
+}
+
+// refuse notes a field of the vSphere block that is wrong whatever vCenter holds.
+func (b *builder) refuse(field, format string, args ...any) {
+	b.bad.Add(specPath+field, format, args...)
+}
+
+// doubt notes a field that does not fit the inventory.
+func (b *builder) doubt(field, format string, args ...any) {
+	b.doubtful = true
+	b.refuse(field, format, args...)
+}
+
+// newKey returns a temporary key for a new device.
+func (b *builder) newKey() int32 {
+	b.lastKey--
+	return b.lastKey
+}
+
+func (b *builder) build(ctx context.Context) (*types.CloneVM_Task, error) {
+	if b.order.Spec.GetFailureDomain() != "" {
+		b.bad.Add("spec.failure_domain", "is not supported on vSphere")
+	}
+	from, err := b.chooseSource(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.place(ctx, from); err != nil {
+		return nil, err
+	}
+	if err := b.resolveTags(ctx); err != nil {
+		return nil, err
+	}
+	b.setCompute(from)
+	b.setPCI(from)
+	b.setDisks(from)
+	b.setNetwork(from)
+	b.setExtraConfig()
+	if len(b.bad) > 0 {
+		return nil, b.bad.Err(fault.InvalidSpec)
+	}
+	if len(b.badSite) > 0 {
+		return nil, fmt.Errorf("the site's %w", b.badSite.Err(fault.SiteMisconfigured))
+	}
+	if err := b.chooseHost(); err != nil {
+		return nil, err
+	}
+	b.mark()
+	b.request.Name, b.request.Spec.Config = b.order.Marks.Name, &b.config
+	return &b.request, nil
+}
+
+func (b *builder) mark() {
+	b.marks.Version, b.marks.Marks, b.marks.Datacenter = formatVersion, b.order.Marks, b.datacenter.ref.Value
+	b.marks.BIOSUUID, b.marks.ShutdownSeconds = uuid.NewString(), defaultShutdownSeconds
+	if b.spec.ShutdownTimeoutSeconds != nil {
+		b.marks.ShutdownSeconds = b.spec.GetShutdownTimeoutSeconds()
+	}
+	b.config.Uuid, b.config.InstanceUuid = b.marks.BIOSUUID, instanceUUID(b.datacenter.ref, b.order.Marks.Name)
+	// The CSI driver finds volumes by their UUIDs, and cloud-init would prefer a vApp's data to guestinfo.
+	b.config.Flags, b.config.VAppConfigRemoved = &types.VirtualMachineFlagInfo{DiskUuidEnabled: new(true)}, new(true)
+	b.config.ExtraConfig = slices.Concat(b.config.ExtraConfig, dataOptions(b.order.Data), guestInfo(metadataKey, nil),
+		[]types.BaseOptionValue{
+			option(marksKey, encode(b.marks)),
+			option(planKey, encode(b.plan)),
+			option(progressKey, encode(progress{HasData: b.order.Data != nil})),
+		})
+}
+
+var (
+	ownKeyPrefixes = []string{"lathe.", userDataKey, metadataKey, "guestinfo.ignition."}
+	uuidKeys       = []string{"uuid.bios", "uuid.location", "vc.uuid"}
+	// vCenter silently drops extra keys that have a setting of their own.
+	keysWithFields = map[string]string{
+		"numvcpus": "cpus", "cpuid.corespersocket": "cores_per_socket", "memsize": "memory_mib",
+		"virtualhw.version": "hardware_version", "vhv.enable": "nested_virtualization", "displayname": "ref.name",
+	}
+)
+
+func (b *builder) setExtraConfig() {
+	seen := map[string]string{}
+	for _, key := range slices.Sorted(maps.Keys(b.spec.GetExtraConfig())) {
+		// VMX keys ignore case.
+		lower, field := strings.ToLower(key), fmt.Sprintf("extra_config[%q]", key)
+		own := slices.ContainsFunc(ownKeyPrefixes, func(prefix string) bool { return strings.HasPrefix(lower, prefix) })
+		switch {
+		case own || slices.Contains(uuidKeys, lower):
+			b.refuse(field, "is a key that Lathe writes")
+		case keysWithFields[lower] != "":
+			b.refuse(field, "would be ignored by vCenter; use %s", keysWithFields[lower])
+		case seen[lower] != "":
+			b.refuse(field, "is the same key as %q", seen[lower])
+		}
+		seen[lower] = key
+		b.config.ExtraConfig = append(b.config.ExtraConfig, option(key, b.spec.GetExtraConfig()[key]))
+	}
+}

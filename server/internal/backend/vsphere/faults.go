@@ -1,0 +1,140 @@
+package vsphere
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/vmware/govmomi/vim25/soap"
+	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// vimError is a fault from vCenter, with the reason that it has for callers.
+type vimError struct {
+	cause  types.BaseMethodFault
+	public *fault.Error
+}
+
+func (e *vimError) Error() string { return e.public.Message }
+func (e *vimError) Unwrap() error { return e.public }
+
+func newVimError(localized types.LocalizedMethodFault) error {
+	return &vimError{cause: localized.Fault, public: fault.New(reasonFor(localized.Fault), "%s", describe(localized))}
+}
+
+// isFault reports whether err is vCenter's fault T.
+func isFault[T any](err error) bool {
+	vim, ok := errors.AsType[*vimError](err)
+	if ok {
+		_, ok = vim.cause.(T)
+	}
+	return ok
+}
+
+func isGone(err error) bool { return isFault[*types.ManagedObjectNotFound](err) }
+
+// lostRace reports whether err means only that someone else changed the VM first.
+func lostRace(err error) bool {
+	return fault.Is(err, fault.BackendBusy) || isFault[*types.InvalidPowerState](err) ||
+		isFault[*types.AlreadyUpgraded](err)
+}
+
+func reasonFor(cause types.BaseMethodFault) fault.Reason {
+	switch cause.(type) {
+	case *types.InvalidLogin, *types.PasswordExpired:
+		return fault.SiteLoginRefused
+	case *types.NotAuthenticated:
+		return fault.SiteUnreachable
+	case types.BaseSecurityError:
+		return fault.BackendForbidden
+	case *types.ConcurrentAccess, types.BaseTaskInProgress:
+		return fault.BackendBusy
+	case types.BaseInsufficientResourcesFault, *types.NoDiskSpace:
+		return fault.NoCapacity
+	case *types.DuplicateName:
+		return fault.NameTaken
+	default:
+		return fault.BackendError
+	}
+}
+
+// describe gives vCenter's words for a fault and its causes, and the fault's name, which is what its
+// documentation lists.
+func describe(localized types.LocalizedMethodFault) string {
+	if localized.Fault == nil {
+		return localized.LocalizedMessage
+	}
+	var words []string
+	add := func(text string) {
+		if text = strings.TrimSpace(text); text != "" && !slices.Contains(words, text) {
+			words = append(words, text)
+		}
+	}
+	for next := &localized; next != nil && next.Fault != nil; next = next.Fault.GetMethodFault().FaultCause {
+		add(next.LocalizedMessage)
+		for _, message := range next.Fault.GetMethodFault().FaultMessage {
+			add(message.Message)
+		}
+	}
+	name := reflect.TypeOf(localized.Fault).Elem().Name()
+	if denied, ok := localized.Fault.(*types.NoPermission); ok && denied.Object != nil {
+		name += fmt.Sprintf(": %s on %s", denied.PrivilegeId, denied.Object)
+	}
+	if len(words) == 0 {
+		return name
+	}
+	return fault.Clip(fmt.Sprintf("%s (%s)", strings.Join(words, " "), name))
+}
+
+// classify gives a reason to whatever a request to vCenter returned.
+func classify(ctx context.Context, err error) error {
+	if _, known := errors.AsType[*fault.Error](err); known || err == nil {
+		return err
+	}
+	if soap.IsSoapFault(err) {
+		localized := types.LocalizedMethodFault{LocalizedMessage: soap.ToSoapFault(err).String}
+		if carrier, ok := err.(interface{ Fault() types.BaseMethodFault }); ok {
+			localized.Fault = carrier.Fault()
+		}
+		return newVimError(localized)
+	}
+	if ctx.Err() != nil {
+		return fmt.Errorf("waiting for vCenter: %w", ctx.Err())
+	}
+	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return fault.New(fault.SiteUntrusted, "vCenter's certificate is not trusted: %v; its SHA-256 thumbprint is %s",
+			untrusted.Err, soap.ThumbprintSHA256(untrusted.UnverifiedCertificates[0]))
+	}
+	if status, ok := errors.AsType[*statusError](err); ok {
+		return classifyStatus(status)
+	}
+	if _, ok := errors.AsType[net.Error](err); ok || errors.Is(err, io.ErrUnexpectedEOF) {
+		return fault.New(fault.SiteUnreachable, "vCenter cannot be reached: %v", err)
+	}
+	return fault.New(fault.BackendError, "vCenter: %v", err)
+}
+
+func classifyStatus(status *statusError) error {
+	reason := fault.BackendError
+	switch status.code {
+	case http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		reason = fault.SiteUnreachable
+	case http.StatusTooManyRequests:
+		reason = fault.BackendThrottled
+	case http.StatusUnauthorized, http.StatusForbidden:
+		reason = fault.BackendForbidden
+	}
+	if status.code < http.StatusBadRequest {
+		return fault.New(fault.SiteMisconfigured, "vCenter answered %v, and redirects are not followed", status)
+	}
+	return fault.New(reason, "vCenter answered %v", status)
+}

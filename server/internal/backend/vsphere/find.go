@@ -1,0 +1,211 @@
+package vsphere
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/vmware/govmomi/vim25/methods"
+	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+const (
+	unreadableRetry = 30 * time.Second
+	maxSightings    = 50_000
+)
+
+func (d *datacenter) find(ctx context.Context, name, encodedTrail string) ([]backend.Found, error) {
+	var given trail
+	if encodedTrail != "" && json.Unmarshal([]byte(encodedTrail), &given) != nil {
+		return nil, fault.Invalid(fault.InvalidHandle, "handle", "is not from a vSphere site")
+	}
+	trails := d.sightings.of(name)
+	if given.VM != "" {
+		trails = append(trails, given)
+	}
+	// A VM that is found settles the question, so one that is expected is worth looking for first.
+	if len(trails) > 0 && !d.isCloning(name) {
+		if found, _, err := d.findVMs(ctx, name, trails); err != nil || len(found) > 0 {
+			return found, err
+		}
+	}
+
+	// Tasks come before VMs: a clone that ends in between is then seen twice, not missed.
+	scanned, err := d.scans.fresh(ctx, func() (scan, error) { return d.scanTasks(ctx) })
+	if err != nil {
+		return nil, err
+	}
+	if err := d.followTask(ctx, given.Task); err != nil {
+		return nil, err
+	}
+	strangers := d.tasks.matching(func(t *task) bool { return runningClone(t) && untraced(t) })
+	clone, cloned, err := d.findClone(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	found, folderReadable, err := d.findVMs(ctx, name, trails)
+	switch {
+	case err != nil || len(found) > 0:
+		return found, err
+	case cloned && !clone.ended():
+		return []backend.Found{foundClone{d, clone}}, nil
+	case !folderReadable && scanned.unreadable != nil:
+		return nil, scanned.unreadable
+	case len(strangers) > 0:
+		return nil, fault.New(fault.BackendBusy, "vCenter has not yet said which VM %s is cloning, so %s may be on its way",
+			strangers[0].ref.Value, name)
+	case cloned && failedClone(&clone):
+		return []backend.Found{foundClone{d, clone}}, nil
+	}
+	d.sightings.forget(name)
+	return nil, nil
+}
+
+// followTask reads a trail's task if vCenter no longer lists it as recent.
+func (d *datacenter) followTask(ctx context.Context, id string) error {
+	ref := moref{Type: "Task", Value: id}
+	if _, known := d.tasks.get(ref); known || id == "" {
+		return nil
+	}
+	if _, err := d.readTasks(ctx, ref); err != nil {
+		return err
+	}
+	return d.traceClones(ctx, func(t *task) bool { return t.ref == ref })
+}
+
+// findClone returns the name's current clone, with whatever other workers have noted about it.
+func (d *datacenter) findClone(ctx context.Context, name string) (clone task, ok bool, err error) {
+	clone, ok = d.currentClone(name)
+	if !ok || (!failedClone(&clone) && (clone.ended() || clone.note != nil)) {
+		return clone, ok, nil
+	}
+	if err := d.readNotes(ctx, []task{clone}); err != nil {
+		return task{}, false, err
+	}
+	if clone.failed() {
+		// A later clone that succeeded makes the failure history, even if its VM has gone again.
+		if err := d.traceClones(ctx, func(t *task) bool { return compareAge(t.ref, clone.ref) > 0 }); err != nil {
+			return task{}, false, err
+		}
+	}
+	clone, ok = d.currentClone(name)
+	return clone, ok, nil
+}
+
+// findVMs looks for a machine's VMs by their UUID and along trails. It also says whether a trail's folder
+// could be read.
+func (d *datacenter) findVMs(ctx context.Context, name string, trails []trail) ([]backend.Found, bool, error) {
+	refs, err := d.findByUUID(ctx, instanceUUID(d.ref, name))
+	if err != nil {
+		return nil, false, err
+	}
+	var folders []moref
+	for _, t := range trails {
+		vm, folder := moref{Type: "VirtualMachine", Value: t.VM}, moref{Type: "Folder", Value: t.Folder}
+		if slices.Contains(refs, vm) {
+			continue
+		}
+		refs = append(refs, vm)
+		if t.Folder != "" && !slices.Contains(folders, folder) {
+			folders = append(folders, folder)
+		}
+	}
+	vms, readable, err := d.readVMs(ctx, refs, folders)
+	if err != nil {
+		return nil, false, err
+	}
+	var found []backend.Found
+	for _, vm := range vms {
+		ours, err := d.isNamed(vm, name)
+		if err != nil {
+			return nil, false, err
+		}
+		if ours {
+			d.sightings.add(name, vm.trail())
+			found = append(found, &foundVM{datacenter: d, vm: vm, cloning: d.isCloning(name)})
+		}
+	}
+	return found, len(readable) > 0, nil
+}
+
+func (d *datacenter) findByUUID(ctx context.Context, instanceUUID string) ([]moref, error) {
+	found, err := methods.FindAllByUuid(ctx, d, &types.FindAllByUuid{
+		This: *d.content.SearchIndex, Uuid: instanceUUID, VmSearch: true, InstanceUuid: new(true),
+	})
+	if err != nil {
+		return nil, err
+	}
+	return found.Returnval, nil
+}
+
+// foundClone is a machine that has a clone task and no VM.
+type foundClone struct {
+	datacenter *datacenter
+	clone      task
+}
+
+func (f foundClone) Report() backend.Machine { return reportClone(f.clone) }
+
+func (f foundClone) Advance(context.Context, backend.Goal) (backend.Machine, error) {
+	return f.Report(), nil
+}
+
+func (f foundClone) Delete(ctx context.Context) (*backend.Machine, error) {
+	m := f.Report()
+	if m.Void {
+		f.datacenter.leaveNote(ctx, f.clone.ref, note{Marks: m.Marks, Dismissed: true})
+		return nil, nil
+	}
+	m.State, m.Reason, m.Message = backend.Deleting, backend.ReasonWaitingForCreate, "waiting for the clone to end"
+	return &m, nil
+}
+
+// sightings remembers where each machine was last seen. A VM that the site may no longer read vanishes from
+// searches and from the watch, and only asking for it by its id tells that from a deletion.
+type sightings struct {
+	mu     sync.Mutex
+	trails map[string][]trail
+}
+
+func (s *sightings) of(name string) []trail {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.trails[name])
+}
+
+func (s *sightings) add(name string, seen trail) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.trails == nil {
+		s.trails = map[string][]trail{}
+	}
+	for other := range s.trails {
+		if len(s.trails) < maxSightings {
+			break
+		}
+		delete(s.trails, other)
+	}
+	s.trails[name] = append(slices.DeleteFunc(s.trails[name], func(t trail) bool { return t.VM == seen.VM }), seen)
+}
+
+// destroyed forgets one VM.
+func (s *sightings) destroyed(name string, vm moref) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if left := slices.DeleteFunc(s.trails[name], func(t trail) bool { return t.VM == vm.Value }); len(left) > 0 {
+		s.trails[name] = left
+	} else {
+		delete(s.trails, name)
+	}
+}
+
+func (s *sightings) forget(name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.trails, name)
+}

@@ -1,0 +1,125 @@
+package vsphere
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+)
+
+// Everything in this file is stored data, which every later release must read. docs/vsphere.md describes it.
+
+// Lathe's extraConfig keys are outside guestinfo, so a guest can neither read nor change them.
+const (
+	marksKey    = "lathe.marks"
+	planKey     = "lathe.plan"
+	progressKey = "lathe.progress"
+
+	userDataKey = "guestinfo.userdata"
+	metadataKey = "guestinfo.metadata"
+	ignitionKey = "guestinfo.ignition.config.data"
+
+	formatVersion = 1
+)
+
+var uuidNamespace = uuid.NewSHA1(uuid.NameSpaceDNS, []byte("lathe.cluster.x-k8s.io"))
+
+// instanceUUID is the same on every worker, which lets any of them find a machine by its name.
+func instanceUUID(datacenter moref, name string) string {
+	return uuid.NewSHA1(uuidNamespace, []byte(datacenter.Value+"/"+name)).String()
+}
+
+// marks never change.
+type marks struct {
+	Version int `json:"version"`
+	backend.Marks
+	Datacenter      string `json:"datacenter"`
+	BIOSUUID        string `json:"biosUUID"`
+	ShutdownSeconds int32  `json:"shutdownSeconds"`
+	// Disks has the slots, such as "scsi0:1", of the disks that were made with the VM.
+	Disks []string `json:"disks"`
+}
+
+// plan has what is left to do after the clone, since later calls carry no spec.
+type plan struct {
+	Interfaces      []ethernet  `json:"interfaces"`
+	Tags            []string    `json:"tags,omitempty"`
+	HardwareVersion string      `json:"hardwareVersion,omitempty"`
+	PCI             []pciDevice `json:"pci,omitempty"`
+	// DiskKiB has the sizes that the spec asked for, by slot.
+	DiskKiB map[string]int64 `json:"diskKiB,omitempty"`
+}
+
+type pciDevice struct {
+	VendorID int32  `json:"vendorID,omitempty"`
+	DeviceID int32  `json:"deviceID,omitempty"`
+	Label    string `json:"label,omitempty"`
+	VGPU     string `json:"vgpu,omitempty"`
+}
+
+// progress is written only together with the VM's changeVersion, so no worker overwrites another's.
+type progress struct {
+	Prepared  bool `json:"prepared,omitempty"`
+	HasData   bool `json:"hasData,omitempty"`
+	Started   bool `json:"started,omitempty"`
+	Confirmed bool `json:"confirmed,omitempty"`
+	// Broken says why the VM can never be what its spec asked for.
+	Broken string `json:"broken,omitempty"`
+	// OffBy is set when deletion begins. After it, the power is cut.
+	OffBy time.Time `json:"offBy,omitzero"`
+}
+
+// note is a user event about a clone task, for which there is no VM to mark.
+type note struct {
+	Version    int           `json:"version"`
+	Datacenter string        `json:"datacenter"`
+	Task       string        `json:"task"`
+	Marks      backend.Marks `json:"marks"`
+	HasData    bool          `json:"hasData,omitempty"`
+	// Dismissed means that the task failed and its machine has since been deleted.
+	Dismissed bool `json:"dismissed,omitempty"`
+}
+
+const notePrefix = "lathe.clone "
+
+// trail says where a machine was last seen.
+type trail struct {
+	Task   string `json:"task,omitempty"`
+	VM     string `json:"vm,omitempty"`
+	Folder string `json:"folder,omitempty"`
+}
+
+func encode[T marks | plan | progress | note | trail | metadata](value T) string {
+	encoded, _ := json.Marshal(value) // These types have nothing that JSON cannot hold.
+	return string(encoded)
+}
+
+func option(key, value string) types.BaseOptionValue {
+	return &types.OptionValue{Key: key, Value: value}
+}
+
+// guestInfo sets a guestinfo key and its encoding, or removes both if there is no content.
+func guestInfo(key string, content []byte) []types.BaseOptionValue {
+	encoding := "base64"
+	if len(content) == 0 {
+		encoding = ""
+	}
+	return []types.BaseOptionValue{option(key, base64.StdEncoding.EncodeToString(content)), option(key+".encoding", encoding)}
+}
+
+// dataOptions delivers data, and removes any other. With nil it only removes.
+func dataOptions(data *backend.Data) []types.BaseOptionValue {
+	var userData, ignition []byte
+	switch {
+	case data == nil:
+	case data.Format == backend.Ignition:
+		ignition = data.Content
+	default:
+		userData = data.Content
+	}
+	return append(guestInfo(userDataKey, userData), guestInfo(ignitionKey, ignition)...)
+}

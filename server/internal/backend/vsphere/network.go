@@ -1,0 +1,200 @@
+package vsphere
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/vmware/govmomi/object"
+	"github.com/vmware/govmomi/vim25/types"
+	"google.golang.org/protobuf/proto"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+)
+
+func networkCards(devices object.VirtualDeviceList) []types.BaseVirtualEthernetCard {
+	var cards []types.BaseVirtualEthernetCard
+	for _, device := range devices {
+		if card, ok := device.(types.BaseVirtualEthernetCard); ok {
+			cards = append(cards, card)
+		}
+	}
+	return cards
+}
+
+func (b *builder) setNetwork(from *source) {
+	var inherited []types.BaseVirtualEthernetCard
+	if from != nil {
+		inherited = networkCards(from.devices)
+	}
+	interfaces := b.spec.GetInterfaces()
+	if len(interfaces) > 0 {
+		b.replaceCards(inherited)
+	} else {
+		if from == nil {
+			return
+		}
+		b.keepCards(inherited)
+		interfaces = make([]*lathev1.VSphereInterface, len(inherited))
+	}
+	b.plan.Interfaces = make([]ethernet, len(interfaces))
+	b.planStaticAddresses()
+	for i, wanted := range interfaces {
+		b.planInterface(i, cmp.Or(wanted, &lathev1.VSphereInterface{}))
+	}
+}
+
+func (b *builder) keepCards(cards []types.BaseVirtualEthernetCard) {
+	if len(cards) == 0 {
+		b.doubt("interfaces", "is required, because the template has no network card")
+	}
+	for _, card := range cards {
+		if strings.EqualFold(card.GetVirtualEthernetCard().AddressType, string(types.VirtualEthernetCardMacTypeManual)) {
+			b.doubt("interfaces", "is required, because every clone would have the template's fixed MAC address")
+			return
+		}
+	}
+}
+
+func (b *builder) replaceCards(old []types.BaseVirtualEthernetCard) {
+	for _, card := range old {
+		b.config.DeviceChange = append(b.config.DeviceChange,
+			change(types.VirtualDeviceConfigSpecOperationRemove, card.(types.BaseVirtualDevice)))
+	}
+	var macs []string
+	for i, wanted := range b.spec.GetInterfaces() {
+		field := fmt.Sprintf("interfaces[%d].", i)
+		card := &types.VirtualVmxnet3{}
+		card.Key, card.Backing = b.newKey(), b.networkBacking(field+"network", wanted.GetNetwork())
+		card.Connectable = &types.VirtualDeviceConnectInfo{StartConnected: true, AllowGuestControl: true}
+		card.AddressType = string(types.VirtualEthernetCardMacTypeGenerated)
+		if mac := strings.ToLower(wanted.GetMacAddress()); mac != "" {
+			if parsed, err := net.ParseMAC(mac); err != nil || parsed[0]&1 != 0 {
+				b.refuse(field+"mac_address", "must be a unicast address")
+			} else if slices.Contains(macs, mac) {
+				b.refuse(field+"mac_address", "is also that of an earlier interface")
+			}
+			card.AddressType, card.MacAddress, macs = string(types.VirtualEthernetCardMacTypeManual), mac, append(macs, mac)
+		}
+		b.config.DeviceChange = append(b.config.DeviceChange, change(types.VirtualDeviceConfigSpecOperationAdd, card))
+	}
+}
+
+func (b *builder) networkBacking(field, name string) types.BaseVirtualDeviceBackingInfo {
+	matches := b.inventory.match(name, networkKinds...)
+	if b.only(field, "network", name, name, matches) == nil {
+		return nil
+	}
+	network := matches[0]
+	switch network.ref.Type {
+	case "DistributedVirtualPortgroup":
+		parent := b.inventory.tree[as[moref](network.values["config.distributedVirtualSwitch"])]
+		if parent == nil {
+			b.doubt(field, "the distributed switch of %s cannot be read", network.path)
+			return nil
+		}
+		return &types.VirtualEthernetCardDistributedVirtualPortBackingInfo{Port: types.DistributedVirtualSwitchPortConnection{
+			SwitchUuid: text(parent.values["uuid"]), PortgroupKey: text(network.values["key"]),
+		}}
+	case "OpaqueNetwork":
+		summary := as[types.OpaqueNetworkSummary](network.values["summary"])
+		return &types.VirtualEthernetCardOpaqueNetworkBackingInfo{
+			OpaqueNetworkId: summary.OpaqueNetworkId, OpaqueNetworkType: summary.OpaqueNetworkType,
+		}
+	}
+	backing := &types.VirtualEthernetCardNetworkBackingInfo{Network: &network.ref}
+	backing.DeviceName = unescaper.Replace(text(network.values["name"]))
+	return backing
+}
+
+func (b *builder) planStaticAddresses() {
+	var seen []netip.Addr
+	for i, static := range b.order.Spec.GetStaticAddresses() {
+		field := fmt.Sprintf("spec.static_addresses[%d].", i)
+		prefix, err := netip.ParsePrefix(static.GetAddress())
+		switch {
+		case int(static.GetInterface()) >= len(b.plan.Interfaces):
+			b.doubtful = true
+			b.bad.Add(field+"interface", "is %d, and the machine has %d interfaces, counted from 0", static.GetInterface(), len(b.plan.Interfaces))
+		case err != nil || !prefix.Addr().IsGlobalUnicast() || prefix.Addr().Is4In6():
+			b.bad.Add(field+"address", "must be a unicast address, and neither loopback nor link-local")
+		case slices.Contains(seen, prefix.Addr()):
+			b.bad.Add(field+"address", "is given twice")
+		default:
+			seen = append(seen, prefix.Addr())
+			planned := &b.plan.Interfaces[static.GetInterface()]
+			planned.Addresses = append(planned.Addresses, prefix.String())
+			if static.GetGateway() != "" {
+				b.planGateway(field+"gateway", static, prefix)
+			}
+		}
+	}
+}
+
+func (b *builder) planGateway(field string, static *lathev1.StaticAddress, prefix netip.Prefix) {
+	gateway, err := netip.ParseAddr(static.GetGateway())
+	if err != nil || gateway.Is4() != prefix.Addr().Is4() || gateway.Zone() != "" {
+		b.bad.Add(field, "must be of the same family as the address, and have no zone")
+		return
+	}
+	everywhere := route{To: "::/0", Via: gateway.String(), OnLink: !prefix.Contains(gateway) && !gateway.IsLinkLocalUnicast()}
+	if gateway.Is4() {
+		everywhere.To = "0.0.0.0/0"
+	}
+	isDefault := func(r route) bool { return r.To == everywhere.To }
+	planned := &b.plan.Interfaces[static.GetInterface()]
+	if i := slices.IndexFunc(planned.Routes, isDefault); i >= 0 {
+		if planned.Routes[i].Via != everywhere.Via {
+			b.bad.Add(field, "differs from the interface's gateway %s", planned.Routes[i].Via)
+		}
+		return
+	}
+	// Default routes on several interfaces need different metrics. The first one given wins.
+	if slices.ContainsFunc(b.plan.Interfaces, func(other ethernet) bool { return slices.ContainsFunc(other.Routes, isDefault) }) {
+		everywhere.Metric = new(2000 + static.GetInterface())
+	}
+	planned.Routes = append(planned.Routes, everywhere)
+}
+
+func (b *builder) planInterface(i int, wanted *lathev1.VSphereInterface) {
+	field, planned := fmt.Sprintf("interfaces[%d].", i), &b.plan.Interfaces[i]
+	planned.SetName = cmp.Or(wanted.GetDeviceName(), fmt.Sprintf("eth%d", i))
+	if slices.ContainsFunc(b.plan.Interfaces[:i], func(other ethernet) bool { return other.SetName == planned.SetName }) {
+		b.refuse(field+"device_name", "%q is also the name of an earlier interface", planned.SetName)
+	}
+	planned.MTU, planned.DHCP6 = wanted.GetMtu(), wanted.GetDhcp6()
+	planned.DHCP4 = len(planned.Addresses) == 0 && !planned.DHCP6
+	if wanted.Dhcp4 != nil {
+		planned.DHCP4 = wanted.GetDhcp4()
+	}
+	planned.DHCP4Overrides = b.overrides(field+"dhcp4_overrides", planned.DHCP4, wanted.GetDhcp4Overrides())
+	planned.DHCP6Overrides = b.overrides(field+"dhcp6_overrides", planned.DHCP6, wanted.GetDhcp6Overrides())
+	if planned.DHCP4 && planned.DHCP6 && !proto.Equal(wanted.GetDhcp4Overrides(), wanted.GetDhcp6Overrides()) {
+		b.refuse(field+"dhcp6_overrides", "must equal dhcp4_overrides when both kinds of DHCP are on, or netplan sets up no network")
+	}
+	if len(wanted.GetNameservers())+len(wanted.GetSearchDomains()) > 0 {
+		planned.Nameservers = &nameservers{Addresses: wanted.GetNameservers(), Search: wanted.GetSearchDomains()}
+	}
+	for j, r := range wanted.GetRoutes() {
+		if strings.Contains(r.GetTo(), ":") != strings.Contains(r.GetVia(), ":") {
+			b.refuse(fmt.Sprintf("%sroutes[%d].via", field, j), "must be of the same family as the destination")
+		}
+		planned.Routes = append(planned.Routes, route{To: r.GetTo(), Via: r.GetVia(), Metric: r.Metric})
+	}
+}
+
+func (b *builder) overrides(field string, dhcp bool, wanted *lathev1.VSphereDHCPOverrides) *dhcpOverrides {
+	if wanted == nil {
+		return nil
+	}
+	if !dhcp {
+		b.refuse(field, "would be ignored, because that kind of DHCP is off")
+	}
+	return &dhcpOverrides{
+		UseDNS: wanted.UseDns, UseRoutes: wanted.UseRoutes, UseMTU: wanted.UseMtu, UseNTP: wanted.UseNtp,
+		UseHostname: wanted.UseHostname, RouteMetric: wanted.RouteMetric,
+	}
+}

@@ -1,0 +1,168 @@
+package vsphere
+
+import (
+	"cmp"
+	"context"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/vmware/govmomi/object"
+	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+func (b *builder) place(ctx context.Context, from *source) error {
+	location := &b.request.Spec.Location
+	b.request.Folder = b.chooseFolder()
+	location.Folder, location.Pool = &b.request.Folder, b.choosePool()
+	if b.spec.GetStoragePolicy() != "" {
+		return b.placeByPolicy(ctx)
+	}
+	if name := cmp.Or(b.spec.GetDatastore(), b.datacenter.site.datastore); name != "" {
+		location.Datastore = b.only("datastore", "datastore", b.spec.GetDatastore(), name, b.inventory.match(name, "Datastore"))
+	} else if from != nil {
+		// Naming it gathers all of the disks in the VM's own directory, by which Delete knows them.
+		var home object.DatastorePath
+		home.FromString(from.vmxPath)
+		if matches := b.inventory.match(home.Datastore, "Datastore"); len(matches) == 1 {
+			location.Datastore = &matches[0].ref
+		} else {
+			b.doubt("datastore", "is required, because the template's %s", mismatch("datastore", home.Datastore, matches))
+		}
+	}
+	return nil
+}
+
+// only returns the one match for a name, which is the spec's if it gave one and otherwise the site's.
+func (b *builder) only(field, what, inSpec, name string, matches []*entity) *moref {
+	switch {
+	case len(matches) == 1:
+		return &matches[0].ref
+	case inSpec == "" && name != "":
+		b.doubtful = true
+		b.badSite.Add(field, "%s", mismatch(what, name, matches))
+	default:
+		b.doubt(field, "%s", mismatch(what, name, matches))
+	}
+	return nil
+}
+
+func (b *builder) chooseFolder() moref {
+	name := cmp.Or(b.spec.GetFolder(), b.datacenter.site.folder)
+	if name == "" {
+		return b.datacenter.vmFolder
+	}
+	matches := slices.DeleteFunc(b.inventory.match(name, "Folder"), func(folder *entity) bool {
+		return !slices.Contains(as[types.ArrayOfString](folder.values["childType"]).String, "VirtualMachine")
+	})
+	if folder := b.only("folder", "VM folder", b.spec.GetFolder(), name, matches); folder != nil {
+		return *folder
+	}
+	return moref{}
+}
+
+func (b *builder) choosePool() *moref {
+	name, what := cmp.Or(b.spec.GetResourcePool(), b.datacenter.site.resourcePool), "resource pool or cluster"
+	matches := b.inventory.match(name, slices.Concat(poolKinds, computeKinds)...)
+	if name == "" {
+		// A lone host counts only in a datacenter that has no cluster.
+		if matches, what = b.inventory.match("", "ClusterComputeResource"), "cluster"; len(matches) == 0 {
+			matches = b.inventory.match("", "ComputeResource")
+		}
+	}
+	chosen := b.only("resource_pool", what, b.spec.GetResourcePool(), name, matches)
+	if chosen != nil && slices.Contains(computeKinds, chosen.Type) {
+		return new(as[moref](matches[0].values["resourcePool"]))
+	}
+	return chosen
+}
+
+// cluster returns the compute resource that owns the chosen pool, or nil if that cannot be read.
+func (b *builder) cluster() *entity {
+	if pool := b.request.Spec.Location.Pool; pool != nil && b.inventory.tree[*pool] != nil {
+		return b.inventory.tree[as[moref](b.inventory.tree[*pool].values["owner"])]
+	}
+	return nil
+}
+
+// hosts returns the readable hosts of the chosen pool.
+func (b *builder) hosts() []*entity {
+	var hosts []*entity
+	if cluster := b.cluster(); cluster != nil {
+		for _, ref := range cluster.refs("host") {
+			if host := b.inventory.tree[ref]; host != nil {
+				hosts = append(hosts, host)
+			}
+		}
+	}
+	return hosts
+}
+
+func (b *builder) placeByPolicy(ctx context.Context) error {
+	name, location := b.spec.GetStoragePolicy(), &b.request.Spec.Location
+	if wanted := b.spec.GetDatastore(); wanted != "" {
+		location.Datastore = b.only("datastore", "datastore", wanted, wanted, b.inventory.match(wanted, "Datastore"))
+	}
+	policy, err := b.inventory.policies.get(ctx, name, func() (storagePolicy, error) {
+		return b.datacenter.readPolicy(ctx, name, b.inventory.match("", "Datastore"))
+	})
+	if err != nil {
+		return err
+	}
+	if policy.id == "" {
+		b.doubt("storage_policy", "storage policy %q was not found", name)
+		return nil
+	}
+	b.profile = []types.BaseVirtualMachineProfileSpec{&types.VirtualMachineDefinedProfileSpec{ProfileId: policy.id}}
+	location.Profile, b.config.VmProfile = b.profile, b.profile
+	switch {
+	case b.spec.GetDatastore() == "":
+		if location.Datastore = b.emptiest(policy.datastores); location.Datastore == nil {
+			b.doubt("storage_policy", "no usable datastore of the resource pool's hosts fits %q", name)
+		}
+	case location.Datastore != nil && !slices.Contains(policy.datastores, *location.Datastore):
+		b.doubt("datastore", "%q does not fit storage policy %q", b.spec.GetDatastore(), name)
+	}
+	return nil
+}
+
+func (b *builder) emptiest(datastores []moref) *moref {
+	var best *moref
+	mostFree, hosts := int64(-1), b.hosts()
+	for _, ref := range datastores {
+		summary := as[types.DatastoreSummary](b.inventory.tree[ref].values["summary"])
+		mounted := len(hosts) == 0 || slices.ContainsFunc(hosts, func(host *entity) bool { return mounts(host, ref) })
+		inService := summary.MaintenanceMode == "" || summary.MaintenanceMode == string(types.DatastoreSummaryMaintenanceModeStateNormal)
+		if mounted && summary.Accessible && inService && summary.FreeSpace > mostFree {
+			best, mostFree = &ref, summary.FreeSpace
+		}
+	}
+	return best
+}
+
+func mounts(host *entity, datastore moref) bool {
+	return slices.Contains(host.refs("datastore"), datastore)
+}
+
+// chooseHost picks a host in a cluster without DRS, where vCenter will not.
+func (b *builder) chooseHost() error {
+	cluster, location := b.cluster(), &b.request.Spec.Location
+	if cluster == nil {
+		return nil
+	}
+	config, isCluster := cluster.values["configurationEx"].(types.ClusterConfigInfoEx)
+	if drs := config.DrsConfig.Enabled; !isCluster || (drs != nil && *drs) {
+		return nil
+	}
+	hosts := slices.DeleteFunc(b.hosts(), func(host *entity) bool {
+		return text(host.values["runtime.connectionState"]) != string(types.HostSystemConnectionStateConnected) ||
+			as[bool](host.values["runtime.inMaintenanceMode"]) || !mounts(host, *location.Datastore)
+	})
+	if len(hosts) == 0 {
+		b.doubtful = true
+		return fault.New(fault.NoCapacity, "no host of %s is in service and has the datastore", cluster.path)
+	}
+	location.Host = &hosts[rand.IntN(len(hosts))].ref
+	return nil
+}

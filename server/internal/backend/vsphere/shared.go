@@ -1,0 +1,76 @@
+package vsphere
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+)
+
+// turn is a lock that may be held across network calls, because waiting for it ends with the caller's context.
+type turn chan struct{}
+
+func newTurn() turn { return make(turn, 1) }
+
+func (t turn) take(ctx context.Context) error {
+	select {
+	case t <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("waiting for vCenter: %w", ctx.Err())
+	}
+}
+
+func (t turn) release() { <-t }
+
+// shared lets concurrent callers share a read. Unlike with singleflight, nobody gets the result of a read
+// that began before they asked, and one caller's cancellation fails no other.
+type shared[T any] struct {
+	turn  turn
+	begun atomic.Int64
+
+	finished int64
+	result   T
+	err      error
+}
+
+func newShared[T any]() *shared[T] { return &shared[T]{turn: newTurn()} }
+
+func (s *shared[T]) fresh(ctx context.Context, read func() (T, error)) (T, error) {
+	asked := s.begun.Load()
+	if err := s.turn.take(ctx); err != nil {
+		var none T
+		return none, err
+	}
+	defer s.turn.release()
+	if s.finished > asked {
+		return s.result, s.err
+	}
+	number := s.begun.Add(1)
+	result, err := read()
+	if err == nil || ctx.Err() == nil {
+		s.finished, s.result, s.err = number, result, err
+	}
+	return result, err
+}
+
+// memo keeps the successful lookups of one kind.
+type memo[T any] struct {
+	turn    turn
+	results map[string]T
+}
+
+func newMemo[T any]() memo[T] { return memo[T]{turn: newTurn(), results: map[string]T{}} }
+
+func (m memo[T]) get(ctx context.Context, key string, lookUp func() (T, error)) (result T, err error) {
+	if err := m.turn.take(ctx); err != nil {
+		return result, err
+	}
+	defer m.turn.release()
+	result, known := m.results[key]
+	if !known {
+		if result, err = lookUp(); err == nil {
+			m.results[key] = result
+		}
+	}
+	return result, err
+}

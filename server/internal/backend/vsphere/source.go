@@ -1,0 +1,162 @@
+package vsphere
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+	"github.com/vmware/govmomi/object"
+	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+var hardwarePaths = []string{
+	"config.hardware.device", "config.hardware.numCPU", "config.hardware.numCoresPerSocket",
+	"config.hardware.memoryMB", "config.version",
+}
+
+// hardware is what a clone inherits. It is shared between calls, so its devices are copied before a change.
+type hardware struct {
+	devices                         object.VirtualDeviceList
+	cpus, coresPerSocket, memoryMiB int32
+	version                         string
+}
+
+func newHardware(read properties) hardware {
+	return hardware{
+		devices:        as[types.ArrayOfVirtualDevice](read.values["config.hardware.device"]).VirtualDevice,
+		cpus:           as[int32](read.values["config.hardware.numCPU"]),
+		coresPerSocket: as[int32](read.values["config.hardware.numCoresPerSocket"]),
+		memoryMiB:      as[int32](read.values["config.hardware.memoryMB"]),
+		version:        text(read.values["config.version"]),
+	}
+}
+
+// source is a template or VM that can be cloned.
+type source struct {
+	vmSummary
+	hardware
+	entity    *entity
+	snapshots types.VirtualMachineSnapshotInfo
+	vmxPath   string
+}
+
+func (b *builder) linked() bool {
+	return b.spec.GetCloneMode() == "Linked" || (b.spec.GetCloneMode() == "" && b.spec.GetSnapshot() != "")
+}
+
+// chooseSource returns what to clone, with the hardware of the chosen snapshot, or nil if it was refused.
+func (b *builder) chooseSource(ctx context.Context) (*source, error) {
+	name := b.spec.GetTemplate()
+	candidates, err := b.inventory.sources.get(ctx, name, func() ([]*source, error) { return b.readSources(ctx, name) })
+	if err != nil {
+		return nil, err
+	}
+	var from source
+	var matches []*entity
+	for _, candidate := range candidates {
+		foreign := candidate.isMachine() && candidate.marks.Tenant != b.order.Marks.Tenant
+		if !foreign && (!candidate.badMarks || candidate.template) {
+			from, matches = *candidate, append(matches, candidate.entity)
+		}
+	}
+	if len(matches) != 1 {
+		b.doubt("template", "%s", mismatch("template", name, matches))
+		return nil, nil
+	}
+	if from.biosUUID == "" {
+		b.doubtful = true
+		return nil, fault.New(fault.BackendError, "vCenter cannot read the configuration of %s", from.entity.path).After(unreadableRetry)
+	}
+	b.request.This = from.ref
+	b.request.Spec.Location.DiskMoveType = string(types.VirtualMachineRelocateDiskMoveOptionsMoveAllDiskBackingsAndDisallowSharing)
+	if b.linked() {
+		b.request.Spec.Location.DiskMoveType = string(types.VirtualMachineRelocateDiskMoveOptionsCreateNewChildDiskBacking)
+	}
+	if b.request.Spec.Snapshot = b.chooseSnapshot(from.snapshots); b.request.Spec.Snapshot != nil {
+		from.hardware, err = b.readSnapshot(ctx, *b.request.Spec.Snapshot)
+	}
+	return &from, err
+}
+
+func (b *builder) readSources(ctx context.Context, name string) ([]*source, error) {
+	var refs []moref
+	for _, match := range b.inventory.match(name, "VirtualMachine") {
+		refs = append(refs, match.ref)
+	}
+	if len(refs) == 0 && uuid.Validate(name) == nil {
+		found, err := b.datacenter.findByUUID(ctx, strings.ToLower(name))
+		if err != nil {
+			return nil, err
+		}
+		refs = slices.DeleteFunc(found, func(ref moref) bool { return b.inventory.tree[ref] == nil })
+	}
+	objects, err := b.datacenter.read(ctx, objectSpecs(refs...), types.PropertySpec{
+		Type:    "VirtualMachine",
+		PathSet: slices.Concat(identityPaths, hardwarePaths, []string{"snapshot", "config.files.vmPathName"}),
+	})
+	if err != nil {
+		return nil, err
+	}
+	var sources []*source
+	for _, read := range objects {
+		if read.err != nil {
+			return nil, fmt.Errorf("reading the template: %w", read.err)
+		}
+		sources = append(sources, &source{
+			vmSummary: summarize(read),
+			hardware:  newHardware(read),
+			entity:    b.inventory.tree[read.ref],
+			snapshots: as[types.VirtualMachineSnapshotInfo](read.values["snapshot"]),
+			vmxPath:   text(read.values["config.files.vmPathName"]),
+		})
+	}
+	return sources, nil
+}
+
+func (b *builder) chooseSnapshot(info types.VirtualMachineSnapshotInfo) *moref {
+	name := b.spec.GetSnapshot()
+	if name == "" {
+		if !b.linked() {
+			return nil
+		}
+		if info.CurrentSnapshot == nil {
+			b.doubt("clone_mode", "a linked clone needs a snapshot, and the template has none")
+		}
+		return info.CurrentSnapshot
+	}
+	snapshots := tree{}
+	var add func(string, []types.VirtualMachineSnapshotTree)
+	add = func(parent string, children []types.VirtualMachineSnapshotTree) {
+		for _, child := range children {
+			path := parent + "/" + child.Name
+			snapshots[child.Snapshot] = &entity{properties: properties{ref: child.Snapshot}, path: path}
+			add(path, child.ChildSnapshotList)
+		}
+	}
+	add("", info.RootSnapshotList)
+	matches := snapshots.match(name, "VirtualMachineSnapshot")
+	if len(matches) != 1 {
+		b.doubt("snapshot", "%s", mismatch("snapshot", name, matches))
+		return nil
+	}
+	return &matches[0].ref
+}
+
+func (b *builder) readSnapshot(ctx context.Context, ref moref) (hardware, error) {
+	return b.inventory.configs.get(ctx, ref.Value, func() (hardware, error) {
+		objects, err := b.datacenter.read(ctx, objectSpecs(ref), types.PropertySpec{Type: ref.Type, PathSet: hardwarePaths})
+		if err != nil {
+			return hardware{}, err
+		}
+		read := mustExist(objects, ref)
+		if read.err != nil {
+			b.doubtful = true
+			return hardware{}, fmt.Errorf("reading the template's snapshot: %w", read.err)
+		}
+		return newHardware(read), nil
+	})
+}

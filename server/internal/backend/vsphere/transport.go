@@ -1,0 +1,113 @@
+package vsphere
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/vmware/govmomi/vim25/methods"
+	"github.com/vmware/govmomi/vim25/soap"
+	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+)
+
+func newTransport(trusted trust) *http.Transport {
+	return &http.Transport{
+		DialContext:           (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		TLSClientConfig:       trusted.tlsConfig(),
+		TLSHandshakeTimeout:   10 * time.Second,
+		ResponseHeaderTimeout: 2 * time.Minute,
+		IdleConnTimeout:       time.Minute,
+		MaxIdleConnsPerHost:   64,
+	}
+}
+
+// statusError is an HTTP answer that is neither a result nor a SOAP fault.
+type statusError struct {
+	code  int
+	words string
+}
+
+func (e *statusError) Error() string { return e.words }
+
+func hasStatus(err error, code int) bool {
+	status, ok := errors.AsType[*statusError](err)
+	return ok && status.code == code
+}
+
+// statusChecker turns such answers into errors. A redirect is one, so none is ever followed.
+type statusChecker struct{ next http.RoundTripper }
+
+func (c statusChecker) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := c.next.RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	soapFault := response.StatusCode == http.StatusInternalServerError && request.Header.Get("SOAPAction") != ""
+	if response.StatusCode < http.StatusMultipleChoices || soapFault {
+		return response, nil
+	}
+	words := response.Status
+	if strings.Contains(response.Header.Get("Content-Type"), "json") {
+		detail, _ := io.ReadAll(io.LimitReader(response.Body, 1024))
+		words += " " + strings.TrimSpace(string(detail))
+	}
+	_ = response.Body.Close()
+	return nil, &statusError{code: response.StatusCode, words: words}
+}
+
+// meteredSOAP passes each request through the meter, under its method's name, and classifies its error.
+type meteredSOAP struct {
+	meter  backend.Meter
+	client *soap.Client
+}
+
+func (m meteredSOAP) RoundTrip(ctx context.Context, request, response soap.HasFault) error {
+	run := m.meter.Do
+	if _, long := request.(*methods.WaitForUpdatesExBody); long {
+		run = m.meter.Poll
+	}
+	method := strings.TrimSuffix(reflect.TypeOf(request).Elem().Name(), "Body")
+	return run(ctx, method, func(ctx context.Context) error {
+		if err := m.client.RoundTrip(ctx, request, response); err != nil {
+			return classify(ctx, err)
+		}
+		return endedSession(response)
+	})
+}
+
+// endedSession finds NotAuthenticated in its other form: a read that succeeds with every property missing.
+func endedSession(response soap.HasFault) error {
+	read, ok := response.(*methods.RetrievePropertiesExBody)
+	if !ok || read.Res == nil || read.Res.Returnval == nil {
+		return nil
+	}
+	for _, object := range read.Res.Returnval.Objects {
+		for _, missing := range object.MissingSet {
+			if _, ended := missing.Fault.Fault.(*types.NotAuthenticated); ended {
+				return newVimError(missing.Fault)
+			}
+		}
+	}
+	return nil
+}
+
+type meteredREST struct {
+	meter backend.Meter
+	next  http.RoundTripper
+}
+
+func (m meteredREST) RoundTrip(request *http.Request) (response *http.Response, err error) {
+	// The request keeps its own context, because its answer is read after the meter returns.
+	err = m.meter.Do(request.Context(), "REST", func(context.Context) (err error) {
+		response, err = m.next.RoundTrip(request)
+		return err
+	})
+	return response, err
+}

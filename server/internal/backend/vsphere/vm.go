@@ -1,0 +1,241 @@
+package vsphere
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/vmware/govmomi/object"
+	"github.com/vmware/govmomi/vim25/types"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+const maxIPs = 254
+
+var (
+	marksPath    = extraConfigPath(marksKey)
+	planPath     = extraConfigPath(planKey)
+	progressPath = extraConfigPath(progressKey)
+
+	// No list of paths has all of extraConfig, which holds the bootstrap data.
+	identityPaths = []string{"config.instanceUuid", "config.uuid", "config.template", marksPath}
+	summaryPaths  = slices.Concat(identityPaths, []string{
+		progressPath, "parent", "runtime.powerState", "runtime.connectionState", "runtime.host",
+		"guest.net", "guest.hostName",
+	})
+	detailPaths = slices.Concat(summaryPaths, []string{
+		planPath, "config.changeVersion", "config.version", "config.hardware.device", "config.files.vmPathName",
+		"guest.toolsRunningStatus",
+	})
+)
+
+// vmSummary is all that a report needs of a VM. The watch keeps one for every VM in the datacenter.
+type vmSummary struct {
+	ref          moref
+	instanceUUID string
+	biosUUID     string
+	template     bool
+	marks        *marks
+	progress     progress
+	// badMarks and badProgress mean that the key is there and cannot be decoded.
+	badMarks, badProgress bool
+
+	folder     string
+	host       string
+	power      types.VirtualMachinePowerState
+	connection types.VirtualMachineConnectionState
+	ips        []string
+	guestName  string
+}
+
+func (v *vmSummary) set(path string, value any) {
+	switch path {
+	case "config.instanceUuid":
+		v.instanceUUID = strings.ToLower(text(value))
+	case "config.uuid":
+		v.biosUUID = strings.ToLower(text(value))
+	case "config.template":
+		v.template = as[bool](value)
+	case marksPath:
+		v.marks = nil
+		v.badMarks = text(value) != "" && json.Unmarshal([]byte(text(value)), &v.marks) != nil
+		if v.badMarks {
+			v.marks = nil
+		}
+	case progressPath:
+		v.progress = progress{}
+		v.badProgress = text(value) != "" && json.Unmarshal([]byte(text(value)), &v.progress) != nil
+	case "parent":
+		v.folder = as[moref](value).Value
+	case "runtime.host":
+		v.host = as[moref](value).Value
+	case "runtime.powerState":
+		v.power = types.VirtualMachinePowerState(text(value))
+	case "runtime.connectionState":
+		v.connection = types.VirtualMachineConnectionState(text(value))
+	case "guest.net":
+		v.ips = usableIPs(as[types.ArrayOfGuestNicInfo](value).GuestNicInfo)
+	case "guest.hostName":
+		v.guestName = text(value)
+	}
+}
+
+func summarize(read properties) vmSummary {
+	summary := vmSummary{ref: read.ref}
+	for path, value := range read.values {
+		summary.set(path, value)
+	}
+	return summary
+}
+
+// isMachine tells a VM that Lathe made from a copy of one, which has its marks but neither of its UUIDs.
+func (v *vmSummary) isMachine() bool {
+	if v.marks == nil || v.template {
+		return false
+	}
+	return v.biosUUID == v.marks.BIOSUUID || v.instanceUUID == instanceUUID(moref{Value: v.marks.Datacenter}, v.marks.Name)
+}
+
+// machineName returns the name of the machine that v is in this datacenter, or "".
+func (d *datacenter) machineName(v *vmSummary) string {
+	if !v.isMachine() || v.marks.Datacenter != d.ref.Value {
+		return ""
+	}
+	return v.marks.Name
+}
+
+func (v *vmSummary) reachable() bool {
+	return v.connection == types.VirtualMachineConnectionStateConnected
+}
+func (v *vmSummary) on() bool     { return v.power == types.VirtualMachinePowerStatePoweredOn }
+func (v *vmSummary) off() bool    { return v.power == types.VirtualMachinePowerStatePoweredOff }
+func (v *vmSummary) trail() trail { return trail{VM: v.ref.Value, Folder: v.folder} }
+
+// usableIPs leaves out the interfaces that the guest made itself, such as a CNI's, which have no device.
+func usableIPs(nics []types.GuestNicInfo) []string {
+	nics = slices.DeleteFunc(slices.Clone(nics), func(nic types.GuestNicInfo) bool { return nic.DeviceConfigId <= 0 })
+	slices.SortStableFunc(nics, func(a, b types.GuestNicInfo) int { return int(a.DeviceConfigId - b.DeviceConfigId) })
+	var ips []string
+	for _, nic := range nics {
+		candidates := nic.IpAddress
+		if nic.IpConfig != nil && len(nic.IpConfig.IpAddress) > 0 {
+			candidates = nil
+			for _, entry := range nic.IpConfig.IpAddress {
+				if !slices.Contains([]string{"duplicate", "invalid", "inaccessible", "tentative"}, entry.State) {
+					candidates = append(candidates, entry.IpAddress)
+				}
+			}
+		}
+		for _, candidate := range candidates {
+			ip, err := netip.ParseAddr(candidate)
+			if err == nil && ip.IsGlobalUnicast() && len(ips) < maxIPs && !slices.Contains(ips, ip.String()) {
+				ips = append(ips, ip.String())
+			}
+		}
+	}
+	return ips
+}
+
+func (v *vmSummary) addresses() []backend.Address {
+	if len(v.ips) == 0 {
+		return nil
+	}
+	addresses := make([]backend.Address, 0, len(v.ips)+2)
+	for _, ip := range v.ips {
+		addresses = append(addresses, backend.Address{Type: lathev1.AddressType_ADDRESS_TYPE_INTERNAL_IP, Value: ip})
+	}
+	// The guest chooses what it reports, so it may add a domain but not take another machine's name.
+	dnsName := v.marks.Name
+	if reported := strings.ToLower(v.guestName); strings.HasPrefix(reported, dnsName+".") && len(reported) <= 253 {
+		dnsName = reported
+	}
+	return append(addresses,
+		backend.Address{Type: lathev1.AddressType_ADDRESS_TYPE_HOSTNAME, Value: v.marks.Name},
+		backend.Address{Type: lathev1.AddressType_ADDRESS_TYPE_INTERNAL_DNS, Value: dnsName})
+}
+
+// vmDetail is all that changing a VM needs.
+type vmDetail struct {
+	vmSummary
+	hostName        string
+	tasks           []task
+	plan            string
+	changeVersion   string
+	hardwareVersion string
+	devices         object.VirtualDeviceList
+	vmxPath         string
+	toolsRunning    bool
+}
+
+// readVMs reads VMs with their hosts' names and recent tasks, oldest first, in one request. It also returns
+// the folders that still exist. It fails if any VM or folder is there and cannot be read.
+func (d *datacenter) readVMs(ctx context.Context, refs, folders []moref) (vms []*vmDetail, readable []moref, err error) {
+	specs := objectSpecs(slices.Concat(refs, folders)...)
+	for i := range refs {
+		specs[i].Skip = new(false)
+		specs[i].SelectSet = []types.BaseSelectionSpec{
+			&types.TraversalSpec{Type: "VirtualMachine", Path: "recentTask", Skip: new(false)},
+			&types.TraversalSpec{Type: "VirtualMachine", Path: "runtime.host", Skip: new(false)},
+		}
+	}
+	objects, err := d.read(ctx, specs, taskProperties,
+		types.PropertySpec{Type: "VirtualMachine", PathSet: detailPaths},
+		types.PropertySpec{Type: "HostSystem", PathSet: []string{"name"}},
+		types.PropertySpec{Type: "Folder", PathSet: []string{"name"}})
+	if err != nil {
+		return nil, nil, err
+	}
+	hosts, tasks := map[string]string{}, map[moref][]task{}
+	for _, read := range objects {
+		switch {
+		case read.ref.Type == "HostSystem":
+			hosts[read.ref.Value] = text(read.values["name"])
+		case read.ref.Type == "Task":
+			recent := task{ref: read.ref}
+			recent.setAll(read.values)
+			tasks[recent.entity] = append(tasks[recent.entity], recent)
+		case read.err != nil:
+			return nil, nil, fmt.Errorf("reading %s: %w", read.ref.Value, read.err)
+		case read.ref.Type == "Folder":
+			readable = append(readable, read.ref)
+		default:
+			vms = append(vms, newVMDetail(read))
+		}
+	}
+	for _, vm := range vms {
+		vm.hostName, vm.tasks = hosts[vm.host], tasks[vm.ref]
+	}
+	slices.SortFunc(vms, func(a, b *vmDetail) int { return compareAge(a.ref, b.ref) })
+	return vms, readable, nil
+}
+
+func newVMDetail(read properties) *vmDetail {
+	return &vmDetail{
+		vmSummary:       summarize(read),
+		plan:            text(read.values[planPath]),
+		changeVersion:   text(read.values["config.changeVersion"]),
+		hardwareVersion: text(read.values["config.version"]),
+		devices:         as[types.ArrayOfVirtualDevice](read.values["config.hardware.device"]).VirtualDevice,
+		vmxPath:         text(read.values["config.files.vmPathName"]),
+		toolsRunning: text(read.values["guest.toolsRunningStatus"]) ==
+			string(types.VirtualMachineToolsRunningStatusGuestToolsRunning),
+	}
+}
+
+// isNamed reports whether vm is the machine called name. It fails where that cannot be told.
+func (d *datacenter) isNamed(vm *vmDetail, name string) (bool, error) {
+	switch {
+	case vm.biosUUID == "":
+		return false, fault.New(fault.BackendError, "vCenter cannot read the configuration of %s, which is %s",
+			vm.ref.Value, vm.connection).After(unreadableRetry)
+	case vm.badMarks && !vm.template && vm.instanceUUID == instanceUUID(d.ref, name):
+		return false, fault.New(fault.BackendError, "the %s key of %s is damaged", marksKey, vm.ref.Value)
+	}
+	return d.machineName(&vm.vmSummary) == name, nil
+}

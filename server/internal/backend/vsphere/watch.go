@@ -1,0 +1,362 @@
+package vsphere
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/vmware/govmomi/vim25/methods"
+	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+const (
+	// idleWait is how long vCenter may hold a poll, and pollGrace how much longer its answer may take.
+	idleWait  = 30 * time.Second
+	pollGrace = 30 * time.Second
+	// Notes are not properties, so the watch has to ask for those that it expects.
+	noteInterval    = time.Second
+	maxNoteSearches = 5
+	// landingTime is how long a clone that succeeded stands in for a VM that the watch has yet to see.
+	landingTime = 10 * time.Second
+)
+
+// watch is what one property collector has told about the datacenter.
+type watch struct {
+	datacenter *datacenter
+	sink       backend.Sink
+	notesRead  time.Time
+
+	mu       sync.Mutex
+	vms      map[moref]*vmSummary
+	machines map[string][]*vmSummary
+	hosts    map[string]string
+	reported map[string][]backend.Machine
+	// withoutVM has the names that are reported from a clone task, and changed those to look at again.
+	withoutVM, changed map[string]bool
+}
+
+func (d *datacenter) runWatch(ctx context.Context, sink backend.Sink) error {
+	began := time.Now()
+	collector, stop, err := d.createCollector(ctx)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	w := &watch{
+		datacenter: d, sink: sink,
+		vms: map[moref]*vmSummary{}, machines: map[string][]*vmSummary{}, hosts: map[string]string{},
+		reported: map[string][]backend.Machine{}, withoutVM: map[string]bool{}, changed: map[string]bool{},
+	}
+	defer w.end()
+	version, wait := "", time.Duration(0)
+	for live := false; ; live = true {
+		if version, err = w.poll(ctx, collector, version, wait); err != nil {
+			return err
+		}
+		if !live {
+			d.tasks.forget(func(t *task) bool { return t.seenAt.Before(began) })
+		}
+		expecting, err := w.readNotes(ctx)
+		if err != nil {
+			return err
+		}
+		if !live {
+			w.snapshot()
+		}
+		wait = idleWait
+		if landing := w.flush(); landing || expecting {
+			wait = noteInterval
+		}
+	}
+}
+
+func (d *datacenter) createCollector(ctx context.Context) (moref, func(), error) {
+	view, destroyView, err := createView(ctx, d, d.content, d.ref, []string{"VirtualMachine", "HostSystem"})
+	if err != nil {
+		return moref{}, nil, err
+	}
+	created, err := methods.CreatePropertyCollector(ctx, d, &types.CreatePropertyCollector{This: d.content.PropertyCollector})
+	if err != nil {
+		destroyView()
+		return moref{}, nil, err
+	}
+	collector := created.Returnval
+	stop := func() {
+		ctx, cancel := cleanupContext(ctx)
+		defer cancel()
+		// Both also end with the session, so a vCenter that does not answer is not asked twice.
+		_, err := methods.DestroyPropertyCollector(ctx, d, &types.DestroyPropertyCollector{This: collector})
+		if err == nil {
+			destroyView()
+		}
+	}
+	for _, filter := range []types.PropertyFilterSpec{{
+		ObjectSet: []types.ObjectSpec{through(view, "view")},
+		PropSet:   []types.PropertySpec{{Type: "VirtualMachine", PathSet: summaryPaths}, {Type: "HostSystem", PathSet: []string{"name"}}},
+	}, {
+		ObjectSet: []types.ObjectSpec{through(*d.content.TaskManager, "recentTask")},
+		PropSet:   []types.PropertySpec{taskProperties},
+	}} {
+		if _, err := methods.CreateFilter(ctx, d, &types.CreateFilter{This: collector, Spec: filter}); err != nil {
+			stop()
+			return moref{}, nil, err
+		}
+	}
+	return collector, stop, nil
+}
+
+// poll applies the next set of updates, with all of its pages, and returns the version that follows.
+func (w *watch) poll(ctx context.Context, collector moref, version string, wait time.Duration) (string, error) {
+	for {
+		limited, cancel := context.WithTimeout(ctx, wait+pollGrace)
+		answer, err := methods.WaitForUpdatesEx(limited, w.datacenter, &types.WaitForUpdatesEx{
+			This: collector, Version: version, Options: &types.WaitOptions{MaxWaitSeconds: new(int32(wait.Seconds()))},
+		})
+		cancel()
+		switch {
+		case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
+			return "", fault.New(fault.SiteUnreachable, "vCenter stopped answering the watch")
+		case isGone(err), isFault[*types.RequestCanceled](err):
+			return "", fault.New(fault.SiteUnreachable, "the watch ended with its vCenter session: %v", err)
+		case err != nil:
+			return "", err
+		case answer.Returnval == nil:
+			return version, nil
+		}
+		if err := w.apply(answer.Returnval); err != nil {
+			return "", err
+		}
+		version, wait = answer.Returnval.Version, 0
+		if truncated := answer.Returnval.Truncated; truncated == nil || !*truncated {
+			return version, nil
+		}
+	}
+}
+
+func (w *watch) apply(updates *types.UpdateSet) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, filter := range updates.FilterSet {
+		for _, update := range filter.ObjectSet {
+			for _, missing := range update.MissingSet {
+				if err := newVimError(missing.Fault); isFault[*types.NotAuthenticated](err) {
+					return err
+				}
+			}
+			values := make(map[string]any, len(update.ChangeSet))
+			for _, change := range update.ChangeSet {
+				values[change.Name] = change.Val
+			}
+			left := update.Kind == types.ObjectUpdateKindLeave
+			switch {
+			case update.Obj.Type == "Task":
+				w.applyTask(update.Obj, values, left)
+			case update.Obj.Type == "HostSystem":
+				w.applyHost(update.Obj, text(values["name"]))
+			case left:
+				w.removeVM(update.Obj)
+			default:
+				w.applyVM(update.Obj, values)
+			}
+		}
+	}
+	return nil
+}
+
+func (w *watch) applyHost(ref moref, name string) {
+	if w.hosts[ref.Value] == name {
+		return
+	}
+	w.hosts[ref.Value] = name
+	for machine, vms := range w.machines {
+		if vms[0].host == ref.Value {
+			w.changed[machine] = true
+		}
+	}
+}
+
+func (w *watch) applyTask(ref moref, values map[string]any, left bool) {
+	log := w.datacenter.tasks
+	t, _ := log.get(ref)
+	if left {
+		log.forget(func(t *task) bool { return t.ref == ref })
+	} else {
+		t = log.record(ref, func(t *task) { t.setAll(values) })
+	}
+	if t.note != nil || w.machines[t.name] != nil {
+		w.changed[t.name] = true
+	}
+	if vm := w.vms[t.entity]; vm != nil && t.kind.changesVM() {
+		if name := w.datacenter.machineName(vm); name != "" {
+			w.changed[name] = true
+			if t.kind == destroyTask && t.state == types.TaskInfoStateSuccess {
+				w.removeVM(vm.ref)
+				w.datacenter.sightings.destroyed(name, vm.ref)
+			}
+		}
+	}
+}
+
+func (w *watch) applyVM(ref moref, values map[string]any) {
+	vm := w.removeVM(ref)
+	if vm == nil {
+		vm = &vmSummary{ref: ref}
+	}
+	// A VM whose files cannot be read loses its whole configuration, and is still the machine that it was.
+	uuid, hasUUID := values["config.uuid"]
+	unreadable := hasUUID && text(uuid) == ""
+	for path, value := range values {
+		if !unreadable || !strings.HasPrefix(path, "config.") {
+			vm.set(path, value)
+		}
+	}
+	w.vms[ref] = vm
+	if name := w.datacenter.machineName(vm); name != "" {
+		w.machines[name] = append(w.machines[name], vm)
+		slices.SortFunc(w.machines[name], func(a, b *vmSummary) int { return compareAge(a.ref, b.ref) })
+		w.changed[name] = true
+		w.datacenter.sightings.add(name, vm.trail())
+	}
+}
+
+func (w *watch) removeVM(ref moref) *vmSummary {
+	vm := w.vms[ref]
+	if vm == nil {
+		return nil
+	}
+	delete(w.vms, ref)
+	if name := w.datacenter.machineName(vm); name != "" {
+		w.changed[name] = true
+		w.machines[name] = slices.DeleteFunc(w.machines[name], func(other *vmSummary) bool { return other == vm })
+		if len(w.machines[name]) == 0 {
+			delete(w.machines, name)
+		}
+	}
+	return vm
+}
+
+// readNotes looks for the notes of new clones, which come just after their tasks, and for those that dismiss
+// failed ones. It reports whether it wants to look again.
+func (w *watch) readNotes(ctx context.Context) (bool, error) {
+	log := w.datacenter.tasks
+	expected := log.matching(func(t *task) bool {
+		if t.note != nil {
+			return failedClone(t)
+		}
+		return (runningClone(t) || failedClone(t)) && t.noteSearches < maxNoteSearches
+	})
+	if len(expected) == 0 || time.Since(w.notesRead) < noteInterval {
+		return len(expected) > 0, nil
+	}
+	w.notesRead = time.Now()
+	for _, clone := range expected {
+		log.amend(clone.ref, func(t *task) { t.noteSearches++ })
+	}
+	return true, w.datacenter.readNotes(ctx, expected)
+}
+
+// describe reports on one name.
+func (w *watch) describe(name string) []backend.Machine {
+	d := w.datacenter
+	delete(w.withoutVM, name)
+	clone, cloned := d.currentClone(name)
+	var machines []backend.Machine
+	for _, vm := range w.machines[name] {
+		tasks := d.tasks.matching(func(t *task) bool { return t.entity == vm.ref })
+		machines = append(machines, report(vm, w.hosts[vm.host], tasks, cloned && !clone.ended()))
+	}
+	switch {
+	case !cloned:
+	case len(machines) > 0:
+		d.tasks.amend(clone.ref, func(t *task) { t.dismissed = t.dismissed || t.ended() })
+	case listed(&clone):
+		w.withoutVM[name] = true
+		machines = append(machines, reportClone(clone))
+	}
+	return machines
+}
+
+// listed reports whether a clone is worth reporting while its machine has no VM.
+func listed(t *task) bool {
+	landing := t.state == types.TaskInfoStateSuccess && !t.dismissed && time.Since(t.endedAt) < landingTime
+	return t.note != nil && (runningClone(t) || failedClone(t) || landing)
+}
+
+func (w *watch) snapshot() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	// Clones that succeeded before the watch began have a VM in its first answer, or had one.
+	log := w.datacenter.tasks
+	for _, clone := range log.matching(func(t *task) bool { return t.kind == cloneTask }) {
+		log.amend(clone.ref, func(t *task) { t.dismissed = t.dismissed || t.state == types.TaskInfoStateSuccess })
+		w.changed[clone.name] = true
+	}
+	all := map[string][]backend.Machine{}
+	for name := range w.changed {
+		if machines := w.describe(name); len(machines) > 0 {
+			all[name], w.reported[name] = machines, machines
+		}
+	}
+	clear(w.changed)
+	w.sink.Snapshot(all)
+	w.datacenter.watch.Store(w)
+}
+
+// flush reports what has changed, and says whether a finished clone still stands in for its VM.
+func (w *watch) flush() (landing bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	// Direct reads and the passing of time also change what clones have to say.
+	shown := map[string]bool{}
+	for _, clone := range w.datacenter.tasks.matching(listed) {
+		shown[clone.name] = true
+		landing = landing || clone.state == types.TaskInfoStateSuccess
+		if clone.ended() || w.reported[clone.name] == nil {
+			w.changed[clone.name] = true
+		}
+	}
+	for name := range w.withoutVM {
+		if !shown[name] {
+			w.changed[name] = true
+		}
+	}
+	for name := range w.changed {
+		w.update(name)
+	}
+	clear(w.changed)
+	return landing
+}
+
+// publish reports on a name whose clone this worker has just started or dismissed.
+func (w *watch) publish(name string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.sink != nil {
+		w.update(name)
+	}
+}
+
+func (w *watch) update(name string) {
+	machines := w.describe(name)
+	if reflect.DeepEqual(machines, w.reported[name]) {
+		return
+	}
+	if w.reported[name] = machines; len(machines) == 0 {
+		delete(w.reported, name)
+	}
+	w.sink.Update(name, machines)
+}
+
+func (w *watch) end() {
+	w.datacenter.watch.CompareAndSwap(w, nil)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.sink = nil
+}
