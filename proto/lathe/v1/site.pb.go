@@ -29,7 +29,7 @@ type HealthState int32
 const (
 	// Never sent.
 	HealthState_HEALTH_STATE_UNSPECIFIED HealthState = 0
-	// The first attempt has not ended yet.
+	// The watch is being opened, at first or after it was cut.
 	HealthState_HEALTH_STATE_CONNECTING HealthState = 1
 	// Reports are current.
 	HealthState_HEALTH_STATE_HEALTHY HealthState = 2

@@ -22,6 +22,9 @@ type Backend interface {
 	// oldest first. An empty answer is a promise: the platform confirmed absence just now, while the
 	// place that would hold the machine was readable. It changes nothing. trail is Machine.Trail from an
 	// earlier report, or empty; it comes from the caller, so it says where to look and proves nothing.
+	//
+	// fault.BackendBusy means that nothing was found, but a build whose name is not yet known is running.
+	// Create may follow it, so only a backend with unique names gives it.
 	Find(ctx context.Context, key Key, trail string) ([]Found, error)
 
 	// Create starts building a machine that Find did not find, marked in the same platform call, and
@@ -67,8 +70,6 @@ type Sink interface {
 type Place struct {
 	// Identity is the platform's own name for itself, which outlives changes of address and credentials.
 	Identity string
-	// Scope is the site's default scope, empty on a backend without scopes.
-	Scope string
 }
 
 // Key is a machine's identity within a Place.

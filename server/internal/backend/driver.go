@@ -40,6 +40,8 @@ type Target struct {
 	Endpoint string
 	// Hosts has every host:port that the backend will dial.
 	Hosts []string
+	// Scope is the site's default scope, empty on a backend without scopes.
+	Scope string
 	// Open returns the backend, which connects when first used. The worker opens it anew when the block
 	// or a file that Configure read has changed.
 	Open func(Env) Backend

@@ -40,3 +40,12 @@ func Invalid(reason Reason, path, format string, args ...any) error {
 	fields.Add(path, format, args...)
 	return fields.Err(reason)
 }
+
+// Under returns the fields with their paths moved below parent.
+func (f Fields) Under(parent string) Fields {
+	moved := make(Fields, len(f))
+	for i, field := range f {
+		moved[i] = Field{Path: strings.TrimSuffix(parent+"."+field.Path, "."), Problem: field.Problem}
+	}
+	return moved
+}

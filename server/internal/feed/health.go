@@ -1,0 +1,84 @@
+package feed
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// The health states, under shorter names.
+const (
+	Connecting = lathev1.HealthState_HEALTH_STATE_CONNECTING
+	Healthy    = lathev1.HealthState_HEALTH_STATE_HEALTHY
+	Unhealthy  = lathev1.HealthState_HEALTH_STATE_UNHEALTHY
+)
+
+// Health is the state of a feed's watch. Two values are equal if nothing has changed between them.
+type Health struct {
+	State lathev1.HealthState
+	// Cause is set when the state is Unhealthy.
+	Cause *fault.Error
+	Since time.Time
+	// Place is where the feed's reports come from: the backend.Place's identity.
+	Place string
+}
+
+// Proto returns the health as the API gives it.
+func (h Health) Proto() *lathev1.SiteHealth {
+	health := &lathev1.SiteHealth{State: h.State, Since: timestamppb.New(h.Since)}
+	if h.Cause != nil {
+		health.Reason, health.Message = fault.Word(h.Cause.Reason), fault.Clip(h.Cause.Message)
+	}
+	return health
+}
+
+// Ready waits while the watch is connecting, then returns why it is unhealthy, if it is.
+func (f *Feed) Ready(ctx context.Context) error {
+	// No machine has this name, so only health wakes the reader.
+	reader := f.Follow("-")
+	defer reader.Close()
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-reader.Changed():
+		}
+		if health := f.Health(); health.Cause != nil {
+			return health.Cause
+		} else if health.State == Healthy {
+			return nil
+		}
+	}
+}
+
+// setHealth wakes every reader, and reports true, if the health has changed. f.mu is held.
+func (f *Feed) setHealth(state lathev1.HealthState, cause *fault.Error) bool {
+	// Only the reason counts: a network error's words name another port at each attempt.
+	if f.health.State == state && (cause == nil || cause.Reason == f.health.Cause.Reason) {
+		return false
+	}
+	if f.health.State != state {
+		f.health.Since = f.clock.Now()
+	}
+	f.health.State, f.health.Cause = state, cause
+	for _, readers := range f.readers {
+		for reader := range readers {
+			reader.wake()
+		}
+	}
+	return true
+}
+
+// platformAnswered ends the wait of a watch that could not reach the platform. f.mu is held.
+func (f *Feed) platformAnswered() {
+	if f.health.Cause != nil && f.health.Cause.Reason == fault.SiteUnreachable {
+		select {
+		case f.retryNow <- struct{}{}:
+		default:
+		}
+	}
+}

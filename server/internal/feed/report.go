@@ -1,0 +1,73 @@
+package feed
+
+import (
+	"reflect"
+	"time"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+)
+
+// Report is what was seen under one name at one time. It is never changed once made.
+type Report struct {
+	backend.Machine
+	// Duplicates has the platform's ids of younger machines of the same name.
+	Duplicates []string
+	Observed   time.Time
+	// absent marks a tombstone, which keeps a late report from bringing a machine back.
+	absent bool
+}
+
+// NewReport reports on the first of machines, which are oldest first and not empty.
+func NewReport(machines []backend.Machine, observed time.Time) *Report {
+	report := &Report{Machine: machines[0], Observed: observed}
+	for _, younger := range machines[1:] {
+		report.Duplicates = append(report.Duplicates, younger.ID)
+	}
+	return report
+}
+
+func (r *Report) tombstone(observed time.Time) *Report {
+	return &Report{Machine: backend.Machine{Marks: r.Marks}, Observed: observed, absent: true}
+}
+
+// Workers of different releases serve one caller, so these numbers never change.
+const (
+	stageFailed   = 100
+	stageDeleting = 200
+	stageAbsent   = 300
+)
+
+// Stage counts the steps that are never undone.
+func (r *Report) Stage() int32 {
+	switch {
+	case r.absent:
+		return stageAbsent
+	case r.State == backend.Deleting:
+		return stageDeleting
+	case r.State == backend.Failed:
+		return stageFailed
+	}
+	var stage int32
+	for _, done := range []bool{r.Built, r.HasData, r.Started, r.Confirmed} {
+		if done {
+			stage += 10
+		}
+	}
+	return stage
+}
+
+// newerThan is the rule that machine.proto gives callers.
+func (r *Report) newerThan(other *Report) bool {
+	if r.Created.Equal(other.Created) && r.Stage() != other.Stage() {
+		return r.Stage() > other.Stage()
+	}
+	return !r.Observed.Before(other.Observed)
+}
+
+// Same reports whether a and b, which may be nil, differ only in when they were seen.
+func Same(a, b *Report) bool {
+	if a == nil || b == nil || a == b {
+		return a == b
+	}
+	return reflect.DeepEqual(a.Machine, b.Machine) && reflect.DeepEqual(a.Duplicates, b.Duplicates)
+}

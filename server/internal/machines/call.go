@@ -1,0 +1,173 @@
+package machines
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+	"github.com/cluster-api-lathe/lathe/server/internal/feed"
+	"github.com/cluster-api-lathe/lathe/server/internal/site"
+)
+
+// request is what every request about one machine has.
+type request interface {
+	GetRef() *lathev1.Ref
+	GetInlineSite() *lathev1.InlineSite
+	GetHandle() string
+}
+
+// call is one request's work on one machine.
+type call struct {
+	*site.Lease
+	service *Service
+	ref     *lathev1.Ref
+	inline  *lathev1.InlineSite
+	handle  handle
+	// place is the platform's identity, once locate has run.
+	place string
+}
+
+// begin leases the request's site. The caller releases it.
+func (s *Service) begin(req request) (*call, error) {
+	ref := req.GetRef()
+	h, err := parseHandle(req.GetHandle(), ref.GetName())
+	if err != nil {
+		return nil, err
+	}
+	// The handle's scope outranks the site's default, which may have been edited since.
+	lease, err := s.sites.Acquire(site.Request{
+		Name: ref.GetSite(), Inline: req.GetInlineSite(), Tenant: ref.GetTenant(), Scope: cmp.Or(ref.GetScope(), h.Scope),
+	})
+	if err != nil {
+		if h.Scope != "" && ref.GetScope() == "" && refusesScope(err) {
+			return nil, siteChanged("scope " + h.Scope)
+		}
+		return nil, err
+	}
+	if h.given() && (h.Backend != lease.Driver.Name || h.Scope != lease.Scope) {
+		lease.Release()
+		if h.Backend == lease.Driver.Name && ref.GetScope() != "" {
+			return nil, fault.Invalid(fault.InvalidHandle, "handle", "belongs to scope %q, not %q", h.Scope, ref.GetScope())
+		}
+		return nil, siteChanged("a " + h.Backend + " site")
+	}
+	return &call{Lease: lease, service: s, ref: ref, inline: req.GetInlineSite(), handle: h}, nil
+}
+
+func refusesScope(err error) bool {
+	cause := fault.From(err)
+	return cause.Reason == fault.ScopeNotAllowed || len(cause.Fields) == 1 && cause.Fields[0].Path == "ref.scope"
+}
+
+func siteChanged(origin string) error {
+	return fault.New(fault.SiteChanged, "the machine was made in %s, where this site no longer points", origin)
+}
+
+func (c *call) key() backend.Key { return backend.Key{Scope: c.Scope, Name: c.ref.GetName()} }
+
+func (c *call) now() time.Time { return c.service.clock.Now() }
+
+// locate makes sure that the site still points where the handle, or this call so far, says.
+func (c *call) locate(ctx context.Context) error {
+	place, err := c.Backend.Locate(ctx)
+	if err != nil {
+		return err
+	}
+	if expected := cmp.Or(c.place, c.handle.Place); expected != "" && expected != place.Identity {
+		return fmt.Errorf("%w: it points at %s", siteChanged(expected), place.Identity)
+	}
+	c.place = place.Identity
+	return nil
+}
+
+// change runs work in a lane, alone among this worker's changes to the machine. The lane comes first, so
+// that a delete never waits for a create that is itself still queued.
+func (c *call) change(ctx context.Context, lane site.Lane, work func(context.Context) error) error {
+	return c.Run(ctx, lane, func(ctx context.Context) error {
+		if err := c.locate(ctx); err != nil {
+			return err
+		}
+		release, err := c.service.locks.acquire(ctx, identity{place: c.place, key: c.key()})
+		if err != nil {
+			return err
+		}
+		defer release()
+		return work(ctx)
+	})
+}
+
+// sighting is what the platform had under the machine's name.
+type sighting struct {
+	// found is oldest first.
+	found []backend.Found
+	// report is on the oldest, or nil if there is none.
+	report *feed.Report
+}
+
+// find reads the machine from the platform, and tells the feed.
+func (c *call) find(ctx context.Context) (sighting, error) {
+	began := c.now()
+	found, err := c.Backend.Find(ctx, c.key(), c.handle.Trail)
+	if err != nil {
+		return sighting{}, err
+	}
+	// Find may have logged in again, and the address may now lead somewhere else.
+	if err := c.locate(ctx); err != nil {
+		return sighting{}, err
+	}
+	if len(found) == 0 {
+		c.Feed.RecordAbsent(c.ref.GetName(), began)
+		return sighting{}, nil
+	}
+	machines := make([]backend.Machine, len(found))
+	for i, one := range found {
+		machines[i] = one.Report()
+	}
+	report := feed.NewReport(machines, began)
+	c.Feed.Record(report)
+	return sighting{found: found, report: report}, nil
+}
+
+// record tells the feed what a change, begun at the given time, made of the machine.
+func (c *call) record(machine backend.Machine, duplicates []string, began time.Time) *feed.Report {
+	report := &feed.Report{Machine: machine, Duplicates: duplicates, Observed: began}
+	c.Feed.Record(report)
+	return report
+}
+
+// owns is true of an unmarked machine too, which nothing changes until its marks can be read.
+func (c *call) owns(machine backend.Machine) bool {
+	return machine.Unmarked || machine.Owner == c.ref.GetOwner() && machine.Tenant == c.ref.GetTenant()
+}
+
+func (c *call) notOwned(machine backend.Machine) error {
+	// A tenant learns nothing about another's machine.
+	if c.ref.GetTenant() != "" && c.ref.GetTenant() != machine.Tenant {
+		return fault.New(fault.NotOwned, "machine %q does not belong to tenant %q", machine.Name, c.ref.GetTenant())
+	}
+	return fault.New(fault.NotOwned, "machine %q has owner %q and tenant %q, but the request has owner %q and tenant %q",
+		machine.Name, machine.Owner, machine.Tenant, c.ref.GetOwner(), c.ref.GetTenant())
+}
+
+// mayAdvance refuses a machine that is someone else's or on its way out.
+func (c *call) mayAdvance(machine backend.Machine) error {
+	switch {
+	case !c.owns(machine):
+		return c.notOwned(machine)
+	case machine.State == backend.Deleting:
+		return fault.New(fault.MachineDeleting, "machine %q is being deleted; repeat Delete until it is gone", machine.Name)
+	}
+	return nil
+}
+
+func (c *call) notFound() error {
+	return fault.New(fault.MachineNotFound, "there is no machine %q", c.ref.GetName())
+}
+
+func (c *call) view() view {
+	return view{site: c.ref.GetSite(), backend: c.Driver.Name, place: c.place, scope: c.Scope}
+}

@@ -1,0 +1,138 @@
+package machines
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"time"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+	"github.com/cluster-api-lathe/lathe/server/internal/feed"
+	"github.com/cluster-api-lathe/lathe/server/internal/site"
+)
+
+// Create makes the machine unless it exists, in which case it takes the machine's next steps.
+func (s *Service) Create(ctx context.Context, req *lathev1.CreateMachineRequest) (*lathev1.CreateMachineResponse, error) {
+	c, err := s.begin(req)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Release()
+	order, err := c.order(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+
+	var report *feed.Report
+	err = c.change(ctx, laneFor(order.Marks.Role, site.Creates), func(ctx context.Context) (err error) {
+		report, err = c.create(ctx, order)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	c.followUp(report, job{data: order.Data, specHash: order.Marks.SpecHash})
+	return &lathev1.CreateMachineResponse{Machine: c.view().machine(report), Handle: c.view().handle(report)}, nil
+}
+
+func laneFor(role backend.Role, usual site.Lane) site.Lane {
+	if role == backend.ControlPlane {
+		return site.ControlPlanes
+	}
+	return usual
+}
+
+func (c *call) order(ctx context.Context, req *lathev1.CreateMachineRequest) (backend.Order, error) {
+	if err := checkSpec(req.GetSpec(), c.Driver); err != nil {
+		return backend.Order{}, err
+	}
+	// The server's interceptor gives every call a deadline.
+	deadline, _ := ctx.Deadline()
+	notAfter := c.now().Add(time.Until(deadline))
+	if req.GetNotAfter() != nil {
+		if err := req.GetNotAfter().CheckValid(); err != nil {
+			return backend.Order{}, fault.Invalid(fault.InvalidRequest, "not_after", "is not a valid time")
+		}
+		notAfter = req.GetNotAfter().AsTime()
+	}
+	return backend.Order{
+		Scope: c.Scope,
+		Marks: backend.Marks{
+			Name:     c.ref.GetName(),
+			Owner:    c.ref.GetOwner(),
+			Tenant:   c.ref.GetTenant(),
+			Role:     cmp.Or(backend.Role(req.GetSpec().GetRole()), backend.Worker),
+			SpecHash: specHash(req.GetSpec()),
+		},
+		Spec:     req.GetSpec(),
+		Data:     dataOf(req.GetBootstrap()),
+		NotAfter: notAfter,
+	}, nil
+}
+
+// checkSpec has the rules for a spec's common fields that the proto cannot state.
+func checkSpec(spec *lathev1.MachineSpec, driver backend.Driver) error {
+	var bad fault.Fields
+	if kind, _ := backend.Block(spec); kind != driver.Name {
+		bad.Add("spec."+kind, "the site is on %s, so the spec needs a %s block", driver.Name, driver.Name)
+	}
+	if len(spec.GetStaticAddresses()) > 0 && !driver.Capabilities.GetStaticAddresses() {
+		bad.Add("spec.static_addresses", "%s takes no static addresses", driver.Name)
+	}
+	seen := map[netip.Addr]bool{}
+	for i, static := range spec.GetStaticAddresses() {
+		path := fmt.Sprintf("spec.static_addresses[%d]", i)
+		prefix, err := netip.ParsePrefix(static.GetAddress())
+		if err != nil {
+			bad.Add(path+".address", "%v", err)
+			continue
+		}
+		if seen[prefix.Addr()] {
+			bad.Add(path+".address", "%s is given twice", prefix.Addr())
+		}
+		seen[prefix.Addr()] = true
+		if gateway, err := netip.ParseAddr(static.GetGateway()); err == nil && gateway.Is4() != prefix.Addr().Is4() {
+			bad.Add(path+".gateway", "%s is not of the same family as %s", gateway, prefix)
+		}
+	}
+	return bad.Err(fault.InvalidSpec)
+}
+
+func (c *call) create(ctx context.Context, order backend.Order) (*feed.Report, error) {
+	seen, err := c.find(ctx)
+	if err != nil && !fault.Is(err, fault.BackendBusy) {
+		return nil, err
+	}
+	if seen.report != nil && !seen.report.Void {
+		if err := c.isOrdered(seen.report.Machine, order.Marks.SpecHash); err != nil {
+			return nil, err
+		}
+		return c.advance(ctx, seen, backend.Goal{Data: order.Data})
+	}
+
+	if order.Data == nil && !c.Driver.Capabilities.GetHeldMachines() {
+		return nil, fault.New(fault.BootstrapDataRequired, "%s takes bootstrap data only at creation, so Create needs it", c.Driver.Name)
+	}
+	began := c.now()
+	order.Marks.Created = began.UTC().Truncate(time.Millisecond)
+	machine, err := c.Backend.Create(ctx, order)
+	if err != nil {
+		return nil, err
+	}
+	// The machine may be that of another worker, which won a race with another request.
+	return c.record(machine, nil, began), c.isOrdered(machine, order.Marks.SpecHash)
+}
+
+// isOrdered refuses a machine that this request did not ask for. An empty hash matches any spec.
+func (c *call) isOrdered(machine backend.Machine, hash string) error {
+	if err := c.mayAdvance(machine); err != nil {
+		return err
+	}
+	if !machine.Unmarked && hash != "" && machine.SpecHash != hash {
+		return fault.New(fault.SpecMismatch, "machine %q exists with another spec; delete it, or pick another name", machine.Name)
+	}
+	return nil
+}

@@ -1,0 +1,138 @@
+package machines
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+	"github.com/cluster-api-lathe/lathe/server/internal/feed"
+	"github.com/cluster-api-lathe/lathe/server/internal/site"
+)
+
+const (
+	maxNotAfter = 24 * time.Hour
+	// minDeleteDelay keeps a caller from spinning on a step that is due and does not take.
+	minDeleteDelay = 100 * time.Millisecond
+)
+
+// Delete takes every step that is possible now, and answers gone only when nothing is left and no
+// unanswered Create can still take effect.
+func (s *Service) Delete(ctx context.Context, req *lathev1.DeleteMachineRequest) (*lathev1.DeleteMachineResponse, error) {
+	c, err := s.begin(req)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Release()
+
+	var settled time.Time
+	if notAfter := req.GetNotAfter(); notAfter != nil {
+		if !notAfter.IsValid() || notAfter.AsTime().After(c.now().Add(maxNotAfter)) {
+			return nil, fault.Invalid(fault.InvalidRequest, "not_after", "must be a valid time, at most a day ahead")
+		}
+		settled = notAfter.AsTime().Add(c.Limits.SettleTime)
+	}
+	// Absence counts only if it was read after the settled time, so the clock is read first.
+	unsettled := settled.Sub(c.now())
+
+	var left *feed.Report
+	err = c.change(ctx, site.Deletes, func(ctx context.Context) (err error) {
+		left, err = c.delete(ctx)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case left != nil:
+		return c.notGone(left, max(stepDelay(left), minDeleteDelay)), nil
+	case unsettled > 0:
+		why := fmt.Sprintf("there is no machine, but a Create may take effect until %s", settled.UTC().Format(time.RFC3339))
+		return c.notGone(c.waitingForCreate(why), max(min(unsettled, retryDelay), minDeleteDelay)), nil
+	default:
+		return &lathev1.DeleteMachineResponse{Gone: true}, nil
+	}
+}
+
+func (c *call) notGone(left *feed.Report, wait time.Duration) *lathev1.DeleteMachineResponse {
+	machine := c.view().machine(left)
+	machine.Next = &lathev1.NextCall{Call: lathev1.Call_CALL_DELETE, After: durationpb.New(wait)}
+	return &lathev1.DeleteMachineResponse{Machine: machine, Handle: c.view().handle(left), RetryAfter: durationpb.New(wait)}
+}
+
+// waitingForCreate reports on a machine that is not there but may yet appear.
+func (c *call) waitingForCreate(why string) *feed.Report {
+	return &feed.Report{Observed: c.now(), Machine: backend.Machine{
+		Marks: backend.Marks{Name: c.ref.GetName(), Owner: c.ref.GetOwner(), Tenant: c.ref.GetTenant()},
+		State: backend.Deleting, Reason: backend.ReasonWaitingForCreate, Message: why, Trail: c.handle.Trail,
+	}}
+}
+
+// delete returns what is left of the caller's machine, or nil once the platform has confirmed that nothing is.
+func (c *call) delete(ctx context.Context) (*feed.Report, error) {
+	seen, unsure, err := c.findOrUnsure(ctx)
+	if err != nil || seen.report == nil {
+		return unsure, err
+	}
+	if !seen.report.Void && c.firstOwned(seen) == nil {
+		return nil, c.notOwned(seen.report.Machine)
+	}
+	if left, err := c.deleteEach(ctx, seen); left != nil || err != nil {
+		return left, err
+	}
+	seen, unsure, err = c.findOrUnsure(ctx)
+	if err != nil || seen.report == nil {
+		return unsure, err
+	}
+	return c.firstOwned(seen), nil
+}
+
+// findOrUnsure is find, but a build that might be this machine's gives a report and no error.
+func (c *call) findOrUnsure(ctx context.Context) (sighting, *feed.Report, error) {
+	seen, err := c.find(ctx)
+	if fault.Is(err, fault.BackendBusy) {
+		return seen, c.waitingForCreate(err.Error()), nil
+	}
+	return seen, nil, err
+}
+
+// firstOwned reports on the oldest machine that exists and is the caller's, if there is one.
+func (c *call) firstOwned(seen sighting) *feed.Report {
+	for _, found := range seen.found {
+		if machine := found.Report(); c.owns(machine) && !machine.Void {
+			return &feed.Report{Machine: machine, Observed: seen.report.Observed}
+		}
+	}
+	return nil
+}
+
+// deleteEach deletes the machine and its duplicates, but none that is someone else's. It reports on the
+// oldest that is left.
+func (c *call) deleteEach(ctx context.Context, seen sighting) (*feed.Report, error) {
+	var oldest *feed.Report
+	for i, found := range seen.found {
+		machine := found.Report()
+		if !c.owns(machine) {
+			continue
+		}
+		left := &machine
+		if !machine.Unmarked {
+			var err error
+			if left, err = found.Delete(ctx); err != nil {
+				return nil, err
+			}
+		}
+		switch {
+		case left == nil || left.Void || oldest != nil:
+		case i == 0:
+			oldest = c.record(*left, seen.report.Duplicates, seen.report.Observed)
+		default:
+			oldest = &feed.Report{Machine: *left, Observed: seen.report.Observed}
+		}
+	}
+	return oldest, nil
+}

@@ -1,0 +1,209 @@
+package machines
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+	"github.com/cluster-api-lathe/lathe/server/internal/feed"
+)
+
+// A follow-up takes a machine's remaining steps after its call has been answered, as when a clone ends
+// and the VM must be started. It is a convenience and never the record: without it, the next Create or
+// Bootstrap takes the same steps.
+const (
+	followUpLife = 2 * time.Hour
+	stepTimeout  = 2 * time.Minute
+	// followUpMemory bounds them all together. Each counts as followUpSize plus its undelivered data.
+	followUpMemory = 256 << 20
+	followUpSize   = 16 << 10
+)
+
+// job is what a follow-up needs from its call.
+type job struct {
+	data *backend.Data
+	// specHash is empty if the call had no spec.
+	specHash string
+	// asked keeps the follow-up off a later machine of the same name.
+	asked time.Time
+}
+
+// done is true when there is nothing left that the job could do.
+func (j job) done(r *feed.Report) bool {
+	if r.State == backend.Deleting || r.State == backend.Failed || r.Created.After(j.asked) {
+		return true
+	}
+	return !r.Unmarked && !hasStep(r) && (r.HasData || j.data == nil)
+}
+
+// due is true when a step can be taken now.
+func (j job) due(r *feed.Report) bool {
+	return r.Step.Due && !r.Step.Retry || r.State == backend.Held && j.data != nil
+}
+
+// followUps has the running follow-ups.
+type followUps struct {
+	// waiting ends their waits, and stepping their steps.
+	waiting, stepping       context.Context
+	endWaiting, endStepping context.CancelFunc
+	memory                  *semaphore.Weighted
+	running                 sync.WaitGroup
+
+	mu     sync.Mutex
+	active map[followUpKey]struct{}
+}
+
+// followUpKey allows a machine two follow-ups, so that data which comes during its build is not lost.
+type followUpKey struct {
+	machine  identity
+	created  int64
+	withData bool
+}
+
+func newFollowUps() *followUps {
+	f := &followUps{memory: semaphore.NewWeighted(followUpMemory), active: map[followUpKey]struct{}{}}
+	f.waiting, f.endWaiting = context.WithCancel(context.Background())
+	f.stepping, f.endStepping = context.WithCancel(context.Background())
+	return f
+}
+
+// start runs work unless its like is running, the worker is stopping, or there is no room.
+func (f *followUps) start(key followUpKey, size int64, work func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if _, running := f.active[key]; running || f.waiting.Err() != nil || !f.memory.TryAcquire(size) {
+		return
+	}
+	f.active[key] = struct{}{}
+	f.running.Go(func() {
+		work()
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		delete(f.active, key)
+		f.memory.Release(size)
+	})
+}
+
+func (f *followUps) stop(ctx context.Context) {
+	f.mu.Lock()
+	f.endWaiting()
+	f.mu.Unlock()
+	defer f.endStepping()
+	defer context.AfterFunc(ctx, f.endStepping)()
+	f.running.Wait()
+}
+
+// followUp starts a follow-up if report leaves the job unfinished.
+func (c *call) followUp(report *feed.Report, j job) {
+	j.asked = c.now()
+	if report.Created.After(j.asked) {
+		// Another worker's clock is ahead.
+		j.asked = report.Created
+	}
+	if report.HasData {
+		j.data = nil
+	}
+	if j.done(report) {
+		return
+	}
+	size := int64(followUpSize)
+	if j.data != nil {
+		size += int64(len(j.data.Content))
+	}
+	s := c.service
+	// The handle keeps it on this platform, whatever happens to the config.
+	req := &lathev1.GetMachineRequest{Ref: c.ref, InlineSite: c.inline, Handle: c.view().handle(report)}
+	key := followUpKey{machine: identity{place: c.place, key: c.key()}, created: createdMillis(report), withData: j.data != nil}
+	s.followUps.start(key, size, func() {
+		if err := s.follow(req, j); err != nil && !fault.Is(err, fault.MachineNotFound) && !fault.Is(err, fault.MachineDeleting) {
+			s.log.Warn("left a machine for the next call to finish",
+				"site", req.GetRef().GetSite(), "machine", req.GetRef().GetName(), "error", err)
+		}
+	})
+}
+
+func (s *Service) follow(req request, j job) (err error) {
+	defer fault.Recover(s.log, &err)
+	for {
+		c, err := s.begin(req)
+		if err != nil {
+			return err
+		}
+		if done, err := c.followUntilReload(j); done || err != nil {
+			return err
+		}
+	}
+}
+
+// followUntilReload takes a step whenever the feed shows one due. A timer covers a broken watch and a
+// failed step. It releases the call.
+func (c *call) followUntilReload(j job) (done bool, err error) {
+	defer c.Release()
+	reader := c.Feed.Follow(c.ref.GetName())
+	defer reader.Close()
+	timer := c.service.clock.NewTimer(retryDelay)
+	defer timer.Stop()
+	// resting keeps a step that fails, and so changes the report, from being repeated at once.
+	resting := false
+	for {
+		select {
+		case <-c.service.followUps.waiting.Done():
+			return true, c.service.followUps.waiting.Err()
+		case <-c.Reloaded:
+			return false, nil
+		case <-timer.Chan():
+		case <-reader.Changed():
+			report, _ := c.Feed.Get(c.ref.GetName())
+			if report != nil && j.done(report) {
+				return true, nil
+			}
+			if report == nil || resting || !j.due(report) {
+				continue
+			}
+		}
+
+		report, err := c.step(j)
+		if err == nil && j.done(report) {
+			return true, nil
+		}
+		if err != nil && !worthRepeating(err) {
+			return true, err
+		}
+		if c.now().Sub(j.asked) > followUpLife {
+			return true, fault.New(fault.TimedOut, "it is still unfinished after %s", followUpLife)
+		}
+		resting = err != nil || report.Step.Retry || j.due(report)
+		timer.Reset(restTime(err))
+	}
+}
+
+func (c *call) step(j job) (report *feed.Report, err error) {
+	ctx, cancel := context.WithTimeout(c.service.followUps.stepping, stepTimeout)
+	defer cancel()
+	err = c.change(ctx, c.bootstrapLane(), func(ctx context.Context) error {
+		seen, err := c.findOwn(ctx, j.specHash)
+		if report = seen.report; err != nil || j.done(report) {
+			return err
+		}
+		report, err = c.advance(ctx, seen, backend.Goal{Data: j.data})
+		return err
+	})
+	return report, err
+}
+
+func worthRepeating(err error) bool {
+	cause := fault.From(err)
+	return cause.RetryAfter > 0 || cause.Reason == fault.TimedOut || cause.Reason == fault.BackendError
+}
+
+func restTime(err error) time.Duration {
+	if err != nil && fault.From(err).RetryAfter > 0 {
+		return fault.From(err).RetryAfter
+	}
+	return retryDelay
+}

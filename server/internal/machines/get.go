@@ -1,0 +1,54 @@
+package machines
+
+import (
+	"context"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/feed"
+	"github.com/cluster-api-lathe/lathe/server/internal/site"
+)
+
+// Get answers from the watch where that is sound, and otherwise asks the platform.
+func (s *Service) Get(ctx context.Context, req *lathev1.GetMachineRequest) (*lathev1.GetMachineResponse, error) {
+	c, err := s.begin(req)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Release()
+
+	report := c.cached()
+	if report == nil {
+		err := c.Run(ctx, site.Reads, func(ctx context.Context) error {
+			if err := c.locate(ctx); err != nil {
+				return err
+			}
+			seen, err := c.find(ctx)
+			report = seen.report
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	if report == nil {
+		return nil, c.notFound()
+	}
+	return &lathev1.GetMachineResponse{Machine: c.view().machine(report), Handle: c.view().handle(report)}, nil
+}
+
+// cached returns the watch's report, or nil if the platform must be asked.
+func (c *call) cached() *feed.Report {
+	report, health := c.Feed.Get(c.ref.GetName())
+	switch {
+	case report == nil || health.State != feed.Healthy:
+		return nil
+	case report.State == backend.Deleting || report.State == backend.Failed:
+		// Another worker may just have answered gone.
+		return nil
+	case c.handle.given() && (c.handle.Place != health.Place || c.handle.Created > createdMillis(report)):
+		return nil
+	}
+	c.place = health.Place
+	return report
+}

@@ -1,0 +1,77 @@
+package machines
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+	"github.com/cluster-api-lathe/lathe/server/internal/feed"
+	"github.com/cluster-api-lathe/lathe/server/internal/site"
+)
+
+const (
+	defaultPageSize = 500
+	// maxPageBytes keeps a page well under the 4 MiB that gRPC clients accept by default.
+	maxPageBytes = 2 << 20
+	// A page token is this prefix and the last name given, so any worker can go on from it.
+	tokenPrefix = "after:"
+)
+
+// List gives one page from the watch.
+func (s *Service) List(ctx context.Context, req *lathev1.ListMachinesRequest) (*lathev1.ListMachinesResponse, error) {
+	after, err := parsePageToken(req.GetPageToken())
+	if err != nil {
+		return nil, err
+	}
+	selector := req.GetRef()
+	lease, err := s.acquire(selector, req.GetInlineSite())
+	if err != nil {
+		return nil, err
+	}
+	defer lease.Release()
+	if err := lease.Run(ctx, site.Reads, lease.Feed.Ready); err != nil {
+		return nil, err
+	}
+
+	v := view{site: selector.GetSite(), backend: lease.Driver.Name, scope: lease.Scope}
+	pageSize := int(cmp.Or(req.GetPageSize(), defaultPageSize))
+	page, size := &lathev1.ListMachinesResponse{}, 0
+	for _, report := range lease.Feed.List() {
+		if report.Name <= after || !selects(selector, report) {
+			continue
+		}
+		if len(page.Machines) == pageSize || size >= maxPageBytes {
+			page.NextPageToken = base64.RawURLEncoding.EncodeToString([]byte(tokenPrefix + after))
+			break
+		}
+		machine := v.machine(report)
+		page.Machines, size, after = append(page.Machines, machine), size+proto.Size(machine), report.Name
+	}
+	return page, nil
+}
+
+func parsePageToken(token string) (string, error) {
+	if token == "" {
+		return "", nil
+	}
+	text, err := base64.RawURLEncoding.DecodeString(token)
+	after, ok := strings.CutPrefix(string(text), tokenPrefix)
+	if err != nil || !ok {
+		return "", fault.Invalid(fault.InvalidRequest, "page_token", "is not one that a worker gave out")
+	}
+	return after, nil
+}
+
+func (s *Service) acquire(selector *lathev1.Selector, inline *lathev1.InlineSite) (*site.Lease, error) {
+	return s.sites.Acquire(site.Request{Name: selector.GetSite(), Inline: inline, Tenant: selector.GetTenant(), Scope: selector.GetScope()})
+}
+
+func selects(selector *lathev1.Selector, report *feed.Report) bool {
+	fits := func(wanted, actual string) bool { return wanted == "" || wanted == actual }
+	return fits(selector.GetName(), report.Name) && fits(selector.GetOwner(), report.Owner) && fits(selector.GetTenant(), report.Tenant)
+}

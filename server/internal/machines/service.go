@@ -1,0 +1,33 @@
+// Package machines is the MachineService: all that the backends share, from ownership to Watch.
+package machines
+
+import (
+	"context"
+	"log/slog"
+	"sync/atomic"
+
+	"github.com/jonboulle/clockwork"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/site"
+)
+
+// Service is the MachineService.
+type Service struct {
+	lathev1.UnimplementedMachineServiceServer
+
+	sites     *site.Registry
+	clock     clockwork.Clock
+	log       *slog.Logger
+	locks     locks
+	followUps *followUps
+	streams   atomic.Int64
+}
+
+// New returns a service for the registry's sites.
+func New(sites *site.Registry, clock clockwork.Clock, log *slog.Logger) *Service {
+	return &Service{sites: sites, clock: clock, log: log, followUps: newFollowUps()}
+}
+
+// Stop ends the work that outlives calls. Steps in flight may finish until ctx ends.
+func (s *Service) Stop(ctx context.Context) { s.followUps.stop(ctx) }

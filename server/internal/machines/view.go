@@ -1,0 +1,128 @@
+package machines
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+	"github.com/cluster-api-lathe/lathe/server/internal/feed"
+)
+
+const (
+	maxAddresses = 256
+	// pollDelay is for a caller without a Watch while the platform is at work.
+	pollDelay = 2 * time.Second
+	// retryDelay follows a step that failed.
+	retryDelay = 30 * time.Second
+)
+
+// view turns reports from one site and scope into the API's messages.
+type view struct {
+	site, backend, place, scope string
+}
+
+func (v view) ref(r *feed.Report) *lathev1.Ref {
+	return &lathev1.Ref{Site: v.site, Name: r.Name, Owner: r.Owner, Scope: v.scope, Tenant: r.Tenant}
+}
+
+func (v view) handle(r *feed.Report) string {
+	return handle{Backend: v.backend, Place: v.place, Scope: v.scope, Name: r.Name, Created: createdMillis(r), Trail: r.Trail}.String()
+}
+
+func createdMillis(r *feed.Report) int64 {
+	if r.Created.IsZero() {
+		return 0
+	}
+	return r.Created.UnixMilli()
+}
+
+func (v view) machine(r *feed.Report) *lathev1.Machine {
+	machine := &lathev1.Machine{
+		Ref:           v.ref(r),
+		State:         r.State,
+		Reason:        string(r.Reason),
+		Message:       fault.Clip(r.Message),
+		ProviderId:    r.ProviderID,
+		FailureDomain: r.FailureDomain,
+		Bootstrap:     bootstrapStatus(r),
+		Location:      &lathev1.Location{Backend: v.backend, Id: r.ID, Host: r.Host, Task: r.Task},
+		Next:          nextCall(r),
+		Role:          string(r.Role),
+		ObservedAt:    timestamppb.New(r.Observed),
+		Stage:         r.Stage(),
+		Duplicates:    r.Duplicates,
+	}
+	if !r.Created.IsZero() {
+		machine.CreatedAt = timestamppb.New(r.Created)
+	}
+	for _, address := range r.Addresses[:min(len(r.Addresses), maxAddresses)] {
+		machine.Addresses = append(machine.Addresses, &lathev1.Address{Type: address.Type, Address: address.Value})
+	}
+	return machine
+}
+
+func hasStep(r *feed.Report) bool { return r.Step != backend.Step{} }
+
+// hasBooted is true of a machine that is up, or was started and has been switched off since.
+func hasBooted(r *feed.Report) bool {
+	return r.Started && (r.State == backend.Running || r.State == backend.Stopped)
+}
+
+func bootstrapStatus(r *feed.Report) *lathev1.BootstrapStatus {
+	status := func(state lathev1.BootstrapState, reason backend.Reason, message string) *lathev1.BootstrapStatus {
+		return &lathev1.BootstrapStatus{State: state, Reason: string(reason), Message: fault.Clip(message), Confirmed: r.Confirmed}
+	}
+	const (
+		waiting    = lathev1.BootstrapState_BOOTSTRAP_STATE_WAITING
+		inProgress = lathev1.BootstrapState_BOOTSTRAP_STATE_IN_PROGRESS
+		succeeded  = lathev1.BootstrapState_BOOTSTRAP_STATE_SUCCEEDED
+	)
+	switch {
+	case !r.HasData:
+		return status(waiting, backend.ReasonWaitingForData, "the machine has no bootstrap data yet")
+	case hasStep(r):
+		return status(inProgress, r.Step.Reason, r.Step.Message)
+	case r.Confirmed:
+		return status(succeeded, backend.ReasonConfirmed, "the guest is known to have finished")
+	case hasBooted(r):
+		return status(succeeded, backend.ReasonDelivered, "the guest has started with its data")
+	default:
+		return status(inProgress, r.Reason, r.Message)
+	}
+}
+
+func nextCall(r *feed.Report) *lathev1.NextCall {
+	next := func(call lathev1.Call, after time.Duration) *lathev1.NextCall {
+		return &lathev1.NextCall{Call: call, After: durationpb.New(after)}
+	}
+	switch {
+	case r.State == backend.Failed:
+		return next(lathev1.Call_CALL_DELETE, 0)
+	case r.State == backend.Deleting:
+		return next(lathev1.Call_CALL_DELETE, stepDelay(r))
+	case hasStep(r) || r.Unmarked:
+		return next(lathev1.Call_CALL_BOOTSTRAP, stepDelay(r))
+	case r.State == backend.Held:
+		return next(lathev1.Call_CALL_BOOTSTRAP, 0)
+	case r.State == backend.Provisioning:
+		return next(lathev1.Call_CALL_GET, pollDelay)
+	default:
+		return nil
+	}
+}
+
+// stepDelay is how long to wait before the call that takes the machine's next step.
+func stepDelay(r *feed.Report) time.Duration {
+	switch {
+	case r.Step.Retry:
+		return retryDelay
+	case r.Step.Due:
+		return 0
+	default:
+		return pollDelay
+	}
+}

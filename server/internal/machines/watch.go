@@ -1,0 +1,135 @@
+package machines
+
+import (
+	"context"
+
+	"google.golang.org/grpc"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+	"github.com/cluster-api-lathe/lathe/server/internal/feed"
+)
+
+// maxStreams is the limit on open Watch streams at one worker.
+const maxStreams = 1000
+
+// Watch streams a feed until the caller leaves, or the site is no longer what it was.
+func (s *Service) Watch(req *lathev1.WatchMachinesRequest, out grpc.ServerStreamingServer[lathev1.WatchMachinesResponse]) error {
+	defer s.streams.Add(-1)
+	if s.streams.Add(1) > maxStreams {
+		return fault.New(fault.TooManyStreams, "this worker already has its limit of %d Watch streams", maxStreams)
+	}
+	selector := req.GetRef()
+	lease, err := s.acquire(selector, req.GetInlineSite())
+	if err != nil {
+		return err
+	}
+	defer lease.Release()
+	w := &stream{
+		out: out, selector: selector, feed: lease.Feed, reader: lease.Feed.Follow(selector.GetName()),
+		view: view{site: selector.GetSite(), backend: lease.Driver.Name, scope: lease.Scope},
+		sent: map[string]*feed.Report{},
+	}
+	defer w.reader.Close()
+
+	for reloaded := lease.Reloaded; ; {
+		select {
+		case <-out.Context().Done():
+			return context.Cause(out.Context())
+		case <-w.reader.Changed():
+			if err := w.catchUp(); err != nil {
+				return err
+			}
+		case <-reloaded:
+			again, err := s.acquire(selector, req.GetInlineSite())
+			if err != nil {
+				return err
+			}
+			again.Release()
+			if again.Feed != lease.Feed {
+				return fault.New(fault.StreamReset, "the site was reconfigured")
+			}
+			reloaded = again.Reloaded
+		}
+	}
+}
+
+// stream is what one Watch has been told.
+type stream struct {
+	out      grpc.ServerStreamingServer[lathev1.WatchMachinesResponse]
+	selector *lathev1.Selector
+	feed     *feed.Feed
+	reader   *feed.Reader
+	view     view
+
+	health feed.Health
+	synced bool
+	sent   map[string]*feed.Report
+}
+
+func (w *stream) catchUp() error {
+	health := w.feed.Health()
+	if w.synced && health.Place != w.view.place {
+		return fault.New(fault.StreamReset, "the site now leads to another platform")
+	}
+	w.view.place = health.Place
+
+	// Good health after an outage comes last, so that it never vouches for stale reports.
+	recovering := w.synced && health.State == feed.Healthy
+	if !recovering {
+		if err := w.sendHealth(health); err != nil {
+			return err
+		}
+	}
+	if !w.synced && health.State != feed.Healthy {
+		return nil
+	}
+	for _, name := range w.reader.Take() {
+		if err := w.sendMachine(name); err != nil {
+			return err
+		}
+	}
+	if recovering {
+		return w.sendHealth(health)
+	}
+	if w.synced {
+		return nil
+	}
+	w.synced = true
+	return w.out.Send(&lathev1.WatchMachinesResponse{
+		Event: &lathev1.WatchMachinesResponse_Synced_{Synced: &lathev1.WatchMachinesResponse_Synced{}},
+	})
+}
+
+func (w *stream) sendHealth(health feed.Health) error {
+	if health == w.health {
+		return nil
+	}
+	w.health = health
+	return w.out.Send(&lathev1.WatchMachinesResponse{Event: &lathev1.WatchMachinesResponse_Health{Health: health.Proto()}})
+}
+
+// sendMachine reads the feed only now, so that a slow reader gets the latest report.
+func (w *stream) sendMachine(name string) error {
+	report, health := w.feed.Get(name)
+	if health.Place != w.view.place {
+		return fault.New(fault.StreamReset, "the site now leads to another platform")
+	}
+	if report != nil && !selects(w.selector, report) {
+		report = nil
+	}
+	last := w.sent[name]
+	switch {
+	case feed.Same(last, report):
+		return nil
+	case report == nil:
+		delete(w.sent, name)
+		return w.out.Send(&lathev1.WatchMachinesResponse{Event: &lathev1.WatchMachinesResponse_Removed{Removed: w.view.ref(last)}})
+	default:
+		w.sent[name] = report
+		return w.out.Send(&lathev1.WatchMachinesResponse{
+			Event:  &lathev1.WatchMachinesResponse_Machine{Machine: w.view.machine(report)},
+			Handle: w.view.handle(report),
+		})
+	}
+}

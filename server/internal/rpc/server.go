@@ -1,0 +1,76 @@
+// Package rpc makes the worker's gRPC server: its limits, and all that stands before a handler.
+package rpc
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	grpcprom "github.com/grpc-ecosystem/go-grpc-middleware/providers/prometheus"
+	middleware "github.com/grpc-ecosystem/go-grpc-middleware/v2"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
+	validation "github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/protovalidate"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
+	"github.com/prometheus/client_golang/prometheus"
+	"go.opentelemetry.io/contrib/instrumentation/google.golang.org/grpc/otelgrpc"
+	"go.opentelemetry.io/contrib/instrumentation/google.golang.org/grpc/otelgrpc/filters"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+const (
+	maxRequestBytes = 2 << 20
+	// maxCallTime bounds every unary call, also one from grpcurl, which sets no deadline.
+	maxCallTime = 2 * time.Minute
+	// maxConnectionAge makes clients look the workers up again, so that new ones get traffic.
+	maxConnectionAge = 5 * time.Minute
+)
+
+// NewServer returns a server with no services. Its streams end when stopping does, so that a graceful
+// stop has only unary calls to wait for.
+func NewServer(stopping context.Context, log *slog.Logger, registry prometheus.Registerer) *grpc.Server {
+	metrics := grpcprom.NewServerMetrics(grpcprom.WithServerHandlingTimeHistogram())
+	registry.MustRegister(metrics)
+	onPanic := recovery.WithRecoveryHandler(func(value any) error { return fault.Panic(log, value) })
+
+	return grpc.NewServer(
+		grpc.MaxRecvMsgSize(maxRequestBytes),
+		grpc.WaitForHandlers(true),
+		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionAge: maxConnectionAge, Time: time.Minute}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 10 * time.Second, PermitWithoutStream: true}),
+		grpc.StatsHandler(otelgrpc.NewServerHandler(otelgrpc.WithFilter(filters.Not(filters.HealthCheck())))),
+		grpc.ChainUnaryInterceptor(
+			metrics.UnaryServerInterceptor(),
+			logging.UnaryServerInterceptor(callLogger(log), logOptions()...),
+			unaryErrors,
+			recovery.UnaryServerInterceptor(onPanic),
+			validation.UnaryServerInterceptor(strictValidator{}),
+			limitCallTime,
+		),
+		grpc.ChainStreamInterceptor(
+			metrics.StreamServerInterceptor(),
+			logging.StreamServerInterceptor(callLogger(log), logOptions()...),
+			streamErrors,
+			recovery.StreamServerInterceptor(onPanic),
+			validation.StreamServerInterceptor(strictValidator{}),
+			endStreamsWhen(stopping),
+		),
+	)
+}
+
+func limitCallTime(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	ctx, cancel := context.WithTimeout(ctx, maxCallTime)
+	defer cancel()
+	return handler(ctx, req)
+}
+
+func endStreamsWhen(stopping context.Context) grpc.StreamServerInterceptor {
+	return func(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+		ctx, cancel := context.WithCancelCause(stream.Context())
+		defer cancel(nil)
+		defer context.AfterFunc(stopping, func() { cancel(fault.New(fault.StreamReset, "the worker is stopping")) })()
+		return handler(service, &middleware.WrappedServerStream{ServerStream: stream, WrappedContext: ctx})
+	}
+}

@@ -1,0 +1,133 @@
+package site
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jonboulle/clockwork"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/config"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+	"github.com/cluster-api-lathe/lathe/server/internal/feed"
+)
+
+const (
+	maxScopes  = 1000
+	logoutTime = 5 * time.Second
+)
+
+// connection is a backend with its rate limit, queues and watches. Sites that are alike but for their
+// names share one.
+type connection struct {
+	backend backend.Backend
+	queues  map[Lane]*queue
+	clock   clockwork.Clock
+	log     *slog.Logger
+	inline  bool
+	// label names the connection in metrics. It follows a rename.
+	label atomic.Pointer[string]
+	// leases counts the calls that close waits for. The registry adds none once it has retired the connection.
+	leases sync.WaitGroup
+
+	mu       sync.Mutex
+	use      usage
+	scopes   map[string]*scope
+	watching sync.WaitGroup
+}
+
+// scope is a running feed.
+type scope struct {
+	feed *feed.Feed
+	stop context.CancelFunc
+	use  usage
+}
+
+// usage tells when something has been unused long enough to drop.
+type usage struct {
+	users    int
+	lastUsed time.Time
+}
+
+func (u *usage) release(now time.Time) { u.users, u.lastUsed = u.users-1, now }
+
+func (u *usage) idle(now time.Time) bool { return u.users == 0 && now.Sub(u.lastUsed) >= idleTime }
+
+func (r *Registry) open(settings config.Connection, label string) *connection {
+	c := &connection{
+		queues: newQueues(settings.Limits),
+		clock:  r.clock,
+		log:    r.log.With("backend", settings.Driver.Name, "endpoint", settings.Target.Endpoint),
+		inline: label == inlineLabel,
+		scopes: map[string]*scope{},
+	}
+	c.label.Store(&label)
+	c.backend = settings.Target.Open(backend.Env{Log: c.log, Clock: r.clock, Meter: &meter{
+		metrics: r.metrics,
+		backend: settings.Driver.Name,
+		site:    func() string { return *c.label.Load() },
+		all:     newLimiter(settings.Limits.RequestsPerSecond),
+		urgent:  newLimiter(settings.Limits.RequestsPerSecond),
+	}})
+	r.connections[settings.Key] = c
+	return c
+}
+
+// acquire counts one more user of the connection and of a scope's feed, which it starts if need be.
+func (c *connection) acquire(name string) (*scope, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := c.scopes[name]
+	if s == nil {
+		if len(c.scopes) >= maxScopes {
+			return nil, fault.New(fault.QueueFull, "this worker is already watching its limit of %d scopes at the site", maxScopes).After(time.Minute)
+		}
+		ctx, stop := context.WithCancel(context.Background())
+		s = &scope{feed: feed.New(c.clock), stop: stop}
+		c.scopes[name] = s
+		c.watching.Go(func() { s.feed.Run(ctx, c.backend, name, c.log.With("site", *c.label.Load(), "scope", name)) })
+	}
+	s.use.users++
+	c.use.users++
+	return s, nil
+}
+
+func (c *connection) release(s *scope) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := c.clock.Now()
+	s.use.release(now)
+	c.use.release(now)
+}
+
+// dropIdle stops the feeds that nobody uses, and reports whether the whole connection is unused.
+func (c *connection) dropIdle() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := c.clock.Now()
+	for name, s := range c.scopes {
+		if s.use.idle(now) {
+			s.stop()
+			delete(c.scopes, name)
+		}
+	}
+	return c.use.idle(now)
+}
+
+// close waits for the calls in flight, then logs out.
+func (c *connection) close() {
+	c.leases.Wait()
+	c.mu.Lock()
+	for _, s := range c.scopes {
+		s.stop()
+	}
+	c.mu.Unlock()
+	c.watching.Wait()
+
+	ctx, cancel := context.WithTimeout(context.Background(), logoutTime)
+	defer cancel()
+	c.backend.Close(ctx)
+}

@@ -1,0 +1,163 @@
+package site
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/config"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+	"github.com/cluster-api-lathe/lathe/server/internal/feed"
+)
+
+// Request says which site a call is for, and on whose behalf.
+type Request struct {
+	Name   string
+	Inline *lathev1.InlineSite
+	Tenant string
+	// Scope is empty for the site's default.
+	Scope string
+}
+
+// Lease is one call's use of a site and scope.
+type Lease struct {
+	Driver  backend.Driver
+	Backend backend.Backend
+	Limits  config.Limits
+	Scope   string
+	Feed    *feed.Feed
+	// Reloaded is closed when the config changes. A long call must then ask for its site again.
+	Reloaded <-chan struct{}
+
+	label      string
+	metrics    *metrics
+	connection *connection
+	scope      *scope
+}
+
+// Acquire lends out a site if the config admits the request. The caller releases it.
+func (r *Registry) Acquire(request Request) (*Lease, error) {
+	for {
+		r.mu.RLock()
+		current := r.config
+		r.mu.RUnlock()
+
+		// An inline site has keys to parse, so this happens outside the lock.
+		site, err := r.find(current, request)
+		if err != nil {
+			return nil, err
+		}
+		scopeName, err := admit(site, request)
+		if err != nil {
+			return nil, err
+		}
+		r.mu.Lock()
+		if r.config == current {
+			defer r.mu.Unlock()
+			return r.lend(site, cmp.Or(request.Name, inlineLabel), scopeName)
+		}
+		r.mu.Unlock()
+	}
+}
+
+func (r *Registry) find(current *config.Config, request Request) (config.Site, error) {
+	switch {
+	case request.Inline != nil && request.Name != "":
+		return config.Site{}, fault.Invalid(fault.InvalidRequest, "ref.site", "must be empty when inline_site is set")
+	case request.Inline != nil:
+		return current.InlineSite(request.Inline, r.drivers)
+	case request.Name == "":
+		return config.Site{}, fault.Invalid(fault.InvalidRequest, "ref.site", "is required; %s", offered(current))
+	}
+	if site, ok := current.Sites[request.Name]; ok {
+		return site, nil
+	}
+	if kind, ok := current.Unserved[request.Name]; ok {
+		return config.Site{}, fault.New(fault.SiteUnknown, "site %q is on %s, which this worker's --backends leaves out", request.Name, kind)
+	}
+	return config.Site{}, fault.New(fault.SiteUnknown, "there is no site %q; %s", request.Name, offered(current))
+}
+
+func offered(current *config.Config) string {
+	if len(current.Sites) == 0 {
+		return "this worker has no sites"
+	}
+	return "this worker has: " + strings.Join(slices.Sorted(maps.Keys(current.Sites)), ", ")
+}
+
+// admit checks the tenant and scope, and returns the resolved scope.
+func admit(site config.Site, request Request) (string, error) {
+	if request.Tenant != "" && !site.Tenants.Allow(request.Tenant) {
+		return "", fault.New(fault.TenantNotAllowed, "site %q does not list tenant %q", request.Name, request.Tenant)
+	}
+	switch {
+	case request.Scope == "" || request.Scope == site.Target.Scope:
+		return site.Target.Scope, nil
+	case !site.Driver.Capabilities.GetScopes():
+		return "", fault.Invalid(fault.InvalidRequest, "ref.scope", "a %s site has no scopes", site.Driver.Name)
+	case !site.Scopes.Allow(request.Scope):
+		return "", fault.New(fault.ScopeNotAllowed, "site %q does not list scope %q", request.Name, request.Scope)
+	}
+	return request.Scope, nil
+}
+
+// lend makes a lease. r.mu is held.
+func (r *Registry) lend(site config.Site, label, scopeName string) (*Lease, error) {
+	if r.closed {
+		return nil, fault.New(fault.StreamReset, "the worker is stopping")
+	}
+	c := r.connections[site.Key]
+	if c == nil {
+		if r.inlineSites() >= maxInlineSites {
+			return nil, fault.New(fault.QueueFull, "this worker already holds its limit of %d inline sites", maxInlineSites).After(time.Minute)
+		}
+		c = r.open(site.Connection, label)
+	}
+	s, err := c.acquire(scopeName)
+	if err != nil {
+		return nil, err
+	}
+	c.leases.Add(1)
+	return &Lease{
+		Driver: site.Driver, Backend: c.backend, Limits: site.Limits, Scope: scopeName, Feed: s.feed,
+		Reloaded: r.reloaded, label: label, metrics: r.metrics, connection: c, scope: s,
+	}, nil
+}
+
+func (r *Registry) inlineSites() (count int) {
+	for _, c := range r.connections {
+		if c.inline {
+			count++
+		}
+	}
+	return count
+}
+
+// Run waits its turn in a lane, then runs work.
+func (l *Lease) Run(ctx context.Context, lane Lane, work func(context.Context) error) (err error) {
+	defer func() {
+		if err != nil {
+			l.metrics.errors.WithLabelValues(l.label, fault.Word(fault.From(err).Reason)).Inc()
+		}
+	}()
+	q := l.connection.queues[lane]
+	if err := q.enter(ctx); err != nil {
+		return err
+	}
+	defer q.leave()
+	if lane == ControlPlanes || lane == Deletes {
+		ctx = context.WithValue(ctx, urgent{}, true)
+	}
+	return work(ctx)
+}
+
+// Release ends the lease.
+func (l *Lease) Release() {
+	l.connection.release(l.scope)
+	l.connection.leases.Done()
+}

@@ -1,0 +1,79 @@
+package site
+
+import (
+	"context"
+	"errors"
+	"math"
+	"time"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
+	"golang.org/x/time/rate"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// urgent marks the context of a call that must not wait behind workers' creates. It travels in the
+// context because the meter sits below the platforms' SDKs.
+type urgent struct{}
+
+// meter is a connection's backend.Meter.
+type meter struct {
+	metrics *metrics
+	backend string
+	site    func() string
+	// all is the site's rate limit. Urgent requests take from it without waiting, so that the others pay
+	// the debt, and wait only for each other.
+	all, urgent *rate.Limiter
+}
+
+func newLimiter(perSecond float64) *rate.Limiter {
+	return rate.NewLimiter(rate.Limit(perSecond), int(math.Ceil(perSecond)))
+}
+
+func (m *meter) Do(ctx context.Context, operation string, request func(context.Context) error) error {
+	if err := m.wait(ctx); err != nil {
+		return err
+	}
+	ctx, span := otel.Tracer("lathe").Start(ctx, m.backend+" "+operation,
+		trace.WithSpanKind(trace.SpanKindClient), trace.WithAttributes(attribute.String("lathe.site", m.site())))
+	defer span.End()
+
+	began := time.Now()
+	err := m.Poll(ctx, operation, request)
+	m.metrics.seconds.WithLabelValues(m.site(), m.backend, operation).Observe(time.Since(began).Seconds())
+	if err != nil {
+		// A platform's raw error can quote the request, so its words stay out of the trace.
+		span.SetStatus(codes.Error, "the request failed")
+	}
+	return err
+}
+
+func (m *meter) Poll(ctx context.Context, operation string, request func(context.Context) error) error {
+	m.metrics.requests.WithLabelValues(m.site(), m.backend, operation).Inc()
+	err := request(ctx)
+	if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
+		m.metrics.failures.WithLabelValues(m.site(), m.backend, operation).Inc()
+	}
+	return err
+}
+
+func (m *meter) wait(ctx context.Context) error {
+	limiter := m.all
+	if ctx.Value(urgent{}) != nil {
+		limiter = m.urgent
+	}
+	if err := limiter.Wait(ctx); err != nil {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		return fault.New(fault.BackendThrottled,
+			"the site's limit of %g requests a second leaves no room before the deadline", float64(limiter.Limit()))
+	}
+	if limiter == m.urgent {
+		m.all.Reserve()
+	}
+	return nil
+}

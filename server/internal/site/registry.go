@@ -1,0 +1,145 @@
+// Package site holds a worker's live sites: for each a connection, a rate limit, queues and watches.
+package site
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jonboulle/clockwork"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/config"
+)
+
+const (
+	// idleTime is how long an inline site or an extra scope is kept after its last use.
+	idleTime       = 10 * time.Minute
+	maxInlineSites = 256
+	// inlineLabel stands for every inline site in logs and metrics. No configured site can have this name.
+	inlineLabel = "(inline)"
+)
+
+// Registry follows the config, and lends out sites.
+type Registry struct {
+	drivers config.Drivers
+	clock   clockwork.Clock
+	log     *slog.Logger
+	metrics *metrics
+	stop    context.CancelFunc
+	running sync.WaitGroup
+
+	mu          sync.RWMutex
+	config      *config.Config
+	configError error
+	connections map[config.Key]*connection
+	// homes has the default scope of each configured site, whose feed is the site's health.
+	homes map[string]home
+	// reloaded is closed when config is replaced.
+	reloaded chan struct{}
+	closed   bool
+}
+
+type home struct {
+	connection *connection
+	scope      *scope
+}
+
+// NewRegistry starts connecting to the sites of initial, and waits for none of them.
+func NewRegistry(initial *config.Config, drivers config.Drivers, clock clockwork.Clock, log *slog.Logger) *Registry {
+	ctx, stop := context.WithCancel(context.Background())
+	r := &Registry{
+		drivers: drivers, clock: clock, log: log, metrics: newMetrics(), stop: stop,
+		connections: map[config.Key]*connection{}, reloaded: make(chan struct{}),
+	}
+	r.apply(initial)
+	r.running.Go(func() { r.dropIdleUntil(ctx) })
+	return r
+}
+
+// Reload takes the outcome of reading a changed config. An error keeps the last good one.
+func (r *Registry) Reload(next *config.Config, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.configError = err
+	switch {
+	case err != nil:
+		r.log.Error("config refused, so the last good one stays", "error", err)
+	case !r.closed:
+		r.apply(next)
+		r.log.Info("config reloaded", "sites", len(next.Sites))
+	}
+}
+
+// apply keeps each connection that next still has. r.mu is held.
+func (r *Registry) apply(next *config.Config) {
+	homes := map[string]home{}
+	wanted := map[*connection]bool{}
+	for _, name := range slices.Sorted(maps.Keys(next.Sites)) {
+		settings := next.Sites[name].Connection
+		c := r.connections[settings.Key]
+		if c == nil {
+			c = r.open(settings, name)
+		}
+		if !wanted[c] {
+			c.label.Store(&name)
+		}
+		wanted[c] = true
+		// A connection's first scope is its default one and is never dropped, so the limit cannot refuse it.
+		s, _ := c.acquire(settings.Target.Scope)
+		homes[name] = home{connection: c, scope: s}
+	}
+	for name, old := range r.homes {
+		old.connection.release(old.scope)
+		if _, kept := homes[name]; !kept {
+			r.metrics.forget(name)
+		}
+	}
+	for key, c := range r.connections {
+		if !wanted[c] && !c.inline {
+			r.retire(key)
+		}
+	}
+	close(r.reloaded)
+	r.config, r.homes, r.reloaded = next, homes, make(chan struct{})
+}
+
+// retire lends a connection out no more, and closes it once its users have left. r.mu is held.
+func (r *Registry) retire(key config.Key) {
+	c := r.connections[key]
+	delete(r.connections, key)
+	r.running.Go(c.close)
+}
+
+func (r *Registry) dropIdleUntil(ctx context.Context) {
+	ticker := r.clock.NewTicker(idleTime / 10)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.Chan():
+		}
+		r.mu.Lock()
+		for key, c := range r.connections {
+			if c.dropIdle() {
+				r.retire(key)
+			}
+		}
+		r.mu.Unlock()
+	}
+}
+
+// Close waits for every lease to be released, then logs out everywhere.
+func (r *Registry) Close() {
+	r.stop()
+	r.mu.Lock()
+	r.closed = true
+	for key := range r.connections {
+		r.retire(key)
+	}
+	r.mu.Unlock()
+	r.running.Wait()
+}

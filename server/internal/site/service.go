@@ -1,0 +1,38 @@
+package site
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// Service is the SiteService.
+type Service struct {
+	lathev1.UnimplementedSiteServiceServer
+	Sites *Registry
+}
+
+// List reports on each configured site from memory.
+func (s Service) List(context.Context, *lathev1.ListSitesRequest) (*lathev1.ListSitesResponse, error) {
+	r := s.Sites
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	response := &lathev1.ListSitesResponse{}
+	if r.configError != nil {
+		response.ConfigError = fault.Clip(r.configError.Error())
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.homes)) {
+		site := r.config.Sites[name]
+		response.Sites = append(response.Sites, &lathev1.Site{
+			Name:         name,
+			Backend:      site.Driver.Name,
+			Endpoint:     site.Target.Endpoint,
+			Health:       r.homes[name].scope.feed.Health().Proto(),
+			Capabilities: site.Driver.Capabilities,
+		})
+	}
+	return response, nil
+}

@@ -1,0 +1,50 @@
+package server
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+// requireLoopback refuses plaintext where other machines could reach it.
+func requireLoopback(address string) error {
+	host, _, err := net.SplitHostPort(address)
+	if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	if ip, err := netip.ParseAddr(host); host != "localhost" && (err != nil || !ip.IsLoopback()) {
+		return fmt.Errorf("--listen: refusing to serve plaintext on %q, which is not a loopback address", address)
+	}
+	return nil
+}
+
+// listen opens both listeners or neither. The second is nil without an address.
+func listen(address, metricsAddress string) (calls, metrics net.Listener, err error) {
+	if calls, err = net.Listen("tcp", address); err != nil {
+		return nil, nil, fmt.Errorf("--listen: %w", err)
+	}
+	// "localhost" is only as good as the resolver.
+	if err = requireLoopback(calls.Addr().String()); err == nil && metricsAddress != "" {
+		if metrics, err = net.Listen("tcp", metricsAddress); err != nil {
+			err = fmt.Errorf("--metrics-listen: %w", err)
+		}
+	}
+	if err != nil {
+		_ = calls.Close()
+		return nil, nil, err
+	}
+	return calls, metrics, nil
+}
+
+func metricsServer(registry *prometheus.Registry, sites prometheus.Collector) *http.Server {
+	registry.MustRegister(sites, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	return &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+}

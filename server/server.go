@@ -1,0 +1,158 @@
+// Package server is Lathe's worker: a stateless gRPC server that makes machines.
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+
+	"github.com/jonboulle/clockwork"
+	"github.com/prometheus/client_golang/prometheus"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/reflection"
+
+	"github.com/cluster-api-lathe/lathe/internal/version"
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/config"
+	"github.com/cluster-api-lathe/lathe/server/internal/machines"
+	"github.com/cluster-api-lathe/lathe/server/internal/rpc"
+	"github.com/cluster-api-lathe/lathe/server/internal/site"
+)
+
+const defaultListen = "127.0.0.1:7443"
+
+// Options are a worker's settings. Each is also a flag of lathe-server.
+type Options struct {
+	// Config is the file of sites. If empty, there is one site, made from govc's GOVC_* variables.
+	Config string
+	// Listen is the gRPC address, which must be on loopback. The default is 127.0.0.1:7443.
+	Listen string
+	// MetricsListen is where to serve /metrics. The default is nowhere.
+	MetricsListen string
+	// Backends limits the worker to the sites of these backends. The default is all.
+	Backends []string
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+}
+
+// Server is a running worker.
+type Server struct {
+	log      *slog.Logger
+	sites    *site.Registry
+	machines *machines.Service
+	grpc     *grpc.Server
+	health   *health.Server
+	metrics  *http.Server
+
+	addr, metricsAddr string
+	beginStopping     context.CancelFunc
+	stopOnce          sync.Once
+	running           sync.WaitGroup
+	// failed has the error of a listener that broke.
+	failed chan error
+}
+
+// Start runs a worker until Stop. It returns once the worker listens, whether or not its sites answer.
+func Start(options Options) (*Server, error) {
+	drivers, err := selectDrivers(options.Backends)
+	if err != nil {
+		return nil, err
+	}
+	return start(options, drivers, clockwork.NewRealClock())
+}
+
+func start(options Options, drivers config.Drivers, clock clockwork.Clock) (*Server, error) {
+	address := cmp.Or(options.Listen, defaultListen)
+	if err := requireLoopback(address); err != nil {
+		return nil, err
+	}
+	initial, watcher, err := loadConfig(options.Config, drivers)
+	if err != nil {
+		return nil, err
+	}
+	listener, metricsListener, err := listen(address, options.MetricsListen)
+	if err != nil {
+		return nil, err
+	}
+
+	log := cmp.Or(options.Logger, slog.Default())
+	stopping, beginStopping := context.WithCancel(context.Background())
+	sites := site.NewRegistry(initial, drivers, clock, log)
+	registry := prometheus.NewRegistry()
+	s := &Server{
+		log: log, sites: sites, machines: machines.New(sites, clock, log),
+		grpc: rpc.NewServer(stopping, log, registry), health: health.NewServer(),
+		addr: listener.Addr().String(), beginStopping: beginStopping, failed: make(chan error, 2),
+	}
+	s.registerServices()
+	if watcher != nil {
+		s.running.Go(func() { watcher.Run(stopping, log, sites.Reload) })
+	}
+	if metricsListener != nil {
+		s.metrics, s.metricsAddr = metricsServer(registry, sites), metricsListener.Addr().String()
+		s.serve(s.metrics.Serve, metricsListener)
+	}
+	s.serve(s.grpc.Serve, listener)
+	log.Info("serving", "address", s.addr, "metrics", s.metricsAddr, "sites", len(initial.Sites), "version", version.String())
+	return s, nil
+}
+
+func loadConfig(path string, drivers config.Drivers) (*config.Config, *config.Watcher, error) {
+	if path == "" {
+		fixed, err := configFromEnv(os.Getenv, drivers)
+		return fixed, nil, err
+	}
+	watcher := config.NewWatcher(path, drivers)
+	initial, err := watcher.Load()
+	return initial, watcher, err
+}
+
+func (s *Server) registerServices() {
+	lathev1.RegisterMachineServiceServer(s.grpc, s.machines)
+	lathev1.RegisterSiteServiceServer(s.grpc, site.Service{Sites: s.sites})
+	for name := range s.grpc.GetServiceInfo() {
+		s.health.SetServingStatus(name, grpc_health_v1.HealthCheckResponse_SERVING)
+	}
+	grpc_health_v1.RegisterHealthServer(s.grpc, s.health)
+	reflection.Register(s.grpc)
+}
+
+func (s *Server) serve(serve func(net.Listener) error, listener net.Listener) {
+	s.running.Go(func() {
+		if err := serve(listener); err != nil && !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, grpc.ErrServerStopped) {
+			s.log.Error("stopped listening", "address", listener.Addr().String(), "error", err)
+			s.failed <- err
+		}
+	})
+}
+
+// Addr returns the address of the gRPC listener.
+func (s *Server) Addr() string { return s.addr }
+
+// MetricsAddr returns the address of the metrics listener, or "" if there is none.
+func (s *Server) MetricsAddr() string { return s.metricsAddr }
+
+// Stop takes no more calls, ends streams, lets calls in flight finish until ctx ends, and logs out of
+// every site. It may be called more than once.
+func (s *Server) Stop(ctx context.Context) {
+	s.stopOnce.Do(func() {
+		s.health.Shutdown()
+		s.beginStopping()
+		defer context.AfterFunc(ctx, s.grpc.Stop)()
+		s.grpc.GracefulStop()
+		s.machines.Stop(ctx)
+		s.sites.Close()
+		if s.metrics != nil {
+			_ = s.metrics.Close()
+		}
+		s.running.Wait()
+		s.log.Info("stopped")
+	})
+}
