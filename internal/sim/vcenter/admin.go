@@ -1,0 +1,130 @@
+package vcenter
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/vmware/govmomi/simulator"
+	"github.com/vmware/govmomi/vim25/types"
+)
+
+// This file has what an administrator could see and do. None of it counts as a call.
+
+// VM is a copy of a VM as it was at one moment.
+type VM struct {
+	ID, Name, Folder, Pool string
+	On                     bool
+	Config                 types.VirtualMachineConfigInfo
+}
+
+// GuestInfo returns a key, such as "guestinfo.userdata", as the guest reads it.
+func (vm VM) GuestInfo(key string) []byte { return guestInfo(&vm.Config, key) }
+
+// ExtraConfig returns the VM's VMX keys.
+func (vm VM) ExtraConfig() map[string]string { return extraConfig(&vm.Config) }
+
+// VMs returns the VMs of a name, or for "" all but templates, oldest first.
+func (v *VCenter) VMs(name string) (vms []VM) {
+	v.locked(func() {
+		for _, vm := range v.named(name) {
+			vms = append(vms, VM{
+				ID: vm.Self.Value, Name: vm.Name, Folder: vm.Parent.Value, Pool: cmp.Or(vm.ResourcePool, &moref{}).Value,
+				On: vm.Runtime.PowerState == types.VirtualMachinePowerStatePoweredOn, Config: types.MustDeepCopy(*vm.Config),
+			})
+		}
+	})
+	return vms
+}
+
+func (v *VCenter) named(name string) []*simulator.VirtualMachine {
+	var vms []*simulator.VirtualMachine
+	for _, entity := range v.objects.All("VirtualMachine") {
+		if vm := entity.(*simulator.VirtualMachine); vm.Name == name || name == "" && !vm.Config.Template {
+			vms = append(vms, vm)
+		}
+	}
+	slices.SortFunc(vms, func(a, b *simulator.VirtualMachine) int {
+		return cmp.Or(cmp.Compare(len(a.Self.Value), len(b.Self.Value)), cmp.Compare(a.Self.Value, b.Self.Value))
+	})
+	return vms
+}
+
+// Disks returns the disk files on every datastore, such as "[LocalDS_0] a/a.vmdk", but for the template's.
+func (v *VCenter) Disks() (files []string, err error) {
+	v.locked(func() {
+		for _, entity := range v.objects.All("Datastore") {
+			datastore := entity.(*simulator.Datastore)
+			err = cmp.Or(err, fs.WalkDir(os.DirFS(datastore.Summary.Url), ".", func(path string, _ fs.DirEntry, err error) error {
+				if strings.HasSuffix(path, ".vmdk") && !strings.HasSuffix(path, "-flat.vmdk") && !strings.HasPrefix(path, Template+"/") {
+					files = append(files, fmt.Sprintf("[%s] %s", datastore.Name, path))
+				}
+				return err
+			}))
+		}
+	})
+	return files, err
+}
+
+// onVM runs work on the oldest VM of a name.
+func (v *VCenter) onVM(name string, work func(*simulator.VirtualMachine) types.BaseMethodFault) (err error) {
+	v.locked(func() {
+		vms := v.named(name)
+		if len(vms) == 0 {
+			err = fmt.Errorf("there is no VM %q", name)
+			return
+		}
+		err = asError(work(vms[0]))
+		v.changes.touch(vms[0].Self)
+	})
+	return err
+}
+
+// Copy clones a VM, with its VMX keys, into a folder. With sameUUIDs it is as if restored from a backup.
+func (v *VCenter) Copy(source, name string, sameUUIDs bool, folder ...string) error {
+	return v.onVM(source, func(vm *simulator.VirtualMachine) types.BaseMethodFault {
+		request := types.CloneVM_Task{Name: name, Folder: v.folder(folder)}
+		request.Spec.Location.Pool = v.cluster().ResourcePool
+		if sameUUIDs {
+			request.Spec.Config = &types.VirtualMachineConfigSpec{Uuid: vm.Config.Uuid, InstanceUuid: vm.Config.InstanceUuid}
+		}
+		_, fault := v.clone(vm, request)
+		return fault
+	})
+}
+
+// PowerOn switches a VM on.
+func (v *VCenter) PowerOn(name string) error { return v.onVM(name, v.powerOn) }
+
+// PowerOff cuts a VM's power.
+func (v *VCenter) PowerOff(name string) error { return v.onVM(name, v.powerOff) }
+
+// Destroy switches a VM off if need be, and removes it with its disks.
+func (v *VCenter) Destroy(name string) error {
+	return v.onVM(name, func(vm *simulator.VirtualMachine) types.BaseMethodFault {
+		_ = v.powerOff(vm) // It may be off already.
+		return v.destroy(vm)
+	})
+}
+
+// Reconfigure changes a VM's config.
+func (v *VCenter) Reconfigure(name string, spec types.VirtualMachineConfigSpec) error {
+	return v.onVM(name, func(vm *simulator.VirtualMachine) types.BaseMethodFault { return v.reconfigure(vm, spec) })
+}
+
+// AttachDisk makes a disk of 1 GiB at a unit of the first controller, as a CSI driver does. file is a
+// datastore path, or empty for one in the VM's directory.
+func (v *VCenter) AttachDisk(name string, unit int32, file string) error {
+	return v.Reconfigure(name, types.VirtualMachineConfigSpec{DeviceChange: []types.BaseVirtualDeviceConfigSpec{addDisk(-1, unit, 1, file)}})
+}
+
+// SetConnection sets what vCenter knows of the link to a VM's host.
+func (v *VCenter) SetConnection(name string, state types.VirtualMachineConnectionState) error {
+	return v.onVM(name, func(vm *simulator.VirtualMachine) types.BaseMethodFault {
+		vm.Runtime.ConnectionState = state
+		return nil
+	})
+}

@@ -1,0 +1,109 @@
+package vcenter
+
+import (
+	"sync"
+
+	"github.com/vmware/govmomi/simulator"
+	"github.com/vmware/govmomi/vim25/mo"
+	"github.com/vmware/govmomi/vim25/soap"
+	"github.com/vmware/govmomi/vim25/types"
+)
+
+// changeLog hears of every change to the inventory, on govmomi's goroutines too.
+type changeLog struct {
+	mu    sync.Mutex
+	clock int64
+	// touched has the clock at each object's last change, and regrouped at the last arrival or departure.
+	touched   map[moref]int64
+	regrouped int64
+	// next is closed at the next change.
+	next chan struct{}
+
+	// govmomi's own tasks are a means to an end here, and no client sees them.
+	innerTasks []*simulator.Task
+	running    sync.WaitGroup
+}
+
+func newChangeLog() *changeLog {
+	return &changeLog{touched: map[moref]int64{}, next: make(chan struct{})}
+}
+
+func (*changeLog) Reference() moref { return moref{Type: "ChangeLog", Value: "changes"} }
+
+func (l *changeLog) PutObject(_ *simulator.Context, object mo.Reference) {
+	inner, ok := object.(*simulator.Task)
+	if !ok {
+		l.regroup()
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.innerTasks = append(l.innerTasks, inner)
+	l.running.Add(1)
+}
+
+func (l *changeLog) UpdateObject(_ *simulator.Context, object mo.Reference, _ []types.PropertyChange) {
+	if inner, ok := object.(*mo.Task); !ok {
+		l.touch(object.Reference())
+	} else if inner.Info.CompleteTime != nil {
+		l.running.Done()
+	}
+}
+
+func (l *changeLog) RemoveObject(_ *simulator.Context, ref moref) {
+	l.note(func() {
+		delete(l.touched, ref)
+		l.regrouped = l.clock
+	})
+}
+
+func (l *changeLog) touch(ref moref) { l.note(func() { l.touched[ref] = l.clock }) }
+
+func (l *changeLog) regroup() { l.note(func() { l.regrouped = l.clock }) }
+
+func (l *changeLog) note(change func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.clock++
+	change()
+	close(l.next)
+	l.next = make(chan struct{})
+}
+
+// since tells what has changed after a reading of the clock.
+func (l *changeLog) since(then int64) (touched map[moref]bool, regrouped bool, now int64, next <-chan struct{}) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	touched = map[moref]bool{}
+	for ref, at := range l.touched {
+		if at > then {
+			touched[ref] = true
+		}
+	}
+	return touched, l.regrouped > then, l.clock, l.next
+}
+
+// settle takes govmomi's answer to a call, waits for the tasks that the call started, and returns the
+// outcome of the first.
+func (v *VCenter) settle(answer soap.HasFault) (result moref, fault types.BaseMethodFault) {
+	v.changes.running.Wait()
+	v.changes.mu.Lock()
+	tasks := v.changes.innerTasks
+	v.changes.innerTasks = nil
+	v.changes.mu.Unlock()
+
+	ctx, fault := v.admin(), faultOf(answer)
+	for i, inner := range tasks {
+		ctx.WithLock(inner, func() {
+			if i > 0 {
+				return
+			}
+			result, _ = inner.Info.Result.(moref)
+			if inner.Info.Error != nil {
+				fault = inner.Info.Error.Fault
+			}
+		})
+		v.objects.Remove(ctx, inner.Self)
+	}
+	return result, fault
+}

@@ -1,0 +1,118 @@
+package vcenter
+
+import (
+	"maps"
+	"sync"
+	"sync/atomic"
+
+	"github.com/vmware/govmomi/vim25/types"
+)
+
+// faults has what is to go wrong, by the wire name of a method, such as "CloneVM_Task".
+type faults struct {
+	calls       map[string]int
+	denied      map[string]bool
+	stalls      map[string]*stall
+	losses      map[string]*atomic.Bool
+	heldTasks   map[string]chan struct{}
+	failedTasks map[string]*types.LocalizedMethodFault
+	vmsHidden   bool
+}
+
+type stall struct {
+	reached  atomic.Bool
+	released chan struct{}
+}
+
+func newFaults() faults {
+	return faults{
+		calls: map[string]int{}, denied: map[string]bool{}, stalls: map[string]*stall{}, losses: map[string]*atomic.Bool{},
+		heldTasks: map[string]chan struct{}{}, failedTasks: map[string]*types.LocalizedMethodFault{},
+	}
+}
+
+func (v *VCenter) intercept(method string) types.BaseMethodFault {
+	v.calls[method]++
+	if s := v.stalls[method]; s != nil {
+		delete(v.stalls, method)
+		s.reached.Store(true)
+		// A call that was delayed still takes effect, even if its caller has gone.
+		v.unlocked(func() {
+			select {
+			case <-s.released:
+			case <-v.closing:
+			}
+		})
+	}
+	if lost := v.losses[method]; lost != nil {
+		delete(v.losses, method)
+		lost.Store(true)
+		v.serving.loseAnswer = true
+	}
+	if v.denied[method] {
+		return noPermission(v.datacenter.Self)
+	}
+	return nil
+}
+
+func noPermission(object moref) types.BaseMethodFault {
+	return &types.NoPermission{Object: &object, PrivilegeId: "System.Read"}
+}
+
+// Calls counts the requests so far by SOAP method. Those to the REST API count as "REST".
+func (v *VCenter) Calls() (calls map[string]int) {
+	v.locked(func() { calls = maps.Clone(v.calls) })
+	return calls
+}
+
+// undo returns a function that runs work under the lock, once.
+func (v *VCenter) undo(work func()) func() { return sync.OnceFunc(func() { v.locked(work) }) }
+
+// Deny answers a method with NoPermission.
+func (v *VCenter) Deny(method string) (restore func()) {
+	v.locked(func() { v.denied[method] = true })
+	return v.undo(func() { delete(v.denied, method) })
+}
+
+// StallNextCall keeps the next call of a method waiting before it takes effect.
+func (v *VCenter) StallNextCall(method string) (reached func() bool, release func()) {
+	s := &stall{released: make(chan struct{})}
+	v.locked(func() { v.stalls[method] = s })
+	return s.reached.Load, v.undo(func() { close(s.released) })
+}
+
+// LoseNextAnswer lets the next call of a method take effect, and then cuts its connection.
+func (v *VCenter) LoseNextAnswer(method string) (lost func() bool) {
+	flag := &atomic.Bool{}
+	v.locked(func() { v.losses[method] = flag })
+	return flag.Load
+}
+
+// HoldTasks keeps the tasks that a method starts running, and without effect, until release.
+func (v *VCenter) HoldTasks(method string) (release func()) {
+	released := make(chan struct{})
+	v.locked(func() { v.heldTasks[method] = released })
+	return v.undo(func() {
+		delete(v.heldTasks, method)
+		close(released)
+	})
+}
+
+// FailNextTask has the next task that a method starts end in a fault.
+func (v *VCenter) FailNextTask(method, message string, fault types.BaseMethodFault) {
+	v.locked(func() { v.failedTasks[method] = &types.LocalizedMethodFault{Fault: fault, LocalizedMessage: message} })
+}
+
+// HideVMs takes away every right on the datacenter's VM folder and all that is in it.
+func (v *VCenter) HideVMs() (restore func()) {
+	set := func(hidden bool) {
+		v.vmsHidden = hidden
+		v.changes.regroup()
+	}
+	v.locked(func() { set(true) })
+	return v.undo(func() { set(false) })
+}
+
+func (v *VCenter) isHidden(ref moref) bool {
+	return v.vmsHidden && (ref.Type == "VirtualMachine" || ref == v.datacenter.VmFolder)
+}

@@ -1,0 +1,101 @@
+package vcenter
+
+import (
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/vmware/govmomi/simulator"
+	"github.com/vmware/govmomi/vim25/mo"
+	"github.com/vmware/govmomi/vim25/types"
+)
+
+// maxEndedTasks is how many tasks that have ended vCenter lists as recent.
+const maxEndedTasks = 200
+
+type taskList struct {
+	ended     []*mo.Task
+	lastChain int32
+}
+
+var descriptionIDs = map[string]string{
+	"CloneVM_Task":    "VirtualMachine.clone",
+	"ReconfigVM_Task": "VirtualMachine.reconfigure",
+	"UpgradeVM_Task":  "VirtualMachine.upgradeVirtualHardware",
+	"PowerOnVM_Task":  "VirtualMachine.powerOn",
+	"PowerOffVM_Task": "VirtualMachine.powerOff",
+	"Destroy_Task":    "VirtualMachine.destroy",
+	"ShutdownGuest":   "VirtualMachine.shutdownGuest",
+}
+
+// atOnce is a channel that is always ready.
+var atOnce = func() chan struct{} {
+	ready := make(chan struct{})
+	close(ready)
+	return ready
+}()
+
+// startTask accepts work on a VM, and does it after the call has been answered.
+func (v *VCenter) startTask(method string, ref moref, work func(*simulator.VirtualMachine) types.BaseMethodFault) *mo.Task {
+	v.lastChain++
+	task := &mo.Task{Info: types.TaskInfo{
+		Name: method, DescriptionId: descriptionIDs[method], Entity: &ref, State: types.TaskInfoStateRunning,
+		Reason: &types.TaskReasonUser{UserName: Username}, QueueTime: time.Now(), EventChainId: v.lastChain,
+	}}
+	v.objects.Put(task)
+	task.Info.Key, task.Info.Task = task.Self.Value, task.Self
+	for _, list := range v.taskLists(task) {
+		*list = append(*list, task.Self)
+	}
+
+	failure, ready := v.failedTasks[method], v.heldTasks[method]
+	delete(v.failedTasks, method)
+	if ready == nil {
+		ready = atOnce
+	}
+	later(v, ready, func() {
+		if failure == nil {
+			var fault types.BaseMethodFault = &types.ManagedObjectNotFound{Obj: ref}
+			if vm, ok := v.objects.Get(ref).(*simulator.VirtualMachine); ok {
+				fault = work(vm)
+			}
+			if fault != nil {
+				failure = &types.LocalizedMethodFault{Fault: fault, LocalizedMessage: reflect.TypeOf(fault).Elem().Name()}
+			}
+		}
+		v.endTask(task, failure)
+	})
+	return task
+}
+
+func (v *VCenter) endTask(task *mo.Task, failure *types.LocalizedMethodFault) {
+	task.Info.State, task.Info.Error, task.Info.CompleteTime = types.TaskInfoStateSuccess, failure, new(time.Now())
+	if failure != nil {
+		task.Info.State = types.TaskInfoStateError
+	}
+	v.changes.touch(task.Self)
+	v.ended = append(v.ended, task)
+	v.keepEndedTasks(maxEndedTasks)
+}
+
+// ForgetTasks drops the tasks that have ended, as vCenter does after ten minutes.
+func (v *VCenter) ForgetTasks() { v.locked(func() { v.keepEndedTasks(0) }) }
+
+func (v *VCenter) keepEndedTasks(count int) {
+	for ; len(v.ended) > count; v.ended = v.ended[1:] {
+		task := v.ended[0]
+		for _, list := range v.taskLists(task) {
+			*list = slices.DeleteFunc(*list, func(ref moref) bool { return ref == task.Self })
+		}
+		v.objects.Remove(v.admin(), task.Self)
+	}
+}
+
+// taskLists returns the recentTask properties in which a task belongs.
+func (v *VCenter) taskLists(task *mo.Task) []*[]moref {
+	lists := []*[]moref{&v.objects.Get(*v.content.TaskManager).(*simulator.TaskManager).RecentTask}
+	if vm, ok := v.objects.Get(*task.Info.Entity).(*simulator.VirtualMachine); ok {
+		lists = append(lists, &vm.RecentTask)
+	}
+	return lists
+}

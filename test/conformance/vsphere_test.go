@@ -1,0 +1,88 @@
+package conformance
+
+import (
+	"encoding/json"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/cluster-api-lathe/lathe/internal/sim/vcenter"
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+)
+
+func TestVSphere(t *testing.T) { runSimulated(t, startVSphere) }
+
+type vsphere struct {
+	t   *testing.T
+	sim *vcenter.VCenter
+}
+
+func startVSphere(t *testing.T) platform {
+	sim, err := vcenter.Start(vcenter.Options{BootTime: 20 * time.Millisecond})
+	require.NoError(t, err)
+	t.Cleanup(sim.Close)
+	return &vsphere{t: t, sim: sim}
+}
+
+func (p *vsphere) Fixture() fixture {
+	spec := func(template string) *lathev1.MachineSpec {
+		return &lathev1.MachineSpec{Backend: &lathev1.MachineSpec_Vsphere{Vsphere: &lathev1.VSphereMachine{Template: template}}}
+	}
+	return fixture{
+		Site: &lathev1.InlineSite{Backend: &lathev1.InlineSite_Vsphere{Vsphere: &lathev1.VSphereSite{
+			Url: p.sim.URL, Username: vcenter.Username, Password: p.sim.Password(), Ca: p.sim.CA(),
+		}}},
+		SettleTime: 200 * time.Millisecond,
+		Secrets:    []string{p.sim.Password()},
+		Spec:       spec(vcenter.Template),
+		BadSpec:    spec("no-such-template"), BadField: "spec.vsphere.template", BadValue: "no-such-template",
+		StaticAddress: "192.0.2.10/24",
+	}
+}
+
+func (p *vsphere) Elsewhere() platform { return startVSphere(p.t) }
+
+func (p *vsphere) Instances(name string) (instances []instance) {
+	for _, vm := range p.sim.VMs(name) {
+		data := slices.Concat(vm.GuestInfo("guestinfo.userdata"), vm.GuestInfo("guestinfo.ignition.config.data"))
+		instances = append(instances, instance{ID: vm.ID, On: vm.On, Data: data})
+	}
+	return instances
+}
+
+func (p *vsphere) Leftovers() []string {
+	left, err := p.sim.Disks()
+	require.NoError(p.t, err)
+	for _, vm := range p.sim.VMs("") {
+		left = append(left, "VM "+vm.Name)
+	}
+	return left
+}
+
+func (p *vsphere) AddForeign(name string) func() string {
+	require.NoError(p.t, p.sim.Copy(vcenter.Template, name, false))
+	require.NoError(p.t, p.sim.PowerOn(name))
+	p.t.Cleanup(func() { p.Remove(name) })
+	return func() string {
+		described, err := json.Marshal(p.sim.VMs(name))
+		require.NoError(p.t, err)
+		return string(described)
+	}
+}
+
+func (p *vsphere) Duplicate(name string) string {
+	require.NoError(p.t, p.sim.Copy(name, name, true, "restored"))
+	return p.sim.VMs(name)[1].ID
+}
+
+func (p *vsphere) PowerOff(name string) { require.NoError(p.t, p.sim.PowerOff(name)) }
+func (p *vsphere) Remove(name string)   { require.NoError(p.t, p.sim.Destroy(name)) }
+func (p *vsphere) Outage() func()       { return p.sim.Outage() }
+func (p *vsphere) Forbid() func()       { return p.sim.HideVMs() }
+func (p *vsphere) SlowBuilds() func()   { return p.sim.HoldTasks("CloneVM_Task") }
+
+func (p *vsphere) LoseCreateAnswer() func() bool { return p.sim.LoseNextAnswer("CloneVM_Task") }
+
+func (p *vsphere) StallCreate() (func() bool, func()) { return p.sim.StallNextCall("CloneVM_Task") }

@@ -1,0 +1,2 @@
+// Package process runs Lathe's programs in tests.
+package process
