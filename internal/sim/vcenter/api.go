@@ -12,13 +12,12 @@ import (
 
 // api has the SOAP methods that this package answers in place of govmomi's simulator, which finds them by name.
 type api struct {
-	Self moref
-	v    *VCenter
+	// govmomi wants every object to start with one of its types.
+	mo.ExtensibleManagedObject
+	v *VCenter
 }
 
 var apiRef = moref{Type: "Overrides", Value: "overrides"}
-
-func (a *api) Reference() moref { return a.Self }
 
 // Lock and Unlock keep govmomi from holding a lock of its own while a call waits.
 func (*api) Lock()   {}
@@ -33,7 +32,7 @@ func (v *VCenter) takeOver() {
 	}
 	v.changes = newChangeLog()
 	v.objects.AddHandler(v.changes)
-	v.objects.Put(&api{Self: apiRef, v: v})
+	v.objects.Put(&api{mo.ExtensibleManagedObject{Self: apiRef}, v})
 	v.objects.Handler = v.route
 }
 
