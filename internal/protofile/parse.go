@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"sort"
 	"strings"
 	"unicode/utf8"
@@ -166,4 +167,18 @@ func resolve(node *yaml.Node) *yaml.Node {
 
 func isNull(node *yaml.Node) bool {
 	return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null"
+}
+
+// HasKey reports whether the file's document has one of the keys at its top. A file that cannot be read has none.
+func HasKey(data []byte, keys ...string) bool {
+	root, bad := parse(data)
+	if bad != nil || root.Kind != yaml.MappingNode {
+		return false
+	}
+	for i := 0; i < len(root.Content); i += 2 {
+		if slices.Contains(keys, root.Content[i].Value) {
+			return true
+		}
+	}
+	return false
 }

@@ -1,0 +1,131 @@
+// Package cli has the commands of the lathe program.
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cluster-api-lathe/lathe/clients"
+	"github.com/cluster-api-lathe/lathe/internal/version"
+)
+
+const (
+	callTimeout = 2 * time.Minute
+	// quickRetry is the longest wait that a person should sit through with nothing on the screen.
+	quickRetry = 2 * time.Second
+	maxTries   = 3
+)
+
+// app is one run of the program.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	server, output string
+	client         *clients.Client
+	// parsed is set once the command line has been understood.
+	parsed bool
+}
+
+// Run is the lathe program. It returns the exit code.
+func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	a := &app{stdin: stdin, stdout: stdout, stderr: stderr}
+	root := a.rootCommand()
+	// With nil, cobra would read the process's own arguments.
+	root.SetArgs(append([]string{}, args...))
+	command, err := root.ExecuteContextC(ctx)
+	if a.client != nil {
+		_ = a.client.Close()
+	}
+	switch {
+	case err == nil:
+		return exitOK
+	case ctx.Err() != nil:
+		return exitInterrupted
+	case !a.parsed:
+		err = invalid("%v\nSee '%s --help'.", err, command.CommandPath())
+	}
+	a.explain(err)
+	return exitCode(err)
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := group("lathe", "Create, watch and delete machines through Lathe's workers", a.machineCommand(), a.siteCommand())
+	root.Version, root.SilenceUsage, root.SilenceErrors = version.String(), true, true
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.server, "server", cmp.Or(os.Getenv("LATHE_SERVER"), "127.0.0.1:7443"),
+		"the worker's `address`, or several with commas; also LATHE_SERVER")
+	flags.StringVarP(&a.output, "output", "o", "table", "`format`: table, json or yaml")
+	_ = root.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
+	return root
+}
+
+// group is a command that only holds others. Left to itself, cobra takes a misspelt one for a wish for help.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	command := &cobra.Command{
+		Use: name, Short: short, SuggestionsMinimumDistance: 2,
+		RunE: func(command *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return command.Help()
+			}
+			if near := command.SuggestionsFor(args[0]); len(near) > 0 {
+				return fmt.Errorf("unknown command %q; did you mean %q?", args[0], near[0])
+			}
+			return fmt.Errorf("unknown command %q", args[0])
+		},
+	}
+	command.AddCommand(commands...)
+	return command
+}
+
+// action is the body of a command that talks to a worker.
+func (a *app) action(run func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		if !slices.Contains(formats, a.output) {
+			return fmt.Errorf("--output: %q is none of: table, json, yaml", a.output)
+		}
+		a.parsed = true
+		if err := a.connect(); err != nil {
+			return err
+		}
+		return run(command.Context(), args)
+	}
+}
+
+func (a *app) connect() (err error) {
+	if a.client, err = clients.New(a.server, clients.WithTimeout(callTimeout), clients.WithMaxAttempts(1)); err != nil {
+		return invalid("--server: %v", err)
+	}
+	return nil
+}
+
+// call repeats a call through a brief failure, and reports a longer one at once.
+func call[Request, Answer, Option any](
+	ctx context.Context, rpc func(context.Context, Request, ...Option) (Answer, error), request Request,
+) (Answer, error) {
+	for try := 1; ; try++ {
+		answer, err := rpc(ctx, request)
+		delay, transient := retryDelay(err)
+		if !transient || delay > quickRetry || try == maxTries || !pause(ctx, delay, nil) {
+			return answer, err
+		}
+	}
+}
+
+// pause waits for the delay or a wake-up, and reports whether ctx is still live.
+func pause(ctx context.Context, delay time.Duration, wake <-chan struct{}) bool {
+	select {
+	case <-time.After(delay):
+	case <-wake:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}

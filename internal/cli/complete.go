@@ -1,0 +1,42 @@
+package cli
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+)
+
+// completion asks the worker, and offers nothing rather than keep a shell waiting.
+func (a *app) completion(command *cobra.Command, ask func(context.Context) []string) ([]string, cobra.ShellCompDirective) {
+	if a.connect() != nil {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	ctx, cancel := context.WithTimeout(command.Context(), 2*time.Second)
+	defer cancel()
+	return ask(ctx), cobra.ShellCompDirectiveNoFileComp
+}
+
+func (a *app) completeSites(command *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
+	return a.completion(command, func(ctx context.Context) (names []string) {
+		answer, _ := a.client.Sites.List(ctx, &lathev1.ListSitesRequest{})
+		for _, site := range answer.GetSites() {
+			names = append(names, site.GetName())
+		}
+		return names
+	})
+}
+
+func (a *app) completeMachines(in *input) cobra.CompletionFunc {
+	return func(command *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
+		return a.completion(command, func(ctx context.Context) (names []string) {
+			all, _ := a.listMachines(ctx, in)
+			for _, m := range all.GetMachines() {
+				names = append(names, m.GetRef().GetName())
+			}
+			return names
+		})
+	}
+}

@@ -1,0 +1,185 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/cluster-api-lathe/lathe/internal/protofile"
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+)
+
+const (
+	maxNames = 100
+	// maxBootstrap is the API's limit, checked here so that an endless file is not read to its end.
+	maxBootstrap = 512 << 10
+)
+
+// input is what a machine command was given, by flags and by a file.
+type input struct {
+	file, bootstrapFile, format string
+	ref                         lathev1.Ref
+	handle                      string
+	nodeJoined                  bool
+}
+
+func (a *app) addRefFlags(command *cobra.Command, in *input) {
+	flags := command.Flags()
+	flags.StringVar(&in.ref.Site, "site", "", "the site's `name` (default: LATHE_SITE, else the only one that fits)")
+	flags.StringVar(&in.ref.Owner, "owner", "", "the `id` of whoever manages the machine")
+	flags.StringVar(&in.ref.Scope, "scope", "", "a `namespace` or compartment other than the site's own")
+	flags.StringVar(&in.ref.Tenant, "tenant", "", "the Kubernetes `namespace` that the call is made for")
+	_ = command.RegisterFlagCompletionFunc("site", a.completeSites)
+}
+
+func addFileFlags(command *cobra.Command, in *input) {
+	command.Flags().StringVarP(&in.file, "file", "f", "", "a YAML or JSON `file` with a spec or a whole request; - reads standard input")
+	command.Flags().StringVar(&in.handle, "handle", "", "the `handle` from an earlier answer")
+}
+
+func addBootstrapFlags(command *cobra.Command, in *input) {
+	command.Flags().StringVar(&in.bootstrapFile, "bootstrap", "", "a `file` of bootstrap data, sent byte for byte; - reads standard input")
+	command.Flags().StringVar(&in.format, "format", "", "the data's `format`: CloudConfig, Ignition or Opaque (default: by its content)")
+	_ = command.RegisterFlagCompletionFunc("format",
+		cobra.FixedCompletions([]string{"CloudConfig", "Ignition", "Opaque"}, cobra.ShellCompDirectiveNoFileComp))
+}
+
+func (a *app) read(path string, limit int64) ([]byte, error) {
+	source := a.stdin
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, invalid("%v", err)
+		}
+		defer func() { _ = file.Close() }()
+		source = file
+	}
+	data, err := io.ReadAll(io.LimitReader(source, limit+1))
+	if err != nil {
+		return nil, invalid("%v", err)
+	}
+	if int64(len(data)) > limit {
+		return nil, invalid("%s is over the limit of %d KiB", displayName(path), limit>>10)
+	}
+	return data, nil
+}
+
+func displayName(path string) string {
+	if path == "-" {
+		return "standard input"
+	}
+	return path
+}
+
+// request is all that is known about the machine of one name. A create request has room for nearly all of it.
+type request struct {
+	*lathev1.CreateMachineRequest
+	nodeJoined bool
+}
+
+// readFile takes a bare spec, or a request for any RPC about one machine.
+func (a *app) readFile(path string) (request, error) {
+	r := request{CreateMachineRequest: &lathev1.CreateMachineRequest{}}
+	if path == "" {
+		return r, nil
+	}
+	data, err := a.read(path, protofile.MaxSize)
+	if err != nil {
+		return r, err
+	}
+	switch name := displayName(path); {
+	case protofile.HasKey(data, "nodeJoined", "node_joined"):
+		b := &lathev1.BootstrapMachineRequest{}
+		_, err = protofile.Decode(name, data, b)
+		r.Ref, r.InlineSite, r.Handle, r.Bootstrap, r.nodeJoined = b.GetRef(), b.GetInlineSite(), b.GetHandle(), b.GetBootstrap(), b.GetNodeJoined()
+	case protofile.HasKey(data, "ref", "spec", "bootstrap", "inlineSite", "inline_site"):
+		_, err = protofile.Decode(name, data, r.CreateMachineRequest)
+	default:
+		r.Spec = &lathev1.MachineSpec{}
+		var document *protofile.Document
+		if document, err = protofile.Decode(name, data, r.Spec); err == nil {
+			err = document.Validate()
+		}
+	}
+	if err != nil {
+		return r, invalid("%v", err)
+	}
+	return r, nil
+}
+
+// requests returns one request for each name. Flags and names outrank the file.
+func (a *app) requests(ctx context.Context, in *input, names []string) ([]request, error) {
+	if in.file == "-" && in.bootstrapFile == "-" {
+		return nil, invalid("--file and --bootstrap cannot both read standard input")
+	}
+	base, err := a.readFile(in.file)
+	if err != nil {
+		return nil, err
+	}
+	base.Ref = cmp.Or(base.GetRef(), &lathev1.Ref{})
+	proto.Merge(base.Ref, &in.ref)
+	base.Handle, base.nodeJoined = cmp.Or(in.handle, base.GetHandle()), in.nodeJoined || base.nodeJoined
+	if err := a.addBootstrap(base, in); err != nil {
+		return nil, err
+	}
+	if len(names) == 0 && base.GetRef().GetName() != "" {
+		names = []string{base.GetRef().GetName()}
+	}
+	switch {
+	case len(names) == 0:
+		return nil, invalid("a machine's name is required, as an argument or as ref.name in the file")
+	case len(names) > maxNames:
+		return nil, invalid("%d names are over the limit of %d", len(names), maxNames)
+	case len(slices.Compact(slices.Sorted(slices.Values(names)))) < len(names):
+		return nil, invalid("a name is given twice")
+	}
+	if base.GetInlineSite() == nil {
+		if base.Ref.Site, err = a.siteFor(ctx, base.GetRef().GetSite(), backendOf(base.GetSpec())); err != nil {
+			return nil, err
+		}
+	}
+	requests := make([]request, len(names))
+	for i, name := range names {
+		requests[i] = request{proto.CloneOf(base.CreateMachineRequest), base.nodeJoined}
+		requests[i].Ref.Name = name
+	}
+	return requests, nil
+}
+
+func (a *app) addBootstrap(r request, in *input) error {
+	if in.bootstrapFile != "" {
+		data, err := a.read(in.bootstrapFile, maxBootstrap)
+		if err != nil {
+			return fmt.Errorf("--bootstrap: %w", err)
+		}
+		r.Bootstrap = &lathev1.BootstrapData{Content: &lathev1.BootstrapData_Data{Data: data}}
+	}
+	if in.format != "" {
+		if r.GetBootstrap() == nil {
+			return invalid("--format needs bootstrap data")
+		}
+		r.Bootstrap.Format = in.format
+	}
+	return nil
+}
+
+func (a *app) siteFor(ctx context.Context, given, backend string) (string, error) {
+	if site := cmp.Or(given, os.Getenv("LATHE_SITE")); site != "" {
+		return site, nil
+	}
+	return a.chooseSite(ctx, backend)
+}
+
+func backendOf(spec *lathev1.MachineSpec) string {
+	message := spec.ProtoReflect()
+	if block := message.WhichOneof(message.Descriptor().Oneofs().ByName("backend")); block != nil {
+		return string(block.Name())
+	}
+	return ""
+}

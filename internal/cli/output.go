@@ -1,0 +1,164 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"go.yaml.in/yaml/v3"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+)
+
+var formats = []string{"table", "json", "yaml"}
+
+// show prints an answer as the rows of a table, or as the worker sent it.
+func show[M proto.Message](a *app, rows [][]string, answers ...M) error {
+	if a.output == "table" {
+		return a.printTable(rows)
+	}
+	for _, answer := range answers {
+		if err := a.printMessage(answer); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *app) printTable(rows [][]string) error {
+	var table bytes.Buffer
+	columns := tabwriter.NewWriter(&table, 0, 0, 3, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = cmp.Or(plain(cell), "-")
+		}
+		_, _ = fmt.Fprintln(columns, strings.Join(cells, "\t")) // A buffer takes everything.
+	}
+	_ = columns.Flush()
+	_, err := table.WriteTo(a.stdout)
+	return err
+}
+
+func (a *app) printMessage(message proto.Message) error {
+	compact, err := protojson.Marshal(message)
+	if err != nil {
+		return err
+	}
+	var text bytes.Buffer
+	if a.output == "json" {
+		err = json.Indent(&text, compact, "", "  ")
+		text.WriteString("\n")
+	} else {
+		err = jsonToYAML(&text, compact)
+	}
+	if err == nil {
+		_, err = text.WriteTo(a.stdout)
+	}
+	return err
+}
+
+// jsonToYAML goes through nodes, which keep the order of the keys.
+func jsonToYAML(out *bytes.Buffer, compact []byte) error {
+	var document yaml.Node
+	if err := yaml.Unmarshal(compact, &document); err != nil {
+		return err
+	}
+	var restyle func(*yaml.Node) error
+	restyle = func(node *yaml.Node) error {
+		node.Style = 0
+		if node.Tag == "!!str" {
+			// This quotes what other readers would take for a boolean, such as "on".
+			return node.Encode(node.Value)
+		}
+		for _, child := range node.Content {
+			if err := restyle(child); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	if err := restyle(&document); err != nil {
+		return err
+	}
+	out.WriteString("---\n")
+	encoder := yaml.NewEncoder(out)
+	encoder.SetIndent(2)
+	return encoder.Encode(&document)
+}
+
+// plain keeps a platform's or a guest's words from breaking a line or steering the terminal.
+func plain(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text)
+}
+
+var machineHeader = []string{"NAME", "STATE", "REASON", "BOOTSTRAP", "ADDRESS", "AGE", "MESSAGE"}
+
+func machineRows(machines ...*lathev1.Machine) [][]string {
+	rows := [][]string{machineHeader}
+	for _, m := range machines {
+		age := ""
+		if m.GetCreatedAt() != nil {
+			age = roughly(time.Since(m.GetCreatedAt().AsTime()))
+		}
+		rows = append(rows, []string{
+			m.GetRef().GetName(), stateOf(m), m.GetReason(),
+			strings.TrimPrefix(m.GetBootstrap().GetState().String(), "BOOTSTRAP_STATE_"), addressOf(m), age, messageOf(m),
+		})
+	}
+	return rows
+}
+
+func stateOf(m *lathev1.Machine) string {
+	return strings.TrimPrefix(m.GetState().String(), "MACHINE_STATE_")
+}
+
+func healthOf(health *lathev1.SiteHealth) string {
+	return strings.TrimPrefix(health.GetState().String(), "HEALTH_STATE_")
+}
+
+// messageOf prefers what bootstrap has to say once the machine itself is fine.
+func messageOf(m *lathev1.Machine) string {
+	message := m.GetMessage()
+	if m.GetState() == running && m.GetBootstrap().GetState() != succeeded {
+		message = m.GetBootstrap().GetMessage()
+	}
+	if duplicates := m.GetDuplicates(); len(duplicates) > 0 {
+		message += "; duplicates: " + strings.Join(duplicates, ", ")
+	}
+	return message
+}
+
+func addressOf(m *lathev1.Machine) string {
+	for _, address := range m.GetAddresses() {
+		if kind := address.GetType(); kind == lathev1.AddressType_ADDRESS_TYPE_INTERNAL_IP || kind == lathev1.AddressType_ADDRESS_TYPE_EXTERNAL_IP {
+			return address.GetAddress()
+		}
+	}
+	return ""
+}
+
+func roughly(d time.Duration) string {
+	switch {
+	case d < 2*time.Minute:
+		return fmt.Sprintf("%ds", max(0, int(d.Seconds())))
+	case d < 2*time.Hour:
+		return fmt.Sprintf("%dm", int(d.Minutes()))
+	case d < 48*time.Hour:
+		return fmt.Sprintf("%dh", int(d.Hours()))
+	default:
+		return fmt.Sprintf("%dd", int(d.Hours()/24))
+	}
+}

@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+)
+
+// progress shows where each machine is. A terminal gets one line per machine, redrawn; anything else gets a
+// line per change.
+type progress struct {
+	out   io.Writer
+	began time.Time
+	names []string
+	// columns is zero unless the lines can be redrawn.
+	columns int
+	stopped chan struct{}
+	ticking sync.WaitGroup
+
+	mu    sync.Mutex
+	texts map[string]string
+	drawn bool
+}
+
+func (a *app) newProgress(requests []request, live bool) *progress {
+	p := &progress{out: a.stderr, began: time.Now(), texts: map[string]string{}, stopped: make(chan struct{})}
+	for _, r := range requests {
+		p.names = append(p.names, r.GetRef().GetName())
+	}
+	if file, ok := a.stderr.(*os.File); ok && live && os.Getenv("TERM") != "dumb" {
+		if columns, rows, err := term.GetSize(int(file.Fd())); err == nil && rows > len(p.names) {
+			p.columns = columns
+			p.ticking.Go(p.tick)
+		}
+	}
+	return p
+}
+
+func (p *progress) tick() {
+	for ticker := time.Tick(100 * time.Millisecond); ; {
+		select {
+		case <-p.stopped:
+			return
+		case <-ticker:
+			p.draw()
+		}
+	}
+}
+
+func (p *progress) set(name, text string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if text = plain(text); p.texts[name] != text {
+		p.texts[name] = text
+		if p.columns == 0 {
+			_, _ = fmt.Fprintln(p.out, p.line(name))
+		}
+	}
+}
+
+func (p *progress) line(name string) string {
+	width := len(slices.MaxFunc(p.names, func(a, b string) int { return len(a) - len(b) }))
+	return fmt.Sprintf("%6.1fs  %-*s  %s", time.Since(p.began).Seconds(), width, plain(name), p.texts[name])
+}
+
+func (p *progress) draw() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var screen strings.Builder
+	if p.drawn {
+		fmt.Fprintf(&screen, "\x1b[%dA", len(p.names))
+	}
+	for _, name := range p.names {
+		// A line that wrapped would throw the count of lines off.
+		fmt.Fprintf(&screen, "\r\x1b[K%.*s\n", max(p.columns-1, 1), p.line(name))
+	}
+	_, _ = io.WriteString(p.out, screen.String())
+	p.drawn = true
+}
+
+// stop clears the live lines, for the result to take their place.
+func (p *progress) stop() {
+	close(p.stopped)
+	p.ticking.Wait()
+	if p.drawn {
+		_, _ = fmt.Fprintf(p.out, "\x1b[%dA\r\x1b[J", len(p.names))
+	}
+}

@@ -1,0 +1,55 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+)
+
+func (a *app) siteCommand() *cobra.Command {
+	command := group("site", "See where machines can be made", &cobra.Command{
+		Use: "list", Aliases: []string{"ls"}, Short: "List the worker's sites and their health",
+		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions, RunE: a.action(a.listSites),
+	})
+	command.Aliases = []string{"sites"}
+	return command
+}
+
+func (a *app) listSites(ctx context.Context, _ []string) error {
+	answer, err := call(ctx, a.client.Sites.List, &lathev1.ListSitesRequest{})
+	if err != nil {
+		return err
+	}
+	if problem := answer.GetConfigError(); problem != "" {
+		_, _ = fmt.Fprintln(a.stderr, "lathe: the worker refused the latest edit of its config:", plain(problem))
+	}
+	rows := [][]string{{"NAME", "BACKEND", "ENDPOINT", "HEALTH", "REASON", "MESSAGE"}}
+	for _, site := range answer.GetSites() {
+		health := site.GetHealth()
+		rows = append(rows, []string{site.GetName(), site.GetBackend(), site.GetEndpoint(), healthOf(health), health.GetReason(), health.GetMessage()})
+	}
+	return show(a, rows, answer)
+}
+
+// chooseSite returns the only site that could be meant. With a backend, only its sites count.
+func (a *app) chooseSite(ctx context.Context, backend string) (string, error) {
+	answer, err := call(ctx, a.client.Sites.List, &lathev1.ListSitesRequest{})
+	if err != nil {
+		return "", err
+	}
+	var all, fitting []string
+	for _, site := range answer.GetSites() {
+		all = append(all, site.GetName())
+		if backend == "" || site.GetBackend() == backend {
+			fitting = append(fitting, site.GetName())
+		}
+	}
+	if len(fitting) != 1 {
+		return "", invalid("--site is required; the worker has: %s", strings.Join(all, ", "))
+	}
+	return fitting[0], nil
+}

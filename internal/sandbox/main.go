@@ -1,0 +1,76 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cluster-api-lathe/lathe/internal/telemetry"
+	"github.com/cluster-api-lathe/lathe/internal/version"
+)
+
+// Main is the lathe-sandbox program. It runs until ctx ends, and returns the exit code.
+func Main(ctx context.Context, args []string) int {
+	var (
+		options Options
+		logs    telemetry.LogFlags
+	)
+	with := func(work func(context.Context, *Sandbox) error) (err error) {
+		if options.Logger, err = logs.Logger(os.Stderr); err != nil {
+			return err
+		}
+		if options.BootTime < 0 {
+			return errors.New("--boot-time must not be negative")
+		}
+		s, err := Start(ctx, options)
+		if err != nil {
+			return err
+		}
+		defer s.Stop()
+		return work(ctx, s)
+	}
+	root := &cobra.Command{
+		Use: "lathe-sandbox", Short: "Run a real Lathe worker against simulated platforms",
+		Version: version.String(), Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
+		RunE: func(*cobra.Command, []string) error { return with(serve) },
+	}
+	root.AddCommand(&cobra.Command{
+		Use: "demo", Short: "Take a few machines through their whole life, then exit", Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			// The demo must work beside a running sandbox, and its log would bury its progress.
+			for name, value := range map[string]string{"listen": "127.0.0.1:0", "log-level": "warn"} {
+				if !command.Flags().Changed(name) {
+					_ = command.Flags().Set(name, value) // Both flags exist, and take any text.
+				}
+			}
+			return with(demo)
+		},
+	})
+	flags := root.PersistentFlags()
+	flags.StringVar(&options.Listen, "listen", "127.0.0.1:7443", "the worker's `address`, on loopback")
+	flags.StringVar(&options.MetricsListen, "metrics-listen", "", "`address` for the worker's metrics (default: none)")
+	flags.StringVar(&options.Dir, "dir", "", "`directory` for lathe.yaml, which other workers can use (default: a temporary one)")
+	flags.DurationVar(&options.BootTime, "boot-time", time.Second, "how long a simulated guest takes to get its address")
+	logs.Register(flags)
+
+	root.SetArgs(append([]string{}, args...))
+	if err := root.Execute(); err != nil {
+		fmt.Fprintln(os.Stderr, "lathe-sandbox:", err)
+		return 1
+	}
+	return 0
+}
+
+func serve(ctx context.Context, s *Sandbox) error {
+	fmt.Printf("worker: %s\nsites:  %s\nconfig: %s\nsandbox ready\n",
+		s.Worker.Addr(), strings.Join(slices.Sorted(maps.Keys(s.sites)), ", "), s.Config)
+	<-ctx.Done()
+	return nil
+}

@@ -1,0 +1,166 @@
+// Package sandbox runs a real worker against simulated platforms.
+package sandbox
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/cluster-api-lathe/lathe/clients"
+	"github.com/cluster-api-lathe/lathe/internal/sim/vcenter"
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server"
+)
+
+const drainTime = 5 * time.Second
+
+// Options are a sandbox's settings. Each is also a flag of lathe-sandbox.
+type Options struct {
+	Listen, MetricsListen string
+	// Dir is where the config goes. The default is a temporary directory.
+	Dir      string
+	BootTime time.Duration
+	Logger   *slog.Logger
+}
+
+// Sandbox is a running worker and its simulators.
+type Sandbox struct {
+	Worker  *server.Server
+	VCenter *vcenter.VCenter
+	// Config is the worker's config file, which other workers can use too.
+	Config string
+
+	dir   string
+	sites map[string]site
+	// undo has what Stop runs, last first.
+	undo []func()
+}
+
+// site is a site in the worker's config.
+type site struct {
+	VSphere map[string]string `yaml:"vsphere,omitempty"`
+	Tenants []string          `yaml:"tenants"`
+	Limits  limits            `yaml:"limits"`
+}
+
+type limits struct {
+	RequestsPerSecond int           `yaml:"requestsPerSecond"`
+	SettleTime        time.Duration `yaml:"settleTime"`
+}
+
+// Start returns once every site is healthy.
+func Start(ctx context.Context, options Options) (*Sandbox, error) {
+	s := &Sandbox{sites: map[string]site{}}
+	for _, step := range []func(context.Context, Options) error{s.makeDir, s.startVSphere, s.startWorker, s.awaitSites} {
+		if err := step(ctx, options); err != nil {
+			s.Stop()
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+// Stop ends everything, and removes every file that the sandbox wrote.
+func (s *Sandbox) Stop() {
+	for _, undo := range slices.Backward(s.undo) {
+		undo()
+	}
+	s.undo = nil
+}
+
+func (s *Sandbox) makeDir(_ context.Context, options Options) (err error) {
+	if options.Dir == "" {
+		s.dir, err = os.MkdirTemp("", "lathe-sandbox-")
+	} else if s.dir, err = filepath.Abs(options.Dir); err == nil {
+		if _, err := os.Stat(s.dir); err == nil {
+			return nil
+		}
+		err = os.MkdirAll(s.dir, 0o700)
+	}
+	if err != nil {
+		return fmt.Errorf("--dir: %w", err)
+	}
+	// This leaves a directory in which the user has put something meanwhile.
+	s.undo = append(s.undo, func() { _ = os.Remove(s.dir) })
+	return nil
+}
+
+// fileHeader starts each file that the sandbox writes, and so may replace.
+const fileHeader = "# Written by lathe-sandbox, which removes it when it stops.\n"
+
+func (s *Sandbox) writeFile(name string, content []byte) (string, error) {
+	path := filepath.Join(s.dir, name)
+	if old, err := os.ReadFile(path); err == nil && !bytes.HasPrefix(old, []byte(fileHeader)) {
+		return "", fmt.Errorf("--dir: %s is not the sandbox's own, so it will not be replaced", path)
+	}
+	if err := os.WriteFile(path, append([]byte(fileHeader), content...), 0o600); err != nil {
+		return "", fmt.Errorf("--dir: %w", err)
+	}
+	s.undo = append(s.undo, func() { _ = os.Remove(path) })
+	return path, nil
+}
+
+func (s *Sandbox) addSite(name string, added site) {
+	added.Tenants, added.Limits = []string{"*"}, limits{RequestsPerSecond: 10000, SettleTime: time.Second}
+	s.sites[name] = added
+}
+
+func (s *Sandbox) startVSphere(_ context.Context, options Options) (err error) {
+	if s.VCenter, err = vcenter.Start(vcenter.Options{BootTime: options.BootTime}); err != nil {
+		return err
+	}
+	s.undo = append(s.undo, s.VCenter.Close)
+	s.addSite("vsphere", site{VSphere: map[string]string{
+		"url": s.VCenter.URL, "datacenter": vcenter.Datacenter,
+		"username": vcenter.Username, "password": s.VCenter.Password(), "ca": s.VCenter.CA(),
+	}})
+	return nil
+}
+
+func (s *Sandbox) startWorker(_ context.Context, options Options) error {
+	config, err := yaml.Marshal(struct {
+		Sites       map[string]site     `yaml:"sites"`
+		InlineSites map[string][]string `yaml:"inlineSites"`
+	}{s.sites, map[string][]string{"hosts": {"127.0.0.1"}}})
+	if err != nil {
+		return err
+	}
+	if s.Config, err = s.writeFile("lathe.yaml", config); err != nil {
+		return err
+	}
+	s.Worker, err = server.Start(server.Options{
+		Config: s.Config, Listen: options.Listen, MetricsListen: options.MetricsListen, Logger: options.Logger,
+	})
+	if err != nil {
+		return err
+	}
+	s.undo = append(s.undo, func() {
+		ctx, cancel := context.WithTimeout(context.Background(), drainTime)
+		defer cancel()
+		s.Worker.Stop(ctx)
+	})
+	return nil
+}
+
+func (s *Sandbox) awaitSites(ctx context.Context, _ Options) error {
+	client, err := clients.New(s.Worker.Addr())
+	if err != nil {
+		return err
+	}
+	var errs []error
+	for name := range s.sites {
+		// List answers once the site's watch is working.
+		if _, err := client.Machines.List(ctx, &lathev1.ListMachinesRequest{Ref: &lathev1.Selector{Site: name}}); err != nil {
+			errs = append(errs, fmt.Errorf("site %s: %w", name, err))
+		}
+	}
+	return errors.Join(append(errs, client.Close())...)
+}
