@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
 
+	"github.com/cluster-api-lathe/lathe/internal/wait"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
-	"github.com/cluster-api-lathe/lathe/test/internal/wait"
 )
 
 var readCases = []testCase{

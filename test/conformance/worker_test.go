@@ -15,10 +15,10 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/protobuf/encoding/protojson"
 
+	"github.com/cluster-api-lathe/lathe/internal/wait"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server"
 	"github.com/cluster-api-lathe/lathe/test/internal/process"
-	"github.com/cluster-api-lathe/lathe/test/internal/wait"
 )
 
 // worker is a connection to one worker, with no retries that could hide an answer.

@@ -2,6 +2,7 @@ package vcenter
 
 import (
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/vmware/govmomi/simulator"
@@ -43,6 +44,9 @@ func (v *VCenter) route(ctx *simulator.Context, method *simulator.Method) (mo.Re
 	}
 	if ctx.Session != nil && v.soap[ctx.Session.Key] == nil {
 		ctx.Session = nil
+	}
+	if ctx.Session == nil && !slices.Contains([]string{"RetrieveServiceContent", "Login", "RetrievePropertiesEx"}, method.Name) {
+		return nil, &types.NotAuthenticated{NoPermission: types.NoPermission{Object: new(method.This), PrivilegeId: "System.View"}}
 	}
 	if ctx.Session != nil && v.isHidden(method.This) {
 		return nil, noPermission(method.This)

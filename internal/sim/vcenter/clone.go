@@ -2,6 +2,8 @@ package vcenter
 
 import (
 	"cmp"
+	"fmt"
+	"os"
 	"slices"
 
 	"github.com/google/uuid"
@@ -148,7 +150,17 @@ func (v *VCenter) create(config types.VirtualMachineConfigSpec, folderRef, pool 
 		return nil, &types.InvalidArgument{InvalidProperty: "configSpec.memoryMB"}
 	}
 	config.Uuid, config.InstanceUuid = cmp.Or(config.Uuid, uuid.NewString()), cmp.Or(config.InstanceUuid, uuid.NewString())
-	config.Files = &types.VirtualMachineFileInfo{VmPathName: "[" + datastore + "]"}
+	base := fmt.Sprintf("[%s] %s", datastore, config.Name)
+	for i := 1; os.Mkdir(v.localPath(base), 0o700) != nil && i < 100; i++ {
+		base = fmt.Sprintf("[%s] %s_%d", datastore, config.Name, i)
+	}
+	base += "/" + config.Name
+	config.Files = &types.VirtualMachineFileInfo{VmPathName: base + ".vmx"}
+	for _, change := range config.DeviceChange {
+		if disk, ok := change.GetVirtualDeviceConfigSpec().Device.(*types.VirtualDisk); ok {
+			backingOf(disk).FileName = fmt.Sprintf("%s_%d.vmdk", base, disk.Key)
+		}
+	}
 	options := config.ExtraConfig
 	config.ExtraConfig = nil
 	ref, fault := v.settle(folder.CreateVMTask(v.admin(), &types.CreateVM_Task{This: folderRef, Config: config, Pool: pool, Host: host}))

@@ -1,2 +1,77 @@
 // Package process runs Lathe's programs in tests.
 package process
+
+import (
+	"os"
+	"os/exec"
+	"regexp"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/cluster-api-lathe/lathe/internal/wait"
+)
+
+// Process is a running program, which ends with its test at the latest.
+type Process struct {
+	// Output has both of its streams.
+	Output
+	t       *testing.T
+	command *exec.Cmd
+	exited  chan struct{}
+}
+
+// Start runs a program with more variables in its environment.
+func Start(t *testing.T, env []string, program string, args ...string) *Process {
+	t.Helper()
+	p := &Process{t: t, command: exec.Command(program, args...), exited: make(chan struct{})}
+	p.command.Env, p.command.Stdout, p.command.Stderr = append(os.Environ(), env...), p, p
+	require.NoError(t, p.command.Start())
+	go func() {
+		_ = p.command.Wait() // Wait gives the exit code.
+		close(p.exited)
+	}()
+	t.Cleanup(func() {
+		p.Stop(os.Kill)
+		if t.Failed() {
+			t.Logf("%s wrote:\n%s", program, p.Tail(30))
+		}
+	})
+	return p
+}
+
+// Await waits for output that matches a pattern, and returns the last group.
+func (p *Process) Await(pattern string) string {
+	p.t.Helper()
+	var match []string
+	wait.For(p.t, pattern, func() string {
+		exited := p.hasExited()
+		match = regexp.MustCompile(pattern).FindStringSubmatch(p.String())
+		require.True(p.t, match != nil || !exited, "the program ended before it wrote %s", pattern)
+		return wait.Unless(match != nil, p.Tail(1))
+	})
+	return match[len(match)-1]
+}
+
+func (p *Process) hasExited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+// Wait returns the exit code.
+func (p *Process) Wait() int {
+	p.t.Helper()
+	wait.For(p.t, "the program to end", func() string { return wait.Unless(p.hasExited(), p.Tail(1)) })
+	return p.command.ProcessState.ExitCode()
+}
+
+// Stop sends a signal, and returns the exit code.
+func (p *Process) Stop(signal os.Signal) int {
+	p.t.Helper()
+	_ = p.command.Process.Signal(signal) // It may have ended.
+	return p.Wait()
+}

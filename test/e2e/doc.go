@@ -1,0 +1,2 @@
+// Package e2e runs the built programs as separate processes. It has only tests.
+package e2e

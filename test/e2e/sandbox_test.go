@@ -1,0 +1,108 @@
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/cluster-api-lathe/lathe/internal/wait"
+	"github.com/cluster-api-lathe/lathe/test/internal/process"
+)
+
+func startSandbox(t *testing.T, env []string, args ...string) (p *process.Process, address string) {
+	t.Helper()
+	p = process.Start(t, env, filepath.Join(bin, "lathe-sandbox"), append(args, "--listen", "127.0.0.1:0", "--boot-time", "50ms")...)
+	p.Await("(?m)^sandbox ready$")
+	t.Cleanup(func() { p.Stop(syscall.SIGTERM) })
+	return p, p.Await(`worker: (\S+)`)
+}
+
+func TestDemo(t *testing.T) {
+	t.Parallel()
+	demo := process.Start(t, nil, filepath.Join(bin, "lathe-sandbox"), "demo", "--boot-time", "50ms")
+	require.Zero(t, demo.Wait())
+	assert.Regexp(t, `(?s)node-1 +PROVISIONING.*node-1 +RUNNING.*node-3 +HELD.*node-3 +RUNNING.*node-3 +GONE`, demo.String())
+}
+
+func grpcurl(t *testing.T, request, address, method string) string {
+	t.Helper()
+	command := exec.Command("grpcurl", "-plaintext", "-d", "@", address, method)
+	command.Stdin = strings.NewReader(request)
+	output, err := command.CombinedOutput()
+	require.NotErrorIs(t, err, exec.ErrNotFound, "`make test` installs grpcurl")
+	return string(output)
+}
+
+func TestTheREADMEsGrpcurlCommand(t *testing.T) {
+	t.Parallel()
+	readme, err := os.ReadFile(root + "/README.md")
+	require.NoError(t, err)
+	command := regexp.MustCompile(`(?s)grpcurl -plaintext.*?MachineService/Create`).Find(readme)
+	require.NotNil(t, command)
+	_, address := startSandbox(t, nil)
+	output, err := exec.Command("sh", "-c", strings.Replace(string(command), "127.0.0.1:7443", address, 1)).CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	assert.Contains(t, string(output), "MACHINE_STATE_PROVISIONING")
+	wait.For(t, "the machine to start by itself", func() string {
+		answer := grpcurl(t, `{"ref": {"site": "vsphere", "name": "node-1"}}`, address, "lathe.v1.MachineService/Get")
+		return wait.Unless(strings.Contains(answer, "MACHINE_STATE_RUNNING"), answer)
+	})
+	assert.Contains(t, grpcurl(t, "{}", address, "grpc.health.v1.Health/Check"), `"SERVING"`)
+}
+
+// runGrpcurlFiles takes a machine through its life with one backend's example requests.
+func runGrpcurlFiles(t *testing.T, backend, address string) {
+	t.Helper()
+	for _, step := range [][2]string{
+		{"Create", `"handle"`},
+		{"Bootstrap", "BOOTSTRAP_STATE_SUCCEEDED"},
+		{"Get", "MACHINE_STATE_RUNNING"},
+		{"Delete", `"gone": true`},
+		{"Get", "MACHINE_NOT_FOUND"},
+	} {
+		request, err := os.ReadFile(filepath.Join(root, "clients/grpcurl", backend, strings.ToLower(step[0])+".json"))
+		require.NoError(t, err)
+		wait.For(t, step[0]+" to answer "+step[1], func() string {
+			answer := grpcurl(t, string(request), address, "lathe.v1.MachineService/"+step[0])
+			done := strings.Contains(answer, step[1])
+			require.True(t, done || !strings.Contains(answer, "ERROR"), answer)
+			return wait.Unless(done, answer)
+		})
+	}
+}
+
+func TestGrpcurlFiles(t *testing.T) {
+	t.Parallel()
+	_, address := startSandbox(t, nil)
+	runGrpcurlFiles(t, "vsphere", address)
+}
+
+func TestSandboxServesOtherWorkersAndLeavesNothing(t *testing.T) {
+	t.Parallel()
+	for _, signal := range []os.Signal{syscall.SIGINT, syscall.SIGTERM} {
+		temp := t.TempDir()
+		sandbox, _ := startSandbox(t, []string{"TMPDIR=" + temp}, "--dir", temp+"/dir")
+		runGrpcurlFiles(t, "vsphere", startWorker(t, nil, "--config", temp+"/dir/lathe.yaml").address)
+		assert.Zero(t, sandbox.Stop(signal))
+		left, err := os.ReadDir(temp)
+		require.NoError(t, err)
+		assert.Empty(t, left)
+	}
+}
+
+func TestSandboxKeepsAUsersConfig(t *testing.T) {
+	t.Parallel()
+	config := writeFile(t, t.TempDir()+"/lathe.yaml", "mine")
+	sandbox := process.Start(t, nil, filepath.Join(bin, "lathe-sandbox"), "--listen", "127.0.0.1:0", "--dir", filepath.Dir(config))
+	assert.Equal(t, 1, sandbox.Wait())
+	content, err := os.ReadFile(config)
+	require.NoError(t, err)
+	assert.Equal(t, "mine", string(content))
+}
