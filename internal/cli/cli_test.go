@@ -117,9 +117,9 @@ func TestExitCodesAndMessages(t *testing.T) {
 		assert.Contains(t, message, c.want, c.command)
 	}
 
-	s.VCenter.FailNextTask("CloneVM_Task", "No space\n\x1b[2J", &types.NoDiskSpace{})
+	s.VCenter.FailNextTask("CloneVM_Task", "No space\n\u009b2J", &types.NoDiskSpace{})
 	_, message := s.run(8, "machine create c -f - --wait", spec)
-	assert.Contains(t, message, "CLONE_FAILED: cloning the template failed: No space  [2J")
+	assert.Contains(t, message, "CLONE_FAILED: cloning the template failed: No space  2J")
 
 	s.VCenter.HoldTasks("CloneVM_Task")
 	_, message = s.run(7, "machine create d -f - --wait --timeout 50ms", spec)
