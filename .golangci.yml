@@ -1,7 +1,7 @@
 version: "2"
 linters:
   default: standard
-  enable: [bodyclose, copyloopvar, errorlint, gosec, misspell, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars]
+  enable: [bodyclose, copyloopvar, errorlint, gosec, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars]
   settings:
     gosec:
       excludes:

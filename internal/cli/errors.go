@@ -76,7 +76,7 @@ type machineError struct {
 func (e machineError) Unwrap() error { return e.error }
 
 func (a *app) explain(err error) {
-	if several, ok := err.(interface{ Unwrap() []error }); ok { //nolint:errorlint // Only a join at the top is a list.
+	if several, ok := err.(interface{ Unwrap() []error }); ok {
 		for _, one := range several.Unwrap() {
 			a.explain(one)
 		}

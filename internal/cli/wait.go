@@ -45,11 +45,13 @@ func (f *follower) begin(ctx context.Context) (context.Context, context.CancelFu
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(f.timeout, 100*365*24*time.Hour))
 	ref := f.request.GetRef()
 	go func() {
-		// A watch that fails leaves the timers to do the job.
-		for event := range f.app.client.Watch(ctx, &lathev1.WatchMachinesRequest{
+		for event, err := range f.app.client.Watch(ctx, &lathev1.WatchMachinesRequest{
 			Ref:        &lathev1.Selector{Site: ref.GetSite(), Name: ref.GetName(), Scope: ref.GetScope(), Tenant: ref.GetTenant()},
 			InlineSite: f.request.GetInlineSite(),
 		}) {
+			if err != nil {
+				return // The timers do the job.
+			}
 			if event.GetMachine() != nil || event.GetRemoved() != nil {
 				select {
 				case f.changed <- struct{}{}:

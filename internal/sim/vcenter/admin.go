@@ -91,8 +91,7 @@ func (v *VCenter) Copy(source, name string, sameUUIDs bool, folder ...string) er
 		if sameUUIDs {
 			request.Spec.Config = &types.VirtualMachineConfigSpec{Uuid: vm.Config.Uuid, InstanceUuid: vm.Config.InstanceUuid}
 		}
-		_, fault := v.clone(vm, request)
-		return fault
+		return v.clone(vm, request)
 	})
 }
 

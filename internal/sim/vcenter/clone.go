@@ -27,8 +27,7 @@ func (a *api) CloneVMTask(_ *simulator.Context, req *types.CloneVM_Task) soap.Ha
 	}
 	v.clones = append(v.clones, *req)
 	task := v.startTask("CloneVM_Task", req.This, func(source *simulator.VirtualMachine) types.BaseMethodFault {
-		_, fault := v.clone(source, types.MustDeepCopy(*req))
-		return fault
+		return v.clone(source, types.MustDeepCopy(*req))
 	})
 	v.post(&types.VmBeingClonedEvent{DestName: req.Name, DestFolder: types.FolderEventArgument{Folder: req.Folder}}, task.Info.EventChainId)
 	return &methods.CloneVM_TaskBody{Res: &types.CloneVM_TaskResponse{Returnval: task.Self}}
@@ -40,20 +39,20 @@ func (v *VCenter) Clones() (clones []types.CloneVM_Task) {
 	return clones
 }
 
-func (v *VCenter) clone(source *simulator.VirtualMachine, req types.CloneVM_Task) (*simulator.VirtualMachine, types.BaseMethodFault) {
+func (v *VCenter) clone(source *simulator.VirtualMachine, req types.CloneVM_Task) types.BaseMethodFault {
 	place, from := req.Spec.Location, source.Config
 	linked := place.DiskMoveType == string(types.VirtualMachineRelocateDiskMoveOptionsCreateNewChildDiskBacking)
 	switch {
 	case place.Pool == nil && source.Config.Template:
-		return nil, &types.InvalidArgument{InvalidProperty: "spec.location.pool"}
+		return &types.InvalidArgument{InvalidProperty: "spec.location.pool"}
 	case req.Spec.Snapshot != nil:
 		from = &v.objects.Get(*req.Spec.Snapshot).(*simulator.VirtualMachineSnapshot).Config
 	case linked:
-		return nil, &types.InvalidArgument{InvalidProperty: "spec.snapshot"}
+		return &types.InvalidArgument{InvalidProperty: "spec.snapshot"}
 	}
 	pool := *cmp.Or(place.Pool, source.ResourcePool)
 	if cluster, ok := v.ownerOf(pool).(*simulator.ClusterComputeResource); ok && place.Host == nil && !hasDRS(cluster) {
-		return nil, &types.InvalidArgument{InvalidProperty: "spec.location.host"}
+		return &types.InvalidArgument{InvalidProperty: "spec.location.host"}
 	}
 
 	config := *cmp.Or(req.Spec.Config, &types.VirtualMachineConfigSpec{})
@@ -64,7 +63,7 @@ func (v *VCenter) clone(source *simulator.VirtualMachine, req types.CloneVM_Task
 	config.ExtraConfig = slices.Concat(from.ExtraConfig, config.ExtraConfig)
 	var fault types.BaseMethodFault
 	if config.DeviceChange, fault = cloneDevices(from.Hardware.Device, config.DeviceChange, linked); fault != nil {
-		return nil, fault
+		return fault
 	}
 	datastore := v.objects.Get(*cmp.Or(place.Datastore, &source.Datastore[0])).(*simulator.Datastore)
 	vm, fault := v.create(config, req.Folder, pool, place.Host, datastore.Name)
@@ -76,7 +75,7 @@ func (v *VCenter) clone(source *simulator.VirtualMachine, req types.CloneVM_Task
 			}
 		}
 	}
-	return vm, fault
+	return fault
 }
 
 func (v *VCenter) ownerOf(pool moref) mo.Reference {

@@ -56,7 +56,7 @@ func (a *api) RetrievePropertiesEx(ctx *simulator.Context, req *types.RetrievePr
 	return &methods.RetrievePropertiesExBody{Res: answer}
 }
 
-func (a *api) FindAllByUuid(ctx *simulator.Context, req *types.FindAllByUuid) soap.HasFault { //nolint:revive,staticcheck // The wire name.
+func (a *api) FindAllByUuid(ctx *simulator.Context, req *types.FindAllByUuid) soap.HasFault { //nolint:revive // The wire name.
 	answer := a.v.objects.SearchIndex().FindAllByUuid(ctx, req).(*methods.FindAllByUuidBody)
 	answer.Res.Returnval = slices.DeleteFunc(answer.Res.Returnval, a.v.isHidden)
 	return answer

@@ -96,7 +96,7 @@ func await(ctx context.Context, events *fsnotify.Watcher) bool {
 			return false
 		case <-changes:
 			quiet = time.After(quietTime)
-		case <-failures:
+		case <-failures: //nolint:errcheck // Whatever was missed, reading the files finds it.
 			quiet = time.After(quietTime)
 		case <-quiet:
 			return true

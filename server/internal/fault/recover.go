@@ -7,7 +7,7 @@ import (
 	"runtime/debug"
 )
 
-// Recover, when deferred, turns a panic into *err, so that a bug met at one site cannot stop the others.
+// Recover is deferred. It turns a panic into *err, so that a bug met at one site cannot stop the others.
 func Recover(log *slog.Logger, err *error) {
 	if value := recover(); value != nil {
 		*err = Panic(log, value)

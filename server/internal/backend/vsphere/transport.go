@@ -106,7 +106,7 @@ type meteredREST struct {
 func (m meteredREST) RoundTrip(request *http.Request) (response *http.Response, err error) {
 	// The request keeps its own context, because its answer is read after the meter returns.
 	err = m.meter.Do(request.Context(), "REST", func(context.Context) (err error) {
-		response, err = m.next.RoundTrip(request)
+		response, err = m.next.RoundTrip(request) //nolint:bodyclose // The caller's job.
 		return err
 	})
 	return response, err

@@ -2,7 +2,7 @@ package vsphere
 
 import (
 	"bytes"
-	"crypto/sha1"
+	"crypto/sha1" //nolint:gosec // vCenter shows SHA-1 thumbprints, so users have them.
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
@@ -63,7 +63,7 @@ func parseRoots(pem []byte, field string, bad *fault.Fields) *x509.CertPool {
 }
 
 func (t trust) tlsConfig() *tls.Config {
-	config := &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: t.roots, InsecureSkipVerify: t.insecure}
+	config := &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: t.roots, InsecureSkipVerify: t.insecure} //nolint:gosec // Only if the site asks.
 	if t.pin != nil {
 		// The pin replaces the chain's check, so that no other certificate passes, however well signed.
 		config.InsecureSkipVerify = true
@@ -74,7 +74,7 @@ func (t trust) tlsConfig() *tls.Config {
 
 func (t trust) checkPin(state tls.ConnectionState) error {
 	leaf := state.PeerCertificates[0].Raw
-	long, short := sha256.Sum256(leaf), sha1.Sum(leaf)
+	long, short := sha256.Sum256(leaf), sha1.Sum(leaf) //nolint:gosec // See the import.
 	if bytes.Equal(t.pin, long[:]) || bytes.Equal(t.pin, short[:]) {
 		return nil
 	}
