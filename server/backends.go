@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend/kubevirt"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend/vsphere"
 	"github.com/cluster-api-lathe/lathe/server/internal/config"
 	"github.com/cluster-api-lathe/lathe/server/internal/config/configpb"
@@ -15,6 +16,7 @@ import (
 
 // backends has one line per backend.
 var backends = []backend.Driver{
+	kubevirt.Driver,
 	vsphere.Driver,
 }
 

@@ -458,6 +458,7 @@ type MachineSpec struct {
 	// Types that are valid to be assigned to Backend:
 	//
 	//	*MachineSpec_Vsphere
+	//	*MachineSpec_Kubevirt
 	Backend       isMachineSpec_Backend `protobuf_oneof:"backend"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -530,6 +531,15 @@ func (x *MachineSpec) GetVsphere() *VSphereMachine {
 	return nil
 }
 
+func (x *MachineSpec) GetKubevirt() *KubeVirtMachine {
+	if x != nil {
+		if x, ok := x.Backend.(*MachineSpec_Kubevirt); ok {
+			return x.Kubevirt
+		}
+	}
+	return nil
+}
+
 type isMachineSpec_Backend interface {
 	isMachineSpec_Backend()
 }
@@ -539,7 +549,14 @@ type MachineSpec_Vsphere struct {
 	Vsphere *VSphereMachine `protobuf:"bytes,10,opt,name=vsphere,proto3,oneof"`
 }
 
+type MachineSpec_Kubevirt struct {
+	// Required on a KubeVirt site.
+	Kubevirt *KubeVirtMachine `protobuf:"bytes,11,opt,name=kubevirt,proto3,oneof"`
+}
+
 func (*MachineSpec_Vsphere) isMachineSpec_Backend() {}
+
+func (*MachineSpec_Kubevirt) isMachineSpec_Backend() {}
 
 // StaticAddress is one IPv4 or IPv6 address on one network interface.
 type StaticAddress struct {
@@ -608,7 +625,7 @@ func (x *StaticAddress) GetGateway() string {
 // BootstrapData is what the guest runs at its first boot. No RPC ever returns it.
 type BootstrapData struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Required: the data, in either form.
+	// Required: the data, in either form. A Bootstrap that only runs the check may leave it out.
 	//
 	// Types that are valid to be assigned to Content:
 	//
@@ -618,7 +635,10 @@ type BootstrapData struct {
 	// Optional. `CloudConfig` (anything that cloud-init reads), `Ignition`, or `Opaque` (delivered where
 	// cloud-init's data goes, and never looked into). Default: `Ignition` for a JSON object with an
 	// `ignition` key, else `CloudConfig`.
-	Format        string `protobuf:"bytes,3,opt,name=format,proto3" json:"format,omitempty"`
+	Format string `protobuf:"bytes,3,opt,name=format,proto3" json:"format,omitempty"`
+	// Optional. How to tell that the guest has finished. It takes effect with the first data delivered, and
+	// each Bootstrap must then carry it until `machine.bootstrap.state` is SUCCEEDED. Default: no check.
+	Check         *BootstrapCheck `protobuf:"bytes,4,opt,name=check,proto3" json:"check,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -685,6 +705,13 @@ func (x *BootstrapData) GetFormat() string {
 	return ""
 }
 
+func (x *BootstrapData) GetCheck() *BootstrapCheck {
+	if x != nil {
+		return x.Check
+	}
+	return nil
+}
+
 type isBootstrapData_Content interface {
 	isBootstrapData_Content()
 }
@@ -702,6 +729,166 @@ type BootstrapData_Data struct {
 func (*BootstrapData_Text) isBootstrapData_Content() {}
 
 func (*BootstrapData_Data) isBootstrapData_Content() {}
+
+// BootstrapCheck tells that a guest has finished bootstrapping.
+type BootstrapCheck struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. The check over SSH.
+	Ssh *SSHCheck `protobuf:"bytes,1,opt,name=ssh,proto3" json:"ssh,omitempty"`
+	// Optional. How long the guest may take once it is on, from 1 s to 24 h. Default: 20 minutes.
+	Timeout       *durationpb.Duration `protobuf:"bytes,2,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BootstrapCheck) Reset() {
+	*x = BootstrapCheck{}
+	mi := &file_lathe_v1_machine_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BootstrapCheck) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BootstrapCheck) ProtoMessage() {}
+
+func (x *BootstrapCheck) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_machine_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BootstrapCheck.ProtoReflect.Descriptor instead.
+func (*BootstrapCheck) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *BootstrapCheck) GetSsh() *SSHCheck {
+	if x != nil {
+		return x.Ssh
+	}
+	return nil
+}
+
+func (x *BootstrapCheck) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+// SSHCheck adds a login to data that cloud-init reads, and uses it to read
+// `/run/cluster-api/bootstrap-success.complete`. The login can do nothing else.
+type SSHCheck struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. A private key in PEM or OpenSSH's format, without a passphrase. Only its public half is
+	// stored. At most 16 KiB.
+	PrivateKey string `protobuf:"bytes,1,opt,name=private_key,json=privateKey,proto3" json:"private_key,omitempty"`
+	// Optional. The port of the guest's sshd, up to 65,535. Default: 22.
+	Port          int32 `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SSHCheck) Reset() {
+	*x = SSHCheck{}
+	mi := &file_lathe_v1_machine_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SSHCheck) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SSHCheck) ProtoMessage() {}
+
+func (x *SSHCheck) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_machine_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SSHCheck.ProtoReflect.Descriptor instead.
+func (*SSHCheck) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *SSHCheck) GetPrivateKey() string {
+	if x != nil {
+		return x.PrivateKey
+	}
+	return ""
+}
+
+func (x *SSHCheck) GetPort() int32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+// ClusterInfo is what a machine needs to know of its cluster, since workers remember nothing. It is no part
+// of the machine's spec, so a change is no SPEC_MISMATCH.
+type ClusterInfo struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Optional. The cluster's name, for the platform's labels. Default: none. A label's value, of at most 63
+	// characters.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClusterInfo) Reset() {
+	*x = ClusterInfo{}
+	mi := &file_lathe_v1_machine_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClusterInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClusterInfo) ProtoMessage() {}
+
+func (x *ClusterInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_machine_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClusterInfo.ProtoReflect.Descriptor instead.
+func (*ClusterInfo) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ClusterInfo) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
 
 // Machine is a report on one machine. Every field is output only.
 type Machine struct {
@@ -736,14 +923,16 @@ type Machine struct {
 	// higher stage is the newer, whatever their `observed_at`. The number means nothing else.
 	Stage int32 `protobuf:"varint,14,opt,name=stage,proto3" json:"stage,omitempty"`
 	// The platform's ids of younger machines with the same identity. Normally empty. Delete removes them too.
-	Duplicates    []string `protobuf:"bytes,15,rep,name=duplicates,proto3" json:"duplicates,omitempty"`
+	Duplicates []string `protobuf:"bytes,15,rep,name=duplicates,proto3" json:"duplicates,omitempty"`
+	// The machine's host is being drained and the machine cannot move, so the caller should replace it.
+	MustLeaveHost bool `protobuf:"varint,16,opt,name=must_leave_host,json=mustLeaveHost,proto3" json:"must_leave_host,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Machine) Reset() {
 	*x = Machine{}
-	mi := &file_lathe_v1_machine_proto_msgTypes[5]
+	mi := &file_lathe_v1_machine_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -755,7 +944,7 @@ func (x *Machine) String() string {
 func (*Machine) ProtoMessage() {}
 
 func (x *Machine) ProtoReflect() protoreflect.Message {
-	mi := &file_lathe_v1_machine_proto_msgTypes[5]
+	mi := &file_lathe_v1_machine_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -768,7 +957,7 @@ func (x *Machine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Machine.ProtoReflect.Descriptor instead.
 func (*Machine) Descriptor() ([]byte, []int) {
-	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{5}
+	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Machine) GetRef() *Ref {
@@ -876,6 +1065,13 @@ func (x *Machine) GetDuplicates() []string {
 	return nil
 }
 
+func (x *Machine) GetMustLeaveHost() bool {
+	if x != nil {
+		return x.MustLeaveHost
+	}
+	return false
+}
+
 // BootstrapStatus says how far a machine is from being a cluster member.
 type BootstrapStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -894,7 +1090,7 @@ type BootstrapStatus struct {
 
 func (x *BootstrapStatus) Reset() {
 	*x = BootstrapStatus{}
-	mi := &file_lathe_v1_machine_proto_msgTypes[6]
+	mi := &file_lathe_v1_machine_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -906,7 +1102,7 @@ func (x *BootstrapStatus) String() string {
 func (*BootstrapStatus) ProtoMessage() {}
 
 func (x *BootstrapStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_lathe_v1_machine_proto_msgTypes[6]
+	mi := &file_lathe_v1_machine_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -919,7 +1115,7 @@ func (x *BootstrapStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BootstrapStatus.ProtoReflect.Descriptor instead.
 func (*BootstrapStatus) Descriptor() ([]byte, []int) {
-	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{6}
+	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *BootstrapStatus) GetState() BootstrapState {
@@ -963,7 +1159,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_lathe_v1_machine_proto_msgTypes[7]
+	mi := &file_lathe_v1_machine_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -975,7 +1171,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_lathe_v1_machine_proto_msgTypes[7]
+	mi := &file_lathe_v1_machine_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -988,7 +1184,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{7}
+	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Address) GetType() AddressType {
@@ -1022,7 +1218,7 @@ type Location struct {
 
 func (x *Location) Reset() {
 	*x = Location{}
-	mi := &file_lathe_v1_machine_proto_msgTypes[8]
+	mi := &file_lathe_v1_machine_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1034,7 +1230,7 @@ func (x *Location) String() string {
 func (*Location) ProtoMessage() {}
 
 func (x *Location) ProtoReflect() protoreflect.Message {
-	mi := &file_lathe_v1_machine_proto_msgTypes[8]
+	mi := &file_lathe_v1_machine_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1047,7 +1243,7 @@ func (x *Location) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Location.ProtoReflect.Descriptor instead.
 func (*Location) Descriptor() ([]byte, []int) {
-	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{8}
+	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Location) GetBackend() string {
@@ -1092,7 +1288,7 @@ type NextCall struct {
 
 func (x *NextCall) Reset() {
 	*x = NextCall{}
-	mi := &file_lathe_v1_machine_proto_msgTypes[9]
+	mi := &file_lathe_v1_machine_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1104,7 +1300,7 @@ func (x *NextCall) String() string {
 func (*NextCall) ProtoMessage() {}
 
 func (x *NextCall) ProtoReflect() protoreflect.Message {
-	mi := &file_lathe_v1_machine_proto_msgTypes[9]
+	mi := &file_lathe_v1_machine_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1117,7 +1313,7 @@ func (x *NextCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NextCall.ProtoReflect.Descriptor instead.
 func (*NextCall) Descriptor() ([]byte, []int) {
-	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{9}
+	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *NextCall) GetCall() Call {
@@ -1138,7 +1334,7 @@ var File_lathe_v1_machine_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_machine_proto_rawDesc = "" +
 	"\n" +
-	"\x16lathe/v1/machine.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16lathe/v1/vsphere.proto\"\xf9\x02\n" +
+	"\x16lathe/v1/machine.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lathe/v1/kubevirt.proto\x1a\x16lathe/v1/vsphere.proto\"\xf9\x02\n" +
 	"\x03Ref\x12\x1b\n" +
 	"\x04site\x18\x01 \x01(\tB\a\xbaH\x04r\x02\x18?R\x04site\x12\xaf\x01\n" +
 	"\x04name\x18\x02 \x01(\tB\x9a\x01\xbaH\x96\x01\xba\x01\x8f\x01\n" +
@@ -1151,24 +1347,36 @@ const file_lathe_v1_machine_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tB\a\xbaH\x04r\x02\x18?R\x04name\x12\x1e\n" +
 	"\x05owner\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\x05owner\x121\n" +
 	"\x05scope\x18\x04 \x01(\tB\x1b\xbaH\x18r\x16\x18\xff\x012\x11^[-._a-zA-Z0-9]*$R\x05scope\x12F\n" +
-	"\x06tenant\x18\x05 \x01(\tB.\xbaH+r)2'^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$R\x06tenant\"\x88\x02\n" +
+	"\x06tenant\x18\x05 \x01(\tB.\xbaH+r)2'^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$R\x06tenant\"\xc1\x02\n" +
 	"\vMachineSpec\x122\n" +
 	"\x04role\x18\x01 \x01(\tB\x1e\xbaH\x1b\xd8\x01\x01r\x16R\fControlPlaneR\x06WorkerR\x04role\x12/\n" +
 	"\x0efailure_domain\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x02R\rfailureDomain\x12L\n" +
 	"\x10static_addresses\x18\x03 \x03(\v2\x17.lathe.v1.StaticAddressB\b\xbaH\x05\x92\x01\x02\x10 R\x0fstaticAddresses\x124\n" +
 	"\avsphere\x18\n" +
-	" \x01(\v2\x18.lathe.v1.VSphereMachineH\x00R\avsphereB\x10\n" +
+	" \x01(\v2\x18.lathe.v1.VSphereMachineH\x00R\avsphere\x127\n" +
+	"\bkubevirt\x18\v \x01(\v2\x19.lathe.v1.KubeVirtMachineH\x00R\bkubevirtB\x10\n" +
 	"\abackend\x12\x05\xbaH\x02\b\x01\"\x82\x01\n" +
 	"\rStaticAddress\x12'\n" +
 	"\tinterface\x18\x01 \x01(\x05B\t\xbaH\x06\x1a\x04\x18\t(\x00R\tinterface\x12\"\n" +
 	"\aaddress\x18\x02 \x01(\tB\b\xbaH\x05r\x03\xd0\x01\x01R\aaddress\x12$\n" +
 	"\agateway\x18\x03 \x01(\tB\n" +
-	"\xbaH\a\xd8\x01\x01r\x02p\x01R\agateway\"\xae\x01\n" +
+	"\xbaH\a\xd8\x01\x01r\x02p\x01R\agateway\"\xd7\x01\n" +
 	"\rBootstrapData\x12$\n" +
 	"\x04text\x18\x01 \x01(\tB\x0e\xbaH\br\x06 \x01(\x80\x80 \x80\x01\x01H\x00R\x04text\x12$\n" +
 	"\x04data\x18\x02 \x01(\fB\x0e\xbaH\bz\x06\x10\x01\x18\x80\x80 \x80\x01\x01H\x00R\x04data\x12?\n" +
-	"\x06format\x18\x03 \x01(\tB'\xbaH$\xd8\x01\x01r\x1fR\vCloudConfigR\bIgnitionR\x06OpaqueR\x06formatB\x10\n" +
-	"\acontent\x12\x05\xbaH\x02\b\x01\"\xd6\x04\n" +
+	"\x06format\x18\x03 \x01(\tB'\xbaH$\xd8\x01\x01r\x1fR\vCloudConfigR\bIgnitionR\x06OpaqueR\x06format\x12.\n" +
+	"\x05check\x18\x04 \x01(\v2\x18.lathe.v1.BootstrapCheckR\x05checkB\t\n" +
+	"\acontent\"\x85\x01\n" +
+	"\x0eBootstrapCheck\x12,\n" +
+	"\x03ssh\x18\x01 \x01(\v2\x12.lathe.v1.SSHCheckB\x06\xbaH\x03\xc8\x01\x01R\x03ssh\x12E\n" +
+	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationB\x10\xbaH\r\xaa\x01\n" +
+	"\"\x04\b\x80\xa3\x052\x02\b\x01R\atimeout\"]\n" +
+	"\bSSHCheck\x120\n" +
+	"\vprivate_key\x18\x01 \x01(\tB\x0f\xbaH\t\xc8\x01\x01r\x04(\x80\x80\x01\x80\x01\x01R\n" +
+	"privateKey\x12\x1f\n" +
+	"\x04port\x18\x02 \x01(\x05B\v\xbaH\b\x1a\x06\x18\xff\xff\x03(\x00R\x04port\"\\\n" +
+	"\vClusterInfo\x12M\n" +
+	"\x04name\x18\x01 \x01(\tB9\xbaH6r422^([a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?)?$R\x04name\"\xfe\x04\n" +
 	"\aMachine\x12\x1f\n" +
 	"\x03ref\x18\x01 \x01(\v2\r.lathe.v1.RefR\x03ref\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.lathe.v1.MachineStateR\x05state\x12\x16\n" +
@@ -1190,7 +1398,8 @@ const file_lathe_v1_machine_proto_rawDesc = "" +
 	"\x05stage\x18\x0e \x01(\x05R\x05stage\x12\x1e\n" +
 	"\n" +
 	"duplicates\x18\x0f \x03(\tR\n" +
-	"duplicates\"\x91\x01\n" +
+	"duplicates\x12&\n" +
+	"\x0fmust_leave_host\x18\x10 \x01(\bR\rmustLeaveHost\"\x91\x01\n" +
 	"\x0fBootstrapStatus\x12.\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x18.lathe.v1.BootstrapStateR\x05state\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
@@ -1247,7 +1456,7 @@ func file_lathe_v1_machine_proto_rawDescGZIP() []byte {
 }
 
 var file_lathe_v1_machine_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_lathe_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_lathe_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_lathe_v1_machine_proto_goTypes = []any{
 	(MachineState)(0),             // 0: lathe.v1.MachineState
 	(BootstrapState)(0),           // 1: lathe.v1.BootstrapState
@@ -1258,35 +1467,43 @@ var file_lathe_v1_machine_proto_goTypes = []any{
 	(*MachineSpec)(nil),           // 6: lathe.v1.MachineSpec
 	(*StaticAddress)(nil),         // 7: lathe.v1.StaticAddress
 	(*BootstrapData)(nil),         // 8: lathe.v1.BootstrapData
-	(*Machine)(nil),               // 9: lathe.v1.Machine
-	(*BootstrapStatus)(nil),       // 10: lathe.v1.BootstrapStatus
-	(*Address)(nil),               // 11: lathe.v1.Address
-	(*Location)(nil),              // 12: lathe.v1.Location
-	(*NextCall)(nil),              // 13: lathe.v1.NextCall
-	(*VSphereMachine)(nil),        // 14: lathe.v1.VSphereMachine
-	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 16: google.protobuf.Duration
+	(*BootstrapCheck)(nil),        // 9: lathe.v1.BootstrapCheck
+	(*SSHCheck)(nil),              // 10: lathe.v1.SSHCheck
+	(*ClusterInfo)(nil),           // 11: lathe.v1.ClusterInfo
+	(*Machine)(nil),               // 12: lathe.v1.Machine
+	(*BootstrapStatus)(nil),       // 13: lathe.v1.BootstrapStatus
+	(*Address)(nil),               // 14: lathe.v1.Address
+	(*Location)(nil),              // 15: lathe.v1.Location
+	(*NextCall)(nil),              // 16: lathe.v1.NextCall
+	(*VSphereMachine)(nil),        // 17: lathe.v1.VSphereMachine
+	(*KubeVirtMachine)(nil),       // 18: lathe.v1.KubeVirtMachine
+	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
 }
 var file_lathe_v1_machine_proto_depIdxs = []int32{
 	7,  // 0: lathe.v1.MachineSpec.static_addresses:type_name -> lathe.v1.StaticAddress
-	14, // 1: lathe.v1.MachineSpec.vsphere:type_name -> lathe.v1.VSphereMachine
-	4,  // 2: lathe.v1.Machine.ref:type_name -> lathe.v1.Ref
-	0,  // 3: lathe.v1.Machine.state:type_name -> lathe.v1.MachineState
-	11, // 4: lathe.v1.Machine.addresses:type_name -> lathe.v1.Address
-	10, // 5: lathe.v1.Machine.bootstrap:type_name -> lathe.v1.BootstrapStatus
-	12, // 6: lathe.v1.Machine.location:type_name -> lathe.v1.Location
-	13, // 7: lathe.v1.Machine.next:type_name -> lathe.v1.NextCall
-	15, // 8: lathe.v1.Machine.created_at:type_name -> google.protobuf.Timestamp
-	15, // 9: lathe.v1.Machine.observed_at:type_name -> google.protobuf.Timestamp
-	1,  // 10: lathe.v1.BootstrapStatus.state:type_name -> lathe.v1.BootstrapState
-	2,  // 11: lathe.v1.Address.type:type_name -> lathe.v1.AddressType
-	3,  // 12: lathe.v1.NextCall.call:type_name -> lathe.v1.Call
-	16, // 13: lathe.v1.NextCall.after:type_name -> google.protobuf.Duration
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	17, // 1: lathe.v1.MachineSpec.vsphere:type_name -> lathe.v1.VSphereMachine
+	18, // 2: lathe.v1.MachineSpec.kubevirt:type_name -> lathe.v1.KubeVirtMachine
+	9,  // 3: lathe.v1.BootstrapData.check:type_name -> lathe.v1.BootstrapCheck
+	10, // 4: lathe.v1.BootstrapCheck.ssh:type_name -> lathe.v1.SSHCheck
+	19, // 5: lathe.v1.BootstrapCheck.timeout:type_name -> google.protobuf.Duration
+	4,  // 6: lathe.v1.Machine.ref:type_name -> lathe.v1.Ref
+	0,  // 7: lathe.v1.Machine.state:type_name -> lathe.v1.MachineState
+	14, // 8: lathe.v1.Machine.addresses:type_name -> lathe.v1.Address
+	13, // 9: lathe.v1.Machine.bootstrap:type_name -> lathe.v1.BootstrapStatus
+	15, // 10: lathe.v1.Machine.location:type_name -> lathe.v1.Location
+	16, // 11: lathe.v1.Machine.next:type_name -> lathe.v1.NextCall
+	20, // 12: lathe.v1.Machine.created_at:type_name -> google.protobuf.Timestamp
+	20, // 13: lathe.v1.Machine.observed_at:type_name -> google.protobuf.Timestamp
+	1,  // 14: lathe.v1.BootstrapStatus.state:type_name -> lathe.v1.BootstrapState
+	2,  // 15: lathe.v1.Address.type:type_name -> lathe.v1.AddressType
+	3,  // 16: lathe.v1.NextCall.call:type_name -> lathe.v1.Call
+	19, // 17: lathe.v1.NextCall.after:type_name -> google.protobuf.Duration
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_lathe_v1_machine_proto_init() }
@@ -1294,9 +1511,11 @@ func file_lathe_v1_machine_proto_init() {
 	if File_lathe_v1_machine_proto != nil {
 		return
 	}
+	file_lathe_v1_kubevirt_proto_init()
 	file_lathe_v1_vsphere_proto_init()
 	file_lathe_v1_machine_proto_msgTypes[2].OneofWrappers = []any{
 		(*MachineSpec_Vsphere)(nil),
+		(*MachineSpec_Kubevirt)(nil),
 	}
 	file_lathe_v1_machine_proto_msgTypes[4].OneofWrappers = []any{
 		(*BootstrapData_Text)(nil),
@@ -1308,7 +1527,7 @@ func file_lathe_v1_machine_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lathe_v1_machine_proto_rawDesc), len(file_lathe_v1_machine_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   10,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

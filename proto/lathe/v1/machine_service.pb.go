@@ -39,7 +39,9 @@ type CreateMachineRequest struct {
 	Bootstrap *BootstrapData `protobuf:"bytes,5,opt,name=bootstrap,proto3" json:"bootstrap,omitempty"`
 	// Optional. No worker starts building later than this. Default: the call's deadline. A worker gives a
 	// call two minutes at most, whatever either says.
-	NotAfter      *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=not_after,json=notAfter,proto3" json:"not_after,omitempty"`
+	NotAfter *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=not_after,json=notAfter,proto3" json:"not_after,omitempty"`
+	// Optional. The machine's cluster. Default: none.
+	Cluster       *ClusterInfo `protobuf:"bytes,7,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -112,6 +114,13 @@ func (x *CreateMachineRequest) GetBootstrap() *BootstrapData {
 func (x *CreateMachineRequest) GetNotAfter() *timestamppb.Timestamp {
 	if x != nil {
 		return x.NotAfter
+	}
+	return nil
+}
+
+func (x *CreateMachineRequest) GetCluster() *ClusterInfo {
+	if x != nil {
+		return x.Cluster
 	}
 	return nil
 }
@@ -930,7 +939,7 @@ var File_lathe_v1_machine_service_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_machine_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1elathe/v1/machine_service.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16lathe/v1/machine.proto\x1a\x13lathe/v1/site.proto\"\xbb\x02\n" +
+	"\x1elathe/v1/machine_service.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16lathe/v1/machine.proto\x1a\x13lathe/v1/site.proto\"\xec\x02\n" +
 	"\x14CreateMachineRequest\x12'\n" +
 	"\x03ref\x18\x01 \x01(\v2\r.lathe.v1.RefB\x06\xbaH\x03\xc8\x01\x01R\x03ref\x125\n" +
 	"\vinline_site\x18\x02 \x01(\v2\x14.lathe.v1.InlineSiteR\n" +
@@ -938,7 +947,8 @@ const file_lathe_v1_machine_service_proto_rawDesc = "" +
 	"\x06handle\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x10R\x06handle\x121\n" +
 	"\x04spec\x18\x04 \x01(\v2\x15.lathe.v1.MachineSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\x125\n" +
 	"\tbootstrap\x18\x05 \x01(\v2\x17.lathe.v1.BootstrapDataR\tbootstrap\x127\n" +
-	"\tnot_after\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\bnotAfter\"\\\n" +
+	"\tnot_after\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\bnotAfter\x12/\n" +
+	"\acluster\x18\a \x01(\v2\x15.lathe.v1.ClusterInfoR\acluster\"\\\n" +
 	"\x15CreateMachineResponse\x12+\n" +
 	"\amachine\x18\x01 \x01(\v2\x11.lathe.v1.MachineR\amachine\x12\x16\n" +
 	"\x06handle\x18\x02 \x01(\tR\x06handle\"\x95\x01\n" +
@@ -1036,10 +1046,11 @@ var file_lathe_v1_machine_service_proto_goTypes = []any{
 	(*MachineSpec)(nil),                  // 15: lathe.v1.MachineSpec
 	(*BootstrapData)(nil),                // 16: lathe.v1.BootstrapData
 	(*timestamppb.Timestamp)(nil),        // 17: google.protobuf.Timestamp
-	(*Machine)(nil),                      // 18: lathe.v1.Machine
-	(*durationpb.Duration)(nil),          // 19: google.protobuf.Duration
-	(*Selector)(nil),                     // 20: lathe.v1.Selector
-	(*SiteHealth)(nil),                   // 21: lathe.v1.SiteHealth
+	(*ClusterInfo)(nil),                  // 18: lathe.v1.ClusterInfo
+	(*Machine)(nil),                      // 19: lathe.v1.Machine
+	(*durationpb.Duration)(nil),          // 20: google.protobuf.Duration
+	(*Selector)(nil),                     // 21: lathe.v1.Selector
+	(*SiteHealth)(nil),                   // 22: lathe.v1.SiteHealth
 }
 var file_lathe_v1_machine_service_proto_depIdxs = []int32{
 	13, // 0: lathe.v1.CreateMachineRequest.ref:type_name -> lathe.v1.Ref
@@ -1047,45 +1058,46 @@ var file_lathe_v1_machine_service_proto_depIdxs = []int32{
 	15, // 2: lathe.v1.CreateMachineRequest.spec:type_name -> lathe.v1.MachineSpec
 	16, // 3: lathe.v1.CreateMachineRequest.bootstrap:type_name -> lathe.v1.BootstrapData
 	17, // 4: lathe.v1.CreateMachineRequest.not_after:type_name -> google.protobuf.Timestamp
-	18, // 5: lathe.v1.CreateMachineResponse.machine:type_name -> lathe.v1.Machine
-	13, // 6: lathe.v1.GetMachineRequest.ref:type_name -> lathe.v1.Ref
-	14, // 7: lathe.v1.GetMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
-	18, // 8: lathe.v1.GetMachineResponse.machine:type_name -> lathe.v1.Machine
-	13, // 9: lathe.v1.BootstrapMachineRequest.ref:type_name -> lathe.v1.Ref
-	14, // 10: lathe.v1.BootstrapMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
-	16, // 11: lathe.v1.BootstrapMachineRequest.bootstrap:type_name -> lathe.v1.BootstrapData
-	18, // 12: lathe.v1.BootstrapMachineResponse.machine:type_name -> lathe.v1.Machine
-	13, // 13: lathe.v1.DeleteMachineRequest.ref:type_name -> lathe.v1.Ref
-	14, // 14: lathe.v1.DeleteMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
-	17, // 15: lathe.v1.DeleteMachineRequest.not_after:type_name -> google.protobuf.Timestamp
-	18, // 16: lathe.v1.DeleteMachineResponse.machine:type_name -> lathe.v1.Machine
-	19, // 17: lathe.v1.DeleteMachineResponse.retry_after:type_name -> google.protobuf.Duration
-	20, // 18: lathe.v1.ListMachinesRequest.ref:type_name -> lathe.v1.Selector
-	14, // 19: lathe.v1.ListMachinesRequest.inline_site:type_name -> lathe.v1.InlineSite
-	18, // 20: lathe.v1.ListMachinesResponse.machines:type_name -> lathe.v1.Machine
-	20, // 21: lathe.v1.WatchMachinesRequest.ref:type_name -> lathe.v1.Selector
-	14, // 22: lathe.v1.WatchMachinesRequest.inline_site:type_name -> lathe.v1.InlineSite
-	18, // 23: lathe.v1.WatchMachinesResponse.machine:type_name -> lathe.v1.Machine
-	13, // 24: lathe.v1.WatchMachinesResponse.removed:type_name -> lathe.v1.Ref
-	12, // 25: lathe.v1.WatchMachinesResponse.synced:type_name -> lathe.v1.WatchMachinesResponse.Synced
-	21, // 26: lathe.v1.WatchMachinesResponse.health:type_name -> lathe.v1.SiteHealth
-	0,  // 27: lathe.v1.MachineService.Create:input_type -> lathe.v1.CreateMachineRequest
-	2,  // 28: lathe.v1.MachineService.Get:input_type -> lathe.v1.GetMachineRequest
-	4,  // 29: lathe.v1.MachineService.Bootstrap:input_type -> lathe.v1.BootstrapMachineRequest
-	6,  // 30: lathe.v1.MachineService.Delete:input_type -> lathe.v1.DeleteMachineRequest
-	8,  // 31: lathe.v1.MachineService.List:input_type -> lathe.v1.ListMachinesRequest
-	10, // 32: lathe.v1.MachineService.Watch:input_type -> lathe.v1.WatchMachinesRequest
-	1,  // 33: lathe.v1.MachineService.Create:output_type -> lathe.v1.CreateMachineResponse
-	3,  // 34: lathe.v1.MachineService.Get:output_type -> lathe.v1.GetMachineResponse
-	5,  // 35: lathe.v1.MachineService.Bootstrap:output_type -> lathe.v1.BootstrapMachineResponse
-	7,  // 36: lathe.v1.MachineService.Delete:output_type -> lathe.v1.DeleteMachineResponse
-	9,  // 37: lathe.v1.MachineService.List:output_type -> lathe.v1.ListMachinesResponse
-	11, // 38: lathe.v1.MachineService.Watch:output_type -> lathe.v1.WatchMachinesResponse
-	33, // [33:39] is the sub-list for method output_type
-	27, // [27:33] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	18, // 5: lathe.v1.CreateMachineRequest.cluster:type_name -> lathe.v1.ClusterInfo
+	19, // 6: lathe.v1.CreateMachineResponse.machine:type_name -> lathe.v1.Machine
+	13, // 7: lathe.v1.GetMachineRequest.ref:type_name -> lathe.v1.Ref
+	14, // 8: lathe.v1.GetMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
+	19, // 9: lathe.v1.GetMachineResponse.machine:type_name -> lathe.v1.Machine
+	13, // 10: lathe.v1.BootstrapMachineRequest.ref:type_name -> lathe.v1.Ref
+	14, // 11: lathe.v1.BootstrapMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
+	16, // 12: lathe.v1.BootstrapMachineRequest.bootstrap:type_name -> lathe.v1.BootstrapData
+	19, // 13: lathe.v1.BootstrapMachineResponse.machine:type_name -> lathe.v1.Machine
+	13, // 14: lathe.v1.DeleteMachineRequest.ref:type_name -> lathe.v1.Ref
+	14, // 15: lathe.v1.DeleteMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
+	17, // 16: lathe.v1.DeleteMachineRequest.not_after:type_name -> google.protobuf.Timestamp
+	19, // 17: lathe.v1.DeleteMachineResponse.machine:type_name -> lathe.v1.Machine
+	20, // 18: lathe.v1.DeleteMachineResponse.retry_after:type_name -> google.protobuf.Duration
+	21, // 19: lathe.v1.ListMachinesRequest.ref:type_name -> lathe.v1.Selector
+	14, // 20: lathe.v1.ListMachinesRequest.inline_site:type_name -> lathe.v1.InlineSite
+	19, // 21: lathe.v1.ListMachinesResponse.machines:type_name -> lathe.v1.Machine
+	21, // 22: lathe.v1.WatchMachinesRequest.ref:type_name -> lathe.v1.Selector
+	14, // 23: lathe.v1.WatchMachinesRequest.inline_site:type_name -> lathe.v1.InlineSite
+	19, // 24: lathe.v1.WatchMachinesResponse.machine:type_name -> lathe.v1.Machine
+	13, // 25: lathe.v1.WatchMachinesResponse.removed:type_name -> lathe.v1.Ref
+	12, // 26: lathe.v1.WatchMachinesResponse.synced:type_name -> lathe.v1.WatchMachinesResponse.Synced
+	22, // 27: lathe.v1.WatchMachinesResponse.health:type_name -> lathe.v1.SiteHealth
+	0,  // 28: lathe.v1.MachineService.Create:input_type -> lathe.v1.CreateMachineRequest
+	2,  // 29: lathe.v1.MachineService.Get:input_type -> lathe.v1.GetMachineRequest
+	4,  // 30: lathe.v1.MachineService.Bootstrap:input_type -> lathe.v1.BootstrapMachineRequest
+	6,  // 31: lathe.v1.MachineService.Delete:input_type -> lathe.v1.DeleteMachineRequest
+	8,  // 32: lathe.v1.MachineService.List:input_type -> lathe.v1.ListMachinesRequest
+	10, // 33: lathe.v1.MachineService.Watch:input_type -> lathe.v1.WatchMachinesRequest
+	1,  // 34: lathe.v1.MachineService.Create:output_type -> lathe.v1.CreateMachineResponse
+	3,  // 35: lathe.v1.MachineService.Get:output_type -> lathe.v1.GetMachineResponse
+	5,  // 36: lathe.v1.MachineService.Bootstrap:output_type -> lathe.v1.BootstrapMachineResponse
+	7,  // 37: lathe.v1.MachineService.Delete:output_type -> lathe.v1.DeleteMachineResponse
+	9,  // 38: lathe.v1.MachineService.List:output_type -> lathe.v1.ListMachinesResponse
+	11, // 39: lathe.v1.MachineService.Watch:output_type -> lathe.v1.WatchMachinesResponse
+	34, // [34:40] is the sub-list for method output_type
+	28, // [28:34] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_lathe_v1_machine_service_proto_init() }

@@ -63,7 +63,7 @@ type MachineServiceClient interface {
 	//   - MACHINE_NOT_FOUND: there is no such machine. Call Create.
 	//   - NOT_OWNED: the machine has another owner or tenant. Leave it alone.
 	//   - MACHINE_DELETING: it is too late. Repeat Delete.
-	//   - INVALID_SPEC: the backend cannot take this data. Correct it.
+	//   - INVALID_SPEC: the backend, or the check, cannot take this data. Correct it.
 	Bootstrap(ctx context.Context, in *BootstrapMachineRequest, opts ...grpc.CallOption) (*BootstrapMachineResponse, error)
 	// Delete shuts a machine down and removes it with all that was made for it. Repeat it until it answers
 	// `gone`. Deleting a machine that does not exist is no error.
@@ -194,7 +194,7 @@ type MachineServiceServer interface {
 	//   - MACHINE_NOT_FOUND: there is no such machine. Call Create.
 	//   - NOT_OWNED: the machine has another owner or tenant. Leave it alone.
 	//   - MACHINE_DELETING: it is too late. Repeat Delete.
-	//   - INVALID_SPEC: the backend cannot take this data. Correct it.
+	//   - INVALID_SPEC: the backend, or the check, cannot take this data. Correct it.
 	Bootstrap(context.Context, *BootstrapMachineRequest) (*BootstrapMachineResponse, error)
 	// Delete shuts a machine down and removes it with all that was made for it. Repeat it until it answers
 	// `gone`. Deleting a machine that does not exist is no error.

@@ -89,6 +89,7 @@ type InlineSite struct {
 	// Types that are valid to be assigned to Backend:
 	//
 	//	*InlineSite_Vsphere
+	//	*InlineSite_Kubevirt
 	Backend       isInlineSite_Backend `protobuf_oneof:"backend"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -140,6 +141,15 @@ func (x *InlineSite) GetVsphere() *VSphereSite {
 	return nil
 }
 
+func (x *InlineSite) GetKubevirt() *KubeVirtSite {
+	if x != nil {
+		if x, ok := x.Backend.(*InlineSite_Kubevirt); ok {
+			return x.Kubevirt
+		}
+	}
+	return nil
+}
+
 type isInlineSite_Backend interface {
 	isInlineSite_Backend()
 }
@@ -149,7 +159,14 @@ type InlineSite_Vsphere struct {
 	Vsphere *VSphereSite `protobuf:"bytes,10,opt,name=vsphere,proto3,oneof"`
 }
 
+type InlineSite_Kubevirt struct {
+	// A Kubernetes cluster that runs KubeVirt.
+	Kubevirt *KubeVirtSite `protobuf:"bytes,11,opt,name=kubevirt,proto3,oneof"`
+}
+
 func (*InlineSite_Vsphere) isInlineSite_Backend() {}
+
+func (*InlineSite_Kubevirt) isInlineSite_Backend() {}
 
 // Site is a report on one configured site. Every field is output only.
 type Site struct {
@@ -392,11 +409,12 @@ var File_lathe_v1_site_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_site_proto_rawDesc = "" +
 	"\n" +
-	"\x13lathe/v1/site.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16lathe/v1/vsphere.proto\"Q\n" +
+	"\x13lathe/v1/site.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lathe/v1/kubevirt.proto\x1a\x16lathe/v1/vsphere.proto\"\x87\x01\n" +
 	"\n" +
 	"InlineSite\x121\n" +
 	"\avsphere\x18\n" +
-	" \x01(\v2\x15.lathe.v1.VSphereSiteH\x00R\avsphereB\x10\n" +
+	" \x01(\v2\x15.lathe.v1.VSphereSiteH\x00R\avsphere\x124\n" +
+	"\bkubevirt\x18\v \x01(\v2\x16.lathe.v1.KubeVirtSiteH\x00R\bkubevirtB\x10\n" +
 	"\abackend\x12\x05\xbaH\x02\b\x01\"\xba\x01\n" +
 	"\x04Site\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
@@ -443,19 +461,21 @@ var file_lathe_v1_site_proto_goTypes = []any{
 	(*SiteHealth)(nil),            // 3: lathe.v1.SiteHealth
 	(*Capabilities)(nil),          // 4: lathe.v1.Capabilities
 	(*VSphereSite)(nil),           // 5: lathe.v1.VSphereSite
-	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
+	(*KubeVirtSite)(nil),          // 6: lathe.v1.KubeVirtSite
+	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
 }
 var file_lathe_v1_site_proto_depIdxs = []int32{
 	5, // 0: lathe.v1.InlineSite.vsphere:type_name -> lathe.v1.VSphereSite
-	3, // 1: lathe.v1.Site.health:type_name -> lathe.v1.SiteHealth
-	4, // 2: lathe.v1.Site.capabilities:type_name -> lathe.v1.Capabilities
-	0, // 3: lathe.v1.SiteHealth.state:type_name -> lathe.v1.HealthState
-	6, // 4: lathe.v1.SiteHealth.since:type_name -> google.protobuf.Timestamp
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	6, // 1: lathe.v1.InlineSite.kubevirt:type_name -> lathe.v1.KubeVirtSite
+	3, // 2: lathe.v1.Site.health:type_name -> lathe.v1.SiteHealth
+	4, // 3: lathe.v1.Site.capabilities:type_name -> lathe.v1.Capabilities
+	0, // 4: lathe.v1.SiteHealth.state:type_name -> lathe.v1.HealthState
+	7, // 5: lathe.v1.SiteHealth.since:type_name -> google.protobuf.Timestamp
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_lathe_v1_site_proto_init() }
@@ -463,9 +483,11 @@ func file_lathe_v1_site_proto_init() {
 	if File_lathe_v1_site_proto != nil {
 		return
 	}
+	file_lathe_v1_kubevirt_proto_init()
 	file_lathe_v1_vsphere_proto_init()
 	file_lathe_v1_site_proto_msgTypes[0].OneofWrappers = []any{
 		(*InlineSite_Vsphere)(nil),
+		(*InlineSite_Kubevirt)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -32,6 +32,10 @@ type Backend interface {
 	// still makes one machine, and Create may then report the other's.
 	Create(ctx context.Context, order Order) (Machine, error)
 
+	// Sweep removes what an owner's machine has left behind, once Find has found nothing. It says what is
+	// still there, or "" if nothing is.
+	Sweep(ctx context.Context, key Key, claim Claim, trail string) (string, error)
+
 	// Watch reports a scope's machines to sink until ctx ends or the watch fails: first a snapshot, then
 	// changes. It is called again after a failure. It changes nothing, and its cost at rest does not grow
 	// with the number of machines.
@@ -66,11 +70,11 @@ type Sink interface {
 	Update(name string, machines []Machine)
 }
 
-// Place is where a site points.
-type Place struct {
-	// Identity is the platform's own name for itself, which outlives changes of address and credentials.
-	Identity string
-}
+// Claim says on whose behalf a call is made.
+type Claim struct{ Owner, Tenant string }
+
+// Covers reports whether marks are the claimant's.
+func (c Claim) Covers(marks Marks) bool { return marks.Owner == c.Owner && marks.Tenant == c.Tenant }
 
 // Key is a machine's identity within a Place.
 type Key struct {
@@ -85,6 +89,8 @@ type Order struct {
 	// Spec has passed the proto's rules and has this backend's block. The backend refuses, by its path
 	// from the request such as "spec.vsphere.disk_gib", whatever it cannot honour.
 	Spec *lathev1.MachineSpec
+	// Cluster may be nil.
+	Cluster *lathev1.ClusterInfo
 	// Data is nil for a machine that is to be held.
 	Data *Data
 	// NotAfter bounds the call that starts the build. See Build.
@@ -98,12 +104,16 @@ type Goal struct {
 	// Confirm records that bootstrap succeeded, and erases the data where the platform allows. It is set
 	// only for a machine that has been started.
 	Confirm bool
+	// Check, if not nil, replaces the check of a machine that has been started.
+	Check *Check
 }
 
 // Data is bootstrap data. It reaches the guest byte for byte, and no log or error.
 type Data struct {
 	Content []byte
 	Format  Format
+	// Check is stored with the data. It is zero if none was asked for.
+	Check Check
 }
 
 // Format is a kind of bootstrap data.

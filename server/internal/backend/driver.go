@@ -42,6 +42,8 @@ type Target struct {
 	Hosts []string
 	// Scope is the site's default scope, empty on a backend without scopes.
 	Scope string
+	// TenantScope makes a tenant's own name the default scope of its calls.
+	TenantScope bool
 	// Open returns the backend, which connects when first used. The worker opens it anew when the block
 	// or a file that Configure read has changed.
 	Open func(Env) Backend

@@ -38,6 +38,15 @@ type Progress struct {
 	Confirmed bool
 }
 
+// Check is the state of a machine's bootstrap check, which a backend only stores. It is stored data.
+type Check struct {
+	Seconds int64 `json:"seconds"`
+	// By is the deadline in Unix seconds, set once the machine is on.
+	By int64 `json:"by,omitempty"`
+	// Failure says why the check had not passed by then, in at most 150 bytes of ASCII.
+	Failure string `json:"failure,omitempty"`
+}
+
 // Step is the next thing that Advance has to do. Waiting for data or for the guest's address is no step.
 type Step struct {
 	Reason  Reason
@@ -70,7 +79,10 @@ type Machine struct {
 	Reason  Reason
 	Message string
 	// Step is zero when Advance has nothing left to do.
-	Step Step
+	Step  Step
+	Check Check
+	// MustLeaveHost means that the machine's host is being drained, and the platform will not move it.
+	MustLeaveHost bool
 
 	ProviderID    string
 	Addresses     []Address

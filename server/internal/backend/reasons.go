@@ -22,6 +22,21 @@ const (
 	ReasonWaitingForCreate  Reason = "WAITING_FOR_CREATE"
 	ReasonDelivered         Reason = "DELIVERED"
 	ReasonConfirmed         Reason = "CONFIRMED"
+	ReasonChecking          Reason = "CHECKING"
+	ReasonCheckFailed       Reason = "CHECK_FAILED"
+)
+
+// Reasons on KubeVirt.
+const (
+	ReasonImportingDisks  Reason = "IMPORTING_DISKS"
+	ReasonDiskFailed      Reason = "DISK_FAILED"
+	ReasonUnschedulable   Reason = "UNSCHEDULABLE"
+	ReasonImagePullFailed Reason = "IMAGE_PULL_FAILED"
+	ReasonQuotaExceeded   Reason = "QUOTA_EXCEEDED"
+	ReasonCrashLoop       Reason = "CRASH_LOOP"
+	ReasonEvacuating      Reason = "EVACUATING"
+	ReasonEnded           Reason = "ENDED"
+	ReasonDeclaredDead    Reason = "DECLARED_DEAD"
 )
 
 // Reasons on vSphere.

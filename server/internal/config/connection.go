@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -36,6 +37,7 @@ type Limits struct {
 	ConcurrentCreates int
 	QueueLength       int
 	SettleTime        time.Duration
+	CheckNetworks     []netip.Prefix
 }
 
 func limitsOf(driver backend.Driver, given *configpb.Limits) Limits {
@@ -59,6 +61,11 @@ func limitsOf(driver backend.Driver, given *configpb.Limits) Limits {
 	}
 	if given.GetSettleTime() != nil {
 		limits.SettleTime = given.GetSettleTime().AsDuration()
+	}
+	for _, network := range given.GetCheckNetworks() {
+		// The proto's rules have checked it, and the zero prefix contains nothing.
+		prefix, _ := netip.ParsePrefix(network)
+		limits.CheckNetworks = append(limits.CheckNetworks, prefix)
 	}
 	return limits
 }

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
@@ -23,8 +24,8 @@ type Health struct {
 	// Cause is set when the state is Unhealthy.
 	Cause *fault.Error
 	Since time.Time
-	// Place is where the feed's reports come from: the backend.Place's identity.
-	Place string
+	// Place is where the feed's reports come from.
+	Place backend.Place
 }
 
 // Proto returns the health as the API gives it.

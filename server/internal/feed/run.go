@@ -101,13 +101,13 @@ func (s sink) Snapshot(machines map[string][]backend.Machine) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	now := f.clock.Now()
-	if f.health.Place != "" && f.health.Place != s.place.Identity {
+	if f.health.Place.Known() && !f.health.Place.Is(s.place) {
 		// The address now leads to another platform, where nothing known so far holds.
 		for name := range f.entries {
 			f.set(name, entry{})
 		}
 	}
-	f.health.Place = s.place.Identity
+	f.health.Place = s.place
 	for name := range f.entries {
 		if len(machines[name]) == 0 {
 			f.watched(name, nil, now)

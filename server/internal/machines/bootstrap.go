@@ -2,7 +2,6 @@ package machines
 
 import (
 	"context"
-	"encoding/json"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
@@ -18,21 +17,44 @@ func (s *Service) Bootstrap(ctx context.Context, req *lathev1.BootstrapMachineRe
 	}
 	defer c.Release()
 
-	work := job{data: dataOf(req.GetBootstrap())}
-	var report *feed.Report
-	err = c.change(ctx, c.bootstrapLane(), func(ctx context.Context) error {
-		seen, err := c.findOwn(ctx, "")
-		if err != nil {
-			return err
-		}
-		report, err = c.advance(ctx, seen, backend.Goal{Data: work.data, Confirm: req.GetNodeJoined() && hasBooted(seen.report)})
-		return err
-	})
+	data, err := dataOf(req.GetBootstrap())
+	if err != nil {
+		return nil, err
+	}
+	check, work := req.GetBootstrap().GetCheck(), job{data: data}
+
+	// While only the check is left, the platform has nothing to add to what the watch knows.
+	report := c.cached()
+	if report == nil || req.GetNodeJoined() || !onlyCheckLeft(report) || c.mayAdvance(report.Machine) != nil {
+		report, err = c.pursue(ctx, func(seen *feed.Report) backend.Goal {
+			return backend.Goal{Data: data, Confirm: req.GetNodeJoined() && hasBooted(seen)}
+		})
+	}
+	lastAttempt := ""
+	if err == nil && checkPending(report) {
+		report, lastAttempt, err = c.check(ctx, report, check)
+	}
 	if err != nil {
 		return nil, err
 	}
 	c.followUp(report, work)
-	return &lathev1.BootstrapMachineResponse{Machine: c.view().machine(report), Handle: c.view().handle(report)}, nil
+	machine := c.view().machine(report)
+	if lastAttempt != "" && machine.GetBootstrap().GetReason() == string(backend.ReasonChecking) {
+		machine.Bootstrap.Message = "the check has not passed yet: " + lastAttempt
+	}
+	return &lathev1.BootstrapMachineResponse{Machine: machine, Handle: c.view().handle(report)}, nil
+}
+
+// pursue reads the caller's machine, and advances it towards the goal that suits what was read.
+func (c *call) pursue(ctx context.Context, goal func(*feed.Report) backend.Goal) (report *feed.Report, err error) {
+	err = c.change(ctx, c.bootstrapLane(), func(ctx context.Context) error {
+		seen, err := c.findOwn(ctx, "")
+		if err == nil {
+			report, err = c.advance(ctx, seen, goal(seen.report))
+		}
+		return err
+	})
+	return report, err
 }
 
 func (c *call) bootstrapLane() site.Lane {
@@ -64,26 +86,4 @@ func (c *call) advance(ctx context.Context, seen sighting, goal backend.Goal) (*
 	}
 	// Advance may pass on what Find read, so its report is no newer than that.
 	return c.record(machine, seen.report.Duplicates, seen.report.Observed), nil
-}
-
-func dataOf(bootstrap *lathev1.BootstrapData) *backend.Data {
-	if bootstrap == nil {
-		return nil
-	}
-	data := &backend.Data{Content: bootstrap.GetData(), Format: backend.Format(bootstrap.GetFormat())}
-	if data.Content == nil {
-		data.Content = []byte(bootstrap.GetText())
-	}
-	if data.Format == "" {
-		data.Format = guessFormat(data.Content)
-	}
-	return data
-}
-
-func guessFormat(content []byte) backend.Format {
-	var keys map[string]json.RawMessage
-	if json.Unmarshal(content, &keys) == nil && keys["ignition"] != nil {
-		return backend.Ignition
-	}
-	return backend.CloudConfig
 }

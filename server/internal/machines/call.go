@@ -27,8 +27,8 @@ type call struct {
 	ref     *lathev1.Ref
 	inline  *lathev1.InlineSite
 	handle  handle
-	// place is the platform's identity, once locate has run.
-	place string
+	// place is known once locate has run.
+	place backend.Place
 }
 
 // begin leases the request's site. The caller releases it.
@@ -77,10 +77,10 @@ func (c *call) locate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if expected := cmp.Or(c.place, c.handle.Place); expected != "" && expected != place.Identity {
-		return fmt.Errorf("%w: it points at %s", siteChanged(expected), place.Identity)
+	if expected := cmp.Or(c.place, c.handle.Place); expected.Known() && !expected.Is(place) {
+		return fmt.Errorf("%w: it points at %s", siteChanged(expected.String()), place)
 	}
-	c.place = place.Identity
+	c.place = place
 	return nil
 }
 
@@ -141,7 +141,11 @@ func (c *call) record(machine backend.Machine, duplicates []string, began time.T
 
 // owns is true of an unmarked machine too, which nothing changes until its marks can be read.
 func (c *call) owns(machine backend.Machine) bool {
-	return machine.Unmarked || machine.Owner == c.ref.GetOwner() && machine.Tenant == c.ref.GetTenant()
+	return machine.Unmarked || c.claim().Covers(machine.Marks)
+}
+
+func (c *call) claim() backend.Claim {
+	return backend.Claim{Owner: c.ref.GetOwner(), Tenant: c.ref.GetTenant()}
 }
 
 func (c *call) notOwned(machine backend.Machine) error {

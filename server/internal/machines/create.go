@@ -58,6 +58,13 @@ func (c *call) order(ctx context.Context, req *lathev1.CreateMachineRequest) (ba
 		}
 		notAfter = req.GetNotAfter().AsTime()
 	}
+	if req.GetBootstrap() != nil && req.GetBootstrap().GetContent() == nil {
+		return backend.Order{}, errNoContent
+	}
+	data, err := dataOf(req.GetBootstrap())
+	if err != nil {
+		return backend.Order{}, err
+	}
 	return backend.Order{
 		Scope: c.Scope,
 		Marks: backend.Marks{
@@ -68,7 +75,8 @@ func (c *call) order(ctx context.Context, req *lathev1.CreateMachineRequest) (ba
 			SpecHash: specHash(req.GetSpec()),
 		},
 		Spec:     req.GetSpec(),
-		Data:     dataOf(req.GetBootstrap()),
+		Cluster:  req.GetCluster(),
+		Data:     data,
 		NotAfter: notAfter,
 	}, nil
 }

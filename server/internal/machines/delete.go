@@ -52,7 +52,7 @@ func (s *Service) Delete(ctx context.Context, req *lathev1.DeleteMachineRequest)
 		return c.notGone(left, max(stepDelay(left), minDeleteDelay)), nil
 	case unsettled > 0:
 		why := fmt.Sprintf("there is no machine, but a Create may take effect until %s", settled.UTC().Format(time.RFC3339))
-		return c.notGone(c.waitingForCreate(why), max(min(unsettled, retryDelay), minDeleteDelay)), nil
+		return c.notGone(c.withoutMachine(backend.ReasonWaitingForCreate, why), max(min(unsettled, retryDelay), minDeleteDelay)), nil
 	default:
 		return &lathev1.DeleteMachineResponse{Gone: true}, nil
 	}
@@ -64,17 +64,17 @@ func (c *call) notGone(left *feed.Report, wait time.Duration) *lathev1.DeleteMac
 	return &lathev1.DeleteMachineResponse{Machine: machine, Handle: c.view().handle(left), RetryAfter: durationpb.New(wait)}
 }
 
-// waitingForCreate reports on a machine that is not there but may yet appear.
-func (c *call) waitingForCreate(why string) *feed.Report {
+// withoutMachine reports on a machine that is not there, and cannot be called gone yet.
+func (c *call) withoutMachine(reason backend.Reason, why string) *feed.Report {
 	return &feed.Report{Observed: c.now(), Machine: backend.Machine{
 		Marks: backend.Marks{Name: c.ref.GetName(), Owner: c.ref.GetOwner(), Tenant: c.ref.GetTenant()},
-		State: backend.Deleting, Reason: backend.ReasonWaitingForCreate, Message: why, Trail: c.handle.Trail,
+		State: backend.Deleting, Reason: reason, Message: why, Trail: c.handle.Trail,
 	}}
 }
 
 // delete returns what is left of the caller's machine, or nil once the platform has confirmed that nothing is.
 func (c *call) delete(ctx context.Context) (*feed.Report, error) {
-	seen, unsure, err := c.findOrUnsure(ctx)
+	seen, unsure, err := c.findOrSweep(ctx)
 	if err != nil || seen.report == nil {
 		return unsure, err
 	}
@@ -84,20 +84,28 @@ func (c *call) delete(ctx context.Context) (*feed.Report, error) {
 	if left, err := c.deleteEach(ctx, seen); left != nil || err != nil {
 		return left, err
 	}
-	seen, unsure, err = c.findOrUnsure(ctx)
+	seen, unsure, err = c.findOrSweep(ctx)
 	if err != nil || seen.report == nil {
 		return unsure, err
 	}
 	return c.firstOwned(seen), nil
 }
 
-// findOrUnsure is find, but a build that might be this machine's gives a report and no error.
-func (c *call) findOrUnsure(ctx context.Context) (sighting, *feed.Report, error) {
+// findOrSweep is find, but where there is no machine it reports on what may still come of it: a build that might
+// be its own, or leftovers that have yet to go.
+func (c *call) findOrSweep(ctx context.Context) (sighting, *feed.Report, error) {
 	seen, err := c.find(ctx)
 	if fault.Is(err, fault.BackendBusy) {
-		return seen, c.waitingForCreate(err.Error()), nil
+		return seen, c.withoutMachine(backend.ReasonWaitingForCreate, err.Error()), nil
 	}
-	return seen, nil, err
+	if err != nil || seen.report != nil {
+		return seen, nil, err
+	}
+	left, err := c.Backend.Sweep(ctx, c.key(), c.claim(), c.handle.Trail)
+	if err != nil || left == "" {
+		return seen, nil, err
+	}
+	return seen, c.withoutMachine(backend.ReasonRemoving, left), nil
 }
 
 // firstOwned reports on the oldest machine that exists and is the caller's, if there is one.

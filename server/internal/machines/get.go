@@ -46,7 +46,7 @@ func (c *call) cached() *feed.Report {
 	case report.State == backend.Deleting || report.State == backend.Failed:
 		// Another worker may just have answered gone.
 		return nil
-	case c.handle.given() && (c.handle.Place != health.Place || c.handle.Created > createdMillis(report)):
+	case c.handle.given() && (!c.handle.Is(health.Place) || c.handle.Created > createdMillis(report)):
 		return nil
 	}
 	c.place = health.Place

@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
@@ -12,9 +13,9 @@ import (
 type handle struct {
 	Version int    `json:"v"`
 	Backend string `json:"b"`
-	Place   string `json:"p"`
-	Scope   string `json:"s,omitempty"`
-	Name    string `json:"n"`
+	backend.Place
+	Scope string `json:"s,omitempty"`
+	Name  string `json:"n"`
 	// Created tells a machine from an earlier one of its name, in Unix milliseconds. Zero if unknown.
 	Created int64  `json:"c,omitempty"`
 	Trail   string `json:"t,omitempty"`
@@ -38,7 +39,7 @@ func parseHandle(text, name string) (handle, error) {
 		return h, nil
 	}
 	data, err := base64.RawURLEncoding.DecodeString(text)
-	if err != nil || json.Unmarshal(data, &h) != nil || h.Version < 1 || h.Backend == "" || h.Place == "" {
+	if err != nil || json.Unmarshal(data, &h) != nil || h.Version < 1 || h.Backend == "" || !h.Known() {
 		return h, fault.Invalid(fault.InvalidHandle, "handle", "is not one that a worker gave out")
 	}
 	if h.Version > handleVersion {

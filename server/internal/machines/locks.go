@@ -10,7 +10,7 @@ import (
 
 // identity is one machine, whichever site leads to it.
 type identity struct {
-	place string
+	place backend.Place
 	key   backend.Key
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
 
 // Hashes are on users' machines, and handles in their objects. A change that needs these tests edited breaks them.
@@ -30,6 +31,6 @@ func TestHandleOfFormatOne(t *testing.T) {
 	stored := base64.RawURLEncoding.EncodeToString([]byte(`{"v":1,"b":"vsphere","p":"uuid/datacenter-1","s":"ns","n":"a","c":5,"t":"trail"}`))
 	h, err := parseHandle(stored, "a")
 	require.NoError(t, err)
-	assert.Equal(t, handle{Version: 1, Backend: "vsphere", Place: "uuid/datacenter-1", Scope: "ns", Name: "a", Created: 5, Trail: "trail"}, h)
+	assert.Equal(t, handle{Version: 1, Backend: "vsphere", Place: backend.Place{Identity: "uuid/datacenter-1"}, Scope: "ns", Name: "a", Created: 5, Trail: "trail"}, h)
 	assert.Equal(t, stored, h.String())
 }

@@ -22,7 +22,8 @@ const (
 
 // view turns reports from one site and scope into the API's messages.
 type view struct {
-	site, backend, place, scope string
+	site, backend, scope string
+	place                backend.Place
 }
 
 func (v view) ref(r *feed.Report) *lathev1.Ref {
@@ -55,6 +56,7 @@ func (v view) machine(r *feed.Report) *lathev1.Machine {
 		ObservedAt:    timestamppb.New(r.Observed),
 		Stage:         r.Stage(),
 		Duplicates:    r.Duplicates,
+		MustLeaveHost: r.MustLeaveHost,
 	}
 	if !r.Created.IsZero() {
 		machine.CreatedAt = timestamppb.New(r.Created)
@@ -88,6 +90,10 @@ func bootstrapStatus(r *feed.Report) *lathev1.BootstrapStatus {
 		return status(inProgress, r.Step.Reason, r.Step.Message)
 	case r.Confirmed:
 		return status(succeeded, backend.ReasonConfirmed, "the guest is known to have finished")
+	case r.Check.Failure != "":
+		return status(lathev1.BootstrapState_BOOTSTRAP_STATE_FAILED, backend.ReasonCheckFailed, "the check's deadline passed: "+r.Check.Failure)
+	case checkPending(r):
+		return status(inProgress, backend.ReasonChecking, "waiting for the guest to finish; repeat Bootstrap with the check")
 	case hasBooted(r):
 		return status(succeeded, backend.ReasonDelivered, "the guest has started with its data")
 	default:
@@ -108,6 +114,8 @@ func nextCall(r *feed.Report) *lathev1.NextCall {
 		return next(lathev1.Call_CALL_BOOTSTRAP, stepDelay(r))
 	case r.State == backend.Held:
 		return next(lathev1.Call_CALL_BOOTSTRAP, 0)
+	case checkPending(r) && r.Check.Failure == "":
+		return next(lathev1.Call_CALL_BOOTSTRAP, checkDelay)
 	case r.State == backend.Provisioning:
 		return next(lathev1.Call_CALL_GET, pollDelay)
 	default:

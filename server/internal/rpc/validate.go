@@ -83,7 +83,6 @@ func unknownField(path string) *protovalidate.Violation {
 var oneofChoices = map[string]string{
 	"spec.backend":        members(&lathev1.MachineSpec{}),
 	"inline_site.backend": members(&lathev1.InlineSite{}),
-	"bootstrap.content":   members(&lathev1.BootstrapData{}),
 }
 
 func members(message proto.Message) string {

@@ -95,9 +95,13 @@ func admit(site config.Site, request Request) (string, error) {
 	if request.Tenant != "" && !site.Tenants.Allow(request.Tenant) {
 		return "", fault.New(fault.TenantNotAllowed, "site %q does not list tenant %q", request.Name, request.Tenant)
 	}
+	own := site.Target.Scope
+	if site.Target.TenantScope && request.Tenant != "" {
+		own = request.Tenant
+	}
 	switch {
-	case request.Scope == "" || request.Scope == site.Target.Scope:
-		return site.Target.Scope, nil
+	case request.Scope == "" || request.Scope == own:
+		return own, nil
 	case !site.Driver.Capabilities.GetScopes():
 		return "", fault.Invalid(fault.InvalidRequest, "ref.scope", "a %s site has no scopes", site.Driver.Name)
 	case !site.Scopes.Allow(request.Scope):

@@ -21,6 +21,7 @@ const (
 	Bootstraps    Lane = "bootstrap"
 	Deletes       Lane = "delete"
 	Reads         Lane = "read"
+	Checks        Lane = "check"
 )
 
 // laneWidth is how many calls run at once in each lane but Creates, which the site's limits set.
@@ -37,7 +38,7 @@ type queue struct {
 
 func newQueues(limits config.Limits) map[Lane]*queue {
 	queues := map[Lane]*queue{}
-	for _, lane := range []Lane{Creates, ControlPlanes, Bootstraps, Deletes, Reads} {
+	for _, lane := range []Lane{Creates, ControlPlanes, Bootstraps, Deletes, Reads, Checks} {
 		width := laneWidth
 		if lane == Creates {
 			width = limits.ConcurrentCreates

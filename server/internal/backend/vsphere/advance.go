@@ -71,8 +71,8 @@ func (f *foundVM) nextStep(goal backend.Goal) func(context.Context) error {
 		return nil
 	case !m.Started:
 		return f.powerOn
-	case !done.Started, goal.Confirm && !done.Confirmed:
-		return func(ctx context.Context) error { return f.recordStart(ctx, goal.Confirm) }
+	case !done.Started, goal.Confirm && !done.Confirmed, goal.Check != nil && *goal.Check != done.Check:
+		return func(ctx context.Context) error { return f.recordStart(ctx, goal) }
 	}
 	return nil
 }
@@ -191,7 +191,7 @@ func (f *foundVM) prepare(ctx context.Context, data *backend.Data) error {
 		next.Prepared = true
 	}
 	if data != nil && !next.HasData {
-		spec.ExtraConfig, next.HasData = dataOptions(data), true
+		spec.ExtraConfig, next = dataOptions(data), next.deliver(data)
 	}
 	meta := newMetadata(f.vm.marks, next.HasData, todo.Interfaces, cards)
 	spec.ExtraConfig = append(spec.ExtraConfig, guestInfo(metadataKey, []byte(encode(meta)))...)
@@ -223,14 +223,17 @@ func (f *foundVM) powerOn(ctx context.Context) error {
 	return f.reread(ctx)
 }
 
-func (f *foundVM) recordStart(ctx context.Context, confirm bool) error {
+func (f *foundVM) recordStart(ctx context.Context, goal backend.Goal) error {
 	if f.outdated {
 		return f.reread(ctx)
 	}
 	next := f.vm.progress
 	next.Started = true
 	var spec types.VirtualMachineConfigSpec
-	if confirm {
+	if goal.Check != nil {
+		next.Check = *goal.Check
+	}
+	if goal.Confirm {
 		spec.ExtraConfig, next.Confirmed = dataOptions(nil), true
 	}
 	return f.reconfigure(ctx, next, spec)

@@ -174,7 +174,7 @@ func (b *builder) mark() {
 		[]types.BaseOptionValue{
 			option(marksKey, encode(b.marks)),
 			option(planKey, encode(b.plan)),
-			option(progressKey, encode(progress{HasData: b.order.Data != nil})),
+			option(progressKey, encode(progress{}.deliver(b.order.Data))),
 		})
 }
 

@@ -63,10 +63,11 @@ type pciDevice struct {
 
 // progress is written only together with the VM's changeVersion, so no worker overwrites another's.
 type progress struct {
-	Prepared  bool `json:"prepared,omitempty"`
-	HasData   bool `json:"hasData,omitempty"`
-	Started   bool `json:"started,omitempty"`
-	Confirmed bool `json:"confirmed,omitempty"`
+	Prepared  bool          `json:"prepared,omitempty"`
+	HasData   bool          `json:"hasData,omitempty"`
+	Started   bool          `json:"started,omitempty"`
+	Confirmed bool          `json:"confirmed,omitempty"`
+	Check     backend.Check `json:"check,omitzero"`
 	// Broken says why the VM can never be what its spec asked for.
 	Broken string `json:"broken,omitempty"`
 	// OffBy is set when deletion begins. After it, the power is cut.
@@ -96,6 +97,14 @@ type trail struct {
 func encode[T marks | plan | progress | note | trail | metadata](value T) string {
 	encoded, _ := json.Marshal(value) // These types have nothing that JSON cannot hold.
 	return string(encoded)
+}
+
+// deliver notes that the VM has data, if there is any.
+func (p progress) deliver(data *backend.Data) progress {
+	if data != nil {
+		p.HasData, p.Check = true, data.Check
+	}
+	return p
 }
 
 func option(key, value string) types.BaseOptionValue {

@@ -80,6 +80,11 @@ func (s *site) Create(ctx context.Context, order backend.Order) (backend.Machine
 	return current.datacenter.create(ctx, order)
 }
 
+// Sweep has nothing to do: all that Lathe makes is part of the VM.
+func (*site) Sweep(context.Context, backend.Key, backend.Claim, string) (string, error) {
+	return "", nil
+}
+
 func (s *site) Watch(ctx context.Context, _ string, sink backend.Sink) error {
 	current, err := s.connect(ctx)
 	if err != nil {

@@ -94,6 +94,7 @@ type Site struct {
 	// Types that are valid to be assigned to Backend:
 	//
 	//	*Site_Vsphere
+	//	*Site_Kubevirt
 	Backend       isSite_Backend `protobuf_oneof:"backend"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -166,6 +167,15 @@ func (x *Site) GetVsphere() *v1.VSphereSite {
 	return nil
 }
 
+func (x *Site) GetKubevirt() *v1.KubeVirtSite {
+	if x != nil {
+		if x, ok := x.Backend.(*Site_Kubevirt); ok {
+			return x.Kubevirt
+		}
+	}
+	return nil
+}
+
 type isSite_Backend interface {
 	isSite_Backend()
 }
@@ -175,7 +185,14 @@ type Site_Vsphere struct {
 	Vsphere *v1.VSphereSite `protobuf:"bytes,10,opt,name=vsphere,proto3,oneof"`
 }
 
+type Site_Kubevirt struct {
+	// A Kubernetes cluster that runs KubeVirt.
+	Kubevirt *v1.KubeVirtSite `protobuf:"bytes,11,opt,name=kubevirt,proto3,oneof"`
+}
+
 func (*Site_Vsphere) isSite_Backend() {}
+
+func (*Site_Kubevirt) isSite_Backend() {}
 
 // InlineSites says which sites a request may carry.
 type InlineSites struct {
@@ -243,7 +260,10 @@ type Limits struct {
 	QueueLength *int32 `protobuf:"varint,3,opt,name=queue_length,json=queueLength,proto3,oneof" json:"queue_length,omitempty"`
 	// Optional. How long the platform may take to show work that it has accepted, up to 1h. It must also
 	// cover the difference between the clocks of callers and workers. Default: the backend's.
-	SettleTime    *durationpb.Duration `protobuf:"bytes,4,opt,name=settle_time,json=settleTime,proto3" json:"settle_time,omitempty"`
+	SettleTime *durationpb.Duration `protobuf:"bytes,4,opt,name=settle_time,json=settleTime,proto3" json:"settle_time,omitempty"`
+	// Optional. The networks in which the SSH check may dial a machine, such as `10.0.0.0/8`. Default: any but
+	// loopback and link-local addresses. At most 100.
+	CheckNetworks []string `protobuf:"bytes,5,rep,name=check_networks,json=checkNetworks,proto3" json:"check_networks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -306,28 +326,36 @@ func (x *Limits) GetSettleTime() *durationpb.Duration {
 	return nil
 }
 
+func (x *Limits) GetCheckNetworks() []string {
+	if x != nil {
+		return x.CheckNetworks
+	}
+	return nil
+}
+
 var File_configpb_config_proto protoreflect.FileDescriptor
 
 const file_configpb_config_proto_rawDesc = "" +
 	"\n" +
-	"\x15configpb/config.proto\x12\bconfigpb\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x16lathe/v1/vsphere.proto\"\xff\x01\n" +
+	"\x15configpb/config.proto\x12\bconfigpb\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x17lathe/v1/kubevirt.proto\x1a\x16lathe/v1/vsphere.proto\"\xff\x01\n" +
 	"\x06Config\x12q\n" +
 	"\x05sites\x18\x01 \x03(\v2\x1b.configpb.Config.SitesEntryB>\xbaH;\x9a\x018\x10\x80\x02\"3r12/^[a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?$R\x05sites\x128\n" +
 	"\finline_sites\x18\x02 \x01(\v2\x15.configpb.InlineSitesR\vinlineSites\x1aH\n" +
 	"\n" +
 	"SitesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12$\n" +
-	"\x05value\x18\x02 \x01(\v2\x0e.configpb.SiteR\x05value:\x028\x01\"\xf3\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x0e.configpb.SiteR\x05value:\x028\x01\"\xa9\x02\n" +
 	"\x04Site\x12;\n" +
 	"\atenants\x18\x01 \x03(\tB!\xbaH\x1e\x92\x01\x1b\x10\xe8\a\"\x16r\x142\x12^[-a-z0-9*]{1,63}$R\atenants\x12?\n" +
 	"\x06scopes\x18\x02 \x03(\tB'\xbaH$\x92\x01!\x10\xe8\a\"\x1cr\x1a2\x18^[-._a-zA-Z0-9*]{1,255}$R\x06scopes\x12(\n" +
 	"\x06limits\x18\x03 \x01(\v2\x10.configpb.LimitsR\x06limits\x121\n" +
 	"\avsphere\x18\n" +
-	" \x01(\v2\x15.lathe.v1.VSphereSiteH\x00R\avsphereB\x10\n" +
+	" \x01(\v2\x15.lathe.v1.VSphereSiteH\x00R\avsphere\x124\n" +
+	"\bkubevirt\x18\v \x01(\v2\x16.lathe.v1.KubeVirtSiteH\x00R\bkubevirtB\x10\n" +
 	"\abackend\x12\x05\xbaH\x02\b\x01\"}\n" +
 	"\vInlineSites\x12D\n" +
 	"\x05hosts\x18\x01 \x03(\tB.\xbaH+\x92\x01(\b\x01\x10\xe8\a\"!r\x1f2\x1d^[-._:a-zA-Z0-9*\\[\\]]{1,260}$R\x05hosts\x12(\n" +
-	"\x06limits\x18\x02 \x01(\v2\x10.configpb.LimitsR\x06limits\"\xd6\x02\n" +
+	"\x06limits\x18\x02 \x01(\v2\x10.configpb.LimitsR\x06limits\"\x8e\x03\n" +
 	"\x06Limits\x12L\n" +
 	"\x13requests_per_second\x18\x01 \x01(\x01B\x17\xbaH\x14\x12\x12\x19\x00\x00\x00\x00\x00j\xf8@)\x9a\x99\x99\x99\x99\x99\xb9?H\x00R\x11requestsPerSecond\x88\x01\x01\x12>\n" +
 	"\x12concurrent_creates\x18\x02 \x01(\x05B\n" +
@@ -335,7 +363,8 @@ const file_configpb_config_proto_rawDesc = "" +
 	"\fqueue_length\x18\x03 \x01(\x05B\v\xbaH\b\x1a\x06\x18\xa0\x8d\x06(\x00H\x02R\vqueueLength\x88\x01\x01\x12I\n" +
 	"\vsettle_time\x18\x04 \x01(\v2\x19.google.protobuf.DurationB\r\xbaH\n" +
 	"\xaa\x01\a\"\x03\b\x90\x1c2\x00R\n" +
-	"settleTimeB\x16\n" +
+	"settleTime\x126\n" +
+	"\x0echeck_networks\x18\x05 \x03(\tB\x0f\xbaH\f\x92\x01\t\x10d\"\x05r\x03\xe8\x01\x01R\rcheckNetworksB\x16\n" +
 	"\x14_requests_per_secondB\x15\n" +
 	"\x13_concurrent_createsB\x0f\n" +
 	"\r_queue_lengthBDZBgithub.com/cluster-api-lathe/lathe/server/internal/config/configpbb\x06proto3"
@@ -360,21 +389,23 @@ var file_configpb_config_proto_goTypes = []any{
 	(*Limits)(nil),              // 3: configpb.Limits
 	nil,                         // 4: configpb.Config.SitesEntry
 	(*v1.VSphereSite)(nil),      // 5: lathe.v1.VSphereSite
-	(*durationpb.Duration)(nil), // 6: google.protobuf.Duration
+	(*v1.KubeVirtSite)(nil),     // 6: lathe.v1.KubeVirtSite
+	(*durationpb.Duration)(nil), // 7: google.protobuf.Duration
 }
 var file_configpb_config_proto_depIdxs = []int32{
 	4, // 0: configpb.Config.sites:type_name -> configpb.Config.SitesEntry
 	2, // 1: configpb.Config.inline_sites:type_name -> configpb.InlineSites
 	3, // 2: configpb.Site.limits:type_name -> configpb.Limits
 	5, // 3: configpb.Site.vsphere:type_name -> lathe.v1.VSphereSite
-	3, // 4: configpb.InlineSites.limits:type_name -> configpb.Limits
-	6, // 5: configpb.Limits.settle_time:type_name -> google.protobuf.Duration
-	1, // 6: configpb.Config.SitesEntry.value:type_name -> configpb.Site
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	6, // 4: configpb.Site.kubevirt:type_name -> lathe.v1.KubeVirtSite
+	3, // 5: configpb.InlineSites.limits:type_name -> configpb.Limits
+	7, // 6: configpb.Limits.settle_time:type_name -> google.protobuf.Duration
+	1, // 7: configpb.Config.SitesEntry.value:type_name -> configpb.Site
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_configpb_config_proto_init() }
@@ -384,6 +415,7 @@ func file_configpb_config_proto_init() {
 	}
 	file_configpb_config_proto_msgTypes[1].OneofWrappers = []any{
 		(*Site_Vsphere)(nil),
+		(*Site_Kubevirt)(nil),
 	}
 	file_configpb_config_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}

@@ -1,0 +1,178 @@
+package kubevirt
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+const (
+	fieldManager = "lathe"
+	// maxRounds bounds how often one call tries again after losing to another worker.
+	maxRounds = 4
+)
+
+// Create makes the VM before its Secret, which the VM then owns. Whenever a worker dies, no Secret is left
+// without a VM, and no VM starts without its Secret.
+func (s *site) Create(ctx context.Context, order backend.Order) (backend.Machine, error) {
+	wanted, err := buildVM(order, s.shared)
+	if err != nil {
+		return backend.Machine{}, err
+	}
+	var made *unstructured.Unstructured
+	err = order.Build(ctx, s.Clock, func(ctx context.Context) (err error) {
+		made, err = s.objects.Resource(vms).Namespace(order.Scope).Create(ctx, wanted,
+			metav1.CreateOptions{FieldManager: fieldManager, FieldValidation: metav1.FieldValidationStrict})
+		return err
+	})
+	if apierrors.IsAlreadyExists(err) {
+		return s.namesake(ctx, backend.Key{Scope: order.Scope, Name: order.Marks.Name})
+	}
+	if err != nil {
+		return backend.Machine{}, refusedTemplate(err)
+	}
+	vm, err := convert[virtualMachine](made)
+	if err != nil {
+		return backend.Machine{}, err
+	}
+	return (&foundVM{site: s, parts: parts{vm: vm}}).Advance(ctx, backend.Goal{Data: order.Data})
+}
+
+// namesake reports on the VM that has the name, if another worker has just made it.
+func (s *site) namesake(ctx context.Context, key backend.Key) (backend.Machine, error) {
+	vm, err := get[virtualMachine](ctx, s, vms, key)
+	if err != nil {
+		return backend.Machine{}, err
+	}
+	if vm == nil {
+		return backend.Machine{}, fault.New(fault.BackendBusy, "a VM called %s has just been removed", key.Name)
+	}
+	if _, ours := marksOf(vm); !ours {
+		return backend.Machine{}, fault.New(fault.NameTaken, "namespace %s already has a VM called %s that Lathe did not make", key.Scope, key.Name)
+	}
+	found := &foundVM{site: s}
+	err = found.complete(ctx, vm)
+	return found.Report(), err
+}
+
+func (f *foundVM) Advance(ctx context.Context, goal backend.Goal) (backend.Machine, error) {
+	for range maxRounds {
+		changes, err := f.nextChanges(ctx, goal)
+		if err != nil || len(changes) == 0 {
+			return f.Report(), err
+		}
+		before := f.vm.Annotations[progressKey]
+		refusal := f.patch(ctx, changes)
+		if !apierrors.IsInvalid(refusal) && !isAbsent(refusal, f.vm.Name) {
+			return f.Report(), classify(refusal)
+		}
+		// A failed test in a patch looks like any other refusal, so only the VM tells them apart.
+		if there, err := f.reread(ctx); err != nil {
+			return backend.Machine{}, err
+		} else if !there {
+			break
+		}
+		if f.vm.Annotations[progressKey] == before {
+			return backend.Machine{}, classify(refusal)
+		}
+	}
+	return backend.Machine{}, fault.New(fault.BackendBusy, "something else is changing or removing the VM")
+}
+
+// operation is a step of a JSON patch.
+type operation struct {
+	Op    string `json:"op"`
+	Path  string `json:"path"`
+	Value string `json:"value"`
+}
+
+var progressPath = "/metadata/annotations/" + strings.ReplaceAll(progressKey, "/", "~1")
+
+// nextChanges delivers the data if that is due, and returns what then has to change on the VM.
+func (f *foundVM) nextChanges(ctx context.Context, goal backend.Goal) (changes []operation, err error) {
+	done, _ := decode[progress](&f.vm.ObjectMeta, progressKey)
+	next := done
+	switch state := f.Report().State; {
+	case state == backend.Deleting, state == backend.Failed:
+	case done.Started:
+		next.Confirmed = done.Confirmed || goal.Confirm
+		if goal.Check != nil {
+			next.Check = *goal.Check
+		}
+	case goal.Data != nil:
+		todo, ok := decode[plan](&f.vm.ObjectMeta, planKey)
+		if !ok {
+			return nil, fault.New(fault.BackendError, "the VM's %s annotation is damaged", planKey)
+		}
+		if next, err = f.deliver(ctx, todo, goal.Data); err != nil {
+			return nil, err
+		}
+		changes = []operation{{"add", "/spec/runStrategy", todo.RunStrategy}}
+	}
+	if next == done {
+		return nil, nil
+	}
+	return append(changes, operation{"add", progressPath, encode(next)}), nil
+}
+
+// patch depends on Lathe's own annotation, and not on the resource version, which KubeVirt keeps moving.
+func (f *foundVM) patch(ctx context.Context, changes []operation) error {
+	body, err := json.Marshal(append([]operation{
+		{"test", "/metadata/uid", string(f.vm.UID)}, {"test", progressPath, f.vm.Annotations[progressKey]},
+	}, changes...))
+	if err != nil {
+		return err
+	}
+	raw, err := f.site.objects.Resource(vms).Namespace(f.vm.Namespace).Patch(ctx, f.vm.Name, types.JSONPatchType, body,
+		metav1.PatchOptions{FieldManager: fieldManager})
+	if err != nil {
+		return err
+	}
+	vm, err := convert[virtualMachine](raw)
+	if err == nil {
+		f.vm = vm
+	}
+	return err
+}
+
+// deliver makes the VM's Secret unless it has one, and returns the progress that goes with the Secret's data.
+func (f *foundVM) deliver(ctx context.Context, todo plan, data *backend.Data) (progress, error) {
+	if err := todo.refuses(data).Err(fault.InvalidSpec); err != nil {
+		return progress{}, err
+	}
+	next := progress{Started: true, Check: data.Check}
+	content := map[string]any{"userdata": base64.StdEncoding.EncodeToString(data.Content)}
+	if todo.NetworkData != "" {
+		content["networkdata"] = base64.StdEncoding.EncodeToString([]byte(todo.NetworkData))
+	}
+	secret := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "v1", "kind": "Secret", "immutable": true, "data": content}}
+	secret.SetName(todo.Secret)
+	secret.SetLabels(map[string]string{machineLabel: f.vm.Name})
+	secret.SetAnnotations(map[string]string{marksKey: f.vm.Annotations[marksKey], progressKey: encode(next)})
+	secret.SetOwnerReferences([]metav1.OwnerReference{{
+		APIVersion: vms.GroupVersion().String(), Kind: "VirtualMachine", Name: f.vm.Name, UID: f.vm.UID, Controller: new(true),
+	}})
+	_, err := f.site.objects.Resource(secrets).Namespace(f.vm.Namespace).Create(ctx, secret, metav1.CreateOptions{FieldManager: fieldManager})
+	if apierrors.IsAlreadyExists(err) {
+		var first *metav1.PartialObjectMetadata
+		if first, err = f.site.headers.Resource(secrets).Namespace(f.vm.Namespace).Get(ctx, todo.Secret, metav1.GetOptions{}); err == nil {
+			if next, _ = decode[progress](&first.ObjectMeta, progressKey); !next.Started || first.Annotations[marksKey] != f.vm.Annotations[marksKey] {
+				return next, fault.New(fault.NameTaken, "Secret %s is not the one that Lathe made for the VM", todo.Secret)
+			}
+		}
+	}
+	if err != nil {
+		return next, fmt.Errorf("storing the bootstrap data: %w", classify(err))
+	}
+	return next, nil
+}

@@ -1,0 +1,96 @@
+package kubevirt
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+)
+
+// remove deletes exactly the object that was read. Its dependents go after it, so a guest keeps its Secret and
+// disks while it shuts down.
+func (s *site) remove(ctx context.Context, kind resource, object metav1.Object) error {
+	err := s.headers.Resource(kind).Namespace(object.GetNamespace()).Delete(ctx, object.GetName(), metav1.DeleteOptions{
+		Preconditions: &metav1.Preconditions{UID: new(object.GetUID())}, PropagationPolicy: new(metav1.DeletePropagationBackground),
+	})
+	if isAbsent(err, object.GetName()) || apierrors.IsConflict(err) {
+		return nil
+	}
+	return err
+}
+
+func (f *foundVM) Delete(ctx context.Context) (*backend.Machine, error) {
+	if f.vm.DeletionTimestamp == nil {
+		if err := f.site.remove(ctx, vms, f.vm); err != nil {
+			return nil, classify(err)
+		}
+		if there, err := f.reread(ctx); err != nil || !there {
+			return nil, err
+		}
+	}
+	return new(f.Report()), nil
+}
+
+// Sweep does not leave it to the garbage collector, which may lag, and passes over orphans.
+func (s *site) Sweep(ctx context.Context, key backend.Key, claim backend.Claim, _ string) (string, error) {
+	leftovers, err := s.leftovers(ctx, key, claim)
+	if err != nil || len(leftovers) == 0 {
+		return "", err
+	}
+	// Another worker may have made the machine again since it was found absent.
+	vm, err := get[virtualMachine](ctx, s, vms, key)
+	if err != nil {
+		return "", err
+	}
+	if vm != nil {
+		if _, ours := marksOf(vm); ours {
+			return "the machine has been made again", nil
+		}
+	}
+	for _, one := range leftovers {
+		// The collector removes what the site may only read.
+		if err := s.remove(ctx, one.kind, one); err != nil && !apierrors.IsForbidden(err) {
+			return "", classify(err)
+		}
+	}
+	if leftovers, err = s.leftovers(ctx, key, claim); err != nil || len(leftovers) == 0 {
+		return "", err
+	}
+	var names []string
+	for _, one := range leftovers {
+		names = append(names, one.kind.Resource+"/"+one.Name)
+	}
+	return "the VM is gone, but not yet " + strings.Join(names, ", "), nil
+}
+
+type leftover struct {
+	kind resource
+	*metav1.ObjectMeta
+}
+
+func (s *site) leftovers(ctx context.Context, key backend.Key, claim backend.Claim) ([]leftover, error) {
+	var all []leftover
+	for _, kind := range []resource{instances, dataVolumes, secrets} {
+		list, err := s.headers.Resource(kind).Namespace(key.Scope).List(ctx, partsOf(key.Name))
+		if kind == dataVolumes && lacksDataVolumes(err) {
+			continue
+		}
+		if err != nil {
+			return nil, fmt.Errorf("looking for what the VM has left: %w", classify(err))
+		}
+		for i := range list.Items {
+			object := &list.Items[i].ObjectMeta
+			// A copy of the VM passes the marks on to objects of its own.
+			owner := metav1.GetControllerOf(object)
+			if marked, ok := decode[marks](object, marksKey); ok && marked.Name == key.Name && claim.Covers(marked.Marks) &&
+				(owner == nil || owner.Name == key.Name) {
+				all = append(all, leftover{kind, object})
+			}
+		}
+	}
+	return all, nil
+}

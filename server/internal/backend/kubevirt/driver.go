@@ -1,0 +1,164 @@
+// Package kubevirt makes machines as KubeVirt VirtualMachines in a Kubernetes cluster.
+package kubevirt
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientapi "k8s.io/client-go/tools/clientcmd/api"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// Driver is the KubeVirt backend.
+var Driver = backend.Driver{
+	Name:              "kubevirt",
+	Capabilities:      &lathev1.Capabilities{HeldMachines: true, Scopes: true, UniqueNames: true},
+	RequestsPerSecond: 200,
+	// The API server gives up on a write after 34 s.
+	SettleTime: 35 * time.Second,
+	Configure:  configure,
+}
+
+const ownNamespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
+
+func configure(block proto.Message, source backend.Source) (backend.Target, error) {
+	wanted, ok := block.(*lathev1.KubeVirtSite)
+	if !ok {
+		return backend.Target{}, fault.New(fault.Internal, "the KubeVirt backend was given a %T", block)
+	}
+	config, namespace, err := credentials(wanted, source)
+	if err != nil {
+		return backend.Target{}, err
+	}
+	address, _, err := rest.DefaultServerUrlFor(config)
+	switch {
+	case err != nil || address.User != nil:
+		return backend.Target{}, badKubeconfig(wanted, "its server must be a URL without credentials")
+	case source.Inline && address.Scheme != "https":
+		return backend.Target{}, badKubeconfig(wanted, "its server must use https")
+	}
+	// This parses the keys and certificates, and contacts nothing.
+	transport, err := rest.TransportFor(config)
+	if err != nil {
+		return backend.Target{}, badKubeconfig(wanted, "%v", err)
+	}
+	endpoint := strings.TrimSuffix(address.String(), "/")
+	return backend.Target{
+		Endpoint:    endpoint,
+		Hosts:       []string{hostPort(address)},
+		Scope:       cmp.Or(wanted.GetNamespace(), namespace, "default"),
+		TenantScope: wanted.GetTenantNamespace(),
+		Open: func(env backend.Env) backend.Backend {
+			return open(endpoint, transport, wanted.GetSharedNamespaces(), env)
+		},
+	}, nil
+}
+
+func hostPort(address *url.URL) string {
+	if address.Scheme == "http" {
+		return net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), "80"))
+	}
+	return net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), "443"))
+}
+
+func badKubeconfig(wanted *lathev1.KubeVirtSite, format string, args ...any) error {
+	field := "kubeconfig_data"
+	if wanted.GetKubeconfig() != "" {
+		field = "kubeconfig"
+	}
+	return fault.Invalid(fault.InvalidRequest, field, format, args...)
+}
+
+// credentials returns how to reach the cluster, and the namespace that goes with that.
+func credentials(wanted *lathev1.KubeVirtSite, source backend.Source) (*rest.Config, string, error) {
+	text, path := []byte(wanted.GetKubeconfigData()), wanted.GetKubeconfig()
+	switch {
+	case path != "" && len(text) > 0:
+		return nil, "", badKubeconfig(wanted, "cannot be set together with kubeconfig_data")
+	case path != "":
+		var err error
+		if text, err = source.ReadFile(path); err != nil {
+			return nil, "", badKubeconfig(wanted, "cannot be read: %v", err)
+		}
+	case len(text) > 0:
+	case source.Inline:
+		return nil, "", badKubeconfig(wanted, "is required: an inline site cannot use the worker's own identity")
+	default:
+		return inCluster(wanted, source)
+	}
+	file, err := clientcmd.Load(text)
+	if err != nil {
+		// The parser's words may quote a credential.
+		return nil, "", badKubeconfig(wanted, "is not a kubeconfig")
+	}
+	file.CurrentContext = cmp.Or(wanted.GetContext(), file.CurrentContext)
+	chosen := file.Contexts[file.CurrentContext]
+	if chosen == nil {
+		return nil, "", fault.Invalid(fault.InvalidRequest, "context", "the kubeconfig has no context %q", file.CurrentContext)
+	}
+	if err := clientapi.MinifyConfig(file); err != nil {
+		return nil, "", badKubeconfig(wanted, "%v", err)
+	}
+	cluster, user := cmp.Or(file.Clusters[chosen.Cluster], &clientapi.Cluster{}), cmp.Or(file.AuthInfos[chosen.AuthInfo], &clientapi.AuthInfo{})
+	if source.Inline && (user.Exec != nil || user.AuthProvider != nil || cluster.ProxyURL != "") {
+		return nil, "", badKubeconfig(wanted, "an inline site cannot use an exec plugin, an auth provider or a proxy")
+	}
+	if err := embedFiles(cluster, user, filepath.Dir(path), source); err != nil {
+		return nil, "", badKubeconfig(wanted, "%v", err)
+	}
+	config, err := clientcmd.NewNonInteractiveClientConfig(*file, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
+	if err != nil {
+		return nil, "", badKubeconfig(wanted, "%v", err)
+	}
+	return config, chosen.Namespace, nil
+}
+
+// embedFiles reads the files that a kubeconfig names through the source, which watches them, or for an inline
+// site refuses. client-go then has none to open.
+func embedFiles(cluster *clientapi.Cluster, user *clientapi.AuthInfo, dir string, source backend.Source) error {
+	var token []byte
+	var errs []error
+	embed := func(key string, path *string, content *[]byte) {
+		if *path == "" {
+			return
+		}
+		if !filepath.IsAbs(*path) {
+			*path = filepath.Join(dir, *path)
+		}
+		var err error
+		if *content, err = source.ReadFile(*path); err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", key, err))
+		}
+		*path = ""
+	}
+	embed("certificate-authority", &cluster.CertificateAuthority, &cluster.CertificateAuthorityData)
+	embed("client-certificate", &user.ClientCertificate, &user.ClientCertificateData)
+	embed("client-key", &user.ClientKey, &user.ClientKeyData)
+	embed("tokenFile", &user.TokenFile, &token)
+	user.Token = cmp.Or(strings.TrimSpace(string(token)), user.Token)
+	return errors.Join(errs...)
+}
+
+func inCluster(wanted *lathev1.KubeVirtSite, source backend.Source) (*rest.Config, string, error) {
+	if wanted.GetContext() != "" {
+		return nil, "", fault.Invalid(fault.InvalidRequest, "context", "needs a kubeconfig")
+	}
+	config, err := rest.InClusterConfig()
+	if err != nil {
+		return nil, "", fault.Invalid(fault.InvalidRequest, "kubeconfig", "is required outside a Kubernetes pod: %v", err)
+	}
+	namespace, _ := source.ReadFile(ownNamespaceFile) // Without it, the default is "default".
+	return config, strings.TrimSpace(string(namespace)), nil
+}

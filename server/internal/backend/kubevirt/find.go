@@ -1,0 +1,100 @@
+package kubevirt
+
+import (
+	"context"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// get returns nil if the API server says that there is no such object.
+func get[T any, P object[T]](ctx context.Context, s *site, kind resource, key backend.Key) (P, error) {
+	raw, err := s.objects.Resource(kind).Namespace(key.Scope).Get(ctx, key.Name, metav1.GetOptions{})
+	if isAbsent(err, key.Name) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, classify(err)
+	}
+	return convert[T, P](raw)
+}
+
+func partsOf(name string) metav1.ListOptions {
+	return metav1.ListOptions{LabelSelector: machineLabel + "=" + name}
+}
+
+// lacksDataVolumes is true where CDI is not installed, or the site may not read its objects. Reports then have
+// only KubeVirt's word on disks.
+func lacksDataVolumes(err error) bool { return apierrors.IsNotFound(err) || apierrors.IsForbidden(err) }
+
+func (s *site) Find(ctx context.Context, key backend.Key, trail string) ([]backend.Found, error) {
+	vm, err := get[virtualMachine](ctx, s, vms, key)
+	if err != nil {
+		return nil, err
+	}
+	if vm != nil {
+		if _, ours := marksOf(vm); ours {
+			found := &foundVM{site: s}
+			return []backend.Found{found}, found.complete(ctx, vm)
+		}
+		if string(vm.UID) == trail || vm.Labels[machineLabel] == key.Name {
+			return nil, fault.New(fault.BackendError, "the %s annotation of VM %s/%s is damaged", marksKey, key.Scope, key.Name)
+		}
+	}
+	if trail != "" {
+		// There was a VM. Before it counts as absent, the worker must learn whether this is still its cluster.
+		_, err = s.identify(ctx)
+	}
+	return nil, err
+}
+
+// foundVM is one of Lathe's VMs.
+type foundVM struct {
+	site *site
+	parts
+}
+
+func (f *foundVM) key() backend.Key { return backend.Key{Scope: f.vm.Namespace, Name: f.vm.Name} }
+
+func (f *foundVM) Report() backend.Machine { return f.report() }
+
+// complete reads those of a VM's other objects that can matter to its report.
+func (f *foundVM) complete(ctx context.Context, vm *virtualMachine) (err error) {
+	f.parts = parts{vm: vm}
+	if done, _ := decode[progress](&vm.ObjectMeta, progressKey); done.Started || vm.Status.Created {
+		if f.instance, err = get[instance](ctx, f.site, instances, f.key()); err != nil {
+			return err
+		}
+	}
+	if len(vm.Spec.DataVolumeTemplates) == 0 || f.instance != nil && f.instance.Status.NodeName != "" {
+		return nil
+	}
+	list, err := f.site.objects.Resource(dataVolumes).Namespace(vm.Namespace).List(ctx, partsOf(vm.Name))
+	if lacksDataVolumes(err) {
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("reading the VM's data volumes: %w", classify(err))
+	}
+	for i := range list.Items {
+		disk, err := convert[dataVolume](&list.Items[i])
+		if err != nil {
+			return err
+		}
+		f.disks = append(f.disks, disk)
+	}
+	return nil
+}
+
+// reread reports whether the same VM is still there.
+func (f *foundVM) reread(ctx context.Context) (bool, error) {
+	vm, err := get[virtualMachine](ctx, f.site, vms, f.key())
+	if err != nil || vm == nil || vm.UID != f.vm.UID {
+		return false, err
+	}
+	return true, f.complete(ctx, vm)
+}

@@ -1,0 +1,72 @@
+package kubevirt
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+)
+
+// Everything in this file is stored data, which every later release must read. docs/kubevirt.md describes it.
+
+const (
+	keyPrefix = "lathe.cluster.x-k8s.io/"
+
+	// machineLabel has the machine's name, on all that is made for it.
+	machineLabel = keyPrefix + "machine"
+	ownerLabel   = keyPrefix + "owner"
+	// deadLabel is an operator's, on a VM or its instance.
+	deadLabel = keyPrefix + "dead"
+
+	// marksKey is an annotation on all that is made for a machine, and the other two are on its VM.
+	marksKey    = keyPrefix + "marks"
+	planKey     = keyPrefix + "plan"
+	progressKey = keyPrefix + "progress"
+
+	roleLabel    = "cluster.x-k8s.io/role"
+	clusterLabel = "cluster.x-k8s.io/cluster-name"
+	zoneLabel    = "topology.kubernetes.io/zone"
+
+	formatVersion = 1
+)
+
+// marks never change.
+type marks struct {
+	Version int `json:"version"`
+	backend.Marks
+	FailureDomain string `json:"failureDomain,omitempty"`
+}
+
+// plan has what starting the VM takes, since later calls carry no spec.
+type plan struct {
+	Secret      string `json:"secret"`
+	RunStrategy string `json:"runStrategy"`
+	NoCloud     bool   `json:"noCloud,omitempty"`
+	NetworkData string `json:"networkData,omitempty"`
+}
+
+// progress is replaced only if it is still what was read, so no worker overwrites another's.
+type progress struct {
+	Started   bool          `json:"started,omitempty"`
+	Confirmed bool          `json:"confirmed,omitempty"`
+	Check     backend.Check `json:"check,omitzero"`
+}
+
+func encode[T marks | plan | progress](value T) string {
+	encoded, _ := json.Marshal(value) // These types have nothing that JSON cannot hold.
+	return string(encoded)
+}
+
+func decode[T marks | plan | progress](object *metav1.ObjectMeta, key string) (value T, ok bool) {
+	ok = json.Unmarshal([]byte(object.Annotations[key]), &value) == nil
+	return value, ok
+}
+
+// claimOf fits an owner and a tenant in a label's value.
+func claimOf(claim backend.Claim) string {
+	sum := sha256.Sum256([]byte(claim.Tenant + "/" + claim.Owner))
+	return hex.EncodeToString(sum[:16])
+}

@@ -1,0 +1,104 @@
+package kubevirt
+
+import (
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	virt "kubevirt.io/api/core/v1"
+)
+
+// These types have only what reports need, so the watch keeps little and no change to a spec can break them.
+
+type condition struct {
+	Type    string `json:"type"`
+	Status  string `json:"status"`
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+}
+
+type conditions []condition
+
+// find returns the zero condition if there is none of that type and status.
+func (list conditions) find(kind string, status metav1.ConditionStatus) condition {
+	for _, one := range list {
+		if one.Type == kind && one.Status == string(status) {
+			return one
+		}
+	}
+	return condition{}
+}
+
+type virtualMachine struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		RunStrategy         virt.VirtualMachineRunStrategy `json:"runStrategy"`
+		Running             *bool                          `json:"running"`
+		DataVolumeTemplates []struct{}                     `json:"dataVolumeTemplates"`
+	} `json:"spec"`
+	Status struct {
+		Created         bool                               `json:"created"`
+		PrintableStatus virt.VirtualMachinePrintableStatus `json:"printableStatus"`
+		// RunStrategy is empty until KubeVirt has made the first instance.
+		RunStrategy         virt.VirtualMachineRunStrategy `json:"runStrategy"`
+		StateChangeRequests []struct{}                     `json:"stateChangeRequests"`
+		StartFailure        *struct{}                      `json:"startFailure"`
+		Conditions          conditions                     `json:"conditions"`
+	} `json:"status"`
+}
+
+type instance struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		EvictionStrategy virt.EvictionStrategy `json:"evictionStrategy"`
+	} `json:"spec"`
+	Status struct {
+		Phase              virt.VirtualMachineInstancePhase `json:"phase"`
+		Reason             string                           `json:"reason"`
+		NodeName           string                           `json:"nodeName"`
+		EvacuationNodeName string                           `json:"evacuationNodeName"`
+		Conditions         conditions                       `json:"conditions"`
+		Interfaces         []struct {
+			Network string   `json:"name"`
+			IP      string   `json:"ipAddress"`
+			IPs     []string `json:"ipAddresses"`
+		} `json:"interfaces"`
+	} `json:"status"`
+}
+
+type dataVolume struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Status            struct {
+		Phase      string     `json:"phase"`
+		Conditions conditions `json:"conditions"`
+	} `json:"status"`
+}
+
+// object is a pointer to one of those types.
+type object[T any] interface {
+	*T
+	metav1.Object
+}
+
+func convert[T any, P object[T]](raw *unstructured.Unstructured) (P, error) {
+	typed := P(new(T))
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(raw.Object, typed); err != nil {
+		return nil, fmt.Errorf("reading %s %s: %w", raw.GetKind(), raw.GetName(), err)
+	}
+	typed.SetManagedFields(nil)
+	return typed, nil
+}
+
+// parts is a machine's VM, and those of its other objects that exist.
+type parts struct {
+	vm       *virtualMachine
+	instance *instance
+	disks    []*dataVolume
+}
+
+// marksOf tells Lathe's VM from a stranger's, and from a copy under another name.
+func marksOf(vm *virtualMachine) (marks, bool) {
+	marked, ok := decode[marks](&vm.ObjectMeta, marksKey)
+	return marked, ok && marked.Name == vm.Name
+}

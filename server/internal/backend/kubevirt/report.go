@@ -1,0 +1,237 @@
+package kubevirt
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	virt "kubevirt.io/api/core/v1"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+)
+
+const maxIPs = 254
+
+// verdict is a state and its cause. The zero verdict passes the question on.
+type verdict struct {
+	state   lathev1.MachineState
+	reason  backend.Reason
+	message string
+}
+
+func (p parts) report() backend.Machine {
+	// A namesake's objects may linger while the machine is made again.
+	if p.instance != nil && !metav1.IsControlledBy(p.instance, p.vm) {
+		p.instance = nil
+	}
+	p.disks = slices.DeleteFunc(slices.Clone(p.disks), func(disk *dataVolume) bool { return !metav1.IsControlledBy(disk, p.vm) })
+	slices.SortFunc(p.disks, func(a, b *dataVolume) int { return strings.Compare(a.Name, b.Name) })
+
+	marked, _ := marksOf(p.vm)
+	done, intact := decode[progress](&p.vm.ObjectMeta, progressKey)
+	m := backend.Machine{
+		Marks:      marked.Marks,
+		Progress:   backend.Progress{Built: true, HasData: done.Started, Started: done.Started, Confirmed: done.Confirmed},
+		Check:      done.Check,
+		ProviderID: "kubevirt://" + p.vm.Name, FailureDomain: marked.FailureDomain,
+		ID: p.vm.Namespace + "/" + p.vm.Name, Trail: string(p.vm.UID),
+	}
+	if p.instance != nil {
+		m.Host = p.instance.Status.NodeName
+	}
+	v := p.ending()
+	switch {
+	case v != verdict{}:
+	case !intact:
+		v = verdict{backend.Failed, backend.ReasonConfigureFailed, "the VM's " + progressKey + " annotation is damaged"}
+	case !done.Started:
+		v = cmp.Or(p.refusal(), p.diskTrouble(), p.importing(), verdict{backend.Held, backend.ReasonWaitingForData, "the VM is built and waits for bootstrap data"})
+	case p.instance != nil && p.instance.Status.Phase == virt.Running:
+		m.Addresses = p.addresses()
+		// The other strategies name the node too, while KubeVirt moves the instance by itself.
+		m.MustLeaveHost = p.instance.Status.EvacuationNodeName != "" && p.instance.Spec.EvictionStrategy == virt.EvictionStrategyExternal
+		v = p.running(m)
+	default:
+		v = cmp.Or(p.finished(), p.stopped(), p.refusal(), p.diskTrouble(), p.startTrouble(), p.importing(),
+			verdict{backend.Provisioning, backend.ReasonStarting, "KubeVirt is starting the VM"})
+	}
+	m.State, m.Reason, m.Message = v.state, v.reason, v.message
+	return m
+}
+
+func (p parts) ending() verdict {
+	_, dead := p.vm.Labels[deadLabel]
+	if p.instance != nil && !dead {
+		_, dead = p.instance.Labels[deadLabel]
+	}
+	switch {
+	case p.vm.DeletionTimestamp != nil && p.instance != nil:
+		return verdict{backend.Deleting, backend.ReasonShuttingDown, "KubeVirt is shutting the VM down"}
+	case p.vm.DeletionTimestamp != nil:
+		return verdict{backend.Deleting, backend.ReasonRemoving, "waiting for the VM's finalizers: " + strings.Join(p.vm.Finalizers, ", ")}
+	case dead:
+		return verdict{backend.Failed, backend.ReasonDeclaredDead, "an operator has set the label " + deadLabel}
+	}
+	return verdict{}
+}
+
+func (p parts) running(m backend.Machine) verdict {
+	paused := p.instance.Status.Conditions.find(string(virt.VirtualMachineInstancePaused), metav1.ConditionTrue)
+	switch {
+	case p.instance.DeletionTimestamp != nil:
+		return verdict{backend.Stopped, backend.ReasonPoweredOff, "the VM's instance is being stopped"}
+	case paused != condition{}:
+		return verdict{backend.Stopped, backend.ReasonPaused, withWords("the VM is paused", paused.Message)}
+	case len(m.Addresses) == 0:
+		return verdict{backend.Provisioning, backend.ReasonWaitingForAddress, "the VM is on, and KubeVirt has reported no address"}
+	case m.MustLeaveHost:
+		return verdict{backend.Running, backend.ReasonEvacuating, fmt.Sprintf(
+			"node %s is being drained, and waits for this machine to be replaced", p.instance.Status.EvacuationNodeName)}
+	}
+	return verdict{backend.Running, backend.ReasonRunning, "the VM is on and has an address"}
+}
+
+func (p parts) strategy() virt.VirtualMachineRunStrategy {
+	if running := p.vm.Spec.Running; running != nil && *running {
+		return virt.RunStrategyAlways
+	}
+	return cmp.Or(p.vm.Spec.RunStrategy, virt.RunStrategyHalted)
+}
+
+// finished is a VM that its run strategy will not start again.
+func (p parts) finished() verdict {
+	var phase virt.VirtualMachineInstancePhase
+	status, strategy := p.vm.Status, p.strategy()
+	if p.instance != nil && p.instance.DeletionTimestamp == nil {
+		phase = p.instance.Status.Phase
+	}
+	// Under RerunOnFailure, KubeVirt removes an instance that shut down, and leaves only these signs.
+	removed := p.instance == nil && !status.Created && status.RunStrategy == strategy && status.PrintableStatus == virt.VirtualMachineStatusStopped &&
+		len(status.StateChangeRequests) == 0 && status.StartFailure == nil && p.refusal() == verdict{}
+	switch {
+	case strategy == virt.RunStrategyOnce && phase == virt.Failed:
+		return verdict{backend.Failed, backend.ReasonEnded, withWords("the VM failed, and run strategy Once does not start it again", p.instance.Status.Reason)}
+	case strategy == virt.RunStrategyOnce && phase == virt.Succeeded, strategy == virt.RunStrategyRerunOnFailure && (phase == virt.Succeeded || removed):
+		return verdict{backend.Failed, backend.ReasonEnded, fmt.Sprintf("the VM shut down, and run strategy %s does not start it again", strategy)}
+	}
+	return verdict{}
+}
+
+func (p parts) stopped() verdict {
+	off := p.instance == nil || p.instance.Status.Phase == virt.Succeeded || p.instance.Status.Phase == virt.Failed
+	switch strategy := p.strategy(); {
+	case strategy == virt.RunStrategyHalted, strategy == virt.RunStrategyManual && off:
+		return verdict{backend.Stopped, backend.ReasonPoweredOff, fmt.Sprintf("the VM is off, and its run strategy is now %s", strategy)}
+	case p.instance != nil && p.instance.Status.Phase == virt.Unknown:
+		return verdict{backend.Stopped, backend.ReasonHostUnreachable, "KubeVirt has lost touch with the VM's node"}
+	}
+	return verdict{}
+}
+
+// refusal is an instance, disk or pod that KubeVirt was not allowed to make. Its printable status does not tell.
+func (p parts) refusal() verdict {
+	refused := p.vm.Status.Conditions.find(string(virt.VirtualMachineFailure), metav1.ConditionTrue)
+	if unsynced := p.instanceCondition(string(virt.VirtualMachineInstanceSynchronized)); refused == (condition{}) && unsynced.Reason == "FailedCreate" {
+		refused = unsynced
+	}
+	switch {
+	case refused == condition{}:
+		return verdict{}
+	case strings.Contains(refused.Message, "exceeded quota"):
+		return trouble(backend.ReasonQuotaExceeded, "the namespace's quota has no room", refused.Message)
+	}
+	return trouble(backend.ReasonStartFailed, "KubeVirt cannot set the VM up", cmp.Or(refused.Message, refused.Reason))
+}
+
+// instanceCondition returns the instance's condition of a type, if it is false.
+func (p parts) instanceCondition(kind string) condition {
+	if p.instance == nil {
+		return condition{}
+	}
+	return p.instance.Status.Conditions.find(kind, metav1.ConditionFalse)
+}
+
+func (p parts) diskTrouble() verdict {
+	for _, disk := range p.disks {
+		stalled := disk.Status.Conditions.find("Running", metav1.ConditionFalse)
+		unbound := disk.Status.Conditions.find("Bound", metav1.ConditionFalse)
+		switch what := "data volume " + disk.Name; {
+		case disk.Status.Phase == "Succeeded":
+		case strings.Contains(unbound.Message+stalled.Message, "exceeded quota"):
+			return trouble(backend.ReasonQuotaExceeded, "the namespace's quota has no room for "+what, cmp.Or(unbound.Message, stalled.Message))
+		case disk.Status.Phase == "Failed", stalled.Reason == "Error", stalled.Reason == "ImagePullFailed":
+			return trouble(backend.ReasonDiskFailed, what+" cannot be filled", stalled.Message)
+		}
+	}
+	if status := p.vm.Status.PrintableStatus; status == virt.VirtualMachineStatusDataVolumeError || status == virt.VirtualMachineStatusPvcNotFound {
+		return trouble(backend.ReasonDiskFailed, "KubeVirt reports "+string(status), p.instanceCondition("PodScheduled").Message)
+	}
+	return verdict{}
+}
+
+func (p parts) startTrouble() verdict {
+	unsynced := p.instanceCondition(string(virt.VirtualMachineInstanceSynchronized))
+	switch p.vm.Status.PrintableStatus {
+	case virt.VirtualMachineStatusUnschedulable:
+		return trouble(backend.ReasonUnschedulable, "no node can take the VM", p.instanceCondition("PodScheduled").Message)
+	case virt.VirtualMachineStatusErrImagePull, virt.VirtualMachineStatusImagePullBackOff:
+		return trouble(backend.ReasonImagePullFailed, "an image cannot be pulled", unsynced.Message)
+	case virt.VirtualMachineStatusCrashLoopBackOff:
+		return trouble(backend.ReasonCrashLoop, "the VM keeps failing as it starts, and KubeVirt waits before the next try", "")
+	}
+	if unsynced.Message != "" {
+		return trouble(backend.ReasonStartFailed, "KubeVirt cannot start the VM", unsynced.Message)
+	}
+	return verdict{}
+}
+
+// importing leaves out disks that wait for their first consumer, which only starting the VM gives them.
+func (p parts) importing() verdict {
+	unseen := p.vm.Status.PrintableStatus == "" && len(p.vm.Spec.DataVolumeTemplates) > 0
+	if unseen || p.vm.Status.PrintableStatus == virt.VirtualMachineStatusProvisioning && !p.disksReady() {
+		return verdict{backend.Provisioning, backend.ReasonImportingDisks, "the VM's data volumes are being filled"}
+	}
+	return verdict{}
+}
+
+func (p parts) disksReady() bool {
+	return len(p.disks) == len(p.vm.Spec.DataVolumeTemplates) && !slices.ContainsFunc(p.disks, func(disk *dataVolume) bool {
+		return !slices.Contains([]string{"Succeeded", "WaitForFirstConsumer", "PendingPopulation"}, disk.Status.Phase)
+	})
+}
+
+// trouble is never final, because KubeVirt keeps trying.
+func trouble(reason backend.Reason, what, words string) verdict {
+	return verdict{backend.Provisioning, reason, withWords(what, words)}
+}
+
+func withWords(what, words string) string {
+	if words == "" {
+		return what
+	}
+	return what + ": " + words
+}
+
+// addresses leaves out the interfaces that the guest made itself, such as a CNI's, which are on no network.
+func (p parts) addresses() []backend.Address {
+	var addresses []backend.Address
+	for _, card := range p.instance.Status.Interfaces {
+		for _, text := range append([]string{card.IP}, card.IPs...) {
+			ip, err := netip.ParseAddr(text)
+			address := backend.Address{Type: lathev1.AddressType_ADDRESS_TYPE_INTERNAL_IP, Value: ip.String()}
+			if err == nil && card.Network != "" && !ip.IsLinkLocalUnicast() && len(addresses) < maxIPs && !slices.Contains(addresses, address) {
+				addresses = append(addresses, address)
+			}
+		}
+	}
+	if len(addresses) == 0 {
+		return nil
+	}
+	return append(addresses,
+		backend.Address{Type: lathev1.AddressType_ADDRESS_TYPE_HOSTNAME, Value: p.vm.Name},
+		backend.Address{Type: lathev1.AddressType_ADDRESS_TYPE_INTERNAL_DNS, Value: p.vm.Name})
+}

@@ -1,0 +1,79 @@
+package kubevirt
+
+import (
+	"context"
+	"net/http"
+	"sync/atomic"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+type resource = schema.GroupVersionResource
+
+var (
+	vms         = resource{Group: "kubevirt.io", Version: "v1", Resource: "virtualmachines"}
+	instances   = resource{Group: "kubevirt.io", Version: "v1", Resource: "virtualmachineinstances"}
+	dataVolumes = resource{Group: "cdi.kubevirt.io", Version: "v1beta1", Resource: "datavolumes"}
+	secrets     = resource{Version: "v1", Resource: "secrets"}
+	namespaces  = resource{Version: "v1", Resource: "namespaces"}
+)
+
+// site is the backend.
+type site struct {
+	backend.Env
+	endpoint  string
+	shared    []string
+	transport http.RoundTripper
+	objects   dynamic.Interface
+	// headers reads only metadata, so that no Secret's data comes back.
+	headers metadata.Interface
+	place   atomic.Pointer[backend.Place]
+}
+
+func open(endpoint string, transport http.RoundTripper, shared []string, env backend.Env) backend.Backend {
+	client := &http.Client{
+		Transport: metered{env.Meter, transport},
+		// A redirect would lead past the hosts that an inline site may reach.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	// The meter has the rate limit.
+	config := &rest.Config{Host: endpoint, QPS: -1, UserAgent: "lathe", WarningHandler: rest.NoWarnings{}}
+	// These fail only on a host that configure has already parsed.
+	objects, _ := dynamic.NewForConfigAndClient(config, client)
+	headers, _ := metadata.NewForConfigAndClient(config, client)
+	return &site{Env: env, endpoint: endpoint, shared: shared, transport: transport, objects: objects, headers: headers}
+}
+
+func (s *site) Locate(ctx context.Context) (backend.Place, error) {
+	if known := s.place.Load(); known != nil {
+		return *known, nil
+	}
+	return s.identify(ctx)
+}
+
+// identify asks for the uid of kube-system, which lasts as long as the cluster.
+func (s *site) identify(ctx context.Context) (backend.Place, error) {
+	place := backend.Place{Address: s.endpoint}
+	system, err := s.headers.Resource(namespaces).Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+	switch {
+	case err == nil:
+		place.Identity = string(system.UID)
+	case apierrors.IsNotFound(err):
+		return place, fault.New(fault.SiteMisconfigured, "%s is not a Kubernetes API server", s.endpoint)
+	case !apierrors.IsForbidden(err):
+		return place, classify(err)
+	}
+	s.place.Store(&place)
+	return place, nil
+}
+
+func (s *site) Close(context.Context) { utilnet.CloseIdleConnectionsFor(s.transport) }

@@ -1,0 +1,227 @@
+package kubevirt
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/validation"
+	virt "kubevirt.io/api/core/v1"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+const (
+	templatePath    = "spec.kubevirt.virtual_machine_template"
+	maxTemplateSize = 256 << 10
+	// cloudInitVolume is also the name of its disk, which a template may declare to choose the bus.
+	cloudInitVolume = "cloudinitvolume"
+)
+
+// builder turns an order into a VM that is off, and collects all that is wrong with it.
+type builder struct {
+	order  backend.Order
+	shared []string
+	vm     tree
+	marks  marks
+	plan   plan
+	// suffix is in the name of all that is made for the VM. KubeVirt would adopt, and later delete, any disk that
+	// happened to have the name, be it a stranger's or an earlier machine's.
+	suffix string
+}
+
+func buildVM(order backend.Order, shared []string) (*unstructured.Unstructured, error) {
+	wanted := order.Spec.GetKubevirt()
+	var inTemplate, bad fault.Fields
+	b := &builder{
+		order: order, shared: shared, suffix: strings.ToLower(rand.Text()[:8]),
+		vm:    tree{fields: wanted.GetVirtualMachineTemplate().AsMap(), bad: &inTemplate},
+		marks: marks{Version: formatVersion, Marks: order.Marks, FailureDomain: order.Spec.GetFailureDomain()},
+	}
+	if encoded, err := json.Marshal(b.vm.fields); err != nil || len(encoded) > maxTemplateSize {
+		return nil, fault.Invalid(fault.InvalidSpec, templatePath, "is over the limit of %d KiB as JSON", maxTemplateSize>>10)
+	}
+	if b.vm.at("spec", "template", "spec").fields == nil {
+		return nil, fault.Invalid(fault.InvalidSpec, templatePath+".spec.template.spec", "is required")
+	}
+	b.plan = plan{Secret: b.nameFor("bootstrap", b.suffix), NoCloud: wanted.GetDataSource() == "NoCloud", NetworkData: wanted.GetNetworkData()}
+	b.checkTop()
+	b.checkNamespaces()
+	b.holdOff()
+	b.renameDisks()
+	b.addCloudInit()
+	b.keepInDomain()
+	b.mark()
+
+	if len(validation.IsValidLabelValue(b.marks.FailureDomain)) > 0 {
+		bad.Add("spec.failure_domain", "must be a value of the node label %s", zoneLabel)
+	}
+	bad = slices.Concat(bad, b.plan.refuses(order.Data), inTemplate.Under(templatePath))
+	return &unstructured.Unstructured{Object: b.vm.fields}, bad.Err(fault.InvalidSpec)
+}
+
+func (p plan) refuses(data *backend.Data) (bad fault.Fields) {
+	if data != nil && data.Format == backend.Ignition && p.NoCloud {
+		bad.Add("bootstrap.format", "Ignition reads only a config drive, and spec.kubevirt.data_source is NoCloud")
+	}
+	return bad
+}
+
+// nameFor returns a DNS label.
+func (b *builder) nameFor(part, suffix string) string {
+	name := b.order.Marks.Name + "-" + strings.ReplaceAll(part, ".", "-")
+	return strings.TrimRight(name[:min(len(name), validation.DNS1123LabelMaxLength-len(suffix)-1)], "-") + "-" + suffix
+}
+
+func (b *builder) instance() tree { return b.vm.at("spec", "template", "spec") }
+
+func (b *builder) checkTop() {
+	fixed := map[string]string{"apiVersion": vms.GroupVersion().String(), "kind": "VirtualMachine"}
+	for _, key := range slices.Sorted(maps.Keys(b.vm.fields)) {
+		switch {
+		case key == "metadata", key == "spec":
+		case fixed[key] == "":
+			b.vm.refuse(key, "is no part of a template, which has metadata and spec")
+		case b.vm.text(key) != fixed[key]:
+			b.vm.refuse(key, "must be %s", fixed[key])
+		}
+	}
+	for key, value := range fixed {
+		b.vm.fields[key] = value
+	}
+	metadata := b.vm.ensure("metadata")
+	for _, key := range slices.Sorted(maps.Keys(metadata.fields)) {
+		if key != "labels" && key != "annotations" && metadata.has(key) {
+			metadata.refuse(key, "cannot be set: a template has labels and annotations, and the ref gives name and namespace")
+		}
+	}
+	if b.instance().text("hostname") != "" {
+		b.instance().refuse("hostname", "cannot be set: the host name is the machine's name")
+	}
+}
+
+// holdOff moves the run strategy to the plan, from where it comes back once the VM has its data.
+func (b *builder) holdOff() {
+	spec := b.vm.at("spec")
+	b.plan.RunStrategy = cmp.Or(spec.text("runStrategy"), string(virt.RunStrategyAlways))
+	switch strategy := virt.VirtualMachineRunStrategy(b.plan.RunStrategy); {
+	case spec.has("running") && (spec.has("runStrategy") || spec.fields["running"] != true):
+		spec.refuse("running", "must be true, and cannot be set together with runStrategy")
+	case spec.has("runStrategy") && spec.text("runStrategy") == "",
+		strategy != virt.RunStrategyAlways && strategy != virt.RunStrategyRerunOnFailure && strategy != virt.RunStrategyOnce:
+		spec.refuse("runStrategy", "must be Always, RerunOnFailure or Once: with any other, the machine would not start")
+	}
+	delete(spec.fields, "running")
+	spec.fields["runStrategy"] = string(virt.RunStrategyHalted)
+}
+
+func (b *builder) renameDisks() {
+	disks, renamed := b.vm.at("spec").items("dataVolumeTemplates"), map[string]string{}
+	for i, disk := range disks {
+		metadata := disk.ensure("metadata")
+		old := metadata.text("name")
+		if old == "" || renamed[old] != "" {
+			metadata.refuse("name", "is required, and must differ from the other data volumes'")
+		}
+		// The number keeps two names apart that are cut short.
+		renamed[old] = b.nameFor(old, fmt.Sprint(b.suffix, i))
+		metadata.fields["name"] = renamed[old]
+	}
+	follow := func(reference tree, key string) {
+		if name := renamed[reference.text(key)]; name != "" && reference.fields != nil {
+			reference.fields[key] = name
+		}
+	}
+	for _, volume := range b.instance().items("volumes") {
+		follow(volume.at("dataVolume"), "name")
+		follow(volume.at("persistentVolumeClaim"), "claimName")
+		follow(volume.at("ephemeral", "persistentVolumeClaim"), "claimName")
+	}
+	for _, disk := range disks {
+		source := disk.at("spec", "source", "pvc")
+		// A disk that has its source's name clones a volume that already exists.
+		if cmp.Or(source.text("namespace"), b.order.Scope) == b.order.Scope && renamed[source.text("name")] != disk.at("metadata").text("name") {
+			follow(source, "name")
+		}
+	}
+}
+
+func (b *builder) addCloudInit() {
+	for _, volume := range b.instance().items("volumes") {
+		if volume.has("cloudInitNoCloud") || volume.has("cloudInitConfigDrive") || volume.text("name") == cloudInitVolume {
+			volume.refuse("name", "Lathe adds the cloud-init volume, and KubeVirt reads only one; use bootstrap and network_data")
+		}
+	}
+	kind, source := "cloudInitConfigDrive", map[string]any{"secretRef": map[string]any{"name": b.plan.Secret}}
+	if b.plan.NoCloud {
+		kind = "cloudInitNoCloud"
+	}
+	if b.plan.NetworkData != "" {
+		source["networkDataSecretRef"] = map[string]any{"name": b.plan.Secret}
+	}
+	b.instance().add("volumes", map[string]any{"name": cloudInitVolume, kind: source})
+
+	// With no disks declared KubeVirt adds them all in order, and ours alone would come first and be booted from.
+	devices := b.instance().ensure("domain", "devices")
+	disks := devices.items("disks")
+	if len(disks) > 0 && !slices.ContainsFunc(disks, func(disk tree) bool { return disk.text("name") == cloudInitVolume }) {
+		devices.add("disks", map[string]any{"name": cloudInitVolume, "disk": map[string]any{"bus": string(virt.DiskBusVirtio)}})
+	}
+}
+
+// keepInDomain narrows each of the template's own terms, since a node has to match only one of them.
+func (b *builder) keepInDomain() {
+	if b.marks.FailureDomain == "" {
+		return
+	}
+	required := b.instance().ensure("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+	if len(required.items("nodeSelectorTerms")) == 0 {
+		required.add("nodeSelectorTerms", map[string]any{})
+	}
+	for _, term := range required.items("nodeSelectorTerms") {
+		term.add("matchExpressions", map[string]any{"key": zoneLabel, "operator": "In", "values": []any{b.marks.FailureDomain}})
+	}
+}
+
+func (b *builder) mark() {
+	name := b.order.Marks.Name
+	labels := map[string]string{
+		machineLabel: name, ownerLabel: claimOf(backend.Claim{Owner: b.marks.Owner, Tenant: b.marks.Tenant}),
+		roleLabel: "worker", "kubevirt.io/vm": name,
+	}
+	if b.marks.Role == backend.ControlPlane {
+		labels[roleLabel] = "control-plane"
+	}
+	if cluster := b.order.Cluster.GetName(); cluster != "" {
+		labels[clusterLabel] = cluster
+	}
+	marked := map[string]string{marksKey: encode(b.marks)}
+	stamp(b.vm.ensure("spec", "template", "metadata"), labels, marked)
+	for _, disk := range b.vm.at("spec").items("dataVolumeTemplates") {
+		stamp(disk.ensure("metadata"), map[string]string{machineLabel: name}, marked)
+	}
+	metadata := b.vm.ensure("metadata")
+	stamp(metadata, labels, map[string]string{marksKey: marked[marksKey], planKey: encode(b.plan), progressKey: encode(progress{})})
+	metadata.fields["name"] = name
+}
+
+// stamp adds labels and annotations, and refuses the user's own that they would replace.
+func stamp(metadata tree, labels, annotations map[string]string) {
+	for kind, ours := range map[string]map[string]string{"labels": labels, "annotations": annotations} {
+		theirs := metadata.ensure(kind)
+		for _, key := range slices.Sorted(maps.Keys(theirs.fields)) {
+			if value, set := ours[key]; strings.HasPrefix(key, keyPrefix) || set && value != theirs.text(key) {
+				metadata.refuse(fmt.Sprintf("%s[%q]", kind, key), "is Lathe's to set")
+			}
+		}
+		for key, value := range ours {
+			theirs.fields[key] = value
+		}
+	}
+}

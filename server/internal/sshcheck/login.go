@@ -1,0 +1,120 @@
+// Package sshcheck tells over SSH that a guest has finished bootstrapping, with a login that can do nothing else.
+package sshcheck
+
+import (
+	"bytes"
+	"compress/gzip"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net/mail"
+	"slices"
+
+	"golang.org/x/crypto/ssh"
+)
+
+const (
+	user = "lathe-check"
+	// sentinel is where Cluster API's bootstrap providers write "success".
+	sentinel = "/run/cluster-api/bootstrap-success.complete"
+
+	maxUnzipped = 4 << 20
+)
+
+// hook adds the login. A `users` entry would have to be merged with the user's own, in any of its spellings and
+// behind Jinja, and would displace the image's default account. A boothook touches no config at all.
+//
+// The account is a system one, which leaves the first user id to the image's own. Its home belongs to root, so
+// it cannot change its keys. Its password is "*" because sshd takes "!" for a locked account.
+const hook = `#cloud-boothook
+#!/bin/sh
+set -e
+home=/home/` + user + `
+if ! id ` + user + ` >/dev/null 2>&1; then
+	useradd --system --no-create-home --home-dir "$home" --shell /bin/sh --password '*' ` + user + `
+fi
+umask 022
+mkdir -p "$home/.ssh"
+echo 'restrict,command="cat ` + sentinel + `" %s' >"$home/.ssh/authorized_keys"
+if command -v restorecon >/dev/null; then restorecon -R "$home"; fi
+`
+
+// headers are the ways in which data that cloud-init reads can start, MIME aside.
+var headers = []string{"#cloud-config", "## template:", "#!", "#include", "#cloud-boothook", "#part-handler"}
+
+// AddLogin returns a MIME message of the user's data, untouched, and a part that adds the login. Gzipped data
+// comes back gzipped. Data that already has this login comes back as it is.
+func AddLogin(data []byte, key ssh.PublicKey) ([]byte, error) {
+	plain, zipped := data, bytes.HasPrefix(data, []byte{0x1f, 0x8b})
+	if zipped {
+		var err error
+		if plain, err = unzip(data); err != nil {
+			return nil, err
+		}
+	}
+	// A marshalled key is a type's name and base64, so it needs no quoting.
+	login := fmt.Appendf(nil, hook, bytes.TrimSpace(ssh.MarshalAuthorizedKey(key)))
+	if isMIME(plain) && bytes.Contains(plain, login) {
+		return data, nil
+	}
+	theirs, err := asPart(plain)
+	if err != nil {
+		return nil, err
+	}
+	// No text holds its own hash.
+	sum := sha256.Sum256(slices.Concat(theirs, login))
+	message := fmt.Appendf(nil, "MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=%[1]x\n\n"+
+		"--%[1]x\n%[2]s\n"+
+		"--%[1]x\nContent-Type: text/cloud-boothook\nContent-Disposition: attachment; filename=%[3]s\n\n%[4]s\n"+
+		"--%[1]x--\n", sum[:12], theirs, user, login)
+	if !zipped {
+		return message, nil
+	}
+	var out bytes.Buffer
+	writer := gzip.NewWriter(&out)
+	_, err = writer.Write(message)
+	err = errors.Join(err, writer.Close())
+	return out.Bytes(), err
+}
+
+func unzip(data []byte) ([]byte, error) {
+	reader, err := gzip.NewReader(bytes.NewReader(data))
+	if err == nil {
+		data, err = io.ReadAll(io.LimitReader(reader, maxUnzipped+1))
+	}
+	switch {
+	case err != nil:
+		return nil, errors.New("the data is a damaged gzip file")
+	case len(data) > maxUnzipped:
+		return nil, fmt.Errorf("the data is over the limit of %d MiB once unzipped", maxUnzipped>>20)
+	}
+	return data, nil
+}
+
+func isMIME(data []byte) bool {
+	message, err := mail.ReadMessage(bytes.NewReader(data))
+	return err == nil && message.Header.Get("MIME-Version") != ""
+}
+
+// asPart returns data with headers under which cloud-init reads it as it would have alone.
+func asPart(data []byte) ([]byte, error) {
+	if isMIME(data) {
+		return data, nil
+	}
+	start := bytes.ToLower(bytes.TrimSpace(data))
+	if !slices.ContainsFunc(headers, func(header string) bool { return bytes.HasPrefix(start, []byte(header)) }) {
+		return nil, errors.New("the data is neither MIME nor starts with one of cloud-init's headers, such as #cloud-config")
+	}
+	const byItsHeader = "Content-Type: text/x-not-multipart\n"
+	// cloud-init's MIME parser keeps only plain ASCII as it is, and base64 costs room where that is scarce.
+	if !bytes.ContainsFunc(data, func(r rune) bool { return r > '~' || r < ' ' && r != '\n' && r != '\t' }) {
+		return append([]byte(byItsHeader+"\n"), data...), nil
+	}
+	part := []byte(byItsHeader + "Content-Transfer-Encoding: base64\n")
+	for line := range slices.Chunk(data, 57) {
+		part = base64.StdEncoding.AppendEncode(append(part, '\n'), line)
+	}
+	return part, nil
+}
