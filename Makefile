@@ -7,12 +7,14 @@ protoc-gen-go      := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
 protoc-gen-go-grpc := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 golangci-lint      := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 grpcurl            := github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.3
+controller-gen     := sigs.k8s.io/controller-tools/cmd/controller-gen@v0.21.0
+setup-envtest      := sigs.k8s.io/controller-runtime/tools/setup-envtest@v0.25.3
 
 # $(call tool,NAME) is a stamp file that carries the version, so that a new version is installed.
 tool = $(TOOLS)/stamps/$(1)@$(lastword $(subst @, ,$($(1))))
 VALIDATE_PROTO := $(TOOLS)/include/buf/validate/validate.proto
 
-.PHONY: build demo test generate lint clean
+.PHONY: build demo test generate lint clean kubernetes
 
 build:
 	go build -o bin/ ./cmd/...
@@ -20,8 +22,10 @@ build:
 demo: build
 	@bin/lathe-sandbox demo
 
-test: $(call tool,grpcurl)
-	PATH="$(TOOLS)/bin:$$PATH" go test $(TESTFLAGS) ./...
+test: $(call tool,grpcurl) kubernetes
+	@: >$(TOOLS)/skipped
+	PATH="$(TOOLS)/bin:$$PATH" LATHE_SKIPPED="$(TOOLS)/skipped" go test -count=1 $(TESTFLAGS) ./...
+	@sort $(TOOLS)/skipped
 
 generate: $(call tool,buf) $(call tool,protoc-gen-go) $(call tool,protoc-gen-go-grpc) $(VALIDATE_PROTO)
 	$(TOOLS)/bin/buf format --write proto
@@ -32,6 +36,9 @@ lint: $(call tool,buf) $(call tool,golangci-lint) $(VALIDATE_PROTO)
 	$(TOOLS)/bin/buf lint
 	$(TOOLS)/bin/golangci-lint run ./...
 	cd tools && $(TOOLS)/bin/golangci-lint run ./...
+
+# What a simulated Kubernetes cluster needs. Tests and the sandbox ask for this themselves.
+kubernetes: $(TOOLS)/crds $(TOOLS)/kubernetes
 
 clean:
 	rm -rf bin $(TOOLS)
@@ -44,3 +51,22 @@ $(VALIDATE_PROTO): tools/go.mod
 	@mkdir -p $(@D)
 	cd tools && go run ./printvalidate >$@.new
 	@mv $@.new $@
+
+$(TOOLS)/crds: go.mod $(call tool,controller-gen)
+	rm -rf $@ $@.new
+	$(TOOLS)/bin/controller-gen crd:allowDangerousTypes=true,maxDescLen=0 output:crd:dir=$@.new \
+		paths=kubevirt.io/api/core/v1 paths=kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1
+	mv $@.new $@
+
+# A link to a directory that holds etcd and kube-apiserver. KUBEBUILDER_ASSETS and PATH come first at run time too.
+$(TOOLS)/kubernetes:
+	@mkdir -p $(@D) && rm -f $@
+	@if [ -x "$$KUBEBUILDER_ASSETS/kube-apiserver" ] || { command -v etcd && command -v kube-apiserver; } >/dev/null; then \
+		exit 0; \
+	elif command -v micromamba >/dev/null; then \
+		micromamba create --yes --quiet --prefix $(TOOLS)/conda --channel conda-forge kubernetes-server kubernetes-client etcd && \
+		ln -s conda/bin $@; \
+	else \
+		$(MAKE) $(call tool,setup-envtest) && \
+		found=$$($(TOOLS)/bin/setup-envtest use 1.34.x --bin-dir $(TOOLS)/envtest --print path) && ln -s "$$found" $@; \
+	fi

@@ -23,7 +23,7 @@ const (
 )
 
 var cases = slices.Concat(
-	lifecycleCases, readCases, siteCases,
+	lifecycleCases, readCases, siteCases, checkCases,
 	statelessCases, oneMachineCases, ownershipCases, absenceCases, leakCases,
 	errorCases, secretCases, fieldCases, isolationCases,
 )

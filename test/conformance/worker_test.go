@@ -86,10 +86,11 @@ type site struct {
 }
 
 type limits struct {
-	RequestsPerSecond int    `json:"requestsPerSecond"`
-	SettleTime        string `json:"settleTime"`
-	ConcurrentCreates int    `json:"concurrentCreates,omitempty"`
-	QueueLength       int    `json:"queueLength,omitempty"`
+	RequestsPerSecond int      `json:"requestsPerSecond"`
+	SettleTime        string   `json:"settleTime"`
+	ConcurrentCreates int      `json:"concurrentCreates,omitempty"`
+	QueueLength       int      `json:"queueLength,omitempty"`
+	CheckNetworks     []string `json:"checkNetworks"`
 }
 
 // MarshalJSON puts the backend's block beside the site's other keys.
@@ -117,7 +118,9 @@ func siteOn(p platform) site {
 	s := site{
 		Backend: fixture.Site,
 		Tenants: []string{"team-a", "dev-*"},
-		Limits:  limits{RequestsPerSecond: 10000, SettleTime: fmt.Sprintf("%.3fs", fixture.SettleTime.Seconds())},
+		Limits: limits{
+			RequestsPerSecond: 10000, SettleTime: fmt.Sprintf("%.3fs", fixture.SettleTime.Seconds()), CheckNetworks: []string{"127.0.0.0/8"},
+		},
 	}
 	if fixture.OtherScope != "" {
 		s.Scopes = []string{fixture.OtherScope}

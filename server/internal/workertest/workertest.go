@@ -5,11 +5,8 @@ import (
 	"context"
 	"log/slog"
 	"net"
-	"sync/atomic"
 	"testing"
-	"time"
 
-	"github.com/jonboulle/clockwork"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/require"
 
@@ -27,21 +24,6 @@ import (
 // SiteName is the name of the worker's one site.
 const SiteName = "site"
 
-// Clock is the real clock, but a test can skip ahead. Timers are not affected.
-type Clock struct {
-	clockwork.Clock
-	skipped atomic.Int64
-}
-
-// Skip moves the time on.
-func (c *Clock) Skip(d time.Duration) { c.skipped.Add(int64(d)) }
-
-// Now includes what was skipped.
-func (c *Clock) Now() time.Time { return c.Clock.Now().Add(time.Duration(c.skipped.Load())) }
-
-// Since includes what was skipped.
-func (c *Clock) Since(t time.Time) time.Duration { return c.Now().Sub(t) }
-
 // Worker is a client of a running worker. It repeats no call.
 type Worker struct {
 	*clients.Client
@@ -49,20 +31,21 @@ type Worker struct {
 	t     *testing.T
 }
 
-// Start runs a worker until the test ends. The site admits every tenant, and has no rate limit to speak of.
+// Start runs a worker until the test ends. The site admits every tenant, has no rate limit to speak of,
+// and checks guests only on loopback.
 func Start(t *testing.T, driver backend.Driver, block *configpb.Site) *Worker {
 	t.Helper()
 	if block.Tenants == nil {
 		block.Tenants = []string{"*"}
 	}
-	block.Limits = &configpb.Limits{RequestsPerSecond: new(100000.0)}
+	block.Limits = &configpb.Limits{RequestsPerSecond: new(100000.0), CheckNetworks: []string{"127.0.0.0/8", "::1/128"}}
 	drivers := config.Drivers{driver.Name: driver}
 	fixed, err := config.Fixed(&configpb.Config{Sites: map[string]*configpb.Site{SiteName: block}}, drivers)
 	require.NoError(t, err)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 
-	clock, log := &Clock{Clock: clockwork.NewRealClock()}, slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
+	clock, log := startClock(t), slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
 	sites := site.NewRegistry(fixed, drivers, clock, log)
 	service, server := machines.New(sites, clock, log), rpc.NewServer(t.Context(), log, prometheus.NewRegistry())
 	lathev1.RegisterMachineServiceServer(server, service)

@@ -1,0 +1,65 @@
+// Package kube runs a real etcd and kube-apiserver on loopback.
+package kube
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	apiextensions "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+)
+
+// ControlPlane is a running API server.
+type ControlPlane struct {
+	// Config and Kubeconfig are an administrator's.
+	Config     *rest.Config
+	Kubeconfig []byte
+	// Tools is the directory that `make kubernetes` fills.
+	Tools string
+
+	environment *envtest.Environment
+}
+
+var silence = sync.OnceFunc(func() { log.SetLogger(logr.Discard()) })
+
+// Start returns once the API server is ready.
+func Start() (*ControlPlane, error) {
+	silence()
+	tools, err := Tools()
+	if err != nil {
+		return nil, err
+	}
+	etcd, etcdErr := findProgram(tools, "etcd")
+	apiserver, err := findProgram(tools, "kube-apiserver")
+	if err = errors.Join(etcdErr, err); err != nil {
+		return nil, err
+	}
+	environment := &envtest.Environment{
+		UseExistingCluster:       new(false),
+		ControlPlane:             envtest.ControlPlane{Etcd: &envtest.Etcd{Path: etcd}, APIServer: &envtest.APIServer{Path: apiserver}},
+		ControlPlaneStartTimeout: 3 * time.Minute,
+	}
+	// Left to itself, it looks for an address off loopback to advertise.
+	environment.ControlPlane.APIServer.Configure().Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none").
+		Set("shutdown-watch-termination-grace-period", "1s")
+	config, err := environment.Start()
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("starting etcd and kube-apiserver: %w", err), environment.Stop())
+	}
+	config.QPS = -1
+	return &ControlPlane{Config: config, Kubeconfig: environment.KubeConfig, Tools: tools, environment: environment}, nil
+}
+
+// Install returns once the CRDs are served.
+func (c *ControlPlane) Install(crds ...*apiextensions.CustomResourceDefinition) error {
+	_, err := envtest.InstallCRDs(c.Config, envtest.CRDInstallOptions{CRDs: crds, MaxTime: 2 * time.Minute})
+	return err
+}
+
+// Close stops both programs and removes their files.
+func (c *ControlPlane) Close() error { return c.environment.Stop() }

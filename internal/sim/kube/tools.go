@@ -1,0 +1,60 @@
+package kube
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+)
+
+// Tools returns the checkout's .tools directory, once `make kubernetes` has filled it.
+func Tools() (string, error) {
+	root, err := checkout()
+	if err != nil {
+		return "", err
+	}
+	// Several test programs may ask at once.
+	lock, err := os.Open(filepath.Join(root, "Makefile"))
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = lock.Close() }()
+	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+		return "", err
+	}
+	command := exec.Command("make", "--silent", "kubernetes")
+	command.Dir, command.Stdout, command.Stderr = root, os.Stderr, os.Stderr
+	if err := command.Run(); err != nil {
+		return "", fmt.Errorf("make kubernetes: %w", err)
+	}
+	return filepath.Join(root, ".tools"), nil
+}
+
+// checkout looks upwards from the working directory, then from the program.
+func checkout() (string, error) {
+	here, _ := os.Getwd()
+	program, _ := os.Executable()
+	for _, dir := range []string{here, program} {
+		for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+			if _, err := os.Stat(filepath.Join(dir, "internal/sim/kube")); err == nil {
+				return dir, nil
+			}
+		}
+	}
+	return "", errors.New("a Kubernetes cluster needs tools that Lathe's Makefile installs: run this from within a checkout")
+}
+
+func findProgram(tools, name string) (string, error) {
+	candidates := []string{name, filepath.Join(tools, "kubernetes", name)}
+	if assets := os.Getenv("KUBEBUILDER_ASSETS"); assets != "" {
+		candidates = append([]string{filepath.Join(assets, name)}, candidates...)
+	}
+	for _, candidate := range candidates {
+		if path, err := exec.LookPath(candidate); err == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("%s is in none of KUBEBUILDER_ASSETS, PATH and %s/kubernetes", name, tools)
+}

@@ -1,0 +1,190 @@
+package kubevirt
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"path"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientapi "k8s.io/client-go/tools/clientcmd/api"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/cluster-api-lathe/lathe/internal/sim/loopback"
+)
+
+// rights are those that docs/kubevirt.md asks for, and no more.
+var rights = []rbacv1.PolicyRule{
+	{APIGroups: []string{"kubevirt.io"}, Resources: []string{"virtualmachines"}, Verbs: []string{"get", "list", "watch", "create", "patch", "delete"}},
+	{APIGroups: []string{"kubevirt.io"}, Resources: []string{"virtualmachineinstances"}, Verbs: []string{"get", "list", "watch", "delete"}},
+	{APIGroups: []string{"cdi.kubevirt.io"}, Resources: []string{"datavolumes"}, Verbs: []string{"list", "watch", "delete"}},
+	{APIGroups: []string{""}, Resources: []string{"secrets"}, Verbs: []string{"get", "list", "create", "delete"}},
+}
+
+// Access is a service account with rights in some namespaces, and a network path of its own to the API server,
+// which counts requests and can fail.
+type Access struct {
+	*loopback.Server
+	Token string
+
+	cluster    *Cluster
+	namespaces []string
+	proxy      *httputil.ReverseProxy
+
+	mu       sync.Mutex
+	requests map[string]int
+	// next has what is to happen to the next request of a kind, in place of passing it on.
+	next map[string]http.HandlerFunc
+}
+
+// NewAccess makes the namespaces and the account, whose default is the first.
+func (c *Cluster) NewAccess(ctx context.Context, namespaces ...string) (*Access, error) {
+	a := &Access{cluster: c, namespaces: namespaces, requests: map[string]int{}, next: map[string]http.HandlerFunc{}}
+	var errs []error
+	for _, name := range namespaces {
+		errs = append(errs, client.IgnoreAlreadyExists(c.Client.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})),
+			c.Client.Create(ctx, &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Name: "lathe", Namespace: name}, Rules: rights}))
+	}
+	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "lathe", Namespace: namespaces[0]}}
+	token := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(365 * 24 * 3600))}}
+	errs = append(errs, c.Client.Create(ctx, account), c.Client.SubResource("token").Create(ctx, account, token), a.Allow(ctx, true))
+	target, err := url.Parse(c.Config.Host)
+	transport, transportErr := rest.TransportFor(rest.AnonymousClientConfig(c.Config))
+	if err := errors.Join(append(errs, err, transportErr)...); err != nil {
+		return nil, err
+	}
+	a.Token, a.proxy = token.Status.Token, httputil.NewSingleHostReverseProxy(target)
+	a.proxy.Transport, a.proxy.ErrorLog = transport, log.New(io.Discard, "", 0)
+	a.Server, err = loopback.Serve(http.HandlerFunc(a.serve))
+	return a, err
+}
+
+// Kubeconfig names no file.
+func (a *Access) Kubeconfig() string {
+	text, _ := clientcmd.Write(clientapi.Config{ // These types always encode.
+		Clusters:       map[string]*clientapi.Cluster{"sim": {Server: a.URL, CertificateAuthorityData: []byte(a.CA())}},
+		AuthInfos:      map[string]*clientapi.AuthInfo{"lathe": {Token: a.Token}},
+		Contexts:       map[string]*clientapi.Context{"sim": {Cluster: "sim", AuthInfo: "lathe", Namespace: a.namespaces[0]}},
+		CurrentContext: "sim",
+	})
+	return string(text)
+}
+
+func (a *Access) subjects() []rbacv1.Subject {
+	return []rbacv1.Subject{{Kind: "ServiceAccount", Name: "lathe", Namespace: a.namespaces[0]}}
+}
+
+// Allow gives or takes the account's rights, and returns once the API server acts on that.
+func (a *Access) Allow(ctx context.Context, allowed bool) error {
+	for _, namespace := range a.namespaces {
+		binding := &rbacv1.RoleBinding{
+			ObjectMeta: metav1.ObjectMeta{Name: "lathe", Namespace: namespace},
+			RoleRef:    rbacv1.RoleRef{Kind: "Role", Name: "lathe"}, Subjects: a.subjects(),
+		}
+		err := client.IgnoreNotFound(a.cluster.Client.Delete(ctx, binding))
+		if allowed && err == nil {
+			err = a.cluster.Client.Create(ctx, binding)
+		}
+		if err == nil {
+			err = a.awaitRight(ctx, allowed, authorizationv1.ResourceAttributes{Verb: "get", Resource: "secrets", Namespace: namespace})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ShowIdentity adds the optional right to read the namespace kube-system.
+func (a *Access) ShowIdentity(ctx context.Context) error {
+	name := metav1.ObjectMeta{Name: "lathe-" + a.namespaces[0]}
+	return errors.Join(
+		a.cluster.Client.Create(ctx, &rbacv1.ClusterRole{ObjectMeta: name, Rules: []rbacv1.PolicyRule{
+			{APIGroups: []string{""}, Resources: []string{"namespaces"}, ResourceNames: []string{"kube-system"}, Verbs: []string{"get"}},
+		}}),
+		a.cluster.Client.Create(ctx, &rbacv1.ClusterRoleBinding{
+			ObjectMeta: name, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: name.Name}, Subjects: a.subjects(),
+		}),
+		a.awaitRight(ctx, true, authorizationv1.ResourceAttributes{Verb: "get", Resource: "namespaces", Name: "kube-system"}))
+}
+
+func (a *Access) awaitRight(ctx context.Context, allowed bool, right authorizationv1.ResourceAttributes) error {
+	return wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
+		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+			User: "system:serviceaccount:" + a.namespaces[0] + ":lathe", ResourceAttributes: &right,
+		}}
+		err := a.cluster.Client.Create(ctx, review)
+		return review.Status.Allowed == allowed, err
+	})
+}
+
+func (a *Access) serve(w http.ResponseWriter, r *http.Request) {
+	kind := r.Method
+	if r.URL.Query().Has("watch") {
+		kind = "WATCH"
+	} else if r.Method == http.MethodPost {
+		kind += " " + path.Base(r.URL.Path)
+	}
+	a.mu.Lock()
+	a.requests[kind]++
+	handle := a.next[kind]
+	delete(a.next, kind)
+	a.mu.Unlock()
+	if handle == nil {
+		handle = a.proxy.ServeHTTP
+	}
+	handle(w, r)
+}
+
+// Requests counts the requests so far by kind: "WATCH", a method, or for POST also the resource, as in "POST secrets".
+func (a *Access) Requests() map[string]int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return maps.Clone(a.requests)
+}
+
+// Intercept has the next request of a kind answered by handle.
+func (a *Access) Intercept(kind string, handle http.HandlerFunc) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.next[kind] = handle
+}
+
+// LoseNextAnswer lets the next request of a kind take effect, and then cuts its connection.
+func (a *Access) LoseNextAnswer(kind string) (lost func() bool) {
+	var flag atomic.Bool
+	a.Intercept(kind, func(_ http.ResponseWriter, r *http.Request) {
+		a.proxy.ServeHTTP(httptest.NewRecorder(), r)
+		flag.Store(true)
+		panic(http.ErrAbortHandler)
+	})
+	return flag.Load
+}
+
+// StallNext keeps the next request of a kind waiting before it takes effect.
+func (a *Access) StallNext(kind string) (reached func() bool, release func()) {
+	var flag atomic.Bool
+	released := make(chan struct{})
+	a.Intercept(kind, func(w http.ResponseWriter, r *http.Request) {
+		flag.Store(true)
+		<-released
+		a.proxy.ServeHTTP(w, r)
+	})
+	return flag.Load, sync.OnceFunc(func() { close(released) })
+}

@@ -1,0 +1,115 @@
+package kubevirt
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+	"gomodules.xyz/jsonpatch/v2"
+	admissionv1 "k8s.io/api/admission/v1"
+	registration "k8s.io/api/admissionregistration/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/wait"
+	virt "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"github.com/cluster-api-lathe/lathe/internal/sim/loopback"
+)
+
+func (c *Cluster) startAdmission(ctx context.Context) (err error) {
+	if c.webhook, err = loopback.Serve(&admission.Webhook{Handler: admission.HandlerFunc(admit)}); err != nil {
+		return err
+	}
+	err = c.Client.Create(ctx, &registration.MutatingWebhookConfiguration{
+		ObjectMeta: metav1.ObjectMeta{Name: "virt-api"},
+		Webhooks: []registration.MutatingWebhook{{
+			Name:         "virtualmachine-validator.kubevirt.io",
+			ClientConfig: registration.WebhookClientConfig{URL: &c.webhook.URL, CABundle: []byte(c.webhook.CA())},
+			Rules: []registration.RuleWithOperations{{
+				Operations: []registration.OperationType{registration.Create, registration.Update},
+				Rule:       registration.Rule{APIGroups: []string{"kubevirt.io"}, APIVersions: []string{"v1"}, Resources: []string{"virtualmachines"}},
+			}},
+			SideEffects: new(registration.SideEffectClassNone), AdmissionReviewVersions: []string{"v1"}, TimeoutSeconds: new(int32(30)),
+		}},
+	})
+	if err != nil {
+		return err
+	}
+	// The rules are in force once a VM without a run strategy is refused.
+	return wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
+		probe := &virt.VirtualMachine{ObjectMeta: metav1.ObjectMeta{Name: "probe", Namespace: "default"}}
+		probe.Spec.Template = &virt.VirtualMachineInstanceTemplateSpec{}
+		return apierrors.IsInvalid(c.Client.Create(ctx, probe, client.DryRunAll)), nil
+	})
+}
+
+func admit(_ context.Context, request admission.Request) admission.Response {
+	var vm virt.VirtualMachine
+	if err := json.Unmarshal(request.Object.Raw, &vm); err != nil {
+		return admission.Errored(http.StatusBadRequest, err)
+	}
+	if causes := check(&vm); len(causes) > 0 {
+		return admission.Response{AdmissionResponse: admissionv1.AdmissionResponse{Result: &metav1.Status{
+			Code: http.StatusUnprocessableEntity, Reason: metav1.StatusReasonInvalid, Message: causes[0].Message,
+			Details: &metav1.StatusDetails{Causes: causes},
+		}}}
+	}
+	// What is stored differs from what was sent, and differs each time.
+	if request.Operation == admissionv1.Create && vm.Spec.Template.Spec.Domain.Firmware == nil {
+		return admission.Patched("", jsonpatch.NewOperation("add", "/spec/template/spec/domain/firmware", map[string]string{"uuid": uuid.NewString()}))
+	}
+	return admission.Allowed("")
+}
+
+func check(vm *virt.VirtualMachine) (causes []metav1.StatusCause) {
+	refuse := func(field, format string, args ...any) {
+		causes = append(causes, metav1.StatusCause{Type: metav1.CauseTypeFieldValueInvalid, Field: field, Message: fmt.Sprintf(format, args...)})
+	}
+	strategies := []virt.VirtualMachineRunStrategy{
+		virt.RunStrategyAlways, virt.RunStrategyRerunOnFailure, virt.RunStrategyOnce, virt.RunStrategyManual, virt.RunStrategyHalted,
+	}
+	if strategy := vm.Spec.RunStrategy; (strategy == nil) == (vm.Spec.Running == nil) { //nolint:staticcheck // Deprecated, and still admitted.
+		refuse("spec.running", "exactly one of running and runStrategy must be set")
+	} else if strategy != nil && !slices.Contains(strategies, *strategy) {
+		refuse("spec.runStrategy", "%s is no run strategy", *strategy)
+	}
+	if vm.Spec.Template == nil {
+		refuse("spec.template", "is required")
+		return causes
+	}
+	if _, set := vm.Spec.Template.ObjectMeta.Labels[virt.CreatedByLabel]; set {
+		refuse("spec.template.metadata.labels", "%s is reserved", virt.CreatedByLabel)
+	}
+	volumes := vm.Spec.Template.Spec.Volumes
+	for i, disk := range vm.Spec.Template.Spec.Domain.Devices.Disks {
+		field := fmt.Sprintf("spec.template.spec.domain.devices.disks[%d].name", i)
+		if len(validation.IsDNS1123Label(disk.Name)) > 0 || !slices.ContainsFunc(volumes, func(v virt.Volume) bool { return v.Name == disk.Name }) {
+			refuse(field, "disk '%s' needs a volume of that name, which is a DNS label", disk.Name)
+		}
+	}
+	for i, disk := range vm.Spec.DataVolumeTemplates {
+		used := slices.ContainsFunc(volumes, func(v virt.Volume) bool {
+			return v.DataVolume != nil && v.DataVolume.Name == disk.Name || v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == disk.Name
+		})
+		switch field := fmt.Sprintf("spec.dataVolumeTemplates[%d]", i); {
+		case !used:
+			refuse(field, "no volume uses data volume %s", disk.Name)
+		case len(validation.IsDNS1123Label(disk.Name)) > 0:
+			refuse(field+".metadata.name", "must be a DNS label")
+		case (disk.Spec.PVC == nil) == (disk.Spec.Storage == nil):
+			refuse(field+".spec", "needs exactly one of pvc and storage")
+		case disk.Spec.Source == nil && disk.Spec.SourceRef == nil:
+			refuse(field+".spec", "needs a source")
+		case disk.Namespace != "" && disk.Namespace != vm.Namespace:
+			refuse(field+".metadata.namespace", "must be the VM's")
+		}
+	}
+	return causes
+}

@@ -1,0 +1,223 @@
+package kubevirt
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	virt "kubevirt.io/api/core/v1"
+	cdi "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+)
+
+// controller does all that happens to one VM and to what it owns.
+type controller struct{ *Cluster }
+
+// pass is one look at a VM.
+type pass struct {
+	*Cluster
+	vm       *virt.VirtualMachine
+	instance *virt.VirtualMachineInstance
+	trouble  Trouble
+	// disks is the printable status that the data volumes call for, if any.
+	disks virt.VirtualMachinePrintableStatus
+	// refused says why no instance could be made.
+	refused string
+	again   time.Duration
+}
+
+func (c controller) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	p := &pass{Cluster: c.Cluster, vm: &virt.VirtualMachine{}, instance: &virt.VirtualMachineInstance{}}
+	err := c.Client.Get(ctx, request.NamespacedName, p.vm)
+	if apierrors.IsNotFound(err) {
+		return reconcile.Result{}, c.collectGarbage(ctx, request.NamespacedName)
+	}
+	if err == nil {
+		if err = c.Client.Get(ctx, request.NamespacedName, p.instance); apierrors.IsNotFound(err) {
+			p.instance, err = nil, nil
+		}
+	}
+	if err == nil {
+		p.trouble = Trouble(p.vm.Annotations[TroubleKey])
+		err = p.run(ctx)
+	}
+	// Whatever got in the way also brings the next pass.
+	if apierrors.IsConflict(err) {
+		err = nil
+	}
+	return reconcile.Result{RequeueAfter: p.again}, err
+}
+
+func (p *pass) run(ctx context.Context) error {
+	before := p.vm.DeepCopy()
+	if p.vm.DeletionTimestamp == nil && controllerutil.AddFinalizer(p.vm, virt.VirtualMachineControllerFinalizer) ||
+		p.vm.DeletionTimestamp != nil && p.instance == nil && controllerutil.RemoveFinalizer(p.vm, virt.VirtualMachineControllerFinalizer) {
+		return client.IgnoreNotFound(p.Client.Patch(ctx, p.vm, changesSince(before)))
+	}
+	for _, step := range []func(context.Context) error{p.fillDisks, p.followRunStrategy, p.advanceInstance} {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	p.setStatus()
+	if equality.Semantic.DeepEqual(before.Status, p.vm.Status) {
+		return nil
+	}
+	return p.Client.Status().Patch(ctx, p.vm, changesSince(before))
+}
+
+// changesSince keeps the fields that this package's types do not know.
+func changesSince(before client.Object) client.Patch {
+	return client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})
+}
+
+func (p *pass) owned(metadata metav1.ObjectMeta) metav1.ObjectMeta {
+	return metav1.ObjectMeta{
+		Name: metadata.Name, Namespace: p.vm.Namespace, Labels: metadata.Labels, Annotations: metadata.Annotations,
+		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(p.vm, virt.VirtualMachineGroupVersionKind)},
+	}
+}
+
+func (p *pass) fillDisks(ctx context.Context) error {
+	if p.vm.DeletionTimestamp != nil {
+		return nil
+	}
+	for _, template := range p.vm.Spec.DataVolumeTemplates {
+		disk := &cdi.DataVolume{ObjectMeta: p.owned(template.ObjectMeta), Spec: template.Spec}
+		err := p.Client.Get(ctx, client.ObjectKeyFromObject(disk), disk)
+		if apierrors.IsNotFound(err) {
+			err = p.Client.Create(ctx, disk)
+		}
+		if err != nil {
+			return err
+		}
+		status := cdi.DataVolumeStatus{Phase: cdi.Succeeded}
+		switch {
+		case disk.Status.Phase == cdi.Succeeded:
+		case p.trouble == SlowImport:
+			status.Phase, p.disks = cdi.ImportInProgress, virt.VirtualMachineStatusProvisioning
+		case p.trouble == DiskError:
+			status.Phase, p.disks = cdi.ImportInProgress, virt.VirtualMachineStatusDataVolumeError
+			status.Conditions = []cdi.DataVolumeCondition{{
+				Type: cdi.DataVolumeRunning, Status: corev1.ConditionFalse, Reason: "Error",
+				Message: "Unable to connect to http data source: expected status code 200, got 404",
+			}}
+		}
+		if disk.Status.Phase != status.Phase || len(disk.Status.Conditions) != len(status.Conditions) {
+			disk.Status = status
+			if err := p.Client.Status().Update(ctx, disk); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (p *pass) followRunStrategy(ctx context.Context) error {
+	strategy, _ := p.vm.RunStrategy() // Admission has made sure that there is one.
+	status := &p.vm.Status
+	if p.instance != nil {
+		restart := p.instance.IsFinal() && strategy == virt.RunStrategyAlways ||
+			p.instance.Status.Phase == virt.Failed && strategy == virt.RunStrategyRerunOnFailure
+		stop := p.vm.DeletionTimestamp != nil || strategy == virt.RunStrategyHalted || p.instance.IsFinal() && strategy == virt.RunStrategyRerunOnFailure
+		if p.instance.DeletionTimestamp != nil || !restart && !stop {
+			return nil
+		}
+		if restart && strategy == virt.RunStrategyRerunOnFailure && len(status.StateChangeRequests) == 0 {
+			// The request must be stored before the instance goes.
+			status.StateChangeRequests = []virt.VirtualMachineStateChangeRequest{{Action: virt.StartRequest}}
+			return nil
+		}
+		err := p.Client.Delete(ctx, p.instance)
+		p.instance.DeletionTimestamp = new(metav1.Now())
+		p.again = time.Millisecond
+		return client.IgnoreNotFound(err)
+	}
+	status.StartFailure = nil
+	wanted := strategy == virt.RunStrategyAlways || strategy == virt.RunStrategyOnce ||
+		strategy == virt.RunStrategyRerunOnFailure && (status.RunStrategy != strategy || len(status.StateChangeRequests) > 0)
+	switch {
+	case !wanted || p.vm.DeletionTimestamp != nil || p.disks != "":
+	case p.trouble == CrashLoop:
+		status.StartFailure = &virt.VirtualMachineStartFailure{ConsecutiveFailCount: 3}
+	case p.trouble == InstanceRefused:
+		p.refused = "Failure while starting VMI: admission webhook denied the request: no memory requested"
+	default:
+		status.StateChangeRequests = nil
+		return p.makeInstance(ctx)
+	}
+	return nil
+}
+
+func (p *pass) setStatus() {
+	status := &p.vm.Status
+	status.Created, status.Ready = p.instance != nil, p.instance != nil && p.instance.IsRunning()
+	if status.RunStrategy != "" || status.Created {
+		status.RunStrategy, _ = p.vm.RunStrategy()
+	}
+	status.PrintableStatus, status.Conditions = p.printableStatus(), nil
+	if p.refused != "" {
+		status.Conditions = []virt.VirtualMachineCondition{
+			{Type: virt.VirtualMachineFailure, Status: corev1.ConditionTrue, Reason: "FailedCreate", Message: p.refused},
+		}
+	}
+}
+
+func (p *pass) printableStatus() virt.VirtualMachinePrintableStatus {
+	live := p.instance != nil && !p.instance.IsFinal()
+	switch {
+	case p.vm.DeletionTimestamp != nil:
+		return virt.VirtualMachineStatusTerminating
+	case live && p.instance.DeletionTimestamp != nil:
+		return virt.VirtualMachineStatusStopping
+	case live && p.instance.IsRunning():
+		return virt.VirtualMachineStatusRunning
+	case p.disks != "":
+		return p.disks
+	case live && p.trouble == Unschedulable:
+		return virt.VirtualMachineStatusUnschedulable
+	case live && p.trouble == ImagePull:
+		return virt.VirtualMachineStatusImagePullBackOff
+	case live:
+		return virt.VirtualMachineStatusStarting
+	case p.vm.Status.StartFailure != nil:
+		return virt.VirtualMachineStatusCrashLoopBackOff
+	}
+	return virt.VirtualMachineStatusStopped
+}
+
+// collectGarbage does for a VM that is gone what Kubernetes's garbage collector would.
+func (c *Cluster) collectGarbage(ctx context.Context, vm client.ObjectKey) error {
+	var orphans []client.Object
+	for _, kind := range []schema.GroupVersionKind{
+		virt.VirtualMachineInstanceGroupVersionKind, cdi.SchemeGroupVersion.WithKind("DataVolume"), corev1.SchemeGroupVersion.WithKind("Secret"),
+	} {
+		list := &metav1.PartialObjectMetadataList{}
+		list.SetGroupVersionKind(kind)
+		if err := c.Client.List(ctx, list, client.InNamespace(vm.Namespace)); err != nil {
+			return err
+		}
+		for _, object := range list.Items {
+			if owner := metav1.GetControllerOf(&object); owner != nil && owner.Kind == "VirtualMachine" && owner.Name == vm.Name {
+				object.SetGroupVersionKind(kind)
+				orphans = append(orphans, &object)
+			}
+		}
+	}
+	// A VM of the same name may have been made since.
+	if err := c.Client.Get(ctx, vm, &virt.VirtualMachine{}); !apierrors.IsNotFound(err) {
+		return err
+	}
+	for _, orphan := range orphans {
+		if err := c.Client.Delete(ctx, orphan, client.Preconditions{UID: new(orphan.GetUID())}); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
+	return nil
+}

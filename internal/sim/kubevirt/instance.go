@@ -1,0 +1,118 @@
+package kubevirt
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	virt "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// Node is where every instance runs.
+const Node = "node-0"
+
+func (p *pass) makeInstance(ctx context.Context) error {
+	template := p.vm.Spec.Template.DeepCopy()
+	template.ObjectMeta.Name = p.vm.Name
+	p.instance = &virt.VirtualMachineInstance{ObjectMeta: p.owned(template.ObjectMeta), Spec: template.Spec}
+	p.instance.Finalizers = []string{virt.VirtualMachineInstanceFinalizer}
+	if spec := &p.instance.Spec; len(spec.Networks) == 0 {
+		spec.Networks, spec.Domain.Devices.Interfaces = []virt.Network{*virt.DefaultPodNetwork()}, []virt.Interface{*virt.DefaultBridgeNetworkInterface()}
+	}
+	p.instance.Status.Phase = virt.Pending
+	return p.Client.Create(ctx, p.instance)
+}
+
+func (p *pass) advanceInstance(ctx context.Context) error {
+	if p.instance == nil || p.again != 0 {
+		return nil
+	}
+	before, status := p.instance.DeepCopy(), &p.instance.Status
+	switch {
+	case p.instance.DeletionTimestamp != nil:
+		if p.trouble != SlowShutdown {
+			p.instance.Finalizers = nil
+			p.started.Delete(p.instance.UID)
+		}
+	case p.instance.IsFinal(), status.Phase == virt.Unknown:
+	case status.Phase != virt.Running:
+		if err := p.schedule(ctx); err != nil {
+			return err
+		}
+	case len(status.Interfaces) == 0 && p.trouble != NoAddress:
+		began, _ := p.started.LoadOrStore(p.instance.UID, time.Now())
+		if p.again = max(0, p.options.BootTime-time.Since(began.(time.Time))); p.again == 0 {
+			p.giveAddresses()
+		}
+	}
+	if equality.Semantic.DeepEqual(before, p.instance) {
+		return nil
+	}
+	return client.IgnoreNotFound(p.Client.Patch(ctx, p.instance, changesSince(before)))
+}
+
+func (p *pass) schedule(ctx context.Context) error {
+	status := &p.instance.Status
+	stall := func(kind virt.VirtualMachineInstanceConditionType, reason, message string) {
+		status.Conditions = []virt.VirtualMachineInstanceCondition{{Type: kind, Status: corev1.ConditionFalse, Reason: reason, Message: message}}
+	}
+	status.Phase, status.Conditions = virt.Scheduling, nil
+	_, held := p.held.Load(p.vm.Namespace)
+	data, err := p.UserData(ctx, p.vm)
+	switch {
+	case err != nil:
+		return err
+	case p.trouble == PodQuota:
+		stall(virt.VirtualMachineInstanceSynchronized, "FailedCreate",
+			`failed to create virtual machine pod: pods "virt-launcher" is forbidden: exceeded quota: compute`)
+	case p.trouble == Unschedulable:
+		stall(virt.VirtualMachineInstanceConditionType(corev1.PodScheduled), "Unschedulable", "0/3 nodes are available: 3 Insufficient memory.")
+	case p.trouble == ImagePull:
+		stall(virt.VirtualMachineInstanceSynchronized, "ImagePullBackOff", "Back-off pulling image")
+	case held, data == nil:
+		// A pod whose Secret is missing waits, and says nothing.
+		p.again = 50 * time.Millisecond
+	default:
+		status.Phase, status.NodeName = virt.Running, Node
+	}
+	return nil
+}
+
+// UserData returns what a guest of the VM would read: nil if its Secret is missing, and empty if it has none.
+func (c *Cluster) UserData(ctx context.Context, vm *virt.VirtualMachine) ([]byte, error) {
+	for _, volume := range vm.Spec.Template.Spec.Volumes {
+		reference := cmp.Or(
+			cmp.Or(volume.CloudInitConfigDrive, &virt.CloudInitConfigDriveSource{}).UserDataSecretRef,
+			cmp.Or(volume.CloudInitNoCloud, &virt.CloudInitNoCloudSource{}).UserDataSecretRef)
+		if reference != nil {
+			secret := &corev1.Secret{}
+			err := c.Client.Get(ctx, client.ObjectKey{Namespace: vm.Namespace, Name: reference.Name}, secret)
+			if apierrors.IsNotFound(err) {
+				return nil, nil
+			}
+			return append(secret.Data["userdata"], secret.Data["userData"]...), err
+		}
+	}
+	return []byte{}, nil
+}
+
+func (p *pass) giveAddresses() {
+	status := &p.instance.Status
+	for _, network := range p.instance.Spec.Networks {
+		n := p.addresses.Add(1)
+		ips := []string{fmt.Sprintf("fe80::%x", n), fmt.Sprintf("10.244.%d.%d", n/250, n%250+2), fmt.Sprintf("fd00:10:244::%x", n)}
+		if chosen := p.vm.Annotations[AddressKey]; chosen != "" {
+			ips = []string{chosen}
+		}
+		status.Interfaces = append(status.Interfaces, virt.VirtualMachineInstanceNetworkInterface{Name: network.Name, IP: ips[0], IPs: ips})
+	}
+	// A CNI's bridge, which only the guest agent knows of.
+	status.Interfaces = append(status.Interfaces, virt.VirtualMachineInstanceNetworkInterface{
+		InterfaceName: "cni0", InfoSource: "guest-agent", IP: "10.85.0.1", IPs: []string{"10.85.0.1"},
+	})
+}

@@ -1,0 +1,155 @@
+// Package kubevirt stands in for KubeVirt and CDI on a real API server: their CRDs, their admission rules, and
+// what their controllers do to objects. No VM runs.
+package kubevirt
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apiextensions "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
+	virt "kubevirt.io/api/core/v1"
+	cdi "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/yaml"
+
+	"github.com/cluster-api-lathe/lathe/internal/sim/kube"
+	"github.com/cluster-api-lathe/lathe/internal/sim/loopback"
+)
+
+// Annotations on a VM that steer the stand-in. A change takes effect at once.
+const (
+	// TroubleKey has a Trouble, which lasts until it is removed.
+	TroubleKey = "sim.lathe.cluster.x-k8s.io/trouble"
+	// AddressKey has the guest's one address, in place of a made-up pair.
+	AddressKey = "sim.lathe.cluster.x-k8s.io/address"
+)
+
+// Trouble is something that can go wrong with a VM.
+type Trouble string
+
+// The kinds of trouble.
+const (
+	Unschedulable Trouble = "Unschedulable"
+	ImagePull     Trouble = "ImagePull"
+	DiskError     Trouble = "DiskError"
+	SlowImport    Trouble = "SlowImport"
+	// PodQuota refuses the instance's pod, and InstanceRefused the instance itself.
+	PodQuota        Trouble = "PodQuota"
+	InstanceRefused Trouble = "InstanceRefused"
+	CrashLoop       Trouble = "CrashLoop"
+	NoAddress       Trouble = "NoAddress"
+	SlowShutdown    Trouble = "SlowShutdown"
+)
+
+// Options shape the stand-in.
+type Options struct {
+	// BootTime is how long a guest takes from its start to its address.
+	BootTime time.Duration
+}
+
+// Cluster is a control plane with the stand-in running on it.
+type Cluster struct {
+	*kube.ControlPlane
+	// Client is an administrator's, and reads no cache.
+	Client client.Client
+
+	options   Options
+	webhook   *loopback.Server
+	stop      context.CancelFunc
+	running   sync.WaitGroup
+	addresses atomic.Int32
+	// held has the namespaces in which no instance gets a node, and started when each instance got one.
+	held, started sync.Map
+}
+
+// Start runs a control plane and the stand-in.
+func Start(options Options) (*Cluster, error) {
+	plane, err := kube.Start()
+	if err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	c := &Cluster{ControlPlane: plane, options: options, stop: stop}
+	for _, step := range []func(context.Context) error{c.installCRDs, c.startController, c.startAdmission} {
+		if err := step(ctx); err != nil {
+			return nil, errors.Join(err, c.Close())
+		}
+	}
+	return c, nil
+}
+
+// Close stops the stand-in and the control plane.
+func (c *Cluster) Close() error {
+	c.stop()
+	c.running.Wait()
+	if c.webhook != nil {
+		c.webhook.Close()
+	}
+	return c.ControlPlane.Close()
+}
+
+func (c *Cluster) installCRDs(context.Context) error {
+	var crds []*apiextensions.CustomResourceDefinition
+	// The instance has no status subresource.
+	for name, hasStatus := range map[string]bool{
+		"kubevirt.io_virtualmachines": true, "kubevirt.io_virtualmachineinstances": false, "cdi.kubevirt.io_datavolumes": true,
+	} {
+		text, err := os.ReadFile(filepath.Join(c.Tools, "crds", name+".yaml")) //nolint:gosec // The Makefile's own output.
+		if err != nil {
+			return err
+		}
+		crd := &apiextensions.CustomResourceDefinition{}
+		if err := yaml.Unmarshal(text, crd); err != nil {
+			return err
+		}
+		if hasStatus {
+			crd.Spec.Versions[0].Subresources = &apiextensions.CustomResourceSubresources{Status: &apiextensions.CustomResourceSubresourceStatus{}}
+		}
+		crds = append(crds, crd)
+	}
+	return c.Install(crds...)
+}
+
+func (c *Cluster) startController(ctx context.Context) (err error) {
+	types := runtime.NewScheme()
+	if err := errors.Join(scheme.AddToScheme(types), apiextensions.AddToScheme(types), virt.AddToScheme(types), cdi.AddToScheme(types)); err != nil {
+		return err
+	}
+	if c.Client, err = client.New(c.Config, client.Options{Scheme: types}); err != nil {
+		return err
+	}
+	runner, err := manager.New(c.Config, manager.Options{
+		Scheme: types, Metrics: metrics.Options{BindAddress: "0"},
+		Controller: config.Controller{SkipNameValidation: new(true), MaxConcurrentReconciles: 8},
+	})
+	if err != nil {
+		return err
+	}
+	err = builder.ControllerManagedBy(runner).For(&virt.VirtualMachine{}, builder.OnlyMetadata).
+		Owns(&virt.VirtualMachineInstance{}, builder.OnlyMetadata).
+		Owns(&cdi.DataVolume{}, builder.OnlyMetadata).
+		Owns(&corev1.Secret{}, builder.OnlyMetadata).
+		Complete(controller{c})
+	if err == nil {
+		c.running.Go(func() { _ = runner.Start(ctx) }) // It fails only when stopped early.
+	}
+	return err
+}
+
+// HoldStarts keeps every instance of a namespace from getting a node, until release.
+func (c *Cluster) HoldStarts(namespace string) (release func()) {
+	c.held.Store(namespace, true)
+	return func() { c.held.Delete(namespace) }
+}

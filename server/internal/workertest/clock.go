@@ -1,0 +1,34 @@
+package workertest
+
+import (
+	"testing"
+	"time"
+
+	"github.com/jonboulle/clockwork"
+)
+
+// Clock keeps pace with the real one, and a test can also skip ahead, which fires the timers in between.
+type Clock struct {
+	*clockwork.FakeClock
+}
+
+func startClock(t *testing.T) *Clock {
+	c := &Clock{clockwork.NewFakeClockAt(time.Now())}
+	go func() {
+		for last, ticks := time.Now(), time.Tick(2*time.Millisecond); t.Context().Err() == nil; {
+			now := <-ticks
+			c.Advance(now.Sub(last))
+			last = now
+		}
+	}()
+	return c
+}
+
+// Skip moves the time on.
+func (c *Clock) Skip(d time.Duration) { c.Advance(d) }
+
+// Now differs at each reading, as the real clock does. Reports are ordered by it.
+func (c *Clock) Now() time.Time {
+	c.Advance(time.Nanosecond)
+	return c.FakeClock.Now()
+}

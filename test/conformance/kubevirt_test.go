@@ -1,0 +1,157 @@
+package conformance
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	virt "kubevirt.io/api/core/v1"
+	cdi "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/cluster-api-lathe/lathe/internal/protofile"
+	"github.com/cluster-api-lathe/lathe/internal/sim/kubevirt"
+	"github.com/cluster-api-lathe/lathe/internal/wait"
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+)
+
+// Each case has namespaces of its own on the first cluster. The second is for a site that points elsewhere.
+var firstCluster, secondCluster kubevirt.Shared
+
+func TestMain(m *testing.M) {
+	defer firstCluster.Close()
+	defer secondCluster.Close()
+	m.Run()
+}
+
+func TestKubeVirt(t *testing.T) {
+	runSimulated(t, func(t *testing.T) platform {
+		return startKubeVirt(t, &firstCluster, "case-"+strings.ToLower(rand.Text()[:8]))
+	})
+}
+
+type kubeVirt struct {
+	t       *testing.T
+	ctx     context.Context
+	cluster *kubevirt.Cluster
+	access  *kubevirt.Access
+	// namespaces are the site's own and another scope.
+	namespaces [2]string
+}
+
+func startKubeVirt(t *testing.T, shared *kubevirt.Shared, namespace string) platform {
+	cluster, err := shared.Get()
+	require.NoError(t, err)
+	p := &kubeVirt{t: t, ctx: context.Background(), cluster: cluster, namespaces: [2]string{namespace, namespace + "-other"}}
+	p.access, err = cluster.NewAccess(p.ctx, p.namespaces[:]...)
+	require.NoError(t, err)
+	t.Cleanup(p.access.Close)
+	require.NoError(t, p.access.ShowIdentity(p.ctx))
+	return p
+}
+
+func (p *kubeVirt) Fixture() fixture {
+	spec := func(cpuKey string) *lathev1.MachineSpec {
+		spec := &lathev1.MachineSpec{}
+		_, err := protofile.Decode("spec", fmt.Appendf(nil, `kubevirt: {virtualMachineTemplate: {spec: {
+  dataVolumeTemplates: [{metadata: {name: root}, spec: {storage: {}, source: {blank: {}}}}],
+  template: {spec: {domain: {%s: {cores: 2}, devices: {}}, volumes: [{name: root, dataVolume: {name: root}}]}}}}}`, cpuKey), spec)
+		require.NoError(p.t, err)
+		return spec
+	}
+	return fixture{
+		Site:       &lathev1.InlineSite{Backend: &lathev1.InlineSite_Kubevirt{Kubevirt: &lathev1.KubeVirtSite{KubeconfigData: p.access.Kubeconfig()}}},
+		SettleTime: 200 * time.Millisecond,
+		Secrets:    []string{p.access.Token},
+		OtherScope: p.namespaces[1],
+		Spec:       spec("cpu"),
+		BadSpec:    spec("cpuu"), BadField: "spec.kubevirt.virtual_machine_template.spec.template.spec.domain.cpuu", BadValue: "cpuu",
+		StaticAddress: "192.0.2.10/24",
+	}
+}
+
+func (p *kubeVirt) Elsewhere() platform { return startKubeVirt(p.t, &secondCluster, p.namespaces[0]) }
+
+func (p *kubeVirt) named(name string) *virt.VirtualMachine {
+	return &virt.VirtualMachine{ObjectMeta: metav1.ObjectMeta{Namespace: p.namespaces[0], Name: name}}
+}
+
+// vm returns nil if there is none.
+func (p *kubeVirt) vm(name string) *virt.VirtualMachine {
+	vm := p.named(name)
+	err := p.cluster.Client.Get(p.ctx, client.ObjectKeyFromObject(vm), vm)
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	require.NoError(p.t, err)
+	return vm
+}
+
+func (p *kubeVirt) Instances(name string) []instance {
+	vm := p.vm(name)
+	if vm == nil {
+		return nil
+	}
+	data, err := p.cluster.UserData(p.ctx, vm)
+	require.NoError(p.t, err)
+	return []instance{{ID: vm.Namespace + "/" + name, On: *vm.Spec.RunStrategy != virt.RunStrategyHalted, Data: data}}
+}
+
+func (p *kubeVirt) Leftovers() (left []string) {
+	for _, namespace := range p.namespaces {
+		for _, list := range []client.ObjectList{&virt.VirtualMachineList{}, &virt.VirtualMachineInstanceList{}, &cdi.DataVolumeList{}, &corev1.SecretList{}} {
+			require.NoError(p.t, p.cluster.Client.List(p.ctx, list, client.InNamespace(namespace)))
+			require.NoError(p.t, meta.EachListItem(list, func(object runtime.Object) error {
+				left = append(left, fmt.Sprintf("%T %s", object, object.(client.Object).GetName()))
+				return nil
+			}))
+		}
+	}
+	return left
+}
+
+func (p *kubeVirt) AddForeign(name string) func() string {
+	vm := p.named(name)
+	vm.Spec = virt.VirtualMachineSpec{RunStrategy: new(virt.RunStrategyAlways), Template: &virt.VirtualMachineInstanceTemplateSpec{}}
+	require.NoError(p.t, p.cluster.Client.Create(p.ctx, vm))
+	p.t.Cleanup(func() { p.Remove(name) })
+	wait.For(p.t, "the foreign VM to run", func() string { return wait.Unless(p.vm(name).Status.Ready, "not ready") })
+	return func() string { return string(p.vm(name).UID) + " " + p.vm(name).ResourceVersion }
+}
+
+func (*kubeVirt) Duplicate(string) string { return "" }
+
+func (p *kubeVirt) PowerOff(name string) {
+	require.NoError(p.t, p.cluster.Client.Patch(p.ctx, p.named(name), client.RawPatch(types.MergePatchType, []byte(`{"spec":{"runStrategy":"Halted"}}`))))
+}
+
+func (p *kubeVirt) Remove(name string) {
+	require.NoError(p.t, p.cluster.Client.Delete(p.ctx, p.named(name)))
+	wait.For(p.t, "the VM to go", func() string { return wait.Unless(p.vm(name) == nil, "it") })
+}
+
+func (p *kubeVirt) Forbid() func() {
+	require.NoError(p.t, p.access.Allow(p.ctx, false))
+	return func() { require.NoError(p.t, p.access.Allow(p.ctx, true)) }
+}
+
+func (p *kubeVirt) Outage() func()     { return p.access.Outage() }
+func (p *kubeVirt) SlowBuilds() func() { return p.cluster.HoldStarts(p.namespaces[0]) }
+
+func (p *kubeVirt) LoseCreateAnswer() func() bool {
+	return p.access.LoseNextAnswer("POST virtualmachines")
+}
+
+func (p *kubeVirt) StallCreate() (func() bool, func()) {
+	return p.access.StallNext("POST virtualmachines")
+}
