@@ -58,6 +58,7 @@ func Main(ctx context.Context, args []string) int {
 	flags.StringVar(&options.MetricsListen, "metrics-listen", "", "`address` for the worker's metrics (default: none)")
 	flags.StringVar(&options.Dir, "dir", "", "`directory` for lathe.yaml, which other workers can use (default: a temporary one)")
 	flags.DurationVar(&options.BootTime, "boot-time", time.Second, "how long a simulated guest takes to get its address")
+	flags.BoolVar(&options.Kubernetes, "kubernetes", false, "add a real etcd and kube-apiserver, and site kubevirt")
 	logs.Register(flags)
 
 	root.SetArgs(append([]string{}, args...))
@@ -69,8 +70,11 @@ func Main(ctx context.Context, args []string) int {
 }
 
 func serve(ctx context.Context, s *Sandbox) error {
-	fmt.Printf("worker: %s\nsites:  %s\nconfig: %s\nsandbox ready\n",
-		s.Worker.Addr(), strings.Join(slices.Sorted(maps.Keys(s.sites)), ", "), s.Config)
+	fmt.Printf("worker: %s\nsites: %s\nconfig: %s\n", s.Worker.Addr(), strings.Join(slices.Sorted(maps.Keys(s.sites)), ", "), s.Config)
+	if s.Kubeconfig != "" {
+		fmt.Println("kubeconfig:", s.Kubeconfig)
+	}
+	fmt.Println("sandbox ready")
 	<-ctx.Done()
 	return nil
 }

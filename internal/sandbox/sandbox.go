@@ -28,7 +28,9 @@ type Options struct {
 	// Dir is where the config goes. The default is a temporary directory.
 	Dir      string
 	BootTime time.Duration
-	Logger   *slog.Logger
+	// Kubernetes adds a real control plane, and site kubevirt on it.
+	Kubernetes bool
+	Logger     *slog.Logger
 }
 
 // Sandbox is a running worker and its simulators.
@@ -37,6 +39,8 @@ type Sandbox struct {
 	VCenter *vcenter.VCenter
 	// Config is the worker's config file, which other workers can use too.
 	Config string
+	// Kubeconfig is an administrator's file for the control plane, if there is one.
+	Kubeconfig string
 
 	dir   string
 	sites map[string]site
@@ -46,20 +50,31 @@ type Sandbox struct {
 
 // site is a site in the worker's config.
 type site struct {
-	VSphere map[string]string `yaml:"vsphere,omitempty"`
-	Tenants []string          `yaml:"tenants"`
-	Limits  limits            `yaml:"limits"`
+	VSphere  map[string]string `yaml:"vsphere,omitempty"`
+	KubeVirt map[string]string `yaml:"kubevirt,omitempty"`
+	Scopes   []string          `yaml:"scopes,omitempty"`
+	Tenants  []string          `yaml:"tenants"`
+	Limits   limits            `yaml:"limits"`
 }
 
 type limits struct {
 	RequestsPerSecond int           `yaml:"requestsPerSecond"`
 	SettleTime        time.Duration `yaml:"settleTime"`
+	CheckNetworks     []string      `yaml:"checkNetworks"`
+}
+
+// A simulated guest's address is made up, so the SSH check must not dial it.
+var sandboxLimits = limits{RequestsPerSecond: 10000, SettleTime: time.Second, CheckNetworks: []string{"127.0.0.0/8", "::1/128"}}
+
+type inlineSites struct {
+	Hosts  []string `yaml:"hosts"`
+	Limits limits   `yaml:"limits"`
 }
 
 // Start returns once every site is healthy.
 func Start(ctx context.Context, options Options) (*Sandbox, error) {
 	s := &Sandbox{sites: map[string]site{}}
-	for _, step := range []func(context.Context, Options) error{s.makeDir, s.startVSphere, s.startWorker, s.awaitSites} {
+	for _, step := range []func(context.Context, Options) error{s.makeDir, s.startVSphere, s.startKubeVirt, s.startWorker, s.awaitSites} {
 		if err := step(ctx, options); err != nil {
 			s.Stop()
 			return nil, err
@@ -109,27 +124,15 @@ func (s *Sandbox) writeFile(name string, content []byte) (string, error) {
 }
 
 func (s *Sandbox) addSite(name string, added site) {
-	added.Tenants, added.Limits = []string{"*"}, limits{RequestsPerSecond: 10000, SettleTime: time.Second}
+	added.Tenants, added.Limits = []string{"*"}, sandboxLimits
 	s.sites[name] = added
-}
-
-func (s *Sandbox) startVSphere(_ context.Context, options Options) (err error) {
-	if s.VCenter, err = vcenter.Start(vcenter.Options{BootTime: options.BootTime}); err != nil {
-		return err
-	}
-	s.undo = append(s.undo, s.VCenter.Close)
-	s.addSite("vsphere", site{VSphere: map[string]string{
-		"url": s.VCenter.URL, "datacenter": vcenter.Datacenter,
-		"username": vcenter.Username, "password": s.VCenter.Password(), "ca": s.VCenter.CA(),
-	}})
-	return nil
 }
 
 func (s *Sandbox) startWorker(_ context.Context, options Options) error {
 	config, err := yaml.Marshal(struct {
-		Sites       map[string]site     `yaml:"sites"`
-		InlineSites map[string][]string `yaml:"inlineSites"`
-	}{s.sites, map[string][]string{"hosts": {"127.0.0.1"}}})
+		Sites       map[string]site `yaml:"sites"`
+		InlineSites inlineSites     `yaml:"inlineSites"`
+	}{s.sites, inlineSites{Hosts: []string{"127.0.0.1"}, Limits: sandboxLimits}})
 	if err != nil {
 		return err
 	}

@@ -80,8 +80,19 @@ func runGrpcurlFiles(t *testing.T, backend, address string) {
 
 func TestGrpcurlFiles(t *testing.T) {
 	t.Parallel()
-	_, address := startSandbox(t, nil)
-	runGrpcurlFiles(t, "vsphere", address)
+	temp := t.TempDir()
+	sandbox, address := startSandbox(t, []string{"TMPDIR=" + temp}, "--kubernetes")
+	backends, err := os.ReadDir(root + "/clients/grpcurl")
+	require.NoError(t, err)
+	require.NotEmpty(t, backends)
+	for _, backend := range backends {
+		runGrpcurlFiles(t, backend.Name(), address)
+	}
+	assert.FileExists(t, sandbox.Await(`kubeconfig: (\S+)`))
+	assert.Zero(t, sandbox.Stop(syscall.SIGTERM))
+	left, err := os.ReadDir(temp)
+	require.NoError(t, err)
+	assert.Empty(t, left)
 }
 
 func TestSandboxServesOtherWorkersAndLeavesNothing(t *testing.T) {

@@ -4,6 +4,7 @@ package kube
 import (
 	"errors"
 	"fmt"
+	"os/exec"
 	"sync"
 	"time"
 
@@ -23,6 +24,7 @@ type ControlPlane struct {
 	Tools string
 
 	environment *envtest.Environment
+	collector   *exec.Cmd
 }
 
 var silence = sync.OnceFunc(func() { log.SetLogger(logr.Discard()) })
@@ -61,5 +63,26 @@ func (c *ControlPlane) Install(crds ...*apiextensions.CustomResourceDefinition) 
 	return err
 }
 
-// Close stops both programs and removes their files.
-func (c *ControlPlane) Close() error { return c.environment.Stop() }
+// CollectGarbage starts Kubernetes's own garbage collector and namespace controller, if their program is there.
+func (c *ControlPlane) CollectGarbage(kubeconfig string) error {
+	program, err := findProgram(c.Tools, "kube-controller-manager")
+	if err != nil {
+		return err
+	}
+	collector := exec.Command(program, "--kubeconfig", kubeconfig, //nolint:gosec // A tool that the Makefile installs.
+		"--controllers=garbagecollector,namespace", "--leader-elect=false", "--secure-port=0")
+	if err := collector.Start(); err != nil {
+		return err
+	}
+	c.collector = collector
+	return nil
+}
+
+// Close stops the programs and removes their files.
+func (c *ControlPlane) Close() error {
+	if c.collector != nil {
+		_ = c.collector.Process.Kill()
+		_ = c.collector.Wait() // It reports the kill.
+	}
+	return c.environment.Stop()
+}

@@ -1,0 +1,43 @@
+package sandbox
+
+import (
+	"context"
+
+	"github.com/cluster-api-lathe/lathe/internal/sim/kubevirt"
+	"github.com/cluster-api-lathe/lathe/internal/sim/vcenter"
+)
+
+func (s *Sandbox) startVSphere(_ context.Context, options Options) (err error) {
+	if s.VCenter, err = vcenter.Start(vcenter.Options{BootTime: options.BootTime}); err != nil {
+		return err
+	}
+	s.undo = append(s.undo, s.VCenter.Close)
+	s.addSite("vsphere", site{VSphere: map[string]string{
+		"url": s.VCenter.URL, "datacenter": vcenter.Datacenter,
+		"username": vcenter.Username, "password": s.VCenter.Password(), "ca": s.VCenter.CA(),
+	}})
+	return nil
+}
+
+func (s *Sandbox) startKubeVirt(_ context.Context, options Options) error {
+	if !options.Kubernetes {
+		return nil
+	}
+	cluster, err := kubevirt.Start(kubevirt.Options{BootTime: options.BootTime})
+	if err != nil {
+		return err
+	}
+	s.undo = append(s.undo, func() {
+		if err := cluster.Close(); err != nil {
+			options.Logger.Warn("could not stop the control plane", "error", err)
+		}
+	})
+	if s.Kubeconfig, err = s.writeFile("kubeconfig", cluster.Kubeconfig); err != nil {
+		return err
+	}
+	if err := cluster.CollectGarbage(s.Kubeconfig); err != nil {
+		options.Logger.Warn("only what VMs own is garbage-collected", "error", err)
+	}
+	s.addSite("kubevirt", site{KubeVirt: map[string]string{"kubeconfig": s.Kubeconfig, "namespace": "default"}, Scopes: []string{"*"}})
+	return nil
+}
