@@ -9,6 +9,7 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend/kubevirt"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend/oci"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend/vsphere"
 	"github.com/cluster-api-lathe/lathe/server/internal/config"
 	"github.com/cluster-api-lathe/lathe/server/internal/config/configpb"
@@ -17,6 +18,7 @@ import (
 // backends has one line per backend.
 var backends = []backend.Driver{
 	kubevirt.Driver,
+	oci.Driver,
 	vsphere.Driver,
 }
 

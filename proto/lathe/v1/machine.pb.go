@@ -459,6 +459,7 @@ type MachineSpec struct {
 	//
 	//	*MachineSpec_Vsphere
 	//	*MachineSpec_Kubevirt
+	//	*MachineSpec_Oci
 	Backend       isMachineSpec_Backend `protobuf_oneof:"backend"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -540,6 +541,15 @@ func (x *MachineSpec) GetKubevirt() *KubeVirtMachine {
 	return nil
 }
 
+func (x *MachineSpec) GetOci() *OCIMachine {
+	if x != nil {
+		if x, ok := x.Backend.(*MachineSpec_Oci); ok {
+			return x.Oci
+		}
+	}
+	return nil
+}
+
 type isMachineSpec_Backend interface {
 	isMachineSpec_Backend()
 }
@@ -554,9 +564,16 @@ type MachineSpec_Kubevirt struct {
 	Kubevirt *KubeVirtMachine `protobuf:"bytes,11,opt,name=kubevirt,proto3,oneof"`
 }
 
+type MachineSpec_Oci struct {
+	// Required on an Oracle Cloud site.
+	Oci *OCIMachine `protobuf:"bytes,12,opt,name=oci,proto3,oneof"`
+}
+
 func (*MachineSpec_Vsphere) isMachineSpec_Backend() {}
 
 func (*MachineSpec_Kubevirt) isMachineSpec_Backend() {}
+
+func (*MachineSpec_Oci) isMachineSpec_Backend() {}
 
 // StaticAddress is one IPv4 or IPv6 address on one network interface.
 type StaticAddress struct {
@@ -1334,7 +1351,7 @@ var File_lathe_v1_machine_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_machine_proto_rawDesc = "" +
 	"\n" +
-	"\x16lathe/v1/machine.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lathe/v1/kubevirt.proto\x1a\x16lathe/v1/vsphere.proto\"\xf9\x02\n" +
+	"\x16lathe/v1/machine.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lathe/v1/kubevirt.proto\x1a\x12lathe/v1/oci.proto\x1a\x16lathe/v1/vsphere.proto\"\xf9\x02\n" +
 	"\x03Ref\x12\x1b\n" +
 	"\x04site\x18\x01 \x01(\tB\a\xbaH\x04r\x02\x18?R\x04site\x12\xaf\x01\n" +
 	"\x04name\x18\x02 \x01(\tB\x9a\x01\xbaH\x96\x01\xba\x01\x8f\x01\n" +
@@ -1347,14 +1364,15 @@ const file_lathe_v1_machine_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tB\a\xbaH\x04r\x02\x18?R\x04name\x12\x1e\n" +
 	"\x05owner\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\x05owner\x121\n" +
 	"\x05scope\x18\x04 \x01(\tB\x1b\xbaH\x18r\x16\x18\xff\x012\x11^[-._a-zA-Z0-9]*$R\x05scope\x12F\n" +
-	"\x06tenant\x18\x05 \x01(\tB.\xbaH+r)2'^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$R\x06tenant\"\xc1\x02\n" +
+	"\x06tenant\x18\x05 \x01(\tB.\xbaH+r)2'^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$R\x06tenant\"\xeb\x02\n" +
 	"\vMachineSpec\x122\n" +
 	"\x04role\x18\x01 \x01(\tB\x1e\xbaH\x1b\xd8\x01\x01r\x16R\fControlPlaneR\x06WorkerR\x04role\x12/\n" +
 	"\x0efailure_domain\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x02R\rfailureDomain\x12L\n" +
 	"\x10static_addresses\x18\x03 \x03(\v2\x17.lathe.v1.StaticAddressB\b\xbaH\x05\x92\x01\x02\x10 R\x0fstaticAddresses\x124\n" +
 	"\avsphere\x18\n" +
 	" \x01(\v2\x18.lathe.v1.VSphereMachineH\x00R\avsphere\x127\n" +
-	"\bkubevirt\x18\v \x01(\v2\x19.lathe.v1.KubeVirtMachineH\x00R\bkubevirtB\x10\n" +
+	"\bkubevirt\x18\v \x01(\v2\x19.lathe.v1.KubeVirtMachineH\x00R\bkubevirt\x12(\n" +
+	"\x03oci\x18\f \x01(\v2\x14.lathe.v1.OCIMachineH\x00R\x03ociB\x10\n" +
 	"\abackend\x12\x05\xbaH\x02\b\x01\"\x82\x01\n" +
 	"\rStaticAddress\x12'\n" +
 	"\tinterface\x18\x01 \x01(\x05B\t\xbaH\x06\x1a\x04\x18\t(\x00R\tinterface\x12\"\n" +
@@ -1477,33 +1495,35 @@ var file_lathe_v1_machine_proto_goTypes = []any{
 	(*NextCall)(nil),              // 16: lathe.v1.NextCall
 	(*VSphereMachine)(nil),        // 17: lathe.v1.VSphereMachine
 	(*KubeVirtMachine)(nil),       // 18: lathe.v1.KubeVirtMachine
-	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(*OCIMachine)(nil),            // 19: lathe.v1.OCIMachine
+	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
 }
 var file_lathe_v1_machine_proto_depIdxs = []int32{
 	7,  // 0: lathe.v1.MachineSpec.static_addresses:type_name -> lathe.v1.StaticAddress
 	17, // 1: lathe.v1.MachineSpec.vsphere:type_name -> lathe.v1.VSphereMachine
 	18, // 2: lathe.v1.MachineSpec.kubevirt:type_name -> lathe.v1.KubeVirtMachine
-	9,  // 3: lathe.v1.BootstrapData.check:type_name -> lathe.v1.BootstrapCheck
-	10, // 4: lathe.v1.BootstrapCheck.ssh:type_name -> lathe.v1.SSHCheck
-	19, // 5: lathe.v1.BootstrapCheck.timeout:type_name -> google.protobuf.Duration
-	4,  // 6: lathe.v1.Machine.ref:type_name -> lathe.v1.Ref
-	0,  // 7: lathe.v1.Machine.state:type_name -> lathe.v1.MachineState
-	14, // 8: lathe.v1.Machine.addresses:type_name -> lathe.v1.Address
-	13, // 9: lathe.v1.Machine.bootstrap:type_name -> lathe.v1.BootstrapStatus
-	15, // 10: lathe.v1.Machine.location:type_name -> lathe.v1.Location
-	16, // 11: lathe.v1.Machine.next:type_name -> lathe.v1.NextCall
-	20, // 12: lathe.v1.Machine.created_at:type_name -> google.protobuf.Timestamp
-	20, // 13: lathe.v1.Machine.observed_at:type_name -> google.protobuf.Timestamp
-	1,  // 14: lathe.v1.BootstrapStatus.state:type_name -> lathe.v1.BootstrapState
-	2,  // 15: lathe.v1.Address.type:type_name -> lathe.v1.AddressType
-	3,  // 16: lathe.v1.NextCall.call:type_name -> lathe.v1.Call
-	19, // 17: lathe.v1.NextCall.after:type_name -> google.protobuf.Duration
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	19, // 3: lathe.v1.MachineSpec.oci:type_name -> lathe.v1.OCIMachine
+	9,  // 4: lathe.v1.BootstrapData.check:type_name -> lathe.v1.BootstrapCheck
+	10, // 5: lathe.v1.BootstrapCheck.ssh:type_name -> lathe.v1.SSHCheck
+	20, // 6: lathe.v1.BootstrapCheck.timeout:type_name -> google.protobuf.Duration
+	4,  // 7: lathe.v1.Machine.ref:type_name -> lathe.v1.Ref
+	0,  // 8: lathe.v1.Machine.state:type_name -> lathe.v1.MachineState
+	14, // 9: lathe.v1.Machine.addresses:type_name -> lathe.v1.Address
+	13, // 10: lathe.v1.Machine.bootstrap:type_name -> lathe.v1.BootstrapStatus
+	15, // 11: lathe.v1.Machine.location:type_name -> lathe.v1.Location
+	16, // 12: lathe.v1.Machine.next:type_name -> lathe.v1.NextCall
+	21, // 13: lathe.v1.Machine.created_at:type_name -> google.protobuf.Timestamp
+	21, // 14: lathe.v1.Machine.observed_at:type_name -> google.protobuf.Timestamp
+	1,  // 15: lathe.v1.BootstrapStatus.state:type_name -> lathe.v1.BootstrapState
+	2,  // 16: lathe.v1.Address.type:type_name -> lathe.v1.AddressType
+	3,  // 17: lathe.v1.NextCall.call:type_name -> lathe.v1.Call
+	20, // 18: lathe.v1.NextCall.after:type_name -> google.protobuf.Duration
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_lathe_v1_machine_proto_init() }
@@ -1512,10 +1532,12 @@ func file_lathe_v1_machine_proto_init() {
 		return
 	}
 	file_lathe_v1_kubevirt_proto_init()
+	file_lathe_v1_oci_proto_init()
 	file_lathe_v1_vsphere_proto_init()
 	file_lathe_v1_machine_proto_msgTypes[2].OneofWrappers = []any{
 		(*MachineSpec_Vsphere)(nil),
 		(*MachineSpec_Kubevirt)(nil),
+		(*MachineSpec_Oci)(nil),
 	}
 	file_lathe_v1_machine_proto_msgTypes[4].OneofWrappers = []any{
 		(*BootstrapData_Text)(nil),

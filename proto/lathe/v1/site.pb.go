@@ -90,6 +90,7 @@ type InlineSite struct {
 	//
 	//	*InlineSite_Vsphere
 	//	*InlineSite_Kubevirt
+	//	*InlineSite_Oci
 	Backend       isInlineSite_Backend `protobuf_oneof:"backend"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -150,6 +151,15 @@ func (x *InlineSite) GetKubevirt() *KubeVirtSite {
 	return nil
 }
 
+func (x *InlineSite) GetOci() *OCISite {
+	if x != nil {
+		if x, ok := x.Backend.(*InlineSite_Oci); ok {
+			return x.Oci
+		}
+	}
+	return nil
+}
+
 type isInlineSite_Backend interface {
 	isInlineSite_Backend()
 }
@@ -164,9 +174,16 @@ type InlineSite_Kubevirt struct {
 	Kubevirt *KubeVirtSite `protobuf:"bytes,11,opt,name=kubevirt,proto3,oneof"`
 }
 
+type InlineSite_Oci struct {
+	// A region and compartment of Oracle Cloud.
+	Oci *OCISite `protobuf:"bytes,12,opt,name=oci,proto3,oneof"`
+}
+
 func (*InlineSite_Vsphere) isInlineSite_Backend() {}
 
 func (*InlineSite_Kubevirt) isInlineSite_Backend() {}
+
+func (*InlineSite_Oci) isInlineSite_Backend() {}
 
 // Site is a report on one configured site. Every field is output only.
 type Site struct {
@@ -409,12 +426,13 @@ var File_lathe_v1_site_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_site_proto_rawDesc = "" +
 	"\n" +
-	"\x13lathe/v1/site.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lathe/v1/kubevirt.proto\x1a\x16lathe/v1/vsphere.proto\"\x87\x01\n" +
+	"\x13lathe/v1/site.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lathe/v1/kubevirt.proto\x1a\x12lathe/v1/oci.proto\x1a\x16lathe/v1/vsphere.proto\"\xae\x01\n" +
 	"\n" +
 	"InlineSite\x121\n" +
 	"\avsphere\x18\n" +
 	" \x01(\v2\x15.lathe.v1.VSphereSiteH\x00R\avsphere\x124\n" +
-	"\bkubevirt\x18\v \x01(\v2\x16.lathe.v1.KubeVirtSiteH\x00R\bkubevirtB\x10\n" +
+	"\bkubevirt\x18\v \x01(\v2\x16.lathe.v1.KubeVirtSiteH\x00R\bkubevirt\x12%\n" +
+	"\x03oci\x18\f \x01(\v2\x11.lathe.v1.OCISiteH\x00R\x03ociB\x10\n" +
 	"\abackend\x12\x05\xbaH\x02\b\x01\"\xba\x01\n" +
 	"\x04Site\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
@@ -462,20 +480,22 @@ var file_lathe_v1_site_proto_goTypes = []any{
 	(*Capabilities)(nil),          // 4: lathe.v1.Capabilities
 	(*VSphereSite)(nil),           // 5: lathe.v1.VSphereSite
 	(*KubeVirtSite)(nil),          // 6: lathe.v1.KubeVirtSite
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
+	(*OCISite)(nil),               // 7: lathe.v1.OCISite
+	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
 }
 var file_lathe_v1_site_proto_depIdxs = []int32{
 	5, // 0: lathe.v1.InlineSite.vsphere:type_name -> lathe.v1.VSphereSite
 	6, // 1: lathe.v1.InlineSite.kubevirt:type_name -> lathe.v1.KubeVirtSite
-	3, // 2: lathe.v1.Site.health:type_name -> lathe.v1.SiteHealth
-	4, // 3: lathe.v1.Site.capabilities:type_name -> lathe.v1.Capabilities
-	0, // 4: lathe.v1.SiteHealth.state:type_name -> lathe.v1.HealthState
-	7, // 5: lathe.v1.SiteHealth.since:type_name -> google.protobuf.Timestamp
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	7, // 2: lathe.v1.InlineSite.oci:type_name -> lathe.v1.OCISite
+	3, // 3: lathe.v1.Site.health:type_name -> lathe.v1.SiteHealth
+	4, // 4: lathe.v1.Site.capabilities:type_name -> lathe.v1.Capabilities
+	0, // 5: lathe.v1.SiteHealth.state:type_name -> lathe.v1.HealthState
+	8, // 6: lathe.v1.SiteHealth.since:type_name -> google.protobuf.Timestamp
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_lathe_v1_site_proto_init() }
@@ -484,10 +504,12 @@ func file_lathe_v1_site_proto_init() {
 		return
 	}
 	file_lathe_v1_kubevirt_proto_init()
+	file_lathe_v1_oci_proto_init()
 	file_lathe_v1_vsphere_proto_init()
 	file_lathe_v1_site_proto_msgTypes[0].OneofWrappers = []any{
 		(*InlineSite_Vsphere)(nil),
 		(*InlineSite_Kubevirt)(nil),
+		(*InlineSite_Oci)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -54,6 +54,8 @@ type Env struct {
 	Log   *slog.Logger
 	Clock clockwork.Clock
 	Meter Meter
+	// SettleTime is the site's bound on how long the platform takes to show work that it has accepted.
+	SettleTime time.Duration
 }
 
 // Meter stands before every request to a platform.

@@ -55,6 +55,8 @@ type Step struct {
 	Due bool
 	// Retry means that the last attempt failed, so the next should wait a while.
 	Retry bool
+	// Poll means that Watch will not report when the platform is done, so Advance must be asked again.
+	Poll bool
 }
 
 // Address is one way to reach a machine.
@@ -71,11 +73,11 @@ type Machine struct {
 
 	// Unmarked means that the machine is being built and only its name is known so far.
 	Unmarked bool
-	// Void means that the build failed and left nothing. The report only tells why: Create may try again,
-	// and Delete has nothing to wait for.
+	// Void means that the machine has failed and is no longer there. The report only tells why: Create may try
+	// again, and Delete has nothing to wait for.
 	Void bool
 
-	State   lathev1.MachineState
+	State   State
 	Reason  Reason
 	Message string
 	// Step is zero when Advance has nothing left to do.
@@ -97,6 +99,9 @@ type Machine struct {
 	// changes seldom and every later release must read it.
 	Trail string
 }
+
+// State is where a machine is in its life.
+type State = lathev1.MachineState
 
 // The machine states, under shorter names.
 const (

@@ -44,3 +44,13 @@ const (
 	ReasonCloning     Reason = "CLONING"
 	ReasonCloneFailed Reason = "CLONE_FAILED"
 )
+
+// Reasons on Oracle Cloud.
+const (
+	ReasonLaunching       Reason = "LAUNCHING"
+	ReasonLaunchFailed    Reason = "LAUNCH_FAILED"
+	ReasonTerminated      Reason = "TERMINATED"
+	ReasonUnknownState    Reason = "UNKNOWN_STATE"
+	ReasonJoiningEndpoint Reason = "JOINING_ENDPOINT"
+	ReasonJoinFailed      Reason = "JOIN_FAILED"
+)

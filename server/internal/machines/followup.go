@@ -177,8 +177,8 @@ func (c *call) followUntilReload(j job) (done bool, err error) {
 		if c.now().Sub(j.asked) > followUpLife {
 			return true, fault.New(fault.TimedOut, "it is still unfinished after %s", followUpLife)
 		}
-		resting = err != nil || report.Step.Retry || j.due(report)
-		timer.Reset(restTime(err))
+		resting = err != nil || report.Step.Retry || report.Step.Poll || j.due(report)
+		timer.Reset(restTime(report, err))
 	}
 }
 
@@ -201,9 +201,12 @@ func worthRepeating(err error) bool {
 	return cause.RetryAfter > 0 || cause.Reason == fault.TimedOut || cause.Reason == fault.BackendError
 }
 
-func restTime(err error) time.Duration {
-	if err != nil && fault.From(err).RetryAfter > 0 {
+func restTime(report *feed.Report, err error) time.Duration {
+	switch {
+	case err != nil && fault.From(err).RetryAfter > 0:
 		return fault.From(err).RetryAfter
+	case err == nil && report.Step.Poll:
+		return pollDelay
 	}
 	return retryDelay
 }

@@ -65,7 +65,7 @@ func (r *Registry) open(settings config.Connection, label string) *connection {
 		scopes: map[string]*scope{},
 	}
 	c.label.Store(&label)
-	c.backend = settings.Target.Open(backend.Env{Log: c.log, Clock: r.clock, Meter: &meter{
+	c.backend = settings.Target.Open(backend.Env{Log: c.log, Clock: r.clock, SettleTime: settings.Limits.SettleTime, Meter: &meter{
 		metrics: r.metrics,
 		backend: settings.Driver.Name,
 		site:    func() string { return *c.label.Load() },

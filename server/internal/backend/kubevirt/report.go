@@ -18,7 +18,7 @@ const maxIPs = 254
 
 // verdict is a state and its cause. The zero verdict passes the question on.
 type verdict struct {
-	state   lathev1.MachineState
+	state   backend.State
 	reason  backend.Reason
 	message string
 }

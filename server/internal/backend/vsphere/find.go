@@ -36,7 +36,7 @@ func (d *datacenter) find(ctx context.Context, name, encodedTrail string) ([]bac
 	}
 
 	// Tasks come before VMs: a clone that ends in between is then seen twice, not missed.
-	scanned, err := d.scans.fresh(ctx, func() (scan, error) { return d.scanTasks(ctx) })
+	scanned, err := d.scans.Fresh(ctx, func() (scan, error) { return d.scanTasks(ctx) })
 	if err != nil {
 		return nil, err
 	}

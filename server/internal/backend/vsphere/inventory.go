@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/flight"
 )
 
 const (
@@ -103,10 +105,10 @@ type inventory struct {
 	tree
 	taken time.Time
 
-	sources  memo[[]*source]
-	configs  memo[hardware]
-	policies memo[storagePolicy]
-	tags     memo[string]
+	sources  flight.Memo[[]*source]
+	configs  flight.Memo[hardware]
+	policies flight.Memo[storagePolicy]
+	tags     flight.Memo[string]
 }
 
 var (
@@ -148,7 +150,7 @@ func (d *datacenter) currentInventory(ctx context.Context, refresh bool) (*inven
 	if refresh {
 		surveys = d.resurveys
 	}
-	return surveys.fresh(ctx, func() (*inventory, error) {
+	return surveys.Fresh(ctx, func() (*inventory, error) {
 		if last := cached(); last != nil {
 			return last, nil
 		}
@@ -158,8 +160,8 @@ func (d *datacenter) currentInventory(ctx context.Context, refresh bool) (*inven
 		}
 		taken := &inventory{
 			tree: newTree(objects, d.ref, d.path), taken: clock.Now(),
-			sources: newMemo[[]*source](), configs: newMemo[hardware](),
-			policies: newMemo[storagePolicy](), tags: newMemo[string](),
+			sources: flight.NewMemo[[]*source](), configs: flight.NewMemo[hardware](),
+			policies: flight.NewMemo[storagePolicy](), tags: flight.NewMemo[string](),
 		}
 		d.inventory.Store(taken)
 		return taken, nil

@@ -104,7 +104,7 @@ func (b *builder) placeByPolicy(ctx context.Context) error {
 	if wanted := b.spec.GetDatastore(); wanted != "" {
 		location.Datastore = b.only("datastore", "datastore", wanted, wanted, b.inventory.match(wanted, "Datastore"))
 	}
-	policy, err := b.inventory.policies.get(ctx, name, func() (storagePolicy, error) {
+	policy, err := b.inventory.policies.Get(ctx, name, func() (storagePolicy, error) {
 		return b.datacenter.readPolicy(ctx, name, b.inventory.match("", "Datastore"))
 	})
 	if err != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/vmware/govmomi/vim25/types"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+	"github.com/cluster-api-lathe/lathe/server/internal/flight"
 )
 
 const (
@@ -63,7 +64,7 @@ func (s *site) connect(ctx context.Context) (*session, error) {
 	if current := s.session.Load(); current != nil && !current.expired.Load() {
 		return current, nil
 	}
-	return s.logins.fresh(ctx, func() (*session, error) {
+	return s.logins.Fresh(ctx, func() (*session, error) {
 		last := s.session.Load()
 		if last != nil && !last.expired.Load() {
 			return last, nil
@@ -150,9 +151,9 @@ func (s *site) findDatacenter(ctx context.Context, vim soap.RoundTripper, conten
 		path:      found.path,
 		vmFolder:  as[moref](found.values["vmFolder"]),
 		tasks:     newTaskLog(),
-		scans:     newShared[scan](),
-		surveys:   newShared[*inventory](),
-		resurveys: newShared[*inventory](),
+		scans:     flight.NewShared[scan](),
+		surveys:   flight.NewShared[*inventory](),
+		resurveys: flight.NewShared[*inventory](),
 	}, nil
 }
 
@@ -189,7 +190,7 @@ func (p policyAPI) RoundTrip(ctx context.Context, request, response soap.HasFaul
 // withREST runs call in the REST session, which only tags need, and once more if that session has ended.
 func (s *site) withREST(ctx context.Context, call func(*rest.Client) error) error {
 	for repeated := false; ; repeated = true {
-		client, err := s.restLogins.fresh(ctx, func() (*rest.Client, error) { return s.connectREST(ctx) })
+		client, err := s.restLogins.Fresh(ctx, func() (*rest.Client, error) { return s.connectREST(ctx) })
 		if err != nil {
 			return err
 		}

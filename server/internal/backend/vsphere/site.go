@@ -10,6 +10,7 @@ import (
 	"github.com/vmware/govmomi/vim25/types"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/flight"
 )
 
 // site is the backend. It owns the logins, and hands the work to the datacenter that they lead to.
@@ -19,11 +20,11 @@ type site struct {
 	transport *http.Transport
 
 	session atomic.Pointer[session]
-	logins  *shared[*session]
+	logins  *flight.Shared[*session]
 	refusal refusal
 
 	rest        atomic.Pointer[rest.Client]
-	restLogins  *shared[*rest.Client]
+	restLogins  *flight.Shared[*rest.Client]
 	restRefusal refusal
 }
 
@@ -38,10 +39,10 @@ type datacenter struct {
 	vmFolder moref
 
 	tasks     *taskLog
-	scans     *shared[scan]
+	scans     *flight.Shared[scan]
 	inventory atomic.Pointer[inventory]
 	// A survey may settle for the cache, and a resurvey may not.
-	surveys, resurveys *shared[*inventory]
+	surveys, resurveys *flight.Shared[*inventory]
 	sightings          sightings
 	watch              atomic.Pointer[watch]
 }
@@ -51,8 +52,8 @@ func open(config settings, env backend.Env) backend.Backend {
 		settings:   config,
 		Env:        env,
 		transport:  newTransport(config.trust),
-		logins:     newShared[*session](),
-		restLogins: newShared[*rest.Client](),
+		logins:     flight.NewShared[*session](),
+		restLogins: flight.NewShared[*rest.Client](),
 	}
 }
 

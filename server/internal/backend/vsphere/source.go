@@ -51,7 +51,7 @@ func (b *builder) linked() bool {
 // chooseSource returns what to clone, with the hardware of the chosen snapshot, or nil if it was refused.
 func (b *builder) chooseSource(ctx context.Context) (*source, error) {
 	name := b.spec.GetTemplate()
-	candidates, err := b.inventory.sources.get(ctx, name, func() ([]*source, error) { return b.readSources(ctx, name) })
+	candidates, err := b.inventory.sources.Get(ctx, name, func() ([]*source, error) { return b.readSources(ctx, name) })
 	if err != nil {
 		return nil, err
 	}
@@ -147,7 +147,7 @@ func (b *builder) chooseSnapshot(info types.VirtualMachineSnapshotInfo) *moref {
 }
 
 func (b *builder) readSnapshot(ctx context.Context, ref moref) (hardware, error) {
-	return b.inventory.configs.get(ctx, ref.Value, func() (hardware, error) {
+	return b.inventory.configs.Get(ctx, ref.Value, func() (hardware, error) {
 		objects, err := b.datacenter.read(ctx, objectSpecs(ref), types.PropertySpec{Type: ref.Type, PathSet: hardwarePaths})
 		if err != nil {
 			return hardware{}, err

@@ -22,7 +22,7 @@ func (b *builder) resolveTags(ctx context.Context) error {
 			b.refuse(field, "must be a tag's id (urn:vmomi:...) or category/name")
 			continue
 		}
-		id, err := b.inventory.tags.get(ctx, name, func() (id string, err error) {
+		id, err := b.inventory.tags.Get(ctx, name, func() (id string, err error) {
 			err = b.datacenter.site.withREST(ctx, func(client *rest.Client) (err error) {
 				id, err = findTag(ctx, tags.NewManager(client), name)
 				return err

@@ -95,6 +95,7 @@ type Site struct {
 	//
 	//	*Site_Vsphere
 	//	*Site_Kubevirt
+	//	*Site_Oci
 	Backend       isSite_Backend `protobuf_oneof:"backend"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -176,6 +177,15 @@ func (x *Site) GetKubevirt() *v1.KubeVirtSite {
 	return nil
 }
 
+func (x *Site) GetOci() *v1.OCISite {
+	if x != nil {
+		if x, ok := x.Backend.(*Site_Oci); ok {
+			return x.Oci
+		}
+	}
+	return nil
+}
+
 type isSite_Backend interface {
 	isSite_Backend()
 }
@@ -190,9 +200,16 @@ type Site_Kubevirt struct {
 	Kubevirt *v1.KubeVirtSite `protobuf:"bytes,11,opt,name=kubevirt,proto3,oneof"`
 }
 
+type Site_Oci struct {
+	// A region and compartment of Oracle Cloud.
+	Oci *v1.OCISite `protobuf:"bytes,12,opt,name=oci,proto3,oneof"`
+}
+
 func (*Site_Vsphere) isSite_Backend() {}
 
 func (*Site_Kubevirt) isSite_Backend() {}
+
+func (*Site_Oci) isSite_Backend() {}
 
 // InlineSites says which sites a request may carry.
 type InlineSites struct {
@@ -337,21 +354,22 @@ var File_configpb_config_proto protoreflect.FileDescriptor
 
 const file_configpb_config_proto_rawDesc = "" +
 	"\n" +
-	"\x15configpb/config.proto\x12\bconfigpb\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x17lathe/v1/kubevirt.proto\x1a\x16lathe/v1/vsphere.proto\"\xff\x01\n" +
+	"\x15configpb/config.proto\x12\bconfigpb\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x17lathe/v1/kubevirt.proto\x1a\x12lathe/v1/oci.proto\x1a\x16lathe/v1/vsphere.proto\"\xff\x01\n" +
 	"\x06Config\x12q\n" +
 	"\x05sites\x18\x01 \x03(\v2\x1b.configpb.Config.SitesEntryB>\xbaH;\x9a\x018\x10\x80\x02\"3r12/^[a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?$R\x05sites\x128\n" +
 	"\finline_sites\x18\x02 \x01(\v2\x15.configpb.InlineSitesR\vinlineSites\x1aH\n" +
 	"\n" +
 	"SitesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12$\n" +
-	"\x05value\x18\x02 \x01(\v2\x0e.configpb.SiteR\x05value:\x028\x01\"\xa9\x02\n" +
+	"\x05value\x18\x02 \x01(\v2\x0e.configpb.SiteR\x05value:\x028\x01\"\xd0\x02\n" +
 	"\x04Site\x12;\n" +
 	"\atenants\x18\x01 \x03(\tB!\xbaH\x1e\x92\x01\x1b\x10\xe8\a\"\x16r\x142\x12^[-a-z0-9*]{1,63}$R\atenants\x12?\n" +
 	"\x06scopes\x18\x02 \x03(\tB'\xbaH$\x92\x01!\x10\xe8\a\"\x1cr\x1a2\x18^[-._a-zA-Z0-9*]{1,255}$R\x06scopes\x12(\n" +
 	"\x06limits\x18\x03 \x01(\v2\x10.configpb.LimitsR\x06limits\x121\n" +
 	"\avsphere\x18\n" +
 	" \x01(\v2\x15.lathe.v1.VSphereSiteH\x00R\avsphere\x124\n" +
-	"\bkubevirt\x18\v \x01(\v2\x16.lathe.v1.KubeVirtSiteH\x00R\bkubevirtB\x10\n" +
+	"\bkubevirt\x18\v \x01(\v2\x16.lathe.v1.KubeVirtSiteH\x00R\bkubevirt\x12%\n" +
+	"\x03oci\x18\f \x01(\v2\x11.lathe.v1.OCISiteH\x00R\x03ociB\x10\n" +
 	"\abackend\x12\x05\xbaH\x02\b\x01\"}\n" +
 	"\vInlineSites\x12D\n" +
 	"\x05hosts\x18\x01 \x03(\tB.\xbaH+\x92\x01(\b\x01\x10\xe8\a\"!r\x1f2\x1d^[-._:a-zA-Z0-9*\\[\\]]{1,260}$R\x05hosts\x12(\n" +
@@ -390,7 +408,8 @@ var file_configpb_config_proto_goTypes = []any{
 	nil,                         // 4: configpb.Config.SitesEntry
 	(*v1.VSphereSite)(nil),      // 5: lathe.v1.VSphereSite
 	(*v1.KubeVirtSite)(nil),     // 6: lathe.v1.KubeVirtSite
-	(*durationpb.Duration)(nil), // 7: google.protobuf.Duration
+	(*v1.OCISite)(nil),          // 7: lathe.v1.OCISite
+	(*durationpb.Duration)(nil), // 8: google.protobuf.Duration
 }
 var file_configpb_config_proto_depIdxs = []int32{
 	4, // 0: configpb.Config.sites:type_name -> configpb.Config.SitesEntry
@@ -398,14 +417,15 @@ var file_configpb_config_proto_depIdxs = []int32{
 	3, // 2: configpb.Site.limits:type_name -> configpb.Limits
 	5, // 3: configpb.Site.vsphere:type_name -> lathe.v1.VSphereSite
 	6, // 4: configpb.Site.kubevirt:type_name -> lathe.v1.KubeVirtSite
-	3, // 5: configpb.InlineSites.limits:type_name -> configpb.Limits
-	7, // 6: configpb.Limits.settle_time:type_name -> google.protobuf.Duration
-	1, // 7: configpb.Config.SitesEntry.value:type_name -> configpb.Site
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	7, // 5: configpb.Site.oci:type_name -> lathe.v1.OCISite
+	3, // 6: configpb.InlineSites.limits:type_name -> configpb.Limits
+	8, // 7: configpb.Limits.settle_time:type_name -> google.protobuf.Duration
+	1, // 8: configpb.Config.SitesEntry.value:type_name -> configpb.Site
+	9, // [9:9] is the sub-list for method output_type
+	9, // [9:9] is the sub-list for method input_type
+	9, // [9:9] is the sub-list for extension type_name
+	9, // [9:9] is the sub-list for extension extendee
+	0, // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_configpb_config_proto_init() }
@@ -416,6 +436,7 @@ func file_configpb_config_proto_init() {
 	file_configpb_config_proto_msgTypes[1].OneofWrappers = []any{
 		(*Site_Vsphere)(nil),
 		(*Site_Kubevirt)(nil),
+		(*Site_Oci)(nil),
 	}
 	file_configpb_config_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}

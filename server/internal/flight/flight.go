@@ -1,4 +1,5 @@
-package vsphere
+// Package flight lets concurrent callers share their reads of a platform.
+package flight
 
 import (
 	"context"
@@ -16,15 +17,15 @@ func (t turn) take(ctx context.Context) error {
 	case t <- struct{}{}:
 		return nil
 	case <-ctx.Done():
-		return fmt.Errorf("waiting for vCenter: %w", ctx.Err())
+		return fmt.Errorf("waiting for the platform: %w", ctx.Err())
 	}
 }
 
 func (t turn) release() { <-t }
 
-// shared lets concurrent callers share a read. Unlike with singleflight, nobody gets the result of a read
+// Shared lets concurrent callers share a read. Unlike with singleflight, nobody gets the result of a read
 // that began before they asked, and one caller's cancellation fails no other.
-type shared[T any] struct {
+type Shared[T any] struct {
 	turn  turn
 	begun atomic.Int64
 
@@ -33,9 +34,11 @@ type shared[T any] struct {
 	err      error
 }
 
-func newShared[T any]() *shared[T] { return &shared[T]{turn: newTurn()} }
+// NewShared returns a Shared that has read nothing.
+func NewShared[T any]() *Shared[T] { return &Shared[T]{turn: newTurn()} }
 
-func (s *shared[T]) fresh(ctx context.Context, read func() (T, error)) (T, error) {
+// Fresh returns the result of a read that began after this call did.
+func (s *Shared[T]) Fresh(ctx context.Context, read func() (T, error)) (T, error) {
 	asked := s.begun.Load()
 	if err := s.turn.take(ctx); err != nil {
 		var none T
@@ -53,15 +56,17 @@ func (s *shared[T]) fresh(ctx context.Context, read func() (T, error)) (T, error
 	return result, err
 }
 
-// memo keeps the successful lookups of one kind.
-type memo[T any] struct {
+// Memo keeps the successful lookups of one kind.
+type Memo[T any] struct {
 	turn    turn
 	results map[string]T
 }
 
-func newMemo[T any]() memo[T] { return memo[T]{turn: newTurn(), results: map[string]T{}} }
+// NewMemo returns an empty Memo.
+func NewMemo[T any]() Memo[T] { return Memo[T]{turn: newTurn(), results: map[string]T{}} }
 
-func (m memo[T]) get(ctx context.Context, key string, lookUp func() (T, error)) (result T, err error) {
+// Get returns what is kept under key, looking it up first if need be.
+func (m Memo[T]) Get(ctx context.Context, key string, lookUp func() (T, error)) (result T, err error) {
 	if err := m.turn.take(ctx); err != nil {
 		return result, err
 	}

@@ -1,0 +1,120 @@
+package oci
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+)
+
+// The kinds of load balancer.
+const (
+	Network = "networkLoadBalancers"
+	Classic = "loadBalancers"
+)
+
+const (
+	classicAPI = "/20170115/"
+	networkAPI = "/20200501/"
+)
+
+func (c *Cloud) routeBalancers() {
+	for kind, api := range map[string]string{Network: networkAPI, Classic: classicAPI} {
+		backends := api + kind + "/{id}/backendSets/{set}/backends"
+		c.route("CreateBackend", "POST "+backends, c.changing(kind, c.addBackend))
+		c.route("DeleteBackend", "DELETE "+backends+"/{name}", c.changing(kind, c.removeBackend))
+	}
+	c.route("GetNetworkLoadBalancer", "GET "+networkAPI+Network+"/{id}", c.reading(Network))
+	c.route("ListNetworkLoadBalancers", "GET "+networkAPI+Network, wrapped(c.listing(Network, "compartmentId")))
+	c.route("GetWorkRequest", "GET "+networkAPI+"workRequests/{id}", c.reading("nlbWorkRequests"))
+	c.route("ListWorkRequestErrors", "GET "+networkAPI+"workRequests/{id}/errors", wrapped(c.on("nlbWorkRequests", c.listErrors)))
+
+	c.route("GetLoadBalancer", "GET "+classicAPI+Classic+"/{id}", c.reading(Classic))
+	c.route("ListLoadBalancers", "GET "+classicAPI+Classic, c.listing(Classic, "compartmentId"))
+	c.route("GetWorkRequest", "GET "+classicAPI+"loadBalancerWorkRequests/{id}", c.reading("loadBalancerWorkRequests"))
+	c.route("ListWorkRequests", "GET "+classicAPI+Classic+"/{id}/workRequests", c.on(Classic, func(r *request, lb *resource) *answer {
+		var docs []Doc
+		for _, work := range c.where("loadBalancerWorkRequests", "loadBalancerId", lb.id()) {
+			docs = append(docs, work.Doc)
+		}
+		return c.page(r, docs)
+	}))
+}
+
+// changing serves a change to a load balancer that is ready for one.
+func (c *Cloud) changing(kind string, serve func(*request, *resource) *answer) func(*request) *answer {
+	return c.on(kind, func(r *request, lb *resource) *answer {
+		busy := slices.ContainsFunc(c.where("loadBalancerWorkRequests", "loadBalancerId", lb.id()), func(work *resource) bool { return work.state() == "IN_PROGRESS" })
+		switch {
+		case lb.state() == "UPDATING", busy && c.options.ClassicTakesOneChange:
+			return conflict("Invalid State Transition of NLB lifeCycle state from Updating to Updating")
+		case lb.state() != "ACTIVE":
+			return refuse(http.StatusConflict, "IncorrectState", "The load balancer is %s.", lb.state())
+		case r.PathValue("set") != "" && lb.At("backendSets").At(r.PathValue("set")) == nil:
+			return unseen()
+		}
+		return serve(r, lb)
+	})
+}
+
+// work accepts a change, and makes it later. change returns the words of its failure, if it fails.
+func (c *Cloud) work(operation string, lb *resource, change func() string) *answer {
+	kind, stateKey, errorsKey := "loadBalancerWorkRequests", "lifecycleState", "errorDetails"
+	if lb.kind == Network {
+		kind, stateKey, errorsKey = "nlbWorkRequests", "status", "errors"
+		if lb.state() == "ACTIVE" {
+			lb.set("lifecycleState", "UPDATING")
+		}
+	}
+	work, failure := c.add(kind, "", Doc{stateKey: "IN_PROGRESS", "loadBalancerId": lb.id(), "timeAccepted": c.now()}), c.takeLateFailure(operation)
+	c.after(c.options.WorkTime, func() {
+		if failure == "" {
+			failure = change()
+		}
+		if work.set(stateKey, "SUCCEEDED"); failure != "" {
+			work.set(stateKey, "FAILED")
+			work.set(errorsKey, []any{Doc{"code": "InternalError", "errorCode": "INTERNAL_ERROR", "message": failure, "timestamp": c.now()}})
+		}
+		switch lb.state() {
+		case "UPDATING":
+			lb.set("lifecycleState", "ACTIVE")
+		case "CREATING":
+			lb.set("lifecycleState", "FAILED")
+		}
+	})
+	return &answer{status: http.StatusAccepted, headers: map[string]string{"opc-work-request-id": work.id()}}
+}
+
+func (c *Cloud) addBackend(r *request, lb *resource) *answer {
+	if refusal := c.require(r.body, "ipAddress", "port"); refusal != nil {
+		return refusal
+	}
+	set, added := lb.At("backendSets").At(r.PathValue("set")), r.body.pick("name", "ipAddress", "port")
+	added["name"] = cmp.Or(added.Text("name"), added.Text("ipAddress")+":"+added.Text("port"))
+	exists := func() bool {
+		return slices.ContainsFunc(set.Items("backends"), func(old Doc) bool {
+			return old["name"] == added["name"] || old["ipAddress"] == added["ipAddress"] && old["port"] == added["port"]
+		})
+	}
+	if exists() && lb.kind == Network {
+		return refuse(http.StatusConflict, "NotAuthorizedOrResourceAlreadyExists", "The backend already exists.")
+	}
+	return c.work("CreateBackend", lb, func() string {
+		if exists() {
+			return "The backend already exists."
+		}
+		set["backends"] = append(set.list("backends"), added)
+		return ""
+	})
+}
+
+func (c *Cloud) removeBackend(r *request, lb *resource) *answer {
+	set := lb.At("backendSets").At(r.PathValue("set"))
+	named := func(backend any) bool { return asDoc(backend)["name"] == r.PathValue("name") }
+	if !slices.ContainsFunc(set.list("backends"), named) {
+		return unseen()
+	}
+	return c.work("DeleteBackend", lb, func() string {
+		set["backends"] = slices.DeleteFunc(set.list("backends"), named)
+		return ""
+	})
+}

@@ -1,0 +1,142 @@
+package oci
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+// faults has what is to go wrong, mostly by the SDK's name of an operation, such as "LaunchInstance".
+type faults struct {
+	calls    map[string]int
+	bodies   map[string][]Doc
+	refusals map[string][]*answer
+	denied   map[string]bool
+	stalls   map[string]*stall
+	losses   map[string]*atomic.Bool
+	// lateFailures has the words with which accepted work is to fail.
+	lateFailures map[string]string
+	full         []string
+	listsLag     bool
+	launchesHeld bool
+}
+
+type stall struct {
+	reached  atomic.Bool
+	released chan struct{}
+}
+
+func newFaults() faults {
+	return faults{
+		calls: map[string]int{}, bodies: map[string][]Doc{}, refusals: map[string][]*answer{}, denied: map[string]bool{},
+		stalls: map[string]*stall{}, losses: map[string]*atomic.Bool{}, lateFailures: map[string]string{},
+	}
+}
+
+func (c *Cloud) awaitRelease(operation string) {
+	var s *stall
+	c.locked(func() {
+		s = c.stalls[operation]
+		delete(c.stalls, operation)
+	})
+	if s != nil {
+		s.reached.Store(true)
+		select {
+		case <-s.released:
+		case <-c.closing:
+		}
+	}
+}
+
+// intercept counts a call, and returns an answer in its place if one is due.
+func (c *Cloud) intercept(operation string, r *request) (instead *answer, lose bool) {
+	c.calls[operation]++
+	if r.body != nil {
+		c.bodies[operation] = append(c.bodies[operation], r.body.clone())
+	}
+	if lost := c.losses[operation]; lost != nil {
+		delete(c.losses, operation)
+		lost.Store(true)
+		lose = true
+	}
+	if queued := c.refusals[operation]; len(queued) > 0 {
+		instead, c.refusals[operation] = queued[0], queued[1:]
+	} else if c.denied[operation] || c.denied["*"] {
+		instead = unseen()
+	}
+	return instead, lose
+}
+
+func (c *Cloud) takeLateFailure(operation string) string {
+	words := c.lateFailures[operation]
+	delete(c.lateFailures, operation)
+	return words
+}
+
+// Calls counts the requests so far, by operation.
+func (c *Cloud) Calls() (calls map[string]int) {
+	c.locked(func() { calls = maps.Clone(c.calls) })
+	return calls
+}
+
+// Bodies returns what was sent to an operation, oldest first.
+func (c *Cloud) Bodies(operation string) (bodies []Doc) {
+	c.locked(func() { bodies = slices.Clone(c.bodies[operation]) })
+	return bodies
+}
+
+// toggle makes a change now, and returns a function that undoes it, once.
+func (c *Cloud) toggle(set func(on bool)) (undo func()) {
+	c.locked(func() { set(true) })
+	return sync.OnceFunc(func() { c.locked(func() { set(false) }) })
+}
+
+// Deny answers an operation, or with "*" every one, as OCI answers a user who may not call it.
+func (c *Cloud) Deny(operation string) (restore func()) {
+	return c.toggle(func(on bool) { c.denied[operation] = on })
+}
+
+// RefuseNext answers one more call of an operation with an error.
+func (c *Cloud) RefuseNext(operation string, status int, code, message string) {
+	c.locked(func() { c.refusals[operation] = append(c.refusals[operation], refuse(status, code, "%s", message)) })
+}
+
+// FailNextLate accepts the next LaunchInstance, AttachVnic, CreateBackend, DeleteBackend or CreateLoadBalancer, and
+// then fails it.
+func (c *Cloud) FailNextLate(operation, words string) {
+	c.locked(func() { c.lateFailures[operation] = words })
+}
+
+// StallNextCall keeps the next call of an operation waiting before it takes effect.
+func (c *Cloud) StallNextCall(operation string) (reached func() bool, release func()) {
+	s := &stall{released: make(chan struct{})}
+	c.locked(func() { c.stalls[operation] = s })
+	return s.reached.Load, sync.OnceFunc(func() { close(s.released) })
+}
+
+// LoseNextAnswer lets the next call of an operation take effect, and then cuts its connection.
+func (c *Cloud) LoseNextAnswer(operation string) (lost func() bool) {
+	flag := &atomic.Bool{}
+	c.locked(func() { c.losses[operation] = flag })
+	return flag.Load
+}
+
+// HoldLaunches keeps instances provisioning until release.
+func (c *Cloud) HoldLaunches() (release func()) {
+	return c.toggle(func(on bool) { c.launchesHeld = on })
+}
+
+// LagLists keeps new instances out of lists until catchUp.
+func (c *Cloud) LagLists() (catchUp func()) {
+	return c.toggle(func(on bool) {
+		if c.listsLag = on; !on {
+			for _, instance := range c.resources["instances"] {
+				instance.unlisted = false
+			}
+		}
+	})
+}
+
+// SetFull says which fault domains have no capacity. A launch that names none goes to FAULT-DOMAIN-1.
+func (c *Cloud) SetFull(faultDomains ...string) { c.locked(func() { c.full = faultDomains }) }

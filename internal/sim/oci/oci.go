@@ -1,0 +1,164 @@
+// Package oci simulates the parts of Oracle Cloud that Lathe uses, for the real SDK. It checks signatures and
+// limits, counts calls and injects faults.
+package oci
+
+import (
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/x509"
+	"encoding/pem"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cluster-api-lathe/lathe/internal/sim/loopback"
+)
+
+// What every simulator has from the start.
+const (
+	Region      = "us-phoenix-1"
+	Tenancy     = "ocid1.tenancy.oc1..sim"
+	User        = "ocid1.user.oc1..sim"
+	Fingerprint = "20:3b:97:13:55:1c:5b:0d:d3:37:d8:50:4e:c5:3a:34"
+	// SessionToken signs with the same key as the user.
+	SessionToken = "simulated-session" //nolint:gosec // It opens only this simulator.
+
+	// Image is for x86 shapes and ARMImage for ARMShape. Only FixedShape takes no shape config.
+	Image      = "ubuntu-2404"
+	ARMImage   = "ubuntu-2404-arm"
+	Shape      = "VM.Standard.E5.Flex"
+	ARMShape   = "VM.Standard.A1.Flex"
+	FixedShape = "VM.GPU.A10.1"
+
+	// Each compartment has a public Subnet with IPv6, a PrivateSubnet and a Group, by these names.
+	Subnet        = "nodes"
+	PrivateSubnet = "private"
+	Group         = "nodes"
+)
+
+// Options shape a simulator.
+type Options struct {
+	// BootTime is how long a launch takes, and WorkTime any other change.
+	BootTime, WorkTime time.Duration
+	// PageSize is the most items in a page. The default is 100.
+	PageSize int
+	// OneDomain gives the region one availability domain in place of three.
+	OneDomain bool
+	// Bare leaves out the compartments' networks.
+	Bare bool
+	Unverified
+}
+
+// Unverified has a switch for each behaviour that Oracle does not document.
+type Unverified struct {
+	// EmptyPages puts an empty page before each full one.
+	EmptyPages bool
+	// FailureBindsToken ties a retry token to the body of a launch that failed, and FailureSpendsToken invalidates it.
+	FailureBindsToken, FailureSpendsToken bool
+	// ReplayShowsOriginal replays an instance as it was at its launch.
+	ReplayShowsOriginal bool
+	// TokenOutlivesInstance replays a terminated instance.
+	TokenOutlivesInstance bool
+	// MismatchIs400 and MissingIs404 choose the other status for a token's other body, and for a missing image or subnet.
+	MismatchIs400, MissingIs404 bool
+	// UpdatesInAnyState lets an instance be tagged while it is provisioning or terminated.
+	UpdatesInAnyState bool
+	// ClassicTakesOneChange has a classic load balancer refuse a change while another is under way.
+	ClassicTakesOneChange bool
+}
+
+// OtherWay has every switch on that can be on with the rest.
+var OtherWay = Unverified{
+	EmptyPages: true, FailureBindsToken: true, ReplayShowsOriginal: true, TokenOutlivesInstance: true,
+	MismatchIs400: true, MissingIs404: true, UpdatesInAnyState: true, ClassicTakesOneChange: true,
+}
+
+// Cloud is one simulated region.
+type Cloud struct {
+	*loopback.Server
+	// Compartment is the usual one, and OtherCompartment a second.
+	Compartment, OtherCompartment string
+
+	options Options
+	routes  *http.ServeMux
+	closing chan struct{}
+
+	// mu makes every request atomic.
+	mu sync.Mutex
+	// resources are by the name of their collection, oldest first.
+	resources map[string][]*resource
+	byID      map[string]*resource
+	tokens    map[string]*token
+	agenda    []appointment
+	lastTime  time.Time
+	addresses int
+	faults
+}
+
+// appointment is a change that happens by itself. One that reports false is tried again at the next request.
+type appointment struct {
+	at     time.Time
+	happen func() bool
+}
+
+// userKey is shared, since making one takes a while.
+var userKey = sync.OnceValue(func() *rsa.PrivateKey {
+	key, _ := rsa.GenerateKey(rand.Reader, 2048) // It fails only for too few bits.
+	return key
+})
+
+// Key returns the user's private key, as PEM.
+func Key() string {
+	return string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(userKey())}))
+}
+
+func newID(kind string) string { return "ocid1." + kind + ".oc1.phx." + strings.ToLower(rand.Text()) }
+
+// Start runs a simulator.
+func Start(options Options) (c *Cloud, err error) {
+	c = &Cloud{
+		Compartment: newID("compartment"), OtherCompartment: newID("compartment"),
+		options: options, routes: http.NewServeMux(), closing: make(chan struct{}),
+		resources: map[string][]*resource{}, byID: map[string]*resource{}, tokens: map[string]*token{}, faults: newFaults(),
+	}
+	c.routeCompute()
+	c.routeNetworks()
+	c.routeBalancers()
+	c.routes.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
+		refuse(http.StatusNotFound, "NotFound", "There is no operation supported at the URI path you specified.").write(w)
+	})
+	c.seed()
+	c.Server, err = loopback.Serve(c.routes)
+	return c, err
+}
+
+// Close stops the simulator.
+func (c *Cloud) Close() {
+	close(c.closing)
+	c.Server.Close()
+}
+
+// locked runs work on the cloud as it is now.
+func (c *Cloud) locked(work func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	due, now := c.agenda, time.Now()
+	c.agenda = nil
+	left := slices.DeleteFunc(due, func(a appointment) bool { return !a.at.After(now) && a.happen() })
+	c.agenda = append(left, c.agenda...)
+	work()
+}
+
+func (c *Cloud) after(delay time.Duration, happen func()) {
+	c.agenda = append(c.agenda, appointment{time.Now().Add(delay), func() bool { happen(); return true }})
+}
+
+// now has OCI's precision, and never repeats.
+func (c *Cloud) now() string {
+	if c.lastTime = c.lastTime.Add(time.Millisecond); time.Now().After(c.lastTime) {
+		c.lastTime = time.Now().Truncate(time.Millisecond)
+	}
+	return c.lastTime.UTC().Format("2006-01-02T15:04:05.000Z")
+}

@@ -1,0 +1,164 @@
+package oci
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/oracle/oci-go-sdk/v65/core"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+)
+
+const addressLife = 5 * time.Minute
+
+// addressSet has an instance's addresses. It is never changed once made.
+type addressSet struct {
+	// primary is the private IPv4 address of the primary VNIC.
+	primary         string
+	private, public []string
+	vnics           int
+}
+
+func (a addressSet) report(name string) (addresses []backend.Address) {
+	for _, ip := range a.private {
+		addresses = append(addresses, backend.Address{Type: lathev1.AddressType_ADDRESS_TYPE_INTERNAL_IP, Value: ip})
+	}
+	for _, ip := range a.public {
+		addresses = append(addresses, backend.Address{Type: lathev1.AddressType_ADDRESS_TYPE_EXTERNAL_IP, Value: ip})
+	}
+	return append(addresses,
+		backend.Address{Type: lathev1.AddressType_ADDRESS_TYPE_HOSTNAME, Value: name},
+		backend.Address{Type: lathev1.AddressType_ADDRESS_TYPE_INTERNAL_DNS, Value: name})
+}
+
+func (c *compartment) needsAddresses(i *instance) bool {
+	if !i.up() || i.progress.Deleted {
+		return false
+	}
+	memory := c.recall(i)
+	// For a while, what is planned and missing is taken to be on its way.
+	young := c.Clock.Since(i.marks.Created) < time.Hour
+	missing := i.plan.PublicIP && len(memory.addresses.public) == 0 || i.progress.Finished && memory.addresses.vnics <= len(i.plan.Vnics)
+	return memory.addresses.primary == "" || young && missing || c.Clock.Since(memory.surveyed) > addressLife
+}
+
+// surveyAddresses reads those of every running instance at once. Its cost grows with subnets, not with machines.
+func (c *compartment) surveyAddresses(ctx context.Context) error {
+	_, err := c.surveys.Fresh(ctx, func() (none struct{}, err error) {
+		var running []*instance
+		c.memoryMu.Lock()
+		for _, memory := range c.known {
+			if memory.latest.up() {
+				running = append(running, memory.latest)
+			}
+		}
+		c.memoryMu.Unlock()
+		if !slices.ContainsFunc(running, c.needsAddresses) {
+			return none, nil
+		}
+		s := &survey{client: c.client, ctx: ctx, began: c.Clock.Now()}
+		for _, i := range running {
+			addresses := s.addressesOf(i)
+			if s.err != nil {
+				return none, s.err
+			}
+			c.with(i, func(memory *instanceMemory) { memory.addresses, memory.surveyed = addresses, s.began })
+		}
+		return none, nil
+	})
+	return err
+}
+
+// survey reads each list at most once, and stops at its first error.
+type survey struct {
+	*client
+	ctx   context.Context
+	began time.Time
+	err   error
+
+	attachments index[core.VnicAttachment]
+	privateIPs  index[core.PrivateIp]
+	ipv6s       index[core.Ipv6]
+	publicIPs   index[core.PublicIp]
+}
+
+// index has lists by what was asked for, and their items by what each belongs to.
+type index[Item any] map[string]map[string][]Item
+
+func lookUp[Item, Request, Response any](
+	s *survey, lists *index[Item], asked string, send func(context.Context, Request) (Response, error), request Request, ownerOf func(Item) *string,
+) map[string][]Item {
+	if *lists == nil {
+		*lists = index[Item]{}
+	}
+	if (*lists)[asked] == nil && s.err == nil {
+		var items []Item
+		// A subnet that the site may not read costs its own machines their addresses, and no others.
+		if items, s.err = list[Item](s.ctx, s.client, send, request); isUnseen(s.err) {
+			s.Log.Warn("addresses cannot be read", "error", s.err)
+			s.err = nil
+		}
+		(*lists)[asked] = map[string][]Item{}
+		for _, item := range items {
+			(*lists)[asked][value(ownerOf(item))] = append((*lists)[asked][value(ownerOf(item))], item)
+		}
+	}
+	return (*lists)[asked]
+}
+
+func (s *survey) addressesOf(i *instance) (set addressSet) {
+	attachments := lookUp(s, &s.attachments, i.compartment, s.compute.ListVnicAttachments,
+		core.ListVnicAttachmentsRequest{CompartmentId: &i.compartment}, func(a core.VnicAttachment) *string { return a.InstanceId })[i.id]
+	// The primary VNIC is made at launch, so it is the oldest, wherever the list has it.
+	slices.SortStableFunc(attachments, func(a, b core.VnicAttachment) int { return value(a.TimeCreated).Compare(value(b.TimeCreated).Time) })
+	for n, attachment := range attachments {
+		vnic, subnet := value(attachment.VnicId), value(attachment.SubnetId)
+		// The VNICs that a CNI attaches carry pods' addresses.
+		if attachment.LifecycleState != core.VnicAttachmentLifecycleStateAttached || vnic == "" || n > 0 && !isOurs(attachment.DisplayName) {
+			continue
+		}
+		set.vnics++
+		for _, ip := range lookUp(s, &s.privateIPs, subnet, s.network.ListPrivateIps,
+			core.ListPrivateIpsRequest{SubnetId: &subnet}, func(ip core.PrivateIp) *string { return ip.VnicId })[vnic] {
+			if !value(ip.IsPrimary) {
+				continue
+			}
+			if set.private = append(set.private, value(ip.IpAddress)); n == 0 {
+				set.primary = value(ip.IpAddress)
+			}
+			if i.plan.PublicIP {
+				set.public = append(set.public, s.publicIPsOf(ip, i.domain)...)
+			}
+		}
+		if !i.plan.IPv6 {
+			continue
+		}
+		for _, ip := range lookUp(s, &s.ipv6s, subnet, s.network.ListIpv6s,
+			core.ListIpv6sRequest{SubnetId: &subnet}, func(ip core.Ipv6) *string { return ip.VnicId })[vnic] {
+			if parsed, err := netip.ParseAddr(value(ip.IpAddress)); err == nil {
+				set.private = append(set.private, parsed.String())
+			}
+		}
+	}
+	return set
+}
+
+// publicIPsOf looks among the ephemeral addresses, then among the reserved ones that may have replaced them.
+func (s *survey) publicIPsOf(private core.PrivateIp, domain string) (addresses []string) {
+	for _, request := range []core.ListPublicIpsRequest{
+		{CompartmentId: private.CompartmentId, Scope: core.ListPublicIpsScopeAvailabilityDomain, AvailabilityDomain: &domain},
+		{CompartmentId: private.CompartmentId, Scope: core.ListPublicIpsScopeRegion},
+	} {
+		for _, ip := range lookUp(s, &s.publicIPs, value(request.CompartmentId)+value(request.AvailabilityDomain), s.network.ListPublicIps,
+			request, func(ip core.PublicIp) *string { return ip.AssignedEntityId })[value(private.Id)] {
+			addresses = append(addresses, value(ip.IpAddress))
+		}
+		if len(addresses) > 0 {
+			break
+		}
+	}
+	return addresses
+}

@@ -1,0 +1,195 @@
+package oci
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/oracle/oci-go-sdk/v65/core"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// maxRounds bounds how often one call tries again after losing to another worker.
+const maxRounds = 4
+
+// foundInstance is an instance that Find has just read.
+type foundInstance struct {
+	compartment *compartment
+	*instance
+}
+
+func (f *foundInstance) Report() backend.Machine { return f.compartment.report(f.instance) }
+
+func (f *foundInstance) Advance(ctx context.Context, goal backend.Goal) (backend.Machine, error) {
+	var left backend.Step
+	finished := false
+	if m := f.Report(); m.State == backend.Deleting || m.State == backend.Failed {
+		return m, nil
+	} else if m.Step.Due {
+		// Each step is begun at once, so that one in trouble holds up no other.
+		for _, step := range []func(context.Context) (backend.Step, error){f.join, f.attachVnics, f.tuneVolumes} {
+			pending, err := step(ctx)
+			if err != nil {
+				return m, err
+			}
+			left = cmp.Or(left, pending)
+		}
+		finished = left == backend.Step{}
+	}
+	err := f.store(ctx, func(done *progress, check *backend.Check) {
+		done.Finished, done.Confirmed = done.Finished || finished, done.Confirmed || goal.Confirm
+		if goal.Check != nil {
+			*check = *goal.Check
+		}
+	})
+	if err == nil && finished {
+		err = f.compartment.lookInto(ctx, f.instance)
+	}
+	m := f.Report()
+	if m.Step.Due {
+		m.Step = cmp.Or(left, m.Step)
+	}
+	return m, err
+}
+
+// store writes what edit changes to the instance's tags, unless someone else has changed the instance first.
+func (f *foundInstance) store(ctx context.Context, edit func(*progress, *backend.Check)) error {
+	c := f.compartment
+	for range maxRounds {
+		done, check := f.progress, f.check
+		if edit(&done, &check); done == f.progress && check == f.check {
+			return nil
+		}
+		if f.etag != nil {
+			tags := maps.Clone(f.tags)
+			if tags[progressTag] = encode(done); check != (backend.Check{}) {
+				tags[checkTag] = encode(check)
+			}
+			began := c.Clock.Now()
+			response, err := call(ctx, c.client, c.compute.UpdateInstance, core.UpdateInstanceRequest{
+				InstanceId: &f.id, IfMatch: f.etag, UpdateInstanceDetails: core.UpdateInstanceDetails{FreeformTags: tags},
+			})
+			if err == nil {
+				f.instance = cmp.Or(c.learn(response.Instance, response.Etag, began), f.instance)
+			}
+			if refusalIn(err).code != "NoEtagMatch" {
+				return err
+			}
+		}
+		fresh, err := c.getInstance(ctx, f.id)
+		if err != nil {
+			return err
+		}
+		if fresh == nil {
+			break
+		}
+		f.instance = fresh
+	}
+	return fault.New(fault.BackendBusy, "something else is changing or removing the instance")
+}
+
+func waitingFor(reason backend.Reason, what string) backend.Step {
+	return backend.Step{Reason: reason, Message: what, Poll: true}
+}
+
+func failedAt(reason backend.Reason, what, words string) backend.Step {
+	return backend.Step{Reason: reason, Message: fault.Clip(what + " failed: " + words), Due: true, Retry: true}
+}
+
+// begun describes a step whose request OCI has just answered. Its refusal is part of the report.
+func begun(err error, reason, failure backend.Reason, what string) (backend.Step, error) {
+	switch refusal := refusalIn(err); {
+	case err == nil, isBusy(err):
+		return waitingFor(reason, what), nil
+	case fault.Is(err, fault.BackendError), fault.Is(err, fault.BackendForbidden), fault.Is(err, fault.QuotaExceeded):
+		return failedAt(failure, what, refusal.words+" ("+refusal.code+")"), nil
+	}
+	return backend.Step{}, err
+}
+
+// attachVnics attaches one at a time, which keeps their order in the guest.
+func (f *foundInstance) attachVnics(ctx context.Context) (backend.Step, error) {
+	c := f.compartment
+	if len(f.plan.Vnics) == 0 {
+		return backend.Step{}, nil
+	}
+	attachments, err := list[core.VnicAttachment](ctx, c.client, c.compute.ListVnicAttachments,
+		core.ListVnicAttachmentsRequest{CompartmentId: &f.instance.compartment, InstanceId: &f.id})
+	if err != nil {
+		return backend.Step{}, err
+	}
+	for n, vnic := range f.plan.Vnics {
+		name, what := attachmentName("vnic", n), fmt.Sprintf("attaching secondary VNIC %d", n)
+		states := map[core.VnicAttachmentLifecycleStateEnum]int{}
+		for _, attachment := range attachments {
+			if value(attachment.DisplayName) == name {
+				states[attachment.LifecycleState]++
+			}
+		}
+		switch {
+		case states[core.VnicAttachmentLifecycleStateAttached] > 0:
+			continue
+		case states[core.VnicAttachmentLifecycleStateAttaching] > 0:
+			return waitingFor(backend.ReasonConfiguring, what), nil
+		}
+		// Workers that see the same failures send the same token, and so make one attachment.
+		failures := states[core.VnicAttachmentLifecycleStateDetaching] + states[core.VnicAttachmentLifecycleStateDetached]
+		for token := failures; token < failures+maxTokens; token++ {
+			_, err = call(ctx, c.client, c.compute.AttachVnic, core.AttachVnicRequest{
+				OpcRetryToken:     new(digest("vnic", f.id, name, strconv.Itoa(token))),
+				AttachVnicDetails: core.AttachVnicDetails{InstanceId: &f.id, DisplayName: &name, NicIndex: optional(vnic.NICIndex), CreateVnicDetails: vnic.details()},
+			})
+			if refusalIn(err).code != "InvalidatedRetryToken" {
+				break
+			}
+		}
+		if err == nil && failures > 0 {
+			return failedAt(backend.ReasonConfigureFailed, what, "OCI detached it, so it has been asked again"), nil
+		}
+		return begun(err, backend.ReasonConfiguring, backend.ReasonConfigureFailed, what)
+	}
+	return backend.Step{}, nil
+}
+
+func (c *compartment) volumesOf(ctx context.Context, i *instance) ([]core.VolumeAttachment, error) {
+	attachments, err := list[core.VolumeAttachment](ctx, c.client, c.compute.ListVolumeAttachments,
+		core.ListVolumeAttachmentsRequest{CompartmentId: &i.compartment, InstanceId: &i.id})
+	return slices.DeleteFunc(attachments, func(a core.VolumeAttachment) bool {
+		return !value(a.GetIsVolumeCreatedDuringLaunch()) || !isOurs(a.GetDisplayName())
+	}), err
+}
+
+// tuneVolumes sets what a launch has no field for.
+func (f *foundInstance) tuneVolumes(ctx context.Context) (backend.Step, error) {
+	const what = "tuning the volumes"
+	c := f.compartment
+	if len(f.plan.Tuning) == 0 {
+		return backend.Step{}, nil
+	}
+	attachments, err := c.volumesOf(ctx, f.instance)
+	if err != nil {
+		return backend.Step{}, err
+	}
+	for _, tuned := range f.plan.Tuning {
+		n := slices.IndexFunc(attachments, func(a core.VolumeAttachment) bool { return value(a.GetDisplayName()) == tuned.Attachment })
+		if n < 0 {
+			return waitingFor(backend.ReasonConfiguring, what), nil
+		}
+		var details core.UpdateVolumeDetails
+		if tuned.MaxVPUs > 0 {
+			details.AutotunePolicies = append(details.AutotunePolicies, core.PerformanceBasedAutotunePolicy{MaxVpusPerGB: &tuned.MaxVPUs})
+		}
+		if tuned.Detached {
+			details.AutotunePolicies = append(details.AutotunePolicies, core.DetachedVolumeAutotunePolicy{})
+		}
+		if _, err := call(ctx, c.client, c.storage.UpdateVolume, core.UpdateVolumeRequest{VolumeId: attachments[n].GetVolumeId(), UpdateVolumeDetails: details}); err != nil {
+			return begun(err, backend.ReasonConfiguring, backend.ReasonConfigureFailed, what)
+		}
+	}
+	return backend.Step{}, nil
+}

@@ -1,0 +1,154 @@
+package oci
+
+import (
+	"cmp"
+	"crypto/rsa"
+	"regexp"
+	"strings"
+
+	"github.com/oracle/oci-go-sdk/v65/common"
+	"github.com/oracle/oci-go-sdk/v65/common/auth"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// keySource gives what signs requests. For the worker's own identity, that takes the network and can take minutes.
+type keySource func() (common.KeyProvider, error)
+
+// principals are the worker's own identities. Tests replace them, since the first contacts the metadata service.
+var principals = map[string]func(region string) (common.KeyProvider, error){
+	"InstancePrincipal": func(region string) (common.KeyProvider, error) {
+		return auth.InstancePrincipalConfigurationProviderForRegion(common.StringToRegion(region))
+	},
+	"WorkloadIdentity": func(string) (common.KeyProvider, error) { return auth.OkeWorkloadIdentityConfigurationProvider() },
+}
+
+// fixedKey is parsed once. The SDK's own providers parse it for each request, and read files past the source.
+type fixedKey struct {
+	id  string
+	key *rsa.PrivateKey
+}
+
+func (k fixedKey) KeyID() (string, error)                  { return k.id, nil }
+func (k fixedKey) PrivateRSAKey() (*rsa.PrivateKey, error) { return k.key, nil }
+
+var regionPattern = regexp.MustCompile(`^[-a-z0-9]+$`)
+
+func readCredentials(wanted *lathev1.OCISite, source backend.Source, bad *fault.Fields) (keys keySource, region string) {
+	hasKeyFields := wanted.GetTenancy()+wanted.GetUser()+wanted.GetFingerprint()+wanted.GetKey()+wanted.GetKeyFile() != ""
+	principal, region := principals[wanted.GetAuth()], wanted.GetRegion()
+	var key fixedKey
+	switch {
+	case source.Inline && cmp.Or(wanted.GetAuth(), "APIKey") != "APIKey":
+		bad.Add("auth", "an inline site can use only an API key")
+	case wanted.GetProfile() != "" && wanted.GetConfigFile() == "":
+		bad.Add("profile", "needs config_file")
+	case principal != nil:
+		if hasKeyFields || wanted.GetConfigFile()+wanted.GetPassphrase() != "" {
+			bad.Add("auth", "%s takes no key and no config file", wanted.GetAuth())
+		}
+		keys = func() (common.KeyProvider, error) { return principal(region) }
+	case wanted.GetConfigFile() != "" && hasKeyFields:
+		bad.Add("config_file", "cannot be set together with the key's fields")
+	case wanted.GetConfigFile() != "":
+		var fromFile string
+		key, fromFile = keyFromProfile(wanted, source, bad)
+		region = cmp.Or(region, fromFile)
+	case wanted.GetAuth() == "SessionToken":
+		bad.Add("config_file", "is required for a session token")
+	default:
+		key = keyFromFields(wanted, source, bad)
+	}
+	if len(*bad) == 0 && !regionPattern.MatchString(region) {
+		bad.Add("region", "is required, such as us-ashburn-1")
+	}
+	if keys == nil {
+		keys = func() (common.KeyProvider, error) { return key, nil }
+	}
+	return keys, string(common.StringToRegion(region))
+}
+
+func keyFromFields(wanted *lathev1.OCISite, source backend.Source, bad *fault.Fields) fixedKey {
+	for _, field := range [][2]string{
+		{"tenancy", wanted.GetTenancy()}, {"user", wanted.GetUser()}, {"fingerprint", wanted.GetFingerprint()}, {"key", wanted.GetKey() + wanted.GetKeyFile()},
+	} {
+		if field[1] == "" {
+			bad.Add(field[0], "is required for an API key")
+		}
+	}
+	pem, field := fieldOrFile(wanted.GetKey(), "key", wanted.GetKeyFile(), source, bad)
+	return fixedKey{wanted.GetTenancy() + "/" + wanted.GetUser() + "/" + wanted.GetFingerprint(), parseKey(pem, wanted.GetPassphrase(), field, bad)}
+}
+
+func parseKey(pem []byte, passphrase, field string, bad *fault.Fields) *rsa.PrivateKey {
+	if pem == nil {
+		return nil
+	}
+	var password []byte
+	if passphrase != "" {
+		password = []byte(passphrase)
+	}
+	key, err := common.PrivateKeyFromBytesWithPassword(pem, password)
+	if err != nil {
+		bad.Add(field, "has no RSA private key in PEM, or the passphrase is wrong")
+	}
+	return key
+}
+
+func keyFromProfile(wanted *lathev1.OCISite, source backend.Source, bad *fault.Fields) (key fixedKey, region string) {
+	const field = "config_file"
+	text := readFile(wanted.GetConfigFile(), field, source, bad)
+	name := cmp.Or(wanted.GetProfile(), "DEFAULT")
+	profile := readProfile(string(text), name)
+	session := wanted.GetAuth() == "SessionToken" || wanted.GetAuth() == "" && profile["security_token_file"] != ""
+	needed := []string{"key_file", "tenancy", "user", "fingerprint"}
+	if session {
+		needed = []string{"key_file", "security_token_file"}
+	}
+	switch {
+	case text == nil:
+		return key, ""
+	case profile == nil:
+		bad.Add("profile", "the config file has no profile %q", name)
+		return key, ""
+	case strings.HasPrefix(profile["authentication_type"], "instance_principal"):
+		bad.Add(field, "profile %s asks for the worker's own identity; set auth to InstancePrincipal instead", name)
+		return key, ""
+	}
+	for _, entry := range needed {
+		if profile[entry] == "" {
+			bad.Add(field, "profile %s has no %s", name, entry)
+			return key, ""
+		}
+	}
+	key.id = profile["tenancy"] + "/" + profile["user"] + "/" + profile["fingerprint"]
+	if session {
+		key.id = "ST$" + strings.TrimSpace(string(readFile(profile["security_token_file"], field, source, bad)))
+	}
+	passphrase := cmp.Or(wanted.GetPassphrase(), profile["pass_phrase"], profile["passphrase"])
+	key.key = parseKey(readFile(profile["key_file"], field, source, bad), passphrase, field, bad)
+	return key, profile["region"]
+}
+
+// readProfile returns a section of an OCI config file, over what it inherits from DEFAULT, or nil.
+func readProfile(text, name string) map[string]string {
+	profile, section, found := map[string]string{}, "", false
+	for line := range strings.Lines(text) {
+		line = strings.TrimSpace(line)
+		key, value, isEntry := strings.Cut(line, "=")
+		key = strings.ToLower(strings.TrimSpace(key))
+		switch _, set := profile[key]; {
+		case strings.HasPrefix(line, "[") && strings.HasSuffix(line, "]"):
+			section = strings.TrimSpace(line[1 : len(line)-1])
+			found = found || section == name
+		case isEntry && (section == name || section == "DEFAULT" && !set):
+			profile[key] = strings.TrimSpace(value)
+		}
+	}
+	if !found {
+		return nil
+	}
+	return profile
+}

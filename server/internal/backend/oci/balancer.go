@@ -1,0 +1,161 @@
+package oci
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/oracle/oci-go-sdk/v65/loadbalancer"
+	nlb "github.com/oracle/oci-go-sdk/v65/networkloadbalancer"
+)
+
+// balancer is one load balancer, of either kind. No method waits for a work request.
+type balancer interface {
+	read(ctx context.Context) (balancerState, error)
+	// listedIn reports whether a compartment has it, which tells its absence from a lost permission.
+	listedIn(ctx context.Context, compartment string) (bool, error)
+	// changing reports whether a work request is under way that read does not show.
+	changing(ctx context.Context) (bool, error)
+	// add and remove return a work request.
+	add(ctx context.Context, set string, added backendEntry) (string, error)
+	remove(ctx context.Context, set, name string) (string, error)
+	// failure returns the errors of a work request that has ended without success.
+	failure(ctx context.Context, work, compartment string) (string, error)
+}
+
+type balancerState struct {
+	compartment string
+	// active means that it takes a change now, and deleted that it never will again.
+	active, deleted bool
+	sets            map[string][]backendEntry
+}
+
+type backendEntry struct {
+	name, ip string
+	port     int
+}
+
+func isNetworkBalancer(id string) bool { return strings.HasPrefix(id, "ocid1.networkloadbalancer.") }
+
+func (c *client) balancer(id string) balancer {
+	if isNetworkBalancer(id) {
+		return networkBalancer{c, id}
+	}
+	return classicBalancer{c, id}
+}
+
+type networkBalancer struct {
+	*client
+	id string
+}
+
+func (b networkBalancer) read(ctx context.Context) (balancerState, error) {
+	response, err := call(ctx, b.client, b.nlb.GetNetworkLoadBalancer, nlb.GetNetworkLoadBalancerRequest{NetworkLoadBalancerId: &b.id})
+	state := balancerState{
+		compartment: value(response.CompartmentId), sets: map[string][]backendEntry{},
+		active: response.LifecycleState == nlb.LifecycleStateActive, deleted: response.LifecycleState == nlb.LifecycleStateDeleted,
+	}
+	for name, set := range response.BackendSets {
+		state.sets[name] = []backendEntry{}
+		for _, one := range set.Backends {
+			state.sets[name] = append(state.sets[name], backendEntry{value(one.Name), value(one.IpAddress), value(one.Port)})
+		}
+	}
+	return state, err
+}
+
+func (b networkBalancer) listedIn(ctx context.Context, compartment string) (bool, error) {
+	all, err := list[nlb.NetworkLoadBalancerSummary](ctx, b.client, b.nlb.ListNetworkLoadBalancers, nlb.ListNetworkLoadBalancersRequest{CompartmentId: &compartment})
+	return slices.ContainsFunc(all, func(one nlb.NetworkLoadBalancerSummary) bool {
+		return value(one.Id) == b.id && one.LifecycleState != nlb.LifecycleStateDeleted
+	}), err
+}
+
+// changing is never true, because its state shows every change.
+func (networkBalancer) changing(context.Context) (bool, error) { return false, nil }
+
+func (b networkBalancer) add(ctx context.Context, set string, added backendEntry) (string, error) {
+	response, err := call(ctx, b.client, b.nlb.CreateBackend, nlb.CreateBackendRequest{
+		NetworkLoadBalancerId: &b.id, BackendSetName: &set,
+		CreateBackendDetails: nlb.CreateBackendDetails{Name: &added.name, IpAddress: &added.ip, Port: &added.port},
+	})
+	return value(response.OpcWorkRequestId), err
+}
+
+func (b networkBalancer) remove(ctx context.Context, set, name string) (string, error) {
+	response, err := call(ctx, b.client, b.nlb.DeleteBackend, nlb.DeleteBackendRequest{NetworkLoadBalancerId: &b.id, BackendSetName: &set, BackendName: &name})
+	return value(response.OpcWorkRequestId), err
+}
+
+func (b networkBalancer) failure(ctx context.Context, work, compartment string) (string, error) {
+	response, err := call(ctx, b.client, b.nlb.GetWorkRequest, nlb.GetWorkRequestRequest{WorkRequestId: &work})
+	if err != nil || response.Status != nlb.OperationStatusFailed && response.Status != nlb.OperationStatusCanceled {
+		return "", err
+	}
+	problems, err := list[nlb.WorkRequestError](ctx, b.client, b.nlb.ListWorkRequestErrors,
+		nlb.ListWorkRequestErrorsRequest{WorkRequestId: &work, CompartmentId: &compartment})
+	words := []string{"work request " + string(response.Status)}
+	for _, problem := range problems {
+		words = append(words, value(problem.Message))
+	}
+	return strings.Join(words, ": "), err
+}
+
+type classicBalancer struct {
+	*client
+	id string
+}
+
+func (b classicBalancer) read(ctx context.Context) (balancerState, error) {
+	response, err := call(ctx, b.client, b.classic.GetLoadBalancer, loadbalancer.GetLoadBalancerRequest{LoadBalancerId: &b.id})
+	state := balancerState{
+		compartment: value(response.CompartmentId), sets: map[string][]backendEntry{},
+		active:  response.LifecycleState == loadbalancer.LoadBalancerLifecycleStateActive,
+		deleted: response.LifecycleState == loadbalancer.LoadBalancerLifecycleStateDeleted,
+	}
+	for name, set := range response.BackendSets {
+		state.sets[name] = []backendEntry{}
+		for _, one := range set.Backends {
+			state.sets[name] = append(state.sets[name], backendEntry{value(one.Name), value(one.IpAddress), value(one.Port)})
+		}
+	}
+	return state, err
+}
+
+func (b classicBalancer) listedIn(ctx context.Context, compartment string) (bool, error) {
+	all, err := list[loadbalancer.LoadBalancer](ctx, b.client, b.classic.ListLoadBalancers, loadbalancer.ListLoadBalancersRequest{CompartmentId: &compartment})
+	return slices.ContainsFunc(all, func(one loadbalancer.LoadBalancer) bool {
+		return value(one.Id) == b.id && one.LifecycleState != loadbalancer.LoadBalancerLifecycleStateDeleted
+	}), err
+}
+
+func (b classicBalancer) changing(ctx context.Context) (bool, error) {
+	all, err := list[loadbalancer.WorkRequest](ctx, b.client, b.classic.ListWorkRequests, loadbalancer.ListWorkRequestsRequest{LoadBalancerId: &b.id})
+	return slices.ContainsFunc(all, func(work loadbalancer.WorkRequest) bool {
+		return work.LifecycleState == loadbalancer.WorkRequestLifecycleStateAccepted || work.LifecycleState == loadbalancer.WorkRequestLifecycleStateInProgress
+	}), err
+}
+
+func (b classicBalancer) add(ctx context.Context, set string, added backendEntry) (string, error) {
+	response, err := call(ctx, b.client, b.classic.CreateBackend, loadbalancer.CreateBackendRequest{
+		LoadBalancerId: &b.id, BackendSetName: &set, CreateBackendDetails: loadbalancer.CreateBackendDetails{IpAddress: &added.ip, Port: &added.port},
+	})
+	return value(response.OpcWorkRequestId), err
+}
+
+func (b classicBalancer) remove(ctx context.Context, set, name string) (string, error) {
+	response, err := call(ctx, b.client, b.classic.DeleteBackend, loadbalancer.DeleteBackendRequest{LoadBalancerId: &b.id, BackendSetName: &set, BackendName: &name})
+	return value(response.OpcWorkRequestId), err
+}
+
+func (b classicBalancer) failure(ctx context.Context, work, _ string) (string, error) {
+	response, err := call(ctx, b.client, b.classic.GetWorkRequest, loadbalancer.GetWorkRequestRequest{WorkRequestId: &work})
+	if err != nil || response.LifecycleState != loadbalancer.WorkRequestLifecycleStateFailed {
+		return "", err
+	}
+	words := []string{"work request FAILED"}
+	for _, problem := range response.ErrorDetails {
+		words = append(words, value(problem.Message))
+	}
+	return strings.Join(words, ": "), nil
+}

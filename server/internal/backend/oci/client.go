@@ -1,0 +1,214 @@
+package oci
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"net/http"
+	"reflect"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/oracle/oci-go-sdk/v65/common"
+	"github.com/oracle/oci-go-sdk/v65/core"
+	"github.com/oracle/oci-go-sdk/v65/identity"
+	"github.com/oracle/oci-go-sdk/v65/loadbalancer"
+	"github.com/oracle/oci-go-sdk/v65/networkloadbalancer"
+	"github.com/oracle/oci-go-sdk/v65/workrequests"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+const (
+	firstThrottle = 2 * time.Second
+	maxThrottle   = time.Minute
+	pageLimit     = 1000
+	maxPages      = 1000
+)
+
+// client has the SDK's clients, all made here, so that none has a retry, a circuit breaker or a host of its own.
+type client struct {
+	backend.Env
+	transport *http.Transport
+
+	compute  core.ComputeClient
+	network  core.VirtualNetworkClient
+	storage  core.BlockstorageClient
+	work     workrequests.WorkRequestClient
+	identity identity.IdentityClient
+	classic  loadbalancer.LoadBalancerClient
+	nlb      networkloadbalancer.NetworkLoadBalancerClient
+
+	mu sync.Mutex
+	// After a 429 nothing is sent until quietUntil, for twice as long each time.
+	quietUntil time.Time
+	quietFor   time.Duration
+}
+
+// silentSDK stands in for a logger that OCI_GO_SDK_DEBUG would have print bootstrap data.
+type silentSDK struct{}
+
+func (silentSDK) LogLevel() int                 { return 0 }
+func (silentSDK) Log(int, string, ...any) error { return nil }
+
+func init() { common.SetSDKLogger(silentSDK{}) }
+
+func newClient(config settings, env backend.Env) *client {
+	c := &client{Env: env, transport: &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		TLSClientConfig:     &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: config.roots},
+		TLSHandshakeTimeout: 10 * time.Second, ResponseHeaderTimeout: time.Minute,
+		IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 32,
+	}}
+	signer := &lazySigner{source: config.keys}
+	base := func(service, version string) common.BaseClient {
+		return common.BaseClient{
+			HTTPClient: dispatcher{c.transport}, Signer: signer, Host: config.endpoints[service], BasePath: version,
+			UserAgent:     "Oracle-GoSDK/" + common.Version() + " lathe",
+			Configuration: common.CustomClientConfiguration{RetryPolicy: new(common.NoRetryPolicy())},
+		}
+	}
+	c.compute.BaseClient, c.network.BaseClient = base("core", "20160918"), base("core", "20160918")
+	c.storage.BaseClient, c.work.BaseClient = base("core", "20160918"), base("core", "20160918")
+	c.identity.BaseClient = base("identity", "20160918")
+	c.classic.BaseClient, c.nlb.BaseClient = base("load_balancer", "20170115"), base("network_load_balancer", "20200501")
+	return c
+}
+
+// The SDK has a data race when a context ends mid-call. So it gets one that never does, and the real one travels
+// inside that to the dispatcher and the signer.
+type realContext struct{}
+
+func contextOf(request *http.Request) context.Context {
+	return request.Context().Value(realContext{}).(context.Context)
+}
+
+// dispatcher follows no redirect.
+type dispatcher struct{ transport http.RoundTripper }
+
+func (d dispatcher) Do(request *http.Request) (*http.Response, error) {
+	return d.transport.RoundTrip(request.WithContext(contextOf(request)))
+}
+
+// lazySigner gets its keys on first use, and again after a failure.
+type lazySigner struct {
+	source keySource
+
+	mu      sync.Mutex
+	attempt *keyAttempt
+}
+
+type keyAttempt struct {
+	done chan struct{}
+	keys common.KeyProvider
+	err  error
+}
+
+func (s *lazySigner) Sign(request *http.Request) error {
+	s.mu.Lock()
+	attempt := s.attempt
+	if attempt == nil {
+		attempt = &keyAttempt{done: make(chan struct{})}
+		s.attempt = attempt
+		go s.fetch(attempt)
+	}
+	s.mu.Unlock()
+	select {
+	case <-attempt.done:
+	case <-contextOf(request).Done():
+		return fmt.Errorf("waiting for the worker's own identity: %w", contextOf(request).Err())
+	}
+	err := attempt.err
+	if err == nil {
+		err = common.DefaultRequestSigner(attempt.keys).Sign(request)
+	}
+	if err != nil {
+		return fault.New(fault.SiteLoginRefused, "the request cannot be signed: %v", err)
+	}
+	return nil
+}
+
+func (s *lazySigner) fetch(attempt *keyAttempt) {
+	defer close(attempt.done)
+	if attempt.keys, attempt.err = s.source(); attempt.err != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.attempt = nil
+	}
+}
+
+// call makes one request, under the name of its type.
+func call[Request, Response any](ctx context.Context, c *client, send func(context.Context, Request) (Response, error), request Request) (Response, error) {
+	var response Response
+	if left := c.quietTime(); left > 0 {
+		return response, fault.New(fault.BackendThrottled, "OCI has asked for fewer requests").After(left)
+	}
+	operation := strings.TrimSuffix(reflect.TypeFor[Request]().Name(), "Request")
+	err := c.Meter.Do(ctx, operation, func(ctx context.Context) (err error) {
+		response, err = send(context.WithValue(context.WithoutCancel(ctx), realContext{}, ctx), request)
+		return classify(ctx, operation, err)
+	})
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if now := c.Clock.Now(); hasStatus(err, http.StatusTooManyRequests) {
+		if !now.Before(c.quietUntil) {
+			c.quietFor = min(max(2*c.quietFor, firstThrottle), maxThrottle)
+			c.quietUntil = now.Add(c.quietFor)
+		}
+		return response, fault.From(err).After(c.quietUntil.Sub(now))
+	} else if now.Sub(c.quietUntil) > maxThrottle {
+		c.quietFor = 0
+	}
+	return response, err
+}
+
+func (c *client) quietTime() time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.quietUntil.Sub(c.Clock.Now())
+}
+
+// list reads every page, since an empty one may have more behind it. The SDK's lists share their fields' names,
+// but no interface.
+func list[Item, Request, Response any](ctx context.Context, c *client, send func(context.Context, Request) (Response, error), request Request) ([]Item, error) {
+	var all []Item
+	fields := reflect.ValueOf(&request).Elem()
+	if limit := fields.FieldByName("Limit"); limit.Type() == reflect.TypeFor[*int]() {
+		limit.Set(reflect.ValueOf(new(pageLimit)))
+	}
+	for range maxPages {
+		response, err := call(ctx, c, send, request)
+		if err != nil {
+			return nil, err
+		}
+		page := reflect.ValueOf(response)
+		all = append(all, page.FieldByName("Items").Interface().([]Item)...)
+		next := page.FieldByName("OpcNextPage")
+		if next.IsNil() || next.Elem().String() == "" {
+			return all, nil
+		}
+		fields.FieldByName("Page").Set(next)
+	}
+	return nil, fault.New(fault.BackendError, "a list has more than %d pages", maxPages)
+}
+
+// value returns what an optional field holds, or its zero value.
+func value[T any](field *T) (held T) {
+	if field != nil {
+		held = *field
+	}
+	return held
+}
+
+// optional leaves a zero value out of a request, where OCI would validate it.
+func optional[T comparable](held T) *T {
+	var zero T
+	if held == zero {
+		return nil
+	}
+	return &held
+}

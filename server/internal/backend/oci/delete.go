@@ -1,0 +1,101 @@
+package oci
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/oracle/oci-go-sdk/v65/core"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+)
+
+func (f *foundInstance) Delete(ctx context.Context) (*backend.Machine, error) {
+	c := f.compartment
+	err := f.store(ctx, func(done *progress, _ *backend.Check) { done.Deleted = true })
+	switch {
+	case f.terminated():
+		// OCI may refuse to tag what is terminated, and then only this worker knows that the news has been heard.
+		c.with(f.instance, func(memory *instanceMemory) { memory.dismissed = true })
+		return nil, nil
+	case isBusy(err), err != nil && f.ending():
+		m := f.Report()
+		m.State, m.Reason, m.Step = backend.Deleting, backend.ReasonRemoving, backend.Step{}
+		m.Message = fmt.Sprintf("waiting for the instance, which is %s", f.state)
+		return &m, nil
+	case err != nil:
+		return nil, err
+	case f.ending():
+		return new(f.Report()), nil
+	}
+	// The load balancer's trouble must not keep the instance running. Sweep comes back to it.
+	if _, err := c.leave(ctx, f.trail(), f.memberName(), true); err != nil {
+		c.Log.Warn("could not leave the load balancer yet", "machine", f.marks.Name, "error", err)
+	}
+	_, err = call(ctx, c.client, c.compute.TerminateInstance, core.TerminateInstanceRequest{
+		InstanceId: &f.id, PreserveBootVolume: &f.plan.KeepBootVolume, PreserveDataVolumesCreatedAtLaunch: &f.plan.KeepVolumes,
+	})
+	if err != nil && !isBusy(err) {
+		return nil, err
+	}
+	return new(f.Report()), nil
+}
+
+// sweep follows the terminated instances that Find has just seen, and the handle's, which OCI may have forgotten.
+func (c *compartment) sweep(ctx context.Context, key backend.Key, claim backend.Claim, encodedTrail string) (string, error) {
+	given, err := parseTrail(encodedTrail)
+	if err != nil {
+		return "", err
+	}
+	var trails []trail
+	for _, i := range c.sightings(key.Name) {
+		if i.id == given.Instance {
+			given = trail{}
+		}
+		if !i.terminated() || !claim.Covers(i.marks) {
+			continue
+		}
+		trails = append(trails, i.trail())
+		if left, err := c.deleteVolumes(ctx, i); left != "" || err != nil {
+			return left, err
+		}
+	}
+	trails = append(trails, given)
+	for n := range trails {
+		trails[n].Instance = ""
+		if slices.Contains(trails[:n], trails[n]) {
+			continue
+		}
+		if out, err := c.leave(ctx, trails[n], memberName(key, claim), false); err != nil {
+			return "", fmt.Errorf("leaving the load balancer: %w", err)
+		} else if !out {
+			return "the instance is gone, and has yet to leave load balancer " + trails[n].Member.Balancer, nil
+		}
+	}
+	return "", nil
+}
+
+// deleteVolumes is for an instance that someone else terminated, which by default keeps them.
+func (c *compartment) deleteVolumes(ctx context.Context, i *instance) (left string, err error) {
+	if !i.plan.NewVolumes || i.plan.KeepVolumes {
+		return "", nil
+	}
+	attachments, err := c.volumesOf(ctx, i)
+	if err != nil {
+		return "", err
+	}
+	for _, attachment := range attachments {
+		volume, err := call(ctx, c.client, c.storage.GetVolume, core.GetVolumeRequest{VolumeId: attachment.GetVolumeId()})
+		if isUnseen(err) || volume.LifecycleState == core.VolumeLifecycleStateTerminated {
+			continue
+		}
+		if err == nil && volume.LifecycleState != core.VolumeLifecycleStateTerminating {
+			_, err = call(ctx, c.client, c.storage.DeleteVolume, core.DeleteVolumeRequest{VolumeId: attachment.GetVolumeId()})
+		}
+		if err != nil && !isBusy(err) {
+			return "", err
+		}
+		left = "the instance is gone, but not yet volume " + value(attachment.GetVolumeId())
+	}
+	return left, nil
+}

@@ -1,0 +1,116 @@
+// Package oci makes machines as compute instances in Oracle Cloud.
+package oci
+
+import (
+	"cmp"
+	"crypto/x509"
+	"maps"
+	"net"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/oracle/oci-go-sdk/v65/common"
+	"google.golang.org/protobuf/proto"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// Driver is the Oracle Cloud backend.
+var Driver = backend.Driver{
+	Name:              "oci",
+	Capabilities:      &lathev1.Capabilities{Scopes: true},
+	RequestsPerSecond: 10,
+	// Oracle states no bound on how long a new instance may be missing from lists.
+	SettleTime: time.Minute,
+	Configure:  configure,
+}
+
+// settings is a site's block, checked and with its files read.
+type settings struct {
+	region string
+	keys   keySource
+	// endpoints are by the name of their field.
+	endpoints    map[string]string
+	roots        *x509.CertPool
+	pollInterval time.Duration
+}
+
+func configure(block proto.Message, source backend.Source) (backend.Target, error) {
+	wanted, ok := block.(*lathev1.OCISite)
+	if !ok {
+		return backend.Target{}, fault.New(fault.Internal, "the OCI backend was given a %T", block)
+	}
+	var bad fault.Fields
+	checked := settings{pollInterval: cmp.Or(wanted.GetPollInterval().AsDuration(), 30*time.Second), roots: readRoots(wanted, source, &bad)}
+	checked.keys, checked.region = readCredentials(wanted, source, &bad)
+	var hosts []string
+	checked.endpoints, hosts = readEndpoints(wanted.GetEndpoints(), checked.region, &bad)
+	return backend.Target{
+		Endpoint: checked.endpoints["core"], Hosts: hosts, Scope: wanted.GetCompartmentId(),
+		Open: func(env backend.Env) backend.Backend { return open(checked, env) },
+	}, bad.Err(fault.InvalidRequest)
+}
+
+func readRoots(wanted *lathev1.OCISite, source backend.Source, bad *fault.Fields) *x509.CertPool {
+	pem, field := fieldOrFile(wanted.GetCa(), "ca", wanted.GetCaFile(), source, bad)
+	if pem == nil {
+		return nil
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(pem) {
+		bad.Add(field, "holds no PEM certificate")
+	}
+	return roots
+}
+
+// fieldOrFile returns a field's text or that of the file in its twin, and the name of the one that was set.
+func fieldOrFile(text, field, path string, source backend.Source, bad *fault.Fields) ([]byte, string) {
+	switch {
+	case text != "" && path != "":
+		bad.Add(field+"_file", "cannot be set together with %s", field)
+	case text != "":
+		return []byte(text), field
+	case path != "":
+		return readFile(path, field+"_file", source, bad), field + "_file"
+	}
+	return nil, field
+}
+
+func readFile(path, field string, source backend.Source, bad *fault.Fields) []byte {
+	content, err := source.ReadFile(path)
+	if err != nil {
+		bad.Add(field, "cannot be read: %v", err)
+		return nil
+	}
+	return []byte(strings.TrimPrefix(string(content), "\ufeff"))
+}
+
+func readEndpoints(wanted *lathev1.OCIEndpoints, regionName string, bad *fault.Fields) (endpoints map[string]string, hosts []string) {
+	region := common.StringToRegion(regionName)
+	iaas := region.EndpointForTemplate("iaas", "https://iaas.{region}.{secondLevelDomain}")
+	endpoints = map[string]string{
+		"core":          cmp.Or(wanted.GetCore(), wanted.GetAll(), iaas),
+		"load_balancer": cmp.Or(wanted.GetLoadBalancer(), wanted.GetAll(), iaas),
+		"identity": cmp.Or(wanted.GetIdentity(), wanted.GetAll(),
+			region.EndpointForTemplate("identity", "https://identity.{region}.oci.{secondLevelDomain}")),
+		"network_load_balancer": cmp.Or(wanted.GetNetworkLoadBalancer(), wanted.GetAll(),
+			region.EndpointForTemplate("networkloadbalancer", "https://network-load-balancer-api.{region}.oci.{secondLevelDomain}")),
+	}
+	for _, field := range slices.Sorted(maps.Keys(endpoints)) {
+		address, err := url.Parse(endpoints[field])
+		if err != nil || address.Hostname() == "" || strings.TrimSuffix(endpoints[field], "/") != "https://"+address.Host {
+			if endpoints[field] == wanted.GetAll() {
+				field = "all"
+			}
+			bad.Add("endpoints."+field, "must be an https URL without credentials or a path")
+			return nil, nil
+		}
+		endpoints[field] = "https://" + address.Host
+		hosts = append(hosts, net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), "443")))
+	}
+	return endpoints, hosts
+}

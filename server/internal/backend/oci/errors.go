@@ -1,0 +1,96 @@
+package oci
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/oracle/oci-go-sdk/v65/common"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// Limits and quotas clear only when someone frees something.
+const quotaRetry = 5 * time.Minute
+
+// serviceError is OCI's own refusal, with the reason that it has for callers.
+type serviceError struct {
+	status int
+	code   string
+	words  string
+	public *fault.Error
+}
+
+func (e *serviceError) Error() string { return e.public.Message }
+func (e *serviceError) Unwrap() error { return e.public }
+
+// refusalIn returns the zero refusal for an error that OCI did not send.
+func refusalIn(err error) serviceError {
+	if refusal, ok := errors.AsType[*serviceError](err); ok {
+		return *refusal
+	}
+	return serviceError{}
+}
+
+func hasStatus(err error, status int) bool { return refusalIn(err).status == status }
+
+// isUnseen means gone or not permitted. Only a list that succeeds can tell which.
+func isUnseen(err error) bool { return refusalIn(err).code == "NotAuthorizedOrNotFound" }
+
+func isBusy(err error) bool { return fault.Is(err, fault.BackendBusy) }
+
+// lacksCapacity goes by OCI's words, since the code is that of any internal error.
+func lacksCapacity(words string) bool {
+	words = strings.ToLower(words)
+	return strings.Contains(words, "out of host capacity") || strings.Contains(words, "out of capacity")
+}
+
+func classify(ctx context.Context, operation string, err error) error {
+	if _, known := errors.AsType[*fault.Error](err); known || err == nil {
+		return err
+	}
+	var service common.ServiceError
+	if errors.As(err, &service) {
+		refusal := &serviceError{status: service.GetHTTPStatusCode(), code: service.GetCode(), words: service.GetMessage()}
+		refusal.public = fault.New(refusal.reason(), "%s: %s (%d %s, request %s)",
+			operation, refusal.words, refusal.status, refusal.code, service.GetOpcRequestID())
+		if refusal.public.Reason == fault.QuotaExceeded {
+			refusal.public.RetryAfter = quotaRetry
+		}
+		return refusal
+	}
+	if ctx.Err() != nil {
+		return fmt.Errorf("waiting for OCI's %s: %w", operation, ctx.Err())
+	}
+	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return fault.New(fault.SiteUntrusted, "OCI's certificate is not trusted: %v", untrusted.Err)
+	}
+	return fault.New(fault.SiteUnreachable, "OCI's %s got no answer: %v", operation, err)
+}
+
+func (e *serviceError) reason() fault.Reason {
+	switch {
+	case lacksCapacity(e.words):
+		return fault.NoCapacity
+	case e.code == "LimitExceeded", e.code == "QuotaExceeded":
+		return fault.QuotaExceeded
+	case e.status == http.StatusUnauthorized:
+		return fault.SiteLoginRefused
+	case e.status == http.StatusForbidden, e.code == "NotAuthorizedOrNotFound":
+		return fault.BackendForbidden
+	case e.status == http.StatusNotFound, e.status < http.StatusBadRequest:
+		return fault.SiteMisconfigured
+	case e.status == http.StatusConflict, e.status == http.StatusPreconditionFailed:
+		return fault.BackendBusy
+	case e.status == http.StatusTooManyRequests:
+		return fault.BackendThrottled
+	case e.status >= http.StatusInternalServerError:
+		return fault.SiteUnreachable
+	default:
+		return fault.BackendError
+	}
+}

@@ -1,0 +1,150 @@
+package oci
+
+import (
+	"context"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/oracle/oci-go-sdk/v65/workrequests"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// These are strict because what they match becomes part of a URL's path.
+var (
+	ocidPattern = regexp.MustCompile(`^ocid1\.[-._a-zA-Z0-9]+$`)
+	setPattern  = regexp.MustCompile(`^[-_a-zA-Z0-9]*$`)
+)
+
+func parseTrail(text string) (trail, error) {
+	var t trail
+	if text != "" && (!decode(text, &t) || !ocidPattern.MatchString(t.Instance) ||
+		t.Member != member{} && (!ocidPattern.MatchString(t.Member.Balancer) || !setPattern.MatchString(t.Member.Set))) {
+		return t, fault.Invalid(fault.InvalidHandle, "handle", "is not from an OCI site")
+	}
+	return t, nil
+}
+
+func (c *compartment) find(ctx context.Context, name, encodedTrail string) ([]backend.Found, error) {
+	given, err := parseTrail(encodedTrail)
+	if err != nil {
+		return nil, err
+	}
+	instances, err := c.instancesOf(ctx, name, given.Instance)
+	if err != nil {
+		return nil, err
+	}
+	var found []backend.Found
+	for _, i := range c.worthReporting(instances) {
+		if i.damaged {
+			return nil, fault.New(fault.BackendError, "Lathe's tags or metadata on %s are damaged", i.id)
+		}
+		if err := c.lookInto(ctx, i); err != nil {
+			return nil, err
+		}
+		found = append(found, &foundInstance{compartment: c, instance: i})
+	}
+	return found, nil
+}
+
+// instancesOf reads a name's instances, oldest first. Those whose ids are known are asked for, since a list may
+// lag. Unless one of them is alive, only a list that succeeds can show that there is none.
+func (c *compartment) instancesOf(ctx context.Context, name, expected string) ([]*instance, error) {
+	var ids []string
+	byID := map[string]*instance{}
+	for _, i := range c.sightings(name) {
+		if i.terminated() {
+			byID[i.id] = i
+		} else {
+			ids = append(ids, i.id)
+		}
+	}
+	if expected != "" && byID[expected] == nil && !slices.Contains(ids, expected) {
+		ids = append(ids, expected)
+	}
+	alive := false
+	for _, id := range ids {
+		i, err := c.getInstance(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		if i != nil && i.marks.Name == name {
+			byID[id], alive = i, alive || !i.terminated()
+		}
+	}
+	if !alive {
+		listed, err := c.listInstances(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for _, i := range listed[name] {
+			if byID[i.id] == nil {
+				byID[i.id] = i
+			}
+		}
+	}
+	var instances []*instance
+	for _, i := range byID {
+		instances = append(instances, i)
+	}
+	sortByAge(instances)
+	return instances, nil
+}
+
+// worthReporting returns the instances that have not been terminated, or else the last one if it died and its
+// machine has not been deleted since.
+func (c *compartment) worthReporting(instances []*instance) []*instance {
+	left := slices.DeleteFunc(slices.Clone(instances), (*instance).terminated)
+	if len(left) > 0 || len(instances) == 0 {
+		return left
+	}
+	if last := instances[len(instances)-1]; last.died() && !last.damaged && !c.recall(last).dismissed {
+		return []*instance{last}
+	}
+	return nil
+}
+
+// lookInto fetches whatever the instance's report needs and this worker does not have yet.
+func (c *compartment) lookInto(ctx context.Context, i *instance) error {
+	switch memory := c.recall(i); {
+	case i.died() && memory.cause == nil:
+		cause, final, err := c.causeOfDeath(ctx, i)
+		if final {
+			c.with(i, func(memory *instanceMemory) { memory.cause = &cause })
+		}
+		return err
+	case c.needsAddresses(i):
+		return c.surveyAddresses(ctx)
+	}
+	return nil
+}
+
+func (c *compartment) report(i *instance) backend.Machine {
+	memory := c.recall(i)
+	return i.report(memory.addresses, value(memory.cause))
+}
+
+// causeOfDeath reads the launch's work request, the only place where OCI says why it failed.
+func (c *compartment) causeOfDeath(ctx context.Context, i *instance) (cause death, final bool, err error) {
+	requests, err := list[workrequests.WorkRequestSummary](ctx, c.client, c.work.ListWorkRequests,
+		workrequests.ListWorkRequestsRequest{CompartmentId: &i.compartment, ResourceId: &i.id})
+	if isUnseen(err) {
+		return cause, true, nil // The site may not read work requests.
+	}
+	launch := slices.IndexFunc(requests, func(r workrequests.WorkRequestSummary) bool { return value(r.OperationType) == "LaunchInstance" })
+	if launch < 0 {
+		return cause, err == nil, err
+	}
+	if requests[launch].Status != workrequests.WorkRequestSummaryStatusFailed {
+		return cause, requests[launch].TimeFinished != nil || i.terminated(), nil
+	}
+	problems, err := list[workrequests.WorkRequestError](ctx, c.client, c.work.ListWorkRequestErrors,
+		workrequests.ListWorkRequestErrorsRequest{WorkRequestId: requests[launch].Id})
+	var words []string
+	for _, problem := range problems {
+		words = append(words, value(problem.Message)+" ("+value(problem.Code)+")")
+	}
+	return death{launch: value(requests[launch].Id), words: strings.Join(words, "; ")}, err == nil, err
+}

@@ -1,0 +1,183 @@
+package oci
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/oracle/oci-go-sdk/v65/core"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// Each name has one row of retry tokens, the same on every worker. A launch takes the first that is not spent, and
+// a token counts as spent only when no live instance can have come of it.
+
+const (
+	// maxTokens bounds one call's walk. The next goes on from where it stopped.
+	maxTokens = 50
+	// replayAge tells an answer that OCI replays from one about a new instance.
+	replayAge = 5 * time.Second
+)
+
+var (
+	errSpent = errors.New("the token's instance is gone")
+	// errBoundToFailure means that OCI has tied the token to a launch that found no capacity. That launch may still
+	// work one day, so the token is not spent.
+	errBoundToFailure = errors.New("the token is bound to a launch that failed")
+)
+
+func (c *compartment) create(ctx context.Context, order backend.Order) (backend.Machine, error) {
+	b, err := c.build(ctx, order)
+	if fault.Is(err, fault.InvalidSpec) {
+		// Nothing is refused on the word of the cache alone.
+		c.forgetNames()
+		b, err = c.build(ctx, order)
+	}
+	if err != nil {
+		return backend.Machine{}, err
+	}
+	l := &launcher{builder: b, full: map[string]error{}}
+	name := order.Marks.Name
+	token, firstOfMachine := c.firstToken(name)
+	for range maxTokens {
+		i, err := l.tryToken(ctx, token, token-firstOfMachine)
+		switch {
+		case err == nil:
+			err = c.lookInto(ctx, i)
+			return c.report(i), err
+		case errors.Is(err, errSpent):
+			c.withMachine(name, func(memory *machineMemory) {
+				if memory.token <= token && len(l.full) == 0 {
+					memory.token, memory.blockedAt = token+1, time.Time{}
+				}
+			})
+		case !errors.Is(err, errBoundToFailure):
+			return backend.Machine{}, err
+		}
+		token++
+	}
+	return backend.Machine{}, fault.New(fault.BackendBusy, "still passing over the retry tokens of earlier instances called %s", name)
+}
+
+// firstToken passes over the tokens of the terminated namesakes that Find has just seen. It also says which token
+// followed the last of them that had run.
+func (c *compartment) firstToken(name string) (token, firstOfMachine int) {
+	for _, i := range c.sightings(name) {
+		if i.terminated() && i.token >= token {
+			if token = i.token + 1; value(c.recall(i).cause).launch == "" {
+				firstOfMachine = token
+			}
+		}
+	}
+	c.withMachine(name, func(memory *machineMemory) { token = max(token, memory.token) })
+	return token, firstOfMachine
+}
+
+// launcher is one call's attempts.
+type launcher struct {
+	*builder
+	// full has the fault domains that had no capacity.
+	full map[string]error
+}
+
+// tryToken offers one token with each fault domain, so that it also finds the launch of a worker that got further.
+// Each failure of the machine so far starts it at the next domain.
+func (l *launcher) tryToken(ctx context.Context, token, failures int) (*instance, error) {
+	var taken error
+	var refused []string
+	for n := range l.faultDomains {
+		domain := l.faultDomains[(failures+n)%len(l.faultDomains)]
+		i, err := l.send(ctx, token, domain)
+		switch {
+		case fault.Is(err, fault.NoCapacity):
+			l.full[domain], refused = err, append(refused, domain)
+		case isOtherLaunch(err):
+			taken = err
+		default:
+			return i, err
+		}
+	}
+	if len(refused) == 0 {
+		return nil, l.awaitOtherLaunch(taken)
+	}
+	if taken != nil {
+		// Had another worker's launch taken the token meanwhile, this one would now be refused for that.
+		if i, err := l.send(ctx, token, refused[0]); isOtherLaunch(err) {
+			return nil, l.awaitOtherLaunch(err)
+		} else if !fault.Is(err, fault.NoCapacity) {
+			return i, err
+		}
+	}
+	if len(l.full) < len(l.faultDomains) {
+		return nil, errBoundToFailure
+	}
+	return nil, l.full[refused[0]]
+}
+
+// isOtherLaunch is OCI's refusal of a token that it has seen with another body, whose code is not documented.
+func isOtherLaunch(err error) bool {
+	refusal := refusalIn(err)
+	return refusal.code == "Conflict" || strings.Contains(strings.ReplaceAll(strings.ToLower(refusal.words), "-", " "), "retry token")
+}
+
+// awaitOtherLaunch gives the instance of a launch with other content time to be listed. If Find has still not
+// seen one after that, the launch failed or its instance is long gone.
+func (l *launcher) awaitOtherLaunch(refusal error) error {
+	var left time.Duration
+	l.withMachine(l.order.Marks.Name, func(memory *machineMemory) {
+		if memory.blockedAt.IsZero() {
+			memory.blockedAt = l.Clock.Now()
+		}
+		// Find came before the order was made.
+		left = l.SettleTime - l.order.Marks.Created.Sub(memory.blockedAt)
+	})
+	if left <= 0 {
+		return errSpent
+	}
+	return fault.New(fault.BackendBusy, "OCI has seen another launch of this name, and lists no instance of it yet: %v", refusal).
+		After(min(left, 5*time.Second))
+}
+
+func (l *launcher) send(ctx context.Context, token int, faultDomain string) (*instance, error) {
+	details, key := l.launch, backend.Key{Scope: l.id, Name: l.order.Marks.Name}
+	details.FaultDomain, details.FreeformTags = optional(faultDomain), maps.Clone(details.FreeformTags)
+	details.FreeformTags[marksTag] = encodeMarks(l.order.Marks, token)
+	began := l.Clock.Now()
+	var response core.LaunchInstanceResponse
+	err := l.order.Build(ctx, l.Clock, func(ctx context.Context) (err error) {
+		response, err = call(ctx, l.client, l.compute.LaunchInstance,
+			core.LaunchInstanceRequest{LaunchInstanceDetails: details, OpcRetryToken: new(retryToken(key, token))})
+		return err
+	})
+	switch refusal := refusalIn(err); {
+	case refusal.code == "InvalidatedRetryToken":
+		return nil, errSpent
+	case fault.Is(err, fault.BackendError) && refusal.status == http.StatusBadRequest && !isOtherLaunch(err):
+		l.forgetNames()
+		return nil, fault.Invalid(fault.InvalidSpec, "spec.oci", "%v", err)
+	case isUnseen(err):
+		l.forgetNames()
+		return nil, fault.Invalid(fault.InvalidSpec, "spec.oci", "something that it names is missing, or the site may not use it: %v", err)
+	case err != nil:
+		return nil, err
+	}
+	var i *instance
+	now, dateErr := http.ParseTime(response.RawResponse.Header.Get("Date"))
+	if dateErr != nil || now.Sub(value(response.TimeCreated).Time) > replayAge {
+		// A replay may show the instance as it was at its launch.
+		if i, err = l.getInstance(ctx, value(response.Id)); err != nil {
+			return nil, err
+		}
+	} else if i = readInstance(response.Instance, l.id); i != nil && !l.recall(i).latest.terminated() {
+		i = l.learn(response.Instance, response.Etag, began)
+	}
+	if i == nil || l.recall(i).latest.terminated() {
+		return nil, errSpent
+	}
+	return i, nil
+}

@@ -1,0 +1,146 @@
+package oci
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/oracle/oci-go-sdk/v65/core"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+)
+
+// Everything in this file is stored data, which every later release must read. docs/oci.md describes it.
+
+const (
+	keyPrefix = "lathe-"
+
+	// These are free-form tags, whose values hold at most 256 characters.
+	machineTag  = keyPrefix + "machine"
+	marksTag    = keyPrefix + "marks"
+	progressTag = keyPrefix + "progress"
+	checkTag    = keyPrefix + "check"
+
+	// planKey is in the instance's metadata.
+	planKey = keyPrefix + "plan"
+
+	formatVersion = "1"
+)
+
+// encodeMarks leaves out the time, which would make two workers' launches differ. JSON would not fit in a tag,
+// and none of these values has a space.
+func encodeMarks(marks backend.Marks, token int) string {
+	return fmt.Sprintf("%s %s %s %d t%s o%s", formatVersion, marks.Role, marks.SpecHash, token, marks.Tenant, marks.Owner)
+}
+
+func decodeMarks(name, text string) (marks backend.Marks, token int, ok bool) {
+	parts := strings.Fields(text)
+	if len(parts) < 6 || parts[0] != formatVersion {
+		return marks, 0, false
+	}
+	token, err := strconv.Atoi(parts[3])
+	return backend.Marks{Name: name, Role: backend.Role(parts[1]), SpecHash: parts[2], Tenant: parts[4][1:], Owner: parts[5][1:]}, token, err == nil
+}
+
+func digest(parts ...string) string {
+	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
+	return hex.EncodeToString(sum[:])
+}
+
+// retryToken is the same on every worker, so OCI itself makes one instance of all their launches. It leaves out
+// the spec, so that launches with different ones collide too.
+func retryToken(key backend.Key, number int) string {
+	return digest("launch", key.Scope, key.Name, strconv.Itoa(number))
+}
+
+// plan has what later calls need, since they carry no spec.
+type plan struct {
+	Compartment    string `json:"compartment"`
+	FailureDomain  string `json:"failureDomain,omitempty"`
+	BareProviderID bool   `json:"bareProviderID,omitempty"`
+	KeepBootVolume bool   `json:"keepBootVolume,omitempty"`
+	KeepVolumes    bool   `json:"keepVolumes,omitempty"`
+	// NewVolumes means that volumes were made at launch.
+	NewVolumes bool          `json:"newVolumes,omitempty"`
+	Tuning     []tuning      `json:"tuning,omitempty"`
+	PublicIP   bool          `json:"publicIP,omitempty"`
+	IPv6       bool          `json:"ipv6,omitempty"`
+	Vnics      []plannedVnic `json:"vnics,omitempty"`
+	Member     member        `json:"member,omitzero"`
+}
+
+// tuning is for the volume whose attachment has a name.
+type tuning struct {
+	Attachment string `json:"attachment"`
+	MaxVPUs    int64  `json:"maxVPUs,omitempty"`
+	Detached   bool   `json:"detached,omitempty"`
+}
+
+type plannedVnic struct {
+	Subnet        string   `json:"subnet"`
+	Groups        []string `json:"groups,omitempty"`
+	PublicIP      bool     `json:"publicIP,omitempty"`
+	IPv6          bool     `json:"ipv6,omitempty"`
+	SkipCheck     bool     `json:"skipCheck,omitempty"`
+	DNSRecord     *bool    `json:"dnsRecord,omitempty"`
+	HostnameLabel string   `json:"hostnameLabel,omitempty"`
+	DisplayName   string   `json:"displayName,omitempty"`
+	NICIndex      int      `json:"nicIndex,omitempty"`
+}
+
+func (v plannedVnic) details() *core.CreateVnicDetails {
+	return &core.CreateVnicDetails{
+		// Left out, a public address would be assigned wherever the subnet allows one.
+		AssignPublicIp: &v.PublicIP,
+		SubnetId:       &v.Subnet, NsgIds: v.Groups, AssignIpv6Ip: optional(v.IPv6), SkipSourceDestCheck: optional(v.SkipCheck),
+		AssignPrivateDnsRecord: v.DNSRecord, HostnameLabel: optional(v.HostnameLabel), DisplayName: optional(v.DisplayName),
+	}
+}
+
+func attachmentName(kind string, i int) string { return fmt.Sprint(keyPrefix, kind, "-", i) }
+
+// member is a machine's place in a load balancer.
+type member struct {
+	Balancer string `json:"balancer"`
+	// Compartment is the load balancer's, and Subnet the machine's.
+	Compartment string `json:"compartment"`
+	Subnet      string `json:"subnet"`
+	Set         string `json:"set"`
+	Port        int    `json:"port"`
+}
+
+// memberName is for a network load balancer. It follows from the ref alone, so no handle can name another's.
+func memberName(key backend.Key, claim backend.Claim) string {
+	return keyPrefix + digest("member", key.Scope, key.Name, claim.Tenant, claim.Owner)[:24]
+}
+
+// progress is written only together with the instance's etag, so no worker overwrites another's.
+type progress struct {
+	// MemberIP is stored before the machine joins, since a terminated instance has no address to leave by.
+	MemberIP string `json:"memberIP,omitempty"`
+	// Finished means that every step of the plan is done.
+	Finished  bool `json:"finished,omitempty"`
+	Confirmed bool `json:"confirmed,omitempty"`
+	// Deleted is stored before the instance is terminated, and tells that from a death.
+	Deleted bool `json:"deleted,omitempty"`
+}
+
+// trail says where a machine was last seen, and what it leaves behind once OCI has forgotten its instance.
+type trail struct {
+	Instance string `json:"i"`
+	Member   member `json:"m,omitzero"`
+	MemberIP string `json:"ip,omitempty"`
+}
+
+func encode[T plan | progress | trail | backend.Check](stored T) string {
+	encoded, _ := json.Marshal(stored) // These types have nothing that JSON cannot hold.
+	return string(encoded)
+}
+
+// decode takes empty text for the zero value.
+func decode[T plan | progress | trail | backend.Check](text string, into *T) bool {
+	return text == "" || json.Unmarshal([]byte(text), into) == nil
+}

@@ -1,0 +1,102 @@
+package oci
+
+import (
+	"context"
+	"slices"
+
+	"github.com/oracle/oci-go-sdk/v65/core"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+)
+
+// look reads a load balancer, and says whether nothing was under way before that, so that what it lacks is absent.
+func look(ctx context.Context, lb balancer) (state balancerState, settled bool, err error) {
+	changing, err := lb.changing(ctx)
+	if err == nil {
+		state, err = lb.read(ctx)
+	}
+	return state, state.active && !changing, err
+}
+
+func (f *foundInstance) memberName() string {
+	return memberName(backend.Key{Scope: f.compartment.id, Name: f.marks.Name}, backend.Claim{Owner: f.marks.Owner, Tenant: f.marks.Tenant})
+}
+
+func (f *foundInstance) join(ctx context.Context) (backend.Step, error) {
+	const what = "joining the load balancer"
+	c, m := f.compartment, f.plan.Member
+	if m == (member{}) {
+		return backend.Step{}, nil
+	}
+	memory := c.recall(f.instance)
+	ours := backendEntry{name: f.memberName(), ip: memory.addresses.primary, port: m.Port}
+	if err := f.store(ctx, func(done *progress, _ *backend.Check) { done.MemberIP = ours.ip }); err != nil || f.progress.Deleted {
+		return waitingFor(backend.ReasonJoiningEndpoint, what), err
+	}
+	lb := c.balancer(m.Balancer)
+	state, settled, err := look(ctx, lb)
+	entries, hasSet := state.sets[m.Set]
+	switch {
+	case slices.ContainsFunc(entries, func(e backendEntry) bool { return e.ip == ours.ip && e.port == ours.port }):
+		return backend.Step{}, nil
+	case err != nil, !settled && !state.deleted:
+		return begun(err, backend.ReasonJoiningEndpoint, backend.ReasonJoinFailed, what)
+	case state.deleted || !hasSet:
+		return failedAt(backend.ReasonJoinFailed, what, "it, or its backend set "+m.Set+", has been deleted"), nil
+	}
+	var failure, work string
+	if memory.balancerWork != "" {
+		if failure, err = lb.failure(ctx, memory.balancerWork, m.Compartment); err != nil && !isUnseen(err) {
+			return backend.Step{}, err
+		}
+	}
+	// Each attempt has a new retry token, since an old one would replay its failure.
+	if slices.ContainsFunc(entries, func(e backendEntry) bool { return e.name == ours.name }) {
+		work, err = lb.remove(ctx, m.Set, ours.name) // It is that of an instance that died.
+	} else {
+		work, err = lb.add(ctx, m.Set, ours)
+	}
+	c.with(f.instance, func(memory *instanceMemory) { memory.balancerWork = work })
+	if err == nil && failure != "" {
+		return waitingFor(backend.ReasonJoinFailed, what+" failed, and has been asked for again: "+failure), nil
+	}
+	return begun(err, backend.ReasonJoiningEndpoint, backend.ReasonJoinFailed, what)
+}
+
+// leave takes a machine out of its load balancer, and reports whether it is out. holdsIP means that its instance
+// still has the address.
+func (c *compartment) leave(ctx context.Context, t trail, name string, holdsIP bool) (bool, error) {
+	m := t.Member
+	if m == (member{}) || t.MemberIP == "" && !isNetworkBalancer(m.Balancer) {
+		return true, nil
+	}
+	lb := c.balancer(m.Balancer)
+	state, settled, err := look(ctx, lb)
+	if isUnseen(err) {
+		if listed, listErr := lb.listedIn(ctx, m.Compartment); listErr == nil && !listed {
+			return true, nil
+		}
+	}
+	if err != nil || state.deleted || !settled {
+		return state.deleted, err
+	}
+	// A classic load balancer knows its members only by their addresses.
+	n := slices.IndexFunc(state.sets[m.Set], func(e backendEntry) bool {
+		return e.name == name || !isNetworkBalancer(m.Balancer) && e.ip == t.MemberIP && e.port == m.Port
+	})
+	if n < 0 {
+		return true, nil
+	}
+	entry := state.sets[m.Set][n]
+	if entry.name != name && !holdsIP {
+		// If another machine has been given the address since, the member is now its.
+		holders, err := list[core.PrivateIp](ctx, c.client, c.network.ListPrivateIps, core.ListPrivateIpsRequest{SubnetId: &m.Subnet, IpAddress: &entry.ip})
+		if err != nil || len(holders) > 0 {
+			return err == nil, err
+		}
+	}
+	if _, err := lb.remove(ctx, m.Set, entry.name); err != nil && !isBusy(err) {
+		return false, err
+	}
+	return false, nil
+}

@@ -1,0 +1,146 @@
+package oci
+
+import (
+	"slices"
+	"time"
+
+	"github.com/oracle/oci-go-sdk/v65/core"
+)
+
+// listPatience is how long an instance is expected in lists that do not show it.
+const listPatience = 5 * time.Minute
+
+// instanceMemory is what this worker has learnt of one instance.
+type instanceMemory struct {
+	latest *instance
+	seenAt time.Time
+
+	addresses addressSet
+	surveyed  time.Time
+	// cause is set once the reason for a death has been looked up.
+	cause *death
+	// endedAt is when this worker saw it die. dismissed means that its death is no longer news.
+	endedAt   time.Time
+	dismissed bool
+	// balancerWork is this worker's last work request for the instance's membership.
+	balancerWork string
+}
+
+// machineMemory is what this worker has learnt of one name.
+type machineMemory struct {
+	instances []string
+	// token is the first retry token that is not known to be spent, and blockedAt when it was first found to be
+	// bound to another launch.
+	token     int
+	blockedAt time.Time
+	usedAt    time.Time
+}
+
+// machine returns a name's memory. c.memoryMu is held.
+func (c *compartment) machine(name string) *machineMemory {
+	if c.machines[name] == nil {
+		c.machines[name] = &machineMemory{}
+	}
+	c.machines[name].usedAt = c.Clock.Now()
+	return c.machines[name]
+}
+
+func (c *compartment) withMachine(name string, use func(*machineMemory)) {
+	c.memoryMu.Lock()
+	defer c.memoryMu.Unlock()
+	use(c.machine(name))
+}
+
+// with runs use on an instance's memory, and returns a copy of the result.
+func (c *compartment) with(i *instance, use func(*instanceMemory)) instanceMemory {
+	c.memoryMu.Lock()
+	defer c.memoryMu.Unlock()
+	memory := c.known[i.id]
+	if memory == nil {
+		memory = &instanceMemory{latest: i}
+		c.known[i.id] = memory
+		named := c.machine(i.marks.Name)
+		named.instances = append(named.instances, i.id)
+	}
+	use(memory)
+	return *memory
+}
+
+func (c *compartment) recall(i *instance) instanceMemory { return c.with(i, func(*instanceMemory) {}) }
+
+// remember notes what a read that began at a time has shown.
+func (c *compartment) remember(i *instance, began time.Time) {
+	c.with(i, func(memory *instanceMemory) {
+		if began.Before(memory.seenAt) {
+			return
+		}
+		if i.terminated() && !memory.latest.terminated() {
+			memory.endedAt = began
+		}
+		// A list may lag behind what was read directly, and nothing comes back from the dead.
+		if i.terminated() || !memory.latest.terminated() {
+			memory.latest = i
+		}
+		memory.seenAt = began
+	})
+}
+
+// learn reads an instance from the answer to a call about it, and has the watch hurry if it is changing.
+func (c *compartment) learn(raw core.Instance, etag *string, began time.Time) *instance {
+	i := readInstance(raw, c.id)
+	if i == nil {
+		return nil
+	}
+	i.etag = etag
+	c.remember(i, began)
+	if !i.steady() || i.progress.Deleted && !i.terminated() {
+		select {
+		case c.wake <- struct{}{}:
+		default:
+		}
+	}
+	return i
+}
+
+// sightings returns the latest of each instance that was seen under a name.
+func (c *compartment) sightings(name string) (instances []*instance) {
+	c.memoryMu.Lock()
+	defer c.memoryMu.Unlock()
+	if named := c.machines[name]; named != nil {
+		for _, id := range named.instances {
+			instances = append(instances, c.known[id].latest)
+		}
+	}
+	sortByAge(instances)
+	return instances
+}
+
+// forgetUnlisted follows a list that began at a time.
+func (c *compartment) forgetUnlisted(began time.Time) {
+	c.memoryMu.Lock()
+	defer c.memoryMu.Unlock()
+	for name, named := range c.machines {
+		named.instances = slices.DeleteFunc(named.instances, func(id string) bool {
+			stale := began.Sub(c.known[id].seenAt) > listPatience
+			if stale {
+				delete(c.known, id)
+			}
+			return stale
+		})
+		if len(named.instances) == 0 && began.Sub(named.usedAt) > time.Hour {
+			delete(c.machines, name)
+		}
+	}
+}
+
+// awaited reports whether an instance is on its way that a list which began at a time did not show.
+func (c *compartment) awaited(began time.Time) bool {
+	c.memoryMu.Lock()
+	defer c.memoryMu.Unlock()
+	for _, memory := range c.known {
+		if memory.seenAt.Before(began) && !memory.latest.steady() {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,97 @@
+package oci
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+)
+
+const (
+	userDataKey = "user_data"
+	// maxMetadata is OCI's limit on metadata and extended metadata together.
+	maxMetadata = 32000
+	// maxTags is OCI's limit on all tags as JSON, of which Lathe's may come to take ownTags.
+	maxTags = 5000
+	ownTags = 800
+)
+
+// isOurs goes by the prefix of all that Lathe names. OCI takes tags' keys without regard to case.
+func isOurs(key *string) bool { return strings.HasPrefix(strings.ToLower(value(key)), keyPrefix) }
+
+func sizeAsJSON[V any](entries map[string]V) int {
+	if len(entries) == 0 {
+		return 0
+	}
+	encoded, _ := json.Marshal(entries) // A request's values always encode.
+	return len(encoded)
+}
+
+func (b *builder) setTags() {
+	b.launch.FreeformTags = map[string]string{machineTag: b.order.Marks.Name}
+	if check := b.order.Data.Check; check != (backend.Check{}) {
+		b.launch.FreeformTags[checkTag] = encode(check)
+	}
+	for _, key := range slices.Sorted(maps.Keys(b.spec.GetFreeformTags())) {
+		if isOurs(&key) {
+			b.refuse(fmt.Sprintf("freeform_tags[%q]", key), "is Lathe's to set")
+		}
+		b.launch.FreeformTags[key] = b.spec.GetFreeformTags()[key]
+	}
+	for name, tag := range b.spec.GetDefinedTags() {
+		namespace, key, _ := strings.Cut(name, ".")
+		if b.launch.DefinedTags == nil {
+			b.launch.DefinedTags = map[string]map[string]any{}
+		}
+		if b.launch.DefinedTags[namespace] == nil {
+			b.launch.DefinedTags[namespace] = map[string]any{}
+		}
+		b.launch.DefinedTags[namespace][key] = tag
+	}
+	if size := sizeAsJSON(b.spec.GetFreeformTags()) + sizeAsJSON(b.launch.DefinedTags); size > maxTags-ownTags {
+		b.refuse("defined_tags", "with the free-form tags they take %d bytes, and OCI's limit leaves %d", size, maxTags-ownTags)
+	}
+}
+
+// setMetadata comes last, since it stores the plan.
+func (b *builder) setMetadata() {
+	metadata := map[string]string{planKey: encode(b.plan)}
+	maps.Copy(metadata, b.spec.GetMetadata())
+	if extended := b.spec.GetExtendedMetadata(); len(extended.GetFields()) > 0 {
+		b.launch.ExtendedMetadata = extended.AsMap()
+	}
+	for field, keys := range map[string][]string{
+		"metadata": slices.Sorted(maps.Keys(b.spec.GetMetadata())), "extended_metadata": slices.Sorted(maps.Keys(b.launch.ExtendedMetadata)),
+	} {
+		for _, key := range keys {
+			if key == userDataKey || isOurs(&key) {
+				b.refuse(fmt.Sprintf("%s[%q]", field, key), "is Lathe's to set")
+			}
+		}
+	}
+	b.launch.Metadata = metadata
+
+	metadata[userDataKey] = ""
+	room, data := maxMetadata-sizeAsJSON(metadata)-sizeAsJSON(b.launch.ExtendedMetadata), b.order.Data
+	encoded, how := base64.StdEncoding.EncodeToString(data.Content), "as base64"
+	// Only cloud-init is known to unzip its data.
+	if len(encoded) > room && data.Format == backend.CloudConfig && !bytes.HasPrefix(data.Content, []byte{0x1f, 0x8b}) {
+		var zipped bytes.Buffer
+		writer, _ := gzip.NewWriterLevel(&zipped, gzip.BestCompression) // The level is valid, and a buffer takes everything.
+		_, _ = writer.Write(data.Content)
+		_ = writer.Close()
+		encoded, how = base64.StdEncoding.EncodeToString(zipped.Bytes()), "gzipped and as base64"
+	}
+	switch metadata[userDataKey] = encoded; {
+	case room <= 0:
+		b.refuse("metadata", "takes %d bytes, and OCI's limit, with the bootstrap data, is %d", maxMetadata-room, maxMetadata)
+	case len(encoded) > room:
+		b.bad.Add("bootstrap", "takes %d bytes %s, and OCI's limit of %d on all metadata leaves %d", len(encoded), how, maxMetadata, room)
+	}
+}

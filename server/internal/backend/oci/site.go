@@ -1,0 +1,110 @@
+package oci
+
+import (
+	"context"
+	"sync"
+
+	"github.com/oracle/oci-go-sdk/v65/core"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/flight"
+)
+
+// site is the backend. It hands the work to a compartment.
+type site struct {
+	*client
+	settings
+	compartments sync.Map
+}
+
+// compartment is one scope, and all that is remembered about it. None of that is the record.
+type compartment struct {
+	*site
+	id       string
+	listings *flight.Shared[map[string][]*instance]
+	surveys  *flight.Shared[struct{}]
+	names    names
+	// wake cuts the watch's wait short.
+	wake chan struct{}
+
+	memoryMu sync.Mutex
+	// machines are by name, and known by an instance's id.
+	machines map[string]*machineMemory
+	known    map[string]*instanceMemory
+}
+
+func open(config settings, env backend.Env) backend.Backend {
+	return &site{client: newClient(config, env), settings: config}
+}
+
+func (s *site) compartment(id string) *compartment {
+	c, ok := s.compartments.Load(id)
+	if !ok {
+		c, _ = s.compartments.LoadOrStore(id, &compartment{
+			site: s, id: id, listings: flight.NewShared[map[string][]*instance](), surveys: flight.NewShared[struct{}](),
+			wake: make(chan struct{}, 1), machines: map[string]*machineMemory{}, known: map[string]*instanceMemory{},
+		})
+	}
+	return c.(*compartment)
+}
+
+// Locate needs only the region, because a handle also has the compartment, whose OCID is unique everywhere.
+func (s *site) Locate(context.Context) (backend.Place, error) {
+	return backend.Place{Identity: s.region}, nil
+}
+
+func (s *site) Find(ctx context.Context, key backend.Key, trail string) ([]backend.Found, error) {
+	return s.compartment(key.Scope).find(ctx, key.Name, trail)
+}
+
+func (s *site) Create(ctx context.Context, order backend.Order) (backend.Machine, error) {
+	return s.compartment(order.Scope).create(ctx, order)
+}
+
+func (s *site) Sweep(ctx context.Context, key backend.Key, claim backend.Claim, trail string) (string, error) {
+	return s.compartment(key.Scope).sweep(ctx, key, claim, trail)
+}
+
+func (s *site) Watch(ctx context.Context, scope string, sink backend.Sink) error {
+	return s.compartment(scope).watch(ctx, sink)
+}
+
+func (s *site) Close(context.Context) { s.transport.CloseIdleConnections() }
+
+// listInstances returns the compartment's machines by name, oldest first, from a list that began after the call.
+// A display name can be changed and tags cannot be searched for, so it is the whole list, which callers share.
+func (c *compartment) listInstances(ctx context.Context) (map[string][]*instance, error) {
+	return c.listings.Fresh(ctx, func() (map[string][]*instance, error) {
+		began := c.Clock.Now()
+		all, err := list[core.Instance](ctx, c.client, c.compute.ListInstances, core.ListInstancesRequest{CompartmentId: &c.id})
+		if err != nil {
+			return nil, err
+		}
+		byName, seen := map[string][]*instance{}, map[string]bool{}
+		for _, raw := range all {
+			// Pages shift while instances are launched, so one can come twice.
+			if i := readInstance(raw, c.id); i != nil && !seen[i.id] {
+				byName[i.marks.Name], seen[i.id] = append(byName[i.marks.Name], i), true
+				c.remember(i, began)
+			}
+		}
+		for _, instances := range byName {
+			sortByAge(instances)
+		}
+		c.forgetUnlisted(began)
+		return byName, nil
+	})
+}
+
+// getInstance returns nil for an instance that is unseen, or no machine's here.
+func (c *compartment) getInstance(ctx context.Context, id string) (*instance, error) {
+	began := c.Clock.Now()
+	response, err := call(ctx, c.client, c.compute.GetInstance, core.GetInstanceRequest{InstanceId: &id})
+	if isUnseen(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c.learn(response.Instance, response.Etag, began), nil
+}

@@ -1,0 +1,92 @@
+package oci
+
+import (
+	"context"
+	"reflect"
+	"time"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+)
+
+const (
+	busyPoll = 2 * time.Second
+	// mourning is how long the watch shows an instance that it saw die. OCI lists it for half a day, and no
+	// worker can tell from that whether another has since answered Delete.
+	mourning = 10 * time.Minute
+)
+
+func (c *compartment) watch(ctx context.Context, sink backend.Sink) error {
+	var reported map[string][]backend.Machine
+	for {
+		machines, busy, err := c.poll(ctx)
+		if err != nil {
+			return err
+		}
+		if reported == nil {
+			sink.Snapshot(machines)
+		} else {
+			for name := range reported {
+				if machines[name] == nil {
+					sink.Update(name, nil)
+				}
+			}
+			for name, named := range machines {
+				if !reflect.DeepEqual(named, reported[name]) {
+					sink.Update(name, named)
+				}
+			}
+		}
+		reported = machines
+		if err := c.rest(ctx, busy); err != nil {
+			return err
+		}
+	}
+}
+
+// rest waits for the next poll. However many calls wake it, polls stay the quick interval apart.
+func (c *compartment) rest(ctx context.Context, busy bool) error {
+	quick := min(busyPoll, c.pollInterval)
+	steady := c.Clock.NewTimer(c.pollInterval)
+	defer steady.Stop()
+	select {
+	case <-ctx.Done():
+	case <-c.Clock.After(quick):
+	}
+	if !busy {
+		select {
+		case <-ctx.Done():
+		case <-c.wake:
+		case <-steady.Chan():
+		}
+	}
+	return ctx.Err()
+}
+
+// poll reports on every machine, and says whether any is changing.
+func (c *compartment) poll(ctx context.Context) (machines map[string][]backend.Machine, busy bool, err error) {
+	began := c.Clock.Now()
+	listed, err := c.listInstances(ctx)
+	if err != nil {
+		return nil, false, err
+	}
+	machines, busy = map[string][]backend.Machine{}, c.awaited(began)
+	surveyed := false
+	for name, instances := range listed {
+		for _, i := range c.worthReporting(instances) {
+			if i.damaged || i.terminated() && c.Clock.Since(c.recall(i).endedAt) > mourning {
+				continue
+			}
+			// One survey serves them all, also those for which it finds nothing.
+			if wanted := c.needsAddresses(i); !wanted || !surveyed {
+				if err := c.lookInto(ctx, i); err != nil {
+					return nil, false, err
+				}
+				surveyed = surveyed || wanted
+			}
+			m := c.report(i)
+			machines[name] = append(machines[name], m)
+			busy = busy || !i.steady() || m.State == backend.Provisioning || m.State == backend.Deleting || m.Step.Due
+		}
+	}
+	return machines, busy, nil
+}
