@@ -13,6 +13,7 @@ import (
 // demoFiles are what the demo's commands name.
 var demoFiles = map[string]string{
 	"vsphere.yaml": "vsphere:\n  template: ubuntu-2404\n  cpus: 4\n  memoryMiB: 8192\n",
+	"oci.yaml":     "oci:\n  image: ubuntu-2404\n  shape: VM.Standard.E5.Flex\n  vnic: {subnet: nodes}\n",
 	"user-data":    "#cloud-config\nruncmd: [[echo, hello]]\n",
 }
 
@@ -22,7 +23,9 @@ var demoSteps = []struct{ about, command string }{
 	{"Without data, a machine is built and held", "machine create node-3 --site vsphere -f vsphere.yaml --wait"},
 	{"It starts when its data comes", "machine bootstrap node-3 --site vsphere --bootstrap user-data --wait"},
 	{"All three run", "machine list --site vsphere"},
+	{"The same on Oracle Cloud", "machine create node-4 node-5 --site oci -f oci.yaml --bootstrap user-data --wait"},
 	{"Delete them", "machine delete node-1 node-2 node-3 --site vsphere"},
+	{"And those on Oracle Cloud", "machine delete node-4 node-5 --site oci"},
 }
 
 // demo runs the lathe program's own commands.

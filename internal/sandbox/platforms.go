@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/cluster-api-lathe/lathe/internal/sim/kubevirt"
+	"github.com/cluster-api-lathe/lathe/internal/sim/oci"
 	"github.com/cluster-api-lathe/lathe/internal/sim/vcenter"
 )
 
@@ -15,6 +16,20 @@ func (s *Sandbox) startVSphere(_ context.Context, options Options) (err error) {
 	s.addSite("vsphere", site{VSphere: map[string]string{
 		"url": s.VCenter.URL, "datacenter": vcenter.Datacenter,
 		"username": vcenter.Username, "password": s.VCenter.Password(), "ca": s.VCenter.CA(),
+	}})
+	return nil
+}
+
+func (s *Sandbox) startOCI(_ context.Context, options Options) error {
+	cloud, err := oci.Start(oci.Options{BootTime: options.BootTime, WorkTime: options.BootTime / 5})
+	if err != nil {
+		return err
+	}
+	s.undo = append(s.undo, cloud.Close)
+	s.addSite("oci", site{Scopes: []string{cloud.OtherCompartment}, OCI: map[string]any{
+		"compartmentId": cloud.Compartment, "region": oci.Region,
+		"tenancy": oci.Tenancy, "user": oci.User, "fingerprint": oci.Fingerprint, "key": oci.Key(),
+		"endpoints": map[string]string{"all": cloud.URL}, "ca": cloud.CA(), "pollInterval": "250ms",
 	}})
 	return nil
 }

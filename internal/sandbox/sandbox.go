@@ -52,6 +52,7 @@ type Sandbox struct {
 type site struct {
 	VSphere  map[string]string `yaml:"vsphere,omitempty"`
 	KubeVirt map[string]string `yaml:"kubevirt,omitempty"`
+	OCI      map[string]any    `yaml:"oci,omitempty"`
 	Scopes   []string          `yaml:"scopes,omitempty"`
 	Tenants  []string          `yaml:"tenants"`
 	Limits   limits            `yaml:"limits"`
@@ -74,7 +75,7 @@ type inlineSites struct {
 // Start returns once every site is healthy.
 func Start(ctx context.Context, options Options) (*Sandbox, error) {
 	s := &Sandbox{sites: map[string]site{}}
-	for _, step := range []func(context.Context, Options) error{s.makeDir, s.startVSphere, s.startKubeVirt, s.startWorker, s.awaitSites} {
+	for _, step := range []func(context.Context, Options) error{s.makeDir, s.startVSphere, s.startOCI, s.startKubeVirt, s.startWorker, s.awaitSites} {
 		if err := step(ctx, options); err != nil {
 			s.Stop()
 			return nil, err

@@ -28,7 +28,7 @@ func TestDemo(t *testing.T) {
 	t.Parallel()
 	demo := process.Start(t, nil, filepath.Join(bin, "lathe-sandbox"), "demo", "--boot-time", "50ms")
 	require.Zero(t, demo.Wait())
-	assert.Regexp(t, `(?s)node-1 +PROVISIONING.*node-1 +RUNNING.*node-3 +HELD.*node-3 +RUNNING.*node-3 +GONE`, demo.String())
+	assert.Regexp(t, `(?s)node-1 +PROVISIONING.*node-1 +RUNNING.*node-3 +HELD.*node-3 +RUNNING.*node-4 +RUNNING.*node-3 +GONE.*node-4 +GONE`, demo.String())
 }
 
 func grpcurl(t *testing.T, request, address, method string) string {

@@ -1,8 +1,10 @@
 package oci
 
 import (
+	"encoding/json"
 	"slices"
 	"strings"
+	"time"
 )
 
 // This file has what an administrator could see and do. None of it counts as a call.
@@ -88,7 +90,7 @@ func (c *Cloud) Set(id, key string, value any) { c.locked(func() { c.byID[id].se
 // Terminate ends an instance with OCI's defaults, which keep its data volumes.
 func (c *Cloud) Terminate(id string) { c.locked(func() { c.terminate(c.byID[id], false, true) }) }
 
-// Purge forgets the instances and load balancers that have ended, as OCI does after many hours.
+// Purge forgets the instances and load balancers that have ended, as OCI does after 12 hours.
 func (c *Cloud) Purge() {
 	c.locked(func() {
 		for _, r := range slices.Concat(c.resources["instances"], c.resources[Network], c.resources[Classic]) {
@@ -96,5 +98,17 @@ func (c *Cloud) Purge() {
 				c.forget(r)
 			}
 		}
+		for _, t := range c.tokens {
+			if t.made != nil && c.byID[t.made.id()] == nil && t.first.body != nil {
+				t.first = (&answer{status: t.first.status, body: aged(t.first.body.(json.RawMessage))}).freeze()
+			}
+		}
 	})
+}
+
+// aged moves the time in a stored answer back by the hours that a purge stands for.
+func aged(body json.RawMessage) (doc Doc) {
+	_ = json.Unmarshal(body, &doc) // This package encoded it.
+	doc["timeCreated"] = time.Now().Add(-12 * time.Hour).UTC().Format(time.RFC3339)
+	return doc
 }

@@ -12,7 +12,7 @@ type Clock struct {
 	*clockwork.FakeClock
 }
 
-func startClock(t *testing.T) *Clock {
+func startClock(t testing.TB) *Clock {
 	c := &Clock{clockwork.NewFakeClockAt(time.Now())}
 	go func() {
 		for last, ticks := time.Now(), time.Tick(2*time.Millisecond); t.Context().Err() == nil; {

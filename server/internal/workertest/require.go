@@ -14,7 +14,7 @@ import (
 )
 
 // Spec reads a spec from YAML.
-func Spec(t *testing.T, text string) *lathev1.MachineSpec {
+func Spec(t testing.TB, text string) *lathev1.MachineSpec {
 	t.Helper()
 	spec := &lathev1.MachineSpec{}
 	_, err := protofile.Decode("spec", []byte(text), spec)
@@ -23,7 +23,7 @@ func Spec(t *testing.T, text string) *lathev1.MachineSpec {
 }
 
 // Refused requires an error with a reason, and returns what it says of each field.
-func Refused(t *testing.T, err error, reason fault.Reason) map[string]string {
+func Refused(t testing.TB, err error, reason fault.Reason) map[string]string {
 	t.Helper()
 	require.Equal(t, reason, clients.Reason(err), "%v", err)
 	problems := map[string]string{}

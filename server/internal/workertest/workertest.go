@@ -28,12 +28,12 @@ const SiteName = "site"
 type Worker struct {
 	*clients.Client
 	Clock *Clock
-	t     *testing.T
+	t     testing.TB
 }
 
 // Start runs a worker until the test ends. The site admits every tenant, has no rate limit to speak of,
 // and checks guests only on loopback.
-func Start(t *testing.T, driver backend.Driver, block *configpb.Site) *Worker {
+func Start(t testing.TB, driver backend.Driver, block *configpb.Site) *Worker {
 	t.Helper()
 	if block.Tenants == nil {
 		block.Tenants = []string{"*"}

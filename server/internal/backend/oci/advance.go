@@ -86,11 +86,11 @@ func (f *foundInstance) store(ctx context.Context, edit func(*progress, *backend
 			return err
 		}
 		if fresh == nil {
-			break
+			return fault.New(fault.BackendForbidden, "instance %s is listed, and cannot be read", f.id)
 		}
 		f.instance = fresh
 	}
-	return fault.New(fault.BackendBusy, "something else is changing or removing the instance")
+	return fault.New(fault.BackendBusy, "something else is changing the instance")
 }
 
 func waitingFor(reason backend.Reason, what string) backend.Step {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -26,7 +27,7 @@ const (
 
 var (
 	errSpent = errors.New("the token's instance is gone")
-	// errBoundToFailure means that OCI has tied the token to a launch that found no capacity. That launch may still
+	// errBoundToFailure means that the token's launches found no capacity. They may still
 	// work one day, so the token is not spent.
 	errBoundToFailure = errors.New("the token is bound to a launch that failed")
 )
@@ -44,6 +45,7 @@ func (c *compartment) create(ctx context.Context, order backend.Order) (backend.
 	l := &launcher{builder: b, full: map[string]error{}}
 	name := order.Marks.Name
 	token, firstOfMachine := c.firstToken(name)
+	allSpent := true
 	for range maxTokens {
 		i, err := l.tryToken(ctx, token, token-firstOfMachine)
 		switch {
@@ -52,12 +54,17 @@ func (c *compartment) create(ctx context.Context, order backend.Order) (backend.
 			return c.report(i), err
 		case errors.Is(err, errSpent):
 			c.withMachine(name, func(memory *machineMemory) {
-				if memory.token <= token && len(l.full) == 0 {
+				if memory.token <= token && allSpent {
 					memory.token, memory.blockedAt = token+1, time.Time{}
 				}
 			})
-		case !errors.Is(err, errBoundToFailure):
+		case errors.Is(err, errBoundToFailure):
+			allSpent = false
+		default:
 			return backend.Machine{}, err
+		}
+		if len(l.full) == len(l.faultDomains) {
+			return backend.Machine{}, l.full[l.faultDomains[0]]
 		}
 		token++
 	}
@@ -113,10 +120,7 @@ func (l *launcher) tryToken(ctx context.Context, token, failures int) (*instance
 			return i, err
 		}
 	}
-	if len(l.full) < len(l.faultDomains) {
-		return nil, errBoundToFailure
-	}
-	return nil, l.full[refused[0]]
+	return nil, errBoundToFailure
 }
 
 // isOtherLaunch is OCI's refusal of a token that it has seen with another body, whose code is not documented.
@@ -166,18 +170,46 @@ func (l *launcher) send(ctx context.Context, token int, faultDomain string) (*in
 	case err != nil:
 		return nil, err
 	}
-	var i *instance
-	now, dateErr := http.ParseTime(response.RawResponse.Header.Get("Date"))
-	if dateErr != nil || now.Sub(value(response.TimeCreated).Time) > replayAge {
-		// A replay may show the instance as it was at its launch.
-		if i, err = l.getInstance(ctx, value(response.Id)); err != nil {
+	return l.launched(ctx, response, began)
+}
+
+// launched returns the instance in a launch's answer, unless that is the replay of one that has ended.
+func (l *launcher) launched(ctx context.Context, response core.LaunchInstanceResponse, began time.Time) (*instance, error) {
+	i := readInstance(response.Instance, l.id)
+	if i == nil {
+		return nil, fault.New(fault.BackendError, "OCI answered the launch with %s, which lacks Lathe's tags", value(response.Id))
+	}
+	now, err := http.ParseTime(response.RawResponse.Header.Get("Date"))
+	if err != nil {
+		now = began
+	}
+	// A replay may show the instance as it was at its launch.
+	if age := now.Sub(i.marks.Created); age > replayAge {
+		switch current, err := l.getInstance(ctx, i.id); {
+		case err != nil:
 			return nil, err
+		case current != nil:
+			i = current
+		case age > l.SettleTime:
+			return nil, l.confirmGone(ctx, i)
 		}
-	} else if i = readInstance(response.Instance, l.id); i != nil && !l.recall(i).latest.terminated() {
+	} else if !l.recall(i).latest.terminated() {
 		i = l.learn(response.Instance, response.Etag, began)
 	}
-	if i == nil || l.recall(i).latest.terminated() {
+	if l.recall(i).latest.terminated() {
 		return nil, errSpent
 	}
 	return i, nil
+}
+
+// confirmGone returns errSpent if a list lacks an instance that cannot be read.
+func (l *launcher) confirmGone(ctx context.Context, i *instance) error {
+	listed, err := l.listInstances(ctx)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(listed[i.marks.Name], func(other *instance) bool { return other.id == i.id && !other.terminated() }) {
+		return fault.New(fault.BackendBusy, "another worker has just launched %s", i.id)
+	}
+	return errSpent
 }

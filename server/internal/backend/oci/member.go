@@ -36,8 +36,11 @@ func (f *foundInstance) join(ctx context.Context) (backend.Step, error) {
 	lb := c.balancer(m.Balancer)
 	state, settled, err := look(ctx, lb)
 	entries, hasSet := state.sets[m.Set]
+	here := func(e backendEntry) bool { return e.ip == ours.ip && e.port == ours.port }
+	// An instance that died may have left a member with this machine's name, or with the address that it now has.
+	stale := slices.IndexFunc(entries, func(e backendEntry) bool { return isOurs(&e.name) && (e.name == ours.name) != here(e) })
 	switch {
-	case slices.ContainsFunc(entries, func(e backendEntry) bool { return e.ip == ours.ip && e.port == ours.port }):
+	case stale < 0 && slices.ContainsFunc(entries, here):
 		return backend.Step{}, nil
 	case err != nil, !settled && !state.deleted:
 		return begun(err, backend.ReasonJoiningEndpoint, backend.ReasonJoinFailed, what)
@@ -51,8 +54,8 @@ func (f *foundInstance) join(ctx context.Context) (backend.Step, error) {
 		}
 	}
 	// Each attempt has a new retry token, since an old one would replay its failure.
-	if slices.ContainsFunc(entries, func(e backendEntry) bool { return e.name == ours.name }) {
-		work, err = lb.remove(ctx, m.Set, ours.name) // It is that of an instance that died.
+	if stale >= 0 {
+		work, err = lb.remove(ctx, m.Set, entries[stale].name)
 	} else {
 		work, err = lb.add(ctx, m.Set, ours)
 	}
