@@ -75,7 +75,7 @@ func check(vm *virt.VirtualMachine) (causes []metav1.StatusCause) {
 	strategies := []virt.VirtualMachineRunStrategy{
 		virt.RunStrategyAlways, virt.RunStrategyRerunOnFailure, virt.RunStrategyOnce, virt.RunStrategyManual, virt.RunStrategyHalted,
 	}
-	if strategy := vm.Spec.RunStrategy; (strategy == nil) == (vm.Spec.Running == nil) { //nolint:staticcheck // Deprecated, and still admitted.
+	if strategy := vm.Spec.RunStrategy; (strategy == nil) == (vm.Spec.Running == nil) {
 		refuse("spec.running", "exactly one of running and runStrategy must be set")
 	} else if strategy != nil && !slices.Contains(strategies, *strategy) {
 		refuse("spec.runStrategy", "%s is no run strategy", *strategy)

@@ -106,7 +106,7 @@ func (c *Cluster) installCRDs(context.Context) error {
 	for name, hasStatus := range map[string]bool{
 		"kubevirt.io_virtualmachines": true, "kubevirt.io_virtualmachineinstances": false, "cdi.kubevirt.io_datavolumes": true,
 	} {
-		text, err := os.ReadFile(filepath.Join(c.Tools, "crds", name+".yaml")) //nolint:gosec // The Makefile's own output.
+		text, err := os.ReadFile(filepath.Join(c.Tools, "crds", name+".yaml"))
 		if err != nil {
 			return err
 		}

@@ -23,7 +23,7 @@ const (
 	User        = "ocid1.user.oc1..sim"
 	Fingerprint = "20:3b:97:13:55:1c:5b:0d:d3:37:d8:50:4e:c5:3a:34"
 	// SessionToken signs with the same key as the user.
-	SessionToken = "simulated-session" //nolint:gosec // It opens only this simulator.
+	SessionToken = "simulated-session"
 
 	// Image is for x86 shapes and ARMImage for ARMShape. Only FixedShape takes no shape config.
 	Image      = "ubuntu-2404"
