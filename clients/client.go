@@ -21,7 +21,9 @@ const defaultTimeout = time.Minute
 type Client struct {
 	// Machines makes and removes machines. Its Watch is one plain stream; [Client.Watch] reconnects.
 	Machines lathev1.MachineServiceClient
-	// Sites tells where machines can be made.
+	// Clusters makes and removes what a cluster's machines share.
+	Clusters lathev1.ClusterServiceClient
+	// Sites tells where machines can be made, and validates specs.
 	Sites lathev1.SiteServiceClient
 
 	conn *grpc.ClientConn
@@ -91,6 +93,7 @@ func New(target string, options ...Option) (*Client, error) {
 	}
 	return &Client{
 		Machines: lathev1.NewMachineServiceClient(conn),
+		Clusters: lathev1.NewClusterServiceClient(conn),
 		Sites:    lathev1.NewSiteServiceClient(conn),
 		conn:     conn,
 	}, nil

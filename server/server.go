@@ -19,7 +19,6 @@ import (
 	"google.golang.org/grpc/reflection"
 
 	"github.com/cluster-api-lathe/lathe/internal/version"
-	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/config"
 	"github.com/cluster-api-lathe/lathe/server/internal/machines"
 	"github.com/cluster-api-lathe/lathe/server/internal/rpc"
@@ -115,8 +114,7 @@ func loadConfig(path string, drivers config.Drivers) (*config.Config, *config.Wa
 }
 
 func (s *Server) registerServices() {
-	lathev1.RegisterMachineServiceServer(s.grpc, s.machines)
-	lathev1.RegisterSiteServiceServer(s.grpc, site.Service{Sites: s.sites})
+	s.machines.Register(s.grpc)
 	for name := range s.grpc.GetServiceInfo() {
 		s.health.SetServingStatus(name, grpc_health_v1.HealthCheckResponse_SERVING)
 	}

@@ -67,13 +67,13 @@ func retryDelay(err error) (time.Duration, bool) {
 	return 300 * time.Millisecond, status.Code(err) == codes.Unavailable
 }
 
-// machineError is an error about one of several machines.
-type machineError struct {
+// namedError is an error about one of several machines or sites.
+type namedError struct {
 	name string
 	error
 }
 
-func (e machineError) Unwrap() error { return e.error }
+func (e namedError) Unwrap() error { return e.error }
 
 func (a *app) explain(err error) {
 	if several, ok := err.(interface{ Unwrap() []error }); ok {
@@ -83,7 +83,7 @@ func (a *app) explain(err error) {
 		return
 	}
 	prefix := "lathe: "
-	if named, ok := errors.AsType[machineError](err); ok {
+	if named, ok := errors.AsType[namedError](err); ok {
 		prefix, err = prefix+named.name+": ", named.error
 	}
 	_, _ = fmt.Fprintln(a.stderr, prefix+a.describe(err))

@@ -32,7 +32,7 @@ type input struct {
 func (a *app) addRefFlags(command *cobra.Command, in *input) {
 	flags := command.Flags()
 	flags.StringVar(&in.ref.Site, "site", "", "the site's `name` (default: LATHE_SITE, else the only one that fits)")
-	flags.StringVar(&in.ref.Owner, "owner", "", "the `id` of whoever manages the machine")
+	flags.StringVar(&in.ref.Owner, "owner", "", "the `id` of whoever manages the machine or cluster")
 	flags.StringVar(&in.ref.Scope, "scope", "", "a `namespace` or compartment other than the site's own")
 	flags.StringVar(&in.ref.Tenant, "tenant", "", "the Kubernetes `namespace` that the call is made for")
 	_ = command.RegisterFlagCompletionFunc("site", a.completeSites)
@@ -176,7 +176,7 @@ func (a *app) siteFor(ctx context.Context, given, backend string) (string, error
 	return a.chooseSite(ctx, backend)
 }
 
-func backendOf(spec *lathev1.MachineSpec) string {
+func backendOf(spec proto.Message) string {
 	message := spec.ProtoReflect()
 	if block := message.WhichOneof(message.Descriptor().Oneofs().ByName("backend")); block != nil {
 		return string(block.Name())

@@ -165,7 +165,7 @@ func each[Answer any](requests []request, work func(request) (Answer, error)) (d
 		if errs[i] == nil {
 			done, answers = append(done, r), append(answers, all[i])
 		} else if len(requests) > 1 {
-			errs[i] = machineError{r.GetRef().GetName(), errs[i]}
+			errs[i] = namedError{r.GetRef().GetName(), errs[i]}
 		}
 	}
 	return done, answers, errors.Join(errs...)

@@ -14,7 +14,7 @@ func (a *app) siteCommand() *cobra.Command {
 	command := group("site", "See where machines can be made", &cobra.Command{
 		Use: "list", Aliases: []string{"ls"}, Short: "List the worker's sites and their health",
 		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions, RunE: a.action(a.listSites),
-	})
+	}, a.checkSiteCommand())
 	command.Aliases = []string{"sites"}
 	return command
 }

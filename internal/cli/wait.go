@@ -41,8 +41,12 @@ func (a *app) follow(r request, p *progress, w waiting) *follower {
 	return &follower{app: a, request: r, progress: p, timeout: w.timeout, changed: make(chan struct{}, 1)}
 }
 
+func (f *follower) limit(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, cmp.Or(f.timeout, 100*365*24*time.Hour))
+}
+
 func (f *follower) begin(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(f.timeout, 100*365*24*time.Hour))
+	ctx, cancel := f.limit(ctx)
 	ref := f.request.GetRef()
 	go func() {
 		for event, err := range f.app.client.Watch(ctx, &lathev1.WatchMachinesRequest{

@@ -7,6 +7,7 @@ package protofile
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"buf.build/go/protovalidate"
@@ -66,6 +67,7 @@ func (d *Document) Validate() error {
 		}
 		problems[i] = problem{line: d.line(path), path: path, text: text}
 	}
+	slices.SortStableFunc(problems, func(a, b problem) int { return a.line - b.line })
 	return d.join(problems)
 }
 

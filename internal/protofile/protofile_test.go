@@ -142,11 +142,11 @@ spec:
       - mtu: 900
     extraConfig:
       a.b: c
-bootstrap: {}
+inlineSite: {}
 `), &lathev1.CreateMachineRequest{})
 	require.NoError(t, err)
 	assert.EqualError(t, doc.Validate(),
-		"f:7: spec.vsphere.interfaces[1].network: value is required\nf:10: bootstrap: needs one of: text, data")
+		"f:7: spec.vsphere.interfaces[1].network: value is required\nf:10: inline_site: needs one of: vsphere, kubevirt, oci")
 	for path, line := range map[string]int{
 		`spec.vsphere.extra_config["a.b"]`: 9, `spec.vsphere.extra_config["a.b.c"]`: 8, "spec.role": 2, "handle": 1,
 	} {

@@ -17,11 +17,11 @@ import (
 // reasonCodes repeats errors.proto, so that the worker's own table is not its judge.
 var reasonCodes = map[codes.Code][]string{
 	codes.InvalidArgument: {"INVALID_REQUEST", "INVALID_SPEC", "INVALID_HANDLE"},
-	codes.NotFound:        {"MACHINE_NOT_FOUND"},
+	codes.NotFound:        {"MACHINE_NOT_FOUND", "CLUSTER_NOT_FOUND"},
 	codes.AlreadyExists:   {"SPEC_MISMATCH", "NAME_TAKEN"},
 	codes.FailedPrecondition: {
 		"NOT_OWNED", "MACHINE_DELETING", "BOOTSTRAP_DATA_REQUIRED", "CREATE_EXPIRED", "SITE_UNKNOWN",
-		"SITE_CHANGED", "SITE_MISCONFIGURED", "SITE_UNTRUSTED", "SITE_LOGIN_REFUSED",
+		"SITE_CHANGED", "SITE_MISCONFIGURED", "SITE_UNTRUSTED", "SITE_LOGIN_REFUSED", "CLUSTER_IN_USE", "CLUSTER_NOT_READY",
 	},
 	codes.Unavailable:       {"SITE_UNREACHABLE", "STREAM_RESET"},
 	codes.PermissionDenied:  {"TENANT_NOT_ALLOWED", "SCOPE_NOT_ALLOWED", "INLINE_SITE_NOT_ALLOWED", "BACKEND_FORBIDDEN"},

@@ -77,6 +77,7 @@ func (p *kubeVirt) Fixture() fixture {
 		Spec:       spec("cpu"),
 		BadSpec:    spec("cpuu"), BadField: "spec.kubevirt.virtual_machine_template.spec.template.spec.domain.cpuu", BadValue: "cpuu",
 		StaticAddress: "192.0.2.10/24",
+		Cluster:       &lathev1.ClusterSpec{}, OwnNetwork: &lathev1.ClusterSpec{}, ClusterMachine: spec("cpu"),
 	}
 }
 
@@ -109,7 +110,9 @@ func (p *kubeVirt) Instances(name string) []instance {
 
 func (p *kubeVirt) Leftovers() (left []string) {
 	for _, namespace := range p.namespaces {
-		for _, list := range []client.ObjectList{&virt.VirtualMachineList{}, &virt.VirtualMachineInstanceList{}, &cdi.DataVolumeList{}, &corev1.SecretList{}} {
+		for _, list := range []client.ObjectList{
+			&virt.VirtualMachineList{}, &virt.VirtualMachineInstanceList{}, &cdi.DataVolumeList{}, &corev1.SecretList{}, &corev1.ServiceList{},
+		} {
 			require.NoError(p.t, p.cluster.Client.List(p.ctx, list, client.InNamespace(namespace)))
 			require.NoError(p.t, meta.EachListItem(list, func(object runtime.Object) error {
 				left = append(left, fmt.Sprintf("%T %s", object, object.(client.Object).GetName()))
@@ -155,3 +158,10 @@ func (p *kubeVirt) LoseCreateAnswer() func() bool {
 func (p *kubeVirt) StallCreate() (func() bool, func()) {
 	return p.access.StallNext("POST virtualmachines")
 }
+
+func (p *kubeVirt) LoseChangeAnswer() func() bool {
+	created, deleted := p.access.LoseNextAnswer("POST services"), p.access.LoseNextAnswer("DELETE")
+	return func() bool { return created() || deleted() }
+}
+
+func (p *kubeVirt) KeepAnswers() { p.access.KeepAnswers() }

@@ -54,6 +54,11 @@ func (p *oracleCloud) Fixture() fixture {
 		Spec:       spec(oci.Image),
 		BadSpec:    spec("no-such-image"), BadField: "spec.oci.image", BadValue: "no-such-image",
 		StaticAddress: "192.0.2.10/24",
+		Cluster:       &lathev1.ClusterSpec{},
+		OwnNetwork: &lathev1.ClusterSpec{Backend: &lathev1.ClusterSpec_Oci{Oci: &lathev1.OCICluster{
+			Subnets: &lathev1.OCIClusterSubnets{ControlPlane: &lathev1.OCISubnet{Subnet: oci.Subnet}},
+		}}},
+		ClusterMachine: changed(spec(oci.Image), func(s *lathev1.MachineSpec) { s.GetOci().Vnic = nil }),
 	}
 }
 
@@ -101,3 +106,6 @@ func (p *oracleCloud) LoseCreateAnswer() func() bool { return p.sim.LoseNextAnsw
 func (p *oracleCloud) StallCreate() (func() bool, func()) {
 	return p.sim.StallNextCall("LaunchInstance")
 }
+
+func (p *oracleCloud) LoseChangeAnswer() func() bool { return p.sim.LoseNextAnswer(oci.AnyChange) }
+func (p *oracleCloud) KeepAnswers()                  { p.sim.KeepAnswers() }

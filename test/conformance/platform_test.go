@@ -36,6 +36,9 @@ type platform interface {
 	Forbid() (restore func())
 	// LoseCreateAnswer lets the next call that makes a machine take effect, and drops its answer.
 	LoseCreateAnswer() (lost func() bool)
+	// LoseChangeAnswer does that to the next call that changes what a cluster has, unless KeepAnswers comes first.
+	LoseChangeAnswer() (lost func() bool)
+	KeepAnswers()
 	// StallCreate keeps the next call that makes a machine waiting. Later ones pass.
 	StallCreate() (reached func() bool, release func())
 	// SlowBuilds lets calls that make machines succeed, and keeps the builds from finishing.
@@ -61,6 +64,11 @@ type fixture struct {
 	BadField, BadValue string
 	// StaticAddress is one that Spec's first interface could have.
 	StaticAddress string
+
+	// Cluster has Lathe make all that it can, and ClusterMachine comes to run in it. OwnNetwork needs nothing
+	// but an endpoint.
+	Cluster, OwnNetwork *lathev1.ClusterSpec
+	ClusterMachine      *lathev1.MachineSpec
 }
 
 // instance is a machine as its platform has it.

@@ -23,6 +23,7 @@ func startVSphere(t *testing.T) platform {
 	sim, err := vcenter.Start(vcenter.Options{BootTime: 20 * time.Millisecond})
 	require.NoError(t, err)
 	t.Cleanup(sim.Close)
+	sim.AddHostGroup("rack", 0, 1)
 	return &vsphere{t: t, sim: sim}
 }
 
@@ -39,6 +40,14 @@ func (p *vsphere) Fixture() fixture {
 		Spec:       spec(vcenter.Template),
 		BadSpec:    spec("no-such-template"), BadField: "spec.vsphere.template", BadValue: "no-such-template",
 		StaticAddress: "192.0.2.10/24",
+		Cluster: &lathev1.ClusterSpec{
+			Endpoint: &lathev1.Endpoint{Host: "192.0.2.1"},
+			Backend: &lathev1.ClusterSpec_Vsphere{Vsphere: &lathev1.VSphereCluster{
+				FailureDomains: []*lathev1.VSphereFailureDomain{{Name: "rack", ComputeCluster: vcenter.Cluster, HostGroup: "rack"}},
+			}},
+		},
+		OwnNetwork:     &lathev1.ClusterSpec{},
+		ClusterMachine: changed(spec(vcenter.Template), func(s *lathev1.MachineSpec) { s.FailureDomain = "rack" }),
 	}
 }
 
@@ -58,7 +67,7 @@ func (p *vsphere) Leftovers() []string {
 	for _, vm := range p.sim.VMs("") {
 		left = append(left, "VM "+vm.Name)
 	}
-	return left
+	return append(left, p.sim.Rules()...)
 }
 
 func (p *vsphere) AddForeign(name string) func() string {
@@ -86,3 +95,8 @@ func (p *vsphere) SlowBuilds() func()   { return p.sim.HoldTasks("CloneVM_Task")
 func (p *vsphere) LoseCreateAnswer() func() bool { return p.sim.LoseNextAnswer("CloneVM_Task") }
 
 func (p *vsphere) StallCreate() (func() bool, func()) { return p.sim.StallNextCall("CloneVM_Task") }
+
+func (p *vsphere) LoseChangeAnswer() func() bool {
+	return p.sim.LoseNextAnswer("ReconfigureComputeResource_Task")
+}
+func (p *vsphere) KeepAnswers() { p.sim.KeepAnswers() }

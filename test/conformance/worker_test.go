@@ -24,8 +24,9 @@ import (
 // worker is a connection to one worker, with no retries that could hide an answer.
 type worker struct {
 	lathev1.MachineServiceClient
-	sites   lathev1.SiteServiceClient
-	address string
+	sites    lathev1.SiteServiceClient
+	clusters lathev1.ClusterServiceClient
+	address  string
 
 	// The rest is unset for a user's worker.
 	metricsAddr string
@@ -39,7 +40,10 @@ func (e *env) dial(address string) *worker {
 	require.NoError(e, err)
 	// Not a cleanup, since cleanups that were registered earlier still make calls.
 	context.AfterFunc(e.ctx, func() { _ = conn.Close() })
-	return &worker{MachineServiceClient: lathev1.NewMachineServiceClient(conn), sites: lathev1.NewSiteServiceClient(conn), address: address}
+	return &worker{
+		MachineServiceClient: lathev1.NewMachineServiceClient(conn), sites: lathev1.NewSiteServiceClient(conn),
+		clusters: lathev1.NewClusterServiceClient(conn), address: address,
+	}
 }
 
 // startWorker starts one more worker on the case's config. All that it logs is searched for secrets.

@@ -35,6 +35,7 @@ var rights = []rbacv1.PolicyRule{
 	{APIGroups: []string{"kubevirt.io"}, Resources: []string{"virtualmachineinstances"}, Verbs: []string{"get", "list", "watch", "delete"}},
 	{APIGroups: []string{"cdi.kubevirt.io"}, Resources: []string{"datavolumes"}, Verbs: []string{"list", "watch", "delete"}},
 	{APIGroups: []string{""}, Resources: []string{"secrets"}, Verbs: []string{"get", "list", "create", "delete"}},
+	{APIGroups: []string{""}, Resources: []string{"services"}, Verbs: []string{"get", "create", "update", "delete"}},
 }
 
 // Access is a service account with rights in some namespaces, and a network path of its own to the API server,
@@ -113,15 +114,26 @@ func (a *Access) Allow(ctx context.Context, allowed bool) error {
 
 // ShowIdentity adds the optional right to read the namespace kube-system.
 func (a *Access) ShowIdentity(ctx context.Context) error {
-	name := metav1.ObjectMeta{Name: "lathe-" + a.namespaces[0]}
+	return a.grant(ctx, "identity", authorizationv1.ResourceAttributes{Verb: "get", Resource: "namespaces", Name: "kube-system"},
+		rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"namespaces"}, ResourceNames: []string{"kube-system"}, Verbs: []string{"get"}})
+}
+
+// ShowCatalogue adds the optional rights to list nodes and to read what templates name.
+func (a *Access) ShowCatalogue(ctx context.Context) error {
+	return a.grant(ctx, "catalogue", authorizationv1.ResourceAttributes{Verb: "list", Resource: "nodes"},
+		rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"nodes"}, Verbs: []string{"list"}},
+		rbacv1.PolicyRule{APIGroups: []string{"storage.k8s.io", "instancetype.kubevirt.io", "k8s.cni.cncf.io"}, Resources: []string{"*"}, Verbs: []string{"get"}})
+}
+
+// grant adds rights in the whole cluster, and waits for one of them.
+func (a *Access) grant(ctx context.Context, what string, sign authorizationv1.ResourceAttributes, rules ...rbacv1.PolicyRule) error {
+	name := metav1.ObjectMeta{Name: "lathe-" + what + "-" + a.namespaces[0]}
 	return errors.Join(
-		a.cluster.Client.Create(ctx, &rbacv1.ClusterRole{ObjectMeta: name, Rules: []rbacv1.PolicyRule{
-			{APIGroups: []string{""}, Resources: []string{"namespaces"}, ResourceNames: []string{"kube-system"}, Verbs: []string{"get"}},
-		}}),
+		a.cluster.Client.Create(ctx, &rbacv1.ClusterRole{ObjectMeta: name, Rules: rules}),
 		a.cluster.Client.Create(ctx, &rbacv1.ClusterRoleBinding{
 			ObjectMeta: name, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: name.Name}, Subjects: a.subjects(),
 		}),
-		a.awaitRight(ctx, true, authorizationv1.ResourceAttributes{Verb: "get", Resource: "namespaces", Name: "kube-system"}))
+		a.awaitRight(ctx, true, sign))
 }
 
 func (a *Access) awaitRight(ctx context.Context, allowed bool, right authorizationv1.ResourceAttributes) error {
@@ -175,6 +187,13 @@ func (a *Access) LoseNextAnswer(kind string) (lost func() bool) {
 		panic(http.ErrAbortHandler)
 	})
 	return flag.Load
+}
+
+// KeepAnswers calls off all that was to happen to requests that have not come.
+func (a *Access) KeepAnswers() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	clear(a.next)
 }
 
 // StallNext keeps the next request of a kind waiting before it takes effect.

@@ -90,10 +90,10 @@ func (c *Cloud) Set(id, key string, value any) { c.locked(func() { c.byID[id].se
 // Terminate ends an instance with OCI's defaults, which keep its data volumes.
 func (c *Cloud) Terminate(id string) { c.locked(func() { c.terminate(c.byID[id], false, true) }) }
 
-// Purge forgets the instances and load balancers that have ended, as OCI does after 12 hours.
+// Purge forgets the instances, networks and load balancers that have ended, as OCI does after 12 hours.
 func (c *Cloud) Purge() {
 	c.locked(func() {
-		for _, r := range slices.Concat(c.resources["instances"], c.resources[Network], c.resources[Classic]) {
+		for _, r := range slices.Concat(c.resources["instances"], c.resources["vcns"], c.resources[Network], c.resources[Classic]) {
 			if !r.live() {
 				c.forget(r)
 			}

@@ -2,8 +2,10 @@ package oci
 
 import (
 	"cmp"
+	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 )
 
 // The kinds of load balancer.
@@ -22,6 +24,9 @@ func (c *Cloud) routeBalancers() {
 		backends := api + kind + "/{id}/backendSets/{set}/backends"
 		c.route("CreateBackend", "POST "+backends, c.changing(kind, c.addBackend))
 		c.route("DeleteBackend", "DELETE "+backends+"/{name}", c.changing(kind, c.removeBackend))
+		noun := strings.ToUpper(kind[:1]) + kind[1:len(kind)-1]
+		c.route("Create"+noun, "POST "+api+kind, c.once(func(r *request) (*resource, *answer) { return c.createBalancer(kind, r.body.clone()) }))
+		c.route("Delete"+noun, "DELETE "+api+kind+"/{id}", c.on(kind, c.deleteBalancer))
 	}
 	c.route("GetNetworkLoadBalancer", "GET "+networkAPI+Network+"/{id}", c.reading(Network))
 	c.route("ListNetworkLoadBalancers", "GET "+networkAPI+Network, wrapped(c.listing(Network, "compartmentId")))
@@ -38,6 +43,49 @@ func (c *Cloud) routeBalancers() {
 		}
 		return c.page(r, docs)
 	}))
+}
+
+func (c *Cloud) createBalancer(kind string, body Doc) (*resource, *answer) {
+	required := map[string][]string{Network: {"subnetId"}, Classic: {"subnetIds", "shapeName"}}[kind]
+	if refusal := cmp.Or(c.require(body, append(required, "compartmentId", "displayName")...), c.checkReferences(body)); refusal != nil {
+		return nil, refusal
+	}
+	subnet, private := c.byID[append(body.Texts("subnetIds"), body.Text("subnetId"))[0]], body.Text("isPrivate") == "true"
+	if !private && subnet.Text("prohibitPublicIpOnVnic") == "true" {
+		return nil, invalid("A public load balancer needs a public subnet.")
+	}
+	for name := range body.At("listeners") {
+		if body.At("backendSets").At(body.At("listeners").At(name).Text("defaultBackendSetName")).At("healthChecker") == nil {
+			return nil, invalid("Listener %s needs a backend set with a health checker.", name)
+		}
+	}
+	lb := c.add(kind, "CREATING", body)
+	lb.unlisted = c.listsLag
+	inside, _, _ := strings.Cut(subnet.Text("cidrBlock"), ".0/")
+	addresses := []any{Doc{"ipAddress": inside + ".14", "isPublic": false}}
+	if !private {
+		addresses = append(addresses, Doc{"ipAddress": fmt.Sprint("192.0.2.", len(c.resources[kind])%250), "isPublic": true})
+	}
+	accepted := c.work("CreateLoadBalancer", lb, func() string {
+		lb.set("ipAddresses", addresses)
+		lb.set("lifecycleState", "ACTIVE")
+		return ""
+	})
+	if kind == Network {
+		accepted.status, accepted.body = http.StatusOK, lb.Doc
+	}
+	return lb, accepted
+}
+
+func (c *Cloud) deleteBalancer(_ *request, lb *resource) *answer {
+	if state := lb.state(); state != "ACTIVE" && state != "FAILED" {
+		return refuse(http.StatusConflict, "IncorrectState", "The load balancer is %s.", state)
+	}
+	lb.set("lifecycleState", "DELETING")
+	return c.work("DeleteLoadBalancer", lb, func() string {
+		lb.set("lifecycleState", "DELETED")
+		return ""
+	})
 }
 
 // changing serves a change to a load balancer that is ready for one.

@@ -1,11 +1,15 @@
 package oci
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 )
+
+// AnyChange stands, in LoseNextAnswer, for any call that changes something.
+const AnyChange = "change"
 
 // faults has what is to go wrong, mostly by the SDK's name of an operation, such as "LaunchInstance".
 type faults struct {
@@ -16,10 +20,10 @@ type faults struct {
 	stalls   map[string]*stall
 	losses   map[string]*atomic.Bool
 	// lateFailures has the words with which accepted work is to fail.
-	lateFailures map[string]string
-	full         []string
-	listsLag     bool
-	launchesHeld bool
+	lateFailures, lastingFailures map[string]string
+	full                          []string
+	listsLag                      bool
+	launchesHeld                  bool
 }
 
 type stall struct {
@@ -30,7 +34,7 @@ type stall struct {
 func newFaults() faults {
 	return faults{
 		calls: map[string]int{}, bodies: map[string][]Doc{}, refusals: map[string][]*answer{}, denied: map[string]bool{},
-		stalls: map[string]*stall{}, losses: map[string]*atomic.Bool{}, lateFailures: map[string]string{},
+		stalls: map[string]*stall{}, losses: map[string]*atomic.Bool{}, lateFailures: map[string]string{}, lastingFailures: map[string]string{},
 	}
 }
 
@@ -50,26 +54,38 @@ func (c *Cloud) awaitRelease(operation string) {
 }
 
 // intercept counts a call, and returns an answer in its place if one is due.
-func (c *Cloud) intercept(operation string, r *request) (instead *answer, lose bool) {
+func (c *Cloud) intercept(operation string, r *request) (instead *answer) {
 	c.calls[operation]++
 	if r.body != nil {
 		c.bodies[operation] = append(c.bodies[operation], r.body.clone())
-	}
-	if lost := c.losses[operation]; lost != nil {
-		delete(c.losses, operation)
-		lost.Store(true)
-		lose = true
 	}
 	if queued := c.refusals[operation]; len(queued) > 0 {
 		instead, c.refusals[operation] = queued[0], queued[1:]
 	} else if c.denied[operation] || c.denied["*"] {
 		instead = unseen()
 	}
-	return instead, lose
+	return instead
+}
+
+// takeLoss reports whether an answer is to be lost.
+func (c *Cloud) takeLoss(operation string) bool {
+	lost := c.losses[operation]
+	if delete(c.losses, operation); lost != nil {
+		lost.Store(true)
+	}
+	return lost != nil
+}
+
+// revision grows with every change.
+func (c *Cloud) revision() (sum int) {
+	for _, r := range c.byID {
+		sum += 1 + r.version
+	}
+	return sum
 }
 
 func (c *Cloud) takeLateFailure(operation string) string {
-	words := c.lateFailures[operation]
+	words := cmp.Or(c.lateFailures[operation], c.lastingFailures[operation])
 	delete(c.lateFailures, operation)
 	return words
 }
@@ -108,6 +124,15 @@ func (c *Cloud) FailNextLate(operation, words string) {
 	c.locked(func() { c.lateFailures[operation] = words })
 }
 
+// FailLate is FailNextLate for every call until restore.
+func (c *Cloud) FailLate(operation, words string) (restore func()) {
+	return c.toggle(func(on bool) {
+		if c.lastingFailures[operation] = words; !on {
+			delete(c.lastingFailures, operation)
+		}
+	})
+}
+
 // StallNextCall keeps the next call of an operation waiting before it takes effect.
 func (c *Cloud) StallNextCall(operation string) (reached func() bool, release func()) {
 	s := &stall{released: make(chan struct{})}
@@ -122,17 +147,20 @@ func (c *Cloud) LoseNextAnswer(operation string) (lost func() bool) {
 	return flag.Load
 }
 
+// KeepAnswers calls off the losses that have not happened.
+func (c *Cloud) KeepAnswers() { c.locked(func() { clear(c.losses) }) }
+
 // HoldLaunches keeps instances provisioning until release.
 func (c *Cloud) HoldLaunches() (release func()) {
 	return c.toggle(func(on bool) { c.launchesHeld = on })
 }
 
-// LagLists keeps new instances out of lists until catchUp.
+// LagLists keeps new instances, networks and load balancers out of lists until catchUp.
 func (c *Cloud) LagLists() (catchUp func()) {
 	return c.toggle(func(on bool) {
 		if c.listsLag = on; !on {
-			for _, instance := range c.resources["instances"] {
-				instance.unlisted = false
+			for _, r := range c.byID {
+				r.unlisted = false
 			}
 		}
 	})

@@ -82,10 +82,11 @@ func (c *Cloud) route(operation, pattern string, serve func(*request) *answer) {
 		var result *answer
 		var lose bool
 		c.locked(func() {
-			if result, lose = c.intercept(operation, r); result == nil {
+			before := c.revision()
+			if result = c.intercept(operation, r); result == nil {
 				result = serve(r)
 			}
-			result = result.freeze()
+			result, lose = result.freeze(), c.takeLoss(operation) || c.revision() != before && c.takeLoss(AnyChange)
 		})
 		if lose {
 			panic(http.ErrAbortHandler)

@@ -1,9 +1,158 @@
 package oci
 
+import (
+	"crypto/rand"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// networkKinds has the fields that each collection's create needs.
+var networkKinds = map[string][]string{
+	"vcns":                  {"cidrBlocks"},
+	"internetGateways":      {"vcnId", "isEnabled"},
+	"natGateways":           {"vcnId"},
+	"routeTables":           {"vcnId", "routeRules"},
+	"securityLists":         {"vcnId", "ingressSecurityRules", "egressSecurityRules"},
+	"networkSecurityGroups": {"vcnId"},
+	"subnets":               {"vcnId", "cidrBlock"},
+}
+
 func (c *Cloud) routeNetworks() {
-	c.route("ListSubnets", "GET "+coreAPI+"subnets", c.listing("subnets", "compartmentId", "displayName", "lifecycleState", "vcnId"))
-	c.route("ListNetworkSecurityGroups", "GET "+coreAPI+"networkSecurityGroups",
-		c.listing("networkSecurityGroups", "compartmentId", "displayName", "lifecycleState", "vcnId"))
+	for kind, required := range networkKinds {
+		noun, path := strings.ToUpper(kind[:1])+kind[1:len(kind)-1], coreAPI+kind
+		c.route("List"+noun+"s", "GET "+path, c.listing(kind, "compartmentId", "displayName", "lifecycleState", "vcnId"))
+		c.route("Get"+noun, "GET "+path+"/{id}", c.reading(kind))
+		c.route("Delete"+noun, "DELETE "+path+"/{id}", c.on(kind, c.deleteNetworkPart))
+		c.route("Create"+noun, "POST "+path, c.once(func(r *request) (*resource, *answer) {
+			if refusal := c.require(r.body, append(slices.Clone(required), "compartmentId")...); refusal != nil {
+				return nil, refusal
+			}
+			return c.createNetworkPart(kind, r.body.clone())
+		}))
+	}
+	const group = coreAPI + "networkSecurityGroups/{id}/"
+	c.route("ListNetworkSecurityGroupSecurityRules", "GET "+group+"securityRules", c.on("networkSecurityGroups", func(r *request, nsg *resource) *answer {
+		return c.page(r, nsg.Items("rules"))
+	}))
+	c.route("AddNetworkSecurityGroupSecurityRules", "POST "+group+"actions/addSecurityRules", c.on("networkSecurityGroups", c.addRules))
+	c.route("RemoveNetworkSecurityGroupSecurityRules", "POST "+group+"actions/removeSecurityRules", c.on("networkSecurityGroups", removeRules))
+}
+
+// references returns the OCIDs that a resource depends on.
+func references(doc Doc) []string {
+	ids := slices.Concat(doc.Texts("securityListIds"), doc.Texts("subnetIds"), doc.Texts("networkSecurityGroupIds"), doc.Texts("nsgIds"),
+		[]string{doc.Text("vcnId"), doc.Text("routeTableId"), doc.Text("subnetId")})
+	for _, rule := range doc.Items("routeRules") {
+		ids = append(ids, rule.Text("networkEntityId"))
+	}
+	return slices.DeleteFunc(ids, func(id string) bool { return id == "" })
+}
+
+// checkReferences refuses a body that names what is missing or not ready.
+func (c *Cloud) checkReferences(body Doc) *answer {
+	for _, id := range references(body) {
+		other := c.byID[id]
+		if other == nil || !other.live() {
+			_, refusal := c.related("", id)
+			return refusal
+		}
+		if other.state() != "AVAILABLE" {
+			return refuse(http.StatusConflict, "IncorrectState", "%s is %s.", id, other.state())
+		}
+	}
+	return nil
+}
+
+var dnsLabel = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9]{0,14})?$`)
+
+func (c *Cloud) createNetworkPart(kind string, body Doc) (*resource, *answer) {
+	if refusal := c.checkReferences(body); refusal != nil {
+		return nil, refusal
+	}
+	if !dnsLabel.MatchString(body.Text("dnsLabel")) {
+		return nil, invalid("Invalid DNS label.")
+	}
+	siblings := slices.DeleteFunc(c.where(kind, "vcnId", body.Text("vcnId")), func(r *resource) bool { return !r.live() })
+	switch kind {
+	case "vcns":
+		block, err := netip.ParsePrefix(body.Texts("cidrBlocks")[0])
+		if err != nil || block.Bits() < 16 || block.Bits() > 30 {
+			return nil, invalid("The CIDR block must be from /16 to /30.")
+		}
+		body["cidrBlock"] = block.String()
+	case "internetGateways", "natGateways":
+		if len(siblings) > 0 {
+			return nil, refuse(http.StatusBadRequest, "LimitExceeded", "The VCN already has one.")
+		}
+		if kind == "natGateways" {
+			body["natIp"] = fmt.Sprint("198.51.100.", len(c.resources[kind])%250+1)
+		}
+	case "subnets":
+		block, err := netip.ParsePrefix(body.Text("cidrBlock"))
+		whole := netip.MustParsePrefix(c.byID[body.Text("vcnId")].Text("cidrBlock"))
+		if err != nil || block != block.Masked() || !whole.Contains(block.Addr()) || block.Bits() < whole.Bits() || block.Bits() > 30 ||
+			slices.ContainsFunc(siblings, func(other *resource) bool { return netip.MustParsePrefix(other.Text("cidrBlock")).Overlaps(block) }) {
+			return nil, invalid("The CIDR block %s is outside the VCN's, or overlaps another subnet's.", body.Text("cidrBlock"))
+		}
+	}
+	made := c.add(kind, "PROVISIONING", body)
+	made.unlisted = c.listsLag
+	c.after(c.options.WorkTime, func() {
+		if made.state() == "PROVISIONING" {
+			made.set("lifecycleState", "AVAILABLE")
+		}
+	})
+	return made, made.answer()
+}
+
+func (c *Cloud) deleteNetworkPart(_ *request, target *resource) *answer {
+	if !target.live() {
+		return unseen()
+	}
+	for _, other := range c.byID {
+		if other.live() && slices.Contains(references(other.Doc), target.id()) {
+			return conflict("%s is associated with %s, which is in use.", target.id(), other.id())
+		}
+	}
+	target.set("lifecycleState", "TERMINATING")
+	c.after(c.options.WorkTime, func() { target.set("lifecycleState", "TERMINATED") })
+	return &answer{status: http.StatusNoContent}
+}
+
+func (c *Cloud) addRules(r *request, nsg *resource) *answer {
+	added := r.body.Items("securityRules")
+	if len(added) > 25 || len(added)+len(nsg.list("rules")) > 120 {
+		return refuse(http.StatusBadRequest, "LimitExceeded", "A call takes 25 rules, and a group 120.")
+	}
+	for _, rule := range added {
+		side := map[string]string{"INGRESS": "source", "EGRESS": "destination"}[rule.Text("direction")]
+		_, err := netip.ParsePrefix(rule.Text(side))
+		peer := c.get("networkSecurityGroups", rule.Text(side))
+		known := err == nil && rule.Text(side+"Type") == "CIDR_BLOCK" ||
+			peer != nil && peer.Text("vcnId") == nsg.Text("vcnId") && rule.Text(side+"Type") == "NETWORK_SECURITY_GROUP"
+		if !known || rule["tcpOptions"] != nil && rule["protocol"] != "6" || rule["udpOptions"] != nil && rule["protocol"] != "17" {
+			return invalid("Invalid security rule %s.", rule.encode())
+		}
+	}
+	for _, rule := range added {
+		rule["id"], rule["timeCreated"] = rand.Text()[:6], c.now()
+		nsg.set("rules", append(nsg.list("rules"), rule))
+	}
+	return &answer{status: http.StatusOK, body: r.body}
+}
+
+func removeRules(r *request, nsg *resource) *answer {
+	ids := r.body.Texts("securityRuleIds")
+	left := slices.DeleteFunc(slices.Clone(nsg.list("rules")), func(rule any) bool { return slices.Contains(ids, asDoc(rule).Text("id")) })
+	if len(left)+len(ids) != len(nsg.list("rules")) {
+		return invalid("A security rule was not found.")
+	}
+	nsg.set("rules", left)
+	return &answer{status: http.StatusNoContent}
 }
 
 func (c *Cloud) seed() {

@@ -16,9 +16,9 @@ import (
 
 // VM is a copy of a VM as it was at one moment.
 type VM struct {
-	ID, Name, Folder, Pool string
-	On                     bool
-	Config                 types.VirtualMachineConfigInfo
+	ID, Name, Folder, Pool, Host string
+	On                           bool
+	Config                       types.VirtualMachineConfigInfo
 }
 
 // GuestInfo returns a key, such as "guestinfo.userdata", as the guest reads it.
@@ -33,7 +33,8 @@ func (v *VCenter) VMs(name string) (vms []VM) {
 		for _, vm := range v.named(name) {
 			vms = append(vms, VM{
 				ID: vm.Self.Value, Name: vm.Name, Folder: vm.Parent.Value, Pool: cmp.Or(vm.ResourcePool, &moref{}).Value,
-				On: vm.Runtime.PowerState == types.VirtualMachinePowerStatePoweredOn, Config: types.MustDeepCopy(*vm.Config),
+				Host: v.objects.Get(*vm.Runtime.Host).(*simulator.HostSystem).Name,
+				On:   vm.Runtime.PowerState == types.VirtualMachinePowerStatePoweredOn, Config: types.MustDeepCopy(*vm.Config),
 			})
 		}
 	})

@@ -17,6 +17,7 @@ type faults struct {
 	heldTasks   map[string]chan struct{}
 	failedTasks map[string]*types.LocalizedMethodFault
 	vmsHidden   bool
+	revoked     []string
 }
 
 type stall struct {
@@ -87,6 +88,9 @@ func (v *VCenter) LoseNextAnswer(method string) (lost func() bool) {
 	v.locked(func() { v.losses[method] = flag })
 	return flag.Load
 }
+
+// KeepAnswers calls off the losses that have not happened.
+func (v *VCenter) KeepAnswers() { v.locked(func() { clear(v.losses) }) }
 
 // HoldTasks keeps the tasks that a method starts running, and without effect, until release.
 func (v *VCenter) HoldTasks(method string) (release func()) {

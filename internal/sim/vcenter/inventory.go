@@ -27,7 +27,7 @@ func asError(fault types.BaseMethodFault) error {
 }
 
 func (v *VCenter) cluster() *simulator.ClusterComputeResource {
-	return v.objects.Any("ClusterComputeResource").(*simulator.ClusterComputeResource)
+	return v.clusterNamed(Cluster)
 }
 
 func (v *VCenter) addTemplate() error {
@@ -97,30 +97,34 @@ func (v *VCenter) AddResourcePool(name string) (id string, err error) {
 		if err = asError(faultOf(answer)); err == nil {
 			id = answer.(*methods.CreateResourcePoolBody).Res.Returnval.Value
 		}
+		v.sizePools()
 	})
 	return id, err
 }
 
-// AddDatastore mounts a new datastore on every host.
+// AddDatastore mounts a new datastore on every host of the first cluster.
 func (v *VCenter) AddDatastore(name string) (err error) {
-	v.locked(func() {
-		dir := filepath.Join(filepath.Dir(v.localPath("["+Datastore+"]")), "datastore-"+name)
-		err = os.Mkdir(dir, 0o700)
-		for _, ref := range v.cluster().Host {
-			host := v.objects.Get(ref).(*simulator.HostSystem)
-			system := v.objects.Get(*host.ConfigManager.DatastoreSystem).(*simulator.HostDatastoreSystem)
-			if err == nil {
-				_, fault := v.settle(system.CreateLocalDatastore(v.admin(), &types.CreateLocalDatastore{Name: name, Path: dir}))
-				err = asError(fault)
-			}
+	v.locked(func() { err = v.mount(v.cluster(), name) })
+	return err
+}
+
+func (v *VCenter) mount(cluster *simulator.ClusterComputeResource, name string) error {
+	dir := filepath.Join(filepath.Dir(v.localPath("["+Datastore+"]")), "datastore-"+name)
+	err := os.Mkdir(dir, 0o700)
+	for _, ref := range cluster.Host {
+		host := v.objects.Get(ref).(*simulator.HostSystem)
+		system := v.objects.Get(*host.ConfigManager.DatastoreSystem).(*simulator.HostDatastoreSystem)
+		if err == nil {
+			_, fault := v.settle(system.CreateLocalDatastore(v.admin(), &types.CreateLocalDatastore{Name: name, Path: dir}))
+			err = asError(fault)
 		}
-	})
+	}
 	return err
 }
 
 // DisableDRS leaves the choice of a host to whoever clones.
 func (v *VCenter) DisableDRS() {
-	v.locked(func() { v.cluster().ConfigurationEx.(*types.ClusterConfigInfoEx).DrsConfig.Enabled = new(false) })
+	v.locked(func() { configOf(v.cluster()).DrsConfig.Enabled = new(false) })
 }
 
 // withTags runs work in a REST session of its own.
@@ -161,4 +165,11 @@ func (v *VCenter) TagsOf(vmID string) (ids []string, err error) {
 	})
 	slices.Sort(ids)
 	return ids, err
+}
+
+// Tag attaches a tag to a VM.
+func (v *VCenter) Tag(vmID, tagID string) error {
+	return v.withTags(func(ctx context.Context, manager *tags.Manager) error {
+		return manager.AttachTag(ctx, tagID, moref{Type: "VirtualMachine", Value: vmID})
+	})
 }

@@ -26,6 +26,8 @@ var descriptionIDs = map[string]string{
 	"PowerOffVM_Task": "VirtualMachine.powerOff",
 	"Destroy_Task":    "VirtualMachine.destroy",
 	"ShutdownGuest":   "VirtualMachine.shutdownGuest",
+
+	"ReconfigureComputeResource_Task": "ClusterComputeResource.reconfigureEx",
 }
 
 // atOnce is a channel that is always ready.
@@ -37,6 +39,11 @@ var atOnce = func() chan struct{} {
 
 // startTask accepts work on a VM, and does it after the call has been answered.
 func (v *VCenter) startTask(method string, ref moref, work func(*simulator.VirtualMachine) types.BaseMethodFault) *mo.Task {
+	return v.startWork(method, ref, func() types.BaseMethodFault { return work(v.objects.Get(ref).(*simulator.VirtualMachine)) })
+}
+
+// startWork is startTask for any object.
+func (v *VCenter) startWork(method string, ref moref, work func() types.BaseMethodFault) *mo.Task {
 	v.lastChain++
 	task := &mo.Task{Info: types.TaskInfo{
 		Name: method, DescriptionId: descriptionIDs[method], Entity: &ref, State: types.TaskInfoStateRunning,
@@ -56,8 +63,8 @@ func (v *VCenter) startTask(method string, ref moref, work func(*simulator.Virtu
 	later(v, ready, func() {
 		if failure == nil {
 			var fault types.BaseMethodFault = &types.ManagedObjectNotFound{Obj: ref}
-			if vm, ok := v.objects.Get(ref).(*simulator.VirtualMachine); ok {
-				fault = work(vm)
+			if v.objects.Get(ref) != nil {
+				fault = work()
 			}
 			if fault != nil {
 				failure = &types.LocalizedMethodFault{Fault: fault, LocalizedMessage: reflect.TypeOf(fault).Elem().Name()}

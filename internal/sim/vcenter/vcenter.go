@@ -104,6 +104,7 @@ func Start(options Options) (*VCenter, error) {
 	}
 	v.datacenter = v.objects.Any("Datacenter").(*simulator.Datacenter)
 	v.takeOver()
+	v.sizePools()
 	err := v.addTemplate()
 	if err == nil {
 		v.Server, err = loopback.Serve(http.HandlerFunc(v.serveHTTP))

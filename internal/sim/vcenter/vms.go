@@ -147,6 +147,7 @@ func (v *VCenter) destroy(vm *simulator.VirtualMachine) types.BaseMethodFault {
 		return fault
 	}
 	delete(v.boots, vm.Self)
+	v.leaveRules(vm.Self)
 	for _, disk := range disks {
 		file := v.localPath(backingOf(disk).FileName)
 		for _, name := range []string{file, strings.TrimSuffix(file, ".vmdk") + "-flat.vmdk"} {

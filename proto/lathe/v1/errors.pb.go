@@ -37,11 +37,11 @@ const (
 	ErrorReason_ERROR_REASON_INVALID_HANDLE ErrorReason = 3
 	// NOT_FOUND. The backend has just confirmed that there is no such machine.
 	ErrorReason_ERROR_REASON_MACHINE_NOT_FOUND ErrorReason = 4
-	// ALREADY_EXISTS. The machine exists with another spec.
+	// ALREADY_EXISTS. The machine or cluster exists with another spec.
 	ErrorReason_ERROR_REASON_SPEC_MISMATCH ErrorReason = 5
 	// ALREADY_EXISTS. Something that Lathe did not make has the name.
 	ErrorReason_ERROR_REASON_NAME_TAKEN ErrorReason = 6
-	// FAILED_PRECONDITION. The machine has another owner or tenant.
+	// FAILED_PRECONDITION. The machine or cluster has another owner or tenant.
 	ErrorReason_ERROR_REASON_NOT_OWNED ErrorReason = 7
 	// FAILED_PRECONDITION. The machine is being deleted.
 	ErrorReason_ERROR_REASON_MACHINE_DELETING ErrorReason = 8
@@ -91,6 +91,12 @@ const (
 	ErrorReason_ERROR_REASON_CANCELLED ErrorReason = 30
 	// INTERNAL. A bug in the worker, whose log has more.
 	ErrorReason_ERROR_REASON_INTERNAL ErrorReason = 31
+	// NOT_FOUND. The backend has just confirmed that it holds nothing for the cluster.
+	ErrorReason_ERROR_REASON_CLUSTER_NOT_FOUND ErrorReason = 32
+	// FAILED_PRECONDITION. The cluster's owner still has machines.
+	ErrorReason_ERROR_REASON_CLUSTER_IN_USE ErrorReason = 33
+	// FAILED_PRECONDITION. The machine needs something of its cluster that has not been made yet.
+	ErrorReason_ERROR_REASON_CLUSTER_NOT_READY ErrorReason = 34
 )
 
 // Enum value maps for ErrorReason.
@@ -128,6 +134,9 @@ var (
 		29: "ERROR_REASON_TIMED_OUT",
 		30: "ERROR_REASON_CANCELLED",
 		31: "ERROR_REASON_INTERNAL",
+		32: "ERROR_REASON_CLUSTER_NOT_FOUND",
+		33: "ERROR_REASON_CLUSTER_IN_USE",
+		34: "ERROR_REASON_CLUSTER_NOT_READY",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":             0,
@@ -162,6 +171,9 @@ var (
 		"ERROR_REASON_TIMED_OUT":               29,
 		"ERROR_REASON_CANCELLED":               30,
 		"ERROR_REASON_INTERNAL":                31,
+		"ERROR_REASON_CLUSTER_NOT_FOUND":       32,
+		"ERROR_REASON_CLUSTER_IN_USE":          33,
+		"ERROR_REASON_CLUSTER_NOT_READY":       34,
 	}
 )
 
@@ -196,7 +208,7 @@ var File_lathe_v1_errors_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_errors_proto_rawDesc = "" +
 	"\n" +
-	"\x15lathe/v1/errors.proto\x12\blathe.v1*\xaf\b\n" +
+	"\x15lathe/v1/errors.proto\x12\blathe.v1*\x98\t\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12 \n" +
 	"\x1cERROR_REASON_INVALID_REQUEST\x10\x01\x12\x1d\n" +
@@ -230,7 +242,10 @@ const file_lathe_v1_errors_proto_rawDesc = "" +
 	"\x19ERROR_REASON_STREAM_RESET\x10\x1c\x12\x1a\n" +
 	"\x16ERROR_REASON_TIMED_OUT\x10\x1d\x12\x1a\n" +
 	"\x16ERROR_REASON_CANCELLED\x10\x1e\x12\x19\n" +
-	"\x15ERROR_REASON_INTERNAL\x10\x1fB;Z9github.com/cluster-api-lathe/lathe/proto/lathe/v1;lathev1b\x06proto3"
+	"\x15ERROR_REASON_INTERNAL\x10\x1f\x12\"\n" +
+	"\x1eERROR_REASON_CLUSTER_NOT_FOUND\x10 \x12\x1f\n" +
+	"\x1bERROR_REASON_CLUSTER_IN_USE\x10!\x12\"\n" +
+	"\x1eERROR_REASON_CLUSTER_NOT_READY\x10\"B;Z9github.com/cluster-api-lathe/lathe/proto/lathe/v1;lathev1b\x06proto3"
 
 var (
 	file_lathe_v1_errors_proto_rawDescOnce sync.Once

@@ -185,6 +185,136 @@ func (x *KubeVirtMachine) GetNetworkData() string {
 	return ""
 }
 
+// KubeVirtCluster is a Service for the control plane, and failure domains.
+type KubeVirtCluster struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Optional, and refused if the endpoint has a host. The Service. Default: one of type `ClusterIP`.
+	Service *KubeVirtService `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
+	// Optional. The node label whose values are the failure domains, such as `topology.kubernetes.io/zone`. The site
+	// must be able to list nodes. Default: none, so no domains. At most 317 characters.
+	FailureDomainLabel string `protobuf:"bytes,2,opt,name=failure_domain_label,json=failureDomainLabel,proto3" json:"failure_domain_label,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *KubeVirtCluster) Reset() {
+	*x = KubeVirtCluster{}
+	mi := &file_lathe_v1_kubevirt_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KubeVirtCluster) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KubeVirtCluster) ProtoMessage() {}
+
+func (x *KubeVirtCluster) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_kubevirt_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KubeVirtCluster.ProtoReflect.Descriptor instead.
+func (*KubeVirtCluster) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_kubevirt_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *KubeVirtCluster) GetService() *KubeVirtService {
+	if x != nil {
+		return x.Service
+	}
+	return nil
+}
+
+func (x *KubeVirtCluster) GetFailureDomainLabel() string {
+	if x != nil {
+		return x.FailureDomainLabel
+	}
+	return ""
+}
+
+// KubeVirtService leads to a cluster's control-plane machines. It follows changes to these fields.
+type KubeVirtService struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Optional. `ClusterIP`, `NodePort` or `LoadBalancer`. Default: `ClusterIP`.
+	Type string `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
+	// Optional. An address or name that leads to the Service, to report as the endpoint; with `NodePort`, together
+	// with the node port. Default: the load balancer's address or name, else the cluster IP. At most 253 characters.
+	Host string `protobuf:"bytes,2,opt,name=host,proto3" json:"host,omitempty"`
+	// Optional. Labels. Default: none. At most 64.
+	Labels map[string]string `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Optional. Annotations. Default: none. At most 64, with values of 4,096 characters.
+	Annotations   map[string]string `protobuf:"bytes,4,rep,name=annotations,proto3" json:"annotations,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KubeVirtService) Reset() {
+	*x = KubeVirtService{}
+	mi := &file_lathe_v1_kubevirt_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KubeVirtService) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KubeVirtService) ProtoMessage() {}
+
+func (x *KubeVirtService) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_kubevirt_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KubeVirtService.ProtoReflect.Descriptor instead.
+func (*KubeVirtService) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_kubevirt_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *KubeVirtService) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *KubeVirtService) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *KubeVirtService) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *KubeVirtService) GetAnnotations() map[string]string {
+	if x != nil {
+		return x.Annotations
+	}
+	return nil
+}
+
 var File_lathe_v1_kubevirt_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_kubevirt_proto_rawDesc = "" +
@@ -203,7 +333,21 @@ const file_lathe_v1_kubevirt_proto_rawDesc = "" +
 	"\x18virtual_machine_template\x18\x01 \x01(\v2\x17.google.protobuf.StructB\x06\xbaH\x03\xc8\x01\x01R\x16virtualMachineTemplate\x12?\n" +
 	"\vdata_source\x18\x02 \x01(\tB\x1e\xbaH\x1b\xd8\x01\x01r\x16R\vConfigDriveR\aNoCloudR\n" +
 	"dataSource\x12,\n" +
-	"\fnetwork_data\x18\x03 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x02R\vnetworkDataB;Z9github.com/cluster-api-lathe/lathe/proto/lathe/v1;lathev1b\x06proto3"
+	"\fnetwork_data\x18\x03 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x02R\vnetworkData\"\x82\x01\n" +
+	"\x0fKubeVirtCluster\x123\n" +
+	"\aservice\x18\x01 \x01(\v2\x19.lathe.v1.KubeVirtServiceR\aservice\x12:\n" +
+	"\x14failure_domain_label\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\xbd\x02R\x12failureDomainLabel\"\x96\x03\n" +
+	"\x0fKubeVirtService\x12?\n" +
+	"\x04type\x18\x01 \x01(\tB+\xbaH(r&2$^(ClusterIP|NodePort|LoadBalancer)?$R\x04type\x12\x1f\n" +
+	"\x04host\x18\x02 \x01(\tB\v\xbaH\b\xd8\x01\x01r\x03\xa8\x01\x01R\x04host\x12G\n" +
+	"\x06labels\x18\x03 \x03(\v2%.lathe.v1.KubeVirtService.LabelsEntryB\b\xbaH\x05\x9a\x01\x02\x10@R\x06labels\x12]\n" +
+	"\vannotations\x18\x04 \x03(\v2*.lathe.v1.KubeVirtService.AnnotationsEntryB\x0f\xbaH\f\x9a\x01\t\x10@*\x05r\x03\x18\x80 R\vannotations\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
+	"\x10AnnotationsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B;Z9github.com/cluster-api-lathe/lathe/proto/lathe/v1;lathev1b\x06proto3"
 
 var (
 	file_lathe_v1_kubevirt_proto_rawDescOnce sync.Once
@@ -217,19 +361,26 @@ func file_lathe_v1_kubevirt_proto_rawDescGZIP() []byte {
 	return file_lathe_v1_kubevirt_proto_rawDescData
 }
 
-var file_lathe_v1_kubevirt_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_lathe_v1_kubevirt_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_lathe_v1_kubevirt_proto_goTypes = []any{
 	(*KubeVirtSite)(nil),    // 0: lathe.v1.KubeVirtSite
 	(*KubeVirtMachine)(nil), // 1: lathe.v1.KubeVirtMachine
-	(*structpb.Struct)(nil), // 2: google.protobuf.Struct
+	(*KubeVirtCluster)(nil), // 2: lathe.v1.KubeVirtCluster
+	(*KubeVirtService)(nil), // 3: lathe.v1.KubeVirtService
+	nil,                     // 4: lathe.v1.KubeVirtService.LabelsEntry
+	nil,                     // 5: lathe.v1.KubeVirtService.AnnotationsEntry
+	(*structpb.Struct)(nil), // 6: google.protobuf.Struct
 }
 var file_lathe_v1_kubevirt_proto_depIdxs = []int32{
-	2, // 0: lathe.v1.KubeVirtMachine.virtual_machine_template:type_name -> google.protobuf.Struct
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	6, // 0: lathe.v1.KubeVirtMachine.virtual_machine_template:type_name -> google.protobuf.Struct
+	3, // 1: lathe.v1.KubeVirtCluster.service:type_name -> lathe.v1.KubeVirtService
+	4, // 2: lathe.v1.KubeVirtService.labels:type_name -> lathe.v1.KubeVirtService.LabelsEntry
+	5, // 3: lathe.v1.KubeVirtService.annotations:type_name -> lathe.v1.KubeVirtService.AnnotationsEntry
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_lathe_v1_kubevirt_proto_init() }
@@ -243,7 +394,7 @@ func file_lathe_v1_kubevirt_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lathe_v1_kubevirt_proto_rawDesc), len(file_lathe_v1_kubevirt_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -276,7 +276,7 @@ func (Call) EnumDescriptor() ([]byte, []int) {
 	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{3}
 }
 
-// Ref names one machine. Its identity is its backend, scope and name; the site's name is never stored.
+// Ref names one machine, or one cluster. Its identity is its backend, scope and name; the site's name is never stored.
 type Ref struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A site in the worker's config. Required unless the request has `inline_site`. At most 63 characters.
@@ -863,9 +863,12 @@ func (x *SSHCheck) GetPort() int32 {
 // of the machine's spec, so a change is no SPEC_MISMATCH.
 type ClusterInfo struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Optional. The cluster's name, for the platform's labels. Default: none. A label's value, of at most 63
+	// Required with `spec`. The cluster's name, also for the platform's labels. Default: none. A label's value, of at most 63
 	// characters.
-	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Optional. The spec that ClusterService/Ensure was given under that name, with the machine's owner, tenant and
+	// scope. It gives the machine its failure domain's place, its subnet and its load balancer. Default: none.
+	Spec          *ClusterSpec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -905,6 +908,13 @@ func (x *ClusterInfo) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *ClusterInfo) GetSpec() *ClusterSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
 }
 
 // Machine is a report on one machine. Every field is output only.
@@ -1351,7 +1361,7 @@ var File_lathe_v1_machine_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_machine_proto_rawDesc = "" +
 	"\n" +
-	"\x16lathe/v1/machine.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lathe/v1/kubevirt.proto\x1a\x12lathe/v1/oci.proto\x1a\x16lathe/v1/vsphere.proto\"\xf9\x02\n" +
+	"\x16lathe/v1/machine.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16lathe/v1/cluster.proto\x1a\x17lathe/v1/kubevirt.proto\x1a\x12lathe/v1/oci.proto\x1a\x16lathe/v1/vsphere.proto\"\xf9\x02\n" +
 	"\x03Ref\x12\x1b\n" +
 	"\x04site\x18\x01 \x01(\tB\a\xbaH\x04r\x02\x18?R\x04site\x12\xaf\x01\n" +
 	"\x04name\x18\x02 \x01(\tB\x9a\x01\xbaH\x96\x01\xba\x01\x8f\x01\n" +
@@ -1392,9 +1402,10 @@ const file_lathe_v1_machine_proto_rawDesc = "" +
 	"\bSSHCheck\x120\n" +
 	"\vprivate_key\x18\x01 \x01(\tB\x0f\xbaH\t\xc8\x01\x01r\x04(\x80\x80\x01\x80\x01\x01R\n" +
 	"privateKey\x12\x1f\n" +
-	"\x04port\x18\x02 \x01(\x05B\v\xbaH\b\x1a\x06\x18\xff\xff\x03(\x00R\x04port\"\\\n" +
+	"\x04port\x18\x02 \x01(\x05B\v\xbaH\b\x1a\x06\x18\xff\xff\x03(\x00R\x04port\"\x87\x01\n" +
 	"\vClusterInfo\x12M\n" +
-	"\x04name\x18\x01 \x01(\tB9\xbaH6r422^([a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?)?$R\x04name\"\xfe\x04\n" +
+	"\x04name\x18\x01 \x01(\tB9\xbaH6r422^([a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?)?$R\x04name\x12)\n" +
+	"\x04spec\x18\x02 \x01(\v2\x15.lathe.v1.ClusterSpecR\x04spec\"\xfe\x04\n" +
 	"\aMachine\x12\x1f\n" +
 	"\x03ref\x18\x01 \x01(\v2\r.lathe.v1.RefR\x03ref\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.lathe.v1.MachineStateR\x05state\x12\x16\n" +
@@ -1497,7 +1508,8 @@ var file_lathe_v1_machine_proto_goTypes = []any{
 	(*KubeVirtMachine)(nil),       // 18: lathe.v1.KubeVirtMachine
 	(*OCIMachine)(nil),            // 19: lathe.v1.OCIMachine
 	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(*ClusterSpec)(nil),           // 21: lathe.v1.ClusterSpec
+	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
 }
 var file_lathe_v1_machine_proto_depIdxs = []int32{
 	7,  // 0: lathe.v1.MachineSpec.static_addresses:type_name -> lathe.v1.StaticAddress
@@ -1507,23 +1519,24 @@ var file_lathe_v1_machine_proto_depIdxs = []int32{
 	9,  // 4: lathe.v1.BootstrapData.check:type_name -> lathe.v1.BootstrapCheck
 	10, // 5: lathe.v1.BootstrapCheck.ssh:type_name -> lathe.v1.SSHCheck
 	20, // 6: lathe.v1.BootstrapCheck.timeout:type_name -> google.protobuf.Duration
-	4,  // 7: lathe.v1.Machine.ref:type_name -> lathe.v1.Ref
-	0,  // 8: lathe.v1.Machine.state:type_name -> lathe.v1.MachineState
-	14, // 9: lathe.v1.Machine.addresses:type_name -> lathe.v1.Address
-	13, // 10: lathe.v1.Machine.bootstrap:type_name -> lathe.v1.BootstrapStatus
-	15, // 11: lathe.v1.Machine.location:type_name -> lathe.v1.Location
-	16, // 12: lathe.v1.Machine.next:type_name -> lathe.v1.NextCall
-	21, // 13: lathe.v1.Machine.created_at:type_name -> google.protobuf.Timestamp
-	21, // 14: lathe.v1.Machine.observed_at:type_name -> google.protobuf.Timestamp
-	1,  // 15: lathe.v1.BootstrapStatus.state:type_name -> lathe.v1.BootstrapState
-	2,  // 16: lathe.v1.Address.type:type_name -> lathe.v1.AddressType
-	3,  // 17: lathe.v1.NextCall.call:type_name -> lathe.v1.Call
-	20, // 18: lathe.v1.NextCall.after:type_name -> google.protobuf.Duration
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	21, // 7: lathe.v1.ClusterInfo.spec:type_name -> lathe.v1.ClusterSpec
+	4,  // 8: lathe.v1.Machine.ref:type_name -> lathe.v1.Ref
+	0,  // 9: lathe.v1.Machine.state:type_name -> lathe.v1.MachineState
+	14, // 10: lathe.v1.Machine.addresses:type_name -> lathe.v1.Address
+	13, // 11: lathe.v1.Machine.bootstrap:type_name -> lathe.v1.BootstrapStatus
+	15, // 12: lathe.v1.Machine.location:type_name -> lathe.v1.Location
+	16, // 13: lathe.v1.Machine.next:type_name -> lathe.v1.NextCall
+	22, // 14: lathe.v1.Machine.created_at:type_name -> google.protobuf.Timestamp
+	22, // 15: lathe.v1.Machine.observed_at:type_name -> google.protobuf.Timestamp
+	1,  // 16: lathe.v1.BootstrapStatus.state:type_name -> lathe.v1.BootstrapState
+	2,  // 17: lathe.v1.Address.type:type_name -> lathe.v1.AddressType
+	3,  // 18: lathe.v1.NextCall.call:type_name -> lathe.v1.Call
+	20, // 19: lathe.v1.NextCall.after:type_name -> google.protobuf.Duration
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_lathe_v1_machine_proto_init() }
@@ -1531,6 +1544,7 @@ func file_lathe_v1_machine_proto_init() {
 	if File_lathe_v1_machine_proto != nil {
 		return
 	}
+	file_lathe_v1_cluster_proto_init()
 	file_lathe_v1_kubevirt_proto_init()
 	file_lathe_v1_oci_proto_init()
 	file_lathe_v1_vsphere_proto_init()

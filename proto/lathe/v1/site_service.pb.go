@@ -7,6 +7,7 @@
 package lathev1
 
 import (
+	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -20,6 +21,59 @@ const (
 	// Verify that runtime/protoimpl is sufficiently up-to-date.
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
+
+// Severity is how bad a finding is.
+type Severity int32
+
+const (
+	// Never sent.
+	Severity_SEVERITY_UNSPECIFIED Severity = 0
+	// Building would fail.
+	Severity_SEVERITY_ERROR Severity = 1
+	// Building may work, or the check could not be made.
+	Severity_SEVERITY_WARNING Severity = 2
+)
+
+// Enum value maps for Severity.
+var (
+	Severity_name = map[int32]string{
+		0: "SEVERITY_UNSPECIFIED",
+		1: "SEVERITY_ERROR",
+		2: "SEVERITY_WARNING",
+	}
+	Severity_value = map[string]int32{
+		"SEVERITY_UNSPECIFIED": 0,
+		"SEVERITY_ERROR":       1,
+		"SEVERITY_WARNING":     2,
+	}
+)
+
+func (x Severity) Enum() *Severity {
+	p := new(Severity)
+	*p = x
+	return p
+}
+
+func (x Severity) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Severity) Descriptor() protoreflect.EnumDescriptor {
+	return file_lathe_v1_site_service_proto_enumTypes[0].Descriptor()
+}
+
+func (Severity) Type() protoreflect.EnumType {
+	return &file_lathe_v1_site_service_proto_enumTypes[0]
+}
+
+func (x Severity) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Severity.Descriptor instead.
+func (Severity) EnumDescriptor() ([]byte, []int) {
+	return file_lathe_v1_site_service_proto_rawDescGZIP(), []int{0}
+}
 
 // ListSitesRequest asks for every site.
 type ListSitesRequest struct {
@@ -113,17 +167,418 @@ func (x *ListSitesResponse) GetConfigError() string {
 	return ""
 }
 
+// ValidateRequest has what is about to be built. A spec that breaks its own rules gives findings, not an error.
+type ValidateRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required unless the request has `inline_site`. The site, and optionally the cluster's name, owner, scope and tenant.
+	Ref *Selector `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	// Optional. A whole site, in place of `ref.site`.
+	InlineSite *InlineSite `protobuf:"bytes,2,opt,name=inline_site,json=inlineSite,proto3" json:"inline_site,omitempty"`
+	// Optional. The cluster's spec. Default: none.
+	Cluster *ClusterSpec `protobuf:"bytes,3,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// Optional. The machines. Default: none. At most 64 groups.
+	Machines []*MachineGroup `protobuf:"bytes,4,rep,name=machines,proto3" json:"machines,omitempty"`
+	// Optional. Says that the cluster exists, so that its endpoint may be in use. Default: it does if `ref.owner` is
+	// set and has machines.
+	ExistingCluster bool `protobuf:"varint,5,opt,name=existing_cluster,json=existingCluster,proto3" json:"existing_cluster,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *ValidateRequest) Reset() {
+	*x = ValidateRequest{}
+	mi := &file_lathe_v1_site_service_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ValidateRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ValidateRequest) ProtoMessage() {}
+
+func (x *ValidateRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_site_service_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ValidateRequest.ProtoReflect.Descriptor instead.
+func (*ValidateRequest) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_site_service_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ValidateRequest) GetRef() *Selector {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+func (x *ValidateRequest) GetInlineSite() *InlineSite {
+	if x != nil {
+		return x.InlineSite
+	}
+	return nil
+}
+
+func (x *ValidateRequest) GetCluster() *ClusterSpec {
+	if x != nil {
+		return x.Cluster
+	}
+	return nil
+}
+
+func (x *ValidateRequest) GetMachines() []*MachineGroup {
+	if x != nil {
+		return x.Machines
+	}
+	return nil
+}
+
+func (x *ValidateRequest) GetExistingCluster() bool {
+	if x != nil {
+		return x.ExistingCluster
+	}
+	return false
+}
+
+// MachineGroup is some machines with one spec.
+type MachineGroup struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. Their spec.
+	Spec *MachineSpec `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
+	// Optional. How many are yet to be made, up to 100,000. Default: 1.
+	Count         *int32 `protobuf:"varint,2,opt,name=count,proto3,oneof" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MachineGroup) Reset() {
+	*x = MachineGroup{}
+	mi := &file_lathe_v1_site_service_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MachineGroup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MachineGroup) ProtoMessage() {}
+
+func (x *MachineGroup) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_site_service_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MachineGroup.ProtoReflect.Descriptor instead.
+func (*MachineGroup) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_site_service_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *MachineGroup) GetSpec() *MachineSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *MachineGroup) GetCount() int32 {
+	if x != nil && x.Count != nil {
+		return *x.Count
+	}
+	return 0
+}
+
+// ValidateResponse has all that was found.
+type ValidateResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// True if no finding is an ERROR.
+	Valid bool `protobuf:"varint,1,opt,name=valid,proto3" json:"valid,omitempty"`
+	// The findings, at most 1,000, with the errors first.
+	Findings []*Finding `protobuf:"bytes,2,rep,name=findings,proto3" json:"findings,omitempty"`
+	// The checks that ran, in order. One that no finding names has passed.
+	Checks []string `protobuf:"bytes,3,rep,name=checks,proto3" json:"checks,omitempty"`
+	// The size of one machine of each group, in the request's order.
+	Capacities    []*Capacity `protobuf:"bytes,4,rep,name=capacities,proto3" json:"capacities,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ValidateResponse) Reset() {
+	*x = ValidateResponse{}
+	mi := &file_lathe_v1_site_service_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ValidateResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ValidateResponse) ProtoMessage() {}
+
+func (x *ValidateResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_site_service_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ValidateResponse.ProtoReflect.Descriptor instead.
+func (*ValidateResponse) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_site_service_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ValidateResponse) GetValid() bool {
+	if x != nil {
+		return x.Valid
+	}
+	return false
+}
+
+func (x *ValidateResponse) GetFindings() []*Finding {
+	if x != nil {
+		return x.Findings
+	}
+	return nil
+}
+
+func (x *ValidateResponse) GetChecks() []string {
+	if x != nil {
+		return x.Checks
+	}
+	return nil
+}
+
+func (x *ValidateResponse) GetCapacities() []*Capacity {
+	if x != nil {
+		return x.Capacities
+	}
+	return nil
+}
+
+// Finding is one mistake or risk.
+type Finding struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How bad it is.
+	Severity Severity `protobuf:"varint,1,opt,name=severity,proto3,enum=lathe.v1.Severity" json:"severity,omitempty"`
+	// The check that found it, as a stable word such as `template`.
+	Check string `protobuf:"bytes,2,opt,name=check,proto3" json:"check,omitempty"`
+	// The field of the request, such as `machines[0].spec.vsphere.template`, or `site` and its key.
+	Field string `protobuf:"bytes,3,opt,name=field,proto3" json:"field,omitempty"`
+	// What is wrong. At most 2,048 bytes.
+	Message string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
+	// What to do.
+	Advice        string `protobuf:"bytes,5,opt,name=advice,proto3" json:"advice,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Finding) Reset() {
+	*x = Finding{}
+	mi := &file_lathe_v1_site_service_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Finding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Finding) ProtoMessage() {}
+
+func (x *Finding) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_site_service_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Finding.ProtoReflect.Descriptor instead.
+func (*Finding) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_site_service_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Finding) GetSeverity() Severity {
+	if x != nil {
+		return x.Severity
+	}
+	return Severity_SEVERITY_UNSPECIFIED
+}
+
+func (x *Finding) GetCheck() string {
+	if x != nil {
+		return x.Check
+	}
+	return ""
+}
+
+func (x *Finding) GetField() string {
+	if x != nil {
+		return x.Field
+	}
+	return ""
+}
+
+func (x *Finding) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *Finding) GetAdvice() string {
+	if x != nil {
+		return x.Advice
+	}
+	return ""
+}
+
+// Capacity is the size of one machine. What could not be told is left out.
+type Capacity struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The CPUs that the guest sees.
+	Cpus int32 `protobuf:"varint,1,opt,name=cpus,proto3" json:"cpus,omitempty"`
+	// The memory in MiB.
+	MemoryMib int32 `protobuf:"varint,2,opt,name=memory_mib,json=memoryMiB,proto3" json:"memory_mib,omitempty"`
+	// The GPUs and vGPUs.
+	Gpus int32 `protobuf:"varint,3,opt,name=gpus,proto3" json:"gpus,omitempty"`
+	// The architecture as Kubernetes spells it, such as `amd64`.
+	Architecture  string `protobuf:"bytes,4,opt,name=architecture,proto3" json:"architecture,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Capacity) Reset() {
+	*x = Capacity{}
+	mi := &file_lathe_v1_site_service_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Capacity) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Capacity) ProtoMessage() {}
+
+func (x *Capacity) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_site_service_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Capacity.ProtoReflect.Descriptor instead.
+func (*Capacity) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_site_service_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Capacity) GetCpus() int32 {
+	if x != nil {
+		return x.Cpus
+	}
+	return 0
+}
+
+func (x *Capacity) GetMemoryMib() int32 {
+	if x != nil {
+		return x.MemoryMib
+	}
+	return 0
+}
+
+func (x *Capacity) GetGpus() int32 {
+	if x != nil {
+		return x.Gpus
+	}
+	return 0
+}
+
+func (x *Capacity) GetArchitecture() string {
+	if x != nil {
+		return x.Architecture
+	}
+	return ""
+}
+
 var File_lathe_v1_site_service_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_site_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1blathe/v1/site_service.proto\x12\blathe.v1\x1a\x13lathe/v1/site.proto\"\x12\n" +
+	"\x1blathe/v1/site_service.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x16lathe/v1/cluster.proto\x1a\x16lathe/v1/machine.proto\x1a\x13lathe/v1/site.proto\"\x12\n" +
 	"\x10ListSitesRequest\"\\\n" +
 	"\x11ListSitesResponse\x12$\n" +
 	"\x05sites\x18\x01 \x03(\v2\x0e.lathe.v1.SiteR\x05sites\x12!\n" +
-	"\fconfig_error\x18\x02 \x01(\tR\vconfigError2N\n" +
+	"\fconfig_error\x18\x02 \x01(\tR\vconfigError\"\x90\x02\n" +
+	"\x0fValidateRequest\x12$\n" +
+	"\x03ref\x18\x01 \x01(\v2\x12.lathe.v1.SelectorR\x03ref\x125\n" +
+	"\vinline_site\x18\x02 \x01(\v2\x14.lathe.v1.InlineSiteR\n" +
+	"inlineSite\x127\n" +
+	"\acluster\x18\x03 \x01(\v2\x15.lathe.v1.ClusterSpecB\x06\xbaH\x03\xd8\x01\x03R\acluster\x12<\n" +
+	"\bmachines\x18\x04 \x03(\v2\x16.lathe.v1.MachineGroupB\b\xbaH\x05\x92\x01\x02\x10@R\bmachines\x12)\n" +
+	"\x10existing_cluster\x18\x05 \x01(\bR\x0fexistingCluster\"s\n" +
+	"\fMachineGroup\x121\n" +
+	"\x04spec\x18\x01 \x01(\v2\x15.lathe.v1.MachineSpecB\x06\xbaH\x03\xd8\x01\x03R\x04spec\x12&\n" +
+	"\x05count\x18\x02 \x01(\x05B\v\xbaH\b\x1a\x06\x18\xa0\x8d\x06(\x00H\x00R\x05count\x88\x01\x01B\b\n" +
+	"\x06_count\"\xa3\x01\n" +
+	"\x10ValidateResponse\x12\x14\n" +
+	"\x05valid\x18\x01 \x01(\bR\x05valid\x12-\n" +
+	"\bfindings\x18\x02 \x03(\v2\x11.lathe.v1.FindingR\bfindings\x12\x16\n" +
+	"\x06checks\x18\x03 \x03(\tR\x06checks\x122\n" +
+	"\n" +
+	"capacities\x18\x04 \x03(\v2\x12.lathe.v1.CapacityR\n" +
+	"capacities\"\x97\x01\n" +
+	"\aFinding\x12.\n" +
+	"\bseverity\x18\x01 \x01(\x0e2\x12.lathe.v1.SeverityR\bseverity\x12\x14\n" +
+	"\x05check\x18\x02 \x01(\tR\x05check\x12\x14\n" +
+	"\x05field\x18\x03 \x01(\tR\x05field\x12\x18\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\x12\x16\n" +
+	"\x06advice\x18\x05 \x01(\tR\x06advice\"u\n" +
+	"\bCapacity\x12\x12\n" +
+	"\x04cpus\x18\x01 \x01(\x05R\x04cpus\x12\x1d\n" +
+	"\n" +
+	"memory_mib\x18\x02 \x01(\x05R\tmemoryMiB\x12\x12\n" +
+	"\x04gpus\x18\x03 \x01(\x05R\x04gpus\x12\"\n" +
+	"\farchitecture\x18\x04 \x01(\tR\farchitecture*N\n" +
+	"\bSeverity\x12\x18\n" +
+	"\x14SEVERITY_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0eSEVERITY_ERROR\x10\x01\x12\x14\n" +
+	"\x10SEVERITY_WARNING\x10\x022\x91\x01\n" +
 	"\vSiteService\x12?\n" +
-	"\x04List\x12\x1a.lathe.v1.ListSitesRequest\x1a\x1b.lathe.v1.ListSitesResponseB;Z9github.com/cluster-api-lathe/lathe/proto/lathe/v1;lathev1b\x06proto3"
+	"\x04List\x12\x1a.lathe.v1.ListSitesRequest\x1a\x1b.lathe.v1.ListSitesResponse\x12A\n" +
+	"\bValidate\x12\x19.lathe.v1.ValidateRequest\x1a\x1a.lathe.v1.ValidateResponseB;Z9github.com/cluster-api-lathe/lathe/proto/lathe/v1;lathev1b\x06proto3"
 
 var (
 	file_lathe_v1_site_service_proto_rawDescOnce sync.Once
@@ -137,21 +592,42 @@ func file_lathe_v1_site_service_proto_rawDescGZIP() []byte {
 	return file_lathe_v1_site_service_proto_rawDescData
 }
 
-var file_lathe_v1_site_service_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_lathe_v1_site_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_lathe_v1_site_service_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_lathe_v1_site_service_proto_goTypes = []any{
-	(*ListSitesRequest)(nil),  // 0: lathe.v1.ListSitesRequest
-	(*ListSitesResponse)(nil), // 1: lathe.v1.ListSitesResponse
-	(*Site)(nil),              // 2: lathe.v1.Site
+	(Severity)(0),             // 0: lathe.v1.Severity
+	(*ListSitesRequest)(nil),  // 1: lathe.v1.ListSitesRequest
+	(*ListSitesResponse)(nil), // 2: lathe.v1.ListSitesResponse
+	(*ValidateRequest)(nil),   // 3: lathe.v1.ValidateRequest
+	(*MachineGroup)(nil),      // 4: lathe.v1.MachineGroup
+	(*ValidateResponse)(nil),  // 5: lathe.v1.ValidateResponse
+	(*Finding)(nil),           // 6: lathe.v1.Finding
+	(*Capacity)(nil),          // 7: lathe.v1.Capacity
+	(*Site)(nil),              // 8: lathe.v1.Site
+	(*Selector)(nil),          // 9: lathe.v1.Selector
+	(*InlineSite)(nil),        // 10: lathe.v1.InlineSite
+	(*ClusterSpec)(nil),       // 11: lathe.v1.ClusterSpec
+	(*MachineSpec)(nil),       // 12: lathe.v1.MachineSpec
 }
 var file_lathe_v1_site_service_proto_depIdxs = []int32{
-	2, // 0: lathe.v1.ListSitesResponse.sites:type_name -> lathe.v1.Site
-	0, // 1: lathe.v1.SiteService.List:input_type -> lathe.v1.ListSitesRequest
-	1, // 2: lathe.v1.SiteService.List:output_type -> lathe.v1.ListSitesResponse
-	2, // [2:3] is the sub-list for method output_type
-	1, // [1:2] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	8,  // 0: lathe.v1.ListSitesResponse.sites:type_name -> lathe.v1.Site
+	9,  // 1: lathe.v1.ValidateRequest.ref:type_name -> lathe.v1.Selector
+	10, // 2: lathe.v1.ValidateRequest.inline_site:type_name -> lathe.v1.InlineSite
+	11, // 3: lathe.v1.ValidateRequest.cluster:type_name -> lathe.v1.ClusterSpec
+	4,  // 4: lathe.v1.ValidateRequest.machines:type_name -> lathe.v1.MachineGroup
+	12, // 5: lathe.v1.MachineGroup.spec:type_name -> lathe.v1.MachineSpec
+	6,  // 6: lathe.v1.ValidateResponse.findings:type_name -> lathe.v1.Finding
+	7,  // 7: lathe.v1.ValidateResponse.capacities:type_name -> lathe.v1.Capacity
+	0,  // 8: lathe.v1.Finding.severity:type_name -> lathe.v1.Severity
+	1,  // 9: lathe.v1.SiteService.List:input_type -> lathe.v1.ListSitesRequest
+	3,  // 10: lathe.v1.SiteService.Validate:input_type -> lathe.v1.ValidateRequest
+	2,  // 11: lathe.v1.SiteService.List:output_type -> lathe.v1.ListSitesResponse
+	5,  // 12: lathe.v1.SiteService.Validate:output_type -> lathe.v1.ValidateResponse
+	11, // [11:13] is the sub-list for method output_type
+	9,  // [9:11] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_lathe_v1_site_service_proto_init() }
@@ -159,19 +635,23 @@ func file_lathe_v1_site_service_proto_init() {
 	if File_lathe_v1_site_service_proto != nil {
 		return
 	}
+	file_lathe_v1_cluster_proto_init()
+	file_lathe_v1_machine_proto_init()
 	file_lathe_v1_site_proto_init()
+	file_lathe_v1_site_service_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lathe_v1_site_service_proto_rawDesc), len(file_lathe_v1_site_service_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   2,
+			NumEnums:      1,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_lathe_v1_site_service_proto_goTypes,
 		DependencyIndexes: file_lathe_v1_site_service_proto_depIdxs,
+		EnumInfos:         file_lathe_v1_site_service_proto_enumTypes,
 		MessageInfos:      file_lathe_v1_site_service_proto_msgTypes,
 	}.Build()
 	File_lathe_v1_site_service_proto = out.File

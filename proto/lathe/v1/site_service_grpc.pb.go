@@ -19,7 +19,8 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	SiteService_List_FullMethodName = "/lathe.v1.SiteService/List"
+	SiteService_List_FullMethodName     = "/lathe.v1.SiteService/List"
+	SiteService_Validate_FullMethodName = "/lathe.v1.SiteService/Validate"
 )
 
 // SiteServiceClient is the client API for SiteService service.
@@ -31,6 +32,14 @@ type SiteServiceClient interface {
 	// List gives the worker's configured sites in order of name, with their health. It calls no backend,
 	// and has no errors of its own.
 	List(ctx context.Context, in *ListSitesRequest, opts ...grpc.CallOption) (*ListSitesResponse, error)
+	// Validate finds every mistake in a site, a cluster's spec and machines' specs, and changes nothing. With no spec
+	// it checks the site alone. An outage is an error, never a finding.
+	//
+	//   - SITE_UNKNOWN, TENANT_NOT_ALLOWED, SCOPE_NOT_ALLOWED, INLINE_SITE_NOT_ALLOWED, INVALID_REQUEST: correct the
+	//     request or the worker's config.
+	//   - SITE_UNREACHABLE, BACKEND_ERROR, BACKEND_BUSY, BACKEND_THROTTLED, QUEUE_FULL, TIMED_OUT: nothing is known
+	//     about the specs. Repeat the call, after `google.rpc.RetryInfo` if there is one.
+	Validate(ctx context.Context, in *ValidateRequest, opts ...grpc.CallOption) (*ValidateResponse, error)
 }
 
 type siteServiceClient struct {
@@ -51,6 +60,16 @@ func (c *siteServiceClient) List(ctx context.Context, in *ListSitesRequest, opts
 	return out, nil
 }
 
+func (c *siteServiceClient) Validate(ctx context.Context, in *ValidateRequest, opts ...grpc.CallOption) (*ValidateResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ValidateResponse)
+	err := c.cc.Invoke(ctx, SiteService_Validate_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // SiteServiceServer is the server API for SiteService service.
 // All implementations must embed UnimplementedSiteServiceServer
 // for forward compatibility.
@@ -60,6 +79,14 @@ type SiteServiceServer interface {
 	// List gives the worker's configured sites in order of name, with their health. It calls no backend,
 	// and has no errors of its own.
 	List(context.Context, *ListSitesRequest) (*ListSitesResponse, error)
+	// Validate finds every mistake in a site, a cluster's spec and machines' specs, and changes nothing. With no spec
+	// it checks the site alone. An outage is an error, never a finding.
+	//
+	//   - SITE_UNKNOWN, TENANT_NOT_ALLOWED, SCOPE_NOT_ALLOWED, INLINE_SITE_NOT_ALLOWED, INVALID_REQUEST: correct the
+	//     request or the worker's config.
+	//   - SITE_UNREACHABLE, BACKEND_ERROR, BACKEND_BUSY, BACKEND_THROTTLED, QUEUE_FULL, TIMED_OUT: nothing is known
+	//     about the specs. Repeat the call, after `google.rpc.RetryInfo` if there is one.
+	Validate(context.Context, *ValidateRequest) (*ValidateResponse, error)
 	mustEmbedUnimplementedSiteServiceServer()
 }
 
@@ -72,6 +99,9 @@ type UnimplementedSiteServiceServer struct{}
 
 func (UnimplementedSiteServiceServer) List(context.Context, *ListSitesRequest) (*ListSitesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method List not implemented")
+}
+func (UnimplementedSiteServiceServer) Validate(context.Context, *ValidateRequest) (*ValidateResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Validate not implemented")
 }
 func (UnimplementedSiteServiceServer) mustEmbedUnimplementedSiteServiceServer() {}
 func (UnimplementedSiteServiceServer) testEmbeddedByValue()                     {}
@@ -112,6 +142,24 @@ func _SiteService_List_Handler(srv interface{}, ctx context.Context, dec func(in
 	return interceptor(ctx, in, info, handler)
 }
 
+func _SiteService_Validate_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ValidateRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SiteServiceServer).Validate(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SiteService_Validate_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SiteServiceServer).Validate(ctx, req.(*ValidateRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // SiteService_ServiceDesc is the grpc.ServiceDesc for SiteService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -122,6 +170,10 @@ var SiteService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "List",
 			Handler:    _SiteService_List_Handler,
+		},
+		{
+			MethodName: "Validate",
+			Handler:    _SiteService_Validate_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

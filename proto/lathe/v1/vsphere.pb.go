@@ -50,9 +50,12 @@ type VSphereSite struct {
 	// Optional. The resource pool for specs that name none. At most 1,024 characters.
 	ResourcePool string `protobuf:"bytes,11,opt,name=resource_pool,json=resourcePool,proto3" json:"resource_pool,omitempty"`
 	// Optional. The datastore for specs that name neither one nor a storage policy. At most 1,024 characters.
-	Datastore     string `protobuf:"bytes,12,opt,name=datastore,proto3" json:"datastore,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Datastore string `protobuf:"bytes,12,opt,name=datastore,proto3" json:"datastore,omitempty"`
+	// Optional. Keeps Validate from dialling a new cluster's virtual IP, which it never does for an inline site.
+	// Default: false.
+	SkipEndpointProbe bool `protobuf:"varint,13,opt,name=skip_endpoint_probe,json=skipEndpointProbe,proto3" json:"skip_endpoint_probe,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *VSphereSite) Reset() {
@@ -169,6 +172,13 @@ func (x *VSphereSite) GetDatastore() string {
 	return ""
 }
 
+func (x *VSphereSite) GetSkipEndpointProbe() bool {
+	if x != nil {
+		return x.SkipEndpointProbe
+	}
+	return false
+}
+
 // VSphereMachine is a clone of a template. Inventory is named by a full path, or by a name or the end of a
 // path that only one object in the datacenter has.
 type VSphereMachine struct {
@@ -225,8 +235,11 @@ type VSphereMachine struct {
 	// Optional. How long Delete waits for the guest to shut down before it cuts the power, up to 3,600.
 	// 0 cuts it at once. Default: 120.
 	ShutdownTimeoutSeconds *int32 `protobuf:"varint,22,opt,name=shutdown_timeout_seconds,json=shutdownTimeoutSeconds,proto3,oneof" json:"shutdown_timeout_seconds,omitempty"`
-	unknownFields          protoimpl.UnknownFields
-	sizeCache              protoimpl.SizeCache
+	// Optional. Tags that the template must have, each an id or `category/name`. Default: none. At most 32, of 512
+	// characters each.
+	RequiredTemplateTags []string `protobuf:"bytes,23,rep,name=required_template_tags,json=requiredTemplateTags,proto3" json:"required_template_tags,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *VSphereMachine) Reset() {
@@ -411,6 +424,13 @@ func (x *VSphereMachine) GetShutdownTimeoutSeconds() int32 {
 		return *x.ShutdownTimeoutSeconds
 	}
 	return 0
+}
+
+func (x *VSphereMachine) GetRequiredTemplateTags() []string {
+	if x != nil {
+		return x.RequiredTemplateTags
+	}
+	return nil
 }
 
 // VSphereAllocation is a VM's claim on CPU (in MHz) or memory (in MiB).
@@ -897,11 +917,178 @@ func (x *VSphereRoute) GetMetric() int32 {
 	return 0
 }
 
+// VSphereCluster has a cluster's failure domains. Its endpoint is the user's virtual IP.
+type VSphereCluster struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Optional. The failure domains. One that is dropped takes no new machine, and keeps those that it has.
+	// Default: none. At most 64.
+	FailureDomains []*VSphereFailureDomain `protobuf:"bytes,1,rep,name=failure_domains,json=failureDomains,proto3" json:"failure_domains,omitempty"`
+	// Optional. Lets control-plane VMs share a host, so that no DRS rule is made for them. Default: false.
+	DisableAntiAffinity bool `protobuf:"varint,2,opt,name=disable_anti_affinity,json=disableAntiAffinity,proto3" json:"disable_anti_affinity,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
+}
+
+func (x *VSphereCluster) Reset() {
+	*x = VSphereCluster{}
+	mi := &file_lathe_v1_vsphere_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VSphereCluster) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VSphereCluster) ProtoMessage() {}
+
+func (x *VSphereCluster) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_vsphere_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VSphereCluster.ProtoReflect.Descriptor instead.
+func (*VSphereCluster) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_vsphere_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *VSphereCluster) GetFailureDomains() []*VSphereFailureDomain {
+	if x != nil {
+		return x.FailureDomains
+	}
+	return nil
+}
+
+func (x *VSphereCluster) GetDisableAntiAffinity() bool {
+	if x != nil {
+		return x.DisableAntiAffinity
+	}
+	return false
+}
+
+// VSphereFailureDomain is a place for machines. What it names takes the place of the machine's own choice.
+type VSphereFailureDomain struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. A label's value, of at most 63 characters.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Required. The compute cluster. At most 1,024 characters.
+	ComputeCluster string `protobuf:"bytes,2,opt,name=compute_cluster,json=computeCluster,proto3" json:"compute_cluster,omitempty"`
+	// Optional. A resource pool of that cluster. Default: the machine's, else the site's if the cluster has it, else
+	// the root pool. At most 1,024 characters.
+	ResourcePool string `protobuf:"bytes,3,opt,name=resource_pool,json=resourcePool,proto3" json:"resource_pool,omitempty"`
+	// Optional. The datastore. Default: the machine's. At most 1,024 characters.
+	Datastore string `protobuf:"bytes,4,opt,name=datastore,proto3" json:"datastore,omitempty"`
+	// Optional. The VM folder. Default: the machine's. At most 1,024 characters.
+	Folder string `protobuf:"bytes,5,opt,name=folder,proto3" json:"folder,omitempty"`
+	// Optional. The networks of the machine's interfaces, in order. Default: the machine's. At most 10, of 1,024
+	// characters each.
+	Networks []string `protobuf:"bytes,6,rep,name=networks,proto3" json:"networks,omitempty"`
+	// Optional. A host group of that cluster, on which the machines are kept. Default: none. At most 80 characters.
+	HostGroup string `protobuf:"bytes,7,opt,name=host_group,json=hostGroup,proto3" json:"host_group,omitempty"`
+	// Optional. Whether control-plane machines may be put here. Default: true.
+	ControlPlane  *bool `protobuf:"varint,8,opt,name=control_plane,json=controlPlane,proto3,oneof" json:"control_plane,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VSphereFailureDomain) Reset() {
+	*x = VSphereFailureDomain{}
+	mi := &file_lathe_v1_vsphere_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VSphereFailureDomain) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VSphereFailureDomain) ProtoMessage() {}
+
+func (x *VSphereFailureDomain) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_vsphere_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VSphereFailureDomain.ProtoReflect.Descriptor instead.
+func (*VSphereFailureDomain) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_vsphere_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *VSphereFailureDomain) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *VSphereFailureDomain) GetComputeCluster() string {
+	if x != nil {
+		return x.ComputeCluster
+	}
+	return ""
+}
+
+func (x *VSphereFailureDomain) GetResourcePool() string {
+	if x != nil {
+		return x.ResourcePool
+	}
+	return ""
+}
+
+func (x *VSphereFailureDomain) GetDatastore() string {
+	if x != nil {
+		return x.Datastore
+	}
+	return ""
+}
+
+func (x *VSphereFailureDomain) GetFolder() string {
+	if x != nil {
+		return x.Folder
+	}
+	return ""
+}
+
+func (x *VSphereFailureDomain) GetNetworks() []string {
+	if x != nil {
+		return x.Networks
+	}
+	return nil
+}
+
+func (x *VSphereFailureDomain) GetHostGroup() string {
+	if x != nil {
+		return x.HostGroup
+	}
+	return ""
+}
+
+func (x *VSphereFailureDomain) GetControlPlane() bool {
+	if x != nil && x.ControlPlane != nil {
+		return *x.ControlPlane
+	}
+	return false
+}
+
 var File_lathe_v1_vsphere_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_vsphere_proto_rawDesc = "" +
 	"\n" +
-	"\x16lathe/v1/vsphere.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\"\xd4\x03\n" +
+	"\x16lathe/v1/vsphere.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\"\x84\x04\n" +
 	"\vVSphereSite\x12\x1d\n" +
 	"\x03url\x18\x01 \x01(\tB\v\xbaH\b\xc8\x01\x01r\x03\x18\x80\x04R\x03url\x12(\n" +
 	"\n" +
@@ -919,7 +1106,8 @@ const file_lathe_v1_vsphere_proto_rawDesc = "" +
 	"\x06folder\x18\n" +
 	" \x01(\tB\b\xbaH\x05r\x03\x18\x80\bR\x06folder\x12-\n" +
 	"\rresource_pool\x18\v \x01(\tB\b\xbaH\x05r\x03\x18\x80\bR\fresourcePool\x12&\n" +
-	"\tdatastore\x18\f \x01(\tB\b\xbaH\x05r\x03\x18\x80\bR\tdatastore\"\x87\v\n" +
+	"\tdatastore\x18\f \x01(\tB\b\xbaH\x05r\x03\x18\x80\bR\tdatastore\x12.\n" +
+	"\x13skip_endpoint_probe\x18\r \x01(\bR\x11skipEndpointProbe\"\xd2\v\n" +
 	"\x0eVSphereMachine\x12'\n" +
 	"\btemplate\x18\x01 \x01(\tB\v\xbaH\b\xc8\x01\x01r\x03\x18\x80\bR\btemplate\x125\n" +
 	"\n" +
@@ -953,7 +1141,8 @@ const file_lathe_v1_vsphere_proto_rawDesc = "" +
 	"\x04tags\x18\x14 \x03(\tB\x13\xbaH\x10\x92\x01\r\x10 \x18\x01\"\ar\x05\x10\x01\x18\x80\x04R\x04tags\x12\x87\x01\n" +
 	"\fextra_config\x18\x15 \x03(\v2).lathe.v1.VSphereMachine.ExtraConfigEntryB9\xbaH6\x9a\x013\x10@\"'r%2#^[A-Za-z0-9][-._:A-Za-z0-9]{0,255}$*\x06r\x04(\x80\x80\x04R\vextraConfig\x12I\n" +
 	"\x18shutdown_timeout_seconds\x18\x16 \x01(\x05B\n" +
-	"\xbaH\a\x1a\x05\x18\x90\x1c(\x00H\x01R\x16shutdownTimeoutSeconds\x88\x01\x01\x1a>\n" +
+	"\xbaH\a\x1a\x05\x18\x90\x1c(\x00H\x01R\x16shutdownTimeoutSeconds\x88\x01\x01\x12I\n" +
+	"\x16required_template_tags\x18\x17 \x03(\tB\x13\xbaH\x10\x92\x01\r\x10 \x18\x01\"\ar\x05\x10\x01\x18\x80\x04R\x14requiredTemplateTags\x1a>\n" +
 	"\x10ExtraConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x18\n" +
@@ -1010,7 +1199,22 @@ const file_lathe_v1_vsphere_proto_rawDesc = "" +
 	"\x02to\x18\x01 \x01(\tB\b\xbaH\x05r\x03\xe8\x01\x01R\x02to\x12\x19\n" +
 	"\x03via\x18\x02 \x01(\tB\a\xbaH\x04r\x02p\x01R\x03via\x12$\n" +
 	"\x06metric\x18\x03 \x01(\x05B\a\xbaH\x04\x1a\x02(\x00H\x00R\x06metric\x88\x01\x01B\t\n" +
-	"\a_metricB;Z9github.com/cluster-api-lathe/lathe/proto/lathe/v1;lathev1b\x06proto3"
+	"\a_metric\"\x97\x01\n" +
+	"\x0eVSphereCluster\x12Q\n" +
+	"\x0ffailure_domains\x18\x01 \x03(\v2\x1e.lathe.v1.VSphereFailureDomainB\b\xbaH\x05\x92\x01\x02\x10@R\x0efailureDomains\x122\n" +
+	"\x15disable_anti_affinity\x18\x02 \x01(\bR\x13disableAntiAffinity\"\xa4\x03\n" +
+	"\x14VSphereFailureDomain\x12J\n" +
+	"\x04name\x18\x01 \x01(\tB6\xbaH3r12/^[a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?$R\x04name\x124\n" +
+	"\x0fcompute_cluster\x18\x02 \x01(\tB\v\xbaH\b\xc8\x01\x01r\x03\x18\x80\bR\x0ecomputeCluster\x12-\n" +
+	"\rresource_pool\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\bR\fresourcePool\x12&\n" +
+	"\tdatastore\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\x80\bR\tdatastore\x12 \n" +
+	"\x06folder\x18\x05 \x01(\tB\b\xbaH\x05r\x03\x18\x80\bR\x06folder\x12-\n" +
+	"\bnetworks\x18\x06 \x03(\tB\x11\xbaH\x0e\x92\x01\v\x10\n" +
+	"\"\ar\x05\x10\x01\x18\x80\bR\bnetworks\x12&\n" +
+	"\n" +
+	"host_group\x18\a \x01(\tB\a\xbaH\x04r\x02\x18PR\thostGroup\x12(\n" +
+	"\rcontrol_plane\x18\b \x01(\bH\x00R\fcontrolPlane\x88\x01\x01B\x10\n" +
+	"\x0e_control_planeB;Z9github.com/cluster-api-lathe/lathe/proto/lathe/v1;lathev1b\x06proto3"
 
 var (
 	file_lathe_v1_vsphere_proto_rawDescOnce sync.Once
@@ -1024,7 +1228,7 @@ func file_lathe_v1_vsphere_proto_rawDescGZIP() []byte {
 	return file_lathe_v1_vsphere_proto_rawDescData
 }
 
-var file_lathe_v1_vsphere_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_lathe_v1_vsphere_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_lathe_v1_vsphere_proto_goTypes = []any{
 	(*VSphereSite)(nil),          // 0: lathe.v1.VSphereSite
 	(*VSphereMachine)(nil),       // 1: lathe.v1.VSphereMachine
@@ -1034,23 +1238,26 @@ var file_lathe_v1_vsphere_proto_goTypes = []any{
 	(*VSphereInterface)(nil),     // 5: lathe.v1.VSphereInterface
 	(*VSphereDHCPOverrides)(nil), // 6: lathe.v1.VSphereDHCPOverrides
 	(*VSphereRoute)(nil),         // 7: lathe.v1.VSphereRoute
-	nil,                          // 8: lathe.v1.VSphereMachine.ExtraConfigEntry
+	(*VSphereCluster)(nil),       // 8: lathe.v1.VSphereCluster
+	(*VSphereFailureDomain)(nil), // 9: lathe.v1.VSphereFailureDomain
+	nil,                          // 10: lathe.v1.VSphereMachine.ExtraConfigEntry
 }
 var file_lathe_v1_vsphere_proto_depIdxs = []int32{
-	2, // 0: lathe.v1.VSphereMachine.cpu_allocation:type_name -> lathe.v1.VSphereAllocation
-	2, // 1: lathe.v1.VSphereMachine.memory_allocation:type_name -> lathe.v1.VSphereAllocation
-	3, // 2: lathe.v1.VSphereMachine.pci_devices:type_name -> lathe.v1.VSpherePCIDevice
-	4, // 3: lathe.v1.VSphereMachine.data_disks:type_name -> lathe.v1.VSphereDataDisk
-	5, // 4: lathe.v1.VSphereMachine.interfaces:type_name -> lathe.v1.VSphereInterface
-	8, // 5: lathe.v1.VSphereMachine.extra_config:type_name -> lathe.v1.VSphereMachine.ExtraConfigEntry
-	6, // 6: lathe.v1.VSphereInterface.dhcp4_overrides:type_name -> lathe.v1.VSphereDHCPOverrides
-	6, // 7: lathe.v1.VSphereInterface.dhcp6_overrides:type_name -> lathe.v1.VSphereDHCPOverrides
-	7, // 8: lathe.v1.VSphereInterface.routes:type_name -> lathe.v1.VSphereRoute
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	2,  // 0: lathe.v1.VSphereMachine.cpu_allocation:type_name -> lathe.v1.VSphereAllocation
+	2,  // 1: lathe.v1.VSphereMachine.memory_allocation:type_name -> lathe.v1.VSphereAllocation
+	3,  // 2: lathe.v1.VSphereMachine.pci_devices:type_name -> lathe.v1.VSpherePCIDevice
+	4,  // 3: lathe.v1.VSphereMachine.data_disks:type_name -> lathe.v1.VSphereDataDisk
+	5,  // 4: lathe.v1.VSphereMachine.interfaces:type_name -> lathe.v1.VSphereInterface
+	10, // 5: lathe.v1.VSphereMachine.extra_config:type_name -> lathe.v1.VSphereMachine.ExtraConfigEntry
+	6,  // 6: lathe.v1.VSphereInterface.dhcp4_overrides:type_name -> lathe.v1.VSphereDHCPOverrides
+	6,  // 7: lathe.v1.VSphereInterface.dhcp6_overrides:type_name -> lathe.v1.VSphereDHCPOverrides
+	7,  // 8: lathe.v1.VSphereInterface.routes:type_name -> lathe.v1.VSphereRoute
+	9,  // 9: lathe.v1.VSphereCluster.failure_domains:type_name -> lathe.v1.VSphereFailureDomain
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_lathe_v1_vsphere_proto_init() }
@@ -1063,13 +1270,14 @@ func file_lathe_v1_vsphere_proto_init() {
 	file_lathe_v1_vsphere_proto_msgTypes[5].OneofWrappers = []any{}
 	file_lathe_v1_vsphere_proto_msgTypes[6].OneofWrappers = []any{}
 	file_lathe_v1_vsphere_proto_msgTypes[7].OneofWrappers = []any{}
+	file_lathe_v1_vsphere_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lathe_v1_vsphere_proto_rawDesc), len(file_lathe_v1_vsphere_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

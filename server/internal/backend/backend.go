@@ -41,6 +41,16 @@ type Backend interface {
 	// with the number of machines.
 	Watch(ctx context.Context, scope string, sink Sink) error
 
+	// Machines asks the platform, never a cache, for the names of a claimant's machines. It changes nothing.
+	Machines(ctx context.Context, scope string, claim Claim) ([]string, error)
+
+	// FindCluster asks the platform, never a cache, for all that Lathe made for a cluster. It changes nothing.
+	FindCluster(ctx context.Context, key Key) (FoundCluster, error)
+
+	// Validate adds every finding, and each group's capacity. It changes nothing. An error means that the
+	// platform could not be asked.
+	Validate(ctx context.Context, v *Validation) error
+
 	// Close logs out. No call is running, and none follows.
 	Close(ctx context.Context)
 }
@@ -76,7 +86,7 @@ type Claim struct{ Owner, Tenant string }
 // Covers reports whether marks are the claimant's.
 func (c Claim) Covers(marks Marks) bool { return marks.Owner == c.Owner && marks.Tenant == c.Tenant }
 
-// Key is a machine's identity within a Place.
+// Key is a machine's or cluster's identity within a Place.
 type Key struct {
 	Scope string
 	Name  string

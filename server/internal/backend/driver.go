@@ -44,6 +44,8 @@ type Target struct {
 	Scope string
 	// TenantScope makes a tenant's own name the default scope of its calls.
 	TenantScope bool
+	// ProbesEndpoint lets Validate dial a new cluster's endpoint, which must not be in use yet.
+	ProbesEndpoint bool
 	// Open returns the backend, which connects when first used. The worker opens it anew when the block
 	// or a file that Configure read has changed.
 	Open func(Env) Backend

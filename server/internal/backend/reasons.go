@@ -26,6 +26,14 @@ const (
 	ReasonCheckFailed       Reason = "CHECK_FAILED"
 )
 
+// Reasons of a cluster, which also has REMOVING and WAITING_FOR_CREATE.
+const (
+	ReasonReady              Reason = "READY"
+	ReasonBuildingNetwork    Reason = "BUILDING_NETWORK"
+	ReasonWaitingForEndpoint Reason = "WAITING_FOR_ENDPOINT"
+	ReasonEndpointFailed     Reason = "ENDPOINT_FAILED"
+)
+
 // Reasons on KubeVirt.
 const (
 	ReasonImportingDisks  Reason = "IMPORTING_DISKS"

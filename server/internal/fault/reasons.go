@@ -45,6 +45,9 @@ const (
 	TimedOut              = lathev1.ErrorReason_ERROR_REASON_TIMED_OUT
 	Cancelled             = lathev1.ErrorReason_ERROR_REASON_CANCELLED
 	Internal              = lathev1.ErrorReason_ERROR_REASON_INTERNAL
+	ClusterNotFound       = lathev1.ErrorReason_ERROR_REASON_CLUSTER_NOT_FOUND
+	ClusterInUse          = lathev1.ErrorReason_ERROR_REASON_CLUSTER_IN_USE
+	ClusterNotReady       = lathev1.ErrorReason_ERROR_REASON_CLUSTER_NOT_READY
 )
 
 // kinds gives each reason its code and, where waiting helps, its usual retry delay.
@@ -83,6 +86,9 @@ var kinds = map[Reason]struct {
 	TimedOut:              {code: codes.DeadlineExceeded},
 	Cancelled:             {code: codes.Canceled},
 	Internal:              {code: codes.Internal},
+	ClusterNotFound:       {code: codes.NotFound},
+	ClusterInUse:          {code: codes.FailedPrecondition},
+	ClusterNotReady:       {code: codes.FailedPrecondition, retry: 5 * time.Second},
 }
 
 // Word returns a reason as callers see it, such as "NOT_OWNED".

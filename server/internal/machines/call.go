@@ -13,20 +13,21 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/site"
 )
 
-// request is what every request about one machine has.
+// request is what every request about one machine or cluster has.
 type request interface {
 	GetRef() *lathev1.Ref
 	GetInlineSite() *lathev1.InlineSite
 	GetHandle() string
 }
 
-// call is one request's work on one machine.
+// call is one request's work on one machine or cluster.
 type call struct {
 	*site.Lease
-	service *Service
-	ref     *lathev1.Ref
-	inline  *lathev1.InlineSite
-	handle  handle
+	service      *Service
+	ref          *lathev1.Ref
+	inline       *lathev1.InlineSite
+	handle       handle
+	aboutCluster bool
 	// place is known once locate has run.
 	place backend.Place
 }
@@ -64,7 +65,7 @@ func refusesScope(err error) bool {
 }
 
 func siteChanged(origin string) error {
-	return fault.New(fault.SiteChanged, "the machine was made in %s, where this site no longer points", origin)
+	return fault.New(fault.SiteChanged, "it was made in %s, where this site no longer points", origin)
 }
 
 func (c *call) key() backend.Key { return backend.Key{Scope: c.Scope, Name: c.ref.GetName()} }
@@ -91,7 +92,7 @@ func (c *call) change(ctx context.Context, lane site.Lane, work func(context.Con
 		if err := c.locate(ctx); err != nil {
 			return err
 		}
-		release, err := c.service.locks.acquire(ctx, identity{place: c.place, key: c.key()})
+		release, err := c.service.locks.acquire(ctx, identity{place: c.place, key: c.key(), cluster: c.aboutCluster})
 		if err != nil {
 			return err
 		}
@@ -149,12 +150,16 @@ func (c *call) claim() backend.Claim {
 }
 
 func (c *call) notOwned(machine backend.Machine) error {
-	// A tenant learns nothing about another's machine.
-	if c.ref.GetTenant() != "" && c.ref.GetTenant() != machine.Tenant {
-		return fault.New(fault.NotOwned, "machine %q does not belong to tenant %q", machine.Name, c.ref.GetTenant())
+	return c.notTheirs("machine", backend.Claim{Owner: machine.Owner, Tenant: machine.Tenant})
+}
+
+func (c *call) notTheirs(noun string, claim backend.Claim) error {
+	// A tenant learns nothing about what is another's.
+	if c.ref.GetTenant() != "" && c.ref.GetTenant() != claim.Tenant {
+		return fault.New(fault.NotOwned, "%s %q does not belong to tenant %q", noun, c.ref.GetName(), c.ref.GetTenant())
 	}
-	return fault.New(fault.NotOwned, "machine %q has owner %q and tenant %q, but the request has owner %q and tenant %q",
-		machine.Name, machine.Owner, machine.Tenant, c.ref.GetOwner(), c.ref.GetTenant())
+	return fault.New(fault.NotOwned, "%s %q has owner %q and tenant %q, but the request has owner %q and tenant %q",
+		noun, c.ref.GetName(), claim.Owner, claim.Tenant, c.ref.GetOwner(), c.ref.GetTenant())
 }
 
 // mayAdvance refuses a machine that is someone else's or on its way out.

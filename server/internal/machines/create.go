@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
@@ -46,17 +48,13 @@ func laneFor(role backend.Role, usual site.Lane) site.Lane {
 }
 
 func (c *call) order(ctx context.Context, req *lathev1.CreateMachineRequest) (backend.Order, error) {
-	if err := checkSpec(req.GetSpec(), c.Driver); err != nil {
-		return backend.Order{}, err
+	bad := append(checkSpec(req.GetSpec(), c.Driver), checkClusterSpec(req.GetCluster().GetSpec(), c.Driver)...)
+	if req.GetCluster().GetSpec() != nil && req.GetCluster().GetName() == "" {
+		bad.Add("cluster.name", "is required with cluster.spec")
 	}
-	// The server's interceptor gives every call a deadline.
-	deadline, _ := ctx.Deadline()
-	notAfter := c.now().Add(time.Until(deadline))
-	if req.GetNotAfter() != nil {
-		if err := req.GetNotAfter().CheckValid(); err != nil {
-			return backend.Order{}, fault.Invalid(fault.InvalidRequest, "not_after", "is not a valid time")
-		}
-		notAfter = req.GetNotAfter().AsTime()
+	notAfter, err := c.notAfter(ctx, req.GetNotAfter())
+	if err = cmp.Or(bad.Err(fault.InvalidSpec), err); err != nil {
+		return backend.Order{}, err
 	}
 	if req.GetBootstrap() != nil && req.GetBootstrap().GetContent() == nil {
 		return backend.Order{}, errNoContent
@@ -71,7 +69,7 @@ func (c *call) order(ctx context.Context, req *lathev1.CreateMachineRequest) (ba
 			Name:     c.ref.GetName(),
 			Owner:    c.ref.GetOwner(),
 			Tenant:   c.ref.GetTenant(),
-			Role:     cmp.Or(backend.Role(req.GetSpec().GetRole()), backend.Worker),
+			Role:     roleOf(req.GetSpec()),
 			SpecHash: specHash(req.GetSpec()),
 		},
 		Spec:     req.GetSpec(),
@@ -81,10 +79,25 @@ func (c *call) order(ctx context.Context, req *lathev1.CreateMachineRequest) (ba
 	}, nil
 }
 
+func (c *call) notAfter(ctx context.Context, given *timestamppb.Timestamp) (time.Time, error) {
+	if given == nil {
+		// The server's interceptor gives every call a deadline.
+		deadline, _ := ctx.Deadline()
+		return c.now().Add(time.Until(deadline)), nil
+	}
+	if !given.IsValid() {
+		return time.Time{}, fault.Invalid(fault.InvalidRequest, "not_after", "is not a valid time")
+	}
+	return given.AsTime(), nil
+}
+
+func roleOf(spec *lathev1.MachineSpec) backend.Role {
+	return cmp.Or(backend.Role(spec.GetRole()), backend.Worker)
+}
+
 // checkSpec has the rules for a spec's common fields that the proto cannot state.
-func checkSpec(spec *lathev1.MachineSpec, driver backend.Driver) error {
-	var bad fault.Fields
-	if kind, _ := backend.Block(spec); kind != driver.Name {
+func checkSpec(spec *lathev1.MachineSpec, driver backend.Driver) (bad fault.Fields) {
+	if kind, _ := backend.Block(spec); kind != "" && kind != driver.Name {
 		bad.Add("spec."+kind, "the site is on %s, so the spec needs a %s block", driver.Name, driver.Name)
 	}
 	if len(spec.GetStaticAddresses()) > 0 && !driver.Capabilities.GetStaticAddresses() {
@@ -106,7 +119,7 @@ func checkSpec(spec *lathev1.MachineSpec, driver backend.Driver) error {
 			bad.Add(path+".gateway", "%s is not of the same family as %s", gateway, prefix)
 		}
 	}
-	return bad.Err(fault.InvalidSpec)
+	return bad
 }
 
 func (c *call) create(ctx context.Context, order backend.Order) (*feed.Report, error) {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
@@ -29,12 +30,9 @@ func (s *Service) Delete(ctx context.Context, req *lathev1.DeleteMachineRequest)
 	}
 	defer c.Release()
 
-	var settled time.Time
-	if notAfter := req.GetNotAfter(); notAfter != nil {
-		if !notAfter.IsValid() || notAfter.AsTime().After(c.now().Add(maxNotAfter)) {
-			return nil, fault.Invalid(fault.InvalidRequest, "not_after", "must be a valid time, at most a day ahead")
-		}
-		settled = notAfter.AsTime().Add(c.Limits.SettleTime)
+	settled, err := c.settledAt(req.GetNotAfter())
+	if err != nil {
+		return nil, err
 	}
 	// Absence counts only if it was read after the settled time, so the clock is read first.
 	unsettled := settled.Sub(c.now())
@@ -56,6 +54,17 @@ func (s *Service) Delete(ctx context.Context, req *lathev1.DeleteMachineRequest)
 	default:
 		return &lathev1.DeleteMachineResponse{Gone: true}, nil
 	}
+}
+
+// settledAt returns when a call with that not_after can no longer take effect, or the zero time for none.
+func (c *call) settledAt(notAfter *timestamppb.Timestamp) (time.Time, error) {
+	if notAfter == nil {
+		return time.Time{}, nil
+	}
+	if !notAfter.IsValid() || notAfter.AsTime().After(c.now().Add(maxNotAfter)) {
+		return time.Time{}, fault.Invalid(fault.InvalidRequest, "not_after", "must be a valid time, at most a day ahead")
+	}
+	return notAfter.AsTime().Add(c.Limits.SettleTime), nil
 }
 
 func (c *call) notGone(left *feed.Report, wait time.Duration) *lathev1.DeleteMachineResponse {

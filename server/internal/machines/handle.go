@@ -46,7 +46,7 @@ func parseHandle(text, name string) (handle, error) {
 		return h, fault.Invalid(fault.InvalidHandle, "handle", "comes from a later release than this worker's")
 	}
 	if h.Name != name {
-		return h, fault.Invalid(fault.InvalidHandle, "handle", "belongs to machine %q, not %q", h.Name, name)
+		return h, fault.Invalid(fault.InvalidHandle, "handle", "belongs to %q, not %q", h.Name, name)
 	}
 	return h, nil
 }

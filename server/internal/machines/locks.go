@@ -8,10 +8,11 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
 
-// identity is one machine, whichever site leads to it.
+// identity is one machine or cluster, whichever site leads to it.
 type identity struct {
-	place backend.Place
-	key   backend.Key
+	place   backend.Place
+	key     backend.Key
+	cluster bool
 }
 
 // locks lets one call at a time change a machine. That saves work and nothing more: other workers hold
@@ -51,6 +52,6 @@ func (l *locks) acquire(ctx context.Context, id identity) (release func(), err e
 		return func() { <-one.turn; leave() }, nil
 	case <-ctx.Done():
 		leave()
-		return nil, fmt.Errorf("waiting for another call on machine %q: %w", id.key.Name, ctx.Err())
+		return nil, fmt.Errorf("waiting for another call on %q: %w", id.key.Name, ctx.Err())
 	}
 }

@@ -1,4 +1,4 @@
-// Package machines is the MachineService: all that the backends share, from ownership to Watch.
+// Package machines serves machines, their clusters and validation: all that the backends share, from ownership to Watch.
 package machines
 
 import (
@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/jonboulle/clockwork"
+	"google.golang.org/grpc"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/site"
@@ -27,6 +28,13 @@ type Service struct {
 // New returns a service for the registry's sites.
 func New(sites *site.Registry, clock clockwork.Clock, log *slog.Logger) *Service {
 	return &Service{sites: sites, clock: clock, log: log, followUps: newFollowUps()}
+}
+
+// Register adds all of Lathe's services to a server.
+func (s *Service) Register(server grpc.ServiceRegistrar) {
+	lathev1.RegisterMachineServiceServer(server, s)
+	lathev1.RegisterClusterServiceServer(server, clusters{machines: s})
+	lathev1.RegisterSiteServiceServer(server, siteService{site.Service{Sites: s.sites}, s})
 }
 
 // Stop ends the work that outlives calls. Steps in flight may finish until ctx ends.

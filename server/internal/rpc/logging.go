@@ -43,7 +43,11 @@ func callFields(ctx context.Context, call interceptors.CallMeta) logging.Fields 
 	if req, ok := call.ReqOrNil.(interface{ GetRef() *lathev1.Ref }); ok {
 		// These have not been validated yet, hence the bound.
 		short := func(text string) string { return text[:min(len(text), 63)] }
-		fields = append(fields, "site", short(req.GetRef().GetSite()), "machine", short(req.GetRef().GetName()))
+		noun := "machine"
+		if call.Service == lathev1.ClusterService_ServiceDesc.ServiceName {
+			noun = "cluster"
+		}
+		fields = append(fields, "site", short(req.GetRef().GetSite()), noun, short(req.GetRef().GetName()))
 	}
 	if span := trace.SpanContextFromContext(ctx); span.IsSampled() {
 		fields = append(fields, "trace_id", span.TraceID().String())
@@ -65,7 +69,7 @@ func changes(fields logging.Fields) bool {
 	for all := fields.Iterator(); all.Next(); {
 		if key, value := all.At(); key == logging.MethodFieldKey {
 			method, _ := value.(string)
-			return !slices.Contains([]string{"Get", "List", "Watch", "Check"}, method) && !strings.HasPrefix(method, "ServerReflection")
+			return !slices.Contains([]string{"Get", "List", "Watch", "Check", "Validate"}, method) && !strings.HasPrefix(method, "ServerReflection")
 		}
 	}
 	return true

@@ -31,6 +31,8 @@ type Lease struct {
 	Limits  config.Limits
 	Scope   string
 	Feed    *feed.Feed
+	// ProbesEndpoint is the Target's.
+	ProbesEndpoint bool
 	// Reloaded is closed when the config changes. A long call must then ask for its site again.
 	Reloaded <-chan struct{}
 
@@ -128,7 +130,7 @@ func (r *Registry) lend(site config.Site, label, scopeName string) (*Lease, erro
 	}
 	c.leases.Add(1)
 	return &Lease{
-		Driver: site.Driver, Backend: c.backend, Limits: site.Limits, Scope: scopeName, Feed: s.feed,
+		Driver: site.Driver, Backend: c.backend, Limits: site.Limits, Scope: scopeName, Feed: s.feed, ProbesEndpoint: site.Target.ProbesEndpoint,
 		Reloaded: r.reloaded, label: label, metrics: r.metrics, connection: c, scope: s,
 	}, nil
 }

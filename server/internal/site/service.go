@@ -9,7 +9,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// Service is the SiteService.
+// Service is the part of SiteService that asks no backend.
 type Service struct {
 	lathev1.UnimplementedSiteServiceServer
 	Sites *Registry

@@ -16,10 +16,7 @@ import (
 // Spec reads a spec from YAML.
 func Spec(t testing.TB, text string) *lathev1.MachineSpec {
 	t.Helper()
-	spec := &lathev1.MachineSpec{}
-	_, err := protofile.Decode("spec", []byte(text), spec)
-	require.NoError(t, err)
-	return spec
+	return Read(t, text, &lathev1.MachineSpec{})
 }
 
 // Refused requires an error with a reason, and returns what it says of each field.
@@ -68,4 +65,12 @@ func Unused[M proto.Message](examples ...M) []string {
 	}
 	check(examples[0].ProtoReflect().Descriptor())
 	return unused
+}
+
+// Read reads any message from YAML.
+func Read[M proto.Message](t testing.TB, text string, into M) M {
+	t.Helper()
+	_, err := protofile.Decode("text", []byte(text), into)
+	require.NoError(t, err)
+	return into
 }

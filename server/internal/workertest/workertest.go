@@ -48,8 +48,7 @@ func Start(t testing.TB, driver backend.Driver, block *configpb.Site) *Worker {
 	clock, log := startClock(t), slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
 	sites := site.NewRegistry(fixed, drivers, clock, log)
 	service, server := machines.New(sites, clock, log), rpc.NewServer(t.Context(), log, prometheus.NewRegistry())
-	lathev1.RegisterMachineServiceServer(server, service)
-	lathev1.RegisterSiteServiceServer(server, site.Service{Sites: sites})
+	service.Register(server)
 	go func() { _ = server.Serve(listener) }() // It ends with Stop.
 
 	client, err := clients.New(listener.Addr().String(), clients.WithMaxAttempts(1), clients.WithTimeout(wait.Patience))

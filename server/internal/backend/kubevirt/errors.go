@@ -28,7 +28,7 @@ type lostRequest struct{ cause error }
 
 func (lostRequest) Error() string { return "the request failed" }
 
-var resourceInPath = regexp.MustCompile(`/namespaces/[^/]+/([a-z]+)`)
+var resourceInPath = regexp.MustCompile(`^.*?/v1[a-z0-9]*/(?:namespaces/[^/]+/)?([-a-z]+)`)
 
 func (m metered) RoundTrip(request *http.Request) (response *http.Response, err error) {
 	run, verb, kind := m.meter.Do, request.Method, "namespaces"

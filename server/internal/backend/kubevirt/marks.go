@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
@@ -26,9 +27,14 @@ const (
 	planKey     = keyPrefix + "plan"
 	progressKey = keyPrefix + "progress"
 
-	roleLabel    = "cluster.x-k8s.io/role"
-	clusterLabel = "cluster.x-k8s.io/cluster-name"
-	zoneLabel    = "topology.kubernetes.io/zone"
+	// ownClusterLabel has the cluster's name, and serviceKey the rest, on a cluster's Service.
+	ownClusterLabel = keyPrefix + "cluster"
+	serviceKey      = keyPrefix + "service"
+
+	controlPlaneRole = "control-plane"
+	roleLabel        = "cluster.x-k8s.io/role"
+	clusterLabel     = "cluster.x-k8s.io/cluster-name"
+	zoneLabel        = "topology.kubernetes.io/zone"
 
 	formatVersion = 1
 )
@@ -55,12 +61,33 @@ type progress struct {
 	Check     backend.Check `json:"check,omitzero"`
 }
 
-func encode[T marks | plan | progress](value T) string {
+// serviceMarks are on a cluster's Service.
+type serviceMarks struct {
+	Version int    `json:"version"`
+	Cluster string `json:"cluster"`
+	Owner   string `json:"owner,omitempty"`
+	Tenant  string `json:"tenant,omitempty"`
+	Host    string `json:"host,omitempty"`
+	// Labels and Annotations are the keys that came from the spec, and go when it drops them.
+	Labels      []string `json:"labels,omitempty"`
+	Annotations []string `json:"annotations,omitempty"`
+}
+
+// serviceName has a hash for a cluster whose name is too long for a Service's, or starts with a digit.
+func serviceName(cluster string) string {
+	if name := cluster + "-lb"; len(validation.IsDNS1035Label(name)) == 0 {
+		return name
+	}
+	sum := sha256.Sum256([]byte(cluster))
+	return "lb-" + cluster[:min(len(cluster), 40)] + "-" + hex.EncodeToString(sum[:8])
+}
+
+func encode[T marks | plan | progress | serviceMarks](value T) string {
 	encoded, _ := json.Marshal(value) // These types have nothing that JSON cannot hold.
 	return string(encoded)
 }
 
-func decode[T marks | plan | progress](object *metav1.ObjectMeta, key string) (value T, ok bool) {
+func decode[T marks | plan | progress | serviceMarks](object *metav1.ObjectMeta, key string) (value T, ok bool) {
 	ok = json.Unmarshal([]byte(object.Annotations[key]), &value) == nil
 	return value, ok
 }

@@ -37,14 +37,17 @@ func (b *builder) checkNamespaces() {
 
 func (b *builder) reach(holder tree, key string, namespaces ...string) {
 	for _, namespace := range namespaces {
-		shared := slices.ContainsFunc(b.shared, func(pattern string) bool {
-			matched, _ := path.Match(pattern, namespace) // The site's rules allow no bad pattern.
-			return matched
-		})
-		if namespace != "" && namespace != b.order.Scope && !shared {
+		if namespace != "" && namespace != b.order.Scope && !shares(b.shared, namespace) {
 			holder.refuse(key, "names namespace %q, which the site does not list under sharedNamespaces", namespace)
 		}
 	}
+}
+
+func shares(patterns []string, namespace string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		matched, _ := path.Match(pattern, namespace) // The site's rules allow no bad pattern.
+		return matched
+	})
 }
 
 // namespacesIn reads either of Multus's spellings: JSON, or names with commas between them.

@@ -25,6 +25,12 @@ var (
 	dataVolumes = resource{Group: "cdi.kubevirt.io", Version: "v1beta1", Resource: "datavolumes"}
 	secrets     = resource{Version: "v1", Resource: "secrets"}
 	namespaces  = resource{Version: "v1", Resource: "namespaces"}
+	services    = resource{Version: "v1", Resource: "services"}
+	nodes       = resource{Version: "v1", Resource: "nodes"}
+
+	accessReviews  = resource{Group: "authorization.k8s.io", Version: "v1", Resource: "selfsubjectaccessreviews"}
+	storageClasses = resource{Group: "storage.k8s.io", Version: "v1", Resource: "storageclasses"}
+	attachments    = resource{Group: "k8s.cni.cncf.io", Version: "v1", Resource: "network-attachment-definitions"}
 )
 
 // site is the backend.

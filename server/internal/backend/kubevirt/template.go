@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	virt "kubevirt.io/api/core/v1"
 
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
@@ -60,7 +61,10 @@ func buildVM(order backend.Order, shared []string) (*unstructured.Unstructured, 
 	b.mark()
 
 	if len(validation.IsValidLabelValue(b.marks.FailureDomain)) > 0 {
-		bad.Add("spec.failure_domain", "must be a value of the node label %s", zoneLabel)
+		bad.Add("spec.failure_domain", "must be a value of the node label %s", domainLabel(order.Cluster.GetSpec()))
+	}
+	if len(validation.IsQualifiedName(domainLabel(order.Cluster.GetSpec()))) > 0 {
+		bad.Add(domainLabelPath, "must be a label's key")
 	}
 	bad = slices.Concat(bad, b.plan.refuses(order.Data), inTemplate.Under(templatePath))
 	return &unstructured.Unstructured{Object: b.vm.fields}, bad.Err(fault.InvalidSpec)
@@ -175,6 +179,10 @@ func (b *builder) addCloudInit() {
 	}
 }
 
+func domainLabel(cluster *lathev1.ClusterSpec) string {
+	return cmp.Or(cluster.GetKubevirt().GetFailureDomainLabel(), zoneLabel)
+}
+
 // keepInDomain narrows each of the template's own terms, since a node has to match only one of them.
 func (b *builder) keepInDomain() {
 	if b.marks.FailureDomain == "" {
@@ -185,7 +193,7 @@ func (b *builder) keepInDomain() {
 		required.add("nodeSelectorTerms", map[string]any{})
 	}
 	for _, term := range required.items("nodeSelectorTerms") {
-		term.add("matchExpressions", map[string]any{"key": zoneLabel, "operator": "In", "values": []any{b.marks.FailureDomain}})
+		term.add("matchExpressions", map[string]any{"key": domainLabel(b.order.Cluster.GetSpec()), "operator": "In", "values": []any{b.marks.FailureDomain}})
 	}
 }
 
@@ -196,7 +204,7 @@ func (b *builder) mark() {
 		roleLabel: "worker", "kubevirt.io/vm": name,
 	}
 	if b.marks.Role == backend.ControlPlane {
-		labels[roleLabel] = "control-plane"
+		labels[roleLabel] = controlPlaneRole
 	}
 	if cluster := b.order.Cluster.GetName(); cluster != "" {
 		labels[clusterLabel] = cluster

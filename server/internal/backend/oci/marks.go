@@ -5,6 +5,8 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -23,6 +25,11 @@ const (
 	marksTag    = keyPrefix + "marks"
 	progressTag = keyPrefix + "progress"
 	checkTag    = keyPrefix + "check"
+
+	// These are on a cluster's parts, together with marksTag. portTag is there if Lathe makes the load balancer.
+	clusterTag = keyPrefix + "cluster"
+	partTag    = keyPrefix + "part"
+	portTag    = keyPrefix + "port"
 
 	// planKey is in the instance's metadata.
 	planKey = keyPrefix + "plan"
@@ -143,4 +150,54 @@ func encode[T plan | progress | trail | backend.Check](stored T) string {
 // decode takes empty text for the zero value.
 func decode[T plan | progress | trail | backend.Check](text string, into *T) bool {
 	return text == "" || json.Unmarshal([]byte(text), into) == nil
+}
+
+// The values of partTag, which tell a cluster's parts of one kind apart.
+const (
+	networkRole      = "network"
+	publicRole       = "public"
+	privateRole      = "private"
+	endpointRole     = "endpoint"
+	controlPlaneRole = "control-plane"
+	workerRole       = "workers"
+)
+
+const (
+	clusterRole backend.Role = "Cluster"
+	// apiSet names the listener and the backend set of a load balancer that Lathe makes.
+	apiSet = "api"
+)
+
+func roleOf(role backend.Role) string {
+	if role == backend.ControlPlane {
+		return controlPlaneRole
+	}
+	return workerRole
+}
+
+func storedPort(p part) int32 {
+	port, _ := strconv.ParseInt(p.tags[portTag], 10, 32) // Zero stands for none.
+	return int32(port)
+}
+
+// hash covers what cannot change once a part has been made.
+func (l layout) hash() string {
+	wanted := l.spec.GetOci()
+	var fixed []string
+	if l.network.IsValid() {
+		fixed = append(fixed, "network", l.network.String())
+	}
+	if at := wanted.GetSubnets().GetEndpoint(); l.balancerKind != nil {
+		fixed = append(fixed, fmt.Sprintf("balancer %t %t %d", l.balancerKind == classicBalancers, wanted.GetLoadBalancer().GetPrivate(), backend.PortOf(l.spec)), at.GetSubnet())
+		fixed = append(fixed, at.GetNetworkSecurityGroups()...)
+	}
+	for _, key := range slices.Sorted(maps.Keys(wanted.GetFreeformTags())) {
+		fixed = append(fixed, "tag", key, wanted.GetFreeformTags()[key])
+	}
+	return digest(fixed...)[:32]
+}
+
+// description marks a security rule as Lathe's, and tells it from the others.
+func (r rule) description() string {
+	return keyPrefix + digest(fmt.Sprintf("%t %s %s %d %d %t", r.egress, r.protocol, r.peer, r.port, r.endPort, r.pathMTU))[:16]
 }

@@ -1,6 +1,7 @@
 package oci
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -8,6 +9,8 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
+
+const joinStep = "joining the load balancer"
 
 // look reads a load balancer, and says whether nothing was under way before that, so that what it lacks is absent.
 func look(ctx context.Context, lb balancer) (state balancerState, settled bool, err error) {
@@ -23,7 +26,6 @@ func (f *foundInstance) memberName() string {
 }
 
 func (f *foundInstance) join(ctx context.Context) (backend.Step, error) {
-	const what = "joining the load balancer"
 	c, m := f.compartment, f.plan.Member
 	if m == (member{}) {
 		return backend.Step{}, nil
@@ -31,7 +33,7 @@ func (f *foundInstance) join(ctx context.Context) (backend.Step, error) {
 	memory := c.recall(f.instance)
 	ours := backendEntry{name: f.memberName(), ip: memory.addresses.primary, port: m.Port}
 	if err := f.store(ctx, func(done *progress, _ *backend.Check) { done.MemberIP = ours.ip }); err != nil || f.progress.Deleted {
-		return waitingFor(backend.ReasonJoiningEndpoint, what), err
+		return waitingFor(backend.ReasonJoiningEndpoint, joinStep), err
 	}
 	lb := c.balancer(m.Balancer)
 	state, settled, err := look(ctx, lb)
@@ -43,9 +45,9 @@ func (f *foundInstance) join(ctx context.Context) (backend.Step, error) {
 	case stale < 0 && slices.ContainsFunc(entries, here):
 		return backend.Step{}, nil
 	case err != nil, !settled && !state.deleted:
-		return begun(err, backend.ReasonJoiningEndpoint, backend.ReasonJoinFailed, what)
+		return joining(err, memory.joinFailure)
 	case state.deleted || !hasSet:
-		return failedAt(backend.ReasonJoinFailed, what, "it, or its backend set "+m.Set+", has been deleted"), nil
+		return failedAt(backend.ReasonJoinFailed, joinStep, "it, or its backend set "+m.Set+", has been deleted"), nil
 	}
 	var failure, work string
 	if memory.balancerWork != "" {
@@ -59,11 +61,17 @@ func (f *foundInstance) join(ctx context.Context) (backend.Step, error) {
 	} else {
 		work, err = lb.add(ctx, m.Set, ours)
 	}
-	c.with(f.instance, func(memory *instanceMemory) { memory.balancerWork = work })
+	failure = cmp.Or(failure, memory.joinFailure)
+	c.with(f.instance, func(memory *instanceMemory) { memory.balancerWork, memory.joinFailure = work, failure })
+	return joining(err, failure)
+}
+
+// joining keeps an earlier attempt's failure in view until one works.
+func joining(err error, failure string) (backend.Step, error) {
 	if err == nil && failure != "" {
-		return waitingFor(backend.ReasonJoinFailed, what+" failed, and has been asked for again: "+failure), nil
+		return waitingFor(backend.ReasonJoinFailed, joinStep+" failed, and has been asked for again: "+failure), nil
 	}
-	return begun(err, backend.ReasonJoiningEndpoint, backend.ReasonJoinFailed, what)
+	return begun(err, backend.ReasonJoiningEndpoint, backend.ReasonJoinFailed, joinStep)
 }
 
 // leave takes a machine out of its load balancer, and reports whether it is out. holdsIP means that its instance

@@ -65,12 +65,13 @@ func TestTheHandleOutlivesOCIsMemoryOfTheInstance(t *testing.T) {
 
 func TestAFailedJoinIsReportedAndIssuedAgain(t *testing.T) {
 	onBothKinds(t, func(t *testing.T, l *lab, balancer, spec string) {
-		l.sim.FailNextLate("CreateBackend", "the backend set is locked")
+		unlock := l.sim.FailLate("CreateBackend", "the backend set is locked")
 		require.NoError(t, l.create("a", spec))
 		wait.For(t, "the failure", func() string {
 			status := l.Bootstrap("a", nil).GetBootstrap()
 			return wait.Unless(status.GetReason() == string(backend.ReasonJoinFailed) && strings.Contains(status.GetMessage(), "is locked"), status)
 		})
+		unlock()
 		l.finish("a")
 		assert.Len(t, l.sim.Backends(balancer), 1)
 	})

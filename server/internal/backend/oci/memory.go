@@ -24,6 +24,8 @@ type instanceMemory struct {
 	dismissed bool
 	// balancerWork is this worker's last work request for the instance's membership.
 	balancerWork string
+	// joinFailure has the errors of the last one that failed.
+	joinFailure string
 }
 
 // machineMemory is what this worker has learnt of one name.

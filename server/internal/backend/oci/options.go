@@ -16,7 +16,7 @@ import (
 func (b *builder) setVolumes() {
 	boot := b.spec.GetBootVolume()
 	b.launch.SourceDetails = core.InstanceSourceViaImageDetails{
-		ImageId:             new(b.only("image", imageKind, b.spec.GetImage())),
+		ImageId:             new(b.image),
 		BootVolumeSizeInGBs: optional(int64(boot.GetSizeGb())), BootVolumeVpusPerGB: optional(int64(boot.GetVpusPerGb())),
 		KmsKeyId: optional(boot.GetKmsKeyId()),
 	}

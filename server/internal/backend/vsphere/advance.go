@@ -187,6 +187,9 @@ func (f *foundVM) prepare(ctx context.Context, data *backend.Data) error {
 		if err := f.datacenter.site.attachTags(ctx, f.vm.ref, todo.Tags); err != nil {
 			return err
 		}
+		if err := f.datacenter.joinRules(ctx, f.vm.marks.Affinity); err != nil {
+			return err
+		}
 		spec.DeviceChange = slices.Concat(growth, addPCIDevices(todo.PCI))
 		next.Prepared = true
 	}

@@ -95,7 +95,9 @@ type builder struct {
 	datacenter *datacenter
 	inventory  *inventory
 	order      backend.Order
-	spec       *lathev1.VSphereMachine
+	// spec has the failure domain's choices in place of the order's.
+	spec   *lathev1.VSphereMachine
+	domain domain
 
 	bad fault.Fields
 	// badSite has the site's own defaults that name nothing.
@@ -128,10 +130,9 @@ func (b *builder) newKey() int32 {
 	return b.lastKey
 }
 
-func (b *builder) build(ctx context.Context) (*types.CloneVM_Task, error) {
-	if b.order.Spec.GetFailureDomain() != "" {
-		b.bad.Add("spec.failure_domain", "is not supported on vSphere")
-	}
+// check fills in the request as far as it can, and returns the template unless that was refused.
+func (b *builder) check(ctx context.Context) (*source, error) {
+	b.enterDomain()
 	from, err := b.chooseSource(ctx)
 	if err != nil {
 		return nil, err
@@ -139,21 +140,29 @@ func (b *builder) build(ctx context.Context) (*types.CloneVM_Task, error) {
 	if err := b.place(ctx, from); err != nil {
 		return nil, err
 	}
-	if err := b.resolveTags(ctx); err != nil {
+	if b.plan.Tags, err = b.resolveTags(ctx, "tags", b.spec.GetTags()); err != nil {
 		return nil, err
 	}
+	b.setAffinity()
 	b.setCompute(from)
 	b.setPCI(from)
 	b.setDisks(from)
 	b.setNetwork(from)
 	b.setExtraConfig()
+	return from, b.requireTemplateTags(ctx, from)
+}
+
+func (b *builder) build(ctx context.Context) (*types.CloneVM_Task, error) {
+	if _, err := b.check(ctx); err != nil {
+		return nil, err
+	}
 	if len(b.bad) > 0 {
 		return nil, b.bad.Err(fault.InvalidSpec)
 	}
 	if len(b.badSite) > 0 {
 		return nil, fmt.Errorf("the site's %w", b.badSite.Err(fault.SiteMisconfigured))
 	}
-	if err := b.chooseHost(); err != nil {
+	if err := b.chooseHost(ctx); err != nil {
 		return nil, err
 	}
 	b.mark()

@@ -64,7 +64,8 @@ vsphere:
 `
 
 func TestTheExamplesSetEveryField(t *testing.T) {
-	assert.Empty(t, workertest.Unused(workertest.Spec(t, hardwareSpec).GetVsphere(), workertest.Spec(t, networkSpec).GetVsphere()))
+	assert.Empty(t, workertest.Unused(workertest.Spec(t, hardwareSpec).GetVsphere(), workertest.Spec(t, networkSpec).GetVsphere(),
+		&lathev1.VSphereMachine{RequiredTemplateTags: []string{"see TestCapacityPrivilegesAndTags"}}))
 }
 
 func TestHardwareAndPlacement(t *testing.T) {

@@ -77,9 +77,10 @@ func configure(block proto.Message, source backend.Source) (backend.Target, erro
 		port = "443"
 	}
 	return backend.Target{
-		Endpoint: address.String(),
-		Hosts:    []string{net.JoinHostPort(address.Hostname(), port)},
-		Open:     func(env backend.Env) backend.Backend { return open(checked, env) },
+		Endpoint:       address.String(),
+		Hosts:          []string{net.JoinHostPort(address.Hostname(), port)},
+		ProbesEndpoint: !source.Inline && !site.GetSkipEndpointProbe(),
+		Open:           func(env backend.Env) backend.Backend { return open(checked, env) },
 	}, nil
 }
 

@@ -15,6 +15,7 @@ import (
 const (
 	inventoryLife    = 30 * time.Second
 	maxListedMatches = 8
+	clusterKind      = "ClusterComputeResource"
 )
 
 // entity is an object in vCenter's inventory.

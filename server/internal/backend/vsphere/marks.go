@@ -1,8 +1,11 @@
 package vsphere
 
 import (
+	"crypto/sha256"
 	"encoding/base64"
+	"encoding/hex"
 	"encoding/json"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -41,7 +44,37 @@ type marks struct {
 	BIOSUUID        string `json:"biosUUID"`
 	ShutdownSeconds int32  `json:"shutdownSeconds"`
 	// Disks has the slots, such as "scsi0:1", of the disks that were made with the VM.
-	Disks []string `json:"disks"`
+	Disks         []string `json:"disks"`
+	FailureDomain string   `json:"failureDomain,omitempty"`
+	Affinity      affinity `json:"affinity,omitzero"`
+}
+
+// affinity says which DRS rules a VM belongs in.
+type affinity struct {
+	// Prefix starts the name of every rule and group of the machine's cluster.
+	Prefix string `json:"prefix"`
+	// Compute is the id of the compute cluster.
+	Compute   string `json:"compute"`
+	HostGroup string `json:"hostGroup,omitempty"`
+	Apart     bool   `json:"apart,omitempty"`
+}
+
+// rulePrefix is all that marks a rule or a group, so it covers the owner too.
+func rulePrefix(cluster string, claim backend.Claim) string {
+	return "lathe-" + cluster[:min(len(cluster), 24)] + "-" + shortDigest(cluster, claim.Tenant, claim.Owner) + "-"
+}
+
+func shortDigest(parts ...string) string {
+	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
+	return hex.EncodeToString(sum[:8])
+}
+
+// ruleName is that of the rule that keeps control-plane VMs apart, or for a host group, of its rule and VM group.
+func ruleName(prefix, hostGroup string) string {
+	if hostGroup == "" {
+		return prefix + "apart"
+	}
+	return prefix + shortDigest(hostGroup)
 }
 
 // plan has what is left to do after the clone, since later calls carry no spec.

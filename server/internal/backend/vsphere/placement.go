@@ -53,16 +53,22 @@ func (b *builder) chooseFolder() moref {
 	if name == "" {
 		return b.datacenter.vmFolder
 	}
-	matches := slices.DeleteFunc(b.inventory.match(name, "Folder"), func(folder *entity) bool {
-		return !slices.Contains(as[types.ArrayOfString](folder.values["childType"]).String, "VirtualMachine")
-	})
-	if folder := b.only("folder", "VM folder", b.spec.GetFolder(), name, matches); folder != nil {
+	if folder := b.only("folder", "VM folder", b.spec.GetFolder(), name, b.inventory.vmFolders(name)); folder != nil {
 		return *folder
 	}
 	return moref{}
 }
 
+func (t tree) vmFolders(name string) []*entity {
+	return slices.DeleteFunc(t.match(name, "Folder"), func(folder *entity) bool {
+		return !slices.Contains(as[types.ArrayOfString](folder.values["childType"]).String, "VirtualMachine")
+	})
+}
+
 func (b *builder) choosePool() *moref {
+	if b.marks.FailureDomain != "" {
+		return b.choosePoolInDomain()
+	}
 	name, what := cmp.Or(b.spec.GetResourcePool(), b.datacenter.site.resourcePool), "resource pool or cluster"
 	matches := b.inventory.match(name, slices.Concat(poolKinds, computeKinds)...)
 	if name == "" {
@@ -145,24 +151,50 @@ func mounts(host *entity, datastore moref) bool {
 	return slices.Contains(host.refs("datastore"), datastore)
 }
 
-// chooseHost picks a host in a cluster without DRS, where vCenter will not.
-func (b *builder) chooseHost() error {
-	cluster, location := b.cluster(), &b.request.Spec.Location
-	if cluster == nil {
-		return nil
-	}
-	config, isCluster := cluster.values["configurationEx"].(types.ClusterConfigInfoEx)
-	if drs := config.DrsConfig.Enabled; !isCluster || (drs != nil && *drs) {
-		return nil
-	}
-	hosts := slices.DeleteFunc(b.hosts(), func(host *entity) bool {
-		return text(host.values["runtime.connectionState"]) != string(types.HostSystemConnectionStateConnected) ||
-			as[bool](host.values["runtime.inMaintenanceMode"]) || !mounts(host, *location.Datastore)
+// usesDRS is false of a cluster without DRS, and of a lone host.
+func usesDRS(compute *entity) bool {
+	enabled := configOf(compute).DrsConfig.Enabled
+	return enabled != nil && *enabled
+}
+
+func inService(host *entity) bool {
+	return text(host.values["runtime.connectionState"]) == string(types.HostSystemConnectionStateConnected) &&
+		!as[bool](host.values["runtime.inMaintenanceMode"])
+}
+
+// usableHosts returns the hosts that could take the VM now.
+func (b *builder) usableHosts() []*entity {
+	datastore := b.request.Spec.Location.Datastore
+	return slices.DeleteFunc(b.hosts(), func(host *entity) bool {
+		return !inService(host) || datastore != nil && !mounts(host, *datastore) ||
+			b.marks.Affinity.HostGroup != "" && !slices.Contains(hostGroup(b.cluster(), b.marks.Affinity.HostGroup), host.ref)
 	})
+}
+
+// chooseHost picks a host where vCenter will not, or could not know of the rules that the VM has yet to join.
+func (b *builder) chooseHost(ctx context.Context) error {
+	cluster := b.cluster()
+	if cluster == nil || cluster.ref.Type != clusterKind || usesDRS(cluster) && b.marks.Affinity == (affinity{}) {
+		return nil
+	}
+	hosts := b.usableHosts()
 	if len(hosts) == 0 {
 		b.doubtful = true
-		return fault.New(fault.NoCapacity, "no host of %s is in service and has the datastore", cluster.path)
+		return fault.New(fault.NoCapacity, "no host of %s that the VM may use is in service and has the datastore", cluster.path)
 	}
-	location.Host = &hosts[rand.IntN(len(hosts))].ref
+	rand.Shuffle(len(hosts), func(i, j int) { hosts[i], hosts[j] = hosts[j], hosts[i] })
+	siblings := map[string]int{}
+	if b.marks.Affinity.Apart {
+		vms, err := b.datacenter.ruleMembers(ctx, b.marks.Affinity)
+		if err != nil {
+			return err
+		}
+		for _, vm := range vms {
+			if vm.marks.Affinity.Apart {
+				siblings[vm.host]++
+			}
+		}
+	}
+	b.request.Spec.Location.Host = &slices.MinFunc(hosts, func(x, y *entity) int { return siblings[x.ref.Value] - siblings[y.ref.Value] }).ref
 	return nil
 }

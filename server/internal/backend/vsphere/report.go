@@ -24,7 +24,7 @@ func report(vm *vmSummary, host string, tasks []task, cloning bool) backend.Mach
 			Started:   done.Started || (done.Prepared && done.HasData && !vm.off()),
 			Confirmed: done.Confirmed,
 		},
-		Check: done.Check,
+		Check: done.Check, FailureDomain: vm.marks.FailureDomain,
 		ID:    vm.ref.Value,
 		Host:  host,
 		Trail: encode(vm.trail()),

@@ -152,6 +152,7 @@ func (s *site) findDatacenter(ctx context.Context, vim soap.RoundTripper, conten
 		vmFolder:  as[moref](found.values["vmFolder"]),
 		tasks:     newTaskLog(),
 		scans:     flight.NewShared[scan](),
+		censuses:  flight.NewShared[[]vmSummary](),
 		surveys:   flight.NewShared[*inventory](),
 		resurveys: flight.NewShared[*inventory](),
 	}, nil

@@ -40,6 +40,7 @@ type datacenter struct {
 
 	tasks     *taskLog
 	scans     *flight.Shared[scan]
+	censuses  *flight.Shared[[]vmSummary]
 	inventory atomic.Pointer[inventory]
 	// A survey may settle for the cache, and a resurvey may not.
 	surveys, resurveys *flight.Shared[*inventory]
@@ -81,7 +82,7 @@ func (s *site) Create(ctx context.Context, order backend.Order) (backend.Machine
 	return current.datacenter.create(ctx, order)
 }
 
-// Sweep has nothing to do: all that Lathe makes is part of the VM.
+// Sweep has nothing to do: all that Lathe makes is part of the VM, and vCenter takes a VM out of its rules.
 func (*site) Sweep(context.Context, backend.Key, backend.Claim, string) (string, error) {
 	return "", nil
 }
@@ -92,6 +93,31 @@ func (s *site) Watch(ctx context.Context, _ string, sink backend.Sink) error {
 		return err
 	}
 	return current.datacenter.runWatch(ctx, sink)
+}
+
+func (s *site) Machines(ctx context.Context, _ string, claim backend.Claim) ([]string, error) {
+	current, err := s.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return current.datacenter.machinesOf(ctx, claim)
+}
+
+func (s *site) FindCluster(ctx context.Context, key backend.Key) (backend.FoundCluster, error) {
+	current, err := s.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	known, err := current.datacenter.currentInventory(ctx, true)
+	return foundCluster{current.datacenter, known, key.Name}, err
+}
+
+func (s *site) Validate(ctx context.Context, v *backend.Validation) error {
+	current, err := s.connect(ctx)
+	if err != nil {
+		return err
+	}
+	return current.datacenter.validate(ctx, v)
 }
 
 func (s *site) Close(ctx context.Context) {

@@ -15,14 +15,14 @@ import (
 
 var hardwarePaths = []string{
 	"config.hardware.device", "config.hardware.numCPU", "config.hardware.numCoresPerSocket",
-	"config.hardware.memoryMB", "config.version",
+	"config.hardware.memoryMB", "config.version", "config.guestId",
 }
 
 // hardware is what a clone inherits. It is shared between calls, so its devices are copied before a change.
 type hardware struct {
 	devices                         object.VirtualDeviceList
 	cpus, coresPerSocket, memoryMiB int32
-	version                         string
+	version, guestID                string
 }
 
 func newHardware(read properties) hardware {
@@ -32,6 +32,7 @@ func newHardware(read properties) hardware {
 		coresPerSocket: as[int32](read.values["config.hardware.numCoresPerSocket"]),
 		memoryMiB:      as[int32](read.values["config.hardware.memoryMB"]),
 		version:        text(read.values["config.version"]),
+		guestID:        text(read.values["config.guestId"]),
 	}
 }
 

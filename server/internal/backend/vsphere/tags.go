@@ -15,27 +15,61 @@ import (
 // tagIDPattern is strict because an id becomes part of a URL's path.
 var tagIDPattern = regexp.MustCompile(`^urn:vmomi:[-:A-Za-z0-9]+$`)
 
-func (b *builder) resolveTags(ctx context.Context) error {
-	for i, name := range b.spec.GetTags() {
-		field := fmt.Sprintf("tags[%d]", i)
-		if !tagIDPattern.MatchString(name) && !strings.Contains(name, "/") {
-			b.refuse(field, "must be a tag's id (urn:vmomi:...) or category/name")
-			continue
+// resolveTags returns the ids of the tags in a field.
+func (b *builder) resolveTags(ctx context.Context, field string, names []string) (ids []string, err error) {
+	for i, name := range names {
+		id, err := b.resolveTag(ctx, fmt.Sprintf("%s[%d]", field, i), name)
+		if err != nil {
+			return nil, err
 		}
-		id, err := b.inventory.tags.Get(ctx, name, func() (id string, err error) {
-			err = b.datacenter.site.withREST(ctx, func(client *rest.Client) (err error) {
-				id, err = findTag(ctx, tags.NewManager(client), name)
-				return err
-			})
-			return id, err
+		if id != "" && !slices.Contains(ids, id) {
+			ids = append(ids, id)
+		}
+	}
+	return ids, nil
+}
+
+// resolveTag returns "" for a tag that it has refused.
+func (b *builder) resolveTag(ctx context.Context, field, name string) (string, error) {
+	if !tagIDPattern.MatchString(name) && !strings.Contains(name, "/") {
+		b.refuse(field, "must be a tag's id (urn:vmomi:...) or category/name")
+		return "", nil
+	}
+	id, err := b.inventory.tags.Get(ctx, name, func() (id string, err error) {
+		err = b.datacenter.site.withREST(ctx, func(client *rest.Client) (err error) {
+			id, err = findTag(ctx, tags.NewManager(client), name)
+			return err
 		})
-		switch {
-		case err != nil:
-			return fmt.Errorf("looking up tag %q: %w", name, err)
-		case id == "":
-			b.doubt(field, "tag %q was not found", name)
-		case !slices.Contains(b.plan.Tags, id):
-			b.plan.Tags = append(b.plan.Tags, id)
+		return id, err
+	})
+	if err != nil {
+		return "", fmt.Errorf("looking up tag %q: %w", name, err)
+	}
+	if id == "" {
+		b.doubt(field, "tag %q was not found", name)
+	}
+	return id, nil
+}
+
+func (b *builder) requireTemplateTags(ctx context.Context, from *source) error {
+	var attached []string
+	if from != nil && len(b.spec.GetRequiredTemplateTags()) > 0 {
+		err := b.datacenter.site.withREST(ctx, func(client *rest.Client) (err error) {
+			attached, err = tags.NewManager(client).ListAttachedTags(ctx, from.ref)
+			return err
+		})
+		if err != nil {
+			return fmt.Errorf("reading the template's tags: %w", err)
+		}
+	}
+	for i, name := range b.spec.GetRequiredTemplateTags() {
+		field := fmt.Sprintf("required_template_tags[%d]", i)
+		id, err := b.resolveTag(ctx, field, name)
+		if err != nil {
+			return err
+		}
+		if id != "" && from != nil && !slices.Contains(attached, id) {
+			b.doubt(field, "%s lacks tag %q", from.entity.path, name)
 		}
 	}
 	return nil

@@ -1,0 +1,45 @@
+package cli_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestAClustersLife(t *testing.T) {
+	s := newShell(t)
+	s.run(3, "cluster get c --site oci", "")
+	out, progress := s.run(0, "cluster ensure c --site oci --owner me", "")
+	assert.Regexp(t, `c +READY +192\.0\.2\.\d+:6443 +AD-1,AD-2,AD-3`, out+progress)
+	again, _ := s.run(0, "cluster get c --site oci", "")
+	assert.Equal(t, out, again)
+	s.run(4, "cluster delete c --site oci", "")
+	out, progress = s.run(0, "cluster delete c --site oci --owner me", "")
+	assert.Regexp(t, `c +GONE`, out)
+	assert.Contains(t, progress, "removing subnet c-endpoint")
+
+	out, _ = s.run(0, "cluster ensure v -f -", "{endpoint: {host: '2001:db8::1'}, vsphere: {}}")
+	assert.Contains(t, out, "[2001:db8::1]:6443")
+	_, problem := s.run(2, "cluster ensure v --site vsphere", "")
+	assert.Contains(t, problem, "spec.endpoint.host")
+}
+
+func TestValidatePrintsAChecklist(t *testing.T) {
+	s := newShell(t)
+	out, _ := s.run(0, "validate -f -", spec)
+	assert.Regexp(t, `(?s)ok +login\n.*ok +template\n.*machines\[0\]: 2 CPUs, 2048 MiB, 0 GPUs, amd64`, out)
+	out, _ = s.run(2, "validate -f -", "cluster: {endpoint: {host: api.example.com}}\nmachines: [{count: 3, spec: {vsphere: {template: nope}}}]")
+	assert.Regexp(t, `(?s)warn +endpoint\n.*FAIL +template\n +machines\[0\].spec.vsphere.template: .*"nope".*\n +-> Name one template`, out)
+	out, _ = s.run(2, "validate -f - -o json", "oci: {cidr: 10.0.0.0/8}")
+	assert.Contains(t, out, `"field": "cluster.oci.cidr"`)
+	_, problem := s.run(2, "validate -f -", "vsphere: {templat: t}")
+	assert.Contains(t, problem, `"template"`)
+
+	out, _ = s.run(0, "site check", "")
+	assert.Regexp(t, `(?s)site oci\n.*ok +compartment\nsite vsphere\n.*ok +privileges\n`, out)
+	s.VCenter.Revoke("VirtualMachine.Inventory.Delete")
+	out, _ = s.run(2, "site check vsphere", "")
+	assert.Contains(t, out, "lacks: VirtualMachine.Inventory.Delete")
+	defer s.VCenter.Outage()()
+	s.run(5, "site check vsphere", "")
+}

@@ -1,0 +1,48 @@
+package kubevirt
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"regexp"
+
+	quantities "k8s.io/apimachinery/pkg/api/resource"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+)
+
+// measure follows KubeVirt's order: the instance type, the guest's own settings, then its pod's resources.
+func measure(capacity *lathev1.Capacity, instance, instanceType tree) {
+	domain := instance.at("domain")
+	cpu, requests, limits := domain.at("cpu"), domain.at("resources", "requests"), domain.at("resources", "limits")
+	topology := 0.0
+	if cpu.has("cores") || cpu.has("sockets") || cpu.has("threads") {
+		topology = max(cpu.amount("cores"), 1) * max(cpu.amount("sockets"), 1) * max(cpu.amount("threads"), 1)
+	}
+	cpus := cmp.Or(instanceType.at("cpu").amount("guest"), topology, limits.amount("cpu"), requests.amount("cpu"))
+	memory := cmp.Or(instanceType.at("memory").amount("guest"), domain.at("memory").amount("guest"), requests.amount("memory"), limits.amount("memory"))
+	if memory > 0 {
+		cpus = max(cpus, 1)
+	}
+	whole := func(amount float64) int32 { return int32(min(max(amount, 0), math.MaxInt32)) }
+	capacity.Cpus, capacity.MemoryMib = whole(math.Ceil(cpus)), whole(memory/(1<<20))
+	capacity.Gpus = whole(float64(len(instanceType.items("gpus")) + len(domain.at("devices").items("gpus"))))
+	capacity.Architecture = cmp.Or(instance.text("architecture"), instance.at("nodeSelector").text("kubernetes.io/arch"))
+}
+
+// amount reads a number or a quantity, and takes anything else for zero.
+func (t tree) amount(key string) float64 {
+	switch value := t.fields[key].(type) {
+	case float64:
+		return value
+	case string, int64:
+		// A long exponent would take minutes to parse.
+		if text := fmt.Sprint(value); len(text) <= 20 && !longExponent.MatchString(text) {
+			quantity, _ := quantities.ParseQuantity(text)
+			return quantity.AsApproximateFloat64()
+		}
+	}
+	return 0
+}
+
+var longExponent = regexp.MustCompile(`[eE][-+]?[0-9]{3}`)

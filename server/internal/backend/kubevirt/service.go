@@ -1,0 +1,77 @@
+package kubevirt
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// wantedService returns the Service as it should be, with all that others have set on it.
+func (f *foundCluster) wantedService(order backend.ClusterOrder) *corev1.Service {
+	wanted := order.Spec.GetKubevirt().GetService()
+	service := cmp.Or(f.service, &corev1.Service{
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Service"}, ObjectMeta: metav1.ObjectMeta{Name: serviceName(f.key.Name)},
+	}).DeepCopy()
+	replace := func(all map[string]string, old []string, entries map[string]string) map[string]string {
+		kept := map[string]string{}
+		maps.Copy(kept, all)
+		maps.DeleteFunc(kept, func(key, _ string) bool { return slices.Contains(old, key) })
+		maps.Copy(kept, entries)
+		return kept
+	}
+	service.Labels = replace(service.Labels, f.stored.Labels, wanted.GetLabels())
+	service.Labels[ownClusterLabel] = f.key.Name
+	service.Annotations = replace(service.Annotations, f.stored.Annotations, wanted.GetAnnotations())
+	service.Annotations[serviceKey] = encode(serviceMarks{
+		Version: formatVersion, Cluster: f.key.Name, Owner: order.Owner, Tenant: order.Tenant, Host: wanted.GetHost(),
+		Labels: slices.Sorted(maps.Keys(wanted.GetLabels())), Annotations: slices.Sorted(maps.Keys(wanted.GetAnnotations())),
+	})
+
+	spec := &service.Spec
+	spec.Type = cmp.Or(corev1.ServiceType(wanted.GetType()), corev1.ServiceTypeClusterIP)
+	// With the owner in it, no one else's machine can draw the cluster's traffic by naming the cluster.
+	spec.Selector = map[string]string{clusterLabel: f.key.Name, roleLabel: controlPlaneRole, ownerLabel: claimOf(order.Claim)}
+	port := corev1.ServicePort{Name: "api", Protocol: corev1.ProtocolTCP, Port: backend.PortOf(order.Spec), TargetPort: intstr.FromInt32(backend.APIPort)}
+	if len(spec.Ports) == 0 {
+		spec.Ports = []corev1.ServicePort{port}
+	}
+	if spec.Type != corev1.ServiceTypeClusterIP {
+		port.NodePort = spec.Ports[0].NodePort
+	}
+	spec.Ports[0] = port
+	return service
+}
+
+// write makes or replaces the Service. Losing to another worker is BACKEND_BUSY.
+func (f *foundCluster) write(ctx context.Context, service *corev1.Service, dryRun []string) error {
+	if f.taken {
+		return fault.New(fault.NameTaken, "namespace %s already has a Service called %s that Lathe did not make", f.key.Scope, service.Name)
+	}
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(service)
+	if err != nil {
+		return err
+	}
+	client, raw := f.site.objects.Resource(services).Namespace(f.key.Scope), &unstructured.Unstructured{Object: fields}
+	if f.service == nil {
+		raw, err = client.Create(ctx, raw, metav1.CreateOptions{FieldManager: fieldManager, DryRun: dryRun})
+	} else {
+		raw, err = client.Update(ctx, raw, metav1.UpdateOptions{FieldManager: fieldManager, DryRun: dryRun})
+	}
+	if err != nil {
+		return refusedService(err)
+	}
+	if f.service, err = convert[corev1.Service](raw); err == nil {
+		f.stored, _ = decode[serviceMarks](&f.service.ObjectMeta, serviceKey)
+	}
+	return err
+}

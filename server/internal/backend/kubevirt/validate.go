@@ -1,0 +1,210 @@
+package kubevirt
+
+import (
+	"cmp"
+	"context"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+var (
+	installedTopic = backend.Topic{Name: "installed", Advice: "Install KubeVirt, or point the site at a cluster that has it."}
+	rightsTopic    = backend.Topic{Name: "rights", Advice: "Add the verbs to a role that the site's account has in the namespace."}
+	serviceTopic   = backend.Topic{Name: "endpoint", Advice: "Correct the Service's settings, or pick another name for the cluster."}
+	domainTopic    = backend.Topic{Name: "failure-domains", Advice: "Label the nodes, let the site list them, and name only values that they have."}
+	dryRunTopic    = backend.Topic{Name: "dry-run", Advice: "Correct the template; `kubectl explain virtualmachine.spec` describes it."}
+	typeTopic      = backend.Topic{Name: "instance-types", Advice: "Name an instance type or preference that exists, with its kind."}
+	storageTopic   = backend.Topic{Name: "storage-classes", Advice: "Name one that `kubectl get storageclasses` lists."}
+	networkTopic   = backend.Topic{Name: "networks", Advice: "Name one that `kubectl get network-attachment-definitions` lists."}
+
+	topics = backend.Topics{
+		"virtual_machine_template": dryRunTopic, "service": serviceTopic, "failure_domain": domainTopic, "failure_domain_label": domainTopic,
+	}
+
+	dryRun = []string{metav1.DryRunAll}
+)
+
+// validator stops asking at its first failure to ask.
+type validator struct {
+	*backend.Validation
+	site *site
+	ctx  context.Context
+	err  error
+}
+
+func (s *site) Validate(ctx context.Context, validation *backend.Validation) error {
+	v := &validator{Validation: validation, site: s, ctx: ctx}
+	v.Ran(installedTopic, rightsTopic)
+	_, err := s.headers.Resource(vms).Namespace(v.Scope).List(ctx, metav1.ListOptions{Limit: 1})
+	installed := !apierrors.IsNotFound(err)
+	if !installed {
+		v.Fail(installedTopic, "site", "the cluster serves no %s", vms.GroupResource())
+	} else if err != nil && !apierrors.IsForbidden(err) {
+		return classify(err)
+	}
+	mayCreate := v.checkRights(vms, "get", "list", "watch", "create", "patch", "delete")
+	v.checkRights(instances, "get", "list", "watch", "delete")
+	v.checkRights(secrets, "get", "list", "create", "delete")
+	domains := v.checkCluster()
+	for _, group := range v.Groups {
+		if domain := group.Spec.GetFailureDomain(); domain != "" && domains != nil && !domains[domain] {
+			v.Fail(domainTopic, group.Path("spec.failure_domain"), "no node has %s=%s", domainLabel(v.Cluster), domain)
+		}
+		v.checkMachines(group, installed && mayCreate)
+	}
+	return v.err
+}
+
+func (v *validator) checkRights(kind resource, verbs ...string) bool {
+	var missing []string
+	for _, verb := range verbs {
+		if v.err != nil {
+			return false
+		}
+		review, err := v.site.objects.Resource(accessReviews).Create(v.ctx, &unstructured.Unstructured{Object: map[string]any{
+			"apiVersion": accessReviews.GroupVersion().String(), "kind": "SelfSubjectAccessReview",
+			"spec": map[string]any{"resourceAttributes": map[string]any{"namespace": v.Scope, "group": kind.Group, "resource": kind.Resource, "verb": verb}},
+		}}, metav1.CreateOptions{})
+		if v.err = classify(err); err == nil && (tree{fields: review.Object}).at("status").fields["allowed"] != true {
+			missing = append(missing, verb)
+		}
+	}
+	if len(missing) > 0 {
+		v.Fail(rightsTopic, "site", "in namespace %s the account may not %s %s", v.Scope, strings.Join(missing, ", "), kind.GroupResource())
+	}
+	return len(missing) == 0
+}
+
+// checkCluster returns the failure domains, or nil if they are not known.
+func (v *validator) checkCluster() (known map[string]bool) {
+	if v.Cluster == nil || v.err != nil {
+		return nil
+	}
+	v.Ran(serviceTopic, domainTopic)
+	bad := checkCluster(v.Cluster)
+	v.Refuse(topics, nil, bad)
+	if backend.OwnEndpoint(v.Cluster) != nil {
+		v.checkRights(services, "get")
+	} else if v.checkRights(services, "get", "create", "update", "delete") && len(bad) == 0 {
+		v.judge(serviceTopic, nil, clusterPath+"service", v.tryService())
+	}
+	label := v.Cluster.GetKubevirt().GetFailureDomainLabel()
+	if label == "" || v.err != nil || len(validation.IsQualifiedName(label)) > 0 {
+		return nil
+	}
+	domains, err := v.site.failureDomains(v.ctx, label)
+	if v.judge(domainTopic, nil, domainLabelPath, err); err != nil {
+		return nil
+	}
+	if len(domains) == 0 {
+		v.Warn(domainTopic, domainLabelPath, "no node has the label %s", label)
+	}
+	known = map[string]bool{}
+	for _, domain := range domains {
+		known[domain.GetName()] = true
+	}
+	return known
+}
+
+func (v *validator) tryService() error {
+	found, err := v.site.findCluster(v.ctx, v.Key)
+	if err != nil {
+		return err
+	}
+	if claim, exists := found.Claim(); exists && claim != v.Claim {
+		return fault.New(fault.NameTaken, "cluster %q has another owner or tenant", v.Name)
+	}
+	return found.write(v.ctx, found.wantedService(backend.ClusterOrder{Claim: v.Claim, Spec: v.Cluster}), dryRun)
+}
+
+// judge tells a refusal, which is a finding, from a failure to ask.
+func (v *validator) judge(topic backend.Topic, group *backend.Group, field string, err error) {
+	if err == nil {
+		return
+	}
+	switch cause := fault.From(err); cause.Reason {
+	case fault.InvalidSpec:
+		v.Refuse(topics, group, cause.Fields)
+	case fault.BackendForbidden, fault.QuotaExceeded, fault.NameTaken, fault.SiteMisconfigured:
+		v.Fail(topic, field, "%v", err)
+	default:
+		v.err = cmp.Or(v.err, err)
+	}
+}
+
+func (v *validator) checkMachines(group *backend.Group, mayTry bool) {
+	v.Ran(typeTopic, storageTopic, networkTopic)
+	path := group.Path(templatePath)
+	wanted, err := buildVM(group.Order, v.site.shared)
+	v.judge(dryRunTopic, group, path, err)
+	if wanted != nil && mayTry && v.err == nil {
+		v.Ran(dryRunTopic)
+		_, err = v.site.objects.Resource(vms).Namespace(v.Scope).Create(v.ctx, wanted,
+			metav1.CreateOptions{FieldManager: fieldManager, FieldValidation: metav1.FieldValidationStrict, DryRun: dryRun})
+		// Admission comes before the name is looked at.
+		if !apierrors.IsAlreadyExists(err) {
+			v.judge(dryRunTopic, group, path, refusedTemplate(err))
+		}
+	}
+
+	spec := tree{fields: group.Spec.GetKubevirt().GetVirtualMachineTemplate().AsMap(), path: path}.at("spec")
+	v.findPreset(spec.at("preference"), "preferences")
+	measure(group.Capacity, spec.at("template", "spec"), v.findPreset(spec.at("instancetype"), "instancetypes").at("spec"))
+	for _, disk := range spec.items("dataVolumeTemplates") {
+		for _, claim := range []tree{disk.at("spec", "storage"), disk.at("spec", "pvc")} {
+			v.find(storageTopic, claim.pathTo("storageClassName"), storageClasses, "", claim.text("storageClassName"))
+		}
+	}
+	for _, network := range spec.at("template", "spec").items("networks") {
+		multus := network.at("multus")
+		namespace, name, qualified := strings.Cut(multus.text("networkName"), "/")
+		if !qualified {
+			namespace, name = v.Scope, namespace
+		}
+		// Whether a namespace that is not shared has the network is none of the caller's business.
+		if namespace == v.Scope || shares(v.site.shared, namespace) {
+			v.find(networkTopic, multus.pathTo("networkName"), attachments, namespace, name)
+		}
+	}
+}
+
+// findPreset reads an instance type or a preference. Without a kind, KubeVirt takes the cluster's.
+func (v *validator) findPreset(matcher tree, plural string) tree {
+	kind, namespace := resource{Group: "instancetype.kubevirt.io", Version: "v1beta1", Resource: "virtualmachinecluster" + plural}, ""
+	if named := strings.ToLower(matcher.text("kind")); named != "" && !strings.Contains(named, "cluster") {
+		kind.Resource, namespace = "virtualmachine"+plural, v.Scope
+	}
+	return v.find(typeTopic, matcher.pathTo("name"), kind, namespace, matcher.text("name"))
+}
+
+// find returns the object that a field names, if it names one that can be read.
+func (v *validator) find(topic backend.Topic, field string, kind resource, namespace, name string) tree {
+	if name == "" || v.err != nil {
+		return tree{}
+	}
+	if len(validation.IsDNS1123Subdomain(name)) > 0 || namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0 {
+		v.Fail(topic, field, "%q is no object's name", name)
+		return tree{}
+	}
+	found, err := v.site.objects.Resource(kind).Namespace(namespace).Get(v.ctx, name, metav1.GetOptions{})
+	switch {
+	case err == nil:
+		return tree{fields: found.Object}
+	case isAbsent(err, name):
+		v.Fail(topic, field, "%v", err)
+	case apierrors.IsNotFound(err):
+		v.Fail(topic, field, "the cluster serves no %s", kind.GroupResource())
+	case apierrors.IsForbidden(err):
+		v.Warn(topic, field, "could not be checked: the account may not get %s", kind.GroupResource())
+	default:
+		v.err = classify(err)
+	}
+	return tree{}
+}

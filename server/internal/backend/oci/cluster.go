@@ -1,0 +1,173 @@
+package oci
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// foundCluster has what was made under a cluster's name and has not gone, oldest first.
+type foundCluster struct {
+	*compartment
+	name  string
+	parts []part
+}
+
+func (s *site) Machines(ctx context.Context, scope string, claim backend.Claim) (names []string, err error) {
+	listed, err := s.compartment(scope).listInstances(ctx)
+	for name, instances := range listed {
+		if slices.ContainsFunc(instances, func(i *instance) bool { return !i.terminated() && claim.Covers(i.marks) }) {
+			names = append(names, name)
+		}
+	}
+	return names, err
+}
+
+func (s *site) FindCluster(ctx context.Context, key backend.Key) (backend.FoundCluster, error) {
+	f := &foundCluster{compartment: s.compartment(key.Scope), name: key.Name}
+	if err := f.read(ctx, vcns, networkBalancers, classicBalancers); err != nil || f.find(vcns, networkRole).id == "" {
+		return f, err
+	}
+	return f, f.read(ctx, internetGateways, natGateways, routeTables, securityLists, securityGroups, subnets)
+}
+
+func (f *foundCluster) read(ctx context.Context, kinds ...*partKind) error {
+	for _, kind := range kinds {
+		all, err := kind.list(ctx, f.client, &f.id)
+		if err != nil {
+			return err
+		}
+		for _, p := range all {
+			if p.kind = kind; p.tags[clusterTag] != f.name || p.gone() {
+				continue
+			}
+			if _, _, ok := decodeMarks(f.name, p.tags[marksTag]); !ok {
+				return fault.New(fault.BackendError, "Lathe's tags on %s are damaged", p.id)
+			}
+			f.parts = append(f.parts, p)
+		}
+	}
+	slices.SortFunc(f.parts, func(a, b part) int { return cmp.Or(a.created.Compare(b.created), strings.Compare(a.id, b.id)) })
+	return nil
+}
+
+func (p part) marks() backend.Marks {
+	marks, _, _ := decodeMarks(p.tags[clusterTag], p.tags[marksTag])
+	return marks
+}
+
+// find returns the zero part if there is none.
+func (f *foundCluster) find(kind *partKind, role string) part {
+	for _, p := range f.parts {
+		if p.kind == kind && p.role() == role {
+			return p
+		}
+	}
+	return part{}
+}
+
+func (f *foundCluster) keepOnly(claim backend.Claim) {
+	f.parts = slices.DeleteFunc(f.parts, func(p part) bool { return !claim.Covers(p.marks()) })
+}
+
+func (f *foundCluster) Claim() (backend.Claim, bool) {
+	if len(f.parts) == 0 {
+		return backend.Claim{}, false
+	}
+	oldest := f.parts[0].marks()
+	return backend.Claim{Owner: oldest.Owner, Tenant: oldest.Tenant}, true
+}
+
+func (f *foundCluster) Ensure(ctx context.Context, order backend.ClusterOrder) (backend.Cluster, error) {
+	f.keepOnly(order.Claim)
+	domains, err := f.failureDomains(ctx)
+	if err != nil {
+		return backend.Cluster{}, err
+	}
+	if order.Spec == nil {
+		return f.describe(domains), nil
+	}
+	wanted, err := f.layOut(ctx, order.Spec)
+	if err != nil {
+		return backend.Cluster{}, err
+	}
+	if len(f.parts) > 0 && f.parts[0].marks().SpecHash != wanted.hash() {
+		return backend.Cluster{}, fault.New(fault.SpecMismatch,
+			"cluster %q exists with another endpoint, range, load balancer or tags; put them back, or delete the cluster", f.name)
+	}
+	m := &maker{foundCluster: f, ctx: ctx, order: order, layout: wanted, report: backend.Cluster{FailureDomains: domains}}
+	m.makeAll()
+	return m.report, m.err
+}
+
+// describe goes by the part that is made last.
+func (f *foundCluster) describe(domains []*lathev1.FailureDomain) backend.Cluster {
+	report, last := backend.Cluster{FailureDomains: domains}, f.find(subnets, workerRole)
+	if port := storedPort(f.parts[0]); port != 0 {
+		if last = f.find(networkBalancers, endpointRole); last.id == "" {
+			last = f.find(classicBalancers, endpointRole)
+		}
+		if last.address != "" {
+			report.Endpoint = &lathev1.Endpoint{Host: last.address, Port: port}
+		}
+	}
+	if i := slices.IndexFunc(f.parts, part.going); i >= 0 {
+		report.Reason, report.Message = backend.ReasonRemoving, "removing "+f.parts[i].String()
+	} else if !last.usable() {
+		report.Reason, report.Message = backend.ReasonBuildingNetwork, "not all has been made; call Ensure, or Delete"
+	}
+	return report
+}
+
+func (c *compartment) failureDomains(ctx context.Context) (domains []*lathev1.FailureDomain, err error) {
+	available, err := c.availabilityDomains(ctx)
+	add := func(name, domain string) {
+		domains = append(domains, &lathev1.FailureDomain{Name: name, ControlPlane: true, Attributes: map[string]string{"availabilityDomain": domain}})
+	}
+	for _, domain := range available {
+		if len(available) == 1 {
+			for _, name := range allFaultDomains {
+				add(name, domain)
+			}
+		} else {
+			add(domain[strings.LastIndex(strings.ToUpper(domain), "-AD-")+1:], domain)
+		}
+	}
+	return domains, err
+}
+
+func (f *foundCluster) Delete(ctx context.Context, claim backend.Claim) (string, error) {
+	f.keepOnly(claim)
+	f.forgetNames()
+	var left []string
+	for _, kinds := range removalOrder {
+		for _, p := range f.parts {
+			if !slices.Contains(kinds, p.kind) {
+				continue
+			}
+			var err error
+			if !p.going() {
+				err = p.kind.remove(ctx, f.client, &p.id)
+			}
+			switch {
+			case err == nil:
+				left = append(left, p.String())
+			case isBusy(err), isUnseen(err):
+				// Something of the user's is in it, or another worker was first, or the site may not delete it.
+				left = append(left, fmt.Sprintf("%s (%s)", p, refusalIn(err).words))
+			default:
+				return "", err
+			}
+		}
+		if len(left) > 0 {
+			return "removing " + strings.Join(left, ", "), nil
+		}
+	}
+	return "", nil
+}

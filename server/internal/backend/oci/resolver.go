@@ -1,0 +1,107 @@
+package oci
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/oracle/oci-go-sdk/v65/core"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// resolver looks up what a spec names, and collects all that is wrong with it. Its paths are whole.
+type resolver struct {
+	*compartment
+	ctx context.Context
+	bad fault.Fields
+	// err is the first failure to ask OCI.
+	err error
+}
+
+// only returns the one OCID that a name stands for, or "".
+func (r *resolver) only(path, kind, name string) string {
+	if name == "" {
+		r.bad.Add(path, "is required")
+	}
+	if r.err != nil || name == "" {
+		return ""
+	}
+	if strings.HasPrefix(name, "ocid1.") && !ocidPattern.MatchString(name) {
+		r.bad.Add(path, "is not an OCID")
+		return ""
+	}
+	var ids []string
+	switch ids, r.err = r.resolve(r.ctx, kind, name); len(ids) {
+	case 0:
+		r.bad.Add(path, "%s %q was not found in the compartment", kind, name)
+	case 1:
+		return ids[0]
+	default:
+		r.bad.Add(path, "%s %q is ambiguous: %s", kind, name, strings.Join(ids, ", "))
+	}
+	return ""
+}
+
+func groupPath(holder string, i int) string {
+	return fmt.Sprintf("%s.network_security_groups[%d]", holder, i)
+}
+
+func (r *resolver) placement(path, subnet string, groups []string) placement {
+	return placement{r.only(path+".subnet", subnetKind, subnet), r.groups(path, groups)}
+}
+
+func (r *resolver) groups(path string, names []string) (ids []string) {
+	for i, name := range names {
+		ids = append(ids, r.only(groupPath(path, i), groupKind, name))
+	}
+	return ids
+}
+
+// seen takes the error of a read, and reports whether there was none.
+func (r *resolver) seen(path string, err error) bool {
+	if isUnseen(err) {
+		r.bad.Add(path, "was not found, or the site may not read it")
+	} else if r.err == nil {
+		r.err = err
+	}
+	return err == nil
+}
+
+// inspect reads a subnet and its groups, since an OCID is otherwise taken on trust.
+func (r *resolver) inspect(path string, p placement) (subnet core.Subnet) {
+	if p.subnet != "" && r.err == nil {
+		response, err := call(r.ctx, r.client, r.network.GetSubnet, core.GetSubnetRequest{SubnetId: &p.subnet})
+		if r.seen(path+".subnet", err) {
+			subnet = response.Subnet
+		}
+	}
+	for i, id := range p.groups {
+		if id == "" || r.err != nil {
+			continue
+		}
+		group, err := call(r.ctx, r.client, r.network.GetNetworkSecurityGroup, core.GetNetworkSecurityGroupRequest{NetworkSecurityGroupId: &id})
+		if r.seen(groupPath(path, i), err) && subnet.VcnId != nil && value(group.VcnId) != *subnet.VcnId {
+			r.bad.Add(groupPath(path, i), "is in another VCN than the subnet")
+		}
+	}
+	return subnet
+}
+
+// backendSet returns a place in a load balancer, without subnet or port.
+func (r *resolver) backendSet(path, id, set string) member {
+	if r.err != nil || id == "" {
+		return member{}
+	}
+	state, err := r.balancer(id).read(r.ctx)
+	sets := slices.Sorted(maps.Keys(state.sets))
+	if set == "" && len(sets) == 1 {
+		set = sets[0]
+	}
+	if r.seen(path+".id", err) && !slices.Contains(sets, set) {
+		r.bad.Add(path+".backend_set", "must be one of: %s", strings.Join(sets, ", "))
+	}
+	return member{Balancer: id, Compartment: state.compartment, Set: set}
+}

@@ -1,0 +1,139 @@
+package oci
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/oracle/oci-go-sdk/v65/core"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+)
+
+// rulesPerCall is OCI's limit.
+const rulesPerCall = 25
+
+var protocols = map[string]string{"": "6", "TCP": "6", "UDP": "17", "ICMP": "1", "All": "all"}
+
+// rule is one of a security group's. peer is a range or another group.
+type rule struct {
+	egress        bool
+	protocol      string
+	peer          string
+	port, endPort int
+	// pathMTU lets in only the ICMP message without which large packets are lost.
+	pathMTU bool
+}
+
+// rules returns those of a role's group. groups are by role.
+func (l layout) rules(role string, groups map[string]string, natAddress string) (rules []rule) {
+	tcp := protocols["TCP"]
+	if role == endpointRole {
+		sources := []string{anywhere}
+		if given := l.spec.GetOci().GetApiSources(); len(given) > 0 {
+			// The machines come to a public endpoint through the NAT gateway.
+			sources = slices.Concat(given, []string{l.network.String(), natAddress + "/32"})
+		}
+		for _, source := range sources {
+			rules = append(rules, rule{protocol: tcp, peer: source, port: int(backend.PortOf(l.spec))})
+		}
+		return append(rules, rule{egress: true, protocol: tcp, peer: groups[controlPlaneRole], port: backend.APIPort})
+	}
+	rules = []rule{
+		{protocol: protocols["All"], peer: groups[controlPlaneRole]},
+		{protocol: protocols["All"], peer: groups[workerRole]},
+		{protocol: protocols["ICMP"], peer: anywhere, pathMTU: true},
+		{egress: true, protocol: protocols["All"], peer: anywhere},
+	}
+	if role == controlPlaneRole && groups[endpointRole] != "" {
+		rules = append(rules, rule{protocol: tcp, peer: groups[endpointRole], port: backend.APIPort})
+	}
+	for _, added := range l.spec.GetOci().GetRules() {
+		if added.GetRole() == "" || roleOf(backend.Role(added.GetRole())) == role {
+			rules = append(rules, rule{protocol: protocols[added.GetProtocol()], peer: added.GetSource(), port: int(added.GetPort()), endPort: int(added.GetEndPort())})
+		}
+	}
+	return rules
+}
+
+func (r rule) details() core.AddSecurityRuleDetails {
+	details := core.AddSecurityRuleDetails{Protocol: &r.protocol, Description: new(r.description())}
+	kind := "CIDR_BLOCK"
+	if strings.HasPrefix(r.peer, "ocid1.") {
+		kind = "NETWORK_SECURITY_GROUP"
+	}
+	if r.egress {
+		details.Direction, details.Destination = core.AddSecurityRuleDetailsDirectionEgress, &r.peer
+		details.DestinationType = core.AddSecurityRuleDetailsDestinationTypeEnum(kind)
+	} else {
+		details.Direction, details.Source = core.AddSecurityRuleDetailsDirectionIngress, &r.peer
+		details.SourceType = core.AddSecurityRuleDetailsSourceTypeEnum(kind)
+	}
+	switch ports := (&core.PortRange{Min: &r.port, Max: new(cmp.Or(r.endPort, r.port))}); {
+	case r.pathMTU:
+		details.IcmpOptions = &core.IcmpOptions{Type: new(3), Code: new(4)}
+	case r.port == 0:
+	case r.protocol == protocols["UDP"]:
+		details.UdpOptions = &core.UdpOptions{DestinationPortRange: ports}
+	default:
+		details.TcpOptions = &core.TcpOptions{DestinationPortRange: ports}
+	}
+	return details
+}
+
+// keepRules leaves others' rules alone, and adds before it removes. Adding takes no retry token, so two workers may
+// both add a rule; the next call removes the younger.
+func (m *maker) keepRules(group, role string, wanted []rule) {
+	if m.err != nil {
+		return
+	}
+	var present []core.SecurityRule
+	present, m.err = list[core.SecurityRule](m.ctx, m.client, m.network.ListNetworkSecurityGroupSecurityRules,
+		core.ListNetworkSecurityGroupSecurityRulesRequest{NetworkSecurityGroupId: &group})
+	slices.SortFunc(present, func(a, b core.SecurityRule) int {
+		return cmp.Or(value(a.TimeCreated).Compare(value(b.TimeCreated).Time), strings.Compare(value(a.Id), value(b.Id)))
+	})
+	var missing []core.AddSecurityRuleDetails
+	kept := map[string]*string{}
+	for _, r := range wanted {
+		if _, repeated := kept[r.description()]; repeated {
+			continue
+		}
+		if i := slices.IndexFunc(present, func(old core.SecurityRule) bool { return value(old.Description) == r.description() }); i >= 0 {
+			kept[r.description()] = present[i].Id
+		} else {
+			kept[r.description()], missing = nil, append(missing, r.details())
+		}
+	}
+	var extra []string
+	for _, old := range present {
+		if isOurs(old.Description) && value(kept[value(old.Description)]) != value(old.Id) {
+			extra = append(extra, value(old.Id))
+		}
+	}
+	if m.order.ReadOnly {
+		if len(missing)+len(extra) > 0 {
+			m.await(backend.ReasonBuildingNetwork, "the rules of %s are not in step with the spec; call Ensure", *m.title(role))
+		}
+		return
+	}
+	for batch := range slices.Chunk(missing, rulesPerCall) {
+		if m.err == nil {
+			m.err = errorOf(call(m.ctx, m.client, m.network.AddNetworkSecurityGroupSecurityRules, core.AddNetworkSecurityGroupSecurityRulesRequest{
+				NetworkSecurityGroupId: &group, AddNetworkSecurityGroupSecurityRulesDetails: core.AddNetworkSecurityGroupSecurityRulesDetails{SecurityRules: batch},
+			}))
+		}
+	}
+	for batch := range slices.Chunk(extra, rulesPerCall) {
+		if m.err == nil {
+			m.err = errorOf(call(m.ctx, m.client, m.network.RemoveNetworkSecurityGroupSecurityRules, core.RemoveNetworkSecurityGroupSecurityRulesRequest{
+				NetworkSecurityGroupId: &group, RemoveNetworkSecurityGroupSecurityRulesDetails: core.RemoveNetworkSecurityGroupSecurityRulesDetails{SecurityRuleIds: batch},
+			}))
+		}
+		// Another worker may have removed one first, which the next list shows.
+		if refusalIn(m.err).code == "InvalidParameter" {
+			m.await(backend.ReasonBuildingNetwork, "removing rules from %s: %v", *m.title(role), m.err)
+			m.err = nil
+		}
+	}
+}

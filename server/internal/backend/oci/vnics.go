@@ -1,0 +1,106 @@
+package oci
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// maxGroups is OCI's limit for one VNIC.
+const maxGroups = 5
+
+func (b *builder) setNetwork() {
+	wanted, cluster := cmp.Or(b.spec.GetVnic(), &lathev1.OCIVnic{}), b.order.Cluster.GetSpec()
+	var bad fault.Fields
+	if cluster != nil {
+		b.layout, bad = newLayout(cluster)
+		b.bad = append(b.bad, bad...)
+	}
+	var at placement
+	if wanted.GetSubnet() == "" && cluster != nil {
+		// The machine's own groups add to the cluster's, without which it would reach no other node.
+		at = b.clusterPlacement()
+		if at.groups = slices.Concat(at.groups, b.groups(specPath+"vnic", wanted.GetNetworkSecurityGroups())); len(at.groups) > maxGroups {
+			b.refuse("vnic.network_security_groups", "are more than OCI's %d, with those of the cluster", maxGroups)
+		}
+		if b.layout.network.IsValid() && (wanted.GetPublicIp() || wanted.GetIpv6()) {
+			b.refuse("vnic", "the cluster's subnets are private and IPv4 only, so public_ip and ipv6 need a subnet of your own")
+		}
+	} else {
+		at = b.placement(specPath+"vnic", wanted.GetSubnet(), wanted.GetNetworkSecurityGroups())
+	}
+	b.launch.CreateVnicDetails = b.planVnic(at, wanted).details()
+	if wanted.GetNicIndex() != 0 {
+		b.refuse("vnic.nic_index", "is only for a secondary VNIC")
+	}
+	for i, wanted := range b.spec.GetSecondaryVnics() {
+		at := b.placement(secondaryPath(i), wanted.GetSubnet(), wanted.GetNetworkSecurityGroups())
+		b.plan.Vnics = append(b.plan.Vnics, b.planVnic(at, wanted))
+	}
+}
+
+func secondaryPath(i int) string { return fmt.Sprintf("%ssecondary_vnics[%d]", specPath, i) }
+
+func (b *builder) planVnic(at placement, wanted *lathev1.OCIVnic) plannedVnic {
+	vnic := plannedVnic{
+		Subnet: at.subnet, Groups: at.groups, PublicIP: wanted.GetPublicIp(), IPv6: wanted.GetIpv6(),
+		SkipCheck: wanted.GetSkipSourceDestCheck(), DNSRecord: wanted.PrivateDnsRecord,
+		HostnameLabel: wanted.GetHostnameLabel(), DisplayName: wanted.GetDisplayName(), NICIndex: int(wanted.GetNicIndex()),
+	}
+	b.plan.PublicIP, b.plan.IPv6 = b.plan.PublicIP || vnic.PublicIP, b.plan.IPv6 || vnic.IPv6
+	return vnic
+}
+
+func (b *builder) clusterPlacement() placement {
+	role := roleOf(b.order.Marks.Role)
+	if own, path := b.layout.ownSubnet(role); !b.layout.network.IsValid() {
+		return b.placement(path, own.GetSubnet(), own.GetNetworkSecurityGroups())
+	}
+	return placement{b.clusterPart(subnets, role), []string{b.clusterPart(securityGroups, role)}}
+}
+
+// clusterPart returns the id of something that Ensure made for the machine's owner.
+func (b *builder) clusterPart(kind *partKind, role string) string {
+	if b.err != nil || len(b.bad) > 0 || b.trial {
+		return ""
+	}
+	name, claim := b.order.Cluster.GetName(), backend.Claim{Owner: b.order.Marks.Owner, Tenant: b.order.Marks.Tenant}
+	var ids []string
+	ids, b.err = b.lookUp(b.ctx, digest(kind.noun, role, name, claim.Tenant, claim.Owner), func() ([]string, error) {
+		found := &foundCluster{compartment: b.compartment, name: name}
+		if err := found.read(b.ctx, kind); err != nil {
+			return nil, err
+		}
+		found.keepOnly(claim)
+		if p := found.find(kind, role); p.usable() {
+			return []string{p.id}, nil
+		}
+		return nil, fault.New(fault.ClusterNotReady, "this owner's cluster %q has no %s for the %s yet; repeat Ensure until it is READY", name, kind.noun, role)
+	})
+	if b.err != nil {
+		return ""
+	}
+	return ids[0]
+}
+
+func (b *builder) setMember() {
+	own, given := b.spec.GetLoadBalancer(), b.layout.spec.GetOci().GetLoadBalancer()
+	var m member
+	switch {
+	case own != nil:
+		m = b.backendSet(specPath+"load_balancer", own.GetId(), own.GetBackendSet())
+	case b.order.Marks.Role != backend.ControlPlane:
+	case b.layout.balancerKind != nil:
+		m = member{Balancer: b.clusterPart(b.layout.balancerKind, endpointRole), Compartment: b.id, Set: apiSet}
+	default:
+		m = b.backendSet(clusterPath+"load_balancer", given.GetId(), given.GetBackendSet())
+	}
+	if m.Balancer != "" {
+		m.Subnet, m.Port = value(b.launch.CreateVnicDetails.SubnetId), int(cmp.Or(own.GetPort(), backend.APIPort))
+		b.plan.Member = m
+	}
+}

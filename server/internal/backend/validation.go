@@ -1,0 +1,108 @@
+package backend
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// Topic is one line of a checklist. Callers match on its name, so a released one never changes.
+type Topic struct{ Name, Advice string }
+
+// SpecTopic covers the fields that no other topic does.
+var SpecTopic = Topic{"spec", "Correct the field; its comment in the API says what it takes."}
+
+// Validation has what is about to be built, and collects the findings.
+type Validation struct {
+	// Name may be a stand-in.
+	Key
+	Claim
+	// Cluster may be nil.
+	Cluster *lathev1.ClusterSpec
+	Groups  []*Group
+
+	Checks   []string
+	Findings []*lathev1.Finding
+}
+
+// Group is some machines with one spec. Fields that broke the proto's rules have been cleared, required ones too.
+type Group struct {
+	// Order has a made-up name and data.
+	Order
+	Index, Count int
+	// Capacity is for the backend to fill in.
+	Capacity *lathev1.Capacity
+}
+
+// Path turns a path from a Create request, such as "spec.oci.shape", into the group's.
+func (g *Group) Path(field string) string {
+	if field == "spec" || strings.HasPrefix(field, "spec.") {
+		return fmt.Sprintf("machines[%d].%s", g.Index, field)
+	}
+	return field
+}
+
+// Ran adds topics to the checklist.
+func (v *Validation) Ran(topics ...Topic) {
+	for _, topic := range topics {
+		if !slices.Contains(v.Checks, topic.Name) {
+			v.Checks = append(v.Checks, topic.Name)
+		}
+	}
+}
+
+// Fail notes what would make building fail.
+func (v *Validation) Fail(topic Topic, field, format string, args ...any) {
+	v.add(lathev1.Severity_SEVERITY_ERROR, topic, field, fmt.Sprintf(format, args...))
+}
+
+// Warn notes a risk, or a check that could not be made.
+func (v *Validation) Warn(topic Topic, field, format string, args ...any) {
+	v.add(lathev1.Severity_SEVERITY_WARNING, topic, field, fmt.Sprintf(format, args...))
+}
+
+// add keeps one finding for one mistake: none twice, and none that follows from a field's broken rules.
+func (v *Validation) add(severity lathev1.Severity, topic Topic, field, message string) {
+	if rest, ok := strings.CutPrefix(field, ClusterPath); ok {
+		field = "cluster." + rest
+	}
+	field, message = fault.Clip(field), fault.Clip(message)
+	if slices.ContainsFunc(v.Findings, func(old *lathev1.Finding) bool {
+		within := strings.HasPrefix(field+".", old.GetField()+".")
+		return old.GetField() == field && old.GetMessage() == message || within && old.GetCheck() == RulesTopic.Name && topic != RulesTopic
+	}) {
+		return
+	}
+	v.Ran(topic)
+	v.Findings = append(v.Findings, &lathev1.Finding{Severity: severity, Check: topic.Name, Field: field, Message: message, Advice: topic.Advice})
+}
+
+// RulesTopic covers the proto's own rules.
+var RulesTopic = Topic{"format", SpecTopic.Advice}
+
+// Topics gives each field's name its topic.
+type Topics map[string]Topic
+
+// Of goes by the first name in a path that has a topic.
+func (t Topics) Of(path string) Topic {
+	for name := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '.' || r == '[' }) {
+		if topic, ok := t[name]; ok {
+			return topic
+		}
+	}
+	return SpecTopic
+}
+
+// Refuse turns bad fields into findings. group is nil for a cluster's.
+func (v *Validation) Refuse(topics Topics, group *Group, bad fault.Fields) {
+	for _, field := range bad {
+		path := field.Path
+		if group != nil {
+			path = group.Path(path)
+		}
+		v.Fail(topics.Of(field.Path), path, "%s", field.Problem)
+	}
+}

@@ -1,0 +1,112 @@
+package vsphere
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/vmware/govmomi/vim25/types"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// foundCluster is a cluster, for which vCenter holds nothing but the rules that its machines made.
+type foundCluster struct {
+	datacenter *datacenter
+	inventory  *inventory
+	name       string
+}
+
+// Claim never finds one: each owner's rules have names of their own.
+func (foundCluster) Claim() (backend.Claim, bool) { return backend.Claim{}, false }
+
+func (f foundCluster) Ensure(_ context.Context, order backend.ClusterOrder) (backend.Cluster, error) {
+	domains, bad := f.inventory.checkCluster(order.Spec)
+	report := backend.Cluster{Endpoint: backend.OwnEndpoint(order.Spec)}
+	for _, d := range domains {
+		attributes := map[string]string{"computeCluster": d.compute.path}
+		if d.GetHostGroup() != "" {
+			attributes["hostGroup"] = d.GetHostGroup()
+		}
+		report.FailureDomains = append(report.FailureDomains,
+			&lathev1.FailureDomain{Name: d.GetName(), ControlPlane: takesControlPlane(d.VSphereFailureDomain), Attributes: attributes})
+	}
+	return report, bad.Err(fault.InvalidSpec)
+}
+
+// checkCluster returns the failure domains that fit the inventory.
+func (t tree) checkCluster(spec *lathev1.ClusterSpec) (domains []domain, bad fault.Fields) {
+	if backend.OwnEndpoint(spec) == nil {
+		bad.Add(backend.ClusterPath+"endpoint.host", "is required: on vSphere the endpoint is a virtual IP of your own")
+	}
+	declared := spec.GetVsphere().GetFailureDomains()
+	for i := range declared {
+		d, problems := t.resolveDomain(declared, i)
+		if bad = append(bad, problems...); len(problems) == 0 {
+			domains = append(domains, d)
+		}
+	}
+	return domains, bad
+}
+
+// Delete removes rules before the groups that they name.
+func (f foundCluster) Delete(ctx context.Context, claim backend.Claim) (left string, err error) {
+	prefix, remove := rulePrefix(f.name, claim), types.ArrayUpdateOperationRemove
+	for _, compute := range f.inventory.match("", clusterKind) {
+		if compute.err != nil {
+			return "", fmt.Errorf("reading the rules of %s: %w", compute.path, compute.err)
+		}
+		var changes types.ClusterConfigSpecEx
+		for _, rule := range configOf(compute).Rule {
+			if info := rule.GetClusterRuleInfo(); strings.HasPrefix(info.Name, prefix) {
+				changes.RulesSpec = append(changes.RulesSpec, types.ClusterRuleSpec{ArrayUpdateSpec: types.ArrayUpdateSpec{Operation: remove, RemoveKey: info.Key}})
+			}
+		}
+		for _, group := range configOf(compute).Group {
+			if name := group.GetClusterGroupInfo().Name; strings.HasPrefix(name, prefix) && len(changes.RulesSpec) == 0 {
+				changes.GroupSpec = append(changes.GroupSpec, types.ClusterGroupSpec{ArrayUpdateSpec: types.ArrayUpdateSpec{Operation: remove, RemoveKey: name}})
+			}
+		}
+		if len(changes.RulesSpec)+len(changes.GroupSpec) == 0 {
+			continue
+		}
+		left = "removing the DRS rules and groups in " + compute.path
+		// Another worker may have removed them first.
+		if err := f.datacenter.reconfigureCluster(ctx, compute.ref, changes); isFault[*types.InvalidArgument](err) {
+			left = failure(left, err)
+		} else if err != nil {
+			return "", fmt.Errorf("%s: %w", left, err)
+		}
+	}
+	return left, nil
+}
+
+// machinesOf reads clones before VMs, so that one that ends in between is not missed.
+func (d *datacenter) machinesOf(ctx context.Context, claim backend.Claim) (names []string, err error) {
+	scanned, err := d.scans.Fresh(ctx, func() (scan, error) { return d.scanTasks(ctx) })
+	if err != nil {
+		return nil, err
+	}
+	if scanned.unreadable != nil {
+		return nil, scanned.unreadable
+	}
+	unnoted := slices.DeleteFunc(d.tasks.matching(runningClone), func(clone task) bool { return clone.note != nil })
+	if err := d.readNotes(ctx, unnoted); err != nil {
+		return nil, err
+	}
+	for _, clone := range d.tasks.matching(runningClone) {
+		if clone.note != nil && claim.Covers(clone.note.Marks) {
+			names = append(names, clone.note.Marks.Name)
+		}
+	}
+	vms, err := d.census(ctx)
+	for _, vm := range vms {
+		if claim.Covers(vm.marks.Marks) {
+			names = append(names, vm.marks.Name)
+		}
+	}
+	return names, err
+}

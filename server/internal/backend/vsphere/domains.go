@@ -1,0 +1,143 @@
+package vsphere
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+const domainsPath = backend.ClusterPath + "vsphere.failure_domains"
+
+// domain is a failure domain that fits the inventory. Its zero value is none.
+type domain struct {
+	*lathev1.VSphereFailureDomain
+	compute *entity
+	// pool is nil if the domain leaves the choice to the machine.
+	pool *entity
+}
+
+func takesControlPlane(declared *lathev1.VSphereFailureDomain) bool {
+	return declared.ControlPlane == nil || declared.GetControlPlane()
+}
+
+// resolveDomain returns the zero domain, and why, for one that does not fit.
+func (t tree) resolveDomain(all []*lathev1.VSphereFailureDomain, i int) (domain, fault.Fields) {
+	var bad fault.Fields
+	only := func(field, what, name string, matches []*entity) *entity {
+		if len(matches) != 1 {
+			bad.Add(field, "%s", mismatch(what, name, matches))
+			return nil
+		}
+		return matches[0]
+	}
+	d := domain{VSphereFailureDomain: all[i]}
+	if slices.ContainsFunc(all[:i], func(earlier *lathev1.VSphereFailureDomain) bool { return earlier.GetName() == d.GetName() }) {
+		bad.Add("name", "is also that of an earlier domain")
+	}
+	d.compute = only("compute_cluster", "compute cluster", d.GetComputeCluster(), t.match(d.GetComputeCluster(), computeKinds...))
+	if name := d.GetResourcePool(); name != "" && d.compute != nil {
+		d.pool = only("resource_pool", d.compute.path+"'s resource pool", name, t.poolsOf(d.compute, name))
+	}
+	if name := d.GetDatastore(); name != "" {
+		datastore := only("datastore", "datastore", name, t.match(name, "Datastore"))
+		if datastore != nil && d.compute != nil && t.outOfReach(d.compute, datastore.ref) {
+			bad.Add("datastore", "no host of %s has %s", d.compute.path, datastore.path)
+		}
+	}
+	if name := d.GetFolder(); name != "" {
+		only("folder", "VM folder", name, t.vmFolders(name))
+	}
+	for n, name := range d.GetNetworks() {
+		only(fmt.Sprintf("networks[%d]", n), "network", name, t.match(name, networkKinds...))
+	}
+	if name := d.GetHostGroup(); name != "" && d.compute != nil && len(hostGroup(d.compute, name)) == 0 {
+		bad.Add("host_group", "%s has no host group %q with a host in it", d.compute.path, name)
+	}
+	if len(bad) > 0 {
+		return domain{}, bad.Under(fmt.Sprintf("%s[%d]", domainsPath, i))
+	}
+	return d, nil
+}
+
+// poolsOf returns the matches for a name among one compute resource's pools. Its own name stands for its root pool.
+func (t tree) poolsOf(compute *entity, name string) []*entity {
+	if root := t[as[moref](compute.values["resourcePool"])]; root != nil && slices.Contains(t.match(name, computeKinds...), compute) {
+		return []*entity{root}
+	}
+	return slices.DeleteFunc(t.match(name, poolKinds...), func(pool *entity) bool { return as[moref](pool.values["owner"]) != compute.ref })
+}
+
+// outOfReach is false if a host cannot be read, since that one may have the datastore.
+func (t tree) outOfReach(compute *entity, datastore moref) bool {
+	return !slices.ContainsFunc(compute.refs("host"), func(ref moref) bool { return t[ref] == nil || mounts(t[ref], datastore) })
+}
+
+// enterDomain puts the failure domain's choices in place of the spec's.
+func (b *builder) enterDomain() {
+	name, all := b.order.Spec.GetFailureDomain(), b.order.Cluster.GetSpec().GetVsphere().GetFailureDomains()
+	if b.marks.FailureDomain = name; name == "" {
+		return
+	}
+	var names []string
+	for _, declared := range all {
+		names = append(names, declared.GetName())
+	}
+	i := slices.Index(names, name)
+	if i < 0 {
+		b.bad.Add("spec.failure_domain", "%q is not among the failure domains of the cluster's spec: [%s]", name, strings.Join(names, ", "))
+		return
+	}
+	if b.order.Marks.Role == backend.ControlPlane && !takesControlPlane(all[i]) {
+		b.bad.Add("spec.failure_domain", "%q takes no control-plane machines", name)
+	}
+	var bad fault.Fields
+	if b.domain, bad = b.inventory.resolveDomain(all, i); len(bad) > 0 {
+		b.bad, b.doubtful = append(b.bad, bad...), true
+		return
+	}
+	b.spec = proto.CloneOf(b.spec)
+	proto.Merge(b.spec, &lathev1.VSphereMachine{Datastore: b.domain.GetDatastore(), Folder: b.domain.GetFolder()})
+	for n, network := range b.domain.GetNetworks() {
+		if n == len(b.spec.GetInterfaces()) {
+			b.spec.Interfaces = append(b.spec.Interfaces, &lathev1.VSphereInterface{})
+		}
+		b.spec.Interfaces[n].Network = network
+	}
+}
+
+func (b *builder) choosePoolInDomain() *moref {
+	compute, own, usual := b.domain.compute, b.spec.GetResourcePool(), b.datacenter.site.resourcePool
+	switch {
+	case compute == nil:
+		return nil // The domain was refused.
+	case b.domain.pool != nil:
+		return &b.domain.pool.ref
+	case own != "":
+		return b.only("resource_pool", compute.path+"'s resource pool", own, own, b.inventory.poolsOf(compute, own))
+	}
+	if pools := b.inventory.poolsOf(compute, usual); usual != "" && len(pools) == 1 {
+		return &pools[0].ref
+	}
+	return new(as[moref](compute.values["resourcePool"]))
+}
+
+// setAffinity asks for rules only in a cluster of Lathe's, whose Delete removes them.
+func (b *builder) setAffinity() {
+	spec, compute := b.order.Cluster.GetSpec(), b.cluster()
+	if datastore := b.request.Spec.Location.Datastore; compute != nil && datastore != nil && b.inventory.outOfReach(compute, *datastore) {
+		b.doubt("datastore", "no host of %s has %s", compute.path, b.inventory.tree[*datastore].path)
+	}
+	apart := b.order.Marks.Role == backend.ControlPlane && !spec.GetVsphere().GetDisableAntiAffinity()
+	if spec != nil && compute != nil && compute.ref.Type == clusterKind && (apart || b.domain.GetHostGroup() != "") {
+		b.marks.Affinity = affinity{
+			Prefix:  rulePrefix(b.order.Cluster.GetName(), backend.Claim{Owner: b.order.Marks.Owner, Tenant: b.order.Marks.Tenant}),
+			Compute: compute.ref.Value, HostGroup: b.domain.GetHostGroup(), Apart: apart,
+		}
+	}
+}

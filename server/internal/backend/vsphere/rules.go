@@ -1,0 +1,172 @@
+package vsphere
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/vmware/govmomi/vim25/methods"
+	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// vCenter replaces a rule's members as a whole, and has no version to make that depend on. So the members follow
+// from the VMs' marks, and whoever writes them reads again until nothing differs.
+
+func configOf(compute *entity) types.ClusterConfigInfoEx {
+	return as[types.ClusterConfigInfoEx](compute.values["configurationEx"])
+}
+
+func groupOf(compute *entity, name string) types.BaseClusterGroupInfo {
+	for _, group := range configOf(compute).Group {
+		if group.GetClusterGroupInfo().Name == name {
+			return group
+		}
+	}
+	return nil
+}
+
+func ruleOf(compute *entity, name string) types.BaseClusterRuleInfo {
+	for _, rule := range configOf(compute).Rule {
+		if rule.GetClusterRuleInfo().Name == name {
+			return rule
+		}
+	}
+	return nil
+}
+
+func hostGroup(compute *entity, name string) []moref {
+	if group, ok := groupOf(compute, name).(*types.ClusterHostGroup); ok {
+		return group.Host
+	}
+	return nil
+}
+
+// census reads every machine's VM in the datacenter, newest first.
+func (d *datacenter) census(ctx context.Context) ([]vmSummary, error) {
+	return d.censuses.Fresh(ctx, func() (vms []vmSummary, err error) {
+		objects, err := retrieveUnder(ctx, d, d.content, d.ref, []string{"VirtualMachine"},
+			[]types.PropertySpec{{Type: "VirtualMachine", PathSet: slices.Concat(identityPaths, []string{"runtime.host"})}})
+		for _, read := range objects {
+			if vm := summarize(read); d.machineName(&vm) != "" {
+				vms = append(vms, vm)
+			}
+		}
+		slices.SortFunc(vms, func(a, b vmSummary) int { return compareAge(b.ref, a.ref) })
+		return vms, err
+	})
+}
+
+// ruleMembers returns the VMs of one cluster of Lathe's in one compute cluster, newest first.
+func (d *datacenter) ruleMembers(ctx context.Context, of affinity) ([]vmSummary, error) {
+	vms, err := d.census(ctx)
+	return slices.DeleteFunc(slices.Clone(vms), func(vm vmSummary) bool {
+		return vm.marks.Affinity.Prefix != of.Prefix || vm.marks.Affinity.Compute != of.Compute
+	}), err
+}
+
+func (d *datacenter) joinRules(ctx context.Context, wanted affinity) error {
+	if wanted == (affinity{}) {
+		return nil
+	}
+	var refusal error
+	for range maxRounds {
+		ref := moref{Type: clusterKind, Value: wanted.Compute}
+		objects, err := d.read(ctx, objectSpecs(ref), types.PropertySpec{Type: clusterKind, PathSet: []string{"configurationEx", "host"}})
+		if err != nil || len(objects) == 0 {
+			return err
+		}
+		compute := &entity{properties: objects[0]}
+		if compute.err != nil || !usesDRS(compute) {
+			return compute.err
+		}
+		vms, err := d.ruleMembers(ctx, wanted)
+		if err != nil {
+			return err
+		}
+		changes := ruleChanges(compute, wanted, vms)
+		if len(changes.GroupSpec)+len(changes.RulesSpec) == 0 {
+			return nil
+		}
+		// A change fails too when another worker has just made it, so only a second failure counts.
+		err = d.reconfigureCluster(ctx, ref, changes)
+		if _, failed := errors.AsType[taskFailure](err); err != nil && (!failed || refusal != nil) {
+			return fmt.Errorf("changing the DRS rules of %s: %w", ref.Value, fault.From(err))
+		}
+		refusal = err
+	}
+	return fault.New(fault.BackendBusy, "something else keeps changing the cluster's DRS rules")
+}
+
+// ruleChanges makes a VM group before the rule that names it.
+func ruleChanges(compute *entity, wanted affinity, vms []vmSummary) (changes types.ClusterConfigSpecEx) {
+	operation := func(exists bool) types.ArrayUpdateSpec {
+		if exists {
+			return types.ArrayUpdateSpec{Operation: types.ArrayUpdateOperationEdit}
+		}
+		return types.ArrayUpdateSpec{Operation: types.ArrayUpdateOperationAdd}
+	}
+	if name := ruleName(wanted.Prefix, wanted.HostGroup); wanted.HostGroup != "" {
+		group := &types.ClusterVmGroup{ClusterGroupInfo: types.ClusterGroupInfo{Name: name}}
+		for _, vm := range vms {
+			if vm.marks.Affinity.HostGroup == wanted.HostGroup {
+				group.Vm = append(group.Vm, vm.ref)
+			}
+		}
+		if old, exists := groupOf(compute, name).(*types.ClusterVmGroup); !exists || !sameVMs(old.Vm, group.Vm) {
+			changes.GroupSpec = append(changes.GroupSpec, types.ClusterGroupSpec{ArrayUpdateSpec: operation(exists), Info: group})
+		} else if ruleOf(compute, name) == nil {
+			changes.RulesSpec = append(changes.RulesSpec, types.ClusterRuleSpec{ArrayUpdateSpec: operation(false), Info: &types.ClusterVmHostRuleInfo{
+				ClusterRuleInfo: types.ClusterRuleInfo{Name: name, Enabled: new(true), Mandatory: new(true)},
+				VmGroupName:     name, AffineHostGroupName: wanted.HostGroup,
+			}})
+		}
+	}
+	rule := &types.ClusterAntiAffinityRuleSpec{
+		ClusterRuleInfo: types.ClusterRuleInfo{Name: ruleName(wanted.Prefix, ""), Enabled: new(true)}, Vm: separable(compute, vms),
+	}
+	old, exists := ruleOf(compute, rule.Name).(*types.ClusterAntiAffinityRuleSpec)
+	if exists {
+		rule.ClusterRuleInfo = old.ClusterRuleInfo
+	}
+	if wanted.Apart && len(rule.Vm) > 1 && (!exists || !sameVMs(old.Vm, rule.Vm)) {
+		changes.RulesSpec = append(changes.RulesSpec, types.ClusterRuleSpec{ArrayUpdateSpec: operation(exists), Info: rule})
+	}
+	return changes
+}
+
+// separable returns the newest control-plane VMs for which there are hosts. With more in the rule, DRS would not
+// switch on the extra VM of a rolling upgrade.
+func separable(compute *entity, vms []vmSummary) (members []moref) {
+	inGroup := map[string]int{}
+	for _, vm := range vms {
+		group := vm.marks.Affinity.HostGroup
+		if vm.marks.Affinity.Apart && len(members) < len(compute.refs("host")) && (group == "" || inGroup[group] < len(hostGroup(compute, group))) {
+			members = append(members, vm.ref)
+			inGroup[group]++
+		}
+	}
+	return members
+}
+
+func sameVMs(a, b []moref) bool {
+	return slices.Equal(slices.SortedFunc(slices.Values(a), compareAge), slices.SortedFunc(slices.Values(b), compareAge))
+}
+
+func (d *datacenter) reconfigureCluster(ctx context.Context, ref moref, changes types.ClusterConfigSpecEx) error {
+	started, err := methods.ReconfigureComputeResource_Task(ctx, d, &types.ReconfigureComputeResource_Task{This: ref, Spec: &changes, Modify: true})
+	if err != nil {
+		return err
+	}
+	switch last, err := d.await(ctx, started.Returnval); {
+	case err != nil:
+		return err
+	case !last.ended():
+		return fault.New(fault.BackendBusy, "%s is still running", last.ref.Value)
+	case last.failed():
+		return taskFailure{last.err}
+	}
+	return nil
+}
