@@ -117,3 +117,20 @@ func TestSandboxKeepsAUsersConfig(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "mine", string(content))
 }
+
+func TestTheClusterExample(t *testing.T) {
+	t.Parallel()
+	_, address := startSandbox(t, nil)
+	for _, step := range [][3]string{
+		{"cluster", "ClusterService/Ensure", "CLUSTER_STATE_READY"},
+		{"create-in-cluster", "MachineService/Create", "BOOTSTRAP_STATE_SUCCEEDED"},
+		{"cluster", "ClusterService/Delete", "CLUSTER_IN_USE"},
+	} {
+		request, err := os.ReadFile(filepath.Join(root, "clients/grpcurl/oci", step[0]+".json"))
+		require.NoError(t, err)
+		wait.For(t, step[1]+" to answer "+step[2], func() string {
+			answer := grpcurl(t, string(request), address, "lathe.v1."+step[1])
+			return wait.Unless(strings.Contains(answer, step[2]), answer)
+		})
+	}
+}

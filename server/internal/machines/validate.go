@@ -157,7 +157,7 @@ func clearField(message protoreflect.Message, violation *protovalidate.Violation
 			message.Clear(field)
 			return
 		case field.IsList():
-			message = message.Get(field).List().Get(int(step.GetIndex())).Message() //nolint:gosec // An index of that list.
+			message = message.Get(field).List().Get(int(step.GetIndex())).Message()
 		default:
 			message = message.Get(field).Message()
 		}

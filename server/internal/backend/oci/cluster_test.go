@@ -66,7 +66,8 @@ func TestACompartmentAloneLeadsToAControlPlane(t *testing.T) {
 	}{
 		"three domains": {sim.Options{Bare: true}, "{}", sim.Network, "availabilityDomain", "AD-1 AD-2 AD-3"},
 		"one domain, the other way": {
-			sim.Options{Bare: true, OneDomain: true, Unverified: sim.OtherWay}, "oci: {loadBalancer: {type: Classic}}",
+			sim.Options{Bare: true, OneDomain: true, Unverified: sim.OtherWay},
+			"oci: {loadBalancer: {type: Classic}}",
 			sim.Classic, "faultDomain", "FAULT-DOMAIN-1 FAULT-DOMAIN-2 FAULT-DOMAIN-3",
 		},
 	} {

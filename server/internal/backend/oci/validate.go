@@ -154,7 +154,7 @@ func (b *builder) measure(shape core.Shape, capacity *lathev1.Capacity) {
 		ocpus *= 2
 	}
 	capacity.Cpus, capacity.MemoryMib, capacity.Architecture = int32(ocpus), int32(memory*1024), "amd64"
-	capacity.Gpus = int32(value(shape.Gpus)) //nolint:gosec // A shape has a few.
+	capacity.Gpus = int32(value(shape.Gpus))
 	if armShape.MatchString(name) && !strings.Contains(name, ".GPU") {
 		capacity.Architecture = "arm64"
 	}
