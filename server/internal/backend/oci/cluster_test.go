@@ -136,6 +136,14 @@ func TestTheDefaultNetworkExposesOnlyTheEndpoint(t *testing.T) {
 
 	_, err := l.Ensure("{endpoint: {port: 443}, oci: {cidr: 10.4.0.0/16}}")
 	workertest.Refused(t, err, fault.SpecMismatch)
+	for owner, field := range map[string]string{"": "cluster", "other": "ref.name"} {
+		answer, err := l.Sites.Validate(t.Context(), &lathev1.ValidateRequest{
+			Ref: &lathev1.Selector{Site: workertest.SiteName, Name: workertest.ClusterName, Owner: owner}, Cluster: &lathev1.ClusterSpec{},
+		})
+		require.NoError(t, err)
+		require.Len(t, answer.GetFindings(), 1)
+		assert.Equal(t, field, answer.GetFindings()[0].GetField())
+	}
 }
 
 func TestTheSmallestPrivateNetwork(t *testing.T) {

@@ -20,6 +20,7 @@ var (
 	domainTopic      = backend.Topic{Name: "failure-domains", Advice: "Name one of the region's domains."}
 	subnetTopic      = backend.Topic{Name: "networks", Advice: "Name a subnet and security groups of one VCN, by OCID if names repeat."}
 	balancerTopic    = backend.Topic{Name: "endpoint", Advice: "Have Lathe make the load balancer, or name an existing one and its backend set."}
+	existingTopic    = backend.Topic{Name: "existing-cluster", Advice: "Put back what cannot change, or pick another name."}
 	limitTopic       = backend.Topic{Name: "tags-and-metadata", Advice: "Shorten them, and leave Lathe's own keys out."}
 
 	topics = backend.Topics{
@@ -48,10 +49,15 @@ func (s *site) Validate(ctx context.Context, v *backend.Validation) error {
 	if v.Cluster != nil {
 		v.Ran(subnetTopic, balancerTopic)
 		r := &resolver{compartment: c, ctx: ctx}
-		if r.layOut(v.Cluster); r.err != nil {
+		wanted := r.layOut(v.Cluster)
+		if r.err != nil {
 			return r.err
 		}
-		v.Refuse(topics, nil, r.bad)
+		if v.Refuse(topics, nil, r.bad); len(r.bad) == 0 {
+			if err := s.checkExisting(ctx, v, wanted); err != nil {
+				return err
+			}
+		}
 	}
 	for _, group := range v.Groups {
 		v.Ran(imageTopic, shapeTopic, domainTopic, subnetTopic, limitTopic)
@@ -66,6 +72,23 @@ func (s *site) Validate(ctx context.Context, v *backend.Validation) error {
 		if room := maxMetadata - sizeAsJSON(b.launch.Metadata) - sizeAsJSON(b.launch.ExtendedMetadata); room > 0 && room < roomForData {
 			v.Warn(limitTopic, group.Path(specPath+"metadata"), "leaves only %d of OCI's %d bytes for the bootstrap data", room, maxMetadata)
 		}
+	}
+	return nil
+}
+
+// checkExisting compares the spec with what has been made under the cluster's name.
+func (s *site) checkExisting(ctx context.Context, v *backend.Validation, wanted layout) error {
+	v.Ran(existingTopic)
+	f := &foundCluster{compartment: s.compartment(v.Scope), name: v.Name}
+	switch err := f.read(ctx, vcns, networkBalancers, classicBalancers); {
+	case isUnseen(err):
+		v.Fail(compartmentTopic, "site.compartment_id", "a cluster needs the right to list VCNs and both kinds of load balancer: %v", err)
+	case err != nil || len(f.parts) == 0:
+		return err
+	case !v.Covers(f.parts[0].marks()):
+		v.Fail(existingTopic, "ref.name", "cluster %q has another owner or tenant", v.Name)
+	case f.parts[0].marks().SpecHash != wanted.hash():
+		v.Fail(existingTopic, "cluster", "cluster %q exists with another endpoint, range, load balancer or tags", v.Name)
 	}
 	return nil
 }

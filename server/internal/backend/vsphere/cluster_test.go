@@ -113,7 +113,7 @@ func TestControlPlaneVMsAreKeptApart(t *testing.T) {
 			l.runIn("worker", plainSpec, clusterSpec(""))
 			l.runIn("loose", controlPlaneSpec, clusterSpec("disableAntiAffinity: true"))
 			assert.Equal(t, rules("apart [a b c]"), l.sim.Rules())
-			l.runIn("d", controlPlaneSpec, clusterSpec(""))
+			assert.Equal(t, l.vm("a").Host, l.runIn("d", controlPlaneSpec, clusterSpec("")).Host, "a is the next to go")
 			assert.Equal(t, rules("apart [b c d]"), l.sim.Rules(), "a rolling upgrade's extra VM must be able to start")
 		})
 	}

@@ -183,18 +183,21 @@ func (b *builder) chooseHost(ctx context.Context) error {
 		return fault.New(fault.NoCapacity, "no host of %s that the VM may use is in service and has the datastore", cluster.path)
 	}
 	rand.Shuffle(len(hosts), func(i, j int) { hosts[i], hosts[j] = hosts[j], hosts[i] })
-	siblings := map[string]int{}
+	// Of two hosts with as many, the one with the older VM is soon free again in a rolling upgrade.
+	siblings, age := map[string]int{}, map[string]int{}
 	if b.marks.Affinity.Apart {
 		vms, err := b.datacenter.ruleMembers(ctx, b.marks.Affinity)
 		if err != nil {
 			return err
 		}
-		for _, vm := range vms {
+		for i, vm := range vms {
 			if vm.marks.Affinity.Apart {
-				siblings[vm.host]++
+				siblings[vm.host], age[vm.host] = siblings[vm.host]+1, i
 			}
 		}
 	}
-	b.request.Spec.Location.Host = &slices.MinFunc(hosts, func(x, y *entity) int { return siblings[x.ref.Value] - siblings[y.ref.Value] }).ref
+	b.request.Spec.Location.Host = &slices.MinFunc(hosts, func(x, y *entity) int {
+		return cmp.Or(siblings[x.ref.Value]-siblings[y.ref.Value], age[y.ref.Value]-age[x.ref.Value])
+	}).ref
 	return nil
 }
