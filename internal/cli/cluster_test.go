@@ -30,10 +30,14 @@ func TestValidatePrintsAChecklist(t *testing.T) {
 	assert.Regexp(t, `(?s)ok +login\n.*ok +template\n.*machines\[0\]: 2 CPUs, 2048 MiB, 0 GPUs, amd64`, out)
 	out, _ = s.run(2, "validate -f -", "cluster: {endpoint: {host: api.example.com}}\nmachines: [{count: 3, spec: {vsphere: {template: nope}}}]")
 	assert.Regexp(t, `(?s)warn +endpoint\n.*FAIL +template\n +machines\[0\].spec.vsphere.template: .*"nope".*\n +-> Name one template`, out)
+	assert.NotContains(t, out, "disks", "they cannot be checked without the template")
 	out, _ = s.run(2, "validate -f - -o json", "oci: {cidr: 10.0.0.0/8}")
 	assert.Contains(t, out, `"field": "cluster.oci.cidr"`)
 	_, problem := s.run(2, "validate -f -", "vsphere: {templat: t}")
 	assert.Contains(t, problem, `"template"`)
+
+	_, problem = s.run(2, "validate -f -", "")
+	assert.Equal(t, "lathe: standard input: the file is empty\n", problem)
 
 	out, _ = s.run(0, "site check", "")
 	assert.Regexp(t, `(?s)site oci\n.*ok +compartment\nsite vsphere\n.*ok +privileges\n`, out)

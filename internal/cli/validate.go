@@ -62,7 +62,7 @@ func (a *app) validateRequest(ctx context.Context, in *input) (*lathev1.Validate
 		} else if err = decode(asMachine); err == nil {
 			r.Ref, r.InlineSite, r.Cluster = selectorOf(machine.GetRef()), machine.GetInlineSite(), machine.GetCluster().GetSpec()
 			r.Ref.Name, r.Machines, r.ExistingCluster = "", []*lathev1.MachineGroup{{Spec: machine.GetSpec()}}, true
-		} else {
+		} else if err.Error() != clusterErr.Error() {
 			err = fmt.Errorf("as a machine's spec:\n%w\nas a cluster's spec:\n%w", err, clusterErr)
 		}
 	}

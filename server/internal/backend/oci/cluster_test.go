@@ -202,6 +202,17 @@ func TestWorkersThatRaceBehindLaggingListsMakeOneOfEach(t *testing.T) {
 	})
 }
 
+func TestAClusterCanBeMadeAgainOnceOCIHasForgottenIt(t *testing.T) {
+	bothWays(t, func(t *testing.T, l *lab) {
+		for range 2 {
+			l.EnsureUntilReady("endpoint: {host: api.example.com}")
+			assert.Len(t, l.sim.Leftovers(), 8)
+			l.DeleteClusterUntil("")
+			l.sim.Purge()
+		}
+	})
+}
+
 func TestALoadBalancerThatFailsIsMadeAgain(t *testing.T) {
 	bothWays(t, func(t *testing.T, l *lab) {
 		l.sim.FailNextLate("CreateLoadBalancer", "no")

@@ -68,7 +68,7 @@ func (d *datacenter) validate(ctx context.Context, validation *backend.Validatio
 		}
 	}
 	for _, group := range v.Groups {
-		v.Ran(templateTopic, tagTopic, networkTopic, datastoreTopic, folderTopic, poolTopic, diskTopic)
+		v.Ran(templateTopic, tagTopic, networkTopic, datastoreTopic, folderTopic, poolTopic)
 		domains := v.domainsOf(group)
 		for i, domain := range domains {
 			// The first domains get the odd machines.
@@ -132,10 +132,11 @@ func (v validator) checkMachines(ctx context.Context, group *backend.Group, doma
 	}
 	v.Refuse(topics, group, b.bad)
 	if from != nil {
+		v.Ran(diskTopic)
 		proto.Merge(group.Capacity, b.capacity(from))
 	}
 	path, location := group.Path(specPath), b.request.Spec.Location
-	if location.Pool != nil {
+	if location.Pool != nil && from != nil {
 		v.bytes[*location.Pool] += float64(count) * float64(group.Capacity.GetMemoryMib()) * (1 << 20)
 	}
 	if location.Datastore != nil && from != nil {
