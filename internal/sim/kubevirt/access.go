@@ -1,6 +1,7 @@
 package kubevirt
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -66,12 +67,18 @@ func (c *Cluster) NewAccess(ctx context.Context, namespaces ...string) (*Access,
 	token := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(365 * 24 * 3600))}}
 	errs = append(errs, c.Client.Create(ctx, account), c.Client.SubResource("token").Create(ctx, account, token), a.Allow(ctx, true))
 	target, err := url.Parse(c.Config.Host)
-	transport, transportErr := rest.TransportFor(rest.AnonymousClientConfig(c.Config))
+	// The API server ends a connection on which it refused a login, which over HTTP/2 would be all accounts' one.
+	upstream := rest.AnonymousClientConfig(c.Config)
+	upstream.NextProtos = []string{"http/1.1"}
+	transport, transportErr := rest.TransportFor(upstream)
 	if err := errors.Join(append(errs, err, transportErr)...); err != nil {
 		return nil, err
 	}
 	a.Token, a.proxy = token.Status.Token, httputil.NewSingleHostReverseProxy(target)
 	a.proxy.Transport, a.proxy.ErrorLog = transport, log.New(io.Discard, "", 0)
+	a.proxy.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, err error) {
+		http.Error(w, err.Error(), http.StatusBadGateway)
+	}
 	a.Server, err = loopback.Serve(http.HandlerFunc(a.serve))
 	return a, err
 }
@@ -153,6 +160,12 @@ func (a *Access) serve(w http.ResponseWriter, r *http.Request) {
 	} else if r.Method == http.MethodPost {
 		kind += " " + path.Base(r.URL.Path)
 	}
+	// An answer that begins closes the request's body, which the proxy may still be reading.
+	body, err := io.ReadAll(r.Body)
+	if err != nil {
+		return
+	}
+	r.Body = io.NopCloser(bytes.NewReader(body))
 	a.mu.Lock()
 	a.requests[kind]++
 	handle := a.next[kind]

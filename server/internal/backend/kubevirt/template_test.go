@@ -94,20 +94,22 @@ func TestWhatATemplateBecomes(t *testing.T) {
 
 func TestAFieldNewerThanOurTypesPassesThrough(t *testing.T) {
 	l := newLab(t)
-	spec := template("", "", "warpDrive: {factor: 9}")
-	assert.Contains(t, workertest.Refused(t, l.create("a", spec), fault.InvalidSpec), templatePath+".spec.template.spec.warpDrive")
+	// The cluster is shared, and keeps the field.
+	field := "warpDrive" + strings.TrimPrefix(l.namespace, "lab-")
+	spec := template("", "", field+": {factor: 9}")
+	assert.Contains(t, workertest.Refused(t, l.create("a", spec), fault.InvalidSpec), templatePath+".spec.template.spec."+field)
 
 	crd := &apiextensions.CustomResourceDefinition{}
 	crd.Name = "virtualmachines.kubevirt.io"
 	require.NoError(t, l.cluster.Client.Patch(t.Context(), crd, client.RawPatch(types.JSONPatchType, []byte(`[{"op": "add",
-		"path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/template/properties/spec/properties/warpDrive",
+		"path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/template/properties/spec/properties/`+field+`",
 		"value": {"type": "object", "properties": {"factor": {"type": "integer"}}}}]`))))
 	wait.For(t, "the upgraded cluster to take it", func() string { return wait.Unless(l.create("a", spec) == nil, "a refusal") })
 	l.Await("a", backend.ReasonRunning)
 
 	stored := &unstructured.Unstructured{}
 	stored.SetGroupVersionKind(virt.VirtualMachineGroupVersionKind)
-	factor, _, err := unstructured.NestedInt64(read(l, "a", stored).Object, "spec", "template", "spec", "warpDrive", "factor")
+	factor, _, err := unstructured.NestedInt64(read(l, "a", stored).Object, "spec", "template", "spec", field, "factor")
 	require.NoError(t, err)
 	assert.EqualValues(t, 9, factor)
 }
