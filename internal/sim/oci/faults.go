@@ -76,8 +76,11 @@ func (c *Cloud) takeLoss(operation string) bool {
 	return lost != nil
 }
 
-// revision grows with every change.
+// revision grows with every change. It reads every resource, so it stays zero unless AnyChange waits for one.
 func (c *Cloud) revision() (sum int) {
+	if c.losses[AnyChange] == nil {
+		return 0
+	}
 	for _, r := range c.byID {
 		sum += 1 + r.version
 	}

@@ -12,8 +12,6 @@ import (
 // balancer is one load balancer, of either kind. No method waits for a work request.
 type balancer interface {
 	read(ctx context.Context) (balancerState, error)
-	// listedIn reports whether a compartment has it, which tells its absence from a lost permission.
-	listedIn(ctx context.Context, compartment string) (bool, error)
 	// changing reports whether a work request is under way that read does not show.
 	changing(ctx context.Context) (bool, error)
 	// add and remove return a work request.
@@ -36,6 +34,13 @@ type backendEntry struct {
 }
 
 func isNetworkBalancer(id string) bool { return strings.HasPrefix(id, "ocid1.networkloadbalancer.") }
+
+func kindOfBalancer(id string) *partKind {
+	if isNetworkBalancer(id) {
+		return networkBalancers
+	}
+	return classicBalancers
+}
 
 func (c *client) balancer(id string) balancer {
 	if isNetworkBalancer(id) {
@@ -62,13 +67,6 @@ func (b networkBalancer) read(ctx context.Context) (balancerState, error) {
 		}
 	}
 	return state, err
-}
-
-func (b networkBalancer) listedIn(ctx context.Context, compartment string) (bool, error) {
-	all, err := list[nlb.NetworkLoadBalancerSummary](ctx, b.client, b.nlb.ListNetworkLoadBalancers, nlb.ListNetworkLoadBalancersRequest{CompartmentId: &compartment})
-	return slices.ContainsFunc(all, func(one nlb.NetworkLoadBalancerSummary) bool {
-		return value(one.Id) == b.id && one.LifecycleState != nlb.LifecycleStateDeleted
-	}), err
 }
 
 // changing is never true, because its state shows every change.
@@ -120,13 +118,6 @@ func (b classicBalancer) read(ctx context.Context) (balancerState, error) {
 		}
 	}
 	return state, err
-}
-
-func (b classicBalancer) listedIn(ctx context.Context, compartment string) (bool, error) {
-	all, err := list[loadbalancer.LoadBalancer](ctx, b.client, b.classic.ListLoadBalancers, loadbalancer.ListLoadBalancersRequest{CompartmentId: &compartment})
-	return slices.ContainsFunc(all, func(one loadbalancer.LoadBalancer) bool {
-		return value(one.Id) == b.id && one.LifecycleState != loadbalancer.LoadBalancerLifecycleStateDeleted
-	}), err
 }
 
 func (b classicBalancer) changing(ctx context.Context) (bool, error) {

@@ -30,11 +30,25 @@ func (s *site) Machines(ctx context.Context, scope string, claim backend.Claim) 
 }
 
 func (s *site) FindCluster(ctx context.Context, key backend.Key) (backend.FoundCluster, error) {
-	f := &foundCluster{compartment: s.compartment(key.Scope), name: key.Name}
-	if err := f.read(ctx, vcns, networkBalancers, classicBalancers); err != nil || f.find(vcns, networkRole).id == "" {
+	f, err := s.glanceAtCluster(ctx, key)
+	if err != nil || f.find(vcns, networkRole).id == "" {
 		return f, err
 	}
 	return f, f.read(ctx, internetGateways, natGateways, routeTables, securityLists, securityGroups, subnets)
+}
+
+// glanceAtCluster reads only the parts that are in no other, which tell whether there is a cluster and whose it is.
+func (s *site) glanceAtCluster(ctx context.Context, key backend.Key) (*foundCluster, error) {
+	f := &foundCluster{compartment: s.compartment(key.Scope), name: key.Name}
+	return f, f.read(ctx, vcns, networkBalancers, classicBalancers)
+}
+
+// mismatch says why the cluster cannot take a layout, or is empty.
+func (f *foundCluster) mismatch(wanted layout) string {
+	if len(f.parts) == 0 || f.parts[0].marks().SpecHash == wanted.hash() {
+		return ""
+	}
+	return fmt.Sprintf("cluster %q exists with another endpoint, range, load balancer or tags", f.name)
 }
 
 func (f *foundCluster) read(ctx context.Context, kinds ...*partKind) error {
@@ -97,9 +111,8 @@ func (f *foundCluster) Ensure(ctx context.Context, order backend.ClusterOrder) (
 	if err != nil {
 		return backend.Cluster{}, err
 	}
-	if len(f.parts) > 0 && f.parts[0].marks().SpecHash != wanted.hash() {
-		return backend.Cluster{}, fault.New(fault.SpecMismatch,
-			"cluster %q exists with another endpoint, range, load balancer or tags; put them back, or delete the cluster", f.name)
+	if why := f.mismatch(wanted); why != "" {
+		return backend.Cluster{}, fault.New(fault.SpecMismatch, "%s; put them back, or delete the cluster", why)
 	}
 	m := &maker{foundCluster: f, ctx: ctx, order: order, layout: wanted, report: backend.Cluster{FailureDomains: domains}}
 	m.makeAll()

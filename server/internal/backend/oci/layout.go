@@ -26,8 +26,8 @@ type layout struct {
 	network      netip.Prefix
 	balancerKind *partKind
 
-	// own has the user's subnets by role, and existing the user's load balancer. Only resolve fills them in.
-	own      map[string]placement
+	// endpoint is the user's subnet for the load balancer, and existing the user's load balancer. Only layOut fills them in.
+	endpoint placement
 	existing part
 }
 
@@ -117,20 +117,19 @@ func (c *compartment) layOut(ctx context.Context, spec *lathev1.ClusterSpec) (la
 
 func (r *resolver) layOut(spec *lathev1.ClusterSpec) (l layout) {
 	l, r.bad = newLayout(spec)
-	l.own = map[string]placement{}
 	for _, role := range []string{endpointRole, controlPlaneRole, workerRole} {
 		if wanted, path := l.ownSubnet(role); wanted != nil && (role != workerRole || spec.GetOci().GetSubnets().GetWorkers() != nil) {
-			l.own[role] = r.placement(path, wanted.GetSubnet(), wanted.GetNetworkSecurityGroups())
-			r.inspect(path, l.own[role])
+			at := r.placement(path, wanted.GetSubnet(), wanted.GetNetworkSecurityGroups())
+			r.inspect(path, at)
+			if role == endpointRole {
+				l.endpoint = at
+			}
 		}
 	}
 	if lb := spec.GetOci().GetLoadBalancer(); lb.GetId() != "" {
 		before := len(r.bad)
 		if r.backendSet(clusterPath+"load_balancer", lb.GetId(), lb.GetBackendSet()); r.err == nil && len(r.bad) == before {
-			kind := classicBalancers
-			if isNetworkBalancer(lb.GetId()) {
-				kind = networkBalancers
-			}
+			kind := kindOfBalancer(lb.GetId())
 			l.existing, r.err = kind.get(r.ctx, r.client, new(lb.GetId()))
 			l.existing.kind = kind
 		}

@@ -93,7 +93,7 @@ func (m *maker) create(kind *partKind, body string, send func(token *string) (pa
 			return part{id: made.id}, nil
 		case isUnseen(err):
 			// It may also be that the site cannot read it, and then another must not be made.
-			if made, err = m.listed(kind, made.id); made.id != "" || err != nil {
+			if made, err = kind.listed(m.ctx, m.client, m.id, made.id); made.id != "" || err != nil {
 				return made, err
 			}
 		case err != nil || !current.gone():
@@ -103,19 +103,8 @@ func (m *maker) create(kind *partKind, body string, send func(token *string) (pa
 	return part{}, fault.New(fault.BackendError, "this %s has been made %d times in a day; wait, or pick another name", kind.noun, maxPartTokens)
 }
 
-// listed returns the zero part unless a list has it.
-func (m *maker) listed(kind *partKind, id string) (part, error) {
-	all, err := kind.list(m.ctx, m.client, &m.id)
-	for _, p := range all {
-		if p.id == id && !p.gone() {
-			return p, nil
-		}
-	}
-	return part{}, err
-}
-
 func (m *maker) makeAll() {
-	endpoint := m.layout.own[endpointRole]
+	endpoint := m.layout.endpoint
 	if m.layout.network.IsValid() {
 		endpoint = m.makeNetwork()
 	}

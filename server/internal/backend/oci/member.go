@@ -84,7 +84,7 @@ func (c *compartment) leave(ctx context.Context, t trail, name string, holdsIP b
 	lb := c.balancer(m.Balancer)
 	state, settled, err := look(ctx, lb)
 	if isUnseen(err) {
-		if listed, listErr := lb.listedIn(ctx, m.Compartment); listErr == nil && !listed {
+		if listed, listErr := kindOfBalancer(m.Balancer).listed(ctx, c.client, m.Compartment, m.Balancer); listErr == nil && listed.id == "" {
 			return true, nil
 		}
 	}

@@ -43,6 +43,17 @@ type partKind struct {
 	remove func(ctx context.Context, c *client, id *string) error
 }
 
+// listed returns the zero part unless a compartment's list has it, which tells its absence from a lost permission.
+func (k *partKind) listed(ctx context.Context, c *client, compartment, id string) (part, error) {
+	all, err := k.list(ctx, c, &compartment)
+	for _, p := range all {
+		if p.id == id && !p.gone() {
+			return p, nil
+		}
+	}
+	return part{}, err
+}
+
 // partOf reads one of the SDK's resources or answers, which share their fields' names but no interface.
 func partOf[Resource any](resource Resource, err error) (part, error) {
 	fields := reflect.ValueOf(resource)

@@ -79,16 +79,15 @@ func (s *site) Validate(ctx context.Context, v *backend.Validation) error {
 // checkExisting compares the spec with what has been made under the cluster's name.
 func (s *site) checkExisting(ctx context.Context, v *backend.Validation, wanted layout) error {
 	v.Ran(existingTopic)
-	f := &foundCluster{compartment: s.compartment(v.Scope), name: v.Name}
-	switch err := f.read(ctx, vcns, networkBalancers, classicBalancers); {
+	switch f, err := s.glanceAtCluster(ctx, v.Key); {
 	case isUnseen(err):
 		v.Fail(compartmentTopic, "site.compartment_id", "a cluster needs the right to list VCNs and both kinds of load balancer: %v", err)
 	case err != nil || len(f.parts) == 0:
 		return err
 	case !v.Covers(f.parts[0].marks()):
 		v.Fail(existingTopic, "ref.name", "cluster %q has another owner or tenant", v.Name)
-	case f.parts[0].marks().SpecHash != wanted.hash():
-		v.Fail(existingTopic, "cluster", "cluster %q exists with another endpoint, range, load balancer or tags", v.Name)
+	case f.mismatch(wanted) != "":
+		v.Fail(existingTopic, "cluster", "%s", f.mismatch(wanted))
 	}
 	return nil
 }

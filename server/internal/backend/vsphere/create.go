@@ -143,6 +143,7 @@ func (b *builder) check(ctx context.Context) (*source, error) {
 	if b.plan.Tags, err = b.resolveTags(ctx, "tags", b.spec.GetTags()); err != nil {
 		return nil, err
 	}
+	b.checkDatastoreInReach()
 	b.setAffinity()
 	b.setCompute(from)
 	b.setPCI(from)

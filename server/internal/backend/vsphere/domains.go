@@ -130,9 +130,6 @@ func (b *builder) choosePoolInDomain() *moref {
 // setAffinity asks for rules only in a cluster of Lathe's, whose Delete removes them.
 func (b *builder) setAffinity() {
 	spec, compute := b.order.Cluster.GetSpec(), b.cluster()
-	if datastore := b.request.Spec.Location.Datastore; compute != nil && datastore != nil && b.inventory.outOfReach(compute, *datastore) {
-		b.doubt("datastore", "no host of %s has %s", compute.path, b.inventory.tree[*datastore].path)
-	}
 	apart := b.order.Marks.Role == backend.ControlPlane && !spec.GetVsphere().GetDisableAntiAffinity()
 	if spec != nil && compute != nil && compute.ref.Type == clusterKind && (apart || b.domain.GetHostGroup() != "") {
 		b.marks.Affinity = affinity{

@@ -114,7 +114,7 @@ type inventory struct {
 
 var (
 	networkKinds = []string{"Network", "DistributedVirtualPortgroup", "OpaqueNetwork"}
-	computeKinds = []string{"ComputeResource", "ClusterComputeResource"}
+	computeKinds = []string{"ComputeResource", clusterKind}
 	poolKinds    = []string{"ResourcePool", "VirtualApp"}
 
 	inventoryKinds = slices.Concat(networkKinds, computeKinds, poolKinds, []string{
@@ -126,7 +126,7 @@ var (
 		{Type: "Folder", PathSet: []string{"childType"}},
 		{Type: "ResourcePool", PathSet: []string{"owner"}},
 		{Type: "ComputeResource", PathSet: []string{"resourcePool", "host"}},
-		{Type: "ClusterComputeResource", PathSet: []string{"configurationEx"}},
+		{Type: clusterKind, PathSet: []string{"configurationEx"}},
 		{Type: "HostSystem", PathSet: []string{"runtime.connectionState", "runtime.inMaintenanceMode", "datastore"}},
 		{Type: "Datastore", PathSet: []string{"summary"}},
 		{Type: "OpaqueNetwork", PathSet: []string{"summary"}},

@@ -73,7 +73,7 @@ func (b *builder) choosePool() *moref {
 	matches := b.inventory.match(name, slices.Concat(poolKinds, computeKinds)...)
 	if name == "" {
 		// A lone host counts only in a datacenter that has no cluster.
-		if matches, what = b.inventory.match("", "ClusterComputeResource"), "cluster"; len(matches) == 0 {
+		if matches, what = b.inventory.match("", clusterKind), "cluster"; len(matches) == 0 {
 			matches = b.inventory.match("", "ComputeResource")
 		}
 	}
@@ -145,6 +145,13 @@ func (b *builder) emptiest(datastores []moref) *moref {
 		}
 	}
 	return best
+}
+
+func (b *builder) checkDatastoreInReach() {
+	compute, datastore := b.cluster(), b.request.Spec.Location.Datastore
+	if compute != nil && datastore != nil && b.inventory.outOfReach(compute, *datastore) {
+		b.doubt("datastore", "no host of %s has %s", compute.path, b.inventory.tree[*datastore].path)
+	}
 }
 
 func mounts(host *entity, datastore moref) bool {
