@@ -78,13 +78,13 @@ type exchange struct {
 	loseAnswer bool
 }
 
-// starting guards the package variables that govmomi's simulator writes as it starts.
-var starting sync.Mutex
+// govmomiGlobals guards the package variables, such as EvalLicense, that govmomi's simulator writes as it starts and
+// that every running one reads.
+var govmomiGlobals sync.RWMutex
 
-// Start runs a simulator with one datacenter, one cluster of three hosts, one datastore and a template.
-func Start(options Options) (*VCenter, error) {
-	starting.Lock()
-	defer starting.Unlock()
+func newModel() (*simulator.Model, error) {
+	govmomiGlobals.Lock()
+	defer govmomiGlobals.Unlock()
 	model := simulator.VPX()
 	model.Host, model.Machine = 0, 0
 	model.ServiceContent.About.InstanceUuid = uuid.NewString()
@@ -94,7 +94,15 @@ func Start(options Options) (*VCenter, error) {
 	// Only NewServer registers the endpoints, and requests must come through this package's own server.
 	model.Service.RegisterEndpoints, model.Service.Listen = true, &url.URL{Host: "127.0.0.1:0"}
 	model.Service.NewServer().Close()
+	return model, nil
+}
 
+// Start runs a simulator with one datacenter, one cluster of three hosts, one datastore and a template.
+func Start(options Options) (*VCenter, error) {
+	model, err := newModel()
+	if err != nil {
+		return nil, err
+	}
 	v := &VCenter{
 		options: options, model: model, objects: model.Map(), content: model.ServiceContent, closing: make(chan struct{}),
 		sessions:   sessions{password: rand.Text(), soap: map[string]*simulator.Session{}, rest: map[string]bool{}},
@@ -103,9 +111,11 @@ func Start(options Options) (*VCenter, error) {
 		collectors: map[moref]*collector{},
 	}
 	v.datacenter = v.objects.Any("Datacenter").(*simulator.Datacenter)
-	v.takeOver()
-	v.sizePools()
-	err := v.addTemplate()
+	v.locked(func() {
+		v.takeOver()
+		v.sizePools()
+		err = v.addTemplate()
+	})
 	if err == nil {
 		v.Server, err = loopback.Serve(http.HandlerFunc(v.serveHTTP))
 	}
@@ -150,15 +160,19 @@ func (v *VCenter) serveHTTP(w http.ResponseWriter, r *http.Request) {
 func (v *VCenter) locked(work func()) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	govmomiGlobals.RLock()
+	defer govmomiGlobals.RUnlock()
 	work()
 }
 
 // unlocked lets other requests and tasks run while one waits.
 func (v *VCenter) unlocked(wait func()) {
 	current := v.serving
+	govmomiGlobals.RUnlock()
 	v.mu.Unlock()
 	wait()
 	v.mu.Lock()
+	govmomiGlobals.RLock()
 	v.serving = current
 }
 
