@@ -14,7 +14,7 @@ setup-envtest      := sigs.k8s.io/controller-runtime/tools/setup-envtest@v0.25.3
 tool = $(TOOLS)/stamps/$(1)@$(lastword $(subst @, ,$($(1))))
 VALIDATE_PROTO := $(TOOLS)/include/buf/validate/validate.proto
 
-.PHONY: build demo test generate lint clean kubernetes
+.PHONY: build demo sandbox test generate lint clean kubernetes cluster-api
 
 build:
 	go build -o bin/ ./cmd/...
@@ -22,15 +22,21 @@ build:
 demo: build
 	@bin/lathe-sandbox demo
 
-test: $(call tool,grpcurl) kubernetes
+sandbox: build kubernetes cluster-api
+	@bin/lathe-sandbox --kubernetes --dir bin/sandbox
+
+test: $(call tool,grpcurl) kubernetes cluster-api
 	@: >$(TOOLS)/skipped
 	PATH="$(TOOLS)/bin:$$PATH" LATHE_SKIPPED="$(TOOLS)/skipped" go test -count=1 $(TESTFLAGS) ./...
 	@sort $(TOOLS)/skipped
 
-generate: $(call tool,buf) $(call tool,protoc-gen-go) $(call tool,protoc-gen-go-grpc) $(VALIDATE_PROTO)
+generate: $(call tool,buf) $(call tool,protoc-gen-go) $(call tool,protoc-gen-go-grpc) $(call tool,controller-gen) $(VALIDATE_PROTO)
 	$(TOOLS)/bin/buf format --write proto
 	$(TOOLS)/bin/buf format --write server/internal/config
 	$(TOOLS)/bin/buf generate
+	$(TOOLS)/bin/controller-gen object crd paths=./controller/api/... output:crd:dir=deploy/crds
+	$(TOOLS)/bin/buf build --as-file-descriptor-set --output $(TOOLS)/image.binpb
+	cd tools && go run ./crdblocks $(TOOLS)/image.binpb ../deploy/crds/infrastructure.*.yaml
 
 lint: $(call tool,buf) $(call tool,golangci-lint) $(VALIDATE_PROTO)
 	$(TOOLS)/bin/buf lint
@@ -39,6 +45,9 @@ lint: $(call tool,buf) $(call tool,golangci-lint) $(VALIDATE_PROTO)
 
 # What a simulated Kubernetes cluster needs. Tests and the sandbox ask for this themselves.
 kubernetes: $(TOOLS)/crds $(TOOLS)/kubernetes
+
+# Cluster API's managers with their manifests, and clusterctl.
+cluster-api: $(TOOLS)/cluster-api
 
 clean:
 	rm -rf bin $(TOOLS)
@@ -70,3 +79,14 @@ $(TOOLS)/kubernetes:
 		$(MAKE) $(call tool,setup-envtest) && \
 		found=$$($(TOOLS)/bin/setup-envtest use 1.34.x --bin-dir $(TOOLS)/envtest --print path) && ln -s "$$found" $@; \
 	fi
+
+$(TOOLS)/cluster-api: tools/go.mod
+	rm -rf $@ $@.new
+	cd tools && go build -o $@.new/clusterctl sigs.k8s.io/cluster-api/cmd/clusterctl
+	cd tools && source=$$(go list -m -f '{{.Dir}}' sigs.k8s.io/cluster-api) && \
+	for part in core bootstrap/kubeadm controlplane/kubeadm; do \
+		go build -o $@.new/$$part/manager sigs.k8s.io/cluster-api/$$part && mkdir $@.new/$$part/crds && \
+		cp "$$source/$$part"/config/crd/bases/*.yaml $@.new/$$part/crds && \
+		cp "$$source/$$part/config/webhook/manifests.yaml" $@.new/$$part/webhooks.yaml || exit 1; \
+	done
+	mv $@.new $@

@@ -38,8 +38,11 @@ func (a *app) listMachines(ctx context.Context, in *input) (*lathev1.ListMachine
 	if err != nil {
 		return nil, err
 	}
-	all := &lathev1.ListMachinesResponse{}
-	for request := (&lathev1.ListMachinesRequest{Ref: selector}); ; {
+	return a.listPages(ctx, &lathev1.ListMachinesRequest{Ref: selector})
+}
+
+func (a *app) listPages(ctx context.Context, request *lathev1.ListMachinesRequest) (*lathev1.ListMachinesResponse, error) {
+	for all := (&lathev1.ListMachinesResponse{}); ; {
 		page, err := call(ctx, a.client.Machines.List, request)
 		if err != nil {
 			return nil, err

@@ -19,7 +19,8 @@ const (
 
 func (a *app) machineCommand() *cobra.Command {
 	command := group("machine", "Create, watch and delete machines",
-		a.createCommand(), a.getCommand(), a.listCommand(), a.watchCommand(), a.bootstrapCommand(), a.deleteCommand())
+		a.createCommand(), a.getCommand(), a.listCommand(), a.watchCommand(), a.bootstrapCommand(), a.deleteCommand(),
+		a.describeCommand(), a.orphansCommand())
 	command.Aliases = []string{"machines"}
 	return command
 }

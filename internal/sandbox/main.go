@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -58,7 +59,7 @@ func Main(ctx context.Context, args []string) int {
 	flags.StringVar(&options.MetricsListen, "metrics-listen", "", "`address` for the worker's metrics (default: none)")
 	flags.StringVar(&options.Dir, "dir", "", "`directory` for lathe.yaml, which other workers can use (default: a temporary one)")
 	flags.DurationVar(&options.BootTime, "boot-time", time.Second, "how long a simulated guest takes to get its address")
-	flags.BoolVar(&options.Kubernetes, "kubernetes", false, "add a real etcd and kube-apiserver, and site kubevirt")
+	flags.BoolVar(&options.Kubernetes, "kubernetes", false, "add a real etcd and kube-apiserver, site kubevirt, Cluster API and the controller")
 	logs.Register(flags)
 
 	root.SetArgs(append([]string{}, args...))
@@ -69,10 +70,23 @@ func Main(ctx context.Context, args []string) int {
 	return 0
 }
 
+const thingsToTry = `
+In another terminal, in the checkout:
+
+  export KUBECONFIG=%q LATHE_SERVER=%s PATH="$PATH:$PWD/bin:"%q
+  kubectl apply -f deploy/examples/mixed.yaml
+  kubectl get lathemachines --watch
+  lathe machine describe default/mixed-control-plane
+  kubectl scale machinedeployment mixed-vsphere --replicas 5
+  kubectl delete cluster mixed
+
+`
+
 func serve(ctx context.Context, s *Sandbox) error {
 	fmt.Printf("worker: %s\nsites: %s\nconfig: %s\n", s.Worker.Addr(), strings.Join(slices.Sorted(maps.Keys(s.sites)), ", "), s.Config)
 	if s.Kubeconfig != "" {
 		fmt.Println("kubeconfig:", s.Kubeconfig)
+		fmt.Printf(thingsToTry, s.Kubeconfig, s.Worker.Addr(), filepath.Join(s.Management.Tools, "kubernetes"))
 	}
 	fmt.Println("sandbox ready")
 	<-ctx.Done()

@@ -9,7 +9,7 @@ import (
 )
 
 func (s *Sandbox) startVSphere(_ context.Context, options Options) (err error) {
-	if s.VCenter, err = vcenter.Start(vcenter.Options{BootTime: options.BootTime}); err != nil {
+	if s.VCenter, err = vcenter.Start(vcenter.Options{BootTime: options.BootTime, OnBoot: s.onBoot}); err != nil {
 		return err
 	}
 	s.undo = append(s.undo, s.VCenter.Close)
@@ -21,11 +21,11 @@ func (s *Sandbox) startVSphere(_ context.Context, options Options) (err error) {
 }
 
 func (s *Sandbox) startOCI(_ context.Context, options Options) error {
-	cloud, err := oci.Start(oci.Options{BootTime: options.BootTime, WorkTime: options.BootTime / 5})
+	cloud, err := oci.Start(oci.Options{BootTime: options.BootTime, WorkTime: options.BootTime / 5, OnBoot: s.onBoot})
 	if err != nil {
 		return err
 	}
-	s.undo = append(s.undo, cloud.Close)
+	s.OCI, s.undo = cloud, append(s.undo, cloud.Close)
 	s.addSite("oci", site{Scopes: []string{cloud.OtherCompartment}, OCI: map[string]any{
 		"compartmentId": cloud.Compartment, "region": oci.Region,
 		"tenancy": oci.Tenancy, "user": oci.User, "fingerprint": oci.Fingerprint, "key": oci.Key(),
@@ -38,7 +38,7 @@ func (s *Sandbox) startKubeVirt(_ context.Context, options Options) error {
 	if !options.Kubernetes {
 		return nil
 	}
-	cluster, err := kubevirt.Start(kubevirt.Options{BootTime: options.BootTime})
+	cluster, err := kubevirt.Start(kubevirt.Options{BootTime: options.BootTime, OnBoot: s.onBoot})
 	if err != nil {
 		return err
 	}
@@ -50,9 +50,13 @@ func (s *Sandbox) startKubeVirt(_ context.Context, options Options) error {
 	if s.Kubeconfig, err = s.writeFile("kubeconfig", cluster.Kubeconfig); err != nil {
 		return err
 	}
-	if err := cluster.CollectGarbage(s.Kubeconfig); err != nil {
-		options.Logger.Warn("only what VMs own is garbage-collected", "error", err)
-	}
+	s.KubeVirt = cluster
 	s.addSite("kubevirt", site{KubeVirt: map[string]string{"kubeconfig": s.Kubeconfig, "namespace": "default"}, Scopes: []string{"*"}})
 	return nil
+}
+
+func (s *Sandbox) onBoot(hostname, id string) {
+	if s.guests != nil {
+		s.guests.Booted(hostname, id)
+	}
 }

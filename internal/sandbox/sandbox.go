@@ -15,6 +15,9 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/cluster-api-lathe/lathe/clients"
+	"github.com/cluster-api-lathe/lathe/internal/sim/capi"
+	"github.com/cluster-api-lathe/lathe/internal/sim/kubevirt"
+	"github.com/cluster-api-lathe/lathe/internal/sim/oci"
 	"github.com/cluster-api-lathe/lathe/internal/sim/vcenter"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server"
@@ -28,22 +31,29 @@ type Options struct {
 	// Dir is where the config goes. The default is a temporary directory.
 	Dir      string
 	BootTime time.Duration
-	// Kubernetes adds a real control plane, and site kubevirt on it.
+	// Kubernetes adds a real control plane, site kubevirt on it, Cluster API and the controller.
 	Kubernetes bool
-	Logger     *slog.Logger
+	// WithoutLathe, which is no flag, leaves the worker and the controller for a test to start.
+	WithoutLathe bool
+	Logger       *slog.Logger
 }
 
 // Sandbox is a running worker and its simulators.
 type Sandbox struct {
 	Worker  *server.Server
 	VCenter *vcenter.VCenter
+	OCI     *oci.Cloud
+	// These two are nil without Kubernetes.
+	KubeVirt   *kubevirt.Cluster
+	Management *capi.Management
 	// Config is the worker's config file, which other workers can use too.
 	Config string
 	// Kubeconfig is an administrator's file for the control plane, if there is one.
 	Kubeconfig string
 
-	dir   string
-	sites map[string]site
+	dir    string
+	sites  map[string]site
+	guests *capi.Guests
 	// undo has what Stop runs, last first.
 	undo []func()
 }
@@ -75,7 +85,12 @@ type inlineSites struct {
 // Start returns once every site is healthy.
 func Start(ctx context.Context, options Options) (*Sandbox, error) {
 	s := &Sandbox{sites: map[string]site{}}
-	for _, step := range []func(context.Context, Options) error{s.makeDir, s.startVSphere, s.startOCI, s.startKubeVirt, s.startWorker, s.awaitSites} {
+	if options.Kubernetes {
+		s.guests = capi.NewGuests()
+	}
+	for _, step := range []func(context.Context, Options) error{
+		s.makeDir, s.startVSphere, s.startOCI, s.startKubeVirt, s.startManagement, s.startWorker, s.startController,
+	} {
 		if err := step(ctx, options); err != nil {
 			s.Stop()
 			return nil, err
@@ -129,7 +144,7 @@ func (s *Sandbox) addSite(name string, added site) {
 	s.sites[name] = added
 }
 
-func (s *Sandbox) startWorker(_ context.Context, options Options) error {
+func (s *Sandbox) startWorker(ctx context.Context, options Options) error {
 	config, err := yaml.Marshal(struct {
 		Sites       map[string]site `yaml:"sites"`
 		InlineSites inlineSites     `yaml:"inlineSites"`
@@ -137,7 +152,7 @@ func (s *Sandbox) startWorker(_ context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	if s.Config, err = s.writeFile("lathe.yaml", config); err != nil {
+	if s.Config, err = s.writeFile("lathe.yaml", config); err != nil || options.WithoutLathe {
 		return err
 	}
 	s.Worker, err = server.Start(server.Options{
@@ -151,10 +166,10 @@ func (s *Sandbox) startWorker(_ context.Context, options Options) error {
 		defer cancel()
 		s.Worker.Stop(ctx)
 	})
-	return nil
+	return s.awaitSites(ctx)
 }
 
-func (s *Sandbox) awaitSites(ctx context.Context, _ Options) error {
+func (s *Sandbox) awaitSites(ctx context.Context) error {
 	client, err := clients.New(s.Worker.Addr())
 	if err != nil {
 		return err

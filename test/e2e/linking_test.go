@@ -23,4 +23,5 @@ func TestProgramsLinkOnlyWhatTheyShould(t *testing.T) {
 	assert.Regexp(t, sdks, linked("lathe-server"))
 	assert.NotRegexp(t, simulators+`|sigs\.k8s\.io/cluster-api`, linked("lathe-server"))
 	assert.NotRegexp(t, simulators+"|"+sdks, linked("lathe"))
+	assert.NotRegexp(t, simulators+"|"+sdks, linked("lathe-controller"))
 }

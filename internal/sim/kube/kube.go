@@ -32,7 +32,7 @@ var silence = sync.OnceFunc(func() { log.SetLogger(logr.Discard()) })
 // Start returns once the API server is ready.
 func Start() (*ControlPlane, error) {
 	silence()
-	tools, err := Tools()
+	tools, err := Make("kubernetes")
 	if err != nil {
 		return nil, err
 	}
@@ -86,3 +86,6 @@ func (c *ControlPlane) Close() error {
 	}
 	return c.environment.Stop()
 }
+
+// Program finds one of Kubernetes's own, such as kubectl.
+func (c *ControlPlane) Program(name string) (string, error) { return findProgram(c.Tools, name) }

@@ -9,8 +9,8 @@ import (
 	"syscall"
 )
 
-// Tools returns the checkout's .tools directory, once `make kubernetes` has filled it.
-func Tools() (string, error) {
+// Make returns the checkout's .tools directory, once a target of the Makefile has filled it.
+func Make(target string) (string, error) {
 	root, err := checkout()
 	if err != nil {
 		return "", err
@@ -24,10 +24,10 @@ func Tools() (string, error) {
 	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
 		return "", err
 	}
-	command := exec.Command("make", "--silent", "kubernetes")
+	command := exec.Command("make", "--silent", target) //nolint:gosec // The target is a constant of the caller's.
 	command.Dir, command.Stdout, command.Stderr = root, os.Stderr, os.Stderr
 	if err := command.Run(); err != nil {
-		return "", fmt.Errorf("make kubernetes: %w", err)
+		return "", fmt.Errorf("make %s: %w", target, err)
 	}
 	return filepath.Join(root, ".tools"), nil
 }

@@ -47,7 +47,9 @@ func (p *pass) advanceInstance(ctx context.Context) error {
 	case len(status.Interfaces) == 0 && p.trouble != NoAddress:
 		began, _ := p.started.LoadOrStore(p.instance.UID, time.Now())
 		if p.again = max(0, p.options.BootTime-time.Since(began.(time.Time))); p.again == 0 {
-			p.giveAddresses()
+			if p.giveAddresses(); p.options.OnBoot != nil {
+				p.options.OnBoot(p.vm.Name, string(p.vm.UID))
+			}
 		}
 	}
 	if equality.Semantic.DeepEqual(before, p.instance) {

@@ -57,6 +57,8 @@ const (
 type Options struct {
 	// BootTime is how long a guest takes from its start to its address.
 	BootTime time.Duration
+	// OnBoot, if set, is told of each guest that has come up. It must not block.
+	OnBoot func(hostname, id string)
 }
 
 // Cluster is a control plane with the stand-in running on it.

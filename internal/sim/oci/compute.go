@@ -147,7 +147,9 @@ func (c *Cloud) startInstance(body Doc) *resource {
 			work.set("status", "SUCCEEDED")
 			c.finishAttachment(primary, body.At("createVnicDetails"))
 			c.attachVolumes(instance, body.Items("launchVolumeAttachments"))
-			instance.set("lifecycleState", "RUNNING")
+			if instance.set("lifecycleState", "RUNNING"); c.options.OnBoot != nil {
+				c.options.OnBoot(instance.Text("displayName"), instance.id())
+			}
 		}
 		work.set("timeFinished", c.now())
 		return true

@@ -42,6 +42,8 @@ const (
 type Options struct {
 	// BootTime is how long a launch takes, and WorkTime any other change.
 	BootTime, WorkTime time.Duration
+	// OnBoot, if set, is told of each guest that has come up. It must not block.
+	OnBoot func(hostname, id string)
 	// PageSize is the most items in a page. The default is 100.
 	PageSize int
 	// OneDomain gives the region one availability domain in place of three.

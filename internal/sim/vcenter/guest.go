@@ -70,6 +70,9 @@ func (v *VCenter) startGuest(vm *simulator.VirtualMachine) {
 		// A CNI's bridge, which has no device.
 		vm.Guest.Net = append(vm.Guest.Net, types.GuestNicInfo{DeviceConfigId: -1, IpAddress: []string{"10.244.0.1"}})
 		v.changes.touch(vm.Self)
+		if v.options.OnBoot != nil {
+			v.options.OnBoot(meta.Hostname, vm.Config.Uuid)
+		}
 	})
 }
 

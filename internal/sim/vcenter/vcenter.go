@@ -45,6 +45,8 @@ type moref = types.ManagedObjectReference
 type Options struct {
 	// BootTime is how long a guest takes from power-on to its address.
 	BootTime time.Duration
+	// OnBoot, if set, is told of each guest that has come up. It must not block.
+	OnBoot func(hostname, id string)
 }
 
 // VCenter is one simulated vCenter.

@@ -868,9 +868,12 @@ type ClusterInfo struct {
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Optional. The spec that ClusterService/Ensure was given under that name, with the machine's owner, tenant and
 	// scope. It gives the machine its failure domain's place, its subnet and its load balancer. Default: none.
-	Spec          *ClusterSpec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Spec *ClusterSpec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	// Optional. The kind of the cluster's infrastructure object in Cluster API. Under `OCIManagedCluster`, an OCI
+	// machine's provider ID is the bare OCID. Default: none. At most 63 characters.
+	InfrastructureKind string `protobuf:"bytes,3,opt,name=infrastructure_kind,json=infrastructureKind,proto3" json:"infrastructure_kind,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *ClusterInfo) Reset() {
@@ -915,6 +918,13 @@ func (x *ClusterInfo) GetSpec() *ClusterSpec {
 		return x.Spec
 	}
 	return nil
+}
+
+func (x *ClusterInfo) GetInfrastructureKind() string {
+	if x != nil {
+		return x.InfrastructureKind
+	}
+	return ""
 }
 
 // Machine is a report on one machine. Every field is output only.
@@ -1402,10 +1412,11 @@ const file_lathe_v1_machine_proto_rawDesc = "" +
 	"\bSSHCheck\x120\n" +
 	"\vprivate_key\x18\x01 \x01(\tB\x0f\xbaH\t\xc8\x01\x01r\x04(\x80\x80\x01\x80\x01\x01R\n" +
 	"privateKey\x12\x1f\n" +
-	"\x04port\x18\x02 \x01(\x05B\v\xbaH\b\x1a\x06\x18\xff\xff\x03(\x00R\x04port\"\x87\x01\n" +
+	"\x04port\x18\x02 \x01(\x05B\v\xbaH\b\x1a\x06\x18\xff\xff\x03(\x00R\x04port\"\xc1\x01\n" +
 	"\vClusterInfo\x12M\n" +
 	"\x04name\x18\x01 \x01(\tB9\xbaH6r422^([a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?)?$R\x04name\x12)\n" +
-	"\x04spec\x18\x02 \x01(\v2\x15.lathe.v1.ClusterSpecR\x04spec\"\xfe\x04\n" +
+	"\x04spec\x18\x02 \x01(\v2\x15.lathe.v1.ClusterSpecR\x04spec\x128\n" +
+	"\x13infrastructure_kind\x18\x03 \x01(\tB\a\xbaH\x04r\x02\x18?R\x12infrastructureKind\"\xfe\x04\n" +
 	"\aMachine\x12\x1f\n" +
 	"\x03ref\x18\x01 \x01(\v2\r.lathe.v1.RefR\x03ref\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.lathe.v1.MachineStateR\x05state\x12\x16\n" +

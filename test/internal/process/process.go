@@ -75,3 +75,13 @@ func (p *Process) Stop(signal os.Signal) int {
 	_ = p.command.Process.Signal(signal) // It may have ended.
 	return p.Wait()
 }
+
+// Run waits for a program, and returns both of its streams and its exit code.
+func Run(t *testing.T, env []string, program string, args ...string) (string, int) {
+	t.Helper()
+	command := exec.Command(program, args...)
+	command.Env = append(os.Environ(), env...)
+	output, err := command.CombinedOutput()
+	require.NotNil(t, command.ProcessState, "%s: %v", program, err)
+	return string(output), command.ProcessState.ExitCode()
+}

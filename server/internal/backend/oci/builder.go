@@ -43,7 +43,10 @@ func (c *compartment) build(ctx context.Context, order backend.Order) (*builder,
 
 func (b *builder) run() {
 	b.spec = b.order.Spec.GetOci()
-	b.plan = plan{Compartment: b.id, FailureDomain: b.order.Spec.GetFailureDomain(), BareProviderID: b.spec.GetBareProviderId()}
+	b.plan = plan{
+		Compartment: b.id, FailureDomain: b.order.Spec.GetFailureDomain(),
+		BareProviderID: b.spec.GetBareProviderId() || b.order.Cluster.GetInfrastructureKind() == "OCIManagedCluster",
+	}
 	b.launch = core.LaunchInstanceDetails{CompartmentId: &b.id, DisplayName: &b.order.Marks.Name}
 	for _, step := range []func(){b.place, b.setShape, b.setVolumes, b.setNetwork, b.setMember, b.setOptions, b.setPlatform, b.setTags, b.setMetadata} {
 		step()

@@ -1,0 +1,23 @@
+// Package v1alpha1 has Lathe's Kubernetes kinds. They follow Cluster API's contract v1beta2.
+//
+// +kubebuilder:object:generate=true
+// +groupName=infrastructure.cluster.x-k8s.io
+package v1alpha1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// GroupVersion is that of every kind here.
+var GroupVersion = schema.GroupVersion{Group: "infrastructure.cluster.x-k8s.io", Version: "v1alpha1"}
+
+// AddToScheme registers the kinds.
+func AddToScheme(scheme *runtime.Scheme) error {
+	scheme.AddKnownTypes(GroupVersion,
+		&LatheCluster{}, &LatheClusterList{}, &LatheClusterTemplate{}, &LatheClusterTemplateList{},
+		&LatheMachine{}, &LatheMachineList{}, &LatheMachineTemplate{}, &LatheMachineTemplateList{})
+	metav1.AddToGroupVersion(scheme, GroupVersion)
+	return nil
+}

@@ -1,0 +1,89 @@
+// Package machine reconciles LatheMachines.
+package machine
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	ipamv1 "sigs.k8s.io/cluster-api/api/ipam/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/nodes"
+	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
+)
+
+// A reconcile waits only for API servers.
+const concurrency = 16
+
+type reconciler struct {
+	env        objects.Env
+	tracker    *objects.Tracker[memory]
+	workloads  *nodes.Clusters
+	controller controller.Controller
+}
+
+// Add registers the reconciler.
+func Add(ctx context.Context, runner manager.Manager, env objects.Env, workloads *nodes.Clusters) (err error) {
+	if err := runner.GetFieldIndexer().IndexField(ctx, &infrav1.LatheMachine{}, byNodeName, indexNodeNames); err != nil {
+		return err
+	}
+	r, list := &reconciler{env: env, tracker: &objects.Tracker[memory]{Hub: env.Hub}, workloads: workloads}, &infrav1.LatheMachineList{}
+	r.controller, err = builder.ControllerManagedBy(runner).For(&infrav1.LatheMachine{}).
+		WithOptions(controller.Options{MaxConcurrentReconciles: concurrency}).
+		Owns(&ipamv1.IPAddressClaim{}).
+		Watches(&clusterv1.Machine{}, handler.EnqueueRequestsFromMapFunc(infrastructureOf), objects.WhenChanged(relevantPart)).
+		Watches(&clusterv1.Cluster{}, env.InCluster(list), objects.WhenClusterTurns()).
+		Watches(&infrav1.LatheCluster{}, env.InCluster(list), objects.WhenInfrastructureTurns()).
+		Watches(&corev1.Secret{}, env.UsingSecret(list)).
+		WatchesRawSource(r.tracker).
+		WatchesRawSource(workloads.GetClusterSource("lathemachine", func(ctx context.Context, cluster client.Object) []reconcile.Request {
+			return env.Lookup(ctx, list, cluster.GetNamespace(), objects.ByCluster, cluster.GetName())
+		})).
+		Build(r)
+	return err
+}
+
+func infrastructureOf(_ context.Context, machine client.Object) []reconcile.Request {
+	name := objects.Named(machine.(*clusterv1.Machine).Spec.InfrastructureRef, "LatheMachine")
+	if name == "" {
+		return nil
+	}
+	return []reconcile.Request{{NamespacedName: client.ObjectKey{Namespace: machine.GetNamespace(), Name: name}}}
+}
+
+// ownerPart is what a reconcile reads of a Machine, and can change.
+type ownerPart struct {
+	Generation           int64
+	Annotations          map[string]string
+	Joined, AwaitingNode bool
+}
+
+func relevantPart(machine *clusterv1.Machine) ownerPart {
+	return ownerPart{machine.Generation, machine.Annotations, hasJoined(machine), awaitsNode(machine)}
+}
+
+func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	cached, err := objects.Find[infrav1.LatheMachine](ctx, r.env.Client, request.Namespace, request.Name)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	if cached == nil || !r.env.Watches(cached) {
+		r.tracker.Forget(request.NamespacedName)
+		r.workloads.Release(request.NamespacedName)
+		return reconcile.Result{}, nil
+	}
+	tracked := r.tracker.Get(cached)
+	if tracked.Fresh {
+		// Whatever an earlier controller sent may have gone unanswered.
+		tracked.Unanswered = cached.Spec.Binding != nil && !cached.Spec.Binding.NotAfter.IsZero()
+	}
+	p := &pass{Edit: objects.Begin(r.env, cached, tracked), reconciler: r, session: tracked.Session, memory: &tracked.Memory}
+	return p.Result(p.run(ctx))
+}

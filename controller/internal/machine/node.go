@@ -1,0 +1,98 @@
+package machine
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/controllers/clustercache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
+	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
+)
+
+const byNodeName = "nodeName"
+
+// hasJoined is true once Cluster API has found a Node with the provider ID.
+func hasJoined(machine *clusterv1.Machine) bool { return machine.Status.NodeRef.IsDefined() }
+
+// awaitsNode is also true after the Node was deleted, since a kubelet then registers anew.
+func awaitsNode(machine *clusterv1.Machine) bool {
+	ready := meta.FindStatusCondition(machine.Status.Conditions, clusterv1.MachineNodeReadyCondition)
+	return !hasJoined(machine) || ready != nil && ready.Reason == clusterv1.MachineNodeDeletedReason
+}
+
+// nodeNames has what a kubelet on the machine may call its Node.
+func nodeNames(binding *infrav1.Binding, addresses []clusterv1.MachineAddress) []string {
+	if binding == nil {
+		return nil
+	}
+	names := []string{binding.Name}
+	for _, address := range addresses {
+		// A guest reports its own host name, which may still be its template's.
+		name := strings.ToLower(address.Address)
+		if strings.HasPrefix(name, binding.Name+".") && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func indexNodeNames(object client.Object) []string {
+	machine := object.(*infrav1.LatheMachine)
+	return nodeNames(machine.Spec.Binding, machine.Status.Addresses)
+}
+
+func (r *reconciler) nodeWatcher(namespace string) clustercache.Watcher {
+	return clustercache.NewWatcher(clustercache.WatcherOptions{
+		Name: "lathemachine-nodes", Watcher: r.controller, Kind: &corev1.Node{},
+		EventHandler: handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, node client.Object) []reconcile.Request {
+			return r.env.Lookup(ctx, &infrav1.LatheMachineList{}, namespace, byNodeName, node.GetName())
+		}),
+	})
+}
+
+// tendNode gives the machine's Node its provider ID, unless a cloud controller or the kubelet has.
+func (p *pass) tendNode(ctx context.Context) error {
+	id := p.Object.Spec.ProviderID
+	if id == "" || p.failure != nil || !awaitsNode(p.machine) || p.machine.DeletionTimestamp != nil {
+		p.workloads.Release(p.key())
+		return nil
+	}
+	cluster := client.ObjectKeyFromObject(p.cluster)
+	p.workloads.Want(p.key(), cluster)
+	workload, err := p.workloads.Connect(ctx, cluster, p.nodeWatcher(cluster.Namespace))
+	// A Node from before the machine ran is not the machine's.
+	if workload == nil || err != nil || !p.hasRun() {
+		return err
+	}
+	for _, name := range nodeNames(p.Object.Spec.Binding, p.addresses()) {
+		node, err := objects.Find[corev1.Node](ctx, workload, "", name)
+		switch {
+		case err != nil:
+			return fmt.Errorf("reading Node %s: %w", name, err)
+		case node == nil:
+			continue
+		case node.Spec.ProviderID == "" && node.UID != p.memory.claimedNode:
+			// The API server lets a provider ID be set only once.
+			base := node.DeepCopy()
+			node.Spec.ProviderID = id
+			if err := workload.Patch(ctx, node, client.MergeFrom(base)); err != nil {
+				return fmt.Errorf("setting the provider ID of Node %s: %w", name, err)
+			}
+			p.memory.claimedNode = node.UID
+		case node.Spec.ProviderID != "" && node.Spec.ProviderID != id:
+			p.bootstrapped = verdict.ProviderIDMismatch.Trouble("Node %s has the provider ID %q, and the machine has %q", name, node.Spec.ProviderID, id)
+		}
+		return nil
+	}
+	return nil
+}

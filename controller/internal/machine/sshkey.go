@@ -1,0 +1,73 @@
+package machine
+
+import (
+	"context"
+	"crypto/ed25519"
+	"encoding/pem"
+	"fmt"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+	"google.golang.org/protobuf/types/known/durationpb"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+)
+
+// check returns the SSH check with the cluster's key, or nil if the machine asks for none.
+func (p *pass) check(ctx context.Context) (*lathev1.BootstrapCheck, error) {
+	asked := p.Object.Spec.SSHCheck
+	if asked == nil {
+		return nil, nil
+	}
+	name := p.cluster.Name + "-lathe-ssh"
+	secret, err := objects.Find[corev1.Secret](ctx, p.Client, p.cluster.Namespace, name)
+	if err == nil && secret == nil {
+		secret, err = p.makeKey(ctx, name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	key := secret.Data[corev1.SSHAuthPrivateKey]
+	if _, err := ssh.ParseRawPrivateKey(key); err != nil {
+		return nil, fmt.Errorf("the key %s of Secret %s is not a private key", corev1.SSHAuthPrivateKey, name)
+	}
+	check := &lathev1.BootstrapCheck{Ssh: &lathev1.SSHCheck{PrivateKey: string(key), Port: asked.Port}}
+	if asked.TimeoutSeconds > 0 {
+		check.Timeout = durationpb.New(time.Duration(asked.TimeoutSeconds) * time.Second)
+	}
+	return check, nil
+}
+
+// makeKey gives the Secret to the Cluster, with which it moves and goes.
+func (p *pass) makeKey(ctx context.Context, name string) (*corev1.Secret, error) {
+	_, key, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return nil, err
+	}
+	block, err := ssh.MarshalPrivateKey(key, "")
+	if err != nil {
+		return nil, err
+	}
+	secret := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: p.cluster.Namespace, Name: name,
+			Labels: map[string]string{objects.CacheLabel: "ssh-key", clusterv1.ClusterNameLabel: p.cluster.Name},
+		},
+		Type: corev1.SecretTypeSSHAuth, Data: map[string][]byte{corev1.SSHAuthPrivateKey: pem.EncodeToMemory(block)},
+	}
+	if err := controllerutil.SetOwnerReference(p.cluster, secret, p.Client.Scheme()); err != nil {
+		return nil, err
+	}
+	if err = p.Client.Create(ctx, secret); apierrors.IsAlreadyExists(err) {
+		existing := &corev1.Secret{}
+		return existing, p.Live.Get(ctx, client.ObjectKeyFromObject(secret), existing)
+	}
+	return secret, err
+}

@@ -1,0 +1,52 @@
+package objects
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
+)
+
+// maxNote is the API server's limit on an event's text.
+const maxNote = 1024
+
+// Set puts a verdict in a condition, and reports whether its status or reason is new.
+func Set(object client.Object, conditions *[]metav1.Condition, kind string, v verdict.Verdict) (turned bool) {
+	if !v.Given() {
+		return false
+	}
+	old := meta.FindStatusCondition(*conditions, kind)
+	turned = old == nil || old.Status != v.Status || old.Reason != v.Reason
+	meta.SetStatusCondition(conditions, metav1.Condition{
+		Type: kind, Status: v.Status, Reason: v.Reason, Message: v.Message, ObservedGeneration: object.GetGeneration(),
+	})
+	return turned
+}
+
+// SetReady also keeps the time of the present step, and the Paused condition.
+func SetReady(object client.Object, progress *infrav1.Progress, v verdict.Verdict, paused bool) (turned bool) {
+	pause := verdict.Verdict{Status: metav1.ConditionFalse, Reason: clusterv1.NotPausedReason}
+	if paused {
+		pause = verdict.Verdict{Status: metav1.ConditionTrue, Reason: clusterv1.PausedReason}
+	}
+	Set(object, &progress.Conditions, clusterv1.PausedCondition, pause)
+	if turned = Set(object, &progress.Conditions, infrav1.ReadyCondition, v); turned {
+		progress.Since = metav1.Now().Rfc3339Copy()
+	}
+	return turned
+}
+
+// Announce makes an event of good or bad news. Steps on the way show only in conditions.
+func (e Env) Announce(object client.Object, v verdict.Verdict) {
+	kind := corev1.EventTypeNormal
+	if v.Trouble {
+		kind = corev1.EventTypeWarning
+	}
+	if v.Trouble || v.True() {
+		e.Events.Eventf(object, nil, kind, v.Reason, "Reconcile", "%s", verdict.Clip(v.Message, maxNote))
+	}
+}

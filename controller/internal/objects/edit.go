@@ -1,0 +1,89 @@
+package objects
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+)
+
+// ErrStale ends a reconcile whose object has changed or gone. The watch brings another.
+var ErrStale = errors.New("the object has changed")
+
+// Edit is one reconcile's work on an object. Changes to the spec and metadata are saved before any to the status is
+// made, since saving reads the status back.
+type Edit[T client.Object] struct {
+	Env
+	Object T
+
+	saved     T
+	written   *client.Object
+	firstSeen time.Time
+	after     time.Duration
+}
+
+// Begin starts on the newest known version of a cached object.
+func Begin[T client.Object, Memory any](env Env, cached T, tracked *Tracked[Memory]) *Edit[T] {
+	object := tracked.latest(cached).(T)
+	return &Edit[T]{Env: env, Object: object, saved: object.DeepCopyObject().(T), written: &tracked.written, firstSeen: tracked.firstSeen}
+}
+
+// Save writes the spec and metadata if they have changed, whatever else has happened to the object.
+func (e *Edit[T]) Save(ctx context.Context) error {
+	return e.write(func(base T) error { return e.Client.Patch(ctx, e.Object, client.MergeFrom(base)) })
+}
+
+// SaveIfUnchanged is Save for a decision that rests on all that was read.
+func (e *Edit[T]) SaveIfUnchanged(ctx context.Context) error {
+	return e.write(func(base T) error {
+		return e.Client.Patch(ctx, e.Object, client.MergeFromWithOptions(base, client.MergeFromWithOptimisticLock{}))
+	})
+}
+
+// SaveStatus writes the status if it has changed.
+func (e *Edit[T]) SaveStatus(ctx context.Context) error {
+	return e.write(func(base T) error { return e.Client.Status().Patch(ctx, e.Object, client.MergeFrom(base)) })
+}
+
+func (e *Edit[T]) write(patch func(base T) error) error {
+	if equality.Semantic.DeepEqual(e.saved, e.Object) {
+		return nil
+	}
+	// This puts the UID in the patch, so that it cannot reach a later object of the same name.
+	base := e.saved.DeepCopyObject().(T)
+	base.SetUID("")
+	if err := patch(base); err != nil {
+		e.Object = e.saved.DeepCopyObject().(T)
+		if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+			return ErrStale
+		}
+		return err
+	}
+	e.Object.SetManagedFields(nil)
+	e.saved = e.Object.DeepCopyObject().(T)
+	*e.written = e.saved
+	return nil
+}
+
+// Wait asks for another reconcile after a delay, and reports whether any of that is left.
+func (e *Edit[T]) Wait(delay time.Duration) bool {
+	if delay > 0 && (e.after == 0 || delay < e.after) {
+		e.after = delay
+	}
+	return delay > 0
+}
+
+// Settling is true in an object's first second, when most waits end before they are worth a write.
+func (e *Edit[T]) Settling() bool { return e.Wait(time.Second - time.Since(e.firstSeen)) }
+
+// Result ends the reconcile.
+func (e *Edit[T]) Result(err error) (reconcile.Result, error) {
+	if err != nil && !errors.Is(err, ErrStale) {
+		return reconcile.Result{}, err
+	}
+	return reconcile.Result{RequeueAfter: e.after}, nil
+}

@@ -1,0 +1,163 @@
+// Package webhooks gives Lathe's objects their defaults, and refuses the changes that nothing would act on.
+package webhooks
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"sigs.k8s.io/cluster-api/util/topology"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+)
+
+// rules are one kind's.
+type rules[T client.Object] struct {
+	defaults func(T)
+	changes  func(old, next T) field.ErrorList
+}
+
+// Add registers the webhooks that deploy/webhooks.yaml names.
+func Add(runner manager.Manager) error {
+	return errors.Join(
+		add(runner, &infrav1.LatheMachine{}, rules[*infrav1.LatheMachine]{
+			func(machine *infrav1.LatheMachine) { machineDefaults(&machine.Spec) }, machineChanges,
+		}),
+		add(runner, &infrav1.LatheMachineTemplate{}, rules[*infrav1.LatheMachineTemplate]{
+			func(template *infrav1.LatheMachineTemplate) { machineDefaults(&template.Spec.Template.Spec) }, templateChanges,
+		}),
+		add(runner, &infrav1.LatheCluster{}, rules[*infrav1.LatheCluster]{clusterDefaults, clusterChanges}))
+}
+
+func add[T client.Object](runner manager.Manager, kind T, r rules[T]) error {
+	return builder.WebhookManagedBy(runner, kind).WithDefaulter(r).WithValidator(r).Complete()
+}
+
+func (r rules[T]) Default(_ context.Context, object T) error {
+	r.defaults(object)
+	return nil
+}
+
+func (rules[T]) ValidateCreate(context.Context, T) (admission.Warnings, error) { return nil, nil }
+
+func (rules[T]) ValidateDelete(context.Context, T) (admission.Warnings, error) { return nil, nil }
+
+func (r rules[T]) ValidateUpdate(ctx context.Context, old, next T) (admission.Warnings, error) {
+	request, err := admission.RequestFromContext(ctx)
+	// A ClusterClass finds out what would change by trying it.
+	if err != nil || topology.IsDryRunRequest(request, next) {
+		return nil, err
+	}
+	r.defaults(old)
+	r.defaults(next)
+	if refused := r.changes(old, next); len(refused) > 0 {
+		return nil, apierrors.NewInvalid(infrav1.GroupVersion.WithKind(request.Kind.Kind).GroupKind(), next.GetName(), refused)
+	}
+	return nil, nil
+}
+
+func machineDefaults(spec *infrav1.LatheMachineSpec) {
+	spec.Build = cmp.Or(spec.Build, infrav1.BuildEarly)
+	if check := spec.SSHCheck; check != nil {
+		check.Port, check.TimeoutSeconds = cmp.Or(check.Port, 22), cmp.Or(check.TimeoutSeconds, 1200)
+	}
+}
+
+func clusterDefaults(cluster *infrav1.LatheCluster) {
+	if endpoint := &cluster.Spec.ControlPlaneEndpoint; endpoint.Host != "" {
+		endpoint.Port = cmp.Or(endpoint.Port, 6443)
+	}
+}
+
+var specPath = field.NewPath("spec")
+
+// machineChanges leaves a spec open to correction until something has been made of it.
+func machineChanges(old, next *infrav1.LatheMachine) field.ErrorList {
+	refused := bindingChanges(old.Spec.Binding, next.Spec.Binding, false)
+	const why = "cannot change once the machine exists; replace the Machine"
+	switch binding := old.Spec.Binding; {
+	case old.Spec.ProviderID != "":
+		return append(refused, changed(specPath, old.Spec, next.Spec, why, except("site", "binding"))...)
+	case binding != nil && binding.Handle != "":
+		return append(refused, changed(specPath, old.Spec, next.Spec, why, except("site", "binding", "providerID"))...)
+	case binding != nil:
+		return append(refused, changed(specPath, old.Spec, next.Spec, why, only("scope", "addressesFromPools"))...)
+	}
+	return refused
+}
+
+func templateChanges(old, next *infrav1.LatheMachineTemplate) field.ErrorList {
+	return changed(specPath.Child("template", "spec"), old.Spec.Template.Spec, next.Spec.Template.Spec,
+		"cannot change; make a new template and refer to that", except("site"))
+}
+
+func clusterChanges(old, next *infrav1.LatheCluster) field.ErrorList {
+	before, after := old.Spec.Binding, next.Spec.Binding
+	if before == nil {
+		return nil
+	}
+	if after == nil {
+		return bindingChanges(&before.Binding, nil, false)
+	}
+	fixed := []string{"scope"}
+	if before.Handle != "" && old.Spec.ControlPlaneEndpoint.Host != "" {
+		// Cluster API reads it once, and it is in every certificate.
+		fixed = append(fixed, "controlPlaneEndpoint")
+	}
+	refused := changed(specPath, old.Spec, next.Spec, "cannot change once the cluster exists", only(fixed...))
+	if before.MadeEndpointPort != nil && !equality.Semantic.DeepEqual(before.MadeEndpointPort, after.MadeEndpointPort) {
+		refused = append(refused, field.Forbidden(specPath.Child("binding", "madeEndpointPort"), "cannot change"))
+	}
+	return append(refused, bindingChanges(&before.Binding, &after.Binding, before.Handle == "")...)
+}
+
+// bindingChanges keeps what finds the thing at its site, since losing that would leak it.
+func bindingChanges(old, next *infrav1.Binding, mayRename bool) field.ErrorList {
+	path := specPath.Child("binding")
+	switch {
+	case old == nil:
+		return nil
+	case next == nil:
+		return field.ErrorList{field.Forbidden(path, "cannot be removed; use kubectl apply or edit, which keep it")}
+	case mayRename:
+		return changed(path, old, next, "cannot change", only("owner", "scope"))
+	}
+	return changed(path, old, next, "cannot change", only("name", "owner", "scope"))
+}
+
+func only(names ...string) func(string) bool {
+	return func(name string) bool { return slices.Contains(names, name) }
+}
+
+func except(names ...string) func(string) bool {
+	return func(name string) bool { return !slices.Contains(names, name) }
+}
+
+// changed names each fixed field that differs.
+func changed[T any](path *field.Path, old, next T, why string, fixed func(name string) bool) (refused field.ErrorList) {
+	var sides [2]map[string]any
+	for i, side := range []T{old, next} {
+		text, err := json.Marshal(side)
+		if err = errors.Join(err, json.Unmarshal(text, &sides[i])); err != nil {
+			return field.ErrorList{field.InternalError(path, err)}
+		}
+	}
+	all := maps.Clone(sides[0])
+	maps.Copy(all, sides[1])
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		if fixed(name) && !equality.Semantic.DeepEqual(sides[0][name], sides[1][name]) {
+			refused = append(refused, field.Forbidden(path.Child(name), why))
+		}
+	}
+	return refused
+}

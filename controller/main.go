@@ -1,0 +1,96 @@
+// Package controller is Lathe's Cluster API provider: it calls workers, and turns their answers into conditions.
+package controller
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
+	"github.com/cluster-api-lathe/lathe/internal/telemetry"
+	"github.com/cluster-api-lathe/lathe/internal/version"
+)
+
+// common has the flags that the controller and the operator share.
+type common struct {
+	kubeconfig                  string
+	metricsListen, healthListen string
+	leaderElect                 bool
+	leaseNamespace              string
+	logs                        telemetry.LogFlags
+}
+
+// options are the controller's flags.
+type options struct {
+	*common
+	namespace, watchFilter        string
+	webhookListen, webhookCertDir string
+	pools                         poolFlags
+	timing                        workers.Timing
+}
+
+// Main is the lathe-controller program. It runs until ctx ends, and returns the exit code.
+func Main(ctx context.Context, args []string) int {
+	o := options{common: &common{}}
+	command := &cobra.Command{
+		Use: "lathe-controller", Short: "Lathe's Cluster API infrastructure provider",
+		Version: version.String(), Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
+		RunE: func(*cobra.Command, []string) error { return o.run(ctx) },
+	}
+	o.common.register(command.PersistentFlags())
+	flags := command.Flags()
+	flags.StringVar(&o.namespace, "namespace", "", "reconcile only this `namespace` (default: all)")
+	flags.StringVar(&o.watchFilter, "watch-filter", "", "reconcile only objects whose cluster.x-k8s.io/watch-filter label has this `value`")
+	flags.StringVar(&o.webhookListen, "webhook-listen", "", "`address` for the webhooks (default: none)")
+	flags.StringVar(&o.webhookCertDir, "webhook-cert-dir", "", "`directory` with the webhooks' tls.crt and tls.key")
+	flags.DurationVar(&o.timing.Grace, "outage-grace", 15*time.Second, "how long a worker or site may be away before its objects turn Unknown")
+	flags.DurationVar(&o.timing.CallTimeout, "call-timeout", time.Minute, "how long a call may take, and so how long an unanswered Create holds a deletion up")
+	o.pools.register(flags)
+
+	// With nil, cobra would read the process's own arguments.
+	command.SetArgs(append([]string{}, args...))
+	if err := command.Execute(); err != nil {
+		fmt.Fprintln(os.Stderr, "lathe-controller:", err)
+		return 1
+	}
+	return 0
+}
+
+func (c *common) register(flags *pflag.FlagSet) {
+	flags.StringVar(&c.kubeconfig, "kubeconfig", "", "the management cluster's `file` (default: KUBECONFIG, ~/.kube/config, or the pod's own)")
+	flags.StringVar(&c.metricsListen, "metrics-listen", "", "`address` for Prometheus metrics at /metrics (default: none)")
+	flags.StringVar(&c.healthListen, "health-listen", "", "`address` for /healthz and /readyz (default: none)")
+	flags.BoolVar(&c.leaderElect, "leader-elect", false, "act only while holding a Lease, so that replicas can stand by")
+	flags.StringVar(&c.leaseNamespace, "leader-elect-namespace", "", "the Lease's `namespace` (default: the pod's own)")
+	c.logs.Register(flags)
+}
+
+// connect sets the logs up, and reads how to reach the API server.
+func (c *common) connect() (*rest.Config, logr.Logger, error) {
+	logger, err := c.logs.Logger(os.Stderr)
+	if err != nil {
+		return nil, logr.Logger{}, err
+	}
+	sink := logr.FromSlogHandler(logger.Handler())
+	log.SetLogger(sink)
+	klog.SetLogger(sink)
+
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = c.kubeconfig
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig()
+	if err != nil {
+		return nil, sink, fmt.Errorf("--kubeconfig: %w", err)
+	}
+	// The API server's priority and fairness does the limiting.
+	config.QPS, config.UserAgent = -1, "lathe-controller/"+version.String()
+	return config, sink, nil
+}

@@ -1,0 +1,81 @@
+# A cluster on KubeVirt, for which Lathe makes a Service.
+# It comes up in `make sandbox`, whose guests join without kubeadm. docs/cluster-api.md has a real cluster.
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: Cluster
+metadata: {name: kubevirt}
+spec:
+  infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: LatheCluster, name: kubevirt}
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: LatheCluster
+metadata: {name: kubevirt}
+spec:
+  site: {name: kubevirt}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: kubevirt-bootstrap
+  labels: {clusterctl.cluster.x-k8s.io/move: ""}
+stringData:
+  value: |
+    #cloud-config
+    runcmd: [[echo, hello]]
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: Machine
+metadata:
+  name: kubevirt-control-plane
+  labels: {cluster.x-k8s.io/control-plane: ""}
+spec:
+  clusterName: kubevirt
+  bootstrap: {dataSecretName: kubevirt-bootstrap}
+  infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: LatheMachine, name: kubevirt-control-plane}
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: LatheMachine
+metadata: {name: kubevirt-control-plane}
+spec:
+  kubevirt:
+    virtualMachineTemplate:
+      spec:
+        template:
+          spec:
+            domain: {cpu: {cores: 2}, memory: {guest: 4Gi}, devices: {}}
+            volumes: [{name: root, containerDisk: {image: "quay.io/containerdisks/ubuntu:24.04"}}]
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineDeployment
+metadata: {name: kubevirt-workers}
+spec:
+  clusterName: kubevirt
+  replicas: 2
+  selector: {matchLabels: {cluster.x-k8s.io/deployment-name: kubevirt-workers}}
+  template:
+    metadata: {labels: {cluster.x-k8s.io/deployment-name: kubevirt-workers}}
+    spec:
+      clusterName: kubevirt
+      bootstrap: {dataSecretName: kubevirt-bootstrap}
+      infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: LatheMachineTemplate, name: kubevirt-workers}
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: LatheMachineTemplate
+metadata: {name: kubevirt-workers}
+spec:
+  template:
+    spec:
+      kubevirt:
+        virtualMachineTemplate:
+          spec:
+            template:
+              spec:
+                domain: {cpu: {cores: 2}, memory: {guest: 4Gi}, devices: {}}
+                volumes: [{name: root, containerDisk: {image: "quay.io/containerdisks/ubuntu:24.04"}}]
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineHealthCheck
+metadata: {name: kubevirt}
+spec:
+  clusterName: kubevirt
+  selector:
+    matchExpressions: [{key: cluster.x-k8s.io/deployment-name, operator: Exists}]

@@ -1,0 +1,142 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/encoding/protojson"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+)
+
+func (a *app) describeCommand() *cobra.Command {
+	var (
+		m           management
+		onlyRequest bool
+	)
+	command := &cobra.Command{
+		Use: "describe NAMESPACE/NAME", Short: "Show a LatheMachine beside its worker's view of it",
+		Args: cobra.ExactArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: a.action(func(ctx context.Context, args []string) error {
+			var object infrav1.LatheMachine
+			if err := m.connect(); err != nil {
+				return err
+			}
+			if err := m.read(ctx, args[0], &object); err != nil {
+				return err
+			}
+			request, err := m.getRequest(ctx, &object)
+			if onlyRequest && err == nil {
+				a.output = "json"
+				return a.printMessage(request)
+			}
+			if onlyRequest {
+				return err
+			}
+			return a.showBoth(ctx, &m, &object, request, err)
+		}),
+	}
+	m.addFlags(command)
+	command.Flags().BoolVar(&onlyRequest, "request", false, "print only the Get request, with the site's credentials if they are in a Secret")
+	return command
+}
+
+var errUnbound = errors.New("nothing has been asked of a worker yet")
+
+func (m *management) getRequest(ctx context.Context, object *infrav1.LatheMachine) (*lathev1.GetMachineRequest, error) {
+	binding := object.Spec.Binding
+	if binding == nil {
+		return nil, errUnbound
+	}
+	t, err := m.target(ctx, object.Namespace, binding, object.Spec.Blocks.Backend())
+	return &lathev1.GetMachineRequest{Ref: t.Ref(binding), InlineSite: t.Inline, Handle: binding.Handle}, err
+}
+
+// showBoth shows the object whatever keeps the worker from answering.
+func (a *app) showBoth(ctx context.Context, m *management, object *infrav1.LatheMachine, request *lathev1.GetMachineRequest, err error) error {
+	var answer *lathev1.GetMachineResponse
+	if err == nil {
+		answer, err = call(ctx, a.client.Machines.Get, request)
+	}
+	if a.output != "table" {
+		if err != nil {
+			return err
+		}
+		return a.printMessage(answer)
+	}
+	rows := objectRows(object)
+	if answer != nil {
+		rows = append(rows, workerRows(answer.GetMachine())...)
+	}
+	if errors.Is(err, errUnbound) {
+		rows, err = append(rows, []string{"Worker:", err.Error()}), nil
+	}
+	if request != nil {
+		rows = append(rows, []string{"Ask again:", a.grpcurl(m, object, request)})
+	}
+	return errors.Join(a.printTable(rows), err)
+}
+
+func objectRows(object *infrav1.LatheMachine) [][]string {
+	rows := [][]string{{"LatheMachine:", object.Namespace + "/" + object.Name}}
+	if ready := meta.FindStatusCondition(object.Status.Conditions, infrav1.ReadyCondition); ready != nil {
+		rows = append(rows, []string{"  Step:", ready.Reason + ", for " + roughly(time.Since(object.Status.Since.Time))})
+	}
+	for _, condition := range object.Status.Conditions {
+		rows = append(rows, []string{"  " + condition.Type + ":", explained(string(condition.Status), condition.Reason, condition.Message)})
+	}
+	if deleted := object.DeletionTimestamp; deleted != nil {
+		rows = append(rows, []string{"  Deleted:", roughly(time.Since(deleted.Time)) + " ago"})
+	}
+	if binding := object.Spec.Binding; binding != nil {
+		rows = append(rows, []string{"  Site:", siteLabel(object.Namespace, binding.Site)}, []string{"  Owner:", binding.Owner})
+	}
+	return append(rows, []string{"  Provider ID:", object.Spec.ProviderID})
+}
+
+func workerRows(m *lathev1.Machine) [][]string {
+	var addresses []string
+	for _, address := range m.GetAddresses() {
+		addresses = append(addresses, address.GetAddress())
+	}
+	bootstrap, where := m.GetBootstrap(), m.GetLocation()
+	return [][]string{
+		{"Worker:", strings.TrimSpace(where.GetBackend()+" "+m.GetRef().GetScope()) + " " + m.GetRef().GetName()},
+		{"  State:", explained(stateOf(m), m.GetReason(), m.GetMessage())},
+		{"  Bootstrap:", explained(strings.TrimPrefix(bootstrap.GetState().String(), "BOOTSTRAP_STATE_"), bootstrap.GetReason(), bootstrap.GetMessage())},
+		{"  Addresses:", strings.Join(addresses, " ")},
+		{"  Id:", strings.Join(append([]string{where.GetId()}, m.GetDuplicates()...), ", duplicate ")},
+		{"  Host:", where.GetHost()},
+		{"  Task:", where.GetTask()},
+	}
+}
+
+func explained(state, reason, message string) string {
+	return strings.TrimSuffix(fmt.Sprintf("%s (%s): %s", state, reason, message), ": ")
+}
+
+// grpcurl is a command for a shell. A Secret's credentials go through a pipe, and so stay off the screen.
+func (a *app) grpcurl(m *management, object *infrav1.LatheMachine, request *lathev1.GetMachineRequest) string {
+	server, _, _ := strings.Cut(a.server, ",")
+	start, end := "grpcurl -plaintext -d ", " "+quote(server)+" lathe.v1.MachineService/Get"
+	if object.Spec.Binding.Site.SecretName == "" {
+		text, _ := protojson.Marshal(request) // It was read from JSON.
+		return start + quote(string(text)) + end
+	}
+	source := "lathe machine describe " + object.Namespace + "/" + object.Name + " --request"
+	if m.kubeconfig != "" {
+		source += " --kubeconfig " + quote(m.kubeconfig)
+	}
+	if m.context != "" {
+		source += " --context " + quote(m.context)
+	}
+	return source + " | " + start + "@" + end
+}
+
+func quote(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }

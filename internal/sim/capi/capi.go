@@ -1,0 +1,184 @@
+// Package capi makes a management cluster of a control plane: Cluster API's real managers, and Lathe's kinds.
+package capi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+
+	apiextensions "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes/scheme"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
+	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	ipamv1 "sigs.k8s.io/cluster-api/api/ipam/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/deploy"
+	"github.com/cluster-api-lathe/lathe/internal/sim/kube"
+	"github.com/cluster-api-lathe/lathe/internal/sim/loopback"
+)
+
+// Part is one of Cluster API's managers.
+type Part string
+
+// The managers, by their place in Cluster API's source.
+const (
+	Core         Part = "core"
+	Bootstrap    Part = "bootstrap/kubeadm"
+	ControlPlane Part = "controlplane/kubeadm"
+)
+
+var parts = []Part{Core, Bootstrap, ControlPlane}
+
+// Management is a management cluster. Its owner starts Lathe's controller.
+type Management struct {
+	*kube.ControlPlane
+	// Client is an administrator's, and reads no cache.
+	Client client.WithWatch
+	// Dir has the administrator's kubeconfig and each manager's log. Programs is what `make cluster-api` has built.
+	Dir, KubeconfigFile, Programs string
+
+	undo []func()
+}
+
+// Start installs every CRD, and returns once the chosen managers serve their webhooks.
+func Start(ctx context.Context, plane *kube.ControlPlane, run ...Part) (_ *Management, err error) {
+	m := &Management{ControlPlane: plane, Programs: filepath.Join(plane.Tools, "cluster-api")}
+	defer func() {
+		if err != nil {
+			m.Close()
+		}
+	}()
+	if _, err = kube.Make("cluster-api"); err != nil {
+		return nil, err
+	}
+	if m.Dir, err = os.MkdirTemp("", "lathe-capi-"); err != nil {
+		return nil, err
+	}
+	m.undo = append(m.undo, func() { _ = os.RemoveAll(m.Dir) })
+	m.KubeconfigFile = filepath.Join(m.Dir, "kubeconfig")
+	if err = errors.Join(os.WriteFile(m.KubeconfigFile, plane.Kubeconfig, 0o600), m.connect(), m.installCRDs()); err != nil {
+		return nil, err
+	}
+	var probes []string
+	for _, part := range run {
+		probe, err := m.startManager(ctx, part)
+		if err != nil {
+			return nil, fmt.Errorf("starting %s: %w", part, err)
+		}
+		probes = append(probes, probe)
+	}
+	for i, probe := range probes {
+		if err := AwaitReady(ctx, probe); err != nil {
+			return nil, fmt.Errorf("waiting for %s: %w\n%s", run[i], err, m.Log(run[i]))
+		}
+	}
+	return m, nil
+}
+
+// Close stops the managers.
+func (m *Management) Close() {
+	for _, undo := range slices.Backward(m.undo) {
+		undo()
+	}
+	m.undo = nil
+}
+
+func (m *Management) connect() (err error) {
+	kinds := runtime.NewScheme()
+	builder := runtime.NewSchemeBuilder(scheme.AddToScheme, apiextensions.AddToScheme, clusterv1.AddToScheme, ipamv1.AddToScheme,
+		addonsv1.AddToScheme, bootstrapv1.AddToScheme, controlplanev1.AddToScheme, infrav1.AddToScheme)
+	if err = builder.AddToScheme(kinds); err == nil {
+		m.Client, err = client.NewWithWatch(m.Config, client.Options{Scheme: kinds})
+	}
+	return err
+}
+
+// installCRDs gives each the labels that kustomize and `clusterctl init` would.
+func (m *Management) installCRDs() error {
+	sources := []fs.FS{deploy.Files}
+	for _, part := range parts {
+		sources = append(sources, os.DirFS(filepath.Join(m.Programs, string(part))))
+	}
+	var crds []*apiextensions.CustomResourceDefinition
+	for _, source := range sources {
+		paths, _ := fs.Glob(source, "crds/*_*.yaml") // The pattern is well-formed.
+		for _, path := range paths {
+			crd := &apiextensions.CustomResourceDefinition{}
+			text, err := fs.ReadFile(source, path)
+			if err = errors.Join(err, yaml.Unmarshal(text, crd)); err != nil {
+				return err
+			}
+			if crd.Labels == nil {
+				crd.Labels = map[string]string{"cluster.x-k8s.io/v1beta2": "v1beta2"}
+			}
+			crd.Labels["clusterctl.cluster.x-k8s.io"] = ""
+			// Older versions need a conversion webhook.
+			crd.Spec.Versions = slices.DeleteFunc(crd.Spec.Versions, func(v apiextensions.CustomResourceDefinitionVersion) bool { return !v.Storage })
+			crds = append(crds, crd)
+		}
+	}
+	return m.Install(crds...)
+}
+
+func (m *Management) logFile(part Part) string {
+	return filepath.Join(m.Dir, strconv.Itoa(slices.Index(parts, part))+".log")
+}
+
+// Log returns the end of a manager's log.
+func (m *Management) Log(part Part) string {
+	text, _ := os.ReadFile(m.logFile(part)) // One that never ran has none.
+	return string(text[max(0, len(text)-8000):])
+}
+
+func (m *Management) startManager(ctx context.Context, part Part) (probe string, err error) {
+	folder := filepath.Join(m.Programs, string(part))
+	hooks, err := m.InstallWebhooks(ctx, os.DirFS(folder), "webhooks.yaml", strconv.Itoa(slices.Index(parts, part)))
+	if err != nil {
+		return "", err
+	}
+	health, err := loopback.FreeAddress()
+	if err != nil {
+		return "", err
+	}
+	log, err := os.Create(m.logFile(part))
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = log.Close() }()
+	command := exec.Command(filepath.Join(folder, "manager"), //nolint:gosec // A tool that the Makefile builds.
+		"--kubeconfig", m.KubeconfigFile, "--webhook-port", hooks.Port, "--webhook-cert-dir", hooks.CertDir,
+		"--health-addr", health, "--diagnostics-address=0", "--feature-gates=ClusterTopology=true",
+		"--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields")
+	command.Stdout, command.Stderr, command.Env = log, log, append(os.Environ(), loopback.Fence...)
+	if err := command.Start(); err != nil {
+		return "", err
+	}
+	m.undo = append(m.undo, func() {
+		_ = command.Process.Kill()
+		_ = command.Wait() // It reports the kill.
+	})
+	return health, nil
+}
+
+// AwaitReady returns once a manager's /readyz passes.
+func AwaitReady(ctx context.Context, address string) error {
+	return wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, 2*time.Minute, true, func(context.Context) (bool, error) {
+		answer, err := http.Get("http://" + address + "/readyz")
+		return err == nil && answer.Body.Close() == nil && answer.StatusCode == http.StatusOK, nil
+	})
+}

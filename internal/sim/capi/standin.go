@@ -1,0 +1,140 @@
+package capi
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+)
+
+// HoldKey, as an annotation on a Cluster, keeps the stand-in from reporting on its control plane.
+const HoldKey = "sim.lathe.cluster.x-k8s.io/hold-control-plane"
+
+// standIn does what a cluster's real guests would bring about.
+type standIn struct {
+	client.Client
+	kubeconfig []byte
+}
+
+// RunStandIn gives every Cluster the workload kubeconfig, and reports each KubeadmControlPlane available once its
+// first machine has a Node. It runs until Close.
+func (m *Management) RunStandIn(workload []byte) error {
+	runner, err := manager.New(m.Config, manager.Options{
+		Scheme: m.Client.Scheme(), Metrics: metrics.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: new(true)},
+		Client: client.Options{Cache: &client.CacheOptions{DisableFor: []client.Object{&corev1.Secret{}}}},
+	})
+	if err != nil {
+		return err
+	}
+	s := standIn{runner.GetClient(), workload}
+	err = errors.Join(
+		builder.ControllerManagedBy(runner).For(&clusterv1.Cluster{}, builder.WithPredicates(onCreation)).Complete(reconcile.AsReconciler(s, reconcileFunc[*clusterv1.Cluster](s.giveKubeconfig))),
+		builder.ControllerManagedBy(runner).For(&controlplanev1.KubeadmControlPlane{}).Owns(&clusterv1.Machine{}).
+			Watches(&clusterv1.Cluster{}, toControlPlane).Complete(reconcile.AsReconciler(s, reconcileFunc[*controlplanev1.KubeadmControlPlane](s.report))))
+	if err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	stopped := make(chan error, 1)
+	go func() { stopped <- runner.Start(ctx) }()
+	m.undo = append(m.undo, func() {
+		stop()
+		<-stopped
+	})
+	return nil
+}
+
+type reconcileFunc[T client.Object] func(context.Context, T) error
+
+func (f reconcileFunc[T]) Reconcile(ctx context.Context, object T) (reconcile.Result, error) {
+	return reconcile.Result{}, client.IgnoreNotFound(f(ctx, object))
+}
+
+var (
+	onCreation     = predicate.Funcs{UpdateFunc: func(event.UpdateEvent) bool { return false }}
+	toControlPlane = handler.EnqueueRequestsFromMapFunc(func(_ context.Context, cluster client.Object) []reconcile.Request {
+		name := cluster.(*clusterv1.Cluster).Spec.ControlPlaneRef.Name
+		return []reconcile.Request{{NamespacedName: client.ObjectKey{Namespace: cluster.GetNamespace(), Name: name}}}
+	})
+)
+
+func (s standIn) giveKubeconfig(ctx context.Context, cluster *clusterv1.Cluster) error {
+	if cluster.Spec.Paused != nil && *cluster.Spec.Paused {
+		// It is being moved here, and its kubeconfig with it.
+		return nil
+	}
+	secret := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: cluster.Namespace, Name: cluster.Name + "-kubeconfig", Labels: map[string]string{clusterv1.ClusterNameLabel: cluster.Name},
+		},
+		Data: map[string][]byte{"value": s.kubeconfig},
+	}
+	if err := controllerutil.SetOwnerReference(cluster, secret, s.Scheme()); err != nil {
+		return err
+	}
+	return client.IgnoreAlreadyExists(s.Create(ctx, secret))
+}
+
+// report pauses the real manager, which would wait for etcd and static pods for ever, and speaks for it. Deletion is
+// the real manager's again.
+func (s standIn) report(ctx context.Context, plane *controlplanev1.KubeadmControlPlane) error {
+	var (
+		machines clusterv1.MachineList
+		cluster  clusterv1.Cluster
+	)
+	if err := s.List(ctx, &machines, client.InNamespace(plane.Namespace), client.HasLabels{clusterv1.MachineControlPlaneLabel}); err != nil {
+		return err
+	}
+	joined := slices.IndexFunc(machines.Items, func(m clusterv1.Machine) bool {
+		return metav1.IsControlledBy(&m, plane) && m.Status.NodeRef.IsDefined()
+	})
+	base := plane.DeepCopy()
+	switch _, paused := plane.Annotations[clusterv1.PausedAnnotation]; {
+	case plane.DeletionTimestamp != nil:
+		delete(plane.Annotations, clusterv1.PausedAnnotation)
+	case joined < 0:
+	case !paused:
+		metav1.SetMetaDataAnnotation(&plane.ObjectMeta, clusterv1.PausedAnnotation, "")
+	default:
+		err := s.Get(ctx, client.ObjectKey{Namespace: plane.Namespace, Name: machines.Items[joined].Spec.ClusterName}, &cluster)
+		if err != nil || metav1.HasAnnotation(cluster.ObjectMeta, HoldKey) {
+			return err
+		}
+		if markAvailable(plane); !equality.Semantic.DeepEqual(base, plane) {
+			return s.Status().Patch(ctx, plane, client.MergeFromWithOptions(base, client.MergeFromWithOptimisticLock{}))
+		}
+	}
+	if equality.Semantic.DeepEqual(base, plane) {
+		return nil
+	}
+	return s.Patch(ctx, plane, client.MergeFrom(base))
+}
+
+func markAvailable(plane *controlplanev1.KubeadmControlPlane) {
+	status, count := &plane.Status, plane.Spec.Replicas
+	status.Initialization.ControlPlaneInitialized, status.Version, status.ObservedGeneration = new(true), plane.Spec.Version, plane.Generation
+	status.Replicas, status.ReadyReplicas, status.AvailableReplicas, status.UpToDateReplicas = count, count, count, count
+	status.Versions = nil
+	for kind, holds := range map[string]metav1.ConditionStatus{
+		clusterv1.AvailableCondition: metav1.ConditionTrue, controlplanev1.KubeadmControlPlaneInitializedCondition: metav1.ConditionTrue,
+		clusterv1.RollingOutCondition: metav1.ConditionFalse, clusterv1.ScalingUpCondition: metav1.ConditionFalse,
+	} {
+		meta.SetStatusCondition(&status.Conditions, metav1.Condition{Type: kind, Status: holds, Reason: "StandIn", ObservedGeneration: plane.Generation})
+	}
+}

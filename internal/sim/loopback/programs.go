@@ -1,0 +1,50 @@
+package loopback
+
+import (
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+)
+
+// Fence is the environment for a program that might dial a made-up address. Go sends nothing for loopback to a
+// proxy, and all else to one that is not there.
+var Fence = []string{"HTTP_PROXY=http://127.0.0.1:1", "HTTPS_PROXY=http://127.0.0.1:1", "NO_PROXY=", "no_proxy="}
+
+var givenOut sync.Map
+
+// FreeAddress is for a program that cannot pick its own port. The port is below those that the kernel hands out, so
+// nothing takes it by chance before the program starts, or while it restarts.
+func FreeAddress() (address string, err error) {
+	for range 100 {
+		address = fmt.Sprint("127.0.0.1:", 12000+rand.N(20000))
+		if _, taken := givenOut.LoadOrStore(address, true); taken {
+			continue
+		}
+		var listener net.Listener
+		if listener, err = net.Listen("tcp", address); err == nil {
+			return address, listener.Close()
+		}
+	}
+	return "", errors.Join(errors.New("found no free port"), err)
+}
+
+// WriteCertificate writes a tls.crt and tls.key for loopback, and returns what a client must trust.
+func WriteCertificate(dir string) (ca []byte, err error) {
+	pair, err := selfSigned()
+	if err != nil {
+		return nil, err
+	}
+	key, err := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
+	if err != nil {
+		return nil, err
+	}
+	ca = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: pair.Certificate[0]})
+	return ca, errors.Join(os.WriteFile(filepath.Join(dir, "tls.crt"), ca, 0o600),
+		os.WriteFile(filepath.Join(dir, "tls.key"), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
+}

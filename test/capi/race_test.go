@@ -1,0 +1,5 @@
+//go:build race
+
+package capi
+
+func init() { buildFlags = []string{"-race"} }
