@@ -46,7 +46,7 @@ func Main(ctx context.Context, args []string) int {
 		Version: version.String(), Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
 		RunE: func(*cobra.Command, []string) error { return o.run(ctx) },
 	}
-	o.common.register(command.PersistentFlags())
+	o.register(command.PersistentFlags())
 	flags := command.Flags()
 	flags.StringVar(&o.namespace, "namespace", "", "reconcile only this `namespace` (default: all)")
 	flags.StringVar(&o.watchFilter, "watch-filter", "", "reconcile only objects whose cluster.x-k8s.io/watch-filter label has this `value`")

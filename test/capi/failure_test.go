@@ -36,11 +36,15 @@ func (l *lab) ownVCenter() *vcenter.VCenter {
 	own := must(vcenter.Start(vcenter.Options{}))
 	l.Cleanup(own.Close)
 	l.worker.Stop(terminate)
+	l.pointAt(own)
+	l.startWorker()
+	return own
+}
+
+func (l *lab) pointAt(own *vcenter.VCenter) {
 	l.configure(func(sites map[string]map[string]any) {
 		sites["vsphere"]["vsphere"] = map[string]string{"url": own.URL, "username": vcenter.Username, "password": own.Password(), "ca": own.CA()}
 	})
-	l.startWorker()
-	return own
 }
 
 func TestAnOutageReplacesNoMachine(t *testing.T) {

@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -163,7 +164,11 @@ func (l *lab) calls(request string) int {
 
 func (l *lab) await(what string, check func() string) {
 	l.Helper()
+	start := time.Now()
 	wait.Within(l, 2*wait.Patience, what, check)
+	if waited := time.Since(start); waited > 5*time.Second {
+		l.Logf("waited %.0fs for %s", waited.Seconds(), what)
+	}
 }
 
 // run returns a program's output and exit code.

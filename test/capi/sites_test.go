@@ -74,14 +74,13 @@ func TestCredentialsRotateAndSitesAreRenamed(t *testing.T) {
 	l.addMachine("$-a", withData, vsphereVM)
 	l.awaitReady("$-a", "True")
 
-	old := own.Password()
 	own.SetPassword("rotated")
 	own.ExpireSessions()
 	l.awaitReady("$-a", "Unknown SiteLoginRefused")
 	patch[corev1.Secret](l, "login", "stringData: {password: rotated}")
 	l.awaitReady("$-a", "True")
 
-	own.SetPassword(old)
+	l.pointAt(own)
 	patch[infrav1.LatheCluster](l, "$", "spec: {site: {name: vsphere, secretName: null, vsphere: null}}")
 	l.await("the Secret to be let go", func() string {
 		secret := find[corev1.Secret](l, "login")

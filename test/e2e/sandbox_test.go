@@ -88,7 +88,12 @@ func TestGrpcurlFiles(t *testing.T) {
 	for _, backend := range backends {
 		runGrpcurlFiles(t, backend.Name(), address)
 	}
-	assert.FileExists(t, sandbox.Await(`kubeconfig: (\S+)`))
+	// These are the commands that it prints, but for the one that never ends.
+	for _, line := range regexp.MustCompile(`(?m)^  ((kubectl|lathe) .*)$`).FindAllStringSubmatch(sandbox.String(), -1) {
+		command := strings.Replace(line[1], "get lathemachines --watch", "wait --for condition=Ready --timeout 3m lathemachine/mixed-control-plane", 1)
+		output, code := process.Run(t, []string{"PATH=" + bin + ":" + os.Getenv("PATH")}, "sh", "-c", "cd "+root+" && "+sandbox.Await(`(export .*)`)+" && "+command)
+		require.Zero(t, code, "%s: %s", command, output)
+	}
 	assert.Zero(t, sandbox.Stop(syscall.SIGTERM))
 	left, err := os.ReadDir(temp)
 	require.NoError(t, err)

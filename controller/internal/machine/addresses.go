@@ -20,7 +20,9 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
-func (p *pass) claimName(i int) string { return fmt.Sprintf("%s-lathe-%d", target.Name(p.Object.Name), i) }
+func (p *pass) claimName(i int) string {
+	return fmt.Sprintf("%s-lathe-%d", target.Name(p.Object.Name), i)
+}
 
 // addPoolAddresses claims the machine's addresses, all at once, and adds them to its spec.
 func (p *pass) addPoolAddresses(ctx context.Context, spec *lathev1.MachineSpec) error {

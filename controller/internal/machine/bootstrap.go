@@ -90,7 +90,7 @@ func (p *pass) awaitData() verdict.Verdict {
 	switch {
 	case ptr.Deref(p.machine.Spec.Bootstrap.DataSecretName, "") != "":
 		return verdict.Verdict{}
-	case !isControlPlane(p.machine) && !ptr.Deref(p.cluster.Status.Initialization.ControlPlaneInitialized, false):
+	case !isControlPlane(p.machine) && !objects.HasControlPlane(p.cluster):
 		return verdict.WaitingForControlPlane.Waiting("waiting for the control plane of Cluster %s to be initialised", p.cluster.Name)
 	}
 	return verdict.WaitingForBootstrapData.Waiting("waiting for the bootstrap provider to make the data of Machine %s", p.machine.Name)

@@ -2,6 +2,7 @@ package objects
 
 import (
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -26,9 +27,13 @@ func WhenClusterTurns() builder.Predicates {
 		Infrastructure, ControlPlane bool
 	}
 	return WhenChanged(func(cluster *clusterv1.Cluster) part {
-		done := cluster.Status.Initialization
-		return part{cluster.Generation, ptr.Deref(done.InfrastructureProvisioned, false), ptr.Deref(done.ControlPlaneInitialized, false)}
+		return part{cluster.Generation, ptr.Deref(cluster.Status.Initialization.InfrastructureProvisioned, false), HasControlPlane(cluster)}
 	})
+}
+
+// HasControlPlane reads the condition, since the field of the same name is never set for a control plane of bare Machines.
+func HasControlPlane(cluster *clusterv1.Cluster) bool {
+	return meta.IsStatusConditionTrue(cluster.Status.Conditions, clusterv1.ClusterControlPlaneInitializedCondition)
 }
 
 // WhenInfrastructureTurns skips a LatheCluster's status.

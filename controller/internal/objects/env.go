@@ -88,7 +88,9 @@ func Paused(object client.Object, cluster *clusterv1.Cluster) bool {
 }
 
 // ExternallyManaged is true of a LatheCluster that something else reconciles.
-func ExternallyManaged(object client.Object) bool { return annotated(object, clusterv1.ManagedByAnnotation) }
+func ExternallyManaged(object client.Object) bool {
+	return annotated(object, clusterv1.ManagedByAnnotation)
+}
 
 func annotated(object metav1.Object, key string) bool {
 	_, found := object.GetAnnotations()[key]
@@ -96,10 +98,14 @@ func annotated(object metav1.Object, key string) bool {
 }
 
 // Asks is true if the user has switched one of Lathe's annotations on.
-func Asks(object metav1.Object, annotation string) bool { return object.GetAnnotations()[annotation] == "true" }
+func Asks(object metav1.Object, annotation string) bool {
+	return object.GetAnnotations()[annotation] == "true"
+}
 
 // Owner is the id of a cluster that has none yet. The UID keeps namesakes in other management clusters apart.
-func Owner(cluster *clusterv1.Cluster) string { return target.Name(cluster.Name) + "/" + string(cluster.UID) }
+func Owner(cluster *clusterv1.Cluster) string {
+	return target.Name(cluster.Name) + "/" + string(cluster.UID)
+}
 
 // Hindrance is an error that a condition can tell, and that a change to some watched object ends.
 type Hindrance struct{ verdict.Verdict }

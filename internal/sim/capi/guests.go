@@ -56,8 +56,10 @@ func (g guest) register(ctx context.Context, workload client.Client) error {
 	node := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: g.hostname, Annotations: map[string]string{guestKey: g.id}},
 		Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{
-			{Type: corev1.NodeReady, Status: corev1.ConditionTrue}, {Type: corev1.NodeMemoryPressure, Status: corev1.ConditionFalse},
-			{Type: corev1.NodeDiskPressure, Status: corev1.ConditionFalse}, {Type: corev1.NodePIDPressure, Status: corev1.ConditionFalse},
+			{Type: corev1.NodeReady, Status: corev1.ConditionTrue},
+			{Type: corev1.NodeMemoryPressure, Status: corev1.ConditionFalse},
+			{Type: corev1.NodeDiskPressure, Status: corev1.ConditionFalse},
+			{Type: corev1.NodePIDPressure, Status: corev1.ConditionFalse},
 		}},
 	}
 	for i := range node.Status.Conditions {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -23,7 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-// HoldKey, as an annotation on a Cluster, keeps the stand-in from reporting on its control plane.
+// HoldKey is an annotation on a Cluster that keeps the stand-in from reporting on its control plane.
 const HoldKey = "sim.lathe.cluster.x-k8s.io/hold-control-plane"
 
 // standIn does what a cluster's real guests would bring about.
@@ -51,12 +52,9 @@ func (m *Management) RunStandIn(workload []byte) error {
 		return err
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	stopped := make(chan error, 1)
-	go func() { stopped <- runner.Start(ctx) }()
-	m.undo = append(m.undo, func() {
-		stop()
-		<-stopped
-	})
+	var running sync.WaitGroup
+	running.Go(func() { _ = runner.Start(ctx) }) // It fails only when stopped early.
+	m.undo = append(m.undo, running.Wait, stop)
 	return nil
 }
 
@@ -128,9 +126,10 @@ func (s standIn) report(ctx context.Context, plane *controlplanev1.KubeadmContro
 
 func markAvailable(plane *controlplanev1.KubeadmControlPlane) {
 	status, count := &plane.Status, plane.Spec.Replicas
-	status.Initialization.ControlPlaneInitialized, status.Version, status.ObservedGeneration = new(true), plane.Spec.Version, plane.Generation
+	status.Initialization.ControlPlaneInitialized, status.ObservedGeneration = new(true), plane.Generation
+	status.Version = plane.Spec.Version //nolint:staticcheck // The real manager still sets both.
 	status.Replicas, status.ReadyReplicas, status.AvailableReplicas, status.UpToDateReplicas = count, count, count, count
-	status.Versions = nil
+	status.Versions = []clusterv1.StatusVersion{{Version: plane.Spec.Version, Replicas: *count}}
 	for kind, holds := range map[string]metav1.ConditionStatus{
 		clusterv1.AvailableCondition: metav1.ConditionTrue, controlplanev1.KubeadmControlPlaneInitializedCondition: metav1.ConditionTrue,
 		clusterv1.RollingOutCondition: metav1.ConditionFalse, clusterv1.ScalingUpCondition: metav1.ConditionFalse,
