@@ -2,22 +2,30 @@
 TOOLS := $(CURDIR)/.tools
 TESTFLAGS ?=
 
+# What `make release` builds. Images are for the linux platforms.
+VERSION ?= v0.1.0
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
+REGISTRY ?= ghcr.io/cluster-api-lathe
+RELEASEFLAGS ?= -trimpath
+DIST ?= $(CURDIR)/dist
+
 buf                := github.com/bufbuild/buf/cmd/buf@v1.75.0
 protoc-gen-go      := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
 protoc-gen-go-grpc := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 golangci-lint      := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 grpcurl            := github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.3
 controller-gen     := sigs.k8s.io/controller-tools/cmd/controller-gen@v0.21.0
+kustomize          := sigs.k8s.io/kustomize/kustomize/v5@v5.8.2
 setup-envtest      := sigs.k8s.io/controller-runtime/tools/setup-envtest@v0.25.3
 
 # $(call tool,NAME) is a stamp file that carries the version, so that a new version is installed.
 tool = $(TOOLS)/stamps/$(1)@$(lastword $(subst @, ,$($(1))))
 VALIDATE_PROTO := $(TOOLS)/include/buf/validate/validate.proto
 
-.PHONY: build demo sandbox test generate lint clean kubernetes cluster-api
+.PHONY: build demo sandbox test generate lint release clean kubernetes cluster-api
 
 build:
-	go build -o bin/ ./cmd/...
+	CGO_ENABLED=0 go build -o bin/ ./cmd/...
 
 demo: build
 	@bin/lathe-sandbox demo
@@ -25,9 +33,9 @@ demo: build
 sandbox: build kubernetes cluster-api
 	@bin/lathe-sandbox --kubernetes --dir bin/sandbox
 
-test: $(call tool,grpcurl) kubernetes cluster-api
+test: $(call tool,grpcurl) $(call tool,kustomize) kubernetes cluster-api
 	@: >$(TOOLS)/skipped
-	PATH="$(TOOLS)/bin:$$PATH" LATHE_SKIPPED="$(TOOLS)/skipped" go test -count=1 $(TESTFLAGS) ./...
+	PATH="$(TOOLS)/bin:$$PATH" LATHE_SKIPPED="$(TOOLS)/skipped" go test -count=1 -timeout 20m -parallel 6 $(TESTFLAGS) ./...
 	@sort $(TOOLS)/skipped
 
 generate: $(call tool,buf) $(call tool,protoc-gen-go) $(call tool,protoc-gen-go-grpc) $(call tool,controller-gen) $(VALIDATE_PROTO)
@@ -43,6 +51,10 @@ lint: $(call tool,buf) $(call tool,golangci-lint) $(VALIDATE_PROTO)
 	$(TOOLS)/bin/golangci-lint run ./...
 	cd tools && $(TOOLS)/bin/golangci-lint run ./...
 
+release: $(call tool,kustomize)
+	cd tools && go run ./release -source .. -kustomize $(TOOLS)/bin/kustomize -out "$(DIST)" \
+		-version "$(VERSION)" -platforms "$(PLATFORMS)" -registry "$(REGISTRY)" -build-flags "$(RELEASEFLAGS)"
+
 # What a simulated Kubernetes cluster needs. Tests and the sandbox ask for this themselves.
 kubernetes: $(TOOLS)/crds $(TOOLS)/kubernetes
 
@@ -50,7 +62,7 @@ kubernetes: $(TOOLS)/crds $(TOOLS)/kubernetes
 cluster-api: $(TOOLS)/cluster-api
 
 clean:
-	rm -rf bin $(TOOLS)
+	rm -rf bin dist $(TOOLS)
 
 $(TOOLS)/stamps/%:
 	GOBIN="$(TOOLS)/bin" go install $($(firstword $(subst @, ,$*)))
@@ -82,10 +94,10 @@ $(TOOLS)/kubernetes:
 
 $(TOOLS)/cluster-api: tools/go.mod
 	rm -rf $@ $@.new
-	cd tools && go build -o $@.new/clusterctl sigs.k8s.io/cluster-api/cmd/clusterctl
+	cd tools && CGO_ENABLED=0 go build -o $@.new/clusterctl sigs.k8s.io/cluster-api/cmd/clusterctl
 	cd tools && source=$$(go list -m -f '{{.Dir}}' sigs.k8s.io/cluster-api) && \
 	for part in core bootstrap/kubeadm controlplane/kubeadm; do \
-		go build -o $@.new/$$part/manager sigs.k8s.io/cluster-api/$$part && mkdir $@.new/$$part/crds && \
+		CGO_ENABLED=0 go build -o $@.new/$$part/manager sigs.k8s.io/cluster-api/$$part && mkdir $@.new/$$part/crds && \
 		cp "$$source/$$part"/config/crd/bases/*.yaml $@.new/$$part/crds && \
 		cp "$$source/$$part/config/webhook/manifests.yaml" $@.new/$$part/webhooks.yaml || exit 1; \
 	done

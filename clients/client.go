@@ -34,6 +34,7 @@ type Option func(*settings)
 
 type settings struct {
 	tls     *tls.Config
+	tlsDir  string
 	retries retryPolicy
 	dial    []grpc.DialOption
 }
@@ -41,6 +42,12 @@ type settings struct {
 // WithTLS secures the connection. Without it, or with nil, only workers on loopback can be reached.
 func WithTLS(config *tls.Config) Option {
 	return func(s *settings) { s.tls = config }
+}
+
+// WithTLSDir secures the connection with a directory's tls.crt, tls.key and ca.crt. They are read again for each
+// connection, and damaged ones leave the last good set in use. It outranks WithTLS, unless dir is empty.
+func WithTLSDir(dir string) Option {
+	return func(s *settings) { s.tlsDir = dir }
 }
 
 // WithTimeout sets how long a call may take, retries included, if its context has no deadline. The default
@@ -71,7 +78,11 @@ func New(target string, options ...Option) (*Client, error) {
 	if s.retries.timeout <= 0 || s.retries.maxAttempts < 0 {
 		return nil, errors.New("the timeout must be above zero, and the number of attempts not below it")
 	}
-	name, dial, err := route(target, s.tls)
+	secure, err := s.credentials()
+	if err != nil {
+		return nil, err
+	}
+	name, dial, err := route(target, secure)
 	if err != nil {
 		return nil, err
 	}

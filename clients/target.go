@@ -1,8 +1,8 @@
 package clients
 
 import (
-	"crypto/tls"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/netip"
 	"regexp"
@@ -14,26 +14,43 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/manual"
+
+	"github.com/cluster-api-lathe/lathe/internal/pki"
 )
 
 const defaultPort = "7443"
 
+// credentials is nil for plaintext.
+func (s settings) credentials() (credentials.TransportCredentials, error) {
+	switch {
+	case s.tlsDir != "":
+		files, err := pki.Open(s.tlsDir, slog.Default())
+		if err != nil {
+			return nil, err
+		}
+		return files.Credentials(), nil
+	case s.tls != nil:
+		return credentials.NewTLS(s.tls), nil
+	}
+	return nil, nil
+}
+
 // route returns gRPC's name for a target, and the options that reach it safely.
-func route(target string, config *tls.Config) (string, []grpc.DialOption, error) {
+func route(target string, secure credentials.TransportCredentials) (string, []grpc.DialOption, error) {
 	var addresses []string
 	for member := range strings.SplitSeq(target, ",") {
 		host, port, err := splitAddress(strings.TrimSpace(member))
 		if err != nil {
 			return "", nil, err
 		}
-		if config == nil && !isLoopback(host) {
+		if secure == nil && !isLoopback(host) {
 			return "", nil, fmt.Errorf("%s is not a loopback address, so it needs TLS: requests carry secrets", host)
 		}
 		addresses = append(addresses, net.JoinHostPort(host, port))
 	}
 	options := []grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy()}
-	if config != nil {
-		options = []grpc.DialOption{grpc.WithTransportCredentials(credentials.NewTLS(config))}
+	if secure != nil {
+		options = []grpc.DialOption{grpc.WithTransportCredentials(secure)}
 	}
 	if len(addresses) == 1 {
 		return "dns:///" + addresses[0], options, nil

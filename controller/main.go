@@ -55,6 +55,7 @@ func Main(ctx context.Context, args []string) int {
 	flags.DurationVar(&o.timing.Grace, "outage-grace", 15*time.Second, "how long a worker or site may be away before its objects turn Unknown")
 	flags.DurationVar(&o.timing.CallTimeout, "call-timeout", time.Minute, "how long a call may take, and so how long an unanswered Create holds a deletion up")
 	o.pools.register(flags)
+	command.AddCommand(operatorCommand(ctx, o.common))
 
 	// With nil, cobra would read the process's own arguments.
 	command.SetArgs(append([]string{}, args...))

@@ -3,7 +3,7 @@ package deploy
 
 import "embed"
 
-// Files has the folders crds and base.
+// Files has the folders crds and managed.
 //
-//go:embed crds base
+//go:embed crds managed
 var Files embed.FS

@@ -19,18 +19,21 @@ func requireLoopback(address string) error {
 		return fmt.Errorf("--listen: %w", err)
 	}
 	if ip, err := netip.ParseAddr(host); host != "localhost" && (err != nil || !ip.IsLoopback()) {
-		return fmt.Errorf("--listen: refusing to serve plaintext on %q, which is not a loopback address", address)
+		return fmt.Errorf("--listen: refusing to serve plaintext on %q, which is not a loopback address; give --tls-dir", address)
 	}
 	return nil
 }
 
 // listen opens both listeners or neither. The second is nil without an address.
-func listen(address, metricsAddress string) (calls, metrics net.Listener, err error) {
+func listen(address, metricsAddress string, secure bool) (calls, metrics net.Listener, err error) {
 	if calls, err = net.Listen("tcp", address); err != nil {
 		return nil, nil, fmt.Errorf("--listen: %w", err)
 	}
-	// "localhost" is only as good as the resolver.
-	if err = requireLoopback(calls.Addr().String()); err == nil && metricsAddress != "" {
+	if !secure {
+		// "localhost" is only as good as the resolver.
+		err = requireLoopback(calls.Addr().String())
+	}
+	if err == nil && metricsAddress != "" {
 		if metrics, err = net.Listen("tcp", metricsAddress); err != nil {
 			err = fmt.Errorf("--metrics-listen: %w", err)
 		}
@@ -46,5 +49,7 @@ func metricsServer(registry *prometheus.Registry, sites prometheus.Collector) *h
 	registry.MustRegister(sites, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	// A kubelet has no certificate for gRPC's health service.
+	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
 	return &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io/fs"
 	"log/slog"
 	"net"
 	"net/http"
@@ -31,9 +32,15 @@ const defaultListen = "127.0.0.1:7443"
 type Options struct {
 	// Config is the file of sites. If empty, there is one site, made from govc's GOVC_* variables.
 	Config string
-	// Listen is the gRPC address, which must be on loopback. The default is 127.0.0.1:7443.
+	// ConfigOptional lets the worker start with no sites, and wait for the file.
+	ConfigOptional bool
+	// Listen is the gRPC address, which must be on loopback without TLSDir. The default is 127.0.0.1:7443.
 	Listen string
-	// MetricsListen is where to serve /metrics. The default is nowhere.
+	// TLSDir has tls.crt, tls.key and the clients' ca.crt. With it, every caller needs a certificate and rights.
+	TLSDir string
+	// Writers and Readers are clients with that access to everything, besides those in the config.
+	Writers, Readers []string
+	// MetricsListen is where to serve /metrics and /healthz. The default is nowhere.
 	MetricsListen string
 	// Backends limits the worker to the sites of these backends. The default is all.
 	Backends []string
@@ -69,25 +76,30 @@ func Start(options Options) (*Server, error) {
 
 func start(options Options, drivers config.Drivers, clock clockwork.Clock) (*Server, error) {
 	address := cmp.Or(options.Listen, defaultListen)
-	if err := requireLoopback(address); err != nil {
-		return nil, err
-	}
-	initial, watcher, err := loadConfig(options.Config, drivers)
+	log := cmp.Or(options.Logger, slog.Default())
+	guard, err := newGuard(options, address, log)
 	if err != nil {
 		return nil, err
 	}
-	listener, metricsListener, err := listen(address, options.MetricsListen)
+	initial, watcher, err := loadConfig(options, drivers)
+	if err != nil {
+		return nil, err
+	}
+	listener, metricsListener, err := listen(address, options.MetricsListen, guard != nil)
 	if err != nil {
 		return nil, err
 	}
 
-	log := cmp.Or(options.Logger, slog.Default())
 	stopping, beginStopping := context.WithCancel(context.Background())
 	sites := site.NewRegistry(initial, drivers, clock, log)
 	registry := prometheus.NewRegistry()
+	if guard != nil {
+		guard.Clients = sites.Clients
+		registry.MustRegister(expiryMetric(guard.Files))
+	}
 	s := &Server{
 		log: log, sites: sites, machines: machines.New(sites, clock, log),
-		grpc: rpc.NewServer(stopping, log, registry), health: health.NewServer(),
+		grpc: rpc.NewServer(stopping, log, registry, guard), health: health.NewServer(),
 		addr: listener.Addr().String(), beginStopping: beginStopping, failed: make(chan error, 2),
 	}
 	s.registerServices()
@@ -103,13 +115,16 @@ func start(options Options, drivers config.Drivers, clock clockwork.Clock) (*Ser
 	return s, nil
 }
 
-func loadConfig(path string, drivers config.Drivers) (*config.Config, *config.Watcher, error) {
-	if path == "" {
+func loadConfig(options Options, drivers config.Drivers) (*config.Config, *config.Watcher, error) {
+	if options.Config == "" {
 		fixed, err := configFromEnv(os.Getenv, drivers)
 		return fixed, nil, err
 	}
-	watcher := config.NewWatcher(path, drivers)
+	watcher := config.NewWatcher(options.Config, drivers)
 	initial, err := watcher.Load()
+	if options.ConfigOptional && errors.Is(err, fs.ErrNotExist) {
+		return &config.Config{}, watcher, nil
+	}
 	return initial, watcher, err
 }
 

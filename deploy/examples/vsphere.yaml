@@ -1,5 +1,5 @@
 # A cluster on vSphere, behind your own virtual IP.
-# It comes up in `make sandbox`, whose guests join without kubeadm. docs/cluster-api.md has a real cluster.
+# It comes up in `make sandbox`, whose guests join without kubeadm. docs/install.md has a real cluster.
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata: {name: vsphere}

@@ -28,6 +28,7 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	server, output string
+	tlsDir         string
 	client         *clients.Client
 	// parsed is set once the command line has been understood.
 	parsed bool
@@ -57,13 +58,14 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 
 func (a *app) rootCommand() *cobra.Command {
 	root := group("lathe", "Create, watch and delete machines through Lathe's workers",
-		a.machineCommand(), a.clusterCommand(), a.validateCommand(), a.siteCommand())
+		a.machineCommand(), a.clusterCommand(), a.validateCommand(), a.siteCommand(), a.certsCommand())
 	root.Version, root.SilenceUsage, root.SilenceErrors = version.String(), true, true
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.server, "server", cmp.Or(os.Getenv("LATHE_SERVER"), "127.0.0.1:7443"),
 		"the worker's `address`, or several with commas; also LATHE_SERVER")
+	flags.StringVar(&a.tlsDir, "tls-dir", os.Getenv("LATHE_TLS_DIR"), "`directory` with tls.crt, tls.key and ca.crt; also LATHE_TLS_DIR")
 	flags.StringVarP(&a.output, "output", "o", "table", "`format`: table, json or yaml")
 	_ = root.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
 	return root
@@ -101,9 +103,17 @@ func (a *app) action(run func(ctx context.Context, args []string) error) func(*c
 	}
 }
 
+// local is the body of a command that needs no worker.
+func (a *app) local(run func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		a.parsed = true
+		return run(command.Context(), args)
+	}
+}
+
 func (a *app) connect() (err error) {
-	if a.client, err = clients.New(a.server, clients.WithTimeout(callTimeout), clients.WithMaxAttempts(1)); err != nil {
-		return invalid("--server: %v", err)
+	if a.client, err = clients.New(a.server, clients.WithTLSDir(a.tlsDir), clients.WithTimeout(callTimeout), clients.WithMaxAttempts(1)); err != nil {
+		return invalid("--server or --tls-dir: %v", err)
 	}
 	return nil
 }

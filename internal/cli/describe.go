@@ -124,7 +124,7 @@ func explained(state, reason, message string) string {
 // grpcurl is a command for a shell. A Secret's credentials go through a pipe, and so stay off the screen.
 func (a *app) grpcurl(m *management, object *infrav1.LatheMachine, request *lathev1.GetMachineRequest) string {
 	server, _, _ := strings.Cut(a.server, ",")
-	start, end := "grpcurl -plaintext -d ", " "+quote(server)+" lathe.v1.MachineService/Get"
+	start, end := grpcurlWith(a.tlsDir)+" -d ", " "+quote(server)+" lathe.v1.MachineService/Get"
 	if object.Spec.Binding.Site.SecretName == "" {
 		text, _ := protojson.Marshal(request) // It was read from JSON.
 		return start + quote(string(text)) + end
@@ -137,6 +137,13 @@ func (a *app) grpcurl(m *management, object *infrav1.LatheMachine, request *lath
 		source += " --context " + quote(m.context)
 	}
 	return source + " | " + start + "@" + end
+}
+
+func grpcurlWith(tlsDir string) string {
+	if tlsDir == "" {
+		return "grpcurl -plaintext"
+	}
+	return fmt.Sprintf("grpcurl -cacert %[1]s/ca.crt -cert %[1]s/tls.crt -key %[1]s/tls.key", quote(tlsDir))
 }
 
 func quote(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }

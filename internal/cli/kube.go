@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
+	authentication "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -44,7 +45,7 @@ func (m *management) connect() error {
 	config.Timeout, config.QPS = callTimeout, -1
 	kinds := runtime.NewScheme()
 	if m.namespace, _, err = loader.Namespace(); err == nil {
-		err = errors.Join(corev1.AddToScheme(kinds), infrav1.AddToScheme(kinds))
+		err = errors.Join(corev1.AddToScheme(kinds), authentication.AddToScheme(kinds), infrav1.AddToScheme(kinds))
 	}
 	if err == nil {
 		m.Client, err = client.New(config, client.Options{Scheme: kinds})

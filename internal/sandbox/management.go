@@ -50,7 +50,7 @@ func (s *Sandbox) startController(ctx context.Context, options Options) error {
 	if !options.Kubernetes || options.WithoutLathe {
 		return nil
 	}
-	hooks, err := s.Management.InstallWebhooks(ctx, deploy.Files, "base/webhooks.yaml", "")
+	hooks, err := s.Management.InstallWebhooks(ctx, deploy.Files, "managed/webhooks.yaml", "")
 	health, portErr := loopback.FreeAddress()
 	if err = errors.Join(err, portErr); err != nil {
 		return err

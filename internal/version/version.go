@@ -3,8 +3,14 @@ package version
 
 import "runtime/debug"
 
-// String returns the module's version, or "(devel)" for a build without one.
+// release is set by the linker.
+var release string
+
+// String returns the release's or the module's version, or "(devel)" for a build without one.
 func String() string {
+	if release != "" {
+		return release
+	}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
 		return info.Main.Version
 	}

@@ -39,3 +39,15 @@ func Unless[T any](done bool, seen T) string {
 	}
 	return fmt.Sprintf("(%v)", seen)
 }
+
+// Steadily is For with an even pace, for a check that must also see what lasts only a moment.
+func Steadily(t testing.TB, what string, check func() string) {
+	t.Helper()
+	deadline := time.Now().Add(2 * Patience)
+	for seen := check(); seen != ""; seen = check() {
+		if time.Now().After(deadline) {
+			t.Fatalf("waited %s for %s; last saw: %s", 2*Patience, what, seen)
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+}

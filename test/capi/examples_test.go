@@ -2,7 +2,6 @@ package capi
 
 import (
 	"fmt"
-	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -12,8 +11,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
-	"github.com/cluster-api-lathe/lathe/internal/sim/capi"
-	"github.com/cluster-api-lathe/lathe/internal/sim/kube"
 	"github.com/cluster-api-lathe/lathe/internal/wait"
 )
 
@@ -113,17 +110,13 @@ func TestMove(t *testing.T) {
 	l.awaitRunning(4)
 	vms, owner := l.vms(), find[infrav1.LatheCluster](l, "$").Spec.Binding.Owner
 
-	plane := must(kube.Start())
-	t.Cleanup(func() { assert.NoError(t, plane.Close()) })
-	home := must(capi.Start(t.Context(), plane, capi.Core))
-	t.Cleanup(home.Close)
-	t.Cleanup(must(serveWebhooks(home)))
-	require.NoError(t, home.CollectGarbage(home.KubeconfigFile))
+	home := newHome(t, "lathe-system")
+	home.serveWebhooks()
 	moved := *l
 	moved.enter(home)
+	moved.startController()
 
-	output, code := l.run(filepath.Join(home.Programs, "clusterctl"), "move", "--namespace", l.name, "--to-kubeconfig", home.KubeconfigFile)
-	require.Zero(t, code, output)
+	must(clusterctl(box.Management, nil, "move", "--namespace", l.name, "--to-kubeconfig", home.KubeconfigFile))
 	moved.awaitRunning(4)
 	moved.awaitCluster("True")
 	assert.Nil(t, find[infrav1.LatheMachine](l, "$-control-plane"))

@@ -1,16 +1,14 @@
 package capi
 
 import (
+	"context"
+	"encoding/base64"
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -23,28 +21,31 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
-	"github.com/cluster-api-lathe/lathe/internal/sim/capi"
 	"github.com/cluster-api-lathe/lathe/internal/sim/loopback"
+	"github.com/cluster-api-lathe/lathe/internal/sim/oci"
 	"github.com/cluster-api-lathe/lathe/internal/wait"
 	"github.com/cluster-api-lathe/lathe/test/internal/process"
 )
 
-// lab is one test's namespace, worker and controller.
+// bootstrapData has a marker, as the simulators' credentials are one.
+const bootstrapData = "#cloud-config\n# planted-marker\n"
+
+// lab is one test's namespace, worker and controller. They run as their shipped Deployments say, with a few more flags.
 type lab struct {
 	*testing.T
 	client.Client
-	management *capi.Management
+	home *installation
 	// name is the namespace's. It also starts the name of whatever the test builds, since the simulators are shared.
 	name string
 
-	worker, controller     *process.Process
-	address, metrics       string
-	configFile, kubeconfig string
-	requests               *requestLog
+	worker, controller              *process.Process
+	address, metrics, workerMetrics string
+	configFile                      string
+	requests                        *proxy
+	adminDir                        func() string
 }
 
 var labs atomic.Int32
@@ -52,31 +53,49 @@ var labs atomic.Int32
 // newLab starts a parallel test.
 func newLab(t *testing.T, controllerArgs ...string) *lab {
 	t.Parallel()
-	l := &lab{T: t, name: fmt.Sprintf("t%02d", labs.Add(1)), address: must(loopback.FreeAddress()), configFile: filepath.Join(t.TempDir(), "lathe.yaml")}
+	l := bareLab(t, shared)
 	l.configure(func(map[string]map[string]any) {})
 	l.startWorker()
-	l.enter(box.Management, controllerArgs...)
+	l.startController(controllerArgs...)
 	return l
 }
 
-// enter makes the namespace in a management cluster, and starts a controller there.
-func (l *lab) enter(management *capi.Management, controllerArgs ...string) {
-	l.management, l.Client = management, client.WithFieldValidation(client.NewNamespacedClient(management.Client, l.name), "Strict")
-	require.NoError(l, management.Client.Create(l.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: l.name}}))
-	l.watchRequests()
-	l.startController(controllerArgs...)
+func bareLab(t *testing.T, home *installation) *lab {
+	l := &lab{T: t, name: fmt.Sprintf("t%02d", labs.Add(1)), address: must(loopback.FreeAddress()), configFile: filepath.Join(t.TempDir(), "lathe.yaml")}
+	l.enter(home)
+	l.adminDir = sync.OnceValue(func() string {
+		dir := t.TempDir()
+		must(output(nil, filepath.Join(bin, "lathe"), "certs", "admin", "--kubeconfig", home.KubeconfigFile, "-n", home.namespace, "--out", dir))
+		return dir
+	})
+	return l
+}
+
+// enter makes the namespace in a management cluster.
+func (l *lab) enter(home *installation) {
+	l.home, l.Client = home, client.WithFieldValidation(client.NewNamespacedClient(home.Client, l.name), "Strict")
+	require.NoError(l, home.Client.Create(l.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: l.name}}))
+	requests := newProxy(home.account("lathe-controller"), l.TempDir())
+	l.requests = requests
 	l.Cleanup(func() {
+		requests.Close()
+		// A namespace that is being deleted takes no events.
+		assert.Empty(l, requests.matching(`^403 (GET|PATCH|PUT|DELETE|POST \S+(secrets|claims)\b)`), "the shipped role lacks a right")
+		l.hasNoSecret("events and statuses", l.kubectl("get", "events,latheclusters,lathemachines,lathemachinetemplates", "-o", "jsonpath={..message} {..status}"))
 		if l.Failed() {
 			l.Log(l.kubectl("get", "cluster-api"))
 		}
 	})
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
+// hasNoSecret looks for each marker, as it is and as it travels.
+func (l *lab) hasNoSecret(where, text string) {
+	for _, secret := range []string{
+		"planted-marker", base64.StdEncoding.EncodeToString([]byte(bootstrapData))[:36], box.VCenter.Password(), strings.Split(oci.Key(), "\n")[2],
+		base64.StdEncoding.EncodeToString(box.KubeVirt.Config.KeyData)[100:160], "PRIVATE KEY",
+	} {
+		assert.False(l, strings.Contains(text, secret), "%s have the secret %s", where, secret)
 	}
-	return value
 }
 
 // configure gives the worker the sandbox's sites, after an edit.
@@ -91,19 +110,32 @@ func (l *lab) configure(edit func(sites map[string]map[string]any)) {
 	require.NoError(l, os.Rename(l.configFile+".new", l.configFile))
 }
 
+// start runs a pod with all the logs and traces that it has, and reads those and its metrics when the test ends.
+func (l *lab) start(p pod, args ...string) *process.Process {
+	env := append([]string{"OTEL_TRACES_EXPORTER=console", "OTEL_BSP_SCHEDULE_DELAY=100"}, loopback.Fence...)
+	started := process.Start(l.T, env, p.program, append(append(p.args, "--log-level=debug"), args...)...)
+	l.Cleanup(func() {
+		l.hasNoSecret("metrics", scrape(p.addresses["--metrics-listen"]))
+		l.hasNoSecret("logs and traces", started.String())
+		assert.Empty(l, regexp.MustCompile(`(?s)(DATA RACE|panic[: ]).{0,1000}`).FindString(started.String()))
+	})
+	return started
+}
+
+const serving = `"msg":"serving"`
+
 func (l *lab) startWorker() {
-	l.worker = process.Start(l.T, nil, filepath.Join(bin, "lathe-server"), "--config", l.configFile, "--listen", l.address)
-	l.worker.Await("msg=serving")
+	p := shared.pod("lathe-workers", map[string]string{"--listen": l.address})
+	l.worker, l.workerMetrics = l.start(p, "--config", l.configFile), p.addresses["--metrics-listen"]
+	l.worker.Await(serving)
 }
 
 func (l *lab) startController(args ...string) {
-	l.metrics = must(loopback.FreeAddress())
-	started := process.Start(l.T, loopback.Fence, filepath.Join(bin, "lathe-controller"), append([]string{
-		"--kubeconfig", l.kubeconfig, "--namespace", l.name, "--workers", l.address, "--metrics-listen", l.metrics,
-		"--outage-grace", "3s", "--call-timeout", "15s", "--log-level", "warn",
+	p := shared.pod("lathe-controller", map[string]string{"--workers": l.address})
+	l.metrics = p.addresses["--metrics-listen"]
+	l.controller = l.start(p, append([]string{
+		"--kubeconfig", l.requests.kubeconfig, "--namespace", l.name, "--leader-elect=false", "--outage-grace", "3s", "--call-timeout", "15s",
 	}, args...)...)
-	l.controller = started
-	l.Cleanup(func() { assert.NotRegexp(l, "DATA RACE|panic", started.String()) })
 }
 
 func (l *lab) restartController(args ...string) {
@@ -111,48 +143,22 @@ func (l *lab) restartController(args ...string) {
 	l.startController(args...)
 }
 
-// requestLog has what a controller has asked of the API server, as "PATCH /path?query".
-type requestLog struct {
-	mu    sync.Mutex
-	lines []string
-}
-
-func (r *requestLog) matching(pattern string) []string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	matches := regexp.MustCompile(pattern).MatchString
-	return slices.DeleteFunc(slices.Clone(r.lines), func(line string) bool { return !matches(line) })
-}
-
-const writes = "^(POST|PUT|PATCH|DELETE) "
-
-// watchRequests puts a proxy between the controller and the API server.
-func (l *lab) watchRequests() {
-	log, config := &requestLog{}, l.management.Config
-	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(config.Host)))
-	proxy.Transport, proxy.FlushInterval = must(rest.TransportFor(config)), -1
-	proxy.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		log.mu.Lock()
-		log.lines = append(log.lines, r.Method+" "+r.URL.RequestURI())
-		log.mu.Unlock()
-		proxy.ServeHTTP(w, r)
-	}))
-	l.Cleanup(server.Close)
-	l.requests, l.kubeconfig = log, filepath.Join(l.TempDir(), "kubeconfig")
-	require.NoError(l, os.WriteFile(l.kubeconfig, fmt.Appendf(nil,
-		"{current-context: a, contexts: [{name: a, context: {cluster: a}}], clusters: [{name: a, cluster: {server: %q}}]}", server.URL), 0o600))
+// scrape is empty for a program that is not running.
+func scrape(address string) string {
+	request := must(http.NewRequestWithContext(context.Background(), http.MethodGet, "http://"+address+"/metrics", nil))
+	answer, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = answer.Body.Close() }()
+	text, _ := io.ReadAll(answer.Body)
+	return string(text)
 }
 
 // metric adds up the controller's samples whose name and labels match.
 func (l *lab) metric(pattern string) (sum int) {
-	answer, err := http.Get("http://" + l.metrics + "/metrics")
-	if err != nil {
-		return 0
-	}
-	defer func() { _ = answer.Body.Close() }()
-	for _, sample := range regexp.MustCompile(`(?m)^`+pattern+`\S* (\d+)$`).FindAllSubmatch(must(io.ReadAll(answer.Body)), -1) {
-		sum += must(strconv.Atoi(string(sample[len(sample)-1])))
+	for _, sample := range regexp.MustCompile(`(?m)^`+pattern+`\S* (\d+)$`).FindAllStringSubmatch(scrape(l.metrics), -1) {
+		sum += must(strconv.Atoi(sample[len(sample)-1]))
 	}
 	return sum
 }
@@ -166,18 +172,17 @@ func (l *lab) await(what string, check func() string) {
 	l.Helper()
 	start := time.Now()
 	wait.Within(l, 2*wait.Patience, what, check)
-	if waited := time.Since(start); waited > 5*time.Second {
+	if waited := time.Since(start); waited > 10*time.Second {
 		l.Logf("waited %.0fs for %s", waited.Seconds(), what)
 	}
 }
 
 // run returns a program's output and exit code.
 func (l *lab) run(program string, args ...string) (string, int) {
-	env := append([]string{
-		"KUBECONFIG=" + l.management.KubeconfigFile, "LATHE_SERVER=" + l.address, "HOME=" + l.TempDir(), "CLUSTERCTL_DISABLE_VERSIONCHECK=true",
-		"PATH=" + strings.Join([]string{bin, filepath.Join(l.management.Tools, "bin"), os.Getenv("PATH")}, ":"),
-	}, loopback.Fence...)
-	return process.Run(l.T, env, program, args...)
+	return process.Run(l.T, []string{
+		"KUBECONFIG=" + l.home.KubeconfigFile, "LATHE_SERVER=" + l.address, "LATHE_TLS_DIR=" + l.adminDir(),
+		"PATH=" + strings.Join([]string{bin, filepath.Join(l.home.Tools, "bin"), filepath.Dir(must(l.home.Program("kubectl"))), os.Getenv("PATH")}, ":"),
+	}, program, args...)
 }
 
 func (l *lab) lathe(args ...string) string {
@@ -188,7 +193,8 @@ func (l *lab) lathe(args ...string) string {
 }
 
 func (l *lab) kubectl(args ...string) string {
-	output, _ := l.run(must(l.management.Program("kubectl")), append(args, "--namespace", l.name)...)
+	output, _ := process.Run(l.T, nil, must(l.home.Program("kubectl")), append(args,
+		"--namespace", l.name, "--kubeconfig", l.home.KubeconfigFile, "--cache-dir", filepath.Join(l.home.Dir, "cache"))...)
 	return output
 }
 

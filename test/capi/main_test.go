@@ -8,24 +8,26 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
+	"runtime"
 	"testing"
 	"time"
 
-	"github.com/cluster-api-lathe/lathe/deploy"
 	"github.com/cluster-api-lathe/lathe/internal/sandbox"
-	"github.com/cluster-api-lathe/lathe/internal/sim/capi"
-	"github.com/cluster-api-lathe/lathe/internal/sim/loopback"
 )
 
-const root = "../.."
+const (
+	root    = "../.."
+	version = "v0.1.0-test"
+)
 
 var (
-	// box has the simulators and the management cluster, and bin the programs.
-	box *sandbox.Sandbox
-	bin string
-	// buildFlags puts the programs under the race detector if the tests are.
-	buildFlags []string
+	// box has the simulators and the management cluster, in which shared is installed.
+	box    *sandbox.Sandbox
+	shared *installation
+	// release is what `make release` has built, and bin has its programs under their own names.
+	release, bin string
+	// underRace puts the controller under the race detector too.
+	underRace bool
 )
 
 func TestMain(m *testing.M) {
@@ -40,40 +42,53 @@ func setUpAndRun(m *testing.M) (err error) {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(bin) }()
-	for _, args := range [][]string{append(slices.Clone(buildFlags), root+"/cmd/lathe-controller"), {root + "/cmd/lathe-server", root + "/cmd/lathe"}} {
-		if output, err := exec.Command("go", append([]string{"build", "-o", bin}, args...)...).CombinedOutput(); err != nil {
-			return fmt.Errorf("building the programs: %w\n%s", err, output)
-		}
+	if err := build(); err != nil {
+		return err
 	}
 	box, err = sandbox.Start(context.Background(), sandbox.Options{Kubernetes: true, WithoutLathe: true, BootTime: 100 * time.Millisecond, Logger: slog.Default()})
 	if err != nil {
 		return err
 	}
 	defer box.Stop()
-	stop, err := serveWebhooks(box.Management)
-	if err != nil {
-		return err
-	}
-	defer stop()
+	shared = install(box.Management, "lathe-system")
+	defer shared.close()
+	shared.serveWebhooks()
 	m.Run()
 	return nil
 }
 
-// serveWebhooks runs a controller that reconciles nothing, so that tests can stop their own.
-func serveWebhooks(management *capi.Management) (stop func(), _ error) {
-	hooks, err := management.InstallWebhooks(context.Background(), deploy.Files, "base/webhooks.yaml", "")
-	health, portErr := loopback.FreeAddress()
-	if err = errors.Join(err, portErr); err != nil {
-		return nil, err
+func build() error {
+	release = filepath.Join(bin, "infrastructure-lathe", version)
+	_, err := output(nil, "make", "-C", root, "release", "VERSION="+version, "PLATFORMS=linux/"+runtime.GOARCH, "RELEASEFLAGS=", "DIST="+bin)
+	for _, program := range []string{"lathe", "lathe-server", "lathe-controller"} {
+		if underRace && program == "lathe-controller" {
+			_, buildErr := output(nil, "go", "build", "-race", "-o", bin, root+"/cmd/"+program)
+			err = errors.Join(err, buildErr)
+		} else {
+			err = errors.Join(err, os.Symlink(filepath.Join(release, program+"-linux-"+runtime.GOARCH), filepath.Join(bin, program)))
+		}
 	}
-	command := exec.Command(filepath.Join(bin, "lathe-controller"), "--kubeconfig", management.KubeconfigFile, "--namespace", "kube-public",
-		"--webhook-listen", hooks.Address, "--webhook-cert-dir", hooks.CertDir, "--health-listen", health, "--log-level", "error")
-	command.Stderr = os.Stderr
-	if err := command.Start(); err != nil {
-		return nil, err
+	return err
+}
+
+// output returns a program's standard output, or an error with the rest.
+func output(env []string, program string, args ...string) ([]byte, error) {
+	command := exec.Command(program, args...)
+	command.Env = append(os.Environ(), env...)
+	text, err := command.Output()
+	if failure, ok := errors.AsType[*exec.ExitError](err); ok {
+		err = fmt.Errorf("%s: %w\n%s", command, err, failure.Stderr)
 	}
-	return func() {
-		_ = command.Process.Kill()
-		_ = command.Wait() // It reports the kill.
-	}, capi.AwaitReady(context.Background(), health)
+	return text, err
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
 }

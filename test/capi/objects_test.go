@@ -5,6 +5,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/stretchr/testify/require"
@@ -57,6 +58,7 @@ func (l *lab) apply(text string) {
 // example applies a file of deploy/examples, with its cluster named after the lab.
 func (l *lab) example(name string) {
 	text := string(must(os.ReadFile(root + "/deploy/examples/" + name + ".yaml")))
+	text = strings.ReplaceAll(text, "[echo, hello]", "[echo, planted-marker]")
 	text = regexp.MustCompile(`(?i)(name: )`+name+`\b`).ReplaceAllString(text, "${1}"+l.name)
 	l.apply(strings.ReplaceAll(text, "site: {name: "+l.name+"}", "site: {name: "+name+"}"))
 }
@@ -74,7 +76,7 @@ func (l *lab) addCluster(spec string) {
 
 func (l *lab) addBareCluster(spec string) {
 	l.apply("{" + core + ", kind: Cluster, metadata: {name: $}, spec: {" + spec + "}}")
-	l.apply(`{apiVersion: v1, kind: Secret, metadata: {name: $-data}, stringData: {value: "#cloud-config\n"}}`)
+	l.apply(`{apiVersion: v1, kind: Secret, metadata: {name: $-data}, stringData: {value: ` + strconv.Quote(bootstrapData) + "}}")
 }
 
 // addMachine makes a Machine and its LatheMachine. A name that ends in "cp" is the control plane's.

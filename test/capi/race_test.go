@@ -2,4 +2,4 @@
 
 package capi
 
-func init() { buildFlags = []string{"-race"} }
+func init() { underRace = true }

@@ -18,7 +18,6 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/sim/oci"
 	"github.com/cluster-api-lathe/lathe/internal/sim/vcenter"
 	"github.com/cluster-api-lathe/lathe/internal/wait"
-	"github.com/cluster-api-lathe/lathe/test/internal/process"
 )
 
 func vsphereCredentials() map[string]string {
@@ -134,12 +133,13 @@ func TestAMachineInAnotherProvidersCluster(t *testing.T) {
 func TestPoolsAndTheWatchFilter(t *testing.T) {
 	l := newLab(t)
 	pool := func(backend string) string {
-		return process.Start(t, nil, filepath.Join(bin, "lathe-server"), "--config", l.configFile, "--backends", backend, "--listen", "127.0.0.1:0").
-			Await(`msg=serving address=(\S+)`)
+		p := shared.pod("lathe-workers", nil)
+		l.start(p, "--config", l.configFile, "--backends", backend).Await(serving)
+		return p.addresses["--listen"]
 	}
 	args := []string{
 		"--workers", pool("kubevirt"), "--backend-workers", "vsphere=" + pool("vsphere"), "--site-workers", "oci=" + pool("oci"),
-		"--leader-elect", "--leader-elect-namespace", l.name, "--log-level", "info",
+		"--leader-elect",
 	}
 	l.restartController(args...)
 	l.example("mixed")

@@ -24,7 +24,7 @@ var reasonCodes = map[codes.Code][]string{
 		"SITE_CHANGED", "SITE_MISCONFIGURED", "SITE_UNTRUSTED", "SITE_LOGIN_REFUSED", "CLUSTER_IN_USE", "CLUSTER_NOT_READY",
 	},
 	codes.Unavailable:       {"SITE_UNREACHABLE", "STREAM_RESET"},
-	codes.PermissionDenied:  {"TENANT_NOT_ALLOWED", "SCOPE_NOT_ALLOWED", "INLINE_SITE_NOT_ALLOWED", "BACKEND_FORBIDDEN"},
+	codes.PermissionDenied:  {"TENANT_NOT_ALLOWED", "SCOPE_NOT_ALLOWED", "INLINE_SITE_NOT_ALLOWED", "BACKEND_FORBIDDEN", "ACCESS_DENIED"},
 	codes.Aborted:           {"BACKEND_BUSY"},
 	codes.ResourceExhausted: {"BACKEND_THROTTLED", "QUOTA_EXCEEDED", "NO_CAPACITY", "QUEUE_FULL", "TOO_MANY_STREAMS"},
 	codes.Unknown:           {"BACKEND_ERROR"},

@@ -3,6 +3,7 @@ package machine
 
 import (
 	"context"
+	"errors"
 
 	corev1 "k8s.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -12,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
@@ -47,7 +49,7 @@ func Add(ctx context.Context, runner manager.Manager, env objects.Env, workloads
 			return env.Lookup(ctx, list, cluster.GetNamespace(), objects.ByCluster, cluster.GetName())
 		})).
 		Build(r)
-	return err
+	return errors.Join(err, metrics.Registry.Register(census{env}))
 }
 
 func infrastructureOf(_ context.Context, machine client.Object) []reconcile.Request {

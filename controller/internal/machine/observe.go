@@ -57,7 +57,7 @@ func (p *pass) advance(ctx context.Context) error {
 	case current && m.absent:
 		return p.create(ctx)
 	case current && m.answer != nil:
-		p.lose(m.answer)
+		p.lose()
 	default:
 		p.get()
 	}
@@ -79,9 +79,9 @@ func (p *pass) get() {
 }
 
 // lose deals with another machine under this one's name.
-func (p *pass) lose(other *lathev1.Machine) {
+func (p *pass) lose() {
 	if p.Object.Spec.Binding.Handle == "" || p.Object.Spec.ProviderID == "" {
-		p.provisioned = verdict.NotOwned.Trouble("the site's machine of this name has owner %q, and is not this one", other.GetRef().GetOwner())
+		p.provisioned = verdict.NotOwned.Trouble("the site's machine of this name has another owner")
 		p.Wait(answerLife)
 		return
 	}

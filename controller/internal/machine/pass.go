@@ -203,7 +203,8 @@ func (p *pass) saveHandle(ctx context.Context) error {
 // isOurs is false of another machine that has this one's name.
 func (p *pass) isOurs(report *lathev1.Machine) bool {
 	saved, reported := p.Object.Spec.ProviderID, report.GetProviderId()
-	return report != nil && report.GetRef().GetOwner() == p.Object.Spec.Binding.Owner && (saved == "" || reported == "" || saved == reported)
+	return report.GetRef().GetTenant() == p.Object.Namespace && report.GetRef().GetOwner() == p.Object.Spec.Binding.Owner &&
+		(saved == "" || reported == "" || saved == reported)
 }
 
 // hinder shows what keeps the controller from the machine. That is never held against one that exists.

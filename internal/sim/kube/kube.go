@@ -4,6 +4,7 @@ package kube
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os/exec"
 	"sync"
 	"time"
@@ -48,7 +49,9 @@ func Start() (*ControlPlane, error) {
 	}
 	// Left to itself, it looks for an address off loopback to advertise.
 	environment.ControlPlane.APIServer.Configure().Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none").
-		Set("shutdown-watch-termination-grace-period", "1s")
+		Set("shutdown-watch-termination-grace-period", "1s").
+		// A Service's address is then one that a local program can listen on, and that the API server can call.
+		Set("service-cluster-ip-range", fmt.Sprintf("127.%d.0.0/16", 1+rand.N(250)))
 	config, err := environment.Start()
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("starting etcd and kube-apiserver: %w", err), environment.Stop())

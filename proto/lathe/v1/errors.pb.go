@@ -97,6 +97,8 @@ const (
 	ErrorReason_ERROR_REASON_CLUSTER_IN_USE ErrorReason = 33
 	// FAILED_PRECONDITION. The machine needs something of its cluster that has not been made yet.
 	ErrorReason_ERROR_REASON_CLUSTER_NOT_READY ErrorReason = 34
+	// PERMISSION_DENIED. The worker gives the caller's certificate no right to this call, site or tenant.
+	ErrorReason_ERROR_REASON_ACCESS_DENIED ErrorReason = 35
 )
 
 // Enum value maps for ErrorReason.
@@ -137,6 +139,7 @@ var (
 		32: "ERROR_REASON_CLUSTER_NOT_FOUND",
 		33: "ERROR_REASON_CLUSTER_IN_USE",
 		34: "ERROR_REASON_CLUSTER_NOT_READY",
+		35: "ERROR_REASON_ACCESS_DENIED",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":             0,
@@ -174,6 +177,7 @@ var (
 		"ERROR_REASON_CLUSTER_NOT_FOUND":       32,
 		"ERROR_REASON_CLUSTER_IN_USE":          33,
 		"ERROR_REASON_CLUSTER_NOT_READY":       34,
+		"ERROR_REASON_ACCESS_DENIED":           35,
 	}
 )
 
@@ -208,7 +212,7 @@ var File_lathe_v1_errors_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_errors_proto_rawDesc = "" +
 	"\n" +
-	"\x15lathe/v1/errors.proto\x12\blathe.v1*\x98\t\n" +
+	"\x15lathe/v1/errors.proto\x12\blathe.v1*\xb8\t\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12 \n" +
 	"\x1cERROR_REASON_INVALID_REQUEST\x10\x01\x12\x1d\n" +
@@ -245,7 +249,8 @@ const file_lathe_v1_errors_proto_rawDesc = "" +
 	"\x15ERROR_REASON_INTERNAL\x10\x1f\x12\"\n" +
 	"\x1eERROR_REASON_CLUSTER_NOT_FOUND\x10 \x12\x1f\n" +
 	"\x1bERROR_REASON_CLUSTER_IN_USE\x10!\x12\"\n" +
-	"\x1eERROR_REASON_CLUSTER_NOT_READY\x10\"B;Z9github.com/cluster-api-lathe/lathe/proto/lathe/v1;lathev1b\x06proto3"
+	"\x1eERROR_REASON_CLUSTER_NOT_READY\x10\"\x12\x1e\n" +
+	"\x1aERROR_REASON_ACCESS_DENIED\x10#B;Z9github.com/cluster-api-lathe/lathe/proto/lathe/v1;lathev1b\x06proto3"
 
 var (
 	file_lathe_v1_errors_proto_rawDescOnce sync.Once

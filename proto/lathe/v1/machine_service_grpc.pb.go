@@ -36,8 +36,8 @@ const (
 // Errors carry a `google.rpc.ErrorInfo` whose reason is an ErrorReason. Any RPC can give these:
 //
 //   - INVALID_REQUEST, INVALID_HANDLE: correct the fields that `google.rpc.BadRequest` names.
-//   - SITE_UNKNOWN, SITE_CHANGED, TENANT_NOT_ALLOWED, SCOPE_NOT_ALLOWED, INLINE_SITE_NOT_ALLOWED:
-//     correct the request or the worker's config.
+//   - SITE_UNKNOWN, SITE_CHANGED, TENANT_NOT_ALLOWED, SCOPE_NOT_ALLOWED, INLINE_SITE_NOT_ALLOWED,
+//     ACCESS_DENIED: correct the request or the worker's config.
 //   - SITE_UNREACHABLE, SITE_UNTRUSTED, SITE_LOGIN_REFUSED, SITE_MISCONFIGURED, BACKEND_FORBIDDEN,
 //     BACKEND_ERROR, BACKEND_BUSY, BACKEND_THROTTLED, QUEUE_FULL, TIMED_OUT: nothing is known about the
 //     machine. Repeat the call, after `google.rpc.RetryInfo` if there is one.
@@ -57,6 +57,7 @@ type MachineServiceClient interface {
 	// Get reports on a machine and changes nothing. It reads a machine of any owner.
 	//
 	//   - MACHINE_NOT_FOUND: the backend has just confirmed that there is none.
+	//   - NOT_OWNED: it is of a tenant that the caller may not act for.
 	Get(ctx context.Context, in *GetMachineRequest, opts ...grpc.CallOption) (*GetMachineResponse, error)
 	// Bootstrap does whatever is left between a built machine and a cluster member. Repeat it until
 	// `machine.bootstrap.state` is SUCCEEDED.
@@ -168,8 +169,8 @@ type MachineService_WatchClient = grpc.ServerStreamingClient[WatchMachinesRespon
 // Errors carry a `google.rpc.ErrorInfo` whose reason is an ErrorReason. Any RPC can give these:
 //
 //   - INVALID_REQUEST, INVALID_HANDLE: correct the fields that `google.rpc.BadRequest` names.
-//   - SITE_UNKNOWN, SITE_CHANGED, TENANT_NOT_ALLOWED, SCOPE_NOT_ALLOWED, INLINE_SITE_NOT_ALLOWED:
-//     correct the request or the worker's config.
+//   - SITE_UNKNOWN, SITE_CHANGED, TENANT_NOT_ALLOWED, SCOPE_NOT_ALLOWED, INLINE_SITE_NOT_ALLOWED,
+//     ACCESS_DENIED: correct the request or the worker's config.
 //   - SITE_UNREACHABLE, SITE_UNTRUSTED, SITE_LOGIN_REFUSED, SITE_MISCONFIGURED, BACKEND_FORBIDDEN,
 //     BACKEND_ERROR, BACKEND_BUSY, BACKEND_THROTTLED, QUEUE_FULL, TIMED_OUT: nothing is known about the
 //     machine. Repeat the call, after `google.rpc.RetryInfo` if there is one.
@@ -189,6 +190,7 @@ type MachineServiceServer interface {
 	// Get reports on a machine and changes nothing. It reads a machine of any owner.
 	//
 	//   - MACHINE_NOT_FOUND: the backend has just confirmed that there is none.
+	//   - NOT_OWNED: it is of a tenant that the caller may not act for.
 	Get(context.Context, *GetMachineRequest) (*GetMachineResponse, error)
 	// Bootstrap does whatever is left between a built machine and a cluster member. Repeat it until
 	// `machine.bootstrap.state` is SUCCEEDED.

@@ -29,14 +29,16 @@ const (
 //
 // SiteService tells about the places where a worker can make machines.
 type SiteServiceClient interface {
-	// List gives the worker's configured sites in order of name, with their health. It calls no backend,
-	// and has no errors of its own.
+	// List gives the configured sites that the caller may use, in order of name, with their health. It calls no
+	// backend.
+	//
+	//   - ACCESS_DENIED: the caller has no rights at all. Add it to the worker's config.
 	List(ctx context.Context, in *ListSitesRequest, opts ...grpc.CallOption) (*ListSitesResponse, error)
 	// Validate finds every mistake in a site, a cluster's spec and machines' specs, and changes nothing. With no spec
 	// it checks the site alone. An outage is an error, never a finding.
 	//
-	//   - SITE_UNKNOWN, TENANT_NOT_ALLOWED, SCOPE_NOT_ALLOWED, INLINE_SITE_NOT_ALLOWED, INVALID_REQUEST: correct the
-	//     request or the worker's config.
+	//   - SITE_UNKNOWN, TENANT_NOT_ALLOWED, SCOPE_NOT_ALLOWED, INLINE_SITE_NOT_ALLOWED, ACCESS_DENIED, INVALID_REQUEST:
+	//     correct the request or the worker's config.
 	//   - SITE_UNREACHABLE, BACKEND_ERROR, BACKEND_BUSY, BACKEND_THROTTLED, QUEUE_FULL, TIMED_OUT: nothing is known
 	//     about the specs. Repeat the call, after `google.rpc.RetryInfo` if there is one.
 	Validate(ctx context.Context, in *ValidateRequest, opts ...grpc.CallOption) (*ValidateResponse, error)
@@ -76,14 +78,16 @@ func (c *siteServiceClient) Validate(ctx context.Context, in *ValidateRequest, o
 //
 // SiteService tells about the places where a worker can make machines.
 type SiteServiceServer interface {
-	// List gives the worker's configured sites in order of name, with their health. It calls no backend,
-	// and has no errors of its own.
+	// List gives the configured sites that the caller may use, in order of name, with their health. It calls no
+	// backend.
+	//
+	//   - ACCESS_DENIED: the caller has no rights at all. Add it to the worker's config.
 	List(context.Context, *ListSitesRequest) (*ListSitesResponse, error)
 	// Validate finds every mistake in a site, a cluster's spec and machines' specs, and changes nothing. With no spec
 	// it checks the site alone. An outage is an error, never a finding.
 	//
-	//   - SITE_UNKNOWN, TENANT_NOT_ALLOWED, SCOPE_NOT_ALLOWED, INLINE_SITE_NOT_ALLOWED, INVALID_REQUEST: correct the
-	//     request or the worker's config.
+	//   - SITE_UNKNOWN, TENANT_NOT_ALLOWED, SCOPE_NOT_ALLOWED, INLINE_SITE_NOT_ALLOWED, ACCESS_DENIED, INVALID_REQUEST:
+	//     correct the request or the worker's config.
 	//   - SITE_UNREACHABLE, BACKEND_ERROR, BACKEND_BUSY, BACKEND_THROTTLED, QUEUE_FULL, TIMED_OUT: nothing is known
 	//     about the specs. Repeat the call, after `google.rpc.RetryInfo` if there is one.
 	Validate(context.Context, *ValidateRequest) (*ValidateResponse, error)

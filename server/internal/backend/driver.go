@@ -19,6 +19,9 @@ type Driver struct {
 	// RequestsPerSecond and SettleTime are the defaults of a site's limits.
 	RequestsPerSecond float64
 	SettleTime        time.Duration
+	// Named has the fields of machines' and clusters' specs that a site's allow-lists cover, under each list's name. A
+	// field is written as "VSphereMachine.template".
+	Named map[string][]string
 	// Configure checks a site's block and reads the files that it names. It contacts nothing. It refuses
 	// fields with fault.Fields, by their path within the block, such as "password_file".
 	Configure func(block proto.Message, source Source) (Target, error)

@@ -22,6 +22,8 @@ type Config struct {
 	Unserved map[string]string
 	// Inline is nil unless requests may carry sites.
 	Inline *configpb.InlineSites
+	// Clients says who may do what over TLS.
+	Clients []*configpb.Client
 }
 
 // Site is one configured site.
@@ -29,6 +31,7 @@ type Site struct {
 	Connection
 	Tenants Patterns
 	Scopes  Patterns
+	Bounds  Bounds
 }
 
 // load reads the config at path. read gives the content of that file and of those that it names.
@@ -69,7 +72,7 @@ func Fixed(file *configpb.Config, drivers Drivers) (*Config, error) {
 }
 
 func build(file *configpb.Config, drivers Drivers, read func(string) ([]byte, error)) (*Config, fault.Fields) {
-	config := &Config{Sites: map[string]Site{}, Unserved: map[string]string{}, Inline: file.GetInlineSites()}
+	config := &Config{Sites: map[string]Site{}, Unserved: map[string]string{}, Inline: file.GetInlineSites(), Clients: file.GetClients()}
 	var problems fault.Fields
 	for _, name := range slices.Sorted(maps.Keys(file.GetSites())) {
 		site := file.GetSites()[name]
@@ -85,7 +88,9 @@ func build(file *configpb.Config, drivers Drivers, read func(string) ([]byte, er
 		}
 		connection, bad := connect(driver, block, backend.Source{ReadFile: read}, site.GetLimits())
 		problems = append(problems, bad.Under(path+"."+kind)...)
-		config.Sites[name] = Site{Connection: connection, Tenants: site.GetTenants(), Scopes: site.GetScopes()}
+		bounds, bad := boundsOf(site, driver)
+		problems = append(problems, bad.Under(path)...)
+		config.Sites[name] = Site{Connection: connection, Tenants: site.GetTenants(), Scopes: site.GetScopes(), Bounds: bounds}
 	}
 	return config, problems
 }

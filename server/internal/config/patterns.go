@@ -1,8 +1,8 @@
 package config
 
 import (
-	"path"
 	"slices"
+	"strings"
 )
 
 // Patterns is an allow-list in which `*` matches any text.
@@ -14,6 +14,15 @@ func (p Patterns) Allow(name string) bool {
 }
 
 func matches(pattern, name string) bool {
-	matched, err := path.Match(pattern, name)
-	return err == nil && matched
+	parts := strings.Split(pattern, "*")
+	rest, fits := strings.CutPrefix(name, parts[0])
+	if len(parts) == 1 {
+		return pattern == name
+	}
+	for _, part := range parts[1 : len(parts)-1] {
+		if fits {
+			_, rest, fits = strings.Cut(rest, part)
+		}
+	}
+	return fits && strings.HasSuffix(rest, parts[len(parts)-1])
 }

@@ -48,6 +48,7 @@ const (
 	ClusterNotFound       = lathev1.ErrorReason_ERROR_REASON_CLUSTER_NOT_FOUND
 	ClusterInUse          = lathev1.ErrorReason_ERROR_REASON_CLUSTER_IN_USE
 	ClusterNotReady       = lathev1.ErrorReason_ERROR_REASON_CLUSTER_NOT_READY
+	AccessDenied          = lathev1.ErrorReason_ERROR_REASON_ACCESS_DENIED
 )
 
 // kinds gives each reason its code and, where waiting helps, its usual retry delay.
@@ -89,6 +90,7 @@ var kinds = map[Reason]struct {
 	ClusterNotFound:       {code: codes.NotFound},
 	ClusterInUse:          {code: codes.FailedPrecondition},
 	ClusterNotReady:       {code: codes.FailedPrecondition, retry: 5 * time.Second},
+	AccessDenied:          {code: codes.PermissionDenied},
 }
 
 // Word returns a reason as callers see it, such as "NOT_OWNED".

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/access"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 	"github.com/cluster-api-lathe/lathe/server/internal/site"
@@ -43,7 +44,7 @@ func (s clusters) Ensure(ctx context.Context, req *lathev1.EnsureClusterRequest)
 	}
 	defer c.Release()
 	notAfter, err := c.notAfter(ctx, req.GetNotAfter())
-	if err = cmp.Or(err, checkClusterSpec(req.GetSpec(), c.Driver).Err(fault.InvalidSpec)); err != nil {
+	if err = cmp.Or(err, c.checkClusterSpec(req.GetSpec()).Err(fault.InvalidSpec)); err != nil {
 		return nil, asOwnSpec(err)
 	}
 	var report backend.Cluster
@@ -73,7 +74,7 @@ func (s clusters) Get(ctx context.Context, req *lathev1.GetClusterRequest) (*lat
 		return nil, err
 	}
 	defer c.Release()
-	if err := checkClusterSpec(req.GetSpec(), c.Driver).Err(fault.InvalidSpec); err != nil {
+	if err := c.checkClusterSpec(req.GetSpec()).Err(fault.InvalidSpec); err != nil {
 		return nil, asOwnSpec(err)
 	}
 	var cluster *lathev1.Cluster
@@ -98,6 +99,9 @@ func (c *call) getCluster(ctx context.Context, spec *lathev1.ClusterSpec) (*lath
 	claim, exists := found.Claim()
 	if !exists {
 		claim = c.claim()
+	}
+	if !access.From(ctx).MaySee(c.ref.GetSite(), claim.Tenant) {
+		return nil, c.notTheirs("cluster", claim)
 	}
 	if !exists && spec == nil {
 		return nil, fault.New(fault.ClusterNotFound, "the site holds nothing for cluster %q; one that needs nothing is known only by its spec", c.ref.GetName())
@@ -177,9 +181,10 @@ func (c *call) findOwnCluster(ctx context.Context) (backend.FoundCluster, error)
 	return found, nil
 }
 
-func checkClusterSpec(spec *lathev1.ClusterSpec, driver backend.Driver) (bad fault.Fields) {
-	if kind, _ := backend.Block(spec); kind != "" && kind != driver.Name {
-		bad.Add(backend.ClusterPath+kind, "the site is on %s, so the spec can have only a %s block", driver.Name, driver.Name)
+func (c *call) checkClusterSpec(spec *lathev1.ClusterSpec) fault.Fields {
+	bad := c.Bounds.Check(c.ref.GetTenant(), spec, backend.ClusterPath)
+	if kind, _ := backend.Block(spec); kind != "" && kind != c.Driver.Name {
+		bad.Add(backend.ClusterPath+kind, "the site is on %s, so the spec can have only a %s block", c.Driver.Name, c.Driver.Name)
 	}
 	return bad
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -48,7 +49,7 @@ func laneFor(role backend.Role, usual site.Lane) site.Lane {
 }
 
 func (c *call) order(ctx context.Context, req *lathev1.CreateMachineRequest) (backend.Order, error) {
-	bad := append(checkSpec(req.GetSpec(), c.Driver), checkClusterSpec(req.GetCluster().GetSpec(), c.Driver)...)
+	bad := slices.Concat(checkSpec(req.GetSpec(), c.Driver), c.Bounds.Check(c.ref.GetTenant(), req.GetSpec(), "spec."), c.checkClusterSpec(req.GetCluster().GetSpec()))
 	if req.GetCluster().GetSpec() != nil && req.GetCluster().GetName() == "" {
 		bad.Add("cluster.name", "is required with cluster.spec")
 	}
@@ -137,6 +138,11 @@ func (c *call) create(ctx context.Context, order backend.Order) (*feed.Report, e
 	if order.Data == nil && !c.Driver.Capabilities.GetHeldMachines() {
 		return nil, fault.New(fault.BootstrapDataRequired, "%s takes bootstrap data only at creation, so Create needs it", c.Driver.Name)
 	}
+	release, err := c.reserve(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	began := c.now()
 	order.Marks.Created = began.UTC().Truncate(time.Millisecond)
 	machine, err := c.Backend.Create(ctx, order)

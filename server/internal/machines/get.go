@@ -4,6 +4,7 @@ import (
 	"context"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/access"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/feed"
 	"github.com/cluster-api-lathe/lathe/server/internal/site"
@@ -33,6 +34,9 @@ func (s *Service) Get(ctx context.Context, req *lathev1.GetMachineRequest) (*lat
 	}
 	if report == nil {
 		return nil, c.notFound()
+	}
+	if !report.Unmarked && !access.From(ctx).MaySee(c.ref.GetSite(), report.Tenant) {
+		return nil, c.notOwned(report.Machine)
 	}
 	return &lathev1.GetMachineResponse{Machine: c.view().machine(report), Handle: c.view().handle(report)}, nil
 }

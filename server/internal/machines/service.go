@@ -21,6 +21,7 @@ type Service struct {
 	clock     clockwork.Clock
 	log       *slog.Logger
 	locks     locks
+	building  building
 	followUps *followUps
 	streams   atomic.Int64
 }

@@ -45,13 +45,16 @@ func (s siteService) Validate(ctx context.Context, req *lathev1.ValidateRequest)
 		return nil, err
 	}
 	defer lease.Release()
-	c, response := &call{Lease: lease, service: s.machines}, &lathev1.ValidateResponse{}
+	c, response := &call{Lease: lease, service: s.machines, ref: &lathev1.Ref{Tenant: req.GetRef().GetTenant()}}, &lathev1.ValidateResponse{}
 	v, err := c.newValidation(req, response)
 	if err != nil {
 		return nil, err
 	}
 	err = c.Run(ctx, site.Checks, func(ctx context.Context) error {
 		if err := c.locate(ctx); err != nil {
+			return err
+		}
+		if err := c.validateQuota(ctx, v); err != nil {
 			return err
 		}
 		if err := c.Backend.Validate(ctx, v); err != nil || req.GetExistingCluster() {
@@ -101,7 +104,7 @@ func (c *call) newValidation(req *lathev1.ValidateRequest, response *lathev1.Val
 	}
 	cluster := &lathev1.ClusterInfo{Name: ref.GetName()}
 	if spec := req.GetCluster(); spec != nil {
-		bad := checkClusterSpec(spec, c.Driver)
+		bad := c.checkClusterSpec(spec)
 		if v.Refuse(nil, nil, bad); len(bad) == 0 {
 			applyRules(v, spec, "cluster")
 			v.Cluster, cluster.Name, cluster.Spec = spec, v.Name, spec
@@ -114,7 +117,10 @@ func (c *call) newValidation(req *lathev1.ValidateRequest, response *lathev1.Val
 		applyRules(v, spec, group.Path("spec"))
 		v.Ran(backend.SpecTopic)
 		v.Refuse(nil, group, checkSpec(spec, c.Driver))
-		if kind, _ := backend.Block(spec); kind != c.Driver.Name {
+		// What a tenant may not name is not looked up for it either.
+		forbidden := c.Bounds.Check(v.Tenant, spec, "spec.")
+		v.Refuse(nil, group, forbidden)
+		if kind, _ := backend.Block(spec); kind != c.Driver.Name || len(forbidden) > 0 {
 			continue
 		}
 		group.Order = backend.Order{

@@ -4,19 +4,22 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"slices"
 	"strings"
+	"time"
 
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
 	"go.opentelemetry.io/otel/trace"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/access"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// logOptions log one line per call, with the machine's name and never the request.
+// logOptions log one line per call, with the machine's name and never the request. One that went well is for the debug
+// level, since a change has its audit line.
 func logOptions() []logging.Option {
 	return []logging.Option{
 		logging.WithLogOnEvents(logging.FinishCall),
@@ -31,7 +34,7 @@ func logOptions() []logging.Option {
 		}),
 		logging.WithLevels(func(code codes.Code) logging.Level {
 			if code == codes.OK || code == codes.NotFound || code == codes.Canceled {
-				return logging.LevelInfo
+				return logging.LevelDebug
 			}
 			return logging.DefaultServerCodeToLevel(code)
 		}),
@@ -41,8 +44,6 @@ func logOptions() []logging.Option {
 func callFields(ctx context.Context, call interceptors.CallMeta) logging.Fields {
 	var fields logging.Fields
 	if req, ok := call.ReqOrNil.(interface{ GetRef() *lathev1.Ref }); ok {
-		// These have not been validated yet, hence the bound.
-		short := func(text string) string { return text[:min(len(text), 63)] }
 		noun := "machine"
 		if call.Service == lathev1.ClusterService_ServiceDesc.ServiceName {
 			noun = "cluster"
@@ -55,22 +56,33 @@ func callFields(ctx context.Context, call interceptors.CallMeta) logging.Fields 
 	return fields
 }
 
-// callLogger keeps reads and probes that went well for the debug level.
+// short bounds what has not been validated yet.
+func short(text string) string { return text[:min(len(text), 255)] }
+
 func callLogger(log *slog.Logger) logging.Logger {
 	return logging.LoggerFunc(func(ctx context.Context, level logging.Level, message string, fields ...any) {
-		if level == logging.LevelInfo && !changes(fields) {
-			level = logging.LevelDebug
-		}
 		log.Log(ctx, slog.Level(level), message, fields...)
 	})
 }
 
-func changes(fields logging.Fields) bool {
-	for all := fields.Iterator(); all.Next(); {
-		if key, value := all.At(); key == logging.MethodFieldKey {
-			method, _ := value.(string)
-			return !slices.Contains([]string{"Get", "List", "Watch", "Check", "Validate"}, method) && !strings.HasPrefix(method, "ServerReflection")
+// audit leaves a line for each call that would change something, refused or not, whatever the log's level.
+func audit(log *slog.Logger) grpc.UnaryServerInterceptor {
+	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+		response, err := handler(ctx, req)
+		if call, guarded := access.CallOf(info.FullMethod, req); guarded && call.Changes {
+			who, outcome := callerOf(ctx), "OK"
+			if err != nil {
+				outcome = fault.Word(fault.From(err).Reason)
+			}
+			site := call.Site
+			if call.Inline {
+				site = "(inline)"
+			}
+			line := slog.NewRecord(time.Now(), slog.LevelInfo, "audit", 0)
+			line.Add("client", short(who.name), "peer", who.address, "call", strings.TrimPrefix(info.FullMethod, "/lathe.v1."), "site", short(site),
+				"scope", short(call.Scope), "tenant", short(call.Tenant), "owner", short(call.Owner), "name", short(call.Name), "outcome", outcome)
+			_ = log.Handler().Handle(ctx, line) // There is nowhere to report a log's failure.
 		}
+		return response, err
 	}
-	return true
 }

@@ -29,13 +29,14 @@ const (
 )
 
 // NewServer returns a server with no services. Its streams end when stopping does, so that a graceful
-// stop has only unary calls to wait for.
-func NewServer(stopping context.Context, log *slog.Logger, registry prometheus.Registerer) *grpc.Server {
+// stop has only unary calls to wait for. Without a guard it serves plaintext, and refuses nobody.
+func NewServer(stopping context.Context, log *slog.Logger, registry prometheus.Registerer, guard *Guard) *grpc.Server {
 	metrics := grpcprom.NewServerMetrics(grpcprom.WithServerHandlingTimeHistogram())
 	registry.MustRegister(metrics)
 	onPanic := recovery.WithRecoveryHandler(func(value any) error { return fault.Panic(log, value) })
 
 	return grpc.NewServer(
+		grpc.Creds(guard.credentials()),
 		grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.WaitForHandlers(true),
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionAge: maxConnectionAge, Time: time.Minute}),
@@ -44,8 +45,10 @@ func NewServer(stopping context.Context, log *slog.Logger, registry prometheus.R
 		grpc.ChainUnaryInterceptor(
 			metrics.UnaryServerInterceptor(),
 			logging.UnaryServerInterceptor(callLogger(log), logOptions()...),
+			audit(log),
 			unaryErrors,
 			recovery.UnaryServerInterceptor(onPanic),
+			guard.unary,
 			validation.UnaryServerInterceptor(strictValidator{}),
 			limitCallTime,
 		),
@@ -54,6 +57,7 @@ func NewServer(stopping context.Context, log *slog.Logger, registry prometheus.R
 			logging.StreamServerInterceptor(callLogger(log), logOptions()...),
 			streamErrors,
 			recovery.StreamServerInterceptor(onPanic),
+			guard.stream,
 			validation.StreamServerInterceptor(strictValidator{}),
 			endStreamsWhen(stopping),
 		),

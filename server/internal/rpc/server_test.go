@@ -26,7 +26,7 @@ func (buggySites) List(context.Context, *lathev1.ListSitesRequest) (*lathev1.Lis
 
 func TestAPanicIsAnErrorAndQuotesNothing(t *testing.T) {
 	var log bytes.Buffer
-	server := NewServer(t.Context(), slog.New(slog.NewTextHandler(&log, nil)), prometheus.NewRegistry())
+	server := NewServer(t.Context(), slog.New(slog.NewTextHandler(&log, nil)), prometheus.NewRegistry(), nil)
 	lathev1.RegisterSiteServiceServer(server, buggySites{})
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)

@@ -29,6 +29,7 @@ type Lease struct {
 	Driver  backend.Driver
 	Backend backend.Backend
 	Limits  config.Limits
+	Bounds  config.Bounds
 	Scope   string
 	Feed    *feed.Feed
 	// ProbesEndpoint is the Target's.
@@ -130,7 +131,7 @@ func (r *Registry) lend(site config.Site, label, scopeName string) (*Lease, erro
 	}
 	c.leases.Add(1)
 	return &Lease{
-		Driver: site.Driver, Backend: c.backend, Limits: site.Limits, Scope: scopeName, Feed: s.feed, ProbesEndpoint: site.Target.ProbesEndpoint,
+		Driver: site.Driver, Backend: c.backend, Limits: site.Limits, Bounds: site.Bounds, Scope: scopeName, Feed: s.feed, ProbesEndpoint: site.Target.ProbesEndpoint,
 		Reloaded: r.reloaded, label: label, metrics: r.metrics, connection: c, scope: s,
 	}, nil
 }

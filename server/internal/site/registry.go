@@ -12,6 +12,7 @@ import (
 	"github.com/jonboulle/clockwork"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/config"
+	"github.com/cluster-api-lathe/lathe/server/internal/config/configpb"
 )
 
 const (
@@ -71,6 +72,13 @@ func (r *Registry) Reload(next *config.Config, err error) {
 		r.apply(next)
 		r.log.Info("config reloaded", "sites", len(next.Sites))
 	}
+}
+
+// Clients returns who may do what, and a channel that is closed when that may have changed.
+func (r *Registry) Clients() ([]*configpb.Client, <-chan struct{}) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.config.Clients, r.reloaded
 }
 
 // apply keeps each connection that next still has. r.mu is held.

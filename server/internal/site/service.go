@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/access"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
@@ -16,15 +17,19 @@ type Service struct {
 }
 
 // List reports on each configured site from memory.
-func (s Service) List(context.Context, *lathev1.ListSitesRequest) (*lathev1.ListSitesResponse, error) {
-	r := s.Sites
+func (s Service) List(ctx context.Context, _ *lathev1.ListSitesRequest) (*lathev1.ListSitesResponse, error) {
+	r, caller := s.Sites, access.From(ctx)
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	response := &lathev1.ListSitesResponse{}
-	if r.configError != nil {
+	// The error may quote any site.
+	if r.configError != nil && caller.MayUse("*") {
 		response.ConfigError = fault.Clip(r.configError.Error())
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.homes)) {
+		if !caller.MayUse(name) {
+			continue
+		}
 		site := r.config.Sites[name]
 		response.Sites = append(response.Sites, &lathev1.Site{
 			Name:         name,

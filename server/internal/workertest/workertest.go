@@ -47,7 +47,7 @@ func Start(t testing.TB, driver backend.Driver, block *configpb.Site) *Worker {
 
 	clock, log := startClock(t), slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
 	sites := site.NewRegistry(fixed, drivers, clock, log)
-	service, server := machines.New(sites, clock, log), rpc.NewServer(t.Context(), log, prometheus.NewRegistry())
+	service, server := machines.New(sites, clock, log), rpc.NewServer(t.Context(), log, prometheus.NewRegistry(), nil)
 	service.Register(server)
 	go func() { _ = server.Serve(listener) }() // It ends with Stop.
 

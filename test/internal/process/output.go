@@ -2,6 +2,7 @@ package process
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 	"sync"
 )
@@ -24,8 +25,10 @@ func (o *Output) String() string {
 	return o.buffer.String()
 }
 
-// Tail returns the last lines.
+// Tail returns the last lines, but for traces and debugging.
 func (o *Output) Tail(count int) string {
-	lines := strings.SplitAfter(o.String(), "\n")
+	lines := slices.DeleteFunc(strings.SplitAfter(o.String(), "\n"), func(line string) bool {
+		return strings.Contains(line, `"level":"DEBUG`) || strings.Contains(line, `"SpanContext"`)
+	})
 	return strings.Join(lines[max(0, len(lines)-count-1):], "")
 }

@@ -34,7 +34,7 @@ func Start(t *testing.T, env []string, program string, args ...string) *Process 
 	t.Cleanup(func() {
 		p.Stop(os.Kill)
 		if t.Failed() {
-			t.Logf("%s wrote:\n%s", program, p.Tail(30))
+			t.Logf("%s wrote:\n%s", program, p.Tail(15))
 		}
 	})
 	return p

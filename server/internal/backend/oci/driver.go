@@ -27,6 +27,13 @@ var Driver = backend.Driver{
 	// Oracle states no bound on how long a new instance may be missing from lists.
 	SettleTime: time.Minute,
 	Configure:  configure,
+	Named: map[string][]string{
+		"templates":       {"OCIMachine.image"},
+		"storage":         {"OCIVolume.volume_id"},
+		"subnets":         {"OCIVnic.subnet", "OCISubnet.subnet"},
+		"security_groups": {"OCIVnic.network_security_groups", "OCISubnet.network_security_groups"},
+		"load_balancers":  {"OCILoadBalancerMember.id", "OCIClusterLoadBalancer.id"},
+	},
 }
 
 // settings is a site's block, checked and with its files read.

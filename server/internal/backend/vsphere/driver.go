@@ -28,6 +28,13 @@ var Driver = backend.Driver{
 	RequestsPerSecond: 100,
 	SettleTime:        5 * time.Second,
 	Configure:         configure,
+	Named: map[string][]string{
+		"templates": {"VSphereMachine.template"},
+		"folders":   {"VSphereMachine.folder", "VSphereFailureDomain.folder"},
+		"pools":     {"VSphereMachine.resource_pool", "VSphereFailureDomain.resource_pool", "VSphereFailureDomain.compute_cluster"},
+		"storage":   {"VSphereMachine.datastore", "VSphereMachine.storage_policy", "VSphereFailureDomain.datastore"},
+		"networks":  {"VSphereInterface.network", "VSphereFailureDomain.networks"},
+	},
 }
 
 // settings is a site's block, checked and with its files read.

@@ -30,7 +30,10 @@ type Config struct {
 	// Required unless `inline_sites` is set. The sites by name. At most 256.
 	Sites map[string]*Site `protobuf:"bytes,1,rep,name=sites,proto3" json:"sites,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Optional. Lets requests carry sites of their own. Default: they may not.
-	InlineSites   *InlineSites `protobuf:"bytes,2,opt,name=inline_sites,json=inlineSites,proto3" json:"inline_sites,omitempty"`
+	InlineSites *InlineSites `protobuf:"bytes,2,opt,name=inline_sites,json=inlineSites,proto3" json:"inline_sites,omitempty"`
+	// Optional. Who may do what over TLS. A call needs one entry that allows all of it. Default: nobody but those whom
+	// the worker's flags name. At most 1,000.
+	Clients       []*Client `protobuf:"bytes,3,rep,name=clients,proto3" json:"clients,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -79,6 +82,205 @@ func (x *Config) GetInlineSites() *InlineSites {
 	return nil
 }
 
+func (x *Config) GetClients() []*Client {
+	if x != nil {
+		return x.Clients
+	}
+	return nil
+}
+
+// Client is what some callers may do. In each list, `*` matches any text.
+type Client struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. The common name of their certificates. At most 128 characters.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Required. `Read`, or `Write`, which includes it.
+	Access string `protobuf:"bytes,2,opt,name=access,proto3" json:"access,omitempty"`
+	// Optional. The configured sites that they may use. Default: none. At most 256.
+	Sites []string `protobuf:"bytes,3,rep,name=sites,proto3" json:"sites,omitempty"`
+	// Required. The tenants that they may act for. Only `*` allows calls that name none. At most 1,000.
+	Tenants []string `protobuf:"bytes,4,rep,name=tenants,proto3" json:"tenants,omitempty"`
+	// Optional. Whether they may send inline sites. Default: false.
+	InlineSites   bool `protobuf:"varint,5,opt,name=inline_sites,json=inlineSites,proto3" json:"inline_sites,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Client) Reset() {
+	*x = Client{}
+	mi := &file_configpb_config_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Client) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Client) ProtoMessage() {}
+
+func (x *Client) ProtoReflect() protoreflect.Message {
+	mi := &file_configpb_config_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Client.ProtoReflect.Descriptor instead.
+func (*Client) Descriptor() ([]byte, []int) {
+	return file_configpb_config_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Client) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Client) GetAccess() string {
+	if x != nil {
+		return x.Access
+	}
+	return ""
+}
+
+func (x *Client) GetSites() []string {
+	if x != nil {
+		return x.Sites
+	}
+	return nil
+}
+
+func (x *Client) GetTenants() []string {
+	if x != nil {
+		return x.Tenants
+	}
+	return nil
+}
+
+func (x *Client) GetInlineSites() bool {
+	if x != nil {
+		return x.InlineSites
+	}
+	return false
+}
+
+// Allow has all that a tenant's specs may name, as they must spell it. `*` matches any text, and `{tenant}` the
+// tenant's name. Where a list is absent, a spec can name nothing and gets the site's default. Each has at most 1,000.
+type Allow struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// vSphere: templates. OCI: images.
+	Templates []string `protobuf:"bytes,1,rep,name=templates,proto3" json:"templates,omitempty"`
+	// vSphere: VM folders.
+	Folders []string `protobuf:"bytes,2,rep,name=folders,proto3" json:"folders,omitempty"`
+	// vSphere: resource pools and compute clusters.
+	Pools []string `protobuf:"bytes,3,rep,name=pools,proto3" json:"pools,omitempty"`
+	// vSphere: datastores and storage policies. OCI: existing volumes.
+	Storage []string `protobuf:"bytes,4,rep,name=storage,proto3" json:"storage,omitempty"`
+	// vSphere: networks.
+	Networks []string `protobuf:"bytes,5,rep,name=networks,proto3" json:"networks,omitempty"`
+	// OCI: subnets.
+	Subnets []string `protobuf:"bytes,6,rep,name=subnets,proto3" json:"subnets,omitempty"`
+	// OCI: network security groups.
+	SecurityGroups []string `protobuf:"bytes,7,rep,name=security_groups,json=securityGroups,proto3" json:"security_groups,omitempty"`
+	// OCI: existing load balancers.
+	LoadBalancers []string `protobuf:"bytes,8,rep,name=load_balancers,json=loadBalancers,proto3" json:"load_balancers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Allow) Reset() {
+	*x = Allow{}
+	mi := &file_configpb_config_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Allow) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Allow) ProtoMessage() {}
+
+func (x *Allow) ProtoReflect() protoreflect.Message {
+	mi := &file_configpb_config_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Allow.ProtoReflect.Descriptor instead.
+func (*Allow) Descriptor() ([]byte, []int) {
+	return file_configpb_config_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Allow) GetTemplates() []string {
+	if x != nil {
+		return x.Templates
+	}
+	return nil
+}
+
+func (x *Allow) GetFolders() []string {
+	if x != nil {
+		return x.Folders
+	}
+	return nil
+}
+
+func (x *Allow) GetPools() []string {
+	if x != nil {
+		return x.Pools
+	}
+	return nil
+}
+
+func (x *Allow) GetStorage() []string {
+	if x != nil {
+		return x.Storage
+	}
+	return nil
+}
+
+func (x *Allow) GetNetworks() []string {
+	if x != nil {
+		return x.Networks
+	}
+	return nil
+}
+
+func (x *Allow) GetSubnets() []string {
+	if x != nil {
+		return x.Subnets
+	}
+	return nil
+}
+
+func (x *Allow) GetSecurityGroups() []string {
+	if x != nil {
+		return x.SecurityGroups
+	}
+	return nil
+}
+
+func (x *Allow) GetLoadBalancers() []string {
+	if x != nil {
+		return x.LoadBalancers
+	}
+	return nil
+}
+
 // Site is one place where machines can be made.
 type Site struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -89,6 +291,11 @@ type Site struct {
 	Scopes []string `protobuf:"bytes,2,rep,name=scopes,proto3" json:"scopes,omitempty"`
 	// Optional. How hard one worker may use the site.
 	Limits *Limits `protobuf:"bytes,3,opt,name=limits,proto3" json:"limits,omitempty"`
+	// Optional. What tenants' specs may name. Default: anything that the site's credentials reach.
+	Allow *Allow `protobuf:"bytes,4,opt,name=allow,proto3" json:"allow,omitempty"`
+	// Optional. The most machines that a tenant may have in a scope, up to 1,000,000. `*` in a key matches any text. A
+	// tenant's own name counts first, then the longest key that matches. Default: no limit. At most 1,000.
+	Quotas map[string]int32 `protobuf:"bytes,5,rep,name=quotas,proto3" json:"quotas,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// Required: the block of one backend.
 	//
 	// Types that are valid to be assigned to Backend:
@@ -103,7 +310,7 @@ type Site struct {
 
 func (x *Site) Reset() {
 	*x = Site{}
-	mi := &file_configpb_config_proto_msgTypes[1]
+	mi := &file_configpb_config_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -115,7 +322,7 @@ func (x *Site) String() string {
 func (*Site) ProtoMessage() {}
 
 func (x *Site) ProtoReflect() protoreflect.Message {
-	mi := &file_configpb_config_proto_msgTypes[1]
+	mi := &file_configpb_config_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -128,7 +335,7 @@ func (x *Site) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Site.ProtoReflect.Descriptor instead.
 func (*Site) Descriptor() ([]byte, []int) {
-	return file_configpb_config_proto_rawDescGZIP(), []int{1}
+	return file_configpb_config_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Site) GetTenants() []string {
@@ -148,6 +355,20 @@ func (x *Site) GetScopes() []string {
 func (x *Site) GetLimits() *Limits {
 	if x != nil {
 		return x.Limits
+	}
+	return nil
+}
+
+func (x *Site) GetAllow() *Allow {
+	if x != nil {
+		return x.Allow
+	}
+	return nil
+}
+
+func (x *Site) GetQuotas() map[string]int32 {
+	if x != nil {
+		return x.Quotas
 	}
 	return nil
 }
@@ -224,7 +445,7 @@ type InlineSites struct {
 
 func (x *InlineSites) Reset() {
 	*x = InlineSites{}
-	mi := &file_configpb_config_proto_msgTypes[2]
+	mi := &file_configpb_config_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -236,7 +457,7 @@ func (x *InlineSites) String() string {
 func (*InlineSites) ProtoMessage() {}
 
 func (x *InlineSites) ProtoReflect() protoreflect.Message {
-	mi := &file_configpb_config_proto_msgTypes[2]
+	mi := &file_configpb_config_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -249,7 +470,7 @@ func (x *InlineSites) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InlineSites.ProtoReflect.Descriptor instead.
 func (*InlineSites) Descriptor() ([]byte, []int) {
-	return file_configpb_config_proto_rawDescGZIP(), []int{2}
+	return file_configpb_config_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *InlineSites) GetHosts() []string {
@@ -287,7 +508,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_configpb_config_proto_msgTypes[3]
+	mi := &file_configpb_config_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -299,7 +520,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_configpb_config_proto_msgTypes[3]
+	mi := &file_configpb_config_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -312,7 +533,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_configpb_config_proto_rawDescGZIP(), []int{3}
+	return file_configpb_config_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Limits) GetRequestsPerSecond() float64 {
@@ -354,22 +575,44 @@ var File_configpb_config_proto protoreflect.FileDescriptor
 
 const file_configpb_config_proto_rawDesc = "" +
 	"\n" +
-	"\x15configpb/config.proto\x12\bconfigpb\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x17lathe/v1/kubevirt.proto\x1a\x12lathe/v1/oci.proto\x1a\x16lathe/v1/vsphere.proto\"\xff\x01\n" +
+	"\x15configpb/config.proto\x12\bconfigpb\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x17lathe/v1/kubevirt.proto\x1a\x12lathe/v1/oci.proto\x1a\x16lathe/v1/vsphere.proto\"\xb6\x02\n" +
 	"\x06Config\x12q\n" +
 	"\x05sites\x18\x01 \x03(\v2\x1b.configpb.Config.SitesEntryB>\xbaH;\x9a\x018\x10\x80\x02\"3r12/^[a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?$R\x05sites\x128\n" +
-	"\finline_sites\x18\x02 \x01(\v2\x15.configpb.InlineSitesR\vinlineSites\x1aH\n" +
+	"\finline_sites\x18\x02 \x01(\v2\x15.configpb.InlineSitesR\vinlineSites\x125\n" +
+	"\aclients\x18\x03 \x03(\v2\x10.configpb.ClientB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\aclients\x1aH\n" +
 	"\n" +
 	"SitesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12$\n" +
-	"\x05value\x18\x02 \x01(\v2\x0e.configpb.SiteR\x05value:\x028\x01\"\xd0\x02\n" +
+	"\x05value\x18\x02 \x01(\v2\x0e.configpb.SiteR\x05value:\x028\x01\"\xf4\x01\n" +
+	"\x06Client\x12\x1e\n" +
+	"\x04name\x18\x01 \x01(\tB\n" +
+	"\xbaH\ar\x05\x10\x01\x18\x80\x01R\x04name\x12*\n" +
+	"\x06access\x18\x02 \x01(\tB\x12\xbaH\x0fr\rR\x04ReadR\x05WriteR\x06access\x12<\n" +
+	"\x05sites\x18\x03 \x03(\tB&\xbaH#\x92\x01 \x10\x80\x02\"\x1br\x192\x17^[-._a-zA-Z0-9*]{1,63}$R\x05sites\x12=\n" +
+	"\atenants\x18\x04 \x03(\tB#\xbaH \x92\x01\x1d\b\x01\x10\xe8\a\"\x16r\x142\x12^[-a-z0-9*]{1,63}$R\atenants\x12!\n" +
+	"\finline_sites\x18\x05 \x01(\bR\vinlineSites\"\xcd\x02\n" +
+	"\x05Allow\x12'\n" +
+	"\ttemplates\x18\x01 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\ttemplates\x12#\n" +
+	"\afolders\x18\x02 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\afolders\x12\x1f\n" +
+	"\x05pools\x18\x03 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x05pools\x12#\n" +
+	"\astorage\x18\x04 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\astorage\x12%\n" +
+	"\bnetworks\x18\x05 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\bnetworks\x12#\n" +
+	"\asubnets\x18\x06 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\asubnets\x122\n" +
+	"\x0fsecurity_groups\x18\a \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x0esecurityGroups\x120\n" +
+	"\x0eload_balancers\x18\b \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\rloadBalancers\"\x93\x04\n" +
 	"\x04Site\x12;\n" +
 	"\atenants\x18\x01 \x03(\tB!\xbaH\x1e\x92\x01\x1b\x10\xe8\a\"\x16r\x142\x12^[-a-z0-9*]{1,63}$R\atenants\x12?\n" +
 	"\x06scopes\x18\x02 \x03(\tB'\xbaH$\x92\x01!\x10\xe8\a\"\x1cr\x1a2\x18^[-._a-zA-Z0-9*]{1,255}$R\x06scopes\x12(\n" +
-	"\x06limits\x18\x03 \x01(\v2\x10.configpb.LimitsR\x06limits\x121\n" +
+	"\x06limits\x18\x03 \x01(\v2\x10.configpb.LimitsR\x06limits\x12%\n" +
+	"\x05allow\x18\x04 \x01(\v2\x0f.configpb.AllowR\x05allow\x12_\n" +
+	"\x06quotas\x18\x05 \x03(\v2\x1a.configpb.Site.QuotasEntryB+\xbaH(\x9a\x01%\x10\xe8\a\"\x16r\x142\x12^[-a-z0-9*]{1,63}$*\b\x1a\x06\x18\xc0\x84=(\x00R\x06quotas\x121\n" +
 	"\avsphere\x18\n" +
 	" \x01(\v2\x15.lathe.v1.VSphereSiteH\x00R\avsphere\x124\n" +
 	"\bkubevirt\x18\v \x01(\v2\x16.lathe.v1.KubeVirtSiteH\x00R\bkubevirt\x12%\n" +
-	"\x03oci\x18\f \x01(\v2\x11.lathe.v1.OCISiteH\x00R\x03ociB\x10\n" +
+	"\x03oci\x18\f \x01(\v2\x11.lathe.v1.OCISiteH\x00R\x03oci\x1a9\n" +
+	"\vQuotasEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01B\x10\n" +
 	"\abackend\x12\x05\xbaH\x02\b\x01\"}\n" +
 	"\vInlineSites\x12D\n" +
 	"\x05hosts\x18\x01 \x03(\tB.\xbaH+\x92\x01(\b\x01\x10\xe8\a\"!r\x1f2\x1d^[-._:a-zA-Z0-9*\\[\\]]{1,260}$R\x05hosts\x12(\n" +
@@ -399,33 +642,39 @@ func file_configpb_config_proto_rawDescGZIP() []byte {
 	return file_configpb_config_proto_rawDescData
 }
 
-var file_configpb_config_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_configpb_config_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_configpb_config_proto_goTypes = []any{
 	(*Config)(nil),              // 0: configpb.Config
-	(*Site)(nil),                // 1: configpb.Site
-	(*InlineSites)(nil),         // 2: configpb.InlineSites
-	(*Limits)(nil),              // 3: configpb.Limits
-	nil,                         // 4: configpb.Config.SitesEntry
-	(*v1.VSphereSite)(nil),      // 5: lathe.v1.VSphereSite
-	(*v1.KubeVirtSite)(nil),     // 6: lathe.v1.KubeVirtSite
-	(*v1.OCISite)(nil),          // 7: lathe.v1.OCISite
-	(*durationpb.Duration)(nil), // 8: google.protobuf.Duration
+	(*Client)(nil),              // 1: configpb.Client
+	(*Allow)(nil),               // 2: configpb.Allow
+	(*Site)(nil),                // 3: configpb.Site
+	(*InlineSites)(nil),         // 4: configpb.InlineSites
+	(*Limits)(nil),              // 5: configpb.Limits
+	nil,                         // 6: configpb.Config.SitesEntry
+	nil,                         // 7: configpb.Site.QuotasEntry
+	(*v1.VSphereSite)(nil),      // 8: lathe.v1.VSphereSite
+	(*v1.KubeVirtSite)(nil),     // 9: lathe.v1.KubeVirtSite
+	(*v1.OCISite)(nil),          // 10: lathe.v1.OCISite
+	(*durationpb.Duration)(nil), // 11: google.protobuf.Duration
 }
 var file_configpb_config_proto_depIdxs = []int32{
-	4, // 0: configpb.Config.sites:type_name -> configpb.Config.SitesEntry
-	2, // 1: configpb.Config.inline_sites:type_name -> configpb.InlineSites
-	3, // 2: configpb.Site.limits:type_name -> configpb.Limits
-	5, // 3: configpb.Site.vsphere:type_name -> lathe.v1.VSphereSite
-	6, // 4: configpb.Site.kubevirt:type_name -> lathe.v1.KubeVirtSite
-	7, // 5: configpb.Site.oci:type_name -> lathe.v1.OCISite
-	3, // 6: configpb.InlineSites.limits:type_name -> configpb.Limits
-	8, // 7: configpb.Limits.settle_time:type_name -> google.protobuf.Duration
-	1, // 8: configpb.Config.SitesEntry.value:type_name -> configpb.Site
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	6,  // 0: configpb.Config.sites:type_name -> configpb.Config.SitesEntry
+	4,  // 1: configpb.Config.inline_sites:type_name -> configpb.InlineSites
+	1,  // 2: configpb.Config.clients:type_name -> configpb.Client
+	5,  // 3: configpb.Site.limits:type_name -> configpb.Limits
+	2,  // 4: configpb.Site.allow:type_name -> configpb.Allow
+	7,  // 5: configpb.Site.quotas:type_name -> configpb.Site.QuotasEntry
+	8,  // 6: configpb.Site.vsphere:type_name -> lathe.v1.VSphereSite
+	9,  // 7: configpb.Site.kubevirt:type_name -> lathe.v1.KubeVirtSite
+	10, // 8: configpb.Site.oci:type_name -> lathe.v1.OCISite
+	5,  // 9: configpb.InlineSites.limits:type_name -> configpb.Limits
+	11, // 10: configpb.Limits.settle_time:type_name -> google.protobuf.Duration
+	3,  // 11: configpb.Config.SitesEntry.value:type_name -> configpb.Site
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_configpb_config_proto_init() }
@@ -433,19 +682,19 @@ func file_configpb_config_proto_init() {
 	if File_configpb_config_proto != nil {
 		return
 	}
-	file_configpb_config_proto_msgTypes[1].OneofWrappers = []any{
+	file_configpb_config_proto_msgTypes[3].OneofWrappers = []any{
 		(*Site_Vsphere)(nil),
 		(*Site_Kubevirt)(nil),
 		(*Site_Oci)(nil),
 	}
-	file_configpb_config_proto_msgTypes[3].OneofWrappers = []any{}
+	file_configpb_config_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_configpb_config_proto_rawDesc), len(file_configpb_config_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

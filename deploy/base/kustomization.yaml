@@ -1,0 +1,3 @@
+resources: [../managed, ../crds, ../workers, controller.yaml, operator.yaml]
+labels:
+  - pairs: {cluster.x-k8s.io/provider: infrastructure-lathe}

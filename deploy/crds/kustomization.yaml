@@ -1,0 +1,5 @@
+resources:
+  - infrastructure.cluster.x-k8s.io_latheclusters.yaml
+  - infrastructure.cluster.x-k8s.io_latheclustertemplates.yaml
+  - infrastructure.cluster.x-k8s.io_lathemachines.yaml
+  - infrastructure.cluster.x-k8s.io_lathemachinetemplates.yaml

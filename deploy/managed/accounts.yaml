@@ -1,0 +1,46 @@
+# Workers need no right. Bind this account to a role of your own for a KubeVirt site in this cluster.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: lathe-workers, namespace: lathe-system}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: lathe-controller, namespace: lathe-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: lathe-controller}
+rules:
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [latheclusters, lathemachines, lathemachinetemplates]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [latheclusters/status, lathemachines/status, lathemachinetemplates/status]
+    verbs: [patch]
+  - {apiGroups: [infrastructure.cluster.x-k8s.io], resources: [lathemachines/finalizers], verbs: [update]}
+  - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [get, list, watch]}
+  - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [get, list, watch, patch, delete]}
+  - {apiGroups: [ipam.cluster.x-k8s.io], resources: [ipaddressclaims], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [ipam.cluster.x-k8s.io], resources: [ipaddresses], verbs: [get]}
+  # Bootstrap data, kubeconfigs, sites' credentials, and the key of the SSH check.
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: lathe-controller}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: lathe-controller}
+subjects: [{kind: ServiceAccount, name: lathe-controller, namespace: lathe-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: lathe-controller, namespace: lathe-system}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
+  - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: lathe-controller, namespace: lathe-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: lathe-controller}
+subjects: [{kind: ServiceAccount, name: lathe-controller, namespace: lathe-system}]

@@ -1,0 +1,122 @@
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: Cluster
+metadata:
+  name: "${CLUSTER_NAME}"
+spec:
+  clusterNetwork:
+    pods:
+      cidrBlocks: ["${LATHE_POD_CIDR:=10.243.0.0/16}"]
+    services:
+      cidrBlocks: ["${LATHE_SERVICE_CIDR:=10.95.0.0/16}"]
+  infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: LatheCluster, name: "${CLUSTER_NAME}"}
+  controlPlaneRef: {apiGroup: controlplane.cluster.x-k8s.io, kind: KubeadmControlPlane, name: "${CLUSTER_NAME}-control-plane"}
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: LatheCluster
+metadata:
+  name: "${CLUSTER_NAME}"
+spec:
+  site: {name: "${LATHE_SITE}"}
+  kubevirt:
+    service: {type: "${LATHE_SERVICE_TYPE:=ClusterIP}"}
+---
+apiVersion: controlplane.cluster.x-k8s.io/v1beta2
+kind: KubeadmControlPlane
+metadata:
+  name: ${CLUSTER_NAME}-control-plane
+spec:
+  replicas: ${CONTROL_PLANE_MACHINE_COUNT}
+  version: ${KUBERNETES_VERSION}
+  machineTemplate:
+    spec:
+      infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: LatheMachineTemplate, name: "${CLUSTER_NAME}-control-plane"}
+  kubeadmConfigSpec:
+    format: cloud-config
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: LatheMachineTemplate
+metadata:
+  name: ${CLUSTER_NAME}-control-plane
+spec:
+  template:
+    spec:
+      kubevirt:
+        virtualMachineTemplate:
+          spec:
+            template:
+              spec:
+                evictionStrategy: External
+                domain:
+                  cpu:
+                    cores: ${LATHE_CPUS:=2}
+                  memory:
+                    guest: ${LATHE_MEMORY_MIB:=4096}Mi
+                  devices: {}
+                volumes:
+                  - name: root
+                    containerDisk: {image: "${LATHE_IMAGE}"}
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineDeployment
+metadata:
+  name: ${CLUSTER_NAME}-workers
+spec:
+  clusterName: "${CLUSTER_NAME}"
+  replicas: ${WORKER_MACHINE_COUNT}
+  selector:
+    matchLabels: {cluster.x-k8s.io/deployment-name: "${CLUSTER_NAME}-workers"}
+  template:
+    metadata:
+      labels: {cluster.x-k8s.io/deployment-name: "${CLUSTER_NAME}-workers"}
+    spec:
+      clusterName: "${CLUSTER_NAME}"
+      version: ${KUBERNETES_VERSION}
+      bootstrap:
+        configRef: {apiGroup: bootstrap.cluster.x-k8s.io, kind: KubeadmConfigTemplate, name: "${CLUSTER_NAME}-workers"}
+      infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: LatheMachineTemplate, name: "${CLUSTER_NAME}-workers"}
+---
+apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
+kind: KubeadmConfigTemplate
+metadata:
+  name: ${CLUSTER_NAME}-workers
+spec:
+  template:
+    spec: {format: cloud-config}
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: LatheMachineTemplate
+metadata:
+  name: ${CLUSTER_NAME}-workers
+spec:
+  template:
+    spec:
+      kubevirt:
+        virtualMachineTemplate:
+          spec:
+            template:
+              spec:
+                evictionStrategy: External
+                domain:
+                  cpu:
+                    cores: ${LATHE_CPUS:=2}
+                  memory:
+                    guest: ${LATHE_MEMORY_MIB:=4096}Mi
+                  devices: {}
+                volumes:
+                  - name: root
+                    containerDisk: {image: "${LATHE_IMAGE}"}
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineHealthCheck
+metadata:
+  name: "${CLUSTER_NAME}"
+spec:
+  clusterName: "${CLUSTER_NAME}"
+  selector:
+    matchLabels: {cluster.x-k8s.io/cluster-name: "${CLUSTER_NAME}"}
+  checks:
+    nodeStartupTimeoutSeconds: 1800
+    unhealthyNodeConditions:
+      - {type: Ready, status: Unknown, timeoutSeconds: 600}
+  remediation:
+    triggerIf: {unhealthyLessThanOrEqualTo: 50%}

@@ -1,0 +1,81 @@
+package machines
+
+import (
+	"context"
+	"sync"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+var quotaTopic = backend.Topic{Name: "quota", Advice: "Ask for fewer machines, or raise the site's quotas."}
+
+// building has the tenant of each machine with a quota that this worker is creating, and that no feed shows yet.
+type building struct {
+	mu      sync.Mutex
+	tenants map[identity]string
+}
+
+// reserve counts a new machine against its tenant's quota until release, by when the feed has it.
+func (c *call) reserve(ctx context.Context) (release func(), err error) {
+	tenant, b := c.ref.GetTenant(), &c.service.building
+	limit, limited := c.Bounds.Quota(tenant)
+	if !limited {
+		return func() {}, nil
+	}
+	if err := c.Feed.Ready(ctx); err != nil {
+		return nil, err
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if used := c.used(); used >= limit {
+		return nil, fault.New(fault.QuotaExceeded, "tenant %q has used up its quota of %d machines at this site", tenant, limit)
+	}
+	if b.tenants == nil {
+		b.tenants = map[identity]string{}
+	}
+	machine := identity{place: c.place, key: c.key()}
+	b.tenants[machine] = tenant
+	return func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		delete(b.tenants, machine)
+	}, nil
+}
+
+// used counts the tenant's other machines in the scope. building.mu is held.
+func (c *call) used() int {
+	names := map[string]bool{}
+	for machine, tenant := range c.service.building.tenants {
+		if tenant == c.ref.GetTenant() && machine.place == c.place && machine.key.Scope == c.Scope {
+			names[machine.key.Name] = true
+		}
+	}
+	for _, report := range c.Feed.List() {
+		if report.Tenant == c.ref.GetTenant() && !report.Void {
+			names[report.Name] = true
+		}
+	}
+	delete(names, c.ref.GetName())
+	return len(names)
+}
+
+func (c *call) validateQuota(ctx context.Context, v *backend.Validation) error {
+	limit, limited := c.Bounds.Quota(v.Tenant)
+	if !limited {
+		return nil
+	}
+	if err := c.Feed.Ready(ctx); err != nil {
+		return err
+	}
+	wanted := 0
+	for _, group := range v.Groups {
+		wanted += group.Count
+	}
+	c.service.building.mu.Lock()
+	defer c.service.building.mu.Unlock()
+	if v.Ran(quotaTopic); wanted > max(0, limit-c.used()) {
+		v.Warn(quotaTopic, "machines", "tenant %q has %d machines and wants %d more, but its quota is %d", v.Tenant, c.used(), wanted, limit)
+	}
+	return nil
+}
