@@ -51,7 +51,7 @@ func Main(ctx context.Context, args []string) int {
 	flags.StringVar(&o.namespace, "namespace", "", "reconcile only this `namespace` (default: all)")
 	flags.StringVar(&o.watchFilter, "watch-filter", "", "reconcile only objects whose cluster.x-k8s.io/watch-filter label has this `value`")
 	flags.StringVar(&o.webhookListen, "webhook-listen", "", "`address` for the webhooks (default: none)")
-	flags.StringVar(&o.webhookCertDir, "webhook-cert-dir", "", "`directory` with the webhooks' tls.crt and tls.key")
+	flags.StringVar(&o.webhookCertDir, "webhook-cert-dir", "", "`directory` with the webhooks' tls.crt, tls.key and ca.crt")
 	flags.DurationVar(&o.timing.Grace, "outage-grace", 15*time.Second, "how long a worker or site may be away before its objects turn Unknown")
 	flags.DurationVar(&o.timing.CallTimeout, "call-timeout", time.Minute, "how long a call may take, and so how long an unanswered Create holds a deletion up")
 	o.pools.register(flags)

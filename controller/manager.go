@@ -3,8 +3,10 @@ package controller
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"strconv"
 	"time"
@@ -34,6 +36,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/controller/internal/template"
 	"github.com/cluster-api-lathe/lathe/controller/internal/webhooks"
 	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
+	"github.com/cluster-api-lathe/lathe/internal/pki"
 	"github.com/cluster-api-lathe/lathe/internal/target"
 )
 
@@ -104,7 +107,14 @@ func (o options) newManager(config *rest.Config, logger logr.Logger) (manager.Ma
 		if err != nil || port == 0 || o.webhookCertDir == "" {
 			return nil, fmt.Errorf("--webhook-listen: %q must be host:port, and needs --webhook-cert-dir", o.webhookListen)
 		}
-		settings.WebhookServer = webhook.NewServer(webhook.Options{Host: host, Port: int(port), CertDir: o.webhookCertDir})
+		files, err := pki.Open(o.webhookCertDir, slog.New(logr.ToSlogHandler(logger)))
+		if err != nil {
+			return nil, fmt.Errorf("--webhook-cert-dir: %w", err)
+		}
+		// controller-runtime's own watcher can be ten seconds late.
+		settings.WebhookServer = webhook.NewServer(webhook.Options{Host: host, Port: int(port), TLSOpts: []func(*tls.Config){func(config *tls.Config) {
+			config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return files.Certificate(), nil }
+		}}})
 	}
 	return manager.New(config, settings)
 }

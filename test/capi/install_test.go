@@ -163,7 +163,7 @@ func (i *installed) addTheFirstSite() {
 
 func (i *installed) checkMonitoring() {
 	// This gives the counter of errors a sample.
-	i.run(filepath.Join(bin, "lathe"), "machine", "get", "none", "--site", "vsphere")
+	i.run(filepath.Join(bin, "lathe"), "machine", "create", "none", "-f", i.write("spec.yaml", "vsphere: {template: none}"))
 	scraped := scrape(i.metrics) + scrape(i.workerMetrics) + scrape(i.operatorMetrics)
 	for _, file := range []string{"alerts.yaml", "dashboard.json"} {
 		names := regexp.MustCompile(`\b(lathe|grpc_server)_\w+`).FindAllString(string(must(os.ReadFile(filepath.Join(release, file)))), -1)

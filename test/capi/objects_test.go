@@ -40,8 +40,10 @@ const (
 // expand puts the lab's name for each $.
 func (l *lab) expand(text string) string { return strings.ReplaceAll(text, "$", l.name) }
 
-func (l *lab) tryApply(text string) error {
-	for _, object := range must(manifest.Read([]byte(l.expand(text)))) {
+func (l *lab) tryApply(text string) error { return l.create([]byte(l.expand(text))) }
+
+func (l *lab) create(text []byte) error {
+	for _, object := range must(manifest.Read(text)) {
 		object.SetNamespace(l.name)
 		if err := l.Create(l.Context(), object); err != nil {
 			return err
@@ -60,7 +62,7 @@ func (l *lab) example(name string) {
 	text := string(must(os.ReadFile(root + "/deploy/examples/" + name + ".yaml")))
 	text = strings.ReplaceAll(text, "[echo, hello]", "[echo, planted-marker]")
 	text = regexp.MustCompile(`(?i)(name: )`+name+`\b`).ReplaceAllString(text, "${1}"+l.name)
-	l.apply(strings.ReplaceAll(text, "site: {name: "+l.name+"}", "site: {name: "+name+"}"))
+	require.NoError(l, l.create([]byte(strings.ReplaceAll(text, "site: {name: "+l.name+"}", "site: {name: "+name+"}"))))
 }
 
 func ref(kind, name string) string {

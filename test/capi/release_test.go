@@ -24,7 +24,7 @@ func TestEachReleasedTemplateGivesACluster(t *testing.T) {
 			text := must(clusterctl(box.Management, []string{"LATHE_SITE=" + site, "LATHE_IMAGE=" + image, "LATHE_ENDPOINT=192.0.2.20"},
 				"generate", "cluster", l.name, "--infrastructure", "lathe:"+version, "--flavor", flavor, "--target-namespace", l.name,
 				"--kubernetes-version", "v1.34.3", "--control-plane-machine-count", "1", "--worker-machine-count", "1"))
-			l.apply(string(text))
+			require.NoError(t, l.create(text))
 			if site != "vsphere" {
 				l.awaitRunning(2)
 				return

@@ -34,7 +34,7 @@ func FreeAddress() (address string, err error) {
 	return "", errors.Join(errors.New("found no free port"), err)
 }
 
-// WriteCertificate writes a tls.crt and tls.key for loopback, and returns what a client must trust.
+// WriteCertificate writes a tls.crt, tls.key and ca.crt for loopback, and returns what a client must trust.
 func WriteCertificate(dir string) (ca []byte, err error) {
 	pair, err := selfSigned()
 	if err != nil {
@@ -45,6 +45,6 @@ func WriteCertificate(dir string) (ca []byte, err error) {
 		return nil, err
 	}
 	ca = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: pair.Certificate[0]})
-	return ca, errors.Join(os.WriteFile(filepath.Join(dir, "tls.crt"), ca, 0o600),
+	return ca, errors.Join(os.WriteFile(filepath.Join(dir, "tls.crt"), ca, 0o600), os.WriteFile(filepath.Join(dir, "ca.crt"), ca, 0o600),
 		os.WriteFile(filepath.Join(dir, "tls.key"), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
 }
