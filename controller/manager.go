@@ -32,6 +32,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/controller/internal/machine"
 	"github.com/cluster-api-lathe/lathe/controller/internal/nodes"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
+	"github.com/cluster-api-lathe/lathe/controller/internal/plan"
 	"github.com/cluster-api-lathe/lathe/controller/internal/secrets"
 	"github.com/cluster-api-lathe/lathe/controller/internal/template"
 	"github.com/cluster-api-lathe/lathe/controller/internal/webhooks"
@@ -71,7 +72,7 @@ func (o options) run(ctx context.Context) error {
 	}
 	env := objects.Env{
 		Client: runner.GetClient(), Live: runner.GetAPIReader(), Events: runner.GetEventRecorder("lathe-controller"),
-		Hub: workers.NewHub(ctx, pools, o.timing), WatchFilter: o.watchFilter,
+		Hub: workers.NewHub(ctx, pools, o.timing), WatchFilter: o.watchFilter, Namespace: o.namespace,
 	}
 	if err := o.addReconcilers(ctx, runner, env); err != nil {
 		return err
@@ -127,5 +128,6 @@ func (o options) addReconcilers(ctx context.Context, runner manager.Manager, env
 	if err != nil {
 		return err
 	}
-	return errors.Join(secrets.Add(runner, env), cluster.Add(runner, env), machine.Add(ctx, runner, env, workloads), template.Add(runner, env))
+	return errors.Join(secrets.Add(runner, env), cluster.Add(runner, env), machine.Add(ctx, runner, env, workloads), template.Add(runner, env),
+		plan.Add(runner, env, workloads))
 }

@@ -3,3 +3,4 @@ resources:
   - infrastructure.cluster.x-k8s.io_latheclustertemplates.yaml
   - infrastructure.cluster.x-k8s.io_lathemachines.yaml
   - infrastructure.cluster.x-k8s.io_lathemachinetemplates.yaml
+  - infrastructure.cluster.x-k8s.io_latheclusterplans.yaml

@@ -12,10 +12,10 @@ kind: ClusterRole
 metadata: {name: lathe-controller}
 rules:
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [latheclusters, lathemachines, lathemachinetemplates]
+    resources: [latheclusters, lathemachines, lathemachinetemplates, latheclusterplans]
     verbs: [get, list, watch, patch]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [latheclusters/status, lathemachines/status, lathemachinetemplates/status]
+    resources: [latheclusters/status, lathemachines/status, lathemachinetemplates/status, latheclusterplans/status]
     verbs: [patch]
   - {apiGroups: [infrastructure.cluster.x-k8s.io], resources: [lathemachines/finalizers], verbs: [update]}
   - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [get, list, watch]}
@@ -25,6 +25,13 @@ rules:
   # Bootstrap data, kubeconfigs, sites' credentials, and the key of the SSH check.
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  # What a plan makes. Changing an object's owners takes the right to delete it.
+  - {apiGroups: [infrastructure.cluster.x-k8s.io], resources: [latheclusters, lathemachinetemplates], verbs: [create, delete]}
+  - {apiGroups: [cluster.x-k8s.io], resources: [machinesets], verbs: [list, watch]}
+  - apiGroups: [cluster.x-k8s.io, controlplane.cluster.x-k8s.io, bootstrap.cluster.x-k8s.io, addons.cluster.x-k8s.io]
+    resources: [clusters, machinedeployments, machinehealthchecks, kubeadmcontrolplanes, kubeadmconfigtemplates, clusterresourcesets, helmchartproxies]
+    verbs: [get, list, watch, create, patch, delete]
+  - {apiGroups: [""], resources: [secrets], verbs: [delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -16,15 +17,26 @@ import (
 )
 
 func (a *app) validateCommand() *cobra.Command {
-	in := &input{}
+	in, m := &input{}, &management{}
 	command := &cobra.Command{
 		Use: "validate -f FILE", Short: "Find every mistake in a cluster's and its machines' specs, and change nothing",
 		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	a.addRefFlags(command, in)
-	command.Flags().StringVarP(&in.file, "file", "f", "", "a YAML or JSON `file` with cluster and machines, or with one spec; - reads standard input")
+	command.Flags().StringVarP(&in.file, "file", "f", "", "a YAML or JSON `file` with cluster and machines, one spec, or a LatheClusterPlan; - reads standard input")
+	m.addFlags(command)
 	command.RunE = a.action(func(ctx context.Context, _ []string) error {
-		r, err := a.validateRequest(ctx, in)
+		if in.file == "" {
+			return invalid("--file is required: it has the specs")
+		}
+		data, err := a.read(in.file, protofile.MaxSize)
+		if err != nil {
+			return err
+		}
+		if isManifest.Match(data) {
+			return a.validatePlan(ctx, in, m, data)
+		}
+		r, err := a.validateRequest(ctx, in, data)
 		if err != nil {
 			return err
 		}
@@ -33,15 +45,11 @@ func (a *app) validateCommand() *cobra.Command {
 	return command
 }
 
+// isManifest tells a file of Lathe's Kubernetes objects, which may have several documents, from a request.
+var isManifest = regexp.MustCompile(`infrastructure\.cluster\.x-k8s\.io/|\bLatheClusterPlan\b`)
+
 // validateRequest also takes the files that `machine create` and `cluster ensure` take.
-func (a *app) validateRequest(ctx context.Context, in *input) (*lathev1.ValidateRequest, error) {
-	if in.file == "" {
-		return nil, invalid("--file is required: it has the specs")
-	}
-	data, err := a.read(in.file, protofile.MaxSize)
-	if err != nil {
-		return nil, err
-	}
+func (a *app) validateRequest(ctx context.Context, in *input, data []byte) (_ *lathev1.ValidateRequest, err error) {
 	r, machine, cluster := &lathev1.ValidateRequest{}, &lathev1.CreateMachineRequest{}, &lathev1.EnsureClusterRequest{}
 	decode := func(into proto.Message) error {
 		_, err := protofile.Decode(displayName(in.file), data, into)
@@ -90,6 +98,10 @@ func (a *app) validate(ctx context.Context, r *lathev1.ValidateRequest) error {
 	if err != nil {
 		return err
 	}
+	return a.showVerdict(answer)
+}
+
+func (a *app) showVerdict(answer *lathev1.ValidateResponse) (err error) {
 	if a.output == "table" {
 		_, err = io.WriteString(a.stdout, checklist(answer))
 	} else {

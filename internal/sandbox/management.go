@@ -25,6 +25,11 @@ func (s *Sandbox) startManagement(ctx context.Context, options Options) (err err
 	if err := s.Management.RunStandIn(plane.Kubeconfig); err != nil {
 		return err
 	}
+	if !options.WithoutLathe {
+		if err := s.Management.RunHelm(s.Management.Client); err != nil {
+			return err
+		}
+	}
 	// It finds only the kinds that exist when it starts, until its next look half a minute later.
 	if err := plane.CollectGarbage(s.Kubeconfig); err != nil {
 		options.Logger.Warn("only what VMs own is garbage-collected", "error", err)

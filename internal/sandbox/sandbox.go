@@ -33,7 +33,7 @@ type Options struct {
 	BootTime time.Duration
 	// Kubernetes adds a real control plane, site kubevirt on it, Cluster API and the controller.
 	Kubernetes bool
-	// WithoutLathe, which is no flag, leaves the worker and the controller for a test to start.
+	// WithoutLathe, which is no flag, leaves the worker, the controller and the add-ons' stand-ins for a test to start.
 	WithoutLathe bool
 	Logger       *slog.Logger
 }

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/internal/sim/capi"
 	"github.com/cluster-api-lathe/lathe/internal/wait"
 )
 
@@ -101,6 +102,17 @@ func TestASteadyClusterCausesNoWrite(t *testing.T) {
 	assert.Equal(t, before, l.requests.matching(writes))
 }
 
+// move takes the namespace to a new management cluster, where a controller is already running.
+func (l *lab) move(besidesCore ...capi.Part) *lab {
+	home := newHome(l.T, "lathe-system", besidesCore...)
+	home.serveWebhooks()
+	moved := *l
+	moved.enter(home)
+	moved.startController()
+	must(clusterctl(box.Management, nil, "move", "--namespace", l.name, "--to-kubeconfig", home.KubeconfigFile))
+	return &moved
+}
+
 func TestMove(t *testing.T) {
 	l := newLab(t)
 	l.addSiteSecret("$-site", vsphereCredentials())
@@ -110,13 +122,7 @@ func TestMove(t *testing.T) {
 	l.awaitRunning(4)
 	vms, owner := l.vms(), find[infrav1.LatheCluster](l, "$").Spec.Binding.Owner
 
-	home := newHome(t, "lathe-system")
-	home.serveWebhooks()
-	moved := *l
-	moved.enter(home)
-	moved.startController()
-
-	must(clusterctl(box.Management, nil, "move", "--namespace", l.name, "--to-kubeconfig", home.KubeconfigFile))
+	moved := l.move()
 	moved.awaitRunning(4)
 	moved.awaitCluster("True")
 	assert.Nil(t, find[infrav1.LatheMachine](l, "$-control-plane"))
@@ -125,7 +131,7 @@ func TestMove(t *testing.T) {
 
 	moved.scale("$-vsphere", 2)
 	for _, name := range moved.awaitRunning(5) {
-		assert.Equal(t, owner, find[infrav1.LatheMachine](&moved, name).Spec.Binding.Owner)
+		assert.Equal(t, owner, find[infrav1.LatheMachine](moved, name).Spec.Binding.Owner)
 	}
 	moved.deleteCluster()
 }

@@ -34,10 +34,10 @@ import (
 )
 
 // newHome is a management cluster of a test's own, whose workload clusters are still the sandbox's API server.
-func newHome(t *testing.T, namespace string) *installation {
+func newHome(t *testing.T, namespace string, besidesCore ...capi.Part) *installation {
 	plane := must(kube.Start())
 	t.Cleanup(func() { assert.NoError(t, plane.Close()) })
-	management := must(capi.Start(t.Context(), plane, capi.Core))
+	management := must(capi.Start(t.Context(), plane, append(besidesCore, capi.Core)...))
 	t.Cleanup(management.Close)
 	require.NoError(t, management.RunStandIn(box.KubeVirt.Kubeconfig))
 	require.NoError(t, management.CollectGarbage(management.KubeconfigFile))

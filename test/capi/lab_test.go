@@ -53,6 +53,10 @@ var labs atomic.Int32
 // newLab starts a parallel test.
 func newLab(t *testing.T, controllerArgs ...string) *lab {
 	t.Parallel()
+	return startLab(t, controllerArgs...)
+}
+
+func startLab(t *testing.T, controllerArgs ...string) *lab {
 	l := bareLab(t, shared)
 	l.configure(func(map[string]map[string]any) {})
 	l.startWorker()
@@ -81,7 +85,7 @@ func (l *lab) enter(home *installation) {
 		requests.Close()
 		// A namespace that is being deleted takes no events.
 		assert.Empty(l, requests.matching(`^403 (GET|PATCH|PUT|DELETE|POST \S+(secrets|claims)\b)`), "the shipped role lacks a right")
-		l.hasNoSecret("events and statuses", l.kubectl("get", "events,latheclusters,lathemachines,lathemachinetemplates", "-o", "jsonpath={..message} {..status}"))
+		l.hasNoSecret("events and statuses", l.kubectl("get", "events,latheclusters,lathemachines,lathemachinetemplates,latheclusterplans", "-o", "jsonpath={..message} {..status}"))
 		if l.Failed() {
 			l.Log(l.kubectl("get", "cluster-api"))
 		}

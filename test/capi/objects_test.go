@@ -37,8 +37,8 @@ const (
 	noData = "bootstrap: {configRef: {apiGroup: bootstrap.cluster.x-k8s.io, kind: KubeadmConfig, name: none}}"
 )
 
-// expand puts the lab's name for each $.
-func (l *lab) expand(text string) string { return strings.ReplaceAll(text, "$", l.name) }
+// expand puts the lab's name for each $ that does not name a plan's image.
+func (l *lab) expand(text string) string { return strings.NewReplacer("$(", "$(", "$", l.name).Replace(text) }
 
 func (l *lab) tryApply(text string) error { return l.create([]byte(l.expand(text))) }
 

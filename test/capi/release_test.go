@@ -13,7 +13,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/cluster-api-lathe/lathe/internal/manifest"
-	"github.com/cluster-api-lathe/lathe/internal/wait"
 )
 
 func TestEachReleasedTemplateGivesACluster(t *testing.T) {
@@ -25,19 +24,10 @@ func TestEachReleasedTemplateGivesACluster(t *testing.T) {
 				"generate", "cluster", l.name, "--infrastructure", "lathe:"+version, "--flavor", flavor, "--target-namespace", l.name,
 				"--kubernetes-version", "v1.34.3", "--control-plane-machine-count", "1", "--worker-machine-count", "1"))
 			require.NoError(t, l.create(text))
-			if site != "vsphere" {
-				l.awaitRunning(2)
-				return
+			l.awaitRunning(2)
+			if data := l.awaitKubeadmInit(); site == "vsphere" {
+				assert.Regexp(t, `(?s)kube-vip.yaml.*value: "192.0.2.20".*super-admin.conf.*kubeadm init.*super-admin.conf`, data)
 			}
-			l.await("kubeadm's data with kube-vip", func() string {
-				for _, vm := range box.VCenter.VMs("") {
-					if data := string(vm.GuestInfo("guestinfo.userdata")); strings.HasPrefix(vm.Name, l.name) && strings.Contains(data, "kubeadm init") {
-						assert.Regexp(t, `(?s)kube-vip.yaml.*value: "192.0.2.20".*super-admin.conf.*kubeadm init.*super-admin.conf`, data)
-						return ""
-					}
-				}
-				return wait.Unless(false, l.vms())
-			})
 		})
 	}
 }

@@ -57,6 +57,8 @@ type (
 	machineFields LatheMachineSpec
 	// +kubebuilder:object:generate=false
 	clusterFields LatheClusterSpec
+	// +kubebuilder:object:generate=false
+	planFields LatheClusterPlanSpec
 )
 
 // MarshalJSON puts the blocks beside the other fields.
@@ -83,5 +85,14 @@ func (s LatheClusterSpec) MarshalJSON() ([]byte, error) { return s.Blocks.beside
 // UnmarshalJSON keeps every other key as a block.
 func (s *LatheClusterSpec) UnmarshalJSON(text []byte) (err error) {
 	s.Blocks, err = split(text, (*clusterFields)(s))
+	return err
+}
+
+// MarshalJSON puts the blocks beside the other fields.
+func (s LatheClusterPlanSpec) MarshalJSON() ([]byte, error) { return s.Blocks.beside(planFields(s)) }
+
+// UnmarshalJSON keeps every other key as a block.
+func (s *LatheClusterPlanSpec) UnmarshalJSON(text []byte) (err error) {
+	s.Blocks, err = split(text, (*planFields)(s))
 	return err
 }

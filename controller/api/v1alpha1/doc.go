@@ -17,7 +17,8 @@ var GroupVersion = schema.GroupVersion{Group: "infrastructure.cluster.x-k8s.io",
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion,
 		&LatheCluster{}, &LatheClusterList{}, &LatheClusterTemplate{}, &LatheClusterTemplateList{},
-		&LatheMachine{}, &LatheMachineList{}, &LatheMachineTemplate{}, &LatheMachineTemplateList{})
+		&LatheMachine{}, &LatheMachineList{}, &LatheMachineTemplate{}, &LatheMachineTemplateList{},
+		&LatheClusterPlan{}, &LatheClusterPlanList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

@@ -33,6 +33,8 @@ type Env struct {
 	Hub    *workers.Hub
 	// WatchFilter, if set, is the value of Cluster API's watch label on the objects to reconcile.
 	WatchFilter string
+	// Namespace, if set, is the only one to look in.
+	Namespace string
 }
 
 // Watches is false of an object that is left to another controller.

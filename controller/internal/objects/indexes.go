@@ -14,9 +14,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/internal/plan"
 )
 
-// The indexes of LatheClusters, LatheMachines and LatheMachineTemplates.
+// The indexes of the kinds that name sites.
 const (
 	ByCluster = "cluster"
 	BySecret  = "secret"
@@ -28,6 +29,7 @@ func SiteUsers() map[client.Object]client.ObjectList {
 		&infrav1.LatheCluster{}:         &infrav1.LatheClusterList{},
 		&infrav1.LatheMachine{}:         &infrav1.LatheMachineList{},
 		&infrav1.LatheMachineTemplate{}: &infrav1.LatheMachineTemplateList{},
+		&infrav1.LatheClusterPlan{}:     &infrav1.LatheClusterPlanList{},
 	}
 }
 
@@ -48,7 +50,7 @@ func ClusterName(object client.Object) string {
 	return object.GetLabels()[clusterv1.ClusterNameLabel]
 }
 
-// Secrets returns the names of the site Secrets that an object needs.
+// Secrets returns the names of the Secrets with credentials that an object needs.
 func Secrets(object client.Object) (names []string) {
 	add := func(site *infrav1.Site) {
 		if site != nil && site.SecretName != "" && !slices.Contains(names, site.SecretName) {
@@ -66,6 +68,11 @@ func Secrets(object client.Object) (names []string) {
 		}
 	case *infrav1.LatheMachineTemplate:
 		add(object.Spec.Template.Spec.Site)
+	case *infrav1.LatheClusterPlan:
+		names = plan.Secrets(object.Spec)
+		for _, site := range plan.Sites(object.Spec) {
+			add(site)
+		}
 	}
 	return names
 }

@@ -22,4 +22,12 @@ const (
 	ProviderIDMismatch              Reason = "ProviderIDMismatch"
 	Abandoned                       Reason = "Abandoned"
 	Valid                           Reason = "Valid"
+
+	Validating        Reason = "Validating"
+	Pending           Reason = "Pending"
+	Applied           Reason = "Applied"
+	ProviderMissing   Reason = "ProviderMissing"
+	ClusterAbsent     Reason = "ClusterAbsent"
+	WaitingForCNI     Reason = "WaitingForCNI"
+	WaitingForWorkers Reason = "WaitingForWorkers"
 )

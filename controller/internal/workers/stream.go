@@ -65,7 +65,12 @@ func (s *stream) locked(work func()) {
 }
 
 func (s *stream) follow(ctx context.Context, client *clients.Client) error {
-	s.locked(func() { s.client = client })
+	s.locked(func() {
+		if s.client != client {
+			s.client = client
+			s.wakeAll()
+		}
+	})
 	for event, err := range client.Watch(ctx, &lathev1.WatchMachinesRequest{Ref: s.target.Selector(), InlineSite: s.target.Inline}) {
 		if err != nil {
 			return err

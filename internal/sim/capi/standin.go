@@ -36,18 +36,25 @@ type standIn struct {
 // RunStandIn gives every Cluster the workload kubeconfig, and reports each KubeadmControlPlane available once its
 // first machine has a Node. It runs until Close.
 func (m *Management) RunStandIn(workload []byte) error {
+	return m.Run(func(runner manager.Manager) error {
+		s := standIn{runner.GetClient(), workload}
+		return errors.Join(
+			builder.ControllerManagedBy(runner).For(&clusterv1.Cluster{}, builder.WithPredicates(onCreation)).
+				Complete(reconcile.AsReconciler(s, reconcileFunc[*clusterv1.Cluster](s.giveKubeconfig))),
+			builder.ControllerManagedBy(runner).For(&controlplanev1.KubeadmControlPlane{}).Owns(&clusterv1.Machine{}).Watches(&clusterv1.Cluster{}, toControlPlane).
+				Complete(reconcile.AsReconciler(s, reconcileFunc[*controlplanev1.KubeadmControlPlane](s.report))))
+	})
+}
+
+// Run runs the controllers of a stand-in until Close.
+func (m *Management) Run(add func(manager.Manager) error) error {
 	runner, err := manager.New(m.Config, manager.Options{
 		Scheme: m.Client.Scheme(), Metrics: metrics.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: new(true)},
 		Client: client.Options{Cache: &client.CacheOptions{DisableFor: []client.Object{&corev1.Secret{}}}},
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		err = add(runner)
 	}
-	s := standIn{runner.GetClient(), workload}
-	err = errors.Join(
-		builder.ControllerManagedBy(runner).For(&clusterv1.Cluster{}, builder.WithPredicates(onCreation)).Complete(reconcile.AsReconciler(s, reconcileFunc[*clusterv1.Cluster](s.giveKubeconfig))),
-		builder.ControllerManagedBy(runner).For(&controlplanev1.KubeadmControlPlane{}).Owns(&clusterv1.Machine{}).
-			Watches(&clusterv1.Cluster{}, toControlPlane).Complete(reconcile.AsReconciler(s, reconcileFunc[*controlplanev1.KubeadmControlPlane](s.report))))
 	if err != nil {
 		return err
 	}

@@ -92,3 +92,16 @@ func (c *ControlPlane) Close() error {
 
 // Program finds one of Kubernetes's own, such as kubectl.
 func (c *ControlPlane) Program(name string) (string, error) { return findProgram(c.Tools, name) }
+
+// OpenCRD has no schema, and is for another project's kind.
+func OpenCRD(group, version, kind, plural string, scope apiextensions.ResourceScope) *apiextensions.CustomResourceDefinition {
+	crd := &apiextensions.CustomResourceDefinition{Spec: apiextensions.CustomResourceDefinitionSpec{
+		Group: group, Scope: scope, Names: apiextensions.CustomResourceDefinitionNames{Kind: kind, Plural: plural},
+		Versions: []apiextensions.CustomResourceDefinitionVersion{{
+			Name: version, Served: true, Storage: true,
+			Schema: &apiextensions.CustomResourceValidation{OpenAPIV3Schema: &apiextensions.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)}},
+		}},
+	}}
+	crd.Name = plural + "." + group
+	return crd
+}

@@ -122,22 +122,9 @@ func (c *Cluster) installCRDs(context.Context) error {
 		crds = append(crds, crd)
 	}
 	return c.Install(append(crds,
-		openCRD("instancetype.kubevirt.io", "v1beta1", "VirtualMachineClusterInstancetype", "virtualmachineclusterinstancetypes", apiextensions.ClusterScoped),
-		openCRD("instancetype.kubevirt.io", "v1beta1", "VirtualMachineInstancetype", "virtualmachineinstancetypes", apiextensions.NamespaceScoped),
-		openCRD("k8s.cni.cncf.io", "v1", "NetworkAttachmentDefinition", "network-attachment-definitions", apiextensions.NamespaceScoped))...)
-}
-
-// openCRD has no schema, and is for a kind that Lathe only reads.
-func openCRD(group, version, kind, plural string, scope apiextensions.ResourceScope) *apiextensions.CustomResourceDefinition {
-	crd := &apiextensions.CustomResourceDefinition{Spec: apiextensions.CustomResourceDefinitionSpec{
-		Group: group, Scope: scope, Names: apiextensions.CustomResourceDefinitionNames{Kind: kind, Plural: plural},
-		Versions: []apiextensions.CustomResourceDefinitionVersion{{
-			Name: version, Served: true, Storage: true,
-			Schema: &apiextensions.CustomResourceValidation{OpenAPIV3Schema: &apiextensions.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)}},
-		}},
-	}}
-	crd.Name = plural + "." + group
-	return crd
+		kube.OpenCRD("instancetype.kubevirt.io", "v1beta1", "VirtualMachineClusterInstancetype", "virtualmachineclusterinstancetypes", apiextensions.ClusterScoped),
+		kube.OpenCRD("instancetype.kubevirt.io", "v1beta1", "VirtualMachineInstancetype", "virtualmachineinstancetypes", apiextensions.NamespaceScoped),
+		kube.OpenCRD("k8s.cni.cncf.io", "v1", "NetworkAttachmentDefinition", "network-attachment-definitions", apiextensions.NamespaceScoped))...)
 }
 
 func (c *Cluster) startController(ctx context.Context) (err error) {

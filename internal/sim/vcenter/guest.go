@@ -19,6 +19,8 @@ type guests struct {
 	boots          map[moref]int
 	leases         int
 	ignoreShutdown bool
+	// userData has what each guest read at its first boot, by its name.
+	userData map[string][]byte
 }
 
 // metadata is the part of guestinfo.metadata that a guest here understands.
@@ -54,6 +56,9 @@ func extraConfig(vm *types.VirtualMachineConfigInfo) map[string]string {
 func (v *VCenter) startGuest(vm *simulator.VirtualMachine) {
 	var meta metadata
 	_ = yaml.Unmarshal(guestInfo(vm.Config, "guestinfo.metadata"), &meta) // As above.
+	if v.boots[vm.Self] == 0 {
+		v.userData[vm.Name] = guestInfo(vm.Config, "guestinfo.userdata")
+	}
 	v.boots[vm.Self]++
 	boot := v.boots[vm.Self]
 	later(v, time.After(v.options.BootTime), func() {
@@ -125,4 +130,10 @@ func (a *api) ShutdownGuest(_ *simulator.Context, req *types.ShutdownGuest) soap
 		return a.v.powerOff(vm)
 	})
 	return &methods.ShutdownGuestBody{Res: &types.ShutdownGuestResponse{}}
+}
+
+// BootedWith returns the user data that a guest read at its first boot, which may have been erased since.
+func (v *VCenter) BootedWith(name string) (data []byte) {
+	v.locked(func() { data = v.userData[name] })
+	return data
 }

@@ -109,7 +109,7 @@ func Start(options Options) (*VCenter, error) {
 		options: options, model: model, objects: model.Map(), content: model.ServiceContent, closing: make(chan struct{}),
 		sessions:   sessions{password: rand.Text(), soap: map[string]*simulator.Session{}, rest: map[string]bool{}},
 		faults:     newFaults(),
-		guests:     guests{boots: map[moref]int{}},
+		guests:     guests{boots: map[moref]int{}, userData: map[string][]byte{}},
 		collectors: map[moref]*collector{},
 	}
 	v.datacenter = v.objects.Any("Datacenter").(*simulator.Datacenter)

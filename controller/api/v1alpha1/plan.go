@@ -1,0 +1,336 @@
+package v1alpha1
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+)
+
+// LatheClusterPlan is a whole cluster: validated first, then its control plane, CNI and workers in order.
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:categories=cluster-api,shortName=lcp
+// +kubebuilder:metadata:labels="clusterctl.cluster.x-k8s.io/move-hierarchy="
+// +kubebuilder:subresource:status
+// +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z]([-a-z0-9]{0,28}[a-z0-9])?$')",message="the name must be a DNS label of at most 30 characters that starts with a letter"
+// +kubebuilder:printcolumn:name="Version",type=string,JSONPath=`.spec.version`
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
+// +kubebuilder:printcolumn:name="Since",type=date,JSONPath=`.status.since`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
+type LatheClusterPlan struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// +required
+	Spec LatheClusterPlanSpec `json:"spec"`
+	// +optional
+	Status LatheClusterPlanStatus `json:"status,omitempty,omitzero"`
+}
+
+// LatheClusterPlanList is a list of LatheClusterPlans.
+// +kubebuilder:object:root=true
+type LatheClusterPlanList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []LatheClusterPlan `json:"items"`
+}
+
+// LatheClusterPlanSpec describes a cluster. Its backend's block is a LatheCluster's, and has the failure domains.
+// +kubebuilder:title=lathe.v1.ClusterSpec
+type LatheClusterPlanSpec struct {
+	// site is where the control plane is, and every worker group without a site of its own.
+	// +required
+	Site Site `json:"site"`
+
+	// scope is a namespace or compartment that the site lists. It cannot change. Default: the site's own.
+	// +optional
+	// +kubebuilder:validation:MaxLength=255
+	// +kubebuilder:validation:Pattern=`^[-._a-zA-Z0-9]*$`
+	Scope string `json:"scope,omitempty"`
+
+	// Blocks has at most one block of lathe.v1.ClusterSpec.
+	Blocks Blocks `json:"-"`
+
+	// version is Kubernetes's. It can rise by one minor version at a time.
+	// +required
+	// +kubebuilder:validation:MaxLength=64
+	// +kubebuilder:validation:Pattern=`^v[0-9]+\.[0-9]+\.[0-9]+([-+][-.+0-9A-Za-z]+)?$`
+	Version string `json:"version"`
+
+	// images names each version's images, since the kubelet is baked into them. In a machine's block, a value that is
+	// just $(NAME) stands for the present version's image of that name.
+	// +required
+	// +kubebuilder:validation:MaxProperties=64
+	Images map[string]Images `json:"images"`
+
+	// endpoint is where the cluster's API is served. On vSphere it is a free IP address, which kube-vip takes. It
+	// cannot change. Default: Lathe makes one.
+	// +optional
+	Endpoint clusterv1.APIEndpoint `json:"endpoint,omitempty,omitzero"`
+
+	// network has the cluster's own address ranges. It cannot change.
+	// +optional
+	Network Network `json:"network,omitempty,omitzero"`
+
+	// sshKeys are public keys that may log in to every machine as user lathe, with sudo.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=32
+	// +kubebuilder:validation:items:MaxLength=2048
+	SSHKeys []string `json:"sshKeys,omitempty"`
+
+	// +required
+	ControlPlane ControlPlane `json:"controlPlane"`
+
+	// workers each become a MachineDeployment. A group that is dropped is deleted.
+	// +optional
+	// +listType=map
+	// +listMapKey=name
+	// +kubebuilder:validation:MaxItems=32
+	Workers []WorkerGroup `json:"workers,omitempty"`
+
+	// cni is the pod network. Default: Cilium's Helm chart.
+	// +optional
+	CNI CNI `json:"cni,omitempty,omitzero"`
+
+	// cloudController has kubelets wait for the one that it installs. A plan that spans backends cannot have one.
+	// Default: none.
+	// +optional
+	CloudController *Driver `json:"cloudController,omitempty"`
+
+	// csi is the platform's storage driver. Default: none.
+	// +optional
+	CSI *Driver `json:"csi,omitempty"`
+
+	// made is written by the controller once it has made the Cluster. A plan that has it makes no other.
+	// +optional
+	Made *Made `json:"made,omitempty"`
+}
+
+// Images has one version's templates, images or disks, under names of your choice.
+// +kubebuilder:validation:MaxProperties=32
+type Images map[string]string
+
+// Network has a cluster's own address ranges.
+type Network struct {
+	// pods has one range, or one of each family. Default: 192.168.0.0/16, and on KubeVirt 10.243.0.0/16.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=2
+	// +kubebuilder:validation:items:MaxLength=43
+	Pods []string `json:"pods,omitempty"`
+
+	// services has one range, or one of each family. Default: 10.96.0.0/12, and on KubeVirt 10.95.0.0/16.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=2
+	// +kubebuilder:validation:items:MaxLength=43
+	Services []string `json:"services,omitempty"`
+}
+
+// ControlPlane becomes a KubeadmControlPlane.
+type ControlPlane struct {
+	// replicas is odd unless etcd is external. Default: 3.
+	// +optional
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=15
+	Replicas int32 `json:"replicas,omitempty"`
+
+	// machine is what each is made of, at the plan's site.
+	// +required
+	Machine LatheMachineSpec `json:"machine"`
+
+	// kubeadm is a KubeadmConfig's spec, such as files and clusterConfiguration, to which the plan adds its own.
+	// +optional
+	// +kubebuilder:pruning:PreserveUnknownFields
+	Kubeadm *runtime.RawExtension `json:"kubeadm,omitempty"`
+
+	// externalEtcd has the URLs of an etcd that you run. Cluster API reads its CA from Secret NAME-etcd, and a client
+	// certificate from NAME-apiserver-etcd-client. Default: etcd runs on the control plane.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=16
+	// +kubebuilder:validation:items:MaxLength=512
+	ExternalEtcd []string `json:"externalEtcd,omitempty"`
+
+	// kubeVIPImage is for vSphere. Default: the one in made.
+	// +optional
+	// +kubebuilder:validation:MaxLength=512
+	KubeVIPImage string `json:"kubeVIPImage,omitempty"`
+}
+
+// WorkerGroup becomes a MachineDeployment.
+// +kubebuilder:validation:XValidation:rule="has(self.replicas) != has(self.autoscale)",message="set exactly one of replicas and autoscale"
+type WorkerGroup struct {
+	// name follows the plan's in the MachineDeployment's.
+	// +required
+	// +kubebuilder:validation:MaxLength=20
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+	Name string `json:"name"`
+
+	// replicas is how many machines there are.
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=10000
+	Replicas *int32 `json:"replicas,omitempty"`
+
+	// autoscale leaves the number to the cluster autoscaler.
+	// +optional
+	Autoscale *Bounds `json:"autoscale,omitempty"`
+
+	// failureDomain is one of the cluster's. Default: the backend's choice.
+	// +optional
+	// +kubebuilder:validation:MaxLength=256
+	FailureDomain string `json:"failureDomain,omitempty"`
+
+	// labels are put on each Node.
+	// +optional
+	// +kubebuilder:validation:MaxProperties=64
+	Labels map[string]string `json:"labels,omitempty"`
+
+	// taints are put on each Node.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=32
+	Taints []corev1.Taint `json:"taints,omitempty"`
+
+	// machine is what each is made of, and may have a site of its own.
+	// +required
+	Machine LatheMachineSpec `json:"machine"`
+
+	// kubeadm is a KubeadmConfig's spec, such as files and joinConfiguration, to which the plan adds its own.
+	// +optional
+	// +kubebuilder:pruning:PreserveUnknownFields
+	Kubeadm *runtime.RawExtension `json:"kubeadm,omitempty"`
+}
+
+// Bounds are the cluster autoscaler's for one group.
+type Bounds struct {
+	// +required
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=10000
+	Min int32 `json:"min"`
+	// +required
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=10000
+	Max int32 `json:"max"`
+}
+
+// Addon is something to install in the cluster, by one of two routes.
+type Addon struct {
+	// helm installs a chart through Cluster API's Helm add-on provider.
+	// +optional
+	Helm *Chart `json:"helm,omitempty"`
+
+	// manifests are applied through a ClusterResourceSet, and again when they change.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=32
+	Manifests []addonsv1.ResourceRef `json:"manifests,omitempty"`
+}
+
+// CNI is a cluster's pod network.
+type CNI struct {
+	Addon `json:",inline"`
+
+	// none leaves the CNI to you.
+	// +optional
+	None bool `json:"none,omitempty"`
+
+	// daemonSet is the NAMESPACE/NAME whose rollout tells that the CNI is ready. Default: Cilium's for its chart, and
+	// otherwise every Node must be ready.
+	// +optional
+	// +kubebuilder:validation:MaxLength=317
+	// +kubebuilder:validation:Pattern=`^[-a-z0-9]+/[-.a-z0-9]+$`
+	DaemonSet string `json:"daemonSet,omitempty"`
+}
+
+// Driver is a platform's own add-on.
+type Driver struct {
+	Addon `json:",inline"`
+
+	// credentials copies a Secret into the cluster. Default: none.
+	// +optional
+	Credentials *Credentials `json:"credentials,omitempty"`
+}
+
+// Credentials is a Secret to copy into the cluster, under the same name.
+type Credentials struct {
+	// secretName is a Secret in this namespace. It cannot be a site's.
+	// +required
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$`
+	SecretName string `json:"secretName"`
+
+	// namespace is where the copy goes. Default: kube-system.
+	// +optional
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+	Namespace string `json:"namespace,omitempty"`
+}
+
+// Chart is a Helm chart. For the CNI, one without a name is Cilium's.
+type Chart struct {
+	// +optional
+	// +kubebuilder:validation:MaxLength=1024
+	RepoURL string `json:"repoURL,omitempty"`
+	// +optional
+	// +kubebuilder:validation:MaxLength=53
+	Name string `json:"name,omitempty"`
+	// +optional
+	// +kubebuilder:validation:MaxLength=64
+	Version string `json:"version,omitempty"`
+
+	// namespace is the release's. Default: kube-system.
+	// +optional
+	// +kubebuilder:validation:MaxLength=63
+	Namespace string `json:"namespace,omitempty"`
+
+	// values are the chart's, and outrank the plan's own for Cilium.
+	// +optional
+	// +kubebuilder:pruning:PreserveUnknownFields
+	Values *runtime.RawExtension `json:"values,omitempty"`
+}
+
+// Made has the defaults that a cluster was made with, so that a later release's roll nothing.
+type Made struct {
+	// +required
+	// +kubebuilder:validation:MaxLength=64
+	CiliumVersion string `json:"ciliumVersion"`
+	// +required
+	// +kubebuilder:validation:MaxLength=512
+	KubeVIPImage string `json:"kubeVIPImage"`
+}
+
+// LatheClusterPlanStatus has Ready, Paused, and a condition for each phase: Valid, FailureDomainsApplied,
+// ControlPlaneApplied, ControlPlaneAvailable, CNIReady and WorkersReady.
+type LatheClusterPlanStatus struct {
+	Progress `json:",inline"`
+
+	// findings are the first hundred that validation had, errors first.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=100
+	Findings []Finding `json:"findings,omitempty"`
+
+	// validated is a digest of the last spec that was valid.
+	// +optional
+	// +kubebuilder:validation:MaxLength=64
+	Validated string `json:"validated,omitempty"`
+}
+
+// Finding is one mistake or risk.
+type Finding struct {
+	// warning is true if building may work all the same.
+	// +optional
+	Warning bool `json:"warning,omitempty"`
+	// +required
+	Field string `json:"field"`
+	// +required
+	Message string `json:"message"`
+	// +optional
+	Advice string `json:"advice,omitempty"`
+}

@@ -1,0 +1,101 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/utils/ptr"
+	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
+	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
+	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
+	"github.com/cluster-api-lathe/lathe/internal/plan"
+)
+
+// apply leaves the port of an endpoint that Lathe made as the site reported it, which may not be the one asked for.
+func (p *pass) apply(ctx context.Context, object *owned.Object, options ...client.ApplyOption) (*owned.Object, error) {
+	if endpoint := p.Object.Spec.Endpoint; object == p.wanted.Infrastructure && endpoint.Host == "" && endpoint.Port != 0 {
+		infra, err := objects.Find[infrav1.LatheCluster](ctx, p.Client, p.Object.Namespace, object.GetName())
+		if infra != nil && infra.Spec.Binding != nil && ptr.Deref(infra.Spec.Binding.MadeEndpointPort, 0) == endpoint.Port {
+			err = unstructured.SetNestedField(object.Object, int64(infra.Spec.ControlPlaneEndpoint.Port), "spec", "controlPlaneEndpoint", "port")
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return p.keeper.Apply(ctx, p.Object, object, options...)
+}
+
+// applyInfrastructure applies the LatheCluster, which has the failure domains. One that was dropped goes with that.
+func (p *pass) applyInfrastructure(ctx context.Context) (verdict.Verdict, error) {
+	controllerutil.AddFinalizer(p.Object, infrav1.Finalizer)
+	if err := p.SaveIfUnchanged(ctx); err != nil {
+		return verdict.Verdict{}, err
+	}
+	_, err := p.apply(ctx, p.wanted.Infrastructure)
+	return verdict.Applied.Good("LatheCluster " + p.Object.Name + " has them"), err
+}
+
+func (p *pass) applyControlPlane(ctx context.Context) (verdict.Verdict, error) {
+	for _, object := range p.wanted.ControlPlane {
+		live, err := p.apply(ctx, object)
+		if err != nil {
+			return verdict.Verdict{}, err
+		}
+		if object.GroupVersionKind() == plan.KubeadmControlPlane {
+			p.controlPlane = live
+		}
+	}
+	// This comes after the Cluster, so that a crash between the two cannot leave a plan that waits for ever.
+	if p.Object.Spec.Made == nil {
+		p.Object.Spec.Made = new(plan.Defaults)
+	}
+	return verdict.Applied.Good("KubeadmControlPlane " + p.controlPlane.GetName() + " is as planned"), p.Save(ctx)
+}
+
+func (p *pass) awaitControlPlane(ctx context.Context) (verdict.Verdict, error) {
+	plane, err := owned.As[controlplanev1.KubeadmControlPlane](p.controlPlane)
+	if err != nil {
+		return verdict.Verdict{}, err
+	}
+	wanted, status := p.Object.Spec.Version, plane.Status
+	available := meta.FindStatusCondition(status.Conditions, clusterv1.AvailableCondition)
+	why := ""
+	switch {
+	case status.ObservedGeneration != plane.Generation || available == nil || available.ObservedGeneration != plane.Generation:
+		why = "it has not seen its latest spec"
+	case available.Status != metav1.ConditionTrue:
+		why = cmp.Or(available.Message, available.Reason)
+	case !slices.Equal(versionsOf(plane), []string{wanted}):
+		why = "not all of its machines have " + wanted
+	default:
+		return verdict.Ready.Good("the control plane is available at " + wanted), nil
+	}
+	infra, err := p.Infrastructure(ctx, p.cluster)
+	if infra != nil {
+		if ready := meta.FindStatusCondition(infra.Status.Conditions, infrav1.ReadyCondition); ready != nil && ready.Status != metav1.ConditionTrue {
+			why = "its LatheCluster is at " + ready.Reason + ": " + ready.Message
+		}
+	}
+	return verdict.Verdict{}, cmp.Or(err, error(objects.Hindrance{Verdict: verdict.WaitingForControlPlane.Waiting("waiting for the control plane: %s", why)}))
+}
+
+// versionsOf has the versions that a control plane's machines have.
+func versionsOf(plane controlplanev1.KubeadmControlPlane) (versions []string) {
+	for _, counted := range plane.Status.Versions {
+		versions = append(versions, counted.Version)
+	}
+	if lowest := plane.Status.Version; len(versions) == 0 && lowest != "" { //nolint:staticcheck // Earlier managers give only this.
+		return []string{lowest}
+	}
+	return versions
+}

@@ -1,0 +1,167 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"golang.org/x/crypto/ssh"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	semver "k8s.io/apimachinery/pkg/util/version"
+	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
+	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/yaml"
+)
+
+const (
+	apiServerPort = 6443
+	vipManifest   = "/etc/kubernetes/manifests/kube-vip.yaml"
+)
+
+// ControlPlaneName is that of a plan's KubeadmControlPlane.
+func ControlPlaneName(plan string) string { return plan + "-control-plane" }
+
+func (r renderer) controlPlane() {
+	const path = "spec.controlPlane"
+	wanted, name := r.spec.ControlPlane, ControlPlaneName(r.plan.Name)
+	replicas := cmp.Or(wanted.Replicas, 3)
+	if wanted.Machine.Site != nil || wanted.Machine.Scope != "" {
+		r.refuse(path+".machine", "can have no site or scope of its own: the endpoint is at the plan's")
+	}
+	for i, key := range r.spec.SSHKeys {
+		// Cluster API writes a key into YAML as it is.
+		if _, _, _, _, err := ssh.ParseAuthorizedKey([]byte(key)); err != nil || !plainInYAML(key) {
+			r.refuse(fmt.Sprintf("spec.sshKeys[%d]", i), "must be one public key as in authorized_keys, with no line break or `: `")
+		}
+	}
+	config := r.kubeadm(path, wanted.Kubeadm)
+	r.useCloudController(&config.InitConfiguration.NodeRegistration)
+	if len(wanted.ExternalEtcd) > 0 {
+		config.ClusterConfiguration.Etcd.External = bootstrapv1.ExternalEtcd{
+			Endpoints: wanted.ExternalEtcd, CAFile: "/etc/kubernetes/pki/etcd/ca.crt",
+			CertFile: "/etc/kubernetes/pki/apiserver-etcd-client.crt", KeyFile: "/etc/kubernetes/pki/apiserver-etcd-client.key",
+		}
+	}
+	if replicas%2 == 0 && len(config.ClusterConfiguration.Etcd.External.Endpoints) == 0 {
+		r.refuse(path+".replicas", "must be odd, for etcd's quorum")
+	}
+	if platforms[r.backends()[0]].virtualIP {
+		r.addKubeVIP(&config)
+	} else if wanted.KubeVIPImage != "" {
+		r.refuse(path+".kubeVIPImage", "is not used on %s", r.backends()[0])
+	}
+	template := r.machineTemplate(name, group{path: path, machine: wanted.Machine, controlPlane: true, count: replicas})
+	plane := r.object(KubeadmControlPlane, name, &controlplanev1.KubeadmControlPlane{Spec: controlplanev1.KubeadmControlPlaneSpec{
+		Replicas: &replicas, Version: r.spec.Version, KubeadmConfigSpec: config,
+		MachineTemplate: controlplanev1.KubeadmControlPlaneMachineTemplate{
+			Spec: controlplanev1.KubeadmControlPlaneMachineTemplateSpec{InfrastructureRef: referenceTo(template)},
+		},
+	}})
+	cluster := r.object(Cluster, r.plan.Name, &clusterv1.Cluster{Spec: clusterv1.ClusterSpec{
+		ClusterNetwork: r.network(), InfrastructureRef: referenceTo(r.Infrastructure), ControlPlaneRef: referenceTo(plane),
+	}})
+	r.ControlPlane = []*unstructured.Unstructured{template, plane, cluster, r.healthCheck()}
+}
+
+func plainInYAML(text string) bool {
+	var read []string
+	return !strings.ContainsAny(text, "\r\n") && yaml.Unmarshal([]byte("- "+text), &read) == nil && len(read) == 1
+}
+
+func (r renderer) network() clusterv1.ClusterNetwork {
+	pods, services := "192.168.0.0/16", "10.96.0.0/12"
+	if r.nested() {
+		pods, services = "10.243.0.0/16", "10.95.0.0/16"
+	}
+	var taken []netip.Prefix
+	if address, err := netip.ParseAddr(r.spec.Endpoint.Host); err == nil {
+		taken = append(taken, netip.PrefixFrom(address, address.BitLen()))
+	}
+	ranges := func(field, usual string, given []string) clusterv1.NetworkRanges {
+		if len(given) == 0 {
+			given = []string{usual}
+		}
+		for _, text := range given {
+			prefix, err := netip.ParsePrefix(text)
+			if err != nil {
+				r.refuse("spec.network."+field, "%q is not a range such as %s", text, usual)
+			}
+			for _, other := range taken {
+				if prefix.Overlaps(other) {
+					r.refuse("spec.network."+field, "%s overlaps %s, which is the endpoint or another range", prefix, other)
+				}
+			}
+			taken = append(taken, prefix)
+		}
+		return clusterv1.NetworkRanges{CIDRBlocks: given}
+	}
+	return clusterv1.ClusterNetwork{Pods: ranges("pods", pods, r.spec.Network.Pods), Services: ranges("services", services, r.spec.Network.Services)}
+}
+
+// healthCheck covers the workers too. A Node that is merely not ready is left alone, since all are until the CNI comes.
+func (r renderer) healthCheck() *unstructured.Unstructured {
+	return r.object(MachineHealthCheck, r.plan.Name, &clusterv1.MachineHealthCheck{Spec: clusterv1.MachineHealthCheckSpec{
+		ClusterName: r.plan.Name, Selector: metav1.LabelSelector{MatchLabels: map[string]string{clusterv1.ClusterNameLabel: r.plan.Name}},
+		Checks: clusterv1.MachineHealthCheckChecks{
+			NodeStartupTimeoutSeconds: new(int32(1800)),
+			UnhealthyNodeConditions:   []clusterv1.UnhealthyNodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, TimeoutSeconds: new(int32(600))}},
+		},
+		Remediation: clusterv1.MachineHealthCheckRemediation{
+			TriggerIf: clusterv1.MachineHealthCheckRemediationTriggerIf{UnhealthyLessThanOrEqualTo: new(intstr.FromString("50%"))},
+		},
+	}})
+}
+
+// vipPod is text, so that no library's way of printing a Pod can roll a control plane.
+const vipPod = `apiVersion: v1
+kind: Pod
+metadata: {name: kube-vip, namespace: kube-system}
+spec:
+  hostNetwork: true
+  hostAliases: [{ip: 127.0.0.1, hostnames: [kubernetes]}]
+  containers:
+    - name: kube-vip
+      image: %s
+      args: [manager]
+      env:
+        - {name: address, value: "%s"}
+        - {name: port, value: "6443"}
+        - {name: vip_cidr, value: "%d"}
+        - {name: cp_enable, value: "true"}
+        - {name: vip_arp, value: "true"}
+        - {name: vip_leaderelection, value: "true"}
+      securityContext: {capabilities: {add: [NET_ADMIN, NET_RAW]}}
+      volumeMounts: [{name: kubeconfig, mountPath: /etc/kubernetes/admin.conf}]
+  volumes:
+    - name: kubeconfig
+      hostPath:
+        path: /etc/kubernetes/admin.conf
+        type: FileOrCreate
+`
+
+func (r renderer) addKubeVIP(config *bootstrapv1.KubeadmConfigSpec) {
+	address, err := netip.ParseAddr(r.spec.Endpoint.Host)
+	if err != nil || address.Zone() != "" {
+		r.refuse("spec.endpoint.host", "must be a free IP address, for kube-vip to take")
+	}
+	if port := r.spec.Endpoint.Port; port != 0 && port != apiServerPort {
+		r.refuse("spec.endpoint.port", "must be %d, since kube-vip gives the API server itself the address", apiServerPort)
+	}
+	image := strconv.Quote(cmp.Or(r.spec.ControlPlane.KubeVIPImage, r.made.KubeVIPImage))
+	config.Files = append(config.Files, bootstrapv1.File{Path: vipManifest, Content: fmt.Sprintf(vipPod, image, address, address.BitLen())})
+	// Since Kubernetes 1.29, admin.conf has no rights until kubeadm init has reached the endpoint that kube-vip serves.
+	swap := func(from, to string) string {
+		return fmt.Sprintf("sed -i 's#path: /etc/kubernetes/%s#path: /etc/kubernetes/%s#' %s", from, to, vipManifest)
+	}
+	if version, err := semver.ParseSemantic(r.spec.Version); err != nil || version.Minor() >= 29 {
+		config.PreKubeadmCommands = append(config.PreKubeadmCommands,
+			"if grep -qs InitConfiguration /run/kubeadm/kubeadm.yaml /etc/kubeadm.yml; then "+swap("admin.conf", "super-admin.conf")+"; fi")
+		config.PostKubeadmCommands = append(config.PostKubeadmCommands, swap("super-admin.conf", "admin.conf"))
+	}
+}

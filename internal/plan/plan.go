@@ -1,0 +1,168 @@
+// Package plan turns a LatheClusterPlan into Cluster API's objects, and into the requests that validate it. It reads
+// no cluster.
+package plan
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
+	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+)
+
+// Label has the plan's name on each of its objects.
+const Label = "lathe.cluster.x-k8s.io/plan"
+
+// The kinds that a plan makes or reads.
+var (
+	Cluster             = clusterv1.GroupVersion.WithKind("Cluster")
+	MachineDeployment   = clusterv1.GroupVersion.WithKind("MachineDeployment")
+	MachineSet          = clusterv1.GroupVersion.WithKind("MachineSet")
+	MachineHealthCheck  = clusterv1.GroupVersion.WithKind("MachineHealthCheck")
+	KubeadmControlPlane = controlplanev1.GroupVersion.WithKind("KubeadmControlPlane")
+	ConfigTemplate      = bootstrapv1.GroupVersion.WithKind("KubeadmConfigTemplate")
+	LatheCluster        = infrav1.GroupVersion.WithKind("LatheCluster")
+	MachineTemplate     = infrav1.GroupVersion.WithKind("LatheMachineTemplate")
+	ResourceSet         = addonsv1.GroupVersion.WithKind("ClusterResourceSet")
+	HelmChartProxy      = schema.GroupVersionKind{Group: addonsv1.GroupVersion.Group, Version: "v1alpha1", Kind: "HelmChartProxy"}
+	Secret              = corev1.SchemeGroupVersion.WithKind("Secret")
+)
+
+// Defaults are those of a new cluster, which then keeps them.
+var Defaults = infrav1.Made{CiliumVersion: "1.18.2", KubeVIPImage: "ghcr.io/kube-vip/kube-vip:v0.8.9"}
+
+// platform is what a cluster needs because of where its machines are. A backend without a row needs nothing.
+type platform struct {
+	// virtualIP is true where nothing else serves the endpoint.
+	virtualIP bool
+	// nested is true where the machines are pods of another cluster, whose address ranges and tunnel port are taken.
+	nested bool
+}
+
+var platforms = map[string]platform{"vsphere": {virtualIP: true}, "kubevirt": {nested: true}}
+
+// Objects are a plan's, phase by phase, in the order in which to apply them.
+type Objects struct {
+	Infrastructure                *unstructured.Unstructured
+	ControlPlane, Addons, Workers []*unstructured.Unstructured
+	// DaemonSet is the NAMESPACE/NAME that tells whether the CNI is ready, if any does.
+	DaemonSet string
+	// Findings has the mistakes that need no site to find. With one, the objects are not to be applied.
+	Findings []infrav1.Finding
+
+	groups []group
+}
+
+// All has every object.
+func (o *Objects) All() []*unstructured.Unstructured {
+	return slices.Concat([]*unstructured.Unstructured{o.Infrastructure}, o.ControlPlane, o.Addons, o.Workers)
+}
+
+type renderer struct {
+	*Objects
+	plan *infrav1.LatheClusterPlan
+	spec infrav1.LatheClusterPlanSpec
+	made infrav1.Made
+	// secrets has the data of the drivers' credentials, by the Secret's name.
+	secrets map[string]map[string][]byte
+}
+
+// Render gives the same objects for the same plan in every release, since a difference would roll users' machines.
+// A driver's credentials are left out unless secrets has them.
+func Render(plan *infrav1.LatheClusterPlan, secrets map[string]map[string][]byte) *Objects {
+	r := renderer{&Objects{}, plan, *plan.Spec.DeepCopy(), *cmp.Or(plan.Spec.Made, &Defaults), secrets}
+	if r.spec.Endpoint.Host != "" {
+		r.spec.Endpoint.Port = cmp.Or(r.spec.Endpoint.Port, apiServerPort)
+	}
+	if len(r.spec.Images[r.spec.Version]) == 0 {
+		r.refuse("spec.images", "has no images for %s, and the kubelet is baked into them", r.spec.Version)
+	}
+	r.Infrastructure = r.object(LatheCluster, plan.Name, &infrav1.LatheCluster{Spec: r.clusterSpec()})
+	r.controlPlane()
+	for i, workers := range r.spec.Workers {
+		r.workers(fmt.Sprintf("spec.workers[%d]", i), workers)
+	}
+	r.addons()
+	return r.Objects
+}
+
+func (r renderer) clusterSpec() infrav1.LatheClusterSpec {
+	return infrav1.LatheClusterSpec{Site: r.spec.Site, Scope: r.spec.Scope, Blocks: r.spec.Blocks, ControlPlaneEndpoint: r.spec.Endpoint}
+}
+
+func (r renderer) refuse(field, format string, args ...any) {
+	r.Findings = append(r.Findings, infrav1.Finding{Field: field, Message: fmt.Sprintf(format, args...)})
+}
+
+// backends has the control plane's first, and each once.
+func (r renderer) backends() []string {
+	all := []string{r.spec.ControlPlane.Machine.Blocks.Backend()}
+	for _, workers := range r.spec.Workers {
+		if backend := workers.Machine.Blocks.Backend(); !slices.Contains(all, backend) {
+			all = append(all, backend)
+		}
+	}
+	return all
+}
+
+func (r renderer) nested() bool {
+	return slices.ContainsFunc(r.backends(), func(backend string) bool { return platforms[backend].nested })
+}
+
+// object gives a typed or plain object its kind, name and label.
+func (r renderer) object(kind schema.GroupVersionKind, name string, typed any) *unstructured.Unstructured {
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
+	if err != nil {
+		r.refuse("spec", "%s %s: %v", kind.Kind, name, err)
+	}
+	delete(content, "status")
+	object := &unstructured.Unstructured{Object: content}
+	object.SetGroupVersionKind(kind)
+	object.SetNamespace(r.plan.Namespace)
+	object.SetName(name)
+	labels := map[string]string{Label: r.plan.Name, clusterv1.ClusterNameLabel: r.plan.Name}
+	if filter := r.plan.Labels[clusterv1.WatchLabel]; filter != "" {
+		labels[clusterv1.WatchLabel] = filter
+	}
+	object.SetLabels(labels)
+	return object
+}
+
+// template is named after its content, so that a change makes another and starts a rollout.
+func (r renderer) template(kind schema.GroupVersionKind, prefix string, typed any) *unstructured.Unstructured {
+	object := r.object(kind, prefix, typed)
+	object.SetName(prefix + "-" + Digest(object.Object["spec"])[:8])
+	return object
+}
+
+// Digest tells apart values that have another JSON form.
+func Digest[T any](value T) string {
+	text, _ := json.Marshal(value) // It was read from JSON.
+	return fmt.Sprintf("%x", sha256.Sum256(text))
+}
+
+func referenceTo(object *unstructured.Unstructured) clusterv1.ContractVersionedObjectReference {
+	return clusterv1.ContractVersionedObjectReference{APIGroup: object.GroupVersionKind().Group, Kind: object.GetKind(), Name: object.GetName()}
+}
+
+func (r renderer) ownCluster() metav1.LabelSelector {
+	return metav1.LabelSelector{MatchLabels: map[string]string{Label: r.plan.Name}}
+}
+
+// Find returns the first object of a kind.
+func (o *Objects) Find(kind schema.GroupVersionKind) *unstructured.Unstructured {
+	all := o.All()
+	return all[slices.IndexFunc(all, func(object *unstructured.Unstructured) bool { return object.GroupVersionKind() == kind })]
+}
