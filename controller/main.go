@@ -15,6 +15,7 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/cluster-api-lathe/lathe/controller/internal/forklift"
 	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
 	"github.com/cluster-api-lathe/lathe/internal/telemetry"
 	"github.com/cluster-api-lathe/lathe/internal/version"
@@ -36,6 +37,8 @@ type options struct {
 	webhookListen, webhookCertDir string
 	pools                         poolFlags
 	timing                        workers.Timing
+	imports                       bool
+	forklift                      forklift.Settings
 }
 
 // Main is the lathe-controller program. It runs until ctx ends, and returns the exit code.
@@ -54,6 +57,13 @@ func Main(ctx context.Context, args []string) int {
 	flags.StringVar(&o.webhookCertDir, "webhook-cert-dir", "", "`directory` with the webhooks' tls.crt, tls.key and ca.crt")
 	flags.DurationVar(&o.timing.Grace, "outage-grace", 15*time.Second, "how long a worker or site may be away before its objects turn Unknown")
 	flags.DurationVar(&o.timing.CallTimeout, "call-timeout", time.Minute, "how long a call may take, and so how long an unanswered Create holds a deletion up")
+	flags.BoolVar(&o.imports, "imports", true, "reconcile LatheImportSources and LatheImports")
+	flags.StringVar(&o.forklift.VDDKImage, "vddk-image", "", "the `image` with VMware's VDDK, for Forklift (default: none, so no warm imports)")
+	flags.StringSliceVar(&o.forklift.Addresses, "import-addresses", nil, "the host `names` and ranges that a source may name (default: all but loopback and link-local)")
+	flags.StringVar(&o.forklift.InventoryURL, "inventory-url", "https://forklift-inventory.konveyor-forklift.svc:8443", "the `URL` of Forklift's inventory service")
+	flags.StringVar(&o.forklift.CAFile, "inventory-ca-file", "", "`file` with the CA of that service (default: the system's roots)")
+	flags.StringVar(&o.forklift.TokenFile, "inventory-token-file", "/var/run/secrets/kubernetes.io/serviceaccount/token", "`file` with the token to show that service")
+	flags.DurationVar(&o.forklift.Recheck, "inventory-recheck", 5*time.Minute, "how often a source's VMs are listed")
 	o.pools.register(flags)
 	command.AddCommand(operatorCommand(ctx, o.common))
 

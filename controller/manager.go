@@ -29,6 +29,8 @@ import (
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/controller/internal/cluster"
+	"github.com/cluster-api-lathe/lathe/controller/internal/imports"
+	"github.com/cluster-api-lathe/lathe/controller/internal/importsource"
 	"github.com/cluster-api-lathe/lathe/controller/internal/machine"
 	"github.com/cluster-api-lathe/lathe/controller/internal/nodes"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
@@ -56,6 +58,9 @@ func (c *common) managerOptions(logger logr.Logger, lease string) (manager.Optio
 func (o options) run(ctx context.Context) error {
 	if o.timing.Grace < 0 || o.timing.CallTimeout < time.Second || o.timing.CallTimeout > 2*time.Minute {
 		return errors.New("--outage-grace must not be negative, and --call-timeout must be from 1s to 2m")
+	}
+	if err := o.forklift.Check(); err != nil {
+		return err
 	}
 	pools, err := o.pools.open()
 	if err != nil {
@@ -128,6 +133,9 @@ func (o options) addReconcilers(ctx context.Context, runner manager.Manager, env
 	if err != nil {
 		return err
 	}
-	return errors.Join(secrets.Add(runner, env), cluster.Add(runner, env), machine.Add(ctx, runner, env, workloads), template.Add(runner, env),
+	if o.imports {
+		err = errors.Join(importsource.Add(runner, env, o.forklift), imports.Add(ctx, runner, env, o.forklift))
+	}
+	return errors.Join(err, secrets.Add(runner, env), cluster.Add(runner, env), machine.Add(ctx, runner, env, workloads), template.Add(runner, env),
 		plan.Add(runner, env, workloads))
 }

@@ -27,6 +27,7 @@ spec:
             - --tls-dir=/etc/lathe/tls
             - --webhook-listen=:9443
             - --webhook-cert-dir=/etc/lathe/webhooks
+            - --inventory-ca-file=/etc/lathe/forklift/ca.crt
             - --leader-elect
             - --leader-elect-namespace=$(POD_NAMESPACE)
             - --metrics-listen=:8080
@@ -42,6 +43,7 @@ spec:
           volumeMounts:
             - {name: tls, mountPath: /etc/lathe/tls, readOnly: true}
             - {name: webhooks, mountPath: /etc/lathe/webhooks, readOnly: true}
+            - {name: forklift, mountPath: /etc/lathe/forklift, readOnly: true}
       volumes:
         - name: tls
           projected:
@@ -49,3 +51,6 @@ spec:
         - name: webhooks
           projected:
             sources: [{secret: {name: lathe-webhooks-tls}}, {configMap: {name: lathe-trust}}]
+        # This Secret is yours, and is needed only for imports.
+        - name: forklift
+          secret: {secretName: lathe-forklift-ca, optional: true}

@@ -12,10 +12,11 @@ kind: ClusterRole
 metadata: {name: lathe-controller}
 rules:
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [latheclusters, lathemachines, lathemachinetemplates, latheclusterplans]
+    resources: [latheclusters, lathemachines, lathemachinetemplates, latheclusterplans, latheimportsources, latheimports]
     verbs: [get, list, watch, patch]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [latheclusters/status, lathemachines/status, lathemachinetemplates/status, latheclusterplans/status]
+    resources: [latheclusters/status, lathemachines/status, lathemachinetemplates/status, latheclusterplans/status,
+      latheimportsources/status, latheimports/status]
     verbs: [patch]
   - {apiGroups: [infrastructure.cluster.x-k8s.io], resources: [lathemachines/finalizers], verbs: [update]}
   - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [get, list, watch]}
@@ -32,6 +33,13 @@ rules:
     resources: [clusters, machinedeployments, machinehealthchecks, kubeadmcontrolplanes, kubeadmconfigtemplates, clusterresourcesets, helmchartproxies]
     verbs: [get, list, watch, create, patch, delete]
   - {apiGroups: [""], resources: [secrets], verbs: [delete]}
+  # What imports make. Forklift lets only those migrate who could make the VMs themselves.
+  - apiGroups: [forklift.konveyor.io]
+    resources: [providers, hosts, networkmaps, storagemaps, plans, migrations]
+    verbs: [get, list, watch, create, patch, delete]
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [kubevirt.io], resources: [virtualmachines], verbs: [create]}
+  - {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -58,7 +58,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 
 func (a *app) rootCommand() *cobra.Command {
 	root := group("lathe", "Create, watch and delete machines through Lathe's workers",
-		a.machineCommand(), a.clusterCommand(), a.validateCommand(), a.siteCommand(), a.certsCommand(), a.planCommand())
+		a.machineCommand(), a.clusterCommand(), a.validateCommand(), a.siteCommand(), a.certsCommand(), a.planCommand(), a.importCommand())
 	root.Version, root.SilenceUsage, root.SilenceErrors = version.String(), true, true
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
@@ -91,21 +91,20 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 
 // action is the body of a command that talks to a worker.
 func (a *app) action(run func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
-	return func(command *cobra.Command, args []string) error {
-		if !slices.Contains(formats, a.output) {
-			return fmt.Errorf("--output: %q is none of: table, json, yaml", a.output)
-		}
-		a.parsed = true
+	return a.local(func(ctx context.Context, args []string) error {
 		if err := a.connect(); err != nil {
 			return err
 		}
-		return run(command.Context(), args)
-	}
+		return run(ctx, args)
+	})
 }
 
 // local is the body of a command that needs no worker.
 func (a *app) local(run func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
 	return func(command *cobra.Command, args []string) error {
+		if !slices.Contains(formats, a.output) {
+			return fmt.Errorf("--output: %q is none of: table, json, yaml", a.output)
+		}
 		a.parsed = true
 		return run(command.Context(), args)
 	}

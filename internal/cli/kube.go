@@ -53,12 +53,16 @@ func (m *management) connect() error {
 	return err
 }
 
-// read gets an object by NAMESPACE/NAME, or by its name in the context's namespace.
-func (m *management) read(ctx context.Context, name string, into client.Object) error {
-	key := client.ObjectKey{Namespace: m.namespace, Name: name}
+// key reads NAMESPACE/NAME, or a name in the context's namespace.
+func (m *management) key(name string) client.ObjectKey {
 	if namespace, name, found := strings.Cut(name, "/"); found {
-		key = client.ObjectKey{Namespace: namespace, Name: name}
+		return client.ObjectKey{Namespace: namespace, Name: name}
 	}
+	return client.ObjectKey{Namespace: m.namespace, Name: name}
+}
+
+func (m *management) read(ctx context.Context, name string, into client.Object) error {
+	key := m.key(name)
 	err := m.Get(ctx, key, into)
 	if apierrors.IsNotFound(err) {
 		return exitError{exitNotFound, fmt.Errorf("namespace %s: %w", key.Namespace, err)}

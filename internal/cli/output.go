@@ -48,7 +48,18 @@ func (a *app) printTable(rows [][]string) error {
 }
 
 func (a *app) printMessage(message proto.Message) error {
-	compact, err := protojson.Marshal(message)
+	return a.printJSON(protojson.Marshal(message))
+}
+
+// showValue is show for what is no message of a worker's.
+func showValue[T any](a *app, rows [][]string, value T) error {
+	if a.output == "table" {
+		return a.printTable(rows)
+	}
+	return a.printJSON(json.Marshal(value))
+}
+
+func (a *app) printJSON(compact []byte, err error) error {
 	if err != nil {
 		return err
 	}

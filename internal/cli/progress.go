@@ -29,10 +29,15 @@ type progress struct {
 }
 
 func (a *app) newProgress(requests []request, live bool) *progress {
-	p := &progress{out: a.stderr, began: time.Now(), texts: map[string]string{}, stopped: make(chan struct{})}
+	var names []string
 	for _, r := range requests {
-		p.names = append(p.names, r.GetRef().GetName())
+		names = append(names, r.GetRef().GetName())
 	}
+	return a.progressOf(names, live)
+}
+
+func (a *app) progressOf(names []string, live bool) *progress {
+	p := &progress{out: a.stderr, began: time.Now(), names: names, texts: map[string]string{}, stopped: make(chan struct{})}
 	if file, ok := a.stderr.(*os.File); ok && live && os.Getenv("TERM") != "dumb" {
 		if columns, rows, err := term.GetSize(int(file.Fd())); err == nil && rows > len(p.names) {
 			p.columns = columns

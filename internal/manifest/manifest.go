@@ -4,6 +4,8 @@ package manifest
 import (
 	"bufio"
 	"bytes"
+	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -42,4 +44,10 @@ func ReadFile(files fs.FS, path string) ([]*unstructured.Unstructured, error) {
 		return nil, err
 	}
 	return Read(text)
+}
+
+// Digest tells apart values that have another JSON form.
+func Digest[T any](value T) string {
+	text, _ := json.Marshal(value) // It was read from JSON.
+	return fmt.Sprintf("%x", sha256.Sum256(text))
 }

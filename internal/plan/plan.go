@@ -4,8 +4,6 @@ package plan
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -20,6 +18,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/internal/manifest"
 )
 
 // Label has the plan's name on each of its objects.
@@ -143,14 +142,8 @@ func (r renderer) object(kind schema.GroupVersionKind, name string, typed any) *
 // template is named after its content, so that a change makes another and starts a rollout.
 func (r renderer) template(kind schema.GroupVersionKind, prefix string, typed any) *unstructured.Unstructured {
 	object := r.object(kind, prefix, typed)
-	object.SetName(prefix + "-" + Digest(object.Object["spec"])[:8])
+	object.SetName(prefix + "-" + manifest.Digest(object.Object["spec"])[:8])
 	return object
-}
-
-// Digest tells apart values that have another JSON form.
-func Digest[T any](value T) string {
-	text, _ := json.Marshal(value) // It was read from JSON.
-	return fmt.Sprintf("%x", sha256.Sum256(text))
 }
 
 func referenceTo(object *unstructured.Unstructured) clusterv1.ContractVersionedObjectReference {

@@ -38,12 +38,14 @@ func TestTheSamePlanAlwaysGivesTheSameObjects(t *testing.T) {
 	for backend, digest := range map[string]string{"vsphere": "a139237d27e1e8ea", "oci": "3ee6445a1271c87a", "kubevirt": "2bedc53fec090d51"} {
 		objects := render(t, backend)
 		assert.Empty(t, objects.Findings)
-		assert.Equal(t, digest, Digest(objects.All())[:16], backend)
+		assert.Equal(t, digest, manifest.Digest(objects.All())[:16], backend)
 	}
 }
 
 func TestOnlyAChangedMachineGetsANewTemplate(t *testing.T) {
-	names := func(objects *Objects) []string { return []string{objects.ControlPlane[0].GetName(), objects.Workers[0].GetName(), objects.Workers[1].GetName()} }
+	names := func(objects *Objects) []string {
+		return []string{objects.ControlPlane[0].GetName(), objects.Workers[0].GetName(), objects.Workers[1].GetName()}
+	}
 	before := names(render(t, "vsphere"))
 	assert.Equal(t, before, names(render(t, "vsphere", "replicas: 2", "replicas: 9", "cpus: 4, memoryMiB: 8192", "memoryMiB: 8192, cpus: 4")))
 	after := names(render(t, "vsphere", "cpus: 4", "cpus: 6"))

@@ -79,6 +79,9 @@ In another terminal, in the checkout:
   lathe machine describe default/mixed-control-plane
   kubectl scale machinedeployment mixed-vsphere --replicas 5
   kubectl delete cluster mixed
+  kubectl apply -f deploy/examples/import.yaml
+  lathe import status legacy --wait
+  kubectl get virtualmachine legacy-app
 
 `
 

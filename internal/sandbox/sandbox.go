@@ -16,6 +16,7 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/clients"
 	"github.com/cluster-api-lathe/lathe/internal/sim/capi"
+	"github.com/cluster-api-lathe/lathe/internal/sim/forklift"
 	"github.com/cluster-api-lathe/lathe/internal/sim/kubevirt"
 	"github.com/cluster-api-lathe/lathe/internal/sim/oci"
 	"github.com/cluster-api-lathe/lathe/internal/sim/vcenter"
@@ -43,9 +44,10 @@ type Sandbox struct {
 	Worker  *server.Server
 	VCenter *vcenter.VCenter
 	OCI     *oci.Cloud
-	// These two are nil without Kubernetes.
+	// These three are nil without Kubernetes.
 	KubeVirt   *kubevirt.Cluster
 	Management *capi.Management
+	Forklift   *forklift.Forklift
 	// Config is the worker's config file, which other workers can use too.
 	Config string
 	// Kubeconfig is an administrator's file for the control plane, if there is one.

@@ -38,7 +38,9 @@ const (
 )
 
 // expand puts the lab's name for each $ that does not name a plan's image.
-func (l *lab) expand(text string) string { return strings.NewReplacer("$(", "$(", "$", l.name).Replace(text) }
+func (l *lab) expand(text string) string {
+	return strings.NewReplacer("$(", "$(", "$", l.name).Replace(text)
+}
 
 func (l *lab) tryApply(text string) error { return l.create([]byte(l.expand(text))) }
 

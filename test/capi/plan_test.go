@@ -176,7 +176,7 @@ func TestABadPlanAppliesNothingUntilItIsFixed(t *testing.T) {
 
 func TestAPlanTakesOverNothing(t *testing.T) {
 	l := newLab(t)
-	l.addBareCluster("paused: true")
+	l.addBareCluster("paused: true, " + ref("LatheCluster", "other"))
 	l.apply(smallPlan)
 	l.awaitPlan("Valid", `False InvalidSpec: spec: Cluster $ exists, and belongs to something else`)
 	remove[infrav1.LatheClusterPlan](l, "$")
@@ -209,7 +209,9 @@ func TestAPlansLife(t *testing.T) {
 	})
 	assert.Equal(t, before, l.requests.matching(applied))
 	l.scale("$-a", 0)
-	l.await("the drift to be undone", func() string { return wait.Unless(*find[clusterv1.MachineDeployment](l, "$-a").Spec.Replicas == 1, "no") })
+	l.await("the drift to be undone", func() string {
+		return wait.Unless(*find[clusterv1.MachineDeployment](l, "$-a").Spec.Replicas == 1, "no")
+	})
 	l.startWorker()
 
 	for version, why := range map[string]string{"v1.35.0": "cannot skip a minor version", "v1.32.0": "has no images", "v1.33.0-rc.1": "has no images"} {

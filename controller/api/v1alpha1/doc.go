@@ -18,7 +18,8 @@ func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion,
 		&LatheCluster{}, &LatheClusterList{}, &LatheClusterTemplate{}, &LatheClusterTemplateList{},
 		&LatheMachine{}, &LatheMachineList{}, &LatheMachineTemplate{}, &LatheMachineTemplateList{},
-		&LatheClusterPlan{}, &LatheClusterPlanList{})
+		&LatheClusterPlan{}, &LatheClusterPlanList{},
+		&LatheImportSource{}, &LatheImportSourceList{}, &LatheImport{}, &LatheImportList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

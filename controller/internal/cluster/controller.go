@@ -160,10 +160,5 @@ func (p *pass) publish(ctx context.Context) error {
 				clusterv1.FailureDomain{Name: domain.GetName(), ControlPlane: new(domain.GetControlPlane()), Attributes: domain.GetAttributes()})
 		}
 	}
-	turned := objects.SetReady(p.Object, &status.Progress, p.ready, false)
-	err := p.SaveStatus(ctx)
-	if err == nil && turned {
-		p.Announce(p.Object, p.ready)
-	}
-	return err
+	return p.SaveTurn(ctx, objects.SetReady(p.Object, &status.Progress, p.ready, false), p.ready)
 }

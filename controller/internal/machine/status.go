@@ -46,12 +46,8 @@ func (p *pass) publish(ctx context.Context) error {
 	}
 	objects.Set(p.Object, &status.Conditions, infrav1.ProvisionedCondition, p.provisioned)
 	objects.Set(p.Object, &status.Conditions, infrav1.BootstrappedCondition, p.bootstrapped)
-	turned := objects.SetReady(p.Object, &status.Progress, ready, false)
-	if err := p.SaveStatus(ctx); err != nil {
+	if err := p.SaveTurn(ctx, objects.SetReady(p.Object, &status.Progress, ready, false), ready); err != nil {
 		return err
-	}
-	if turned {
-		p.Announce(p.Object, ready)
 	}
 	return p.replace(ctx)
 }

@@ -1,6 +1,8 @@
 package objects
 
 import (
+	"context"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,6 +40,20 @@ func SetReady(object client.Object, progress *infrav1.Progress, v verdict.Verdic
 		progress.Since = metav1.Now().Rfc3339Copy()
 	}
 	return turned
+}
+
+// SaveReady sets Ready among the object's conditions, writes the status, and announces a turn.
+func (e *Edit[T]) SaveReady(ctx context.Context, conditions *[]metav1.Condition, ready verdict.Verdict) error {
+	return e.SaveTurn(ctx, Set(e.Object, conditions, infrav1.ReadyCondition, ready), ready)
+}
+
+// SaveTurn writes the status, and then announces a verdict that is new.
+func (e *Edit[T]) SaveTurn(ctx context.Context, turned bool, v verdict.Verdict) error {
+	err := e.SaveStatus(ctx)
+	if err == nil && turned {
+		e.Announce(e.Object, v)
+	}
+	return err
 }
 
 // Announce makes an event of good or bad news. Steps on the way show only in conditions.

@@ -17,25 +17,26 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/plan"
 )
 
-// The indexes of the kinds that name sites.
+// The indexes of the kinds that name credentials.
 const (
 	ByCluster = "cluster"
 	BySecret  = "secret"
 )
 
-// SiteUsers has an empty object and list of each kind that names sites.
-func SiteUsers() map[client.Object]client.ObjectList {
+// SecretUsers has an empty object and list of each kind that names credentials.
+func SecretUsers() map[client.Object]client.ObjectList {
 	return map[client.Object]client.ObjectList{
 		&infrav1.LatheCluster{}:         &infrav1.LatheClusterList{},
 		&infrav1.LatheMachine{}:         &infrav1.LatheMachineList{},
 		&infrav1.LatheMachineTemplate{}: &infrav1.LatheMachineTemplateList{},
 		&infrav1.LatheClusterPlan{}:     &infrav1.LatheClusterPlanList{},
+		&infrav1.LatheImportSource{}:    &infrav1.LatheImportSourceList{},
 	}
 }
 
 // AddIndexes comes before any reconciler.
 func AddIndexes(ctx context.Context, indexer client.FieldIndexer) (err error) {
-	for kind := range SiteUsers() {
+	for kind := range SecretUsers() {
 		err = errors.Join(err, indexer.IndexField(ctx, kind, BySecret, Secrets),
 			indexer.IndexField(ctx, kind, ByCluster, func(object client.Object) []string { return []string{ClusterName(object)} }))
 	}
@@ -68,6 +69,11 @@ func Secrets(object client.Object) (names []string) {
 		}
 	case *infrav1.LatheMachineTemplate:
 		add(object.Spec.Template.Spec.Site)
+	case *infrav1.LatheImportSource:
+		names = append(names, object.Spec.SecretName)
+		for _, host := range object.Spec.Hosts {
+			names = append(names, host.SecretName)
+		}
 	case *infrav1.LatheClusterPlan:
 		names = plan.Secrets(object.Spec)
 		for _, site := range plan.Sites(object.Spec) {

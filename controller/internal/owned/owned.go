@@ -4,8 +4,6 @@ package owned
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
@@ -26,6 +24,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/cluster-api-lathe/lathe/internal/manifest"
 )
 
 // appliedKey has a digest of what was last applied, which shows when a field has been dropped.
@@ -66,7 +66,7 @@ func New(runner manager.Manager, label, namespace string) (*Keeper, error) {
 	if namespace != "" {
 		options.DefaultNamespaces = map[string]cache.Config{namespace: {}}
 	}
-	k := &Keeper{client: client.WithFieldOwner(client.WithFieldValidation(runner.GetClient(), "Strict"), "lathe-controller"), live: runner.GetAPIReader(), label: label}
+	k := &Keeper{client: client.WithFieldOwner(runner.GetClient(), "lathe-controller"), live: runner.GetAPIReader(), label: label}
 	if k.cache, err = cache.New(runner.GetConfig(), options); err != nil {
 		return nil, err
 	}
@@ -82,6 +82,13 @@ func (c earlyCache) GetCache() cache.Cache { return c.Cache }
 func Empty(kind schema.GroupVersionKind) *Object {
 	object := &Object{}
 	object.SetGroupVersionKind(kind)
+	return object
+}
+
+// Named returns an object with only its kind and name.
+func Named(kind schema.GroupVersionKind, name string) *Object {
+	object := Empty(kind)
+	object.SetName(name)
 	return object
 }
 
@@ -137,11 +144,7 @@ func (k *Keeper) Apply(ctx context.Context, owner client.Object, wanted *Object,
 	next := wanted.DeepCopy()
 	next.SetNamespace(owner.GetNamespace())
 	next.SetLabels(labels.Merge(next.GetLabels(), labels.Set{k.label: owner.GetName()}))
-	text, err := json.Marshal(next)
-	if err != nil {
-		return nil, err
-	}
-	next.SetAnnotations(labels.Merge(next.GetAnnotations(), labels.Set{appliedKey: fmt.Sprintf("%x", sha256.Sum256(text))[:16]}))
+	next.SetAnnotations(labels.Merge(next.GetAnnotations(), labels.Set{appliedKey: manifest.Digest(next)[:16]}))
 	if live != nil && holds(live.Object, next.Object) {
 		return live, nil
 	}

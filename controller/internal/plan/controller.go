@@ -182,12 +182,7 @@ func (p *pass) publish(ctx context.Context, ready verdict.Verdict, paused bool) 
 		}
 		objects.Set(p.Object, &status.Conditions, phase.condition, found)
 	}
-	turned := objects.SetReady(p.Object, &status.Progress, ready, paused)
-	err := p.SaveStatus(ctx)
-	if err == nil && turned {
-		p.Announce(p.Object, ready)
-	}
-	return err
+	return p.SaveTurn(ctx, objects.SetReady(p.Object, &status.Progress, ready, paused), ready)
 }
 
 // delete waits for the Cluster alone. The garbage collector takes the rest, which the plan owns.

@@ -22,6 +22,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
 	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
+	"github.com/cluster-api-lathe/lathe/internal/manifest"
 	"github.com/cluster-api-lathe/lathe/internal/plan"
 	"github.com/cluster-api-lathe/lathe/internal/target"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
@@ -52,7 +53,7 @@ func (p *pass) validate(ctx context.Context) (verdict.Verdict, error) {
 	}
 	spec, m := p.Object.Spec, p.memory
 	spec.Made = nil
-	digest, valid := plan.Digest(spec), verdict.Valid.Good("no mistake was found")
+	digest, valid := manifest.Digest(spec), verdict.Valid.Good("no mistake was found")
 	if digest == p.validated && len(p.wanted.Findings) == 0 {
 		return valid, nil
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -56,10 +57,7 @@ func (p *pass) prune(ctx context.Context) error {
 			return err
 		}
 		for _, ref := range []clusterv1.ContractVersionedObjectReference{set.Spec.Template.Spec.InfrastructureRef, set.Spec.Template.Spec.Bootstrap.ConfigRef} {
-			used := &owned.Object{}
-			used.SetKind(ref.Kind)
-			used.SetName(ref.Name)
-			keep = append(keep, used)
+			keep = append(keep, owned.Named(schema.GroupVersionKind{Kind: ref.Kind}, ref.Name))
 		}
 	}
 	return p.keeper.Prune(ctx, p.Object, keep, plan.MachineDeployment, plan.MachineTemplate, plan.ConfigTemplate)

@@ -1,4 +1,4 @@
-// Package secrets keeps a site's Secret for as long as anything names it, and has it cached and moved meanwhile.
+// Package secrets keeps a Secret with credentials for as long as anything names it, and has it cached and moved meanwhile.
 package secrets
 
 import (
@@ -24,8 +24,8 @@ import (
 )
 
 const (
-	usedAsSite = "site"
-	moveLabel  = "clusterctl.cluster.x-k8s.io/move"
+	usedAsCredentials = "credentials"
+	moveLabel         = "clusterctl.cluster.x-k8s.io/move"
 	// ourMove tells the label that this package set from a user's own. clusterctl reads only the key.
 	ourMove = "lathe"
 )
@@ -45,7 +45,7 @@ func Add(runner manager.Manager, env objects.Env) error {
 		return requests
 	})
 	b := builder.ControllerManagedBy(runner).Named("sitesecret").For(&corev1.Secret{})
-	for kind := range objects.SiteUsers() {
+	for kind := range objects.SecretUsers() {
 		b = b.Watches(kind, named, objects.WhenChanged(objects.Secrets))
 	}
 	return b.Complete(reconciler{env, workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](100*time.Millisecond, 15*time.Second)})
@@ -53,7 +53,7 @@ func Add(runner manager.Manager, env objects.Env) error {
 
 func (r reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	secret, err := objects.Find[corev1.Secret](ctx, r.Client, request.Namespace, request.Name)
-	used := r.seemsUsed(ctx, request)
+	used, moves := r.seemsUsed(ctx, request)
 	if err == nil && secret == nil && used {
 		secret, err = objects.Find[corev1.Secret](ctx, r.Live, request.Namespace, request.Name)
 	}
@@ -67,8 +67,8 @@ func (r reconciler) Reconcile(ctx context.Context, request reconcile.Request) (r
 	r.absent.Forget(request)
 	switch {
 	case used:
-		err = r.hold(ctx, secret)
-	case secret != nil && secret.Labels[objects.CacheLabel] == usedAsSite:
+		err = r.hold(ctx, secret, moves)
+	case secret != nil && secret.Labels[objects.CacheLabel] == usedAsCredentials:
 		err = r.release(ctx, secret)
 	}
 	if apierrors.IsConflict(err) {
@@ -77,19 +77,24 @@ func (r reconciler) Reconcile(ctx context.Context, request reconcile.Request) (r
 	return reconcile.Result{}, client.IgnoreNotFound(err)
 }
 
-func (r reconciler) seemsUsed(ctx context.Context, request reconcile.Request) bool {
-	for _, list := range objects.SiteUsers() {
+// seemsUsed also says whether a user is one that clusterctl moves, which an import's source is not.
+func (r reconciler) seemsUsed(ctx context.Context, request reconcile.Request) (used, moves bool) {
+	for kind, list := range objects.SecretUsers() {
 		if len(r.Lookup(ctx, list, request.Namespace, objects.BySecret, request.Name)) > 0 {
-			return true
+			_, stays := kind.(*infrav1.LatheImportSource)
+			used, moves = true, moves || !stays
 		}
 	}
-	return false
+	return used, moves
 }
 
-func (r reconciler) hold(ctx context.Context, secret *corev1.Secret) error {
-	base := secret.DeepCopy()
+func (r reconciler) hold(ctx context.Context, secret *corev1.Secret, moves bool) error {
+	base, labels := secret.DeepCopy(), map[string]string{objects.CacheLabel: usedAsCredentials}
+	if moves {
+		labels[moveLabel] = ourMove
+	}
 	changed := controllerutil.AddFinalizer(secret, infrav1.Finalizer)
-	for label, value := range map[string]string{objects.CacheLabel: usedAsSite, moveLabel: ourMove} {
+	for label, value := range labels {
 		if !metav1.HasLabel(secret.ObjectMeta, label) {
 			metav1.SetMetaDataLabel(&secret.ObjectMeta, label, value)
 			changed = true
@@ -103,7 +108,7 @@ func (r reconciler) hold(ctx context.Context, secret *corev1.Secret) error {
 
 // release asks the API server first, since the cache may lack a user that was made just now.
 func (r reconciler) release(ctx context.Context, secret *corev1.Secret) error {
-	for _, list := range objects.SiteUsers() {
+	for _, list := range objects.SecretUsers() {
 		if err := r.Live.List(ctx, list, client.InNamespace(secret.Namespace)); err != nil {
 			return err
 		}

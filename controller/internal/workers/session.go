@@ -48,13 +48,21 @@ func (h *Hub) NewSession(wake func()) *Session { return &Session{hub: h, wake: w
 func Call[Request proto.Message, Answer any](
 	s *Session, rpc func(context.Context, Request, ...grpc.CallOption) (Answer, error), request Request, then func(Answer, error),
 ) {
+	Go(s, s.hub.timing.CallTimeout, func(ctx context.Context) (Answer, error) {
+		answer, err := rpc(ctx, request)
+		calls.WithLabelValues(strings.TrimSuffix(string(proto.MessageName(request).Name()), "Request"), cmp.Or(verdict.OfError(err).Reason, "OK")).Inc()
+		return answer, err
+	}, then)
+}
+
+// Go is Call for any slow work.
+func Go[Answer any](s *Session, timeout time.Duration, work func(context.Context) (Answer, error), then func(Answer, error)) {
 	outcome := make(chan func(), 1)
 	s.outcome, s.Began = outcome, time.Now()
 	go func() {
-		ctx, cancel := context.WithTimeout(s.hub.ctx, s.hub.timing.CallTimeout)
+		ctx, cancel := context.WithTimeout(s.hub.ctx, timeout)
 		defer cancel()
-		answer, err := rpc(ctx, request)
-		calls.WithLabelValues(strings.TrimSuffix(string(proto.MessageName(request).Name()), "Request"), cmp.Or(verdict.OfError(err).Reason, "OK")).Inc()
+		answer, err := work(ctx)
 		outcome <- func() {
 			s.end(err)
 			then(answer, err)

@@ -19,7 +19,7 @@ type guests struct {
 	boots          map[moref]int
 	leases         int
 	ignoreShutdown bool
-	// userData has what each guest read at its first boot, by its name.
+	// userData has what each guest last read at a boot, by its name.
 	userData map[string][]byte
 }
 
@@ -56,8 +56,8 @@ func extraConfig(vm *types.VirtualMachineConfigInfo) map[string]string {
 func (v *VCenter) startGuest(vm *simulator.VirtualMachine) {
 	var meta metadata
 	_ = yaml.Unmarshal(guestInfo(vm.Config, "guestinfo.metadata"), &meta) // As above.
-	if v.boots[vm.Self] == 0 {
-		v.userData[vm.Name] = guestInfo(vm.Config, "guestinfo.userdata")
+	if data := guestInfo(vm.Config, "guestinfo.userdata"); len(data) > 0 {
+		v.userData[vm.Name] = data
 	}
 	v.boots[vm.Self]++
 	boot := v.boots[vm.Self]
@@ -132,7 +132,7 @@ func (a *api) ShutdownGuest(_ *simulator.Context, req *types.ShutdownGuest) soap
 	return &methods.ShutdownGuestBody{Res: &types.ShutdownGuestResponse{}}
 }
 
-// BootedWith returns the user data that a guest read at its first boot, which may have been erased since.
+// BootedWith returns the user data that a guest last read at a boot, which may have been erased since.
 func (v *VCenter) BootedWith(name string) (data []byte) {
 	v.locked(func() { data = v.userData[name] })
 	return data

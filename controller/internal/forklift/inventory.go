@@ -1,0 +1,153 @@
+package forklift
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+const (
+	pageSize     = 500
+	maxItems     = 50000
+	maxPageBytes = 64 << 20
+	// ReadTimeout bounds a whole listing.
+	ReadTimeout = 10 * time.Minute
+)
+
+// The inventory's errors that callers tell apart.
+var (
+	ErrLoading  = errors.New("the inventory is still loading")
+	ErrNotFound = errors.New("the inventory has no such item")
+)
+
+// VM is the part of the inventory's record that Lathe reads.
+type VM struct {
+	ID, Name, Path, PowerState, GuestName string
+	IsTemplate                            bool
+	CPUCount                              int32
+	MemoryMB                              int64
+	NICs                                  []struct{ Network struct{ ID string } }
+	Disks                                 []struct {
+		Datastore struct{ ID string }
+		Capacity  int64
+	}
+	Concerns []struct{ Label, Category string }
+}
+
+// Network is one of vCenter's.
+type Network struct{ ID, Name string }
+
+// Inventory reads what Forklift knows through one Provider.
+type Inventory struct {
+	ctx         context.Context
+	client      *http.Client
+	base, token string
+}
+
+// Read runs work with the token and the CA as their files are now.
+func Read[T any](ctx context.Context, s Settings, provider types.UID, work func(Inventory) (T, error)) (none T, _ error) {
+	token, err := os.ReadFile(s.TokenFile)
+	if err != nil {
+		return none, fmt.Errorf("--inventory-token-file: %w", err)
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if s.CAFile != "" {
+		ca, err := os.ReadFile(s.CAFile)
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(ca) {
+			return none, errors.Join(errors.New("--inventory-ca-file has no certificate"), err)
+		}
+	}
+	client := &http.Client{
+		Transport: &http.Transport{TLSClientConfig: config}, Timeout: time.Minute,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	defer client.CloseIdleConnections()
+	return work(Inventory{ctx, client, strings.TrimSuffix(s.InventoryURL, "/") + "/providers/vsphere/" + string(provider) + "/", strings.TrimSpace(string(token))})
+}
+
+func get[T any](i Inventory, path string) (value T, _ error) {
+	request, err := http.NewRequestWithContext(i.ctx, http.MethodGet, i.base+path, nil)
+	if err != nil {
+		return value, err
+	}
+	request.Header.Set("Authorization", "Bearer "+i.token)
+	answer, err := i.client.Do(request)
+	if err != nil {
+		return value, fmt.Errorf("the inventory service cannot be reached: %s", steady(err))
+	}
+	defer func() { _ = answer.Body.Close() }()
+	switch code := answer.StatusCode; {
+	case code == http.StatusPartialContent, code == http.StatusNotFound && answer.Header.Get("X-Reason") == "ProviderNotFound":
+		return value, ErrLoading
+	case code == http.StatusNotFound:
+		return value, ErrNotFound
+	case code != http.StatusOK:
+		return value, fmt.Errorf("the inventory service answered %s", answer.Status)
+	}
+	if err := json.NewDecoder(io.LimitReader(answer.Body, maxPageBytes)).Decode(&value); err != nil {
+		return value, fmt.Errorf("reading the inventory's answer: %s", steady(err))
+	}
+	return value, nil
+}
+
+// steady is an error's innermost cause, which has no local port or offset to change from one attempt to the next.
+func steady(err error) string {
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	return err.Error()
+}
+
+// list reads every page. The service drops templates after it has cut a page, so a short one is not the end, and
+// an empty one need not be.
+func list[T any](i Inventory, path string, query url.Values) (all []T, _ error) {
+	query.Set("limit", strconv.Itoa(pageSize))
+	for offset, empty := 0, 0; empty < 2; offset += pageSize {
+		query.Set("offset", strconv.Itoa(offset))
+		page, err := get[[]T](i, path+"?"+query.Encode())
+		if err != nil {
+			return nil, err
+		}
+		if all, empty = append(all, page...), empty+1; len(page) > 0 {
+			empty = 0
+		}
+		if len(all) > maxItems {
+			return nil, fmt.Errorf("the inventory has more than the limit of %d %s", maxItems, path)
+		}
+	}
+	return all, nil
+}
+
+// VMs has those with a name or the end of a path, or all for "".
+func (i Inventory) VMs(name string) ([]VM, error) {
+	query := url.Values{"detail": {"1"}}
+	if name != "" {
+		query.Set("name", name)
+	}
+	return list[VM](i, "vms", query)
+}
+
+// VM reads one by its id.
+func (i Inventory) VM(id string) (VM, error) { return get[VM](i, "vms/"+url.PathEscape(id)) }
+
+// Networks has each one's name, by its id.
+func (i Inventory) Networks() (map[string]string, error) {
+	networks, err := list[Network](i, "networks", url.Values{})
+	names := map[string]string{}
+	for _, network := range networks {
+		names[network.ID] = network.Name
+	}
+	return names, err
+}

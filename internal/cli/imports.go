@@ -1,0 +1,218 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+)
+
+const (
+	importPoll = 500 * time.Millisecond
+	barWidth   = 20
+)
+
+func (a *app) importCommand() *cobra.Command {
+	return group("import", "Import VMware VMs into KubeVirt, through Forklift", a.importVMsCommand(), a.importStartCommand(), a.importStatusCommand())
+}
+
+// objectCommand is about one object, given as NAMESPACE/NAME or as a name in the kubeconfig's namespace.
+func (a *app) objectCommand(use, short string, run func(ctx context.Context, m *management, name string) error) *cobra.Command {
+	m := &management{}
+	command := &cobra.Command{
+		Use: use, Short: short, Args: cobra.ExactArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: a.local(func(ctx context.Context, args []string) error {
+			if err := m.connect(); err != nil {
+				return err
+			}
+			return run(ctx, m, args[0])
+		}),
+	}
+	m.addFlags(command)
+	return command
+}
+
+func (a *app) importVMsCommand() *cobra.Command {
+	return a.objectCommand("vms [NAMESPACE/]SOURCE", "List the VMs of a LatheImportSource", func(ctx context.Context, m *management, name string) error {
+		var source infrav1.LatheImportSource
+		vms, err := m.readVMs(ctx, name, &source)
+		if apierrors.IsNotFound(err) {
+			// The list was replaced meanwhile.
+			vms, err = m.readVMs(ctx, name, &source)
+		}
+		if err != nil {
+			return err
+		}
+		if current := meta.FindStatusCondition(source.Status.Conditions, "InventoryCurrent"); current != nil && current.Status != metav1.ConditionTrue {
+			_, _ = fmt.Fprintln(a.stderr, "This list may be stale:", plain(current.Message))
+		}
+		rows := [][]string{{"ID", "NAME", "POWER", "CPUS", "MEMORY", "DISKS", "NETWORKS", "CONCERNS"}}
+		for _, vm := range vms {
+			rows = append(rows, []string{
+				vm.ID, vm.Name, vm.PowerState, fmt.Sprint(vm.CPUs), fmt.Sprint(vm.MemoryMiB, "Mi"), fmt.Sprint(vm.DiskGiB, "Gi"),
+				strings.Join(vm.Networks, ", "), strings.Join(vm.Concerns, "; "),
+			})
+		}
+		return showValue(a, rows, vms)
+	})
+}
+
+func (m *management) readVMs(ctx context.Context, name string, source *infrav1.LatheImportSource) ([]infrav1.SourceVM, error) {
+	if err := m.read(ctx, name, source); err != nil {
+		return nil, err
+	}
+	if source.Status.Inventory == nil {
+		return nil, exitError{exitUnavailable, fmt.Errorf("the source has no list of VMs yet: %s", readiness(source.Status.Conditions))}
+	}
+	all := []infrav1.SourceVM{}
+	for _, pageName := range source.Status.Inventory.Pages {
+		var (
+			page corev1.ConfigMap
+			vms  []infrav1.SourceVM
+		)
+		err := m.Get(ctx, client.ObjectKey{Namespace: source.Namespace, Name: pageName}, &page)
+		if err == nil {
+			err = json.Unmarshal([]byte(page.Data[infrav1.InventoryKey]), &vms)
+		}
+		if all = append(all, vms...); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+func readiness(conditions []metav1.Condition) string {
+	ready := meta.FindStatusCondition(conditions, infrav1.ReadyCondition)
+	if ready == nil {
+		return "the controller has not seen it yet"
+	}
+	return ready.Reason + ": " + ready.Message
+}
+
+func (a *app) importStartCommand() *cobra.Command {
+	var (
+		spec                 infrav1.LatheImportSpec
+		names, ids, networks []string
+		warm                 bool
+		w                    waiting
+	)
+	command := a.objectCommand("start [NAMESPACE/]NAME", "Start an import", func(ctx context.Context, m *management, name string) error {
+		for _, name := range names {
+			spec.VMs = append(spec.VMs, infrav1.VMChoice{Name: name})
+		}
+		for _, id := range ids {
+			spec.VMs = append(spec.VMs, infrav1.VMChoice{ID: id})
+		}
+		for _, pair := range networks {
+			at := strings.LastIndex(pair, "=")
+			if at < 1 {
+				return invalid("--network: %q must be SOURCE=Pod, SOURCE=Ignored or SOURCE=ATTACHMENT", pair)
+			}
+			mapping := infrav1.NetworkMapping{Source: pair[:at], Type: pair[at+1:]}
+			if mapping.Type != "Pod" && mapping.Type != "Ignored" {
+				mapping.Type, mapping.Name = "Multus", mapping.Type
+			}
+			spec.Networks = append(spec.Networks, mapping)
+		}
+		if warm {
+			spec.Mode = infrav1.ImportWarm
+		} else if !spec.PowerOffSource {
+			return invalid("a cold import powers the source VMs off: give --power-off-source to allow that")
+		}
+		key := m.key(name)
+		err := m.Create(ctx, &infrav1.LatheImport{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Spec: spec})
+		if apierrors.IsInvalid(err) {
+			return invalid("%v", err)
+		} else if err != nil {
+			return err
+		}
+		return a.showImport(ctx, m, name, w)
+	})
+	command.Example = "  lathe import start web --source old --vm web-1 --storage-class fast --power-off-source --wait"
+	flags := command.Flags()
+	flags.StringVar(&spec.Source, "source", "", "the LatheImportSource's `name`")
+	flags.StringArrayVar(&names, "vm", nil, "a VM's `name`, or the end of its path; may be repeated")
+	flags.StringArrayVar(&ids, "id", nil, "a VM's `id`; may be repeated")
+	flags.StringVar(&spec.StorageClass, "storage-class", "", "the `class` of every disk")
+	flags.StringArrayVar(&networks, "network", nil, "`SOURCE=TO`, where TO is Pod, Ignored or a NetworkAttachmentDefinition; may be repeated")
+	flags.BoolVar(&warm, "warm", false, "copy while the VMs run, until spec.cutover is set")
+	flags.BoolVar(&spec.PowerOffSource, "power-off-source", false, "allow the source VMs to be powered off")
+	w.addFlags(command, false, "the import has ended")
+	command.MarkFlagsOneRequired("vm", "id")
+	_, _ = command.MarkFlagRequired("source"), command.MarkFlagRequired("storage-class") // The flags exist.
+	return command
+}
+
+func (a *app) importStatusCommand() *cobra.Command {
+	var w waiting
+	command := a.objectCommand("status [NAMESPACE/]NAME", "Show how far an import has come", func(ctx context.Context, m *management, name string) error {
+		return a.showImport(ctx, m, name, w)
+	})
+	w.addFlags(command, false, "the import has ended")
+	return command
+}
+
+func bar(percent int32) string {
+	filled := min(max(int(percent), 0), 100) * barWidth / 100
+	return fmt.Sprintf("[%s%s] %3d%%", strings.Repeat("#", filled), strings.Repeat(".", barWidth-filled), percent)
+}
+
+func (a *app) showImport(ctx context.Context, m *management, name string, w waiting) error {
+	var object infrav1.LatheImport
+	err := m.read(ctx, name, &object)
+	if err == nil && w.wait {
+		err = a.awaitImport(ctx, m, name, w, &object)
+	}
+	if object.Name == "" || ctx.Err() != nil {
+		return err
+	}
+	rows := [][]string{{"VM", "PHASE", "PROGRESS", "VIRTUALMACHINE", "ERROR"}}
+	for _, vm := range object.Status.VMs {
+		rows = append(rows, []string{cmp.Or(vm.Name, vm.ID), vm.Phase, bar(vm.Percent), vm.VirtualMachine, vm.Error})
+	}
+	if err == nil && object.Status.Finished && !meta.IsStatusConditionTrue(object.Status.Conditions, infrav1.ReadyCondition) {
+		err = exitError{exitFailed, errors.New("the import did not succeed")}
+	}
+	_, _ = fmt.Fprintln(a.stderr, plain(readiness(object.Status.Conditions)))
+	return errors.Join(showValue(a, rows, object.Status), err)
+}
+
+// awaitImport also ends at a mistake in the spec, which waiting would not mend.
+func (a *app) awaitImport(ctx context.Context, m *management, name string, w waiting, object *infrav1.LatheImport) error {
+	progress, began := a.progressOf([]string{name}, true), time.Now()
+	defer progress.stop()
+	for !object.Status.Finished {
+		percent := int32(0)
+		for _, vm := range object.Status.VMs {
+			percent += vm.Percent
+		}
+		state := readiness(object.Status.Conditions)
+		progress.set(name, bar(percent/int32(max(len(object.Status.VMs), 1)))+"  "+state)
+		switch {
+		case strings.HasPrefix(state, "InvalidSpec:"), strings.HasPrefix(state, "NoVDDK:"):
+			return invalid("the import cannot start as it is; edit or delete it")
+		case w.timeout > 0 && time.Since(began) > w.timeout:
+			return exitError{exitTimedOut, fmt.Errorf("the import goes on after --timeout %s", w.timeout)}
+		case !pause(ctx, importPoll, nil):
+			return ctx.Err()
+		}
+		var next infrav1.LatheImport
+		if err := m.read(ctx, name, &next); err != nil {
+			return err
+		}
+		*object = next
+	}
+	return nil
+}
