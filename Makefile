@@ -33,9 +33,13 @@ demo: build
 sandbox: build kubernetes cluster-api
 	@bin/lathe-sandbox --kubernetes --dir bin/sandbox
 
+GOTEST = PATH="$(TOOLS)/bin:$$PATH" LATHE_SKIPPED="$(TOOLS)/skipped" go test -count=1 -timeout 20m $(TESTFLAGS)
+
+# The tests with Cluster API mostly wait, so many run at once. They run last, since some have deadlines of seconds.
 test: $(call tool,grpcurl) $(call tool,kustomize) kubernetes cluster-api
 	@: >$(TOOLS)/skipped
-	PATH="$(TOOLS)/bin:$$PATH" LATHE_SKIPPED="$(TOOLS)/skipped" go test -count=1 -timeout 20m -parallel 6 $(TESTFLAGS) ./...
+	$(GOTEST) $$(go list ./... | grep -v /test/capi)
+	$(GOTEST) -parallel 8 ./test/capi
 	@sort $(TOOLS)/skipped
 
 generate: $(call tool,buf) $(call tool,protoc-gen-go) $(call tool,protoc-gen-go-grpc) $(call tool,controller-gen) $(VALIDATE_PROTO)

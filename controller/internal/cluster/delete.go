@@ -56,8 +56,7 @@ func (p *pass) delete(ctx context.Context) error {
 }
 
 func (p *pass) release(ctx context.Context, why verdict.Verdict) error {
-	controllerutil.RemoveFinalizer(p.Object, infrav1.Finalizer)
-	if err := p.SaveIfUnchanged(ctx); err != nil {
+	if err := p.DropFinalizer(ctx); err != nil {
 		return err
 	}
 	p.memory.released = true

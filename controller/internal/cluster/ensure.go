@@ -27,7 +27,7 @@ func (p *pass) keep(ctx context.Context) error {
 	if p.cluster == nil {
 		return objects.Hindrance{Verdict: verdict.WaitingForOwner.Waiting("waiting for a Cluster to own this object")}
 	}
-	if err := p.saveAnswer(ctx); err != nil {
+	if err := cmp.Or(p.saveAnswer(ctx), p.KeepFinalizer(ctx, p.binding() != nil)); err != nil {
 		return err
 	}
 	if err := p.attach(ctx); err != nil || !p.view.Live {

@@ -8,7 +8,6 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -82,14 +81,14 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 func (p *pass) run(ctx context.Context) error {
 	deleted := p.Object.DeletionTimestamp != nil
 	if p.Object.Status.Finished || deleted && objects.Asks(p.Object, infrav1.AbandonAnnotation) {
-		return p.release(ctx)
+		return p.DropFinalizer(ctx)
 	}
 	migration, err := p.keeper.Get(ctx, p.Object, forklift.Migration, p.name())
 	absent := migration == nil && (err == nil || errors.Is(err, owned.ErrNotInstalled) || errors.Is(err, owned.ErrForeign))
 	var found verdict.Verdict
 	switch {
 	case absent && deleted:
-		return p.release(ctx)
+		return p.DropFinalizer(ctx)
 	case absent && p.Object.Spec.Started != nil:
 		p.finished, found, err = true, verdict.MigrationLost.Trouble("its Migration is gone, and an import never runs twice; look for the VMs in this namespace"), nil
 	case migration != nil:
@@ -110,8 +109,3 @@ func (p *pass) run(ctx context.Context) error {
 
 // name is that of each of the import's objects.
 func (p *pass) name() string { return forklift.Name(p.Object.Name, "import") }
-
-func (p *pass) release(ctx context.Context) error {
-	controllerutil.RemoveFinalizer(p.Object, infrav1.Finalizer)
-	return p.SaveIfUnchanged(ctx)
-}

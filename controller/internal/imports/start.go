@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/controller/internal/forklift"
@@ -36,7 +35,7 @@ func (p *pass) start(ctx context.Context) (verdict.Verdict, error) {
 	source, err := p.readSource(ctx, p.Client)
 	if err != nil {
 		// An import that has not started must not hold its source.
-		return verdict.Verdict{}, cmp.Or(p.release(ctx), err)
+		return verdict.Verdict{}, cmp.Or(p.DropFinalizer(ctx), err)
 	}
 	chosen, err := p.choose(ctx, source)
 	if err != nil {
@@ -59,8 +58,7 @@ func (p *pass) start(ctx context.Context) (verdict.Verdict, error) {
 	if found.Given() {
 		return found, nil
 	}
-	controllerutil.AddFinalizer(p.Object, infrav1.Finalizer)
-	if err := p.SaveIfUnchanged(ctx); err != nil {
+	if err := p.KeepFinalizer(ctx, true); err != nil {
 		return found, err
 	}
 	// From now on the source waits for this import, unless it was deleted before the finalizer was there.

@@ -78,8 +78,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 }
 
 func (p *pass) keep(ctx context.Context) error {
-	controllerutil.AddFinalizer(p.Object, infrav1.Finalizer)
-	if err := p.SaveIfUnchanged(ctx); err != nil {
+	if err := p.KeepFinalizer(ctx, true); err != nil {
 		return err
 	}
 	p.Wait(p.settings.Recheck)
@@ -122,6 +121,5 @@ func (p *pass) delete(ctx context.Context) error {
 	if len(users) > 0 {
 		return p.SaveReady(ctx, &p.Object.Status.Conditions, verdict.WaitingForImports.Waiting("the source goes once these imports have ended: %s", strings.Join(users, ", ")))
 	}
-	controllerutil.RemoveFinalizer(p.Object, infrav1.Finalizer)
-	return p.SaveIfUnchanged(ctx)
+	return p.DropFinalizer(ctx)
 }

@@ -76,7 +76,7 @@ func (p *pass) keepSource(ctx context.Context) (verdict.Verdict, error) {
 	name, spec := p.name(forklift.Source), p.Object.Spec
 	address, err := url.Parse(spec.URL)
 	if err != nil || !p.settings.Allows(address.Hostname()) {
-		return verdict.InvalidSpec.Trouble("spec.url: is not an address that the controller's --import-addresses allows"), nil
+		return verdict.Verdict{}, notAllowed("spec.url", spec.URL)
 	}
 	address.Path = "/sdk"
 	secret, err := p.project(ctx, spec.Login, map[string]string{"url": address.String()}, func(string) string { return name })
@@ -98,9 +98,13 @@ func (p *pass) keepSource(ctx context.Context) (verdict.Verdict, error) {
 	return found, err
 }
 
+func notAllowed(field, address string) error {
+	return objects.Hindrance{Verdict: verdict.InvalidSpec.Trouble("%s: %q is malformed, or not among the controller's --import-addresses", field, address)}
+}
+
 func (p *pass) keepHost(ctx context.Context, host infrav1.TransferHost) (verdict.Verdict, error) {
 	if _, err := netip.ParseAddr(host.Address); err != nil || !p.settings.Allows(host.Address) {
-		return verdict.InvalidSpec.Trouble("spec.hosts: %q is not an IP address that the controller's --import-addresses allows", host.Address), nil
+		return verdict.Verdict{}, notAllowed("spec.hosts", host.Address)
 	}
 	provider := p.name(forklift.Source)
 	// A Host does not say which Secret it has tested. So each version gets another name, which changes the Host's generation.

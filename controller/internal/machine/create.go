@@ -36,7 +36,8 @@ func (p *pass) create(ctx context.Context) error {
 	}
 	p.session.Track(target.Fingerprint(request) + noData.Reason)
 	p.hinder(verdict.OfError(p.session.Err))
-	if !p.ready() {
+	// An answer that gave no handle was about a build whose marks cannot be read yet.
+	if !p.ready() || p.memory.answer != nil && p.Wait(time.Until(p.session.Ended.Add(time.Second))) {
 		// Most calls are answered before this would be worth a write.
 		if p.session.Err == nil && !p.Wait(time.Second-time.Since(p.session.Began)) {
 			p.hinder(verdict.Creating.Waiting("waiting for a worker to start on the machine"))

@@ -71,8 +71,7 @@ func (p *pass) release(ctx context.Context, why verdict.Verdict) error {
 	if err := p.releaseAddresses(ctx); err != nil {
 		return err
 	}
-	controllerutil.RemoveFinalizer(p.Object, infrav1.Finalizer)
-	if err := p.SaveIfUnchanged(ctx); err != nil {
+	if err := p.DropFinalizer(ctx); err != nil {
 		return err
 	}
 	p.memory.released = true

@@ -57,7 +57,7 @@ func (p *pass) advance(ctx context.Context) error {
 	case current && m.absent:
 		return p.create(ctx)
 	case current && m.answer != nil:
-		p.lose()
+		p.doubt(m.answer)
 	default:
 		p.get()
 	}
@@ -78,14 +78,19 @@ func (p *pass) get() {
 	}
 }
 
-// lose deals with another machine under this one's name.
-func (p *pass) lose() {
-	if p.Object.Spec.Binding.Handle == "" || p.Object.Spec.ProviderID == "" {
+// doubt deals with a report that is not known to be about this machine.
+func (p *pass) doubt(other *lathev1.Machine) {
+	spec, id := p.Object.Spec, other.GetProviderId()
+	p.Wait(answerLife - time.Since(p.memory.asked))
+	switch {
+	case other.GetRef().GetOwner() == "" && (id == "" || id == spec.ProviderID):
+		// A worker that cannot read a machine's marks reports no owner.
+		p.provisioned = verdict.OfMachine(other).AsUnknown()
+	case spec.Binding.Handle == "" || spec.ProviderID == "":
 		p.provisioned = verdict.NotOwned.Trouble("the site's machine of this name has another owner")
-		p.Wait(answerLife)
-		return
+	default:
+		p.failure = &infrav1.Failure{Reason: string(verdict.Vanished), Message: "the machine is gone, and another has its name", Replace: true}
 	}
-	p.failure = &infrav1.Failure{Reason: string(verdict.Vanished), Message: "the machine is gone, and another has its name", Replace: true}
 }
 
 // follow acts on a report.

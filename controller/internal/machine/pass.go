@@ -115,7 +115,7 @@ func (p *pass) keep(ctx context.Context) error {
 		p.rest()
 		return nil
 	}
-	if err := p.saveHandle(ctx); err != nil {
+	if err := cmp.Or(p.saveHandle(ctx), p.KeepFinalizer(ctx, p.Object.Spec.Binding != nil)); err != nil {
 		return err
 	}
 	if waiting := p.awaitOwners(); waiting.Given() {

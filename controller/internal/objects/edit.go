@@ -8,7 +8,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 )
 
 // ErrStale ends a reconcile whose object has changed or gone. The watch brings another.
@@ -42,6 +45,20 @@ func (e *Edit[T]) SaveIfUnchanged(ctx context.Context) error {
 	return e.write(func(base T) error {
 		return e.Client.Patch(ctx, e.Object, client.MergeFromWithOptions(base, client.MergeFromWithOptimisticLock{}))
 	})
+}
+
+// KeepFinalizer puts the finalizer on an object that needs it, also where someone has taken it off.
+func (e *Edit[T]) KeepFinalizer(ctx context.Context, needed bool) error {
+	if !needed || !controllerutil.AddFinalizer(e.Object, infrav1.Finalizer) {
+		return nil
+	}
+	return e.SaveIfUnchanged(ctx)
+}
+
+// DropFinalizer lets the object go.
+func (e *Edit[T]) DropFinalizer(ctx context.Context) error {
+	controllerutil.RemoveFinalizer(e.Object, infrav1.Finalizer)
+	return e.SaveIfUnchanged(ctx)
 }
 
 // SaveStatus writes the status if it has changed.

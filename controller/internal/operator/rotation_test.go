@@ -76,8 +76,10 @@ func TestALostKeyIsReplacedInStages(t *testing.T) {
 			w.step()
 		}
 		w.Signing = nil
-		for w.step() == "" {
+		if !whileRotating {
+			assert.Empty(t, w.step(), "the leaf stays while the new CA spreads")
 		}
+		assert.Equal(t, "was not from the current CA", w.step())
 		assert.Len(t, w.published, 2)
 	}
 }

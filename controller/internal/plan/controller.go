@@ -15,7 +15,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -188,8 +187,7 @@ func (p *pass) publish(ctx context.Context, ready verdict.Verdict, paused bool) 
 // delete waits for the Cluster alone. The garbage collector takes the rest, which the plan owns.
 func (p *pass) delete(ctx context.Context, cluster *owned.Object) error {
 	if cluster == nil || slices.Contains(p.Object.Finalizers, metav1.FinalizerOrphanDependents) {
-		controllerutil.RemoveFinalizer(p.Object, infrav1.Finalizer)
-		return p.SaveIfUnchanged(ctx)
+		return p.DropFinalizer(ctx)
 	}
 	progress := "waiting for the Cluster to go"
 	if deleting := meta.FindStatusCondition(p.cluster.Status.Conditions, clusterv1.DeletingCondition); deleting != nil && deleting.Message != "" {

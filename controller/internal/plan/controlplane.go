@@ -12,7 +12,6 @@ import (
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
@@ -37,8 +36,7 @@ func (p *pass) apply(ctx context.Context, object *owned.Object, options ...clien
 
 // applyInfrastructure applies the LatheCluster, which has the failure domains. One that was dropped goes with that.
 func (p *pass) applyInfrastructure(ctx context.Context) (verdict.Verdict, error) {
-	controllerutil.AddFinalizer(p.Object, infrav1.Finalizer)
-	if err := p.SaveIfUnchanged(ctx); err != nil {
+	if err := p.KeepFinalizer(ctx, true); err != nil {
 		return verdict.Verdict{}, err
 	}
 	_, err := p.apply(ctx, p.wanted.Infrastructure)

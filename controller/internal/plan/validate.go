@@ -66,11 +66,11 @@ func (p *pass) validate(ctx context.Context) (verdict.Verdict, error) {
 	found, unfinished := p.collect(ctx)
 	if hindrance, waiting := errors.AsType[objects.Hindrance](unfinished); waiting && hindrance.Reason == string(verdict.Validating) && m.repeats > 0 {
 		// The last round's findings stand until this one is over.
-		return p.judge(p.findings)
+		return verdict.Verdict{}, cmp.Or(judge(p.findings), unfinished)
 	}
 	slices.SortStableFunc(found, func(a, b infrav1.Finding) int { return cmp.Compare(fmt.Sprint(a.Warning), fmt.Sprint(b.Warning)) })
 	p.findings = found[:min(len(found), maxFindings)]
-	if _, err := p.judge(p.findings); err != nil {
+	if err := judge(p.findings); err != nil {
 		if unfinished == nil && m.next.IsZero() {
 			m.next = time.Now().Add(workers.Backoff(poll, m.repeats, 5*time.Minute))
 			m.repeats++
@@ -86,16 +86,17 @@ func (p *pass) validate(ctx context.Context) (verdict.Verdict, error) {
 	return valid, nil
 }
 
-func (p *pass) judge(findings []infrav1.Finding) (verdict.Verdict, error) {
+// judge returns a hindrance if any finding is a mistake.
+func judge(findings []infrav1.Finding) error {
 	mistakes := slices.DeleteFunc(slices.Clone(findings), func(f infrav1.Finding) bool { return f.Warning })
 	if len(mistakes) == 0 {
-		return verdict.Verdict{}, nil
+		return nil
 	}
 	message := mistakes[0].Field + ": " + mistakes[0].Message
 	if len(mistakes) > 1 {
 		message += fmt.Sprintf("; status.findings has %d more", len(mistakes)-1)
 	}
-	return verdict.Verdict{}, objects.Hindrance{Verdict: verdict.InvalidSpec.Trouble("%s", message)}
+	return objects.Hindrance{Verdict: verdict.InvalidSpec.Trouble("%s", message)}
 }
 
 func (p *pass) render(ctx context.Context) error {
@@ -127,7 +128,7 @@ func (p *pass) collect(ctx context.Context) ([]infrav1.Finding, error) {
 	}
 	checks, err := p.wanted.Checks(p.Object, existing)
 	if err != nil {
-		return append(found, infrav1.Finding{Field: "spec", Message: err.Error()}), nil
+		found = append(found, infrav1.Finding{Field: "spec", Message: err.Error()})
 	}
 	for _, check := range checks {
 		more, err := p.ask(ctx, check)
@@ -135,7 +136,7 @@ func (p *pass) collect(ctx context.Context) ([]infrav1.Finding, error) {
 			return found, err
 		}
 	}
-	if len(p.wanted.Findings)+len(changes) > 0 {
+	if len(p.wanted.Findings)+len(changes) > 0 || len(checks) == 0 {
 		return found, nil
 	}
 	const key = "the API server"
