@@ -8,6 +8,7 @@ linters:
         - G104 # errcheck's job.
         - G115 # Conversions are bounded by the API's own limits.
         - G304 # Programs read the files that their users name.
+        - G703 # The same, for a name that comes from the command line.
         - G404 # Jitter and load spreading need no secure randomness.
     nolintlint:
       require-explanation: true

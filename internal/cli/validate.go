@@ -1,17 +1,18 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/cluster-api-lathe/lathe/internal/manifest"
 	"github.com/cluster-api-lathe/lathe/internal/protofile"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
@@ -33,7 +34,7 @@ func (a *app) validateCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if isManifest.Match(data) {
+		if isManifest(data) {
 			return a.validatePlan(ctx, in, m, data)
 		}
 		r, err := a.validateRequest(ctx, in, data)
@@ -45,8 +46,11 @@ func (a *app) validateCommand() *cobra.Command {
 	return command
 }
 
-// isManifest tells a file of Lathe's Kubernetes objects, which may have several documents, from a request.
-var isManifest = regexp.MustCompile(`infrastructure\.cluster\.x-k8s\.io/|\bLatheClusterPlan\b`)
+// isManifest tells Kubernetes objects from a request. A plan counts as one even if it cannot be read.
+func isManifest(data []byte) bool {
+	objects, err := manifest.Read(data)
+	return len(objects) > 0 || err != nil && bytes.Contains(data, []byte("LatheClusterPlan"))
+}
 
 // validateRequest also takes the files that `machine create` and `cluster ensure` take.
 func (a *app) validateRequest(ctx context.Context, in *input, data []byte) (_ *lathev1.ValidateRequest, err error) {

@@ -2,8 +2,10 @@
 package guesttest
 
 import (
+	"cmp"
 	"crypto/ed25519"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -13,23 +15,28 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
-// Need skips a test unless a command succeeds, and says so in the file that `make test` prints. In CI it fails
-// the test instead.
+// Need skips a test unless a command succeeds, as LeaveOut says.
 func Need(t *testing.T, what string, command ...string) {
 	t.Helper()
 	output, err := exec.Command(command[0], command[1:]...).CombinedOutput() //nolint:gosec // The tests' own commands.
 	if err == nil {
 		return
 	}
-	require.Empty(t, os.Getenv("CI"), "this test needs %s: %v\n%s", what, err, output)
-	if path := os.Getenv("LATHE_SKIPPED"); path != "" {
-		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600) //nolint:gosec // The Makefile names it.
-		require.NoError(t, err)
-		_, err = fmt.Fprintf(file, "left out: %s, which needs %s\n", t.Name(), what)
-		require.NoError(t, err)
-		require.NoError(t, file.Close())
-	}
+	require.NoError(t, LeaveOut(t.Name(), what), "%v\n%s", err, output)
 	t.Skipf("needs %s", what)
+}
+
+// LeaveOut notes tests that cannot run here in the file that `make test` prints. In CI that is an error.
+func LeaveOut(tests, what string) error {
+	if os.Getenv("CI") != "" {
+		return fmt.Errorf("%s needs %s", tests, what)
+	}
+	file, err := os.OpenFile(cmp.Or(os.Getenv("LATHE_SKIPPED"), "/dev/stderr"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(file, "left out: %s, which needs %s\n", tests, what)
+	return errors.Join(err, file.Close())
 }
 
 // NewKey returns a key, and its text for a request.

@@ -12,7 +12,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cluster-api-lathe/lathe/internal/guesttest"
 	"github.com/cluster-api-lathe/lathe/internal/sandbox"
+	"github.com/cluster-api-lathe/lathe/internal/sim/kube"
 )
 
 const (
@@ -38,6 +40,13 @@ func TestMain(m *testing.M) {
 }
 
 func setUpAndRun(m *testing.M) (err error) {
+	tools, err := kube.Make("kubernetes")
+	if err != nil {
+		return err
+	}
+	if _, err := (&kube.ControlPlane{Tools: tools}).Program("kube-controller-manager"); err != nil || runtime.GOOS != "linux" {
+		return guesttest.LeaveOut("test/capi", "Linux, and kube-controller-manager on PATH or from micromamba")
+	}
 	if bin, err = os.MkdirTemp("", "lathe-capi-test-"); err != nil {
 		return err
 	}

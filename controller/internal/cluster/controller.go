@@ -64,20 +64,19 @@ func Add(runner manager.Manager, env objects.Env) error {
 }
 
 func (r reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	cached, err := objects.Find[infrav1.LatheCluster](ctx, r.env.Client, request.Namespace, request.Name)
-	if err != nil {
+	edit, tracked, err := objects.Begin[infrav1.LatheCluster](ctx, r.env, r.tracker, request.NamespacedName)
+	if edit == nil {
 		return reconcile.Result{}, err
 	}
-	if cached == nil || !r.env.Watches(cached) || objects.ExternallyManaged(cached) {
-		r.tracker.Forget(request.NamespacedName)
-		return reconcile.Result{}, nil
-	}
-	tracked := r.tracker.Get(cached)
 	if tracked.Fresh {
 		// Whatever an earlier controller sent may have gone unanswered.
-		tracked.Unanswered = cached.Spec.Binding != nil
+		tracked.Unanswered = edit.Object.Spec.Binding != nil
 	}
-	p := &pass{Edit: objects.Begin(r.env, cached, tracked), session: tracked.Session, memory: &tracked.Memory}
+	if objects.ExternallyManaged(edit.Object) {
+		tracked.Detach()
+		return reconcile.Result{}, nil
+	}
+	p := &pass{Edit: edit, session: tracked.Session, memory: &tracked.Memory}
 	return p.Result(p.run(ctx))
 }
 

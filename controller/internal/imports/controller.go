@@ -63,16 +63,11 @@ type pass struct {
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	cached, err := objects.Find[infrav1.LatheImport](ctx, r.env.Client, request.Namespace, request.Name)
-	if err != nil {
+	edit, tracked, err := objects.Begin[infrav1.LatheImport](ctx, r.env, r.tracker, request.NamespacedName)
+	if edit == nil {
 		return reconcile.Result{}, err
 	}
-	if cached == nil || !r.env.Watches(cached) {
-		r.tracker.Forget(request.NamespacedName)
-		return reconcile.Result{}, nil
-	}
-	tracked := r.tracker.Get(cached)
-	p := &pass{Edit: objects.Begin(r.env, cached, tracked), reconciler: r, session: tracked.Session, memory: &tracked.Memory}
+	p := &pass{Edit: edit, reconciler: r, session: tracked.Session, memory: &tracked.Memory}
 	p.vms = p.Object.Status.VMs
 	return p.Result(p.run(ctx))
 }

@@ -61,16 +61,11 @@ type pass struct {
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	cached, err := objects.Find[infrav1.LatheImportSource](ctx, r.env.Client, request.Namespace, request.Name)
-	if err != nil {
+	edit, tracked, err := objects.Begin[infrav1.LatheImportSource](ctx, r.env, r.tracker, request.NamespacedName)
+	if edit == nil {
 		return reconcile.Result{}, err
 	}
-	if cached == nil || !r.env.Watches(cached) {
-		r.tracker.Forget(request.NamespacedName)
-		return reconcile.Result{}, nil
-	}
-	tracked := r.tracker.Get(cached)
-	p := &pass{Edit: objects.Begin(r.env, cached, tracked), reconciler: r, session: tracked.Session, memory: &tracked.Memory}
+	p := &pass{Edit: edit, reconciler: r, session: tracked.Session, memory: &tracked.Memory}
 	if p.Object.DeletionTimestamp != nil {
 		return p.Result(p.delete(ctx))
 	}

@@ -72,20 +72,15 @@ func relevantPart(machine *clusterv1.Machine) ownerPart {
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	cached, err := objects.Find[infrav1.LatheMachine](ctx, r.env.Client, request.Namespace, request.Name)
-	if err != nil {
+	edit, tracked, err := objects.Begin[infrav1.LatheMachine](ctx, r.env, r.tracker, request.NamespacedName)
+	if edit == nil {
+		r.workloads.Release(request.NamespacedName)
 		return reconcile.Result{}, err
 	}
-	if cached == nil || !r.env.Watches(cached) {
-		r.tracker.Forget(request.NamespacedName)
-		r.workloads.Release(request.NamespacedName)
-		return reconcile.Result{}, nil
-	}
-	tracked := r.tracker.Get(cached)
 	if tracked.Fresh {
 		// Whatever an earlier controller sent may have gone unanswered.
-		tracked.Unanswered = cached.Spec.Binding != nil && !cached.Spec.Binding.NotAfter.IsZero()
+		tracked.Unanswered = edit.Object.Spec.Binding != nil && !edit.Object.Spec.Binding.NotAfter.IsZero()
 	}
-	p := &pass{Edit: objects.Begin(r.env, cached, tracked), reconciler: r, session: tracked.Session, memory: &tracked.Memory}
+	p := &pass{Edit: edit, reconciler: r, session: tracked.Session, memory: &tracked.Memory}
 	return p.Result(p.run(ctx))
 }

@@ -29,10 +29,20 @@ type Edit[T client.Object] struct {
 	after     time.Duration
 }
 
-// Begin starts on the newest known version of a cached object.
-func Begin[T client.Object, Memory any](env Env, cached T, tracked *Tracked[Memory]) *Edit[T] {
-	object := tracked.latest(cached).(T)
-	return &Edit[T]{Env: env, Object: object, saved: object.DeepCopyObject().(T), written: &tracked.written, firstSeen: tracked.firstSeen}
+// Begin starts on the newest known version of an object. For one that is gone, or another controller's, it forgets
+// what it knew and returns nil.
+func Begin[T any, P Pointer[T], Memory any](ctx context.Context, env Env, tracker *Tracker[Memory], key client.ObjectKey) (*Edit[P], *Tracked[Memory], error) {
+	cached, err := Find[T, P](ctx, env.Client, key.Namespace, key.Name)
+	if err != nil {
+		return nil, nil, err
+	}
+	if cached == nil || !env.Watches(cached) {
+		tracker.forget(key)
+		return nil, nil, nil
+	}
+	tracked := tracker.get(cached)
+	object := tracked.latest(cached).(P)
+	return &Edit[P]{Env: env, Object: object, saved: object.DeepCopyObject().(P), written: &tracked.written, firstSeen: tracked.firstSeen}, tracked, nil
 }
 
 // Save writes the spec and metadata if they have changed, whatever else has happened to the object.

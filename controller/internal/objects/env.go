@@ -42,11 +42,14 @@ func (e Env) Watches(object client.Object) bool {
 	return e.WatchFilter == "" || object.GetLabels()[clusterv1.WatchLabel] == e.WatchFilter
 }
 
-// Find returns nil for an object that is not there.
-func Find[T any, P interface {
+// Pointer is to an object of a kind.
+type Pointer[T any] interface {
 	*T
 	client.Object
-}](ctx context.Context, reader client.Reader, namespace, name string) (P, error) {
+}
+
+// Find returns nil for an object that is not there.
+func Find[T any, P Pointer[T]](ctx context.Context, reader client.Reader, namespace, name string) (P, error) {
 	if name == "" {
 		return nil, nil
 	}

@@ -49,8 +49,8 @@ func (t *Tracker[Memory]) Start(_ context.Context, queue workqueue.TypedRateLimi
 // String names the source in logs.
 func (t *Tracker[Memory]) String() string { return "workers" }
 
-// Get returns an object's memory, with the outcome of its last call taken in.
-func (t *Tracker[Memory]) Get(object client.Object) *Tracked[Memory] {
+// get returns an object's memory, with the outcome of its last call taken in.
+func (t *Tracker[Memory]) get(object client.Object) *Tracked[Memory] {
 	key := client.ObjectKeyFromObject(object)
 	t.mu.Lock()
 	tracked := t.byKey[key]
@@ -69,8 +69,7 @@ func (t *Tracker[Memory]) Get(object client.Object) *Tracked[Memory] {
 	return tracked
 }
 
-// Forget drops an object that is gone, or not this controller's.
-func (t *Tracker[Memory]) Forget(key client.ObjectKey) {
+func (t *Tracker[Memory]) forget(key client.ObjectKey) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if tracked := t.byKey[key]; tracked != nil {

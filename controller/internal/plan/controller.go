@@ -61,17 +61,12 @@ func wanter(key client.ObjectKey) client.ObjectKey {
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	cached, err := objects.Find[infrav1.LatheClusterPlan](ctx, r.env.Client, request.Namespace, request.Name)
-	if err != nil {
+	edit, tracked, err := objects.Begin[infrav1.LatheClusterPlan](ctx, r.env, r.tracker, request.NamespacedName)
+	if edit == nil {
+		r.workloads.Release(wanter(request.NamespacedName))
 		return reconcile.Result{}, err
 	}
-	if cached == nil || !r.env.Watches(cached) {
-		r.tracker.Forget(request.NamespacedName)
-		r.workloads.Release(wanter(request.NamespacedName))
-		return reconcile.Result{}, nil
-	}
-	tracked := r.tracker.Get(cached)
-	p := &pass{Edit: objects.Begin(r.env, cached, tracked), reconciler: r, session: tracked.Session, memory: &tracked.Memory, verdicts: map[string]verdict.Verdict{}}
+	p := &pass{Edit: edit, reconciler: r, session: tracked.Session, memory: &tracked.Memory, verdicts: map[string]verdict.Verdict{}}
 	p.findings, p.validated = p.Object.Status.Findings, p.Object.Status.Validated
 	return p.Result(p.run(ctx))
 }

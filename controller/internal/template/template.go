@@ -63,21 +63,16 @@ type pass struct {
 }
 
 func (r reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	cached, err := objects.Find[infrav1.LatheMachineTemplate](ctx, r.env.Client, request.Namespace, request.Name)
-	if err != nil {
+	edit, tracked, err := objects.Begin[infrav1.LatheMachineTemplate](ctx, r.env, r.tracker, request.NamespacedName)
+	if edit == nil {
 		return reconcile.Result{}, err
 	}
-	if cached == nil || !r.env.Watches(cached) {
-		r.tracker.Forget(request.NamespacedName)
-		return reconcile.Result{}, nil
-	}
-	cluster, err := objects.Find[clusterv1.Cluster](ctx, r.env.Client, cached.Namespace, objects.ClusterName(cached))
-	if err != nil || objects.Paused(cached, cluster) {
-		r.tracker.Forget(request.NamespacedName)
+	cluster, err := objects.Find[clusterv1.Cluster](ctx, r.env.Client, edit.Object.Namespace, objects.ClusterName(edit.Object))
+	if err != nil || objects.Paused(edit.Object, cluster) {
+		tracked.Detach()
 		return reconcile.Result{}, err
 	}
-	tracked := r.tracker.Get(cached)
-	p := pass{objects.Begin(r.env, cached, tracked), tracked.Session, &tracked.Memory}
+	p := pass{edit, tracked.Session, &tracked.Memory}
 	valid, err := p.validate(ctx, cluster)
 	hindrance, err := objects.Explain(err)
 	if valid = cmp.Or(hindrance.AsUnknown(), valid); hindrance.Given() && !hindrance.Trouble && p.Settling() {

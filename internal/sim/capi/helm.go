@@ -31,7 +31,7 @@ func (m *Management) InstallForeign(kind schema.GroupVersionKind, plural string)
 	crd.Spec.Versions[0].Subresources = &apiextensions.CustomResourceSubresources{Status: &apiextensions.CustomResourceSubresourceStatus{}}
 	if data := os.Getenv("LATHE_TEST_DATA"); data != "" {
 		crd = &apiextensions.CustomResourceDefinition{}
-		text, err := os.ReadFile(filepath.Join(data, "crds", kind.Group+"_"+plural+".yaml")) //nolint:gosec // The user names the folder.
+		text, err := os.ReadFile(filepath.Join(data, "crds", kind.Group+"_"+plural+".yaml"))
 		if err = errors.Join(err, yaml.Unmarshal(text, crd)); err != nil {
 			return err
 		}
