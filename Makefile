@@ -1,6 +1,8 @@
 # Each target installs the tools that it needs into .tools/.
 TOOLS := $(CURDIR)/.tools
 TESTFLAGS ?=
+# The packages that `make test` puts under the race detector.
+RACE ?=
 
 # What `make release` builds. Images are for the linux platforms.
 VERSION ?= v0.1.0
@@ -8,6 +10,14 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 REGISTRY ?= ghcr.io/cluster-api-lathe
 RELEASEFLAGS ?= -trimpath
 DIST ?= $(CURDIR)/dist
+
+# The property tests' seed, and the first of `make chaos`.
+SEED ?= 1
+# How many seeds `make chaos` runs, and the machine lifecycles of each.
+SEEDS ?= 20
+LIVES ?= 500
+# Which benchmarks `make bench` runs, as a regular expression.
+BENCH ?= .
 
 buf                := github.com/bufbuild/buf/cmd/buf@v1.75.0
 protoc-gen-go      := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
@@ -22,7 +32,7 @@ setup-envtest      := sigs.k8s.io/controller-runtime/tools/setup-envtest@v0.25.3
 tool = $(TOOLS)/stamps/$(1)@$(lastword $(subst @, ,$($(1))))
 VALIDATE_PROTO := $(TOOLS)/include/buf/validate/validate.proto
 
-.PHONY: build demo sandbox test generate lint release clean kubernetes cluster-api
+.PHONY: build demo sandbox test bench chaos generate lint release clean kubernetes cluster-api
 
 build:
 	CGO_ENABLED=0 go build -o bin/ ./cmd/...
@@ -33,14 +43,23 @@ demo: build
 sandbox: build kubernetes cluster-api
 	@bin/lathe-sandbox --kubernetes --dir bin/sandbox
 
-GOTEST = PATH="$(TOOLS)/bin:$$PATH" LATHE_SKIPPED="$(TOOLS)/skipped" go test -count=1 -timeout 20m $(TESTFLAGS)
+GOTEST = RAPID_SEED=$(SEED) PATH="$(TOOLS)/bin:$$PATH" LATHE_SKIPPED="$(TOOLS)/skipped" go test -count=1 -timeout 20m $(TESTFLAGS)
+RACED = $(if $(RACE),$(shell go list $(RACE)))
+# The tests with Cluster API run last and alone, since some have deadlines of seconds. They mostly wait, so many run at once.
+ALONE = $(shell go list ./test/chaos ./test/capi)
 
-# The tests with Cluster API mostly wait, so many run at once. They run last, since some have deadlines of seconds.
 test: $(call tool,grpcurl) $(call tool,kustomize) kubernetes cluster-api
 	@: >$(TOOLS)/skipped
-	$(GOTEST) $$(go list ./... | grep -v /test/capi)
-	$(GOTEST) -parallel 8 ./test/capi
+	$(if $(RACE),CGO_ENABLED=1 $(GOTEST) -race $(RACED))
+	@$(GOTEST) $(filter-out $(RACED) $(ALONE),$(shell go list ./...))
+	$(GOTEST) -p 1 -parallel 8 $(ALONE)
 	@sort $(TOOLS)/skipped
+
+bench: kubernetes cluster-api
+	go test ./test/bench -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 90m $(TESTFLAGS)
+
+chaos: kubernetes cluster-api
+	go test ./test/chaos -v -count=1 -timeout 0 -args -seed $(SEED) -seeds $(SEEDS) -lives $(LIVES) -safeguards
 
 generate: $(call tool,buf) $(call tool,protoc-gen-go) $(call tool,protoc-gen-go-grpc) $(call tool,controller-gen) $(VALIDATE_PROTO)
 	$(TOOLS)/bin/buf format --write proto
@@ -49,6 +68,7 @@ generate: $(call tool,buf) $(call tool,protoc-gen-go) $(call tool,protoc-gen-go-
 	$(TOOLS)/bin/controller-gen object crd paths=./controller/api/... output:crd:dir=deploy/crds
 	$(TOOLS)/bin/buf build --as-file-descriptor-set --output $(TOOLS)/image.binpb
 	cd tools && go run ./crdblocks $(TOOLS)/image.binpb ../deploy/crds/infrastructure.*.yaml
+	cd tools && go run ./apidoc $(TOOLS)/image.binpb >../docs/api-reference.md
 
 lint: $(call tool,buf) $(call tool,golangci-lint) $(VALIDATE_PROTO)
 	$(TOOLS)/bin/buf lint

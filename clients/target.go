@@ -53,7 +53,7 @@ func route(target string, secure credentials.TransportCredentials) (string, []gr
 		options = []grpc.DialOption{grpc.WithTransportCredentials(secure)}
 	}
 	if len(addresses) == 1 {
-		return "dns:///" + addresses[0], options, nil
+		return "dns:///" + addresses[0], append(options, grpc.WithResolvers(repeatedLookups{resolver.Get("dns")})), nil
 	}
 	var state resolver.State
 	for _, address := range addresses {

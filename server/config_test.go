@@ -1,6 +1,7 @@
 package server
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,10 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cluster-api-lathe/lathe/internal/sim/vcenter"
-	"github.com/cluster-api-lathe/lathe/internal/wait"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
-	"github.com/cluster-api-lathe/lathe/server/internal/feed"
 	"github.com/cluster-api-lathe/lathe/server/internal/workertest"
 )
 
@@ -34,16 +33,59 @@ func TestBadEditKeepsTheLastGoodConfig(t *testing.T) {
 	assert.Equal(t, 1, w.sim.Calls()["Login"], "a new tenant needs no new connection")
 }
 
-func TestNewPasswordFileIsPickedUp(t *testing.T) {
-	w := newWorker(t, "")
-	w.awaitHealth(feed.Healthy)
-	w.sim.SetPassword("rotated")
-	w.write("password", "rotated\r\n")
-	wait.For(t, "a new login and the old one's end", func() string {
-		calls := w.sim.Calls()
-		return wait.Unless(calls["Login"] == 2 && calls["Logout"] == 1, calls)
-	})
-	require.NoError(t, w.create(t.Context(), "a"))
+func TestRotatingAPasswordUnderEightWorkersLocksNothing(t *testing.T) {
+	first := newWorker(t, "")
+	sim, workers := first.sim, []*worker{first}
+	for range 7 {
+		workers = append(workers, first.another())
+	}
+	_, err := sim.AddTag("team", "a")
+	require.NoError(t, err)
+	made := 0
+	eachCreates := func(step int) {
+		for _, w := range workers {
+			w.awaitSites("the edit", func(answer *lathev1.ListSitesResponse) bool {
+				return strings.Contains(answer.String(), fmt.Sprint("step-", step))
+			})
+			made++
+			request := w.request(fmt.Sprint("m", made))
+			request.Spec.GetVsphere().Tags = []string{"team/a"}
+			_, err := w.Machines.Create(t.Context(), request)
+			require.NoError(t, err)
+		}
+	}
+	rotate := func(password string, step int) {
+		first.write("password", password+"\r\n")
+		// The config is read after the password has changed, so a worker that shows this step has both.
+		first.write("lathe.yaml", first.config(fmt.Sprintf("  step-%d: {vsphere: {url: '127.0.0.1:1', username: u, password: p}}\n", step)))
+	}
+	rotate(sim.Password(), 1)
+	eachCreates(1)
+
+	rotate("workers first", 2)
+	eachCreates(2)
+	sim.SetPassword("workers first")
+
+	sim.SetPassword("vCenter first")
+	eachCreates(2)
+	rotate("vCenter first", 3)
+	eachCreates(3)
+	assert.Equal(t, 8, sim.Calls()["Login"])
+
+	sim.ExpireSessions()
+	eachCreates(3)
+	assert.False(t, sim.LockedOut())
+	for _, w := range workers {
+		w.Stop(t.Context())
+	}
+	assert.Zero(t, sim.Sessions())
+
+	// The lockout is there to be tripped: workers without a session have only the password to try.
+	sim.SetPassword("unannounced")
+	for range 5 {
+		workertest.Refused(t, first.another().create(t.Context(), "late"), fault.SiteLoginRefused)
+	}
+	assert.True(t, sim.LockedOut())
 }
 
 func TestStreamOutlivesAnEditElsewhereButNotOfItsSite(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/cluster-api-lathe/lathe/clients"
 	"github.com/cluster-api-lathe/lathe/internal/wait"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
@@ -105,4 +106,30 @@ func TestStopDrainsThenLogsOut(t *testing.T) {
 	require.NoError(t, <-created)
 	<-stopped
 	assert.Zero(t, w.sim.Sessions())
+}
+
+func TestAQueueIsBoundedInBytes(t *testing.T) {
+	w := newWorker(t, "    limits: {concurrentCreates: 1}\n")
+	reached, release := w.sim.StallNextCall("CloneVM_Task")
+	defer release()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	const calls, fit = 80, 63
+	ended := make(chan error, calls+1)
+	go func() { ended <- w.create(ctx, "first") }()
+	wait.For(t, "the call to reach vCenter", func() string { return wait.Unless(reached(), "no") })
+	for range calls {
+		request := w.request("large")
+		request.Bootstrap = workertest.Text(strings.Repeat("x", 512<<10))
+		go func() {
+			_, err := w.Machines.Create(ctx, request)
+			ended <- err
+		}()
+	}
+	for range calls - fit {
+		err := <-ended
+		workertest.Refused(t, err, fault.QueueFull)
+		require.ErrorContains(t, err, "32 MiB")
+		assert.Positive(t, clients.RetryDelay(err))
+	}
 }

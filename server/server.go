@@ -129,7 +129,7 @@ func loadConfig(options Options, drivers config.Drivers) (*config.Config, *confi
 }
 
 func (s *Server) registerServices() {
-	s.machines.Register(s.grpc)
+	s.machines.Register(rpc.Paced{Server: s.grpc})
 	for name := range s.grpc.GetServiceInfo() {
 		s.health.SetServingStatus(name, grpc_health_v1.HealthCheckResponse_SERVING)
 	}

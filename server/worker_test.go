@@ -38,6 +38,14 @@ func newWorker(t *testing.T, moreConfig string) *worker {
 	w.write("password", sim.Password()+"\n")
 	w.write("ca.pem", sim.CA())
 	w.write("lathe.yaml", w.config(moreConfig))
+	return w.another()
+}
+
+// another starts a worker with the same files.
+func (w *worker) another() *worker {
+	t := w.t
+	w = &worker{t: t, sim: w.sim, dir: w.dir}
+	var err error
 	w.Server, err = Start(Options{
 		Config: filepath.Join(w.dir, "lathe.yaml"), Listen: "127.0.0.1:0", MetricsListen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler),
 	})

@@ -959,12 +959,15 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   cloneMode:
-                    description: 'Optional. `Full` or `Linked`. A linked clone needs
-                      a snapshot, and cannot grow the template''s disks. Default:
+                    description: 'Optional. `Full`, `Linked` or `LinkedIfPossible`.
+                      A linked clone needs a snapshot, and cannot grow the template''s
+                      disks. `LinkedIfPossible` makes a full clone of a template without
+                      snapshots, and applies the disks'' sizes only then. Default:
                       `Linked` if `snapshot` is set, else `Full`.'
                     enum:
                     - Full
                     - Linked
+                    - LinkedIfPossible
                     type: string
                   coresPerSocket:
                     description: 'Optional. Cores per socket, up to 960, which must
@@ -1051,6 +1054,73 @@ spec:
                       of 256 characters, with values of 64 KiB.'
                     maxProperties: 64
                     type: object
+                  failureDomains:
+                    description: 'Optional. What `failure_domain` can name in another
+                      provider''s cluster, where no cluster''s spec has the domains.
+                      They take no `host_group`. Default: the cluster''s. At most
+                      64.'
+                    items:
+                      properties:
+                        computeCluster:
+                          description: Required. The compute cluster. At most 1,024
+                            characters.
+                          maxLength: 1024
+                          type: string
+                        controlPlane:
+                          description: 'Optional. Whether control-plane machines may
+                            be put here. Default: true.'
+                          type: boolean
+                        datastore:
+                          description: 'Optional. The datastore. Default: the machine''s.
+                            At most 1,024 characters.'
+                          maxLength: 1024
+                          type: string
+                        folder:
+                          description: 'Optional. The VM folder. Default: the machine''s.
+                            At most 1,024 characters.'
+                          maxLength: 1024
+                          type: string
+                        hostGroup:
+                          description: 'Optional. A host group of that cluster, on
+                            which the machines are kept. Default: none. At most 80
+                            characters.'
+                          maxLength: 80
+                          type: string
+                        name:
+                          description: Required. A label's value, of at most 63 characters.
+                          pattern: ^[a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?$
+                          type: string
+                        networks:
+                          description: 'Optional. The networks of the machine''s interfaces,
+                            in order. Default: the machine''s. At most 10, of 1,024
+                            characters each.'
+                          items:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          maxItems: 10
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        resourcePool:
+                          description: 'Optional. A resource pool of that cluster.
+                            Default: the machine''s, else the site''s if the cluster
+                            has it, else the root pool. At most 1,024 characters.'
+                          maxLength: 1024
+                          type: string
+                      required:
+                      - computeCluster
+                      type: object
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  faultToleranceEncryption:
+                    description: 'Optional. The same choices for Fault Tolerance''s
+                      traffic. Default: the template''s.'
+                    enum:
+                    - disabled
+                    - opportunistic
+                    - required
+                    type: string
                   folder:
                     description: 'Optional. The VM folder. Default: the site''s. At
                       most 1,024 characters.'
@@ -1080,16 +1150,34 @@ spec:
                           description: 'Optional, with DHCP for IPv4. What to take
                             from the server. Default: everything.'
                           properties:
+                            hostname:
+                              description: 'Optional. The name to tell it. Default:
+                                the guest''s. At most 253 characters.'
+                              maxLength: 253
+                              type: string
                             routeMetric:
                               description: 'Optional. The metric of its routes, from
                                 0. Default: the guest''s.'
                               format: int32
                               minimum: 0
                               type: integer
+                            sendHostname:
+                              description: 'Optional. Whether to tell it the guest''s
+                                host name. Default: true.'
+                              type: boolean
                             useDns:
                               description: 'Optional. Whether to take its DNS servers.
                                 Default: true.'
                               type: boolean
+                            useDomains:
+                              description: 'Optional. Whether to search its domains:
+                                `true`, `false`, or `route` to use them only for routing
+                                queries. Default: the guest''s.'
+                              enum:
+                              - "true"
+                              - "false"
+                              - route
+                              type: string
                             useHostname:
                               description: 'Optional. Whether to take its host name.
                                 Default: true.'
@@ -1115,16 +1203,34 @@ spec:
                           description: 'Optional, with `dhcp6`. What to take from
                             the server. Default: everything.'
                           properties:
+                            hostname:
+                              description: 'Optional. The name to tell it. Default:
+                                the guest''s. At most 253 characters.'
+                              maxLength: 253
+                              type: string
                             routeMetric:
                               description: 'Optional. The metric of its routes, from
                                 0. Default: the guest''s.'
                               format: int32
                               minimum: 0
                               type: integer
+                            sendHostname:
+                              description: 'Optional. Whether to tell it the guest''s
+                                host name. Default: true.'
+                              type: boolean
                             useDns:
                               description: 'Optional. Whether to take its DNS servers.
                                 Default: true.'
                               type: boolean
+                            useDomains:
+                              description: 'Optional. Whether to search its domains:
+                                `true`, `false`, or `route` to use them only for routing
+                                queries. Default: the guest''s.'
+                              enum:
+                              - "true"
+                              - "false"
+                              - route
+                              type: string
                             useHostname:
                               description: 'Optional. Whether to take its host name.
                                 Default: true.'
@@ -1318,6 +1424,14 @@ spec:
                     description: Required. The template or VM to clone, by name, path
                       or instance UUID. At most 1,024 characters.
                     maxLength: 1024
+                    type: string
+                  vmotionEncryption:
+                    description: 'Optional. Whether vMotion is encrypted: `disabled`,
+                      `opportunistic` or `required`. Default: the template''s.'
+                    enum:
+                    - disabled
+                    - opportunistic
+                    - required
                     type: string
                 required:
                 - template

@@ -58,7 +58,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 
 func (a *app) rootCommand() *cobra.Command {
 	root := group("lathe", "Create, watch and delete machines through Lathe's workers",
-		a.machineCommand(), a.clusterCommand(), a.validateCommand(), a.siteCommand(), a.certsCommand(), a.planCommand(), a.importCommand())
+		a.machineCommand(), a.clusterCommand(), a.validateCommand(), a.siteCommand(), a.certsCommand(), a.planCommand(), a.importCommand(), a.convertCommand())
 	root.Version, root.SilenceUsage, root.SilenceErrors = version.String(), true, true
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)

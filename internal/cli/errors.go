@@ -13,7 +13,7 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
-// Scripts depend on these. docs/cli.md lists them.
+// Scripts depend on these. docs/clients.md lists them.
 const (
 	exitOK          = 0
 	exitOther       = 1

@@ -239,6 +239,8 @@ func largeInventory(t *testing.T) {
 	})
 
 	// Forklift has added a default to the Provider, and the list is read again and again.
+	l.awaitSource("a", "Ready", "True")
+	l.awaitSource("a", "InventoryCurrent", "True")
 	l.controller.Stop(terminate)
 	assert.Contains(t, fmt.Sprint(l.all(forkliftKind("Provider"))), "sdkEndpoint:vcenter vddkInitImage:vddk")
 	before := l.requests.matching(writes)

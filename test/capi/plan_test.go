@@ -200,8 +200,10 @@ func TestAPlansLife(t *testing.T) {
 
 	// An unchanged plan needs no site and no write, even from a new controller.
 	const applied = `^(PATCH \S+(fieldManager=|/latheclusterplans/)|DELETE )`
-	l.worker.Stop(terminate)
+	l.awaitRunning(3)
+	l.awaitPlan("Ready", "True")
 	l.controller.Stop(terminate)
+	l.worker.Stop(terminate)
 	before := l.requests.matching(applied)
 	l.startController("--outage-grace", "2m")
 	l.await("the plan's reconciles", func() string {

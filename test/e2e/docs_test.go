@@ -1,9 +1,11 @@
 package e2e
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -26,6 +28,25 @@ func TestEveryReasonIsExplained(t *testing.T) {
 		require.NotEmpty(t, reasons, path)
 		for _, reason := range reasons {
 			assert.Regexp(t, "(?m)^\\|[^|]*`"+reason[1]+"`", page)
+		}
+	}
+}
+
+func TestEveryLinkLeadsSomewhere(t *testing.T) {
+	pages, err := filepath.Glob(root + "/docs/*.md")
+	require.NoError(t, err)
+	for _, page := range append(pages, root+"/README.md") {
+		text, err := os.ReadFile(page)
+		require.NoError(t, err)
+		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([-\w]+))?\)`).FindAllStringSubmatch(string(text), -1) {
+			target := filepath.Join(filepath.Dir(page), cmp.Or(link[1], filepath.Base(page)))
+			_, err := os.Stat(target)
+			if assert.NoError(t, err, page) && link[2] != "" {
+				headings, err := os.ReadFile(target)
+				require.NoError(t, err)
+				heading := regexp.MustCompile(`(?im)^#+ \W*` + strings.ReplaceAll(link[2], "-", `\W+`) + `\W*$`)
+				assert.True(t, heading.Match(headings), "%s: %s", page, link[0])
+			}
 		}
 	}
 }

@@ -40,20 +40,16 @@ func grpcurl(t *testing.T, request, address, method string) string {
 	return string(output)
 }
 
-func TestTheREADMEsGrpcurlCommand(t *testing.T) {
+func TestTheREADMEsWalkThrough(t *testing.T) {
 	t.Parallel()
 	readme, err := os.ReadFile(root + "/README.md")
 	require.NoError(t, err)
-	command := regexp.MustCompile(`(?s)grpcurl -plaintext.*?MachineService/Create`).Find(readme)
-	require.NotNil(t, command)
+	script := regexp.MustCompile("grpcurl -plaintext[^`]*").Find(readme)
 	_, address := startSandbox(t, nil)
-	output, err := exec.Command("sh", "-c", strings.Replace(string(command), "127.0.0.1:7443", address, 1)).CombinedOutput()
-	require.NoError(t, err, "%s", output)
-	assert.Contains(t, string(output), "MACHINE_STATE_PROVISIONING")
-	wait.For(t, "the machine to start by itself", func() string {
-		answer := grpcurl(t, `{"ref": {"site": "vsphere", "name": "node-1"}}`, address, "lathe.v1.MachineService/Get")
-		return wait.Unless(strings.Contains(answer, "MACHINE_STATE_RUNNING"), answer)
-	})
+	output, code := process.Run(t, []string{"PATH=" + bin + ":" + os.Getenv("PATH"), "LATHE_SERVER=" + address},
+		"sh", "-ec", strings.Replace(string(script), "127.0.0.1:7443", address, 1))
+	require.Zero(t, code, output)
+	assert.Regexp(t, `(?s)MACHINE_STATE_PROVISIONING.*node-1 +RUNNING.*node-1 +GONE`, output)
 	assert.Contains(t, grpcurl(t, "{}", address, "grpc.health.v1.Health/Check"), `"SERVING"`)
 }
 

@@ -18,12 +18,15 @@ type guest struct{ hostname, id string }
 
 // Guests stand in for kubelets: each guest that boots registers a ready Node without a provider ID.
 type Guests struct {
+	// ProviderPrefix, if set, makes a provider ID of each Node's name, as a kubelet can be told to.
+	ProviderPrefix string
+
 	booted workqueue.TypedRateLimitingInterface[guest]
 }
 
 // NewGuests returns guests that register nothing before Run.
 func NewGuests() *Guests {
-	return &Guests{workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedItemBasedRateLimiter[guest]())}
+	return &Guests{booted: workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedItemBasedRateLimiter[guest]())}
 }
 
 // Booted is a simulator's OnBoot.
@@ -40,7 +43,7 @@ func (g *Guests) Run(ctx context.Context, workload client.Client) {
 	for range 4 {
 		running.Go(func() {
 			for next, stopped := g.booted.Get(); !stopped; next, stopped = g.booted.Get() {
-				if next.register(ctx, workload) != nil {
+				if next.register(ctx, workload, g.ProviderPrefix) != nil {
 					g.booted.AddRateLimited(next)
 				} else {
 					g.booted.Forget(next)
@@ -52,7 +55,7 @@ func (g *Guests) Run(ctx context.Context, workload client.Client) {
 	running.Wait()
 }
 
-func (g guest) register(ctx context.Context, workload client.Client) error {
+func (g guest) register(ctx context.Context, workload client.Client, providerPrefix string) error {
 	node := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: g.hostname, Annotations: map[string]string{guestKey: g.id}},
 		Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{
@@ -61,6 +64,9 @@ func (g guest) register(ctx context.Context, workload client.Client) error {
 			{Type: corev1.NodeDiskPressure, Status: corev1.ConditionFalse},
 			{Type: corev1.NodePIDPressure, Status: corev1.ConditionFalse},
 		}},
+	}
+	if providerPrefix != "" {
+		node.Spec.ProviderID = providerPrefix + g.hostname
 	}
 	for i := range node.Status.Conditions {
 		node.Status.Conditions[i].LastTransitionTime = metav1.Now()

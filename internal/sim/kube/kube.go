@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"os/exec"
+	"strings"
 	"sync"
 	"time"
 
@@ -30,8 +32,8 @@ type ControlPlane struct {
 
 var silence = sync.OnceFunc(func() { log.SetLogger(logr.Discard()) })
 
-// Start returns once the API server is ready.
-func Start() (*ControlPlane, error) {
+// Start returns once the API server is ready. Each of its flags is given as "name=value".
+func Start(flags ...string) (*ControlPlane, error) {
 	silence()
 	tools, err := Make("kubernetes")
 	if err != nil {
@@ -42,9 +44,14 @@ func Start() (*ControlPlane, error) {
 	if err = errors.Join(etcdErr, err); err != nil {
 		return nil, err
 	}
+	// With a directory that is not envtest's own, the keys outlast a restart.
+	keys, err := os.MkdirTemp("", "lathe-apiserver-")
+	if err != nil {
+		return nil, err
+	}
 	environment := &envtest.Environment{
 		UseExistingCluster:       new(false),
-		ControlPlane:             envtest.ControlPlane{Etcd: &envtest.Etcd{Path: etcd}, APIServer: &envtest.APIServer{Path: apiserver}},
+		ControlPlane:             envtest.ControlPlane{Etcd: &envtest.Etcd{Path: etcd}, APIServer: &envtest.APIServer{Path: apiserver, CertDir: keys}},
 		ControlPlaneStartTimeout: 3 * time.Minute,
 	}
 	// Left to itself, it looks for an address off loopback to advertise.
@@ -52,9 +59,13 @@ func Start() (*ControlPlane, error) {
 		Set("shutdown-watch-termination-grace-period", "1s").
 		// A Service's address is then one that a local program can listen on, and that the API server can call.
 		Set("service-cluster-ip-range", fmt.Sprintf("127.%d.0.0/16", 1+rand.N(250)))
+	for _, flag := range flags {
+		name, value, _ := strings.Cut(flag, "=")
+		environment.ControlPlane.APIServer.Configure().Set(name, value)
+	}
 	config, err := environment.Start()
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("starting etcd and kube-apiserver: %w", err), environment.Stop())
+		return nil, errors.Join(fmt.Errorf("starting etcd and kube-apiserver: %w", err), environment.Stop(), os.RemoveAll(keys))
 	}
 	config.QPS = -1
 	return &ControlPlane{Config: config, Kubeconfig: environment.KubeConfig, Tools: tools, environment: environment}, nil
@@ -87,7 +98,25 @@ func (c *ControlPlane) Close() error {
 		_ = c.collector.Process.Kill()
 		_ = c.collector.Wait() // It reports the kill.
 	}
-	return c.environment.Stop()
+	return errors.Join(c.environment.Stop(), os.RemoveAll(c.environment.ControlPlane.APIServer.CertDir))
+}
+
+// Restart stops the API server, and returns once it serves the same data at the same address again.
+func (c *ControlPlane) Restart() error {
+	server := c.environment.ControlPlane.APIServer
+	if err := server.Stop(); err != nil {
+		return err
+	}
+	return server.Start()
+}
+
+// User returns the kubeconfig of one more administrator, whose requests an audit log can tell apart.
+func (c *ControlPlane) User(name string) ([]byte, error) {
+	user, err := c.environment.AddUser(envtest.User{Name: name, Groups: []string{"system:masters"}}, nil)
+	if err != nil {
+		return nil, err
+	}
+	return user.KubeConfig()
 }
 
 // Program finds one of Kubernetes's own, such as kubectl.

@@ -46,7 +46,7 @@ func (p *pass) advanceInstance(ctx context.Context) error {
 		}
 	case len(status.Interfaces) == 0 && p.trouble != NoAddress:
 		began, _ := p.started.LoadOrStore(p.instance.UID, time.Now())
-		if p.again = max(0, p.options.BootTime-time.Since(began.(time.Time))); p.again == 0 {
+		if p.again = max(0, p.options.bootTime(p.vm.Name)-time.Since(began.(time.Time))); p.again == 0 {
 			if p.giveAddresses(); p.options.OnBoot != nil {
 				p.options.OnBoot(p.vm.Name, string(p.vm.UID))
 			}

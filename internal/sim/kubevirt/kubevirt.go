@@ -57,8 +57,12 @@ const (
 type Options struct {
 	// BootTime is how long a guest takes from its start to its address.
 	BootTime time.Duration
+	// ExtraBootTime, if set, makes some guests slower.
+	ExtraBootTime func(name string) time.Duration
 	// OnBoot, if set, is told of each guest that has come up. It must not block.
 	OnBoot func(hostname, id string)
+	// APIServerFlags are more flags for the API server, each as "name=value".
+	APIServerFlags []string
 }
 
 // Cluster is a control plane with the stand-in running on it.
@@ -78,7 +82,7 @@ type Cluster struct {
 
 // Start runs a control plane and the stand-in.
 func Start(options Options) (*Cluster, error) {
-	plane, err := kube.Start()
+	plane, err := kube.Start(options.APIServerFlags...)
 	if err != nil {
 		return nil, err
 	}
@@ -92,10 +96,15 @@ func Start(options Options) (*Cluster, error) {
 	return c, nil
 }
 
-// Close stops the stand-in and the control plane.
-func (c *Cluster) Close() error {
+// Freeze stops the stand-in's controller for good, so that objects stay as they are written.
+func (c *Cluster) Freeze() {
 	c.stop()
 	c.running.Wait()
+}
+
+// Close stops the stand-in and the control plane.
+func (c *Cluster) Close() error {
+	c.Freeze()
 	if c.webhook != nil {
 		c.webhook.Close()
 	}
@@ -157,4 +166,11 @@ func (c *Cluster) startController(ctx context.Context) (err error) {
 func (c *Cluster) HoldStarts(namespace string) (release func()) {
 	c.held.Store(namespace, true)
 	return func() { c.held.Delete(namespace) }
+}
+
+func (o Options) bootTime(name string) time.Duration {
+	if o.ExtraBootTime == nil {
+		return o.BootTime
+	}
+	return o.BootTime + o.ExtraBootTime(name)
 }

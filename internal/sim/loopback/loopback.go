@@ -28,7 +28,9 @@ type Server struct {
 
 	mu           sync.Mutex
 	down, closed bool
-	connections  map[net.Conn]bool
+	// connections says of each whether it is idle.
+	connections map[net.Conn]bool
+	meddler     Meddler
 }
 
 // Serve starts a server on a free port.
@@ -70,10 +72,36 @@ func (s *Server) counted(handler http.Handler) http.Handler {
 			panic(http.ErrAbortHandler)
 		}
 		s.handlers.Add(1)
+		meddle := s.meddler
 		s.mu.Unlock()
 		defer s.handlers.Done()
+		if meddle != nil {
+			meddle(w, r, handler)
+			return
+		}
 		handler.ServeHTTP(w, r)
 	})
+}
+
+// Meddler stands between a client and the simulator, as a network does.
+type Meddler func(w http.ResponseWriter, r *http.Request, simulator http.Handler)
+
+// Meddle hands every later request to a meddler, or with nil to none.
+func (s *Server) Meddle(meddler Meddler) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.meddler = meddler
+}
+
+// CloseIdle ends the connections that carry no request.
+func (s *Server) CloseIdle() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for conn, idle := range s.connections {
+		if idle {
+			_ = conn.Close()
+		}
+	}
 }
 
 func (s *Server) track(conn net.Conn, state http.ConnState) {
@@ -85,10 +113,10 @@ func (s *Server) track(conn net.Conn, state http.ConnState) {
 	switch {
 	case state == http.StateNew && s.down:
 		_ = conn.Close()
-	case state == http.StateNew:
-		s.connections[conn] = true
 	case state == http.StateClosed, state == http.StateHijacked:
 		delete(s.connections, conn)
+	default:
+		s.connections[conn] = state != http.StateActive
 	}
 }
 

@@ -133,7 +133,8 @@ func (c *Cloud) startInstance(body Doc) *resource {
 		"operationType": "LaunchInstance", "status": "IN_PROGRESS", "compartmentId": doc["compartmentId"], "resourceId": instance.id(), "timeAccepted": c.now(),
 	})
 	primary, failure := c.beginAttachment(instance, body.At("createVnicDetails"), Doc{}), c.takeLateFailure("LaunchInstance")
-	c.agenda = append(c.agenda, appointment{time.Now().Add(c.options.BootTime), func() bool {
+	bootTime := c.options.bootTime(instance.Text("displayName"))
+	c.agenda = append(c.agenda, appointment{time.Now().Add(bootTime), func() bool {
 		switch {
 		case instance.state() != "PROVISIONING":
 			work.set("status", "CANCELED")
@@ -154,6 +155,8 @@ func (c *Cloud) startInstance(body Doc) *resource {
 		work.set("timeFinished", c.now())
 		return true
 	}})
+	// A guest comes up whether or not anyone asks.
+	time.AfterFunc(bootTime, func() { c.locked(func() {}) })
 	return instance
 }
 

@@ -42,6 +42,8 @@ const (
 type Options struct {
 	// BootTime is how long a launch takes, and WorkTime any other change.
 	BootTime, WorkTime time.Duration
+	// ExtraBootTime, if set, makes some guests slower.
+	ExtraBootTime func(name string) time.Duration
 	// OnBoot, if set, is told of each guest that has come up. It must not block.
 	OnBoot func(hostname, id string)
 	// PageSize is the most items in a page. The default is 100.
@@ -163,4 +165,11 @@ func (c *Cloud) now() string {
 		c.lastTime = time.Now().Truncate(time.Millisecond)
 	}
 	return c.lastTime.UTC().Format("2006-01-02T15:04:05.000Z")
+}
+
+func (o Options) bootTime(name string) time.Duration {
+	if o.ExtraBootTime == nil {
+		return o.BootTime
+	}
+	return o.BootTime + o.ExtraBootTime(name)
 }

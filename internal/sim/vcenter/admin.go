@@ -128,3 +128,16 @@ func (v *VCenter) SetConnection(name string, state types.VirtualMachineConnectio
 		return nil
 	})
 }
+
+// RunCopy clones the VM with an id, with changes, and switches the copy on. It stays quick among thousands of VMs.
+func (v *VCenter) RunCopy(id, name string, changes types.VirtualMachineConfigSpec) (err error) {
+	v.locked(func() {
+		request := types.CloneVM_Task{Name: name, Folder: v.folder([]string{name[:len(name)-2]})}
+		request.Spec.Config = &changes
+		if err = asError(v.clone(v.objects.Get(moref{Type: "VirtualMachine", Value: id}).(*simulator.VirtualMachine), request)); err == nil {
+			siblings := v.objects.Get(request.Folder).(*simulator.Folder).ChildEntity
+			err = asError(v.powerOn(v.objects.Get(siblings[len(siblings)-1]).(*simulator.VirtualMachine)))
+		}
+	})
+	return err
+}

@@ -61,7 +61,7 @@ func (v *VCenter) startGuest(vm *simulator.VirtualMachine) {
 	}
 	v.boots[vm.Self]++
 	boot := v.boots[vm.Self]
-	later(v, time.After(v.options.BootTime), func() {
+	later(v, time.After(v.options.bootTime(vm.Name)), func() {
 		if v.boots[vm.Self] != boot {
 			return
 		}

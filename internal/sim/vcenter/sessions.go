@@ -4,7 +4,9 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/vmware/govmomi/simulator"
 	"github.com/vmware/govmomi/vim25/methods"
@@ -16,6 +18,30 @@ type sessions struct {
 	password string
 	soap     map[string]*simulator.Session
 	rest     map[string]bool
+	// failures has the time of each recent wrong password.
+	failures  []time.Time
+	lockedOut bool
+}
+
+// vCenter's default lockout policy. Here a locked account stays locked.
+const (
+	lockoutFailures = 5
+	lockoutWindow   = 3 * time.Minute
+)
+
+// admits checks a login. v.mu is held.
+func (s *sessions) admits(user, password string) bool {
+	if user == Username && password != s.password {
+		s.failures = append(slices.DeleteFunc(s.failures, func(at time.Time) bool { return time.Since(at) > lockoutWindow }), time.Now())
+		s.lockedOut = s.lockedOut || len(s.failures) >= lockoutFailures
+	}
+	return user == Username && password == s.password && !s.lockedOut
+}
+
+// LockedOut reports whether too many wrong passwords have locked the account.
+func (v *VCenter) LockedOut() (locked bool) {
+	v.locked(func() { locked = v.lockedOut })
+	return locked
 }
 
 // Password returns Username's password.
@@ -65,7 +91,7 @@ func (v *VCenter) endSession(key string) {
 }
 
 func (a *api) Login(ctx *simulator.Context, req *types.Login) soap.HasFault {
-	if req.UserName != Username || req.Password != a.v.password {
+	if !a.v.admits(req.UserName, req.Password) {
 		return refuse("Cannot complete login due to an incorrect user name or password.", &types.InvalidLogin{})
 	}
 	answer := a.v.objects.SessionManager().Login(ctx, req)
@@ -86,7 +112,7 @@ func (v *VCenter) serveREST(answer *httptest.ResponseRecorder, r *http.Request) 
 	v.calls["REST"]++
 	user, password, _ := r.BasicAuth()
 	aboutSession, id := strings.HasSuffix(r.URL.Path, "/cis/session"), r.Header.Get(restSessionHeader)
-	login := aboutSession && user == Username && password == v.password
+	login := aboutSession && v.admits(user, password)
 	if !login && !v.rest[id] {
 		answer.WriteHeader(http.StatusUnauthorized)
 		return

@@ -45,6 +45,8 @@ type moref = types.ManagedObjectReference
 type Options struct {
 	// BootTime is how long a guest takes from power-on to its address.
 	BootTime time.Duration
+	// ExtraBootTime, if set, makes some guests slower.
+	ExtraBootTime func(name string) time.Duration
 	// OnBoot, if set, is told of each guest that has come up. It must not block.
 	OnBoot func(hostname, id string)
 }
@@ -199,4 +201,11 @@ func (v *VCenter) admin() *simulator.Context {
 	ctx := *v.model.Service.Context
 	ctx.Session = &simulator.Session{Registry: simulator.NewRegistry(), Map: v.objects}
 	return &ctx
+}
+
+func (o Options) bootTime(name string) time.Duration {
+	if o.ExtraBootTime == nil {
+		return o.BootTime
+	}
+	return o.BootTime + o.ExtraBootTime(name)
 }

@@ -180,13 +180,14 @@ func (x *VSphereSite) GetSkipEndpointProbe() bool {
 }
 
 // VSphereMachine is a clone of a template. Inventory is named by a full path, or by a name or the end of a
-// path that only one object in the datacenter has.
+// path that only one object in the datacenter has, or by its id, such as `vm-42`.
 type VSphereMachine struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required. The template or VM to clone, by name, path or instance UUID. At most 1,024 characters.
 	Template string `protobuf:"bytes,1,opt,name=template,proto3" json:"template,omitempty"`
-	// Optional. `Full` or `Linked`. A linked clone needs a snapshot, and cannot grow the template's disks.
-	// Default: `Linked` if `snapshot` is set, else `Full`.
+	// Optional. `Full`, `Linked` or `LinkedIfPossible`. A linked clone needs a snapshot, and cannot grow the template's
+	// disks. `LinkedIfPossible` makes a full clone of a template without snapshots, and applies the disks' sizes only
+	// then. Default: `Linked` if `snapshot` is set, else `Full`.
 	CloneMode string `protobuf:"bytes,2,opt,name=clone_mode,json=cloneMode,proto3" json:"clone_mode,omitempty"`
 	// Optional. The snapshot to clone. Default: the current one for a linked clone, else none. At most 256 characters.
 	Snapshot string `protobuf:"bytes,3,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
@@ -238,8 +239,15 @@ type VSphereMachine struct {
 	// Optional. Tags that the template must have, each an id or `category/name`. Default: none. At most 32, of 512
 	// characters each.
 	RequiredTemplateTags []string `protobuf:"bytes,23,rep,name=required_template_tags,json=requiredTemplateTags,proto3" json:"required_template_tags,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// Optional. Whether vMotion is encrypted: `disabled`, `opportunistic` or `required`. Default: the template's.
+	VmotionEncryption string `protobuf:"bytes,24,opt,name=vmotion_encryption,json=vmotionEncryption,proto3" json:"vmotion_encryption,omitempty"`
+	// Optional. The same choices for Fault Tolerance's traffic. Default: the template's.
+	FaultToleranceEncryption string `protobuf:"bytes,25,opt,name=fault_tolerance_encryption,json=faultToleranceEncryption,proto3" json:"fault_tolerance_encryption,omitempty"`
+	// Optional. What `failure_domain` can name in another provider's cluster, where no cluster's spec has the domains.
+	// They take no `host_group`. Default: the cluster's. At most 64.
+	FailureDomains []*VSphereFailureDomain `protobuf:"bytes,26,rep,name=failure_domains,json=failureDomains,proto3" json:"failure_domains,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *VSphereMachine) Reset() {
@@ -429,6 +437,27 @@ func (x *VSphereMachine) GetShutdownTimeoutSeconds() int32 {
 func (x *VSphereMachine) GetRequiredTemplateTags() []string {
 	if x != nil {
 		return x.RequiredTemplateTags
+	}
+	return nil
+}
+
+func (x *VSphereMachine) GetVmotionEncryption() string {
+	if x != nil {
+		return x.VmotionEncryption
+	}
+	return ""
+}
+
+func (x *VSphereMachine) GetFaultToleranceEncryption() string {
+	if x != nil {
+		return x.FaultToleranceEncryption
+	}
+	return ""
+}
+
+func (x *VSphereMachine) GetFailureDomains() []*VSphereFailureDomain {
+	if x != nil {
+		return x.FailureDomains
 	}
 	return nil
 }
@@ -776,7 +805,14 @@ type VSphereDHCPOverrides struct {
 	// Optional. Whether to take its host name. Default: true.
 	UseHostname *bool `protobuf:"varint,5,opt,name=use_hostname,json=useHostname,proto3,oneof" json:"use_hostname,omitempty"`
 	// Optional. The metric of its routes, from 0. Default: the guest's.
-	RouteMetric   *int32 `protobuf:"varint,6,opt,name=route_metric,json=routeMetric,proto3,oneof" json:"route_metric,omitempty"`
+	RouteMetric *int32 `protobuf:"varint,6,opt,name=route_metric,json=routeMetric,proto3,oneof" json:"route_metric,omitempty"`
+	// Optional. Whether to search its domains: `true`, `false`, or `route` to use them only for routing queries.
+	// Default: the guest's.
+	UseDomains string `protobuf:"bytes,7,opt,name=use_domains,json=useDomains,proto3" json:"use_domains,omitempty"`
+	// Optional. Whether to tell it the guest's host name. Default: true.
+	SendHostname *bool `protobuf:"varint,8,opt,name=send_hostname,json=sendHostname,proto3,oneof" json:"send_hostname,omitempty"`
+	// Optional. The name to tell it. Default: the guest's. At most 253 characters.
+	Hostname      string `protobuf:"bytes,9,opt,name=hostname,proto3" json:"hostname,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -851,6 +887,27 @@ func (x *VSphereDHCPOverrides) GetRouteMetric() int32 {
 		return *x.RouteMetric
 	}
 	return 0
+}
+
+func (x *VSphereDHCPOverrides) GetUseDomains() string {
+	if x != nil {
+		return x.UseDomains
+	}
+	return ""
+}
+
+func (x *VSphereDHCPOverrides) GetSendHostname() bool {
+	if x != nil && x.SendHostname != nil {
+		return *x.SendHostname
+	}
+	return false
+}
+
+func (x *VSphereDHCPOverrides) GetHostname() string {
+	if x != nil {
+		return x.Hostname
+	}
+	return ""
 }
 
 // VSphereRoute is a static route.
@@ -1107,11 +1164,11 @@ const file_lathe_v1_vsphere_proto_rawDesc = "" +
 	" \x01(\tB\b\xbaH\x05r\x03\x18\x80\bR\x06folder\x12-\n" +
 	"\rresource_pool\x18\v \x01(\tB\b\xbaH\x05r\x03\x18\x80\bR\fresourcePool\x12&\n" +
 	"\tdatastore\x18\f \x01(\tB\b\xbaH\x05r\x03\x18\x80\bR\tdatastore\x12.\n" +
-	"\x13skip_endpoint_probe\x18\r \x01(\bR\x11skipEndpointProbe\"\xd2\v\n" +
+	"\x13skip_endpoint_probe\x18\r \x01(\bR\x11skipEndpointProbe\"\xfe\r\n" +
 	"\x0eVSphereMachine\x12'\n" +
-	"\btemplate\x18\x01 \x01(\tB\v\xbaH\b\xc8\x01\x01r\x03\x18\x80\bR\btemplate\x125\n" +
+	"\btemplate\x18\x01 \x01(\tB\v\xbaH\b\xc8\x01\x01r\x03\x18\x80\bR\btemplate\x12G\n" +
 	"\n" +
-	"clone_mode\x18\x02 \x01(\tB\x16\xbaH\x13\xd8\x01\x01r\x0eR\x04FullR\x06LinkedR\tcloneMode\x12$\n" +
+	"clone_mode\x18\x02 \x01(\tB(\xbaH%\xd8\x01\x01r R\x04FullR\x06LinkedR\x10LinkedIfPossibleR\tcloneMode\x12$\n" +
 	"\bsnapshot\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x02R\bsnapshot\x12 \n" +
 	"\x06folder\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\x80\bR\x06folder\x12-\n" +
 	"\rresource_pool\x18\x05 \x01(\tB\b\xbaH\x05r\x03\x18\x80\bR\fresourcePool\x12&\n" +
@@ -1142,7 +1199,10 @@ const file_lathe_v1_vsphere_proto_rawDesc = "" +
 	"\fextra_config\x18\x15 \x03(\v2).lathe.v1.VSphereMachine.ExtraConfigEntryB9\xbaH6\x9a\x013\x10@\"'r%2#^[A-Za-z0-9][-._:A-Za-z0-9]{0,255}$*\x06r\x04(\x80\x80\x04R\vextraConfig\x12I\n" +
 	"\x18shutdown_timeout_seconds\x18\x16 \x01(\x05B\n" +
 	"\xbaH\a\x1a\x05\x18\x90\x1c(\x00H\x01R\x16shutdownTimeoutSeconds\x88\x01\x01\x12I\n" +
-	"\x16required_template_tags\x18\x17 \x03(\tB\x13\xbaH\x10\x92\x01\r\x10 \x18\x01\"\ar\x05\x10\x01\x18\x80\x04R\x14requiredTemplateTags\x1a>\n" +
+	"\x16required_template_tags\x18\x17 \x03(\tB\x13\xbaH\x10\x92\x01\r\x10 \x18\x01\"\ar\x05\x10\x01\x18\x80\x04R\x14requiredTemplateTags\x12Z\n" +
+	"\x12vmotion_encryption\x18\x18 \x01(\tB+\xbaH(\xd8\x01\x01r#R\bdisabledR\ropportunisticR\brequiredR\x11vmotionEncryption\x12i\n" +
+	"\x1afault_tolerance_encryption\x18\x19 \x01(\tB+\xbaH(\xd8\x01\x01r#R\bdisabledR\ropportunisticR\brequiredR\x18faultToleranceEncryption\x12Q\n" +
+	"\x0ffailure_domains\x18\x1a \x03(\v2\x1e.lathe.v1.VSphereFailureDomainB\b\xbaH\x05\x92\x01\x02\x10@R\x0efailureDomains\x1a>\n" +
 	"\x10ExtraConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x18\n" +
@@ -1177,7 +1237,7 @@ const file_lathe_v1_vsphere_proto_rawDesc = "" +
 	"\x0esearch_domains\x18\n" +
 	" \x03(\tB\x0e\xbaH\v\x92\x01\b\x10\x10\"\x04r\x02h\x01R\rsearchDomains\x128\n" +
 	"\x06routes\x18\v \x03(\v2\x16.lathe.v1.VSphereRouteB\b\xbaH\x05\x92\x01\x02\x10@R\x06routesB\b\n" +
-	"\x06_dhcp4\"\xc2\x02\n" +
+	"\x06_dhcp4\"\xe3\x03\n" +
 	"\x14VSphereDHCPOverrides\x12\x1c\n" +
 	"\ause_dns\x18\x01 \x01(\bH\x00R\x06useDns\x88\x01\x01\x12\"\n" +
 	"\n" +
@@ -1185,7 +1245,11 @@ const file_lathe_v1_vsphere_proto_rawDesc = "" +
 	"\ause_mtu\x18\x03 \x01(\bH\x02R\x06useMtu\x88\x01\x01\x12\x1c\n" +
 	"\ause_ntp\x18\x04 \x01(\bH\x03R\x06useNtp\x88\x01\x01\x12&\n" +
 	"\fuse_hostname\x18\x05 \x01(\bH\x04R\vuseHostname\x88\x01\x01\x12/\n" +
-	"\froute_metric\x18\x06 \x01(\x05B\a\xbaH\x04\x1a\x02(\x00H\x05R\vrouteMetric\x88\x01\x01B\n" +
+	"\froute_metric\x18\x06 \x01(\x05B\a\xbaH\x04\x1a\x02(\x00H\x05R\vrouteMetric\x88\x01\x01\x12=\n" +
+	"\vuse_domains\x18\a \x01(\tB\x1c\xbaH\x19\xd8\x01\x01r\x14R\x04trueR\x05falseR\x05routeR\n" +
+	"useDomains\x12(\n" +
+	"\rsend_hostname\x18\b \x01(\bH\x06R\fsendHostname\x88\x01\x01\x12$\n" +
+	"\bhostname\x18\t \x01(\tB\b\xbaH\x05r\x03\x18\xfd\x01R\bhostnameB\n" +
 	"\n" +
 	"\b_use_dnsB\r\n" +
 	"\v_use_routesB\n" +
@@ -1194,7 +1258,8 @@ const file_lathe_v1_vsphere_proto_rawDesc = "" +
 	"\n" +
 	"\b_use_ntpB\x0f\n" +
 	"\r_use_hostnameB\x0f\n" +
-	"\r_route_metric\"t\n" +
+	"\r_route_metricB\x10\n" +
+	"\x0e_send_hostname\"t\n" +
 	"\fVSphereRoute\x12\x18\n" +
 	"\x02to\x18\x01 \x01(\tB\b\xbaH\x05r\x03\xe8\x01\x01R\x02to\x12\x19\n" +
 	"\x03via\x18\x02 \x01(\tB\a\xbaH\x04r\x02p\x01R\x03via\x12$\n" +
@@ -1249,15 +1314,16 @@ var file_lathe_v1_vsphere_proto_depIdxs = []int32{
 	4,  // 3: lathe.v1.VSphereMachine.data_disks:type_name -> lathe.v1.VSphereDataDisk
 	5,  // 4: lathe.v1.VSphereMachine.interfaces:type_name -> lathe.v1.VSphereInterface
 	10, // 5: lathe.v1.VSphereMachine.extra_config:type_name -> lathe.v1.VSphereMachine.ExtraConfigEntry
-	6,  // 6: lathe.v1.VSphereInterface.dhcp4_overrides:type_name -> lathe.v1.VSphereDHCPOverrides
-	6,  // 7: lathe.v1.VSphereInterface.dhcp6_overrides:type_name -> lathe.v1.VSphereDHCPOverrides
-	7,  // 8: lathe.v1.VSphereInterface.routes:type_name -> lathe.v1.VSphereRoute
-	9,  // 9: lathe.v1.VSphereCluster.failure_domains:type_name -> lathe.v1.VSphereFailureDomain
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	9,  // 6: lathe.v1.VSphereMachine.failure_domains:type_name -> lathe.v1.VSphereFailureDomain
+	6,  // 7: lathe.v1.VSphereInterface.dhcp4_overrides:type_name -> lathe.v1.VSphereDHCPOverrides
+	6,  // 8: lathe.v1.VSphereInterface.dhcp6_overrides:type_name -> lathe.v1.VSphereDHCPOverrides
+	7,  // 9: lathe.v1.VSphereInterface.routes:type_name -> lathe.v1.VSphereRoute
+	9,  // 10: lathe.v1.VSphereCluster.failure_domains:type_name -> lathe.v1.VSphereFailureDomain
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_lathe_v1_vsphere_proto_init() }

@@ -55,6 +55,19 @@ type Backend interface {
 	Close(ctx context.Context)
 }
 
+// Heir is a backend that can carry on in the logins of the one that its site had before an edit.
+type Heir interface {
+	// TakeOver comes before every other call, and contacts nothing. The replaced backend may be of any kind.
+	TakeOver(replaced Backend)
+}
+
+// Recaller is a backend whose every change is conditional on the platform, so that acting on what its watch last
+// saw can fail but do no harm. That spares the reads. Its Create may be called without Find.
+type Recaller interface {
+	// Recall is Find from the watch's memory. It reports false if the watch cannot tell.
+	Recall(key Key) ([]Found, bool)
+}
+
 // Found is a machine that Find has just read. The caller has checked that it may change it, and uses it
 // for one call of Advance or Delete.
 type Found interface {

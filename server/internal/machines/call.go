@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
@@ -15,6 +17,7 @@ import (
 
 // request is what every request about one machine or cluster has.
 type request interface {
+	proto.Message
 	GetRef() *lathev1.Ref
 	GetInlineSite() *lathev1.InlineSite
 	GetHandle() string
@@ -41,7 +44,7 @@ func (s *Service) begin(req request) (*call, error) {
 	}
 	// The handle's scope outranks the site's default, which may have been edited since.
 	lease, err := s.sites.Acquire(site.Request{
-		Name: ref.GetSite(), Inline: req.GetInlineSite(), Tenant: ref.GetTenant(), Scope: cmp.Or(ref.GetScope(), h.Scope),
+		Name: ref.GetSite(), Inline: req.GetInlineSite(), Tenant: ref.GetTenant(), Scope: cmp.Or(ref.GetScope(), h.Scope), Size: proto.Size(req),
 	})
 	if err != nil {
 		if h.Scope != "" && ref.GetScope() == "" && refusesScope(err) {
@@ -131,6 +134,24 @@ func (c *call) find(ctx context.Context) (sighting, error) {
 	report := feed.NewReport(machines, began)
 	c.Feed.Record(report)
 	return sighting{found: found, report: report}, nil
+}
+
+// recall is find without a request, where the backend allows that and its watch is sound.
+func (c *call) recall() (seen sighting, known bool) {
+	recaller, able := c.Backend.(backend.Recaller)
+	report, health := c.Feed.Get(c.ref.GetName())
+	if !able || health.State != feed.Healthy || !health.Place.Is(c.place) {
+		return seen, false
+	}
+	found, known := recaller.Recall(c.key())
+	switch {
+	case !known || len(found) > 1:
+		return seen, false
+	case len(found) == 0:
+		return seen, report == nil && !c.handle.given()
+	}
+	// A call may have seen more than the watch has yet.
+	return sighting{found, report}, report != nil && c.cached() == report && feed.Same(report, &feed.Report{Machine: found[0].Report()})
 }
 
 // record tells the feed what a change, begun at the given time, made of the machine.

@@ -56,7 +56,7 @@ func (u *usage) release(now time.Time) { u.users, u.lastUsed = u.users-1, now }
 
 func (u *usage) idle(now time.Time) bool { return u.users == 0 && now.Sub(u.lastUsed) >= idleTime }
 
-func (r *Registry) open(settings config.Connection, label string) *connection {
+func (r *Registry) open(settings config.Connection, label string, replaced backend.Backend) *connection {
 	c := &connection{
 		queues: newQueues(settings.Limits),
 		clock:  r.clock,
@@ -72,6 +72,9 @@ func (r *Registry) open(settings config.Connection, label string) *connection {
 		all:     newLimiter(settings.Limits.RequestsPerSecond),
 		urgent:  newLimiter(settings.Limits.RequestsPerSecond),
 	}})
+	if heir, ok := c.backend.(backend.Heir); ok && replaced != nil {
+		heir.TakeOver(replaced)
+	}
 	r.connections[settings.Key] = c
 	return c
 }

@@ -22,6 +22,8 @@ type Request struct {
 	Tenant string
 	// Scope is empty for the site's default.
 	Scope string
+	// Size is the request's, in bytes, which count against a queue while it waits.
+	Size int
 }
 
 // Lease is one call's use of a site and scope.
@@ -38,6 +40,7 @@ type Lease struct {
 	Reloaded <-chan struct{}
 
 	label      string
+	size       int64
 	metrics    *metrics
 	connection *connection
 	scope      *scope
@@ -62,7 +65,7 @@ func (r *Registry) Acquire(request Request) (*Lease, error) {
 		r.mu.Lock()
 		if r.config == current {
 			defer r.mu.Unlock()
-			return r.lend(site, cmp.Or(request.Name, inlineLabel), scopeName)
+			return r.lend(site, request, scopeName)
 		}
 		r.mu.Unlock()
 	}
@@ -114,7 +117,8 @@ func admit(site config.Site, request Request) (string, error) {
 }
 
 // lend makes a lease. r.mu is held.
-func (r *Registry) lend(site config.Site, label, scopeName string) (*Lease, error) {
+func (r *Registry) lend(site config.Site, request Request, scopeName string) (*Lease, error) {
+	label := cmp.Or(request.Name, inlineLabel)
 	if r.closed {
 		return nil, fault.New(fault.StreamReset, "the worker is stopping")
 	}
@@ -123,7 +127,7 @@ func (r *Registry) lend(site config.Site, label, scopeName string) (*Lease, erro
 		if r.inlineSites() >= maxInlineSites {
 			return nil, fault.New(fault.QueueFull, "this worker already holds its limit of %d inline sites", maxInlineSites).After(time.Minute)
 		}
-		c = r.open(site.Connection, label)
+		c = r.open(site.Connection, label, nil)
 	}
 	s, err := c.acquire(scopeName)
 	if err != nil {
@@ -132,7 +136,7 @@ func (r *Registry) lend(site config.Site, label, scopeName string) (*Lease, erro
 	c.leases.Add(1)
 	return &Lease{
 		Driver: site.Driver, Backend: c.backend, Limits: site.Limits, Bounds: site.Bounds, Scope: scopeName, Feed: s.feed, ProbesEndpoint: site.Target.ProbesEndpoint,
-		Reloaded: r.reloaded, label: label, metrics: r.metrics, connection: c, scope: s,
+		Reloaded: r.reloaded, label: label, size: int64(request.Size), metrics: r.metrics, connection: c, scope: s,
 	}, nil
 }
 
@@ -153,7 +157,7 @@ func (l *Lease) Run(ctx context.Context, lane Lane, work func(context.Context) e
 		}
 	}()
 	q := l.connection.queues[lane]
-	if err := q.enter(ctx); err != nil {
+	if err := q.enter(ctx, l.size); err != nil {
 		return err
 	}
 	defer q.leave()

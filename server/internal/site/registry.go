@@ -11,6 +11,7 @@ import (
 
 	"github.com/jonboulle/clockwork"
 
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/config"
 	"github.com/cluster-api-lathe/lathe/server/internal/config/configpb"
 )
@@ -89,7 +90,11 @@ func (r *Registry) apply(next *config.Config) {
 		settings := next.Sites[name].Connection
 		c := r.connections[settings.Key]
 		if c == nil {
-			c = r.open(settings, name)
+			var replaced backend.Backend
+			if old, edited := r.homes[name]; edited {
+				replaced = old.connection.backend
+			}
+			c = r.open(settings, name, replaced)
 		}
 		if !wanted[c] {
 			c.label.Store(&name)

@@ -26,7 +26,7 @@ func zip(t *testing.T, text string) string {
 	return out.String()
 }
 
-const multipart = "Content-Type: multipart/mixed; boundary=\"B\"\r\nMIME-Version: 1.0\r\n\r\n" +
+const multipartData = "Content-Type: multipart/mixed; boundary=\"B\"\r\nMIME-Version: 1.0\r\n\r\n" +
 	"--B\r\nContent-Type: text/cloud-config\r\n\r\nusers: [ann]\r\n" +
 	"--B\r\nContent-Type: text/x-shellscript\r\nContent-Transfer-Encoding: base64\r\n\r\nIyEvYmluL3NoCnRydWUK\r\n" +
 	"--B\r\nContent-Type: text/cloud-boothook\r\n\r\n#!/bin/sh\r\necho theirs\r\n--B--\r\n"
@@ -42,8 +42,8 @@ func TestCloudInitReadsTheUsersOwnDataPlusTheLogin(t *testing.T) {
 		"not ASCII":    {"#cloud-config\r\nfinal_message: é ✓\r\n", "debian", `\u00e9 \u2713`, ""},
 		"script":       {"#!/bin/sh\necho a: b\n--x\n\n", "debian", "{}", "#!/bin/sh\necho a: b\n--x\n\n"},
 		"gzip":         {zip(t, "#cloud-config\nusers: [ann]\n"), "ann", `"ann"`, ""},
-		"MIME":         {multipart, "ann", `"ann"`, "#!/bin/sh\ntrue\n"},
-		"gzipped MIME": {zip(t, multipart), "ann", `"ann"`, "#!/bin/sh\ntrue\n"},
+		"MIME":         {multipartData, "ann", `"ann"`, "#!/bin/sh\ntrue\n"},
+		"gzipped MIME": {zip(t, multipartData), "ann", `"ann"`, "#!/bin/sh\ntrue\n"},
 		"archive":      {"#cloud-config-archive\n- '#cloud-config\n\n  users: [ann]'\n", "ann", `"ann"`, ""},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -48,7 +48,7 @@ func Start(t testing.TB, driver backend.Driver, block *configpb.Site) *Worker {
 	clock, log := startClock(t), slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
 	sites := site.NewRegistry(fixed, drivers, clock, log)
 	service, server := machines.New(sites, clock, log), rpc.NewServer(t.Context(), log, prometheus.NewRegistry(), nil)
-	service.Register(server)
+	service.Register(rpc.Paced{Server: server})
 	go func() { _ = server.Serve(listener) }() // It ends with Stop.
 
 	client, err := clients.New(listener.Addr().String(), clients.WithMaxAttempts(1), clients.WithTimeout(wait.Patience))

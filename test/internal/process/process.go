@@ -2,9 +2,11 @@
 package process
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"regexp"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -16,13 +18,13 @@ import (
 type Process struct {
 	// Output has both of its streams.
 	Output
-	t       *testing.T
+	t       testing.TB
 	command *exec.Cmd
 	exited  chan struct{}
 }
 
 // Start runs a program with more variables in its environment.
-func Start(t *testing.T, env []string, program string, args ...string) *Process {
+func Start(t testing.TB, env []string, program string, args ...string) *Process {
 	t.Helper()
 	p := &Process{t: t, command: exec.Command(program, args...), exited: make(chan struct{})}
 	p.command.Env, p.command.Stdout, p.command.Stderr = append(os.Environ(), env...), p, p
@@ -76,8 +78,18 @@ func (p *Process) Stop(signal os.Signal) int {
 	return p.Wait()
 }
 
+// PeakMemory returns the most that the running program has had resident, in bytes. It needs Linux.
+func (p *Process) PeakMemory() int {
+	p.t.Helper()
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.command.Process.Pid))
+	require.NoError(p.t, err)
+	kib, err := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))
+	require.NoError(p.t, err)
+	return kib << 10
+}
+
 // Run waits for a program, and returns both of its streams and its exit code.
-func Run(t *testing.T, env []string, program string, args ...string) (string, int) {
+func Run(t testing.TB, env []string, program string, args ...string) (string, int) {
 	t.Helper()
 	command := exec.Command(program, args...)
 	command.Env = append(os.Environ(), env...)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -36,7 +37,7 @@ func (s *site) Watch(ctx context.Context, scope string, sink backend.Sink) error
 	defer s.place.Store(nil)
 	w := &watch{sink: sink, log: s.Log}
 	w.vms, w.instances, w.disks = newStore[virtualMachine](w), newStore[instance](w), newStore[dataVolume](w)
-	stores := map[resource]cache.ReflectorStore{vms: w.vms, instances: w.instances}
+	stores := map[resource]receiver{vms: w.vms, instances: w.instances}
 	_, err := s.headers.Resource(dataVolumes).Namespace(scope).List(ctx, metav1.ListOptions{LabelSelector: machineLabel, Limit: 1})
 	if err == nil {
 		stores[dataVolumes] = w.disks
@@ -44,13 +45,15 @@ func (s *site) Watch(ctx context.Context, scope string, sink backend.Sink) error
 		return classify(err)
 	}
 	w.unlisted = len(stores)
+	s.watches.Store(scope, w)
+	defer s.watches.CompareAndDelete(scope, w)
 
 	var informers sync.WaitGroup
 	defer informers.Wait()
 	ctx, fail := context.WithCancelCause(logr.NewContext(ctx, logr.Discard()))
 	defer fail(nil)
 	for kind, into := range stores {
-		source := cache.ToListWatcherWithWatchListSemantics(s.listWatch(kind, scope, fail), listFirst{})
+		source := cache.ToListWatcherWithWatchListSemantics(s.listWatch(kind, scope, into, fail), listFirst{})
 		informers.Go(func() {
 			cache.NewReflectorWithOptions(source, &unstructured.Unstructured{}, into, cache.ReflectorOptions{}).RunWithContext(ctx)
 		})
@@ -65,7 +68,7 @@ type listFirst struct{}
 func (listFirst) IsWatchListSemanticsUnSupported() bool { return true }
 
 // listWatch tells of each failure, which an informer would retry in silence while its cache went stale.
-func (s *site) listWatch(kind resource, scope string, fail func(error)) *cache.ListWatch {
+func (s *site) listWatch(kind resource, scope string, into receiver, fail func(error)) *cache.ListWatch {
 	objects := s.objects.Resource(kind).Namespace(scope)
 	noted := func(err error) error {
 		if err != nil && !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
@@ -78,7 +81,15 @@ func (s *site) listWatch(kind resource, scope string, fail func(error)) *cache.L
 			// An API server's cache could be older than what this worker has already reported.
 			options.LabelSelector, options.ResourceVersion = machineLabel, ""
 			list, err := objects.List(ctx, options)
-			return list, noted(err)
+			if err != nil {
+				return nil, noted(err)
+			}
+			// An informer holds every page until it has the last, so each is cut down as it comes.
+			page := &internalversion.List{ListMeta: metav1.ListMeta{ResourceVersion: list.GetResourceVersion(), Continue: list.GetContinue()}}
+			for i := range list.Items {
+				page.Items = append(page.Items, into.cutDown(&list.Items[i]))
+			}
+			return page, nil
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (apiwatch.Interface, error) {
 			options.LabelSelector = machineLabel
@@ -88,83 +99,35 @@ func (s *site) listWatch(kind resource, scope string, fail func(error)) *cache.L
 	}
 }
 
-// describe reports on one name. w.mu is held.
-func (w *watch) describe(name string) []backend.Machine {
+// Recall is sound because the API server refuses a second VM of a name, and each patch tests what it rests on.
+func (s *site) Recall(key backend.Key) ([]backend.Found, bool) {
+	running, ok := s.watches.Load(key.Scope)
+	if !ok {
+		return nil, false
+	}
+	w := running.(*watch)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if known, ours := w.partsOf(key.Name); ours {
+		return []backend.Found{&foundVM{site: s, parts: known}}, w.unlisted == 0
+	}
+	return nil, w.unlisted == 0
+}
+
+// partsOf reports false unless Lathe has a VM of the name. w.mu is held.
+func (w *watch) partsOf(name string) (parts, bool) {
 	vm := w.vms.byMachine[name][name]
 	if vm == nil {
-		return nil
+		return parts{}, false
 	}
-	if _, ours := marksOf(vm); !ours {
-		return nil
-	}
-	return []backend.Machine{parts{vm, w.instances.byMachine[name][name], slices.Collect(maps.Values(w.disks.byMachine[name]))}.report()}
+	_, ours := marksOf(vm)
+	return parts{vm, w.instances.byMachine[name][name], slices.Collect(maps.Values(w.disks.byMachine[name]))}, ours
 }
 
-// store takes one informer's objects, and passes each change on.
-type store[T any, P object[T]] struct {
-	watch     *watch
-	listed    bool
-	byMachine map[string]map[string]P
-}
-
-func newStore[T any, P object[T]](w *watch) *store[T, P] {
-	return &store[T, P]{watch: w, byMachine: map[string]map[string]P{}}
-}
-
-// put returns the name of the object's machine.
-func (s *store[T, P]) put(item any, present bool) string {
-	raw := item.(*unstructured.Unstructured)
-	machine := raw.GetLabels()[machineLabel]
-	delete(s.byMachine[machine], raw.GetName())
-	if typed, err := convert[T, P](raw); err != nil {
-		s.watch.log.Warn("passed over an object", "error", err)
-	} else if present {
-		if s.byMachine[machine] == nil {
-			s.byMachine[machine] = map[string]P{}
-		}
-		s.byMachine[machine][raw.GetName()] = typed
-	}
-	if len(s.byMachine[machine]) == 0 {
-		delete(s.byMachine, machine)
-	}
-	return machine
-}
-
-func (s *store[T, P]) change(item any, present bool) error {
-	w := s.watch
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if machine := s.put(item, present); w.unlisted == 0 {
-		w.sink.Update(machine, w.describe(machine))
-	}
-	return nil
-}
-
-func (s *store[T, P]) Add(item any) error    { return s.change(item, true) }
-func (s *store[T, P]) Update(item any) error { return s.change(item, true) }
-func (s *store[T, P]) Delete(item any) error { return s.change(item, false) }
-func (*store[T, P]) Resync() error           { return nil }
-
-func (s *store[T, P]) Replace(items []any, _ string) error {
-	w := s.watch
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	clear(s.byMachine)
-	for _, item := range items {
-		s.put(item, true)
-	}
-	if !s.listed {
-		s.listed = true
-		w.unlisted--
-	}
-	if w.unlisted == 0 {
-		all := map[string][]backend.Machine{}
-		for name := range w.vms.byMachine {
-			if machines := w.describe(name); machines != nil {
-				all[name] = machines
-			}
-		}
-		w.sink.Snapshot(all)
+// describe reports on one name. w.mu is held.
+func (w *watch) describe(name string) []backend.Machine {
+	if known, ours := w.partsOf(name); ours {
+		return []backend.Machine{known.report()}
 	}
 	return nil
 }

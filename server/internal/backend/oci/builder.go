@@ -87,7 +87,12 @@ func (b *builder) place() {
 			b.faultDomains = b.faultDomains[:1]
 		}
 	}
-	switch failure := b.plan.FailureDomain; {
+	failure := b.plan.FailureDomain
+	// cluster-api-provider-oci numbers its domains, which are fault domains where there is one availability domain.
+	if len(domains) == 1 && slices.Contains(allFaultDomains, "FAULT-DOMAIN-"+failure) {
+		failure = "FAULT-DOMAIN-" + failure
+	}
+	switch {
 	case failure == "":
 	case slices.Contains(allFaultDomains, failure):
 		if len(b.spec.GetFaultDomains()) > 0 && !slices.Contains(b.faultDomains, failure) {

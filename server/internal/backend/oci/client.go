@@ -43,7 +43,7 @@ type client struct {
 	nlb      networkloadbalancer.NetworkLoadBalancerClient
 
 	mu sync.Mutex
-	// After a 429 nothing is sent until quietUntil, for twice as long each time.
+	// After a 429 nothing is sent until quietUntil, for twice as long each time. A calm as long as the last pause starts afresh.
 	quietUntil time.Time
 	quietFor   time.Duration
 }
@@ -160,7 +160,7 @@ func call[Request, Response any](ctx context.Context, c *client, send func(conte
 			c.quietUntil = now.Add(c.quietFor)
 		}
 		return response, fault.From(err).After(c.quietUntil.Sub(now))
-	} else if now.Sub(c.quietUntil) > maxThrottle {
+	} else if now.Sub(c.quietUntil) > c.quietFor {
 		c.quietFor = 0
 	}
 	return response, err

@@ -189,3 +189,13 @@ func BenchmarkCallsPerMachine(b *testing.B) {
 		})
 	}
 }
+
+func TestNumberedFailureDomains(t *testing.T) {
+	t.Parallel()
+	for field, want := range map[string]string{"availabilityDomain": "Uocm:PHX-AD-2", "faultDomain": "FAULT-DOMAIN-2"} {
+		l := startCloud(t, sim.Options{OneDomain: field == "faultDomain"}).another()
+		m, _ := l.run("a", "failureDomain: '2'\n"+spec(""))
+		assert.Equal(t, want, l.only("a").Text(field))
+		assert.Equal(t, "2", m.GetFailureDomain())
+	}
+}

@@ -44,7 +44,7 @@ func (t tree) checkCluster(spec *lathev1.ClusterSpec) (domains []domain, bad fau
 	}
 	declared := spec.GetVsphere().GetFailureDomains()
 	for i := range declared {
-		d, problems := t.resolveDomain(declared, i)
+		d, problems := t.resolveDomain(domainsPath, declared, i)
 		if bad = append(bad, problems...); len(problems) == 0 {
 			domains = append(domains, d)
 		}

@@ -54,6 +54,10 @@ func (b *builder) setCompute(from *source) {
 	}
 
 	b.config.NestedHVEnabled = b.spec.NestedVirtualization
+	b.config.MigrateEncryption = b.spec.GetVmotionEncryption()
+	if mode := b.spec.GetFaultToleranceEncryption(); mode != "" {
+		b.config.FtEncryptionMode = "ftEncryption" + strings.ToUpper(mode[:1]) + mode[1:]
+	}
 	b.plan.HardwareVersion = b.spec.GetHardwareVersion()
 	if wanted := b.plan.HardwareVersion; wanted != "" && hardwareNumber(wanted) < hardwareNumber(inherited.version) {
 		b.doubt("hardware_version", "is lower than the template's %s", inherited.version)

@@ -63,9 +63,24 @@ vsphere:
       routes: [{to: 10.0.0.0/8, via: 192.0.2.254, metric: 7}]
 `
 
+const movedInSpec = `
+failureDomain: a
+vsphere:
+  template: VirtualMachine:VM-ID
+  resourcePool: '*/Resources'
+  vmotionEncryption: required
+  faultToleranceEncryption: disabled
+  interfaces: [{network: VM Network, dhcp4Overrides: {useDomains: route, sendHostname: false, hostname: h}}]
+  failureDomains:
+    - {name: a, computeCluster: DC0_C0, folder: FOLDER-ID, resourcePool: Resources, datastore: LocalDS_0, networks: [VM Network], controlPlane: true}
+`
+
 func TestTheExamplesSetEveryField(t *testing.T) {
 	assert.Empty(t, workertest.Unused(workertest.Spec(t, hardwareSpec).GetVsphere(), workertest.Spec(t, networkSpec).GetVsphere(),
-		&lathev1.VSphereMachine{RequiredTemplateTags: []string{"see TestCapacityPrivilegesAndTags"}}))
+		workertest.Spec(t, movedInSpec).GetVsphere(), &lathev1.VSphereMachine{
+			RequiredTemplateTags: []string{"see TestCapacityPrivilegesAndTags"},
+			FailureDomains:       []*lathev1.VSphereFailureDomain{{HostGroup: "refused, in TestWhatTheOtherProvidersUsersWrite"}},
+		}))
 }
 
 func TestHardwareAndPlacement(t *testing.T) {
@@ -272,4 +287,33 @@ func TestIgnitionHasItsOwnKey(t *testing.T) {
 	l.Await("a", backend.ReasonRunning)
 	assert.Equal(t, request.GetBootstrap().GetText(), string(l.vm("a").GuestInfo(ignitionKey)))
 	assert.Empty(t, l.vm("a").GuestInfo(userDataKey))
+}
+
+func TestLinkedIfPossible(t *testing.T) {
+	l := newLab(t)
+	require.NoError(t, l.sim.Copy(vcenter.Template, "no-snapshot", false))
+	for i, c := range []struct {
+		template string
+		linked   bool
+		gib      int64
+	}{{vcenter.Template, true, 20}, {"no-snapshot", false, 25}} {
+		vm := l.run(fmt.Sprint("m", i), "vsphere: {cloneMode: LinkedIfPossible, diskGiB: 25, template: "+c.template+"}")
+		disk := disksOf(vm.Config.Hardware.Device)[0]
+		assert.Equal(t, c.linked, disk.Backing.(*types.VirtualDiskFlatVer2BackingInfo).Parent != nil)
+		assert.Equal(t, c.gib*kibPerGiB, capacityKiB(disk))
+	}
+}
+
+func TestWhatTheOtherProvidersUsersWrite(t *testing.T) {
+	l := newLab(t)
+	folder := l.sim.AddFolder("zone-a")
+	spec := strings.NewReplacer("VM-ID", l.vm(vcenter.Template).ID, "FOLDER-ID", folder).Replace(movedInSpec)
+	vm := l.run("a", spec)
+	assert.Equal(t, folder, vm.Folder)
+	assert.Contains(t, string(vm.GuestInfo(metadataKey)), `{"use-domains":"route","send-hostname":false,"hostname":"h"}`)
+	config := l.sim.Clones()[0].Spec.Config
+	assert.EqualValues(t, types.VirtualMachineConfigSpecEncryptedVMotionModesRequired, config.MigrateEncryption)
+	assert.EqualValues(t, types.VirtualMachineConfigSpecEncryptedFtModesFtEncryptionDisabled, config.FtEncryptionMode)
+	problems := workertest.Refused(t, l.create("b", strings.Replace(spec, "name: a,", "name: a, hostGroup: rack,", 1)), fault.InvalidSpec)
+	assert.Contains(t, problems, "spec.vsphere.failure_domains[0].host_group")
 }

@@ -83,13 +83,13 @@ func (b *builder) setDisks(from *source) {
 			field = fmt.Sprintf("additional_disks_gib[%d]", i-1)
 		}
 		switch {
-		case gib == 0:
+		case gib == 0, b.linked(from) && b.spec.GetCloneMode() == linkedIfPossible:
 		case i >= len(disks):
 			b.doubt(field, "is for disk %d, and the template has %d", i+1, len(disks))
 		case kib < capacityKiB(disks[i]):
 			b.doubt(field, "is less than the template's %g GiB, and a disk cannot shrink", float64(capacityKiB(disks[i]))/kibPerGiB)
 		case kib == capacityKiB(disks[i]):
-		case b.linked():
+		case b.linked(from):
 			b.doubt(field, "a linked clone cannot grow the template's %g GiB; use clone_mode Full", float64(capacityKiB(disks[i]))/kibPerGiB)
 		default:
 			b.plan.DiskKiB[b.marks.Disks[i]] = kib

@@ -27,7 +27,7 @@ func takesControlPlane(declared *lathev1.VSphereFailureDomain) bool {
 }
 
 // resolveDomain returns the zero domain, and why, for one that does not fit.
-func (t tree) resolveDomain(all []*lathev1.VSphereFailureDomain, i int) (domain, fault.Fields) {
+func (t tree) resolveDomain(path string, all []*lathev1.VSphereFailureDomain, i int) (domain, fault.Fields) {
 	var bad fault.Fields
 	only := func(field, what, name string, matches []*entity) *entity {
 		if len(matches) != 1 {
@@ -60,7 +60,7 @@ func (t tree) resolveDomain(all []*lathev1.VSphereFailureDomain, i int) (domain,
 		bad.Add("host_group", "%s has no host group %q with a host in it", d.compute.path, name)
 	}
 	if len(bad) > 0 {
-		return domain{}, bad.Under(fmt.Sprintf("%s[%d]", domainsPath, i))
+		return domain{}, bad.Under(fmt.Sprintf("%s[%d]", path, i))
 	}
 	return d, nil
 }
@@ -81,6 +81,15 @@ func (t tree) outOfReach(compute *entity, datastore moref) bool {
 // enterDomain puts the failure domain's choices in place of the spec's.
 func (b *builder) enterDomain() {
 	name, all := b.order.Spec.GetFailureDomain(), b.order.Cluster.GetSpec().GetVsphere().GetFailureDomains()
+	path := domainsPath
+	if own := b.spec.GetFailureDomains(); len(own) > 0 {
+		path, all = specPath+"failure_domains", own
+		for i, declared := range own {
+			if declared.GetHostGroup() != "" {
+				b.refuse(fmt.Sprintf("failure_domains[%d].host_group", i), "is only for a cluster's domain, since the cluster's Delete removes the rule")
+			}
+		}
+	}
 	if b.marks.FailureDomain = name; name == "" {
 		return
 	}
@@ -90,14 +99,14 @@ func (b *builder) enterDomain() {
 	}
 	i := slices.Index(names, name)
 	if i < 0 {
-		b.bad.Add("spec.failure_domain", "%q is not among the failure domains of the cluster's spec: [%s]", name, strings.Join(names, ", "))
+		b.bad.Add("spec.failure_domain", "%q is not among %s: [%s]", name, path, strings.Join(names, ", "))
 		return
 	}
 	if b.order.Marks.Role == backend.ControlPlane && !takesControlPlane(all[i]) {
 		b.bad.Add("spec.failure_domain", "%q takes no control-plane machines", name)
 	}
 	var bad fault.Fields
-	if b.domain, bad = b.inventory.resolveDomain(all, i); len(bad) > 0 {
+	if b.domain, bad = b.inventory.resolveDomain(path, all, i); len(bad) > 0 {
 		b.bad, b.doubtful = append(b.bad, bad...), true
 		return
 	}

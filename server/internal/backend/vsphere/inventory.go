@@ -61,10 +61,10 @@ func newTree(objects []properties, root moref, rootPath string) tree {
 // vCenter escapes these three characters in names, and people write them either way.
 var unescaper = strings.NewReplacer("%2f", "/", "%2F", "/", "%5c", `\`, "%5C", `\`, "%25", "%")
 
-// match returns the objects of the given kinds that have name as their path, or as the end of it. Nothing in
-// name is a wildcard, but an empty one matches all.
+// match returns the objects of the given kinds that have name as their path, as the end of it, or failing that as
+// their id. An empty name matches all, and "*/" may stand for a path's start. Nothing else is a wildcard.
 func (t tree) match(name string, kinds ...string) []*entity {
-	wanted := strings.TrimSuffix(name, "/")
+	wanted := strings.TrimPrefix(strings.TrimSuffix(name, "/"), "*/")
 	fits := func(path string) bool {
 		if strings.HasPrefix(name, "/") {
 			return path == wanted
@@ -75,6 +75,11 @@ func (t tree) match(name string, kinds ...string) []*entity {
 	for ref, e := range t {
 		if slices.Contains(kinds, ref.Type) && (fits(e.path) || strings.Contains(e.path, "%") && fits(unescaper.Replace(e.path))) {
 			matches = append(matches, e)
+		}
+	}
+	for _, kind := range kinds {
+		if e := t[moref{Type: kind, Value: strings.TrimPrefix(name, kind+":")}]; e != nil && len(matches) == 0 {
+			return []*entity{e}
 		}
 	}
 	slices.SortFunc(matches, func(a, b *entity) int { return strings.Compare(a.path, b.path) })

@@ -40,12 +40,15 @@ type macMatch struct {
 }
 
 type dhcpOverrides struct {
-	UseDNS      *bool  `json:"use-dns,omitempty"`
-	UseRoutes   *bool  `json:"use-routes,omitempty"`
-	UseMTU      *bool  `json:"use-mtu,omitempty"`
-	UseNTP      *bool  `json:"use-ntp,omitempty"`
-	UseHostname *bool  `json:"use-hostname,omitempty"`
-	RouteMetric *int32 `json:"route-metric,omitempty"`
+	UseDNS       *bool  `json:"use-dns,omitempty"`
+	UseRoutes    *bool  `json:"use-routes,omitempty"`
+	UseMTU       *bool  `json:"use-mtu,omitempty"`
+	UseNTP       *bool  `json:"use-ntp,omitempty"`
+	UseHostname  *bool  `json:"use-hostname,omitempty"`
+	RouteMetric  *int32 `json:"route-metric,omitempty"`
+	UseDomains   string `json:"use-domains,omitempty"`
+	SendHostname *bool  `json:"send-hostname,omitempty"`
+	Hostname     string `json:"hostname,omitempty"`
 }
 
 type nameservers struct {

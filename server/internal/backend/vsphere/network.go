@@ -196,5 +196,6 @@ func (b *builder) overrides(field string, dhcp bool, wanted *lathev1.VSphereDHCP
 	return &dhcpOverrides{
 		UseDNS: wanted.UseDns, UseRoutes: wanted.UseRoutes, UseMTU: wanted.UseMtu, UseNTP: wanted.UseNtp,
 		UseHostname: wanted.UseHostname, RouteMetric: wanted.RouteMetric,
+		UseDomains: wanted.GetUseDomains(), SendHostname: wanted.SendHostname, Hostname: wanted.GetHostname(),
 	}
 }

@@ -31,7 +31,10 @@ type session struct {
 	vim        soap.RoundTripper
 	policies   soap.RoundTripper
 	datacenter *datacenter
+	cookie     *http.Cookie
 	expired    atomic.Bool
+	// handedOver leaves the logout to the site that has replaced this one.
+	handedOver atomic.Bool
 }
 
 // refusal remembers a refused password, so that retries do not lock the account. It is used only in a
@@ -69,7 +72,10 @@ func (s *site) connect(ctx context.Context) (*session, error) {
 		if last != nil && !last.expired.Load() {
 			return last, nil
 		}
-		next, err := s.logIn(ctx)
+		next, err := s.resume(ctx)
+		if next == nil && err == nil {
+			next, err = s.logIn(ctx)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -118,9 +124,19 @@ func (s *site) logIn(ctx context.Context) (*session, error) {
 		s.logOut(ctx, vim, content)
 		return nil, err
 	}
+	return s.newSession(client, found), nil
+}
+
+func (s *site) newSession(client *soap.Client, found *datacenter) *session {
 	policies := client.NewServiceClient(pbm.Path, pbm.Namespace)
 	policies.Transport, policies.Cookie = client.Transport, client.SessionCookie
-	return &session{vim: vim, policies: meteredSOAP{s.Meter, policies}, datacenter: found}, nil
+	made := &session{vim: meteredSOAP{s.Meter, client}, policies: meteredSOAP{s.Meter, policies}, datacenter: found}
+	for _, cookie := range client.Jar.Cookies(s.url) {
+		if cookie.Name == soap.SessionCookieName {
+			made.cookie = cookie
+		}
+	}
+	return made
 }
 
 func (s *site) logOut(ctx context.Context, vim soap.RoundTripper, content types.ServiceContent) {
@@ -207,8 +223,7 @@ func (s *site) connectREST(ctx context.Context) (*rest.Client, error) {
 	if client := s.rest.Load(); client != nil {
 		return client, nil
 	}
-	client := rest.NewClient(&vim25.Client{Client: s.newSOAPClient()})
-	client.Transport = meteredREST{s.Meter, statusChecker{s.transport}}
+	client := s.newRESTClient()
 	err := s.restRefusal.guard(s, func() error {
 		err := client.Login(ctx, url.UserPassword(s.username, s.password))
 		if hasStatus(err, http.StatusUnauthorized) {
@@ -221,6 +236,12 @@ func (s *site) connectREST(ctx context.Context) (*rest.Client, error) {
 	}
 	s.rest.Store(client)
 	return client, nil
+}
+
+func (s *site) newRESTClient() *rest.Client {
+	client := rest.NewClient(&vim25.Client{Client: s.newSOAPClient()})
+	client.Transport = meteredREST{s.Meter, statusChecker{s.transport}}
+	return client
 }
 
 func cleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {

@@ -26,6 +26,10 @@ type site struct {
 	rest        atomic.Pointer[rest.Client]
 	restLogins  *flight.Shared[*rest.Client]
 	restRefusal refusal
+
+	// inherited is a session that this site has taken over and not yet used, and handedOverREST one that it has given up.
+	inherited      atomic.Pointer[http.Cookie]
+	handedOverREST atomic.Pointer[rest.Client]
 }
 
 // datacenter is one Place and all that is remembered about it. It outlives a session, but is replaced when
@@ -121,12 +125,12 @@ func (s *site) Validate(ctx context.Context, v *backend.Validation) error {
 }
 
 func (s *site) Close(ctx context.Context) {
-	if client := s.rest.Swap(nil); client != nil {
+	if client := s.rest.Swap(nil); client != nil && client != s.handedOverREST.Load() {
 		if err := client.Logout(ctx); err != nil {
 			s.Log.Debug("could not log out of vCenter's REST API", "error", err)
 		}
 	}
-	if current := s.session.Swap(nil); current != nil && !current.expired.Load() {
+	if current := s.session.Swap(nil); current != nil && !current.expired.Load() && !current.handedOver.Load() {
 		s.logOut(ctx, current.vim, current.datacenter.content)
 	}
 	s.transport.CloseIdleConnections()

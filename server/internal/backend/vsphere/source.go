@@ -45,8 +45,16 @@ type source struct {
 	vmxPath   string
 }
 
-func (b *builder) linked() bool {
-	return b.spec.GetCloneMode() == "Linked" || (b.spec.GetCloneMode() == "" && b.spec.GetSnapshot() != "")
+const linkedIfPossible = "LinkedIfPossible"
+
+func (b *builder) linked(from *source) bool {
+	switch b.spec.GetCloneMode() {
+	case "":
+		return b.spec.GetSnapshot() != ""
+	case linkedIfPossible:
+		return b.spec.GetSnapshot() != "" || from.snapshots.CurrentSnapshot != nil
+	}
+	return b.spec.GetCloneMode() == "Linked"
 }
 
 // chooseSource returns what to clone, with the hardware of the chosen snapshot, or nil if it was refused.
@@ -74,10 +82,10 @@ func (b *builder) chooseSource(ctx context.Context) (*source, error) {
 	}
 	b.request.This = from.ref
 	b.request.Spec.Location.DiskMoveType = string(types.VirtualMachineRelocateDiskMoveOptionsMoveAllDiskBackingsAndDisallowSharing)
-	if b.linked() {
+	if b.linked(&from) {
 		b.request.Spec.Location.DiskMoveType = string(types.VirtualMachineRelocateDiskMoveOptionsCreateNewChildDiskBacking)
 	}
-	if b.request.Spec.Snapshot = b.chooseSnapshot(from.snapshots); b.request.Spec.Snapshot != nil {
+	if b.request.Spec.Snapshot = b.chooseSnapshot(&from); b.request.Spec.Snapshot != nil {
 		from.hardware, err = b.readSnapshot(ctx, *b.request.Spec.Snapshot)
 	}
 	return &from, err
@@ -118,10 +126,10 @@ func (b *builder) readSources(ctx context.Context, name string) ([]*source, erro
 	return sources, nil
 }
 
-func (b *builder) chooseSnapshot(info types.VirtualMachineSnapshotInfo) *moref {
-	name := b.spec.GetSnapshot()
+func (b *builder) chooseSnapshot(from *source) *moref {
+	name, info := b.spec.GetSnapshot(), from.snapshots
 	if name == "" {
-		if !b.linked() {
+		if !b.linked(from) {
 			return nil
 		}
 		if info.CurrentSnapshot == nil {

@@ -1,0 +1,109 @@
+package convert
+
+import (
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// tree is a mapping that is being written. Paths have dots between their keys.
+type tree struct{ node *yaml.Node }
+
+func newTree() tree { return tree{&yaml.Node{Kind: yaml.MappingNode}} }
+
+func (t tree) get(path string) field { return field{node: t.node}.at(path) }
+
+// text is a value that Kubernetes reads as text, whatever a variable in it turns out to be.
+func text(value string) *yaml.Node {
+	node := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: value}
+	if hasVariable(value) || oldBoolean.MatchString(value) {
+		node.Style = yaml.DoubleQuotedStyle
+	}
+	return node
+}
+
+// plain is a number or a boolean.
+func plain(value string) *yaml.Node { return &yaml.Node{Kind: yaml.ScalarNode, Value: value} }
+
+// put sets one key, and returns that key's node.
+func (t tree) put(key string, value *yaml.Node) *yaml.Node {
+	if old := (field{node: t.node}).child(key); old.node != nil {
+		t.node.Content[slices.Index(t.node.Content, old.key)+1] = value
+		return old.key
+	}
+	t.node.Content = append(t.node.Content, text(key), value)
+	return t.node.Content[len(t.node.Content)-2]
+}
+
+// at returns the mapping at a path, which it makes if need be.
+func (t tree) at(path string) tree {
+	for key := range strings.SplitSeq(path, ".") {
+		if next := t.get(key).node; next == nil || next.Kind != yaml.MappingNode {
+			t.put(key, newTree().node)
+		}
+		t = tree{t.get(key).node}
+	}
+	return t
+}
+
+func (t tree) set(path string, value *yaml.Node) *yaml.Node {
+	if i := strings.LastIndex(path, "."); i >= 0 {
+		return t.at(path[:i]).put(path[i+1:], value)
+	}
+	return t.put(path, value)
+}
+
+// setText leaves empty text out.
+func (t tree) setText(path, value string) {
+	if value != "" {
+		t.set(path, text(value))
+	}
+}
+
+// add appends to a list.
+func (t tree) add(path string, item *yaml.Node) {
+	if t.get(path).node == nil {
+		t.set(path, &yaml.Node{Kind: yaml.SequenceNode})
+	}
+	list := t.get(path).node
+	list.Content = append(list.Content, item)
+}
+
+// addTree appends a new mapping to a list.
+func (t tree) addTree(path string) tree {
+	item := newTree()
+	t.add(path, item.node)
+	return item
+}
+
+// copy takes a field as it is written, with its comments.
+func (t tree) copy(path string, from field) {
+	if !from.has() {
+		return
+	}
+	from.skip()
+	key := t.set(path, expand(from.node, false))
+	if from.key != nil {
+		key.HeadComment, key.LineComment = from.key.HeadComment, from.key.LineComment
+	}
+}
+
+// copyAll takes several fields. Each is given by its path, or as "old>new" if that changes.
+func (t tree) copyAll(from field, paths ...string) {
+	for _, path := range paths {
+		old, next, renamed := strings.Cut(path, ">")
+		if !renamed {
+			next = old
+		}
+		t.copy(next, from.at(old))
+	}
+}
+
+// remove takes a key out.
+func (t tree) remove(key string) {
+	if old := (field{node: t.node}).child(key); old.node != nil {
+		i := slices.Index(t.node.Content, old.key)
+		t.node.Content = slices.Delete(t.node.Content, i, i+2)
+	}
+}

@@ -1,0 +1,32 @@
+package oci
+
+import (
+	"net/url"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func FuzzDecodeMarks(f *testing.F) {
+	f.Add("1 Worker 0123 4 tteam oowner")
+	f.Fuzz(func(t *testing.T, text string) {
+		if marks, token, ok := decodeMarks("a", text); ok {
+			again, sameToken, ok := decodeMarks("a", encodeMarks(marks, token))
+			require.True(t, ok && token == sameToken)
+			require.Equal(t, marks, again)
+		}
+	})
+}
+
+// A trail comes from the caller, and its ids become parts of URLs.
+func FuzzParseTrail(f *testing.F) {
+	f.Add(`{"i": "ocid1.instance.a", "m": {"balancer": "ocid1.loadbalancer.b", "set": "api"}}`)
+	f.Add(`{"i": "ocid1.a/../b"}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		if read, err := parseTrail(text); err == nil {
+			for _, part := range []string{read.Instance, read.Member.Balancer, read.Member.Set} {
+				require.Equal(t, url.PathEscape(part), part)
+			}
+		}
+	})
+}

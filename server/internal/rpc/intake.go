@@ -1,0 +1,56 @@
+package rpc
+
+import (
+	"context"
+	"slices"
+
+	"golang.org/x/sync/semaphore"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/stats"
+	"google.golang.org/grpc/status"
+)
+
+// These bound what one connection's requests hold before a queue can refuse them. Without them gRPC would read
+// all of a flood at once.
+const (
+	maxCallsPerConnection = 4096
+	readsPerConnection    = 8
+	// A call that waits to be read holds at most streamWindow.
+	streamWindow     = 64 << 10
+	connectionWindow = 4 << 20
+)
+
+type readsKey struct{}
+
+// connectionReads gives each connection its own turns, so that a slow client holds up no other.
+type connectionReads struct{}
+
+func (connectionReads) TagConn(ctx context.Context, _ *stats.ConnTagInfo) context.Context {
+	return context.WithValue(ctx, readsKey{}, semaphore.NewWeighted(readsPerConnection))
+}
+
+func (connectionReads) TagRPC(ctx context.Context, _ *stats.RPCTagInfo) context.Context { return ctx }
+func (connectionReads) HandleRPC(context.Context, stats.RPCStats)                       {}
+func (connectionReads) HandleConn(context.Context, stats.ConnStats)                     {}
+
+// Paced registers services whose requests are read a few at a time. Its server is from NewServer.
+type Paced struct{ Server *grpc.Server }
+
+// RegisterService makes it a grpc.ServiceRegistrar.
+func (p Paced) RegisterService(service *grpc.ServiceDesc, implementation any) {
+	paced := *service
+	paced.Methods = slices.Clone(service.Methods)
+	for i, method := range service.Methods {
+		paced.Methods[i].Handler = func(server any, ctx context.Context, read func(any) error, next grpc.UnaryServerInterceptor) (any, error) {
+			return method.Handler(server, ctx, func(request any) error {
+				reads := ctx.Value(readsKey{}).(*semaphore.Weighted)
+				if err := reads.Acquire(ctx, 1); err != nil {
+					return status.FromContextError(err).Err()
+				}
+				defer reads.Release(1)
+				return read(request)
+			}, next)
+		}
+	}
+	p.Server.RegisterService(&paced, implementation)
+}

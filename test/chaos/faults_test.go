@@ -1,0 +1,110 @@
+package chaos
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/cluster-api-lathe/lathe/internal/sim/loopback"
+	"github.com/cluster-api-lathe/lathe/test/internal/rig"
+)
+
+// lateBy is how long the platform takes to see a request that names an abandoned machine.
+const lateBy = time.Second
+
+// meddler delays, throttles and loses some of a platform's requests, and cuts its watches.
+func (r *run) meddler(p *platform, random *rand.Rand) loopback.Meddler {
+	var mu sync.Mutex
+	return func(w http.ResponseWriter, request *http.Request, simulator http.Handler) {
+		mu.Lock()
+		dice, share := random.IntN(1000), random.Float64()
+		mu.Unlock()
+		body, err := io.ReadAll(request.Body)
+		if err != nil {
+			return
+		}
+		request.Body = io.NopCloser(bytes.NewReader(body))
+		// A request that is on its way takes effect even if its sender has gone.
+		arrive := func(delay time.Duration, w http.ResponseWriter) {
+			time.Sleep(delay)
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(request.Context()), 5*time.Second)
+			defer cancel()
+			simulator.ServeHTTP(w, request.WithContext(ctx))
+		}
+		switch {
+		case request.URL.Query().Has("watch"):
+			ctx, cancel := context.WithTimeout(request.Context(), time.Second+time.Duration(share*float64(20*time.Second)))
+			defer cancel()
+			simulator.ServeHTTP(w, request.WithContext(ctx))
+		case request.Method == http.MethodPost && bytes.Contains(body, []byte(abandoned)):
+			arrive(lateBy, w)
+		case dice < 15:
+			r.count("lost answers")
+			arrive(0, httptest.NewRecorder())
+			panic(http.ErrAbortHandler)
+		case dice < 45:
+			r.count("delays")
+			arrive(time.Duration(share*float64(lateBy)), w)
+		case dice < 47:
+			r.count("throttles")
+			p.throttle(w)
+		default:
+			simulator.ServeHTTP(w, request)
+		}
+	}
+}
+
+// fault is due once so many lifecycles have begun.
+type fault struct {
+	due     int
+	name    string
+	inflict func()
+}
+
+// planFaults has each kind at least once, and more of them in a longer run.
+func (r *run) planFaults(random *rand.Rand, lives int) (faults []fault) {
+	kill := func(program *rig.Program) func() {
+		return func() {
+			program.Stop(os.Kill)
+			program.Start()
+		}
+	}
+	for round := 0; round*125 < lives; round++ {
+		faults = append(faults,
+			fault{name: "killed workers", inflict: kill(r.workers[1])}, fault{name: "killed workers", inflict: kill(r.workers[2])},
+			fault{name: "killed controllers", inflict: kill(r.controller)}, fault{name: "expired logins", inflict: r.expireSessions})
+		for _, p := range r.platforms {
+			faults = append(faults, fault{name: "outages", inflict: func() {
+				defer p.server.Outage()()
+				time.Sleep(300 * time.Millisecond)
+			}})
+		}
+	}
+	faults = append(faults, fault{name: "API server restarts", inflict: func() { require.NoError(r, r.cluster.Restart()) }})
+	random.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
+	for i := range faults {
+		faults[i].due = i * lives / len(faults)
+	}
+	return faults
+}
+
+func (r *run) inflict(faults []fault) {
+	for _, next := range faults {
+		// Without the pause, those that are due at the start would all come before any work.
+		for waited := false; r.ctx.Err() == nil && (!waited || int(r.started.Load()) < next.due); waited = true {
+			time.Sleep(300 * time.Millisecond)
+		}
+		if r.ctx.Err() == nil {
+			r.count(next.name)
+			next.inflict()
+		}
+	}
+}

@@ -1,0 +1,105 @@
+package chaos
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	ipamv1 "sigs.k8s.io/cluster-api/api/ipam/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/internal/wait"
+	"github.com/cluster-api-lathe/lathe/test/internal/rig"
+)
+
+func (r *run) meta(name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: r.name, Name: name}
+}
+
+func (r *run) apply(objects []string) {
+	for _, object := range objects {
+		r.until("creating "+object, func(ctx context.Context) string {
+			err := client.IgnoreAlreadyExists(r.management.Create(ctx, r.name, object))
+			return wait.Unless(err == nil, err)
+		})
+	}
+}
+
+// remove returns once an object has gone.
+func (r *run) remove(object client.Object) bool {
+	return r.until(fmt.Sprintf("deleting %T %s", object, object.GetName()), func(ctx context.Context) string {
+		err := r.management.Client.Get(ctx, client.ObjectKeyFromObject(object), object)
+		if err == nil && object.GetDeletionTimestamp() == nil {
+			err = r.management.Client.Delete(ctx, object)
+		}
+		return wait.Unless(apierrors.IsNotFound(err), fmt.Sprint(err, object))
+	})
+}
+
+func (r *run) createManagedClusters() {
+	for _, p := range r.platforms {
+		spec := "site: {name: " + p.name + "}"
+		if p.name == "vsphere" {
+			spec += ", controlPlaneEndpoint: {host: 192.0.2.10}"
+		}
+		r.apply(rig.ClusterObjects("Lathe", p.name, spec))
+	}
+}
+
+func (r *run) deleteManagedClusters() {
+	var removals sync.WaitGroup
+	for _, p := range r.platforms {
+		removals.Go(func() { r.remove(&clusterv1.Cluster{ObjectMeta: r.meta(p.name)}) })
+	}
+	removals.Wait()
+}
+
+func (s story) manage() {
+	spec := s.platform.memberSpec
+	if s.platform.name == "vsphere" {
+		spec = "addressesFromPools: [{poolRef: {apiGroup: ipam.cluster.x-k8s.io, kind: InClusterIPPool, name: lan}}], " +
+			"vsphere: {template: ubuntu-2404, interfaces: [{network: VM Network}]}"
+	}
+	s.apply(rig.MachineObjects("Lathe", s.platform.name, s.name, spec))
+	joined := s.until("the Node of "+s.name, func(ctx context.Context) string {
+		machine := &infrav1.LatheMachine{ObjectMeta: s.meta(s.name)}
+		err := s.management.Client.Get(ctx, client.ObjectKeyFromObject(machine), machine)
+		if machine.Status.Failure != nil {
+			s.violate("wrong answer", "%s has failed: %v", s.name, machine.Status.Failure)
+		}
+		bootstrapped := meta.FindStatusCondition(machine.Status.Conditions, infrav1.BootstrappedCondition)
+		return wait.Unless(bootstrapped != nil && bootstrapped.Reason == "Confirmed", fmt.Sprint(err, machine.Status.Conditions))
+	})
+	if joined && s.expect(1, "duplicate") && s.remove(&clusterv1.Machine{ObjectMeta: s.meta(s.name)}) && s.expect(0, "leak") {
+		s.count("lifecycles")
+		s.count("of them through Cluster API")
+	}
+}
+
+// serveAddresses stands in for an IPAM provider until the run ends. What fails is tried again in the next round.
+func (r *run) serveAddresses() {
+	admin := r.management.Client
+	for served := 0; r.ctx.Err() == nil; time.Sleep(300 * time.Millisecond) {
+		var claims ipamv1.IPAddressClaimList
+		_ = admin.List(r.ctx, &claims, client.InNamespace(r.name))
+		for _, claim := range claims.Items {
+			if claim.Status.AddressRef.Name != "" {
+				continue
+			}
+			served++
+			address := &ipamv1.IPAddress{ObjectMeta: r.meta(claim.Name), Spec: ipamv1.IPAddressSpec{
+				ClaimRef: ipamv1.IPAddressClaimReference{Name: claim.Name}, PoolRef: claim.Spec.PoolRef,
+				Address: fmt.Sprintf("2001:db8::%x", served), Prefix: new(int32(64)),
+			}}
+			if claim.Status.AddressRef.Name = claim.Name; client.IgnoreAlreadyExists(admin.Create(r.ctx, address)) == nil {
+				_ = admin.Status().Update(r.ctx, &claim)
+			}
+		}
+	}
+}

@@ -1,0 +1,204 @@
+package chaos
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/cluster-api-lathe/lathe/clients"
+	"github.com/cluster-api-lathe/lathe/internal/wait"
+	"github.com/cluster-api-lathe/lathe/test/internal/rig"
+)
+
+const (
+	// patience bounds each step. What takes longer is stuck.
+	patience = 4 * time.Minute
+	// settleTime covers the longest that a request is held up on its way, as a site's must.
+	settleTime = 4 * time.Second
+	atOnce     = 48
+)
+
+// run is one seed's workers, controller and platforms.
+type run struct {
+	*rig.Rig
+	*stage
+	// name is the namespace's, and starts every machine's.
+	name           string
+	seed           uint64
+	platforms      []*platform
+	expireSessions func()
+	// workers[0] is never killed, so whatever it leaks adds up.
+	workers    []*rig.Program
+	controller *rig.Program
+	client     *clients.Client
+
+	// ctx ends at the first violation.
+	ctx     context.Context
+	abort   context.CancelFunc
+	started atomic.Int64
+
+	mu         sync.Mutex
+	violations []string
+	counts     map[string]int
+}
+
+func (s *stage) start(t *testing.T, bin, name string, seed uint64) *run {
+	r := &run{stage: s, name: name, seed: seed, counts: map[string]int{}}
+	r.ctx, r.abort = context.WithCancel(t.Context())
+	r.platforms = []*platform{r.startKubeVirt(t), r.startOCI(t), r.startVSphere(t)}
+	sites := map[string]rig.Site{}
+	for _, p := range r.platforms {
+		sites[p.name] = p.site.With(rig.Limits{"requestsPerSecond": 1000, "settleTime": settleTime.String()})
+	}
+	r.Rig = rig.New(t, bin, sites)
+	for range 3 {
+		r.workers = append(r.workers, r.Worker(r.FreeAddress()))
+	}
+	r.client = r.Client(r.workers...)
+	r.controller = r.Controller(s.cluster.Kubeconfig, r.workers, "--namespace", name, "--call-timeout", "5s", "--imports=false")
+	r.workers[0].AwaitSites()
+	return r
+}
+
+func (r *run) count(what string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.counts[what]++
+}
+
+func (r *run) violate(kind, format string, args ...any) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.violations = append(r.violations, kind+": "+fmt.Sprintf(format, args...))
+	r.abort()
+}
+
+// until repeats a step until it has nothing to say. It reports false if the run is over.
+func (r *run) until(what string, step func(context.Context) string) bool {
+	for began := time.Now(); r.ctx.Err() == nil; time.Sleep(min(100*time.Millisecond+time.Since(began)/5, time.Second)) {
+		ctx, cancel := context.WithTimeout(r.ctx, 10*time.Second)
+		left := step(ctx)
+		cancel()
+		if left == "" {
+			return r.ctx.Err() == nil
+		}
+		if time.Since(began) > patience {
+			r.violate("stuck", "%s: %s", what, left)
+		}
+	}
+	return false
+}
+
+// play returns the violations of so many lifecycles.
+func (r *run) play(lives int) []string {
+	began, random := time.Now(), rand.New(rand.NewPCG(r.seed, 0))
+	for _, p := range r.platforms {
+		p.addForeign()
+	}
+	foreign := r.foreign()
+	baseline := r.baseline()
+	stories, faults := r.plan(random, lives), r.planFaults(random, lives)
+	for i, p := range r.platforms {
+		p.server.Meddle(r.meddler(p, rand.New(rand.NewPCG(r.seed, uint64(i+1)))))
+	}
+	var told errgroup.Group
+	told.SetLimit(atOnce)
+	var background sync.WaitGroup
+	background.Go(r.serveAddresses)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for _, story := range stories {
+			told.Go(func() error {
+				r.started.Add(int64(story.lives()))
+				story.tell()
+				return nil
+			})
+		}
+		_ = told.Wait() // Stories report through violate.
+	}()
+	r.inflict(faults)
+	<-done
+	r.deleteManagedClusters()
+	for _, p := range r.platforms {
+		p.server.Meddle(nil)
+	}
+	r.compare(foreign, baseline)
+	if r.ctx.Err() == nil {
+		require.Equal(r, lives, r.counts["lifecycles"])
+	}
+	r.abort()
+	background.Wait()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.Logf("%d violations in %.0f s: %v", len(r.violations), time.Since(began).Seconds(), r.counts)
+	return r.violations
+}
+
+func (r *run) foreign() map[string]string {
+	described := map[string]string{}
+	for _, p := range r.platforms {
+		r.until("reading the foreign machine", func(context.Context) (problem string) {
+			described[p.name], problem = p.describeForeign()
+			return problem
+		})
+	}
+	return described
+}
+
+var growthMetrics = []string{"go_goroutines", "process_open_fds"}
+
+// usage has each of growthMetrics, once idle connections have been closed.
+func (r *run) usage(program *rig.Program) (values []float64) {
+	for _, p := range r.platforms {
+		p.server.CloseIdle()
+	}
+	for _, metric := range growthMetrics {
+		values = append(values, program.Metric(metric))
+	}
+	return values
+}
+
+func (r *run) baseline() map[*rig.Program][]float64 {
+	r.createManagedClusters()
+	r.until("the controller's first calls", func(context.Context) string {
+		return wait.Unless(int(r.controller.Metric("lathe_controller_calls_total")) >= len(r.platforms), "too few")
+	})
+	return map[*rig.Program][]float64{r.workers[0]: r.usage(r.workers[0]), r.controller: r.usage(r.controller)}
+}
+
+// compare holds the end against the start.
+func (r *run) compare(foreign map[string]string, baseline map[*rig.Program][]float64) {
+	if r.ctx.Err() != nil {
+		return
+	}
+	for _, p := range r.platforms {
+		if left, err := p.leftovers(); len(left) > 0 || err != nil {
+			r.violate("leak", "%s still has %v (%v)", p.name, left, err)
+		}
+	}
+	if now := r.foreign(); r.ctx.Err() == nil && !maps.Equal(foreign, now) {
+		r.violate("foreign object touched", "%v became %v", foreign, now)
+	}
+	// This leaves room for connections between the programs, and for timers.
+	const slack = 12
+	for program, before := range baseline {
+		began := time.Now()
+		r.until("the programs to rest", func(context.Context) string {
+			now := r.usage(program)
+			if time.Since(began) > time.Minute {
+				r.violate("growth", "%v were %v, and are %v", growthMetrics, before, now)
+			}
+			return wait.Unless(slices.EqualFunc(now, before, func(now, before float64) bool { return now <= before+slack }), now)
+		})
+	}
+}
