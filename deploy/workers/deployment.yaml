@@ -30,6 +30,8 @@ spec:
             - --writers=lathe-controller,admin:*
             - --readers=reader:*
             - --log-format=json
+          # Under a flood this has garbage collected before the limit below is reached.
+          env: [{name: GOMEMLIMIT, value: 800MiB}]
           ports: [{name: grpc, containerPort: 7443}, {name: metrics, containerPort: 8080}]
           livenessProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 20, timeoutSeconds: 5}
           readinessProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 5, timeoutSeconds: 3}

@@ -19,8 +19,11 @@ type auditLog struct {
 
 func newAuditLog(t testing.TB) auditLog {
 	dir := t.TempDir()
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "policy"), []byte(`{apiVersion: audit.k8s.io/v1, kind: Policy,
-  omitStages: [RequestReceived, ResponseStarted], rules: [{level: Metadata, users: [controller, worker, workload]}]}`), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "policy"), []byte(`apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived, ResponseStarted]
+rules: [{level: Metadata, users: [controller, worker, workload]}]
+`), 0o600))
 	return auditLog{t, dir, filepath.Join(dir, "log")}
 }
 

@@ -74,7 +74,7 @@ func BenchmarkMoreWorkers(b *testing.B) {
 
 // BenchmarkOverload floods a site that hangs, and meanwhile uses another over the same connection.
 func BenchmarkOverload(b *testing.B) {
-	const flood, count = 3000, 100
+	const flood, count = 8000, 100
 	hung, hungSite := rig.VSphere(b, vcenter.Options{})
 	_, site := rig.VSphere(b, vcenter.Options{})
 	r := newRig(b, map[string]rig.Site{"vsphere": site, "hung": hungSite})
@@ -113,7 +113,7 @@ func BenchmarkOverload(b *testing.B) {
 	})
 	require.Equal(b, ended.Load(), refused.Load(), "each call that has ended was refused with a delay")
 	beside := createAll(b, client, 2*count, count)
-	row("3,000 creates of 256 KiB at a site that hangs", fmt.Sprintf("%d refused with a delay; peak %d MiB", refused.Load(), worker.PeakMemory()>>20),
-		"under 300 MiB", worker.PeakMemory() < 300<<20)
+	row("8,000 creates of 256 KiB at a site that hangs", fmt.Sprintf("%d refused with a delay; peak %d MiB", refused.Load(), worker.PeakMemory()>>20),
+		"within the pod's 1 GiB", worker.PeakMemory() < 1<<30)
 	row("100 creates at another site: before, meanwhile", seconds(alone)+", "+seconds(beside), "no slower, within a quarter", beside <= alone*5/4)
 }

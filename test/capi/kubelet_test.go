@@ -115,7 +115,7 @@ func (i *installation) pod(name string, addresses map[string]string) pod {
 	p := pod{program: filepath.Join(bin, program), addresses: map[string]string{}, mounts: map[string]string{}, account: i.account(spec.ServiceAccountName)}
 	var pairs []string
 	for _, variable := range container.Env {
-		if variable.ValueFrom.FieldRef.FieldPath == "metadata.namespace" {
+		if variable.ValueFrom != nil && variable.ValueFrom.FieldRef.FieldPath == "metadata.namespace" {
 			pairs = append(pairs, "$("+variable.Name+")", i.namespace)
 		}
 	}

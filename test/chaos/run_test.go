@@ -24,7 +24,7 @@ const (
 	patience = 4 * time.Minute
 	// settleTime covers the longest that a request is held up on its way, as a site's must.
 	settleTime = 4 * time.Second
-	atOnce     = 48
+	atOnce     = 96
 )
 
 // run is one seed's workers, controller and platforms.

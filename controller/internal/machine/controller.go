@@ -29,6 +29,7 @@ type reconciler struct {
 	tracker    *objects.Tracker[memory]
 	workloads  *nodes.Clusters
 	controller controller.Controller
+	underway   underway
 }
 
 // Add registers the reconciler.
@@ -37,6 +38,7 @@ func Add(ctx context.Context, runner manager.Manager, env objects.Env, workloads
 		return err
 	}
 	r, list := &reconciler{env: env, tracker: &objects.Tracker[memory]{Hub: env.Hub}, workloads: workloads}, &infrav1.LatheMachineList{}
+	r.underway.machines = map[client.ObjectKey]bool{}
 	r.controller, err = builder.ControllerManagedBy(runner).For(&infrav1.LatheMachine{}).
 		WithOptions(controller.Options{MaxConcurrentReconciles: concurrency}).
 		Owns(&ipamv1.IPAddressClaim{}).
@@ -75,6 +77,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	edit, tracked, err := objects.Begin[infrav1.LatheMachine](ctx, r.env, r.tracker, request.NamespacedName)
 	if edit == nil {
 		r.workloads.Release(request.NamespacedName)
+		r.underway.set(request.NamespacedName, false)
 		return reconcile.Result{}, err
 	}
 	if tracked.Fresh {

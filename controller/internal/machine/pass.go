@@ -33,6 +33,10 @@ type memory struct {
 	step      string
 	stepSince time.Time
 	repeats   int
+	// reason is the Ready condition's, written or not, and showsProgress is true if the one written is no trouble.
+	reason        string
+	reasonSince   time.Time
+	showsProgress bool
 	// sentData and confirmed are true once a call has carried the bootstrap data, and the news that the Node joined.
 	sentData, confirmed bool
 	// claimedNode is the Node that was given the provider ID.
@@ -73,6 +77,8 @@ func (p *pass) run(ctx context.Context) error {
 	// Pause comes before deletion, since a move deletes the objects that it has paused.
 	if objects.Paused(p.Object, p.cluster) {
 		p.rest()
+		p.memory.showsProgress = false
+		p.underway.set(p.key(), false)
 		objects.SetReady(p.Object, &p.Object.Status.Progress, verdict.Verdict{}, true)
 		return p.SaveStatus(ctx)
 	}

@@ -34,7 +34,7 @@ func (p *pass) publish(ctx context.Context) error {
 		status.Failure = p.failure
 	}
 	ready := p.summary()
-	if len(status.Conditions) == 0 && !ready.True() && !ready.Trouble && p.Settling() {
+	if p.holdsBack(ready) {
 		return nil
 	}
 	if p.hasRun() {

@@ -35,8 +35,7 @@ const (
 	// Template has 2 CPUs, 2 GiB of memory, a 20 GiB disk, one card on Network, and hardware vmx-15.
 	Template = "ubuntu-2404"
 	// Snapshot is the template's only snapshot.
-	Snapshot      = "base"
-	StoragePolicy = "vSAN Default Storage Policy"
+	Snapshot = "base"
 )
 
 type moref = types.ManagedObjectReference

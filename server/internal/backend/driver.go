@@ -27,16 +27,6 @@ type Driver struct {
 	Configure func(block proto.Message, source Source) (Target, error)
 }
 
-// Source is where a site's block came from.
-type Source struct {
-	// Inline is true for a site that a request carried. It may not run a program, read a file or use the
-	// worker's own identity.
-	Inline bool
-	// ReadFile reads a file that the block names, and has it watched for changes. It is the only way in
-	// which a backend reads one. For an inline site it always fails.
-	ReadFile func(path string) ([]byte, error)
-}
-
 // Target is a site that is ready to be connected to.
 type Target struct {
 	// Endpoint is the platform's address for people, without credentials.
@@ -70,4 +60,10 @@ type Meter interface {
 	Do(ctx context.Context, operation string, request func(context.Context) error) error
 	// Poll is Do for a watch's long poll, which the rate limit must not delay and whose length says nothing.
 	Poll(ctx context.Context, operation string, request func(context.Context) error) error
+}
+
+// Typed makes a Driver's Configure of a function that takes the backend's own block.
+func Typed[Block proto.Message](configure func(Block, Source) (Target, error)) func(proto.Message, Source) (Target, error) {
+	// The config hands a driver only the block of its own name.
+	return func(block proto.Message, source Source) (Target, error) { return configure(block.(Block), source) }
 }

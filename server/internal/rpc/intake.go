@@ -13,7 +13,7 @@ import (
 // These bound what one connection's requests hold before a queue can refuse them. Without them gRPC would read
 // all of a flood at once.
 const (
-	maxCallsPerConnection = 4096
+	maxCallsPerConnection = 2048
 	readsPerConnection    = 8
 	// A call that waits to be read holds at most streamWindow.
 	streamWindow     = 64 << 10

@@ -122,7 +122,7 @@ func (f *foundVM) nextChanges(ctx context.Context, goal backend.Goal) (changes [
 	if next == done {
 		return nil, nil
 	}
-	return append(changes, operation{"add", progressPath, encode(next)}), nil
+	return append(changes, operation{"add", progressPath, backend.Encode(next)}), nil
 }
 
 // patch depends on Lathe's own annotation, and not on the resource version, which KubeVirt keeps moving.
@@ -158,7 +158,7 @@ func (f *foundVM) deliver(ctx context.Context, todo plan, data *backend.Data) (p
 	secret := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "v1", "kind": "Secret", "immutable": true, "data": content}}
 	secret.SetName(todo.Secret)
 	secret.SetLabels(map[string]string{machineLabel: f.vm.Name})
-	secret.SetAnnotations(map[string]string{marksKey: f.vm.Annotations[marksKey], progressKey: encode(next)})
+	secret.SetAnnotations(map[string]string{marksKey: f.vm.Annotations[marksKey], progressKey: backend.Encode(next)})
 	secret.SetOwnerReferences([]metav1.OwnerReference{{
 		APIVersion: vms.GroupVersion().String(), Kind: "VirtualMachine", Name: f.vm.Name, UID: f.vm.UID, Controller: new(true),
 	}})

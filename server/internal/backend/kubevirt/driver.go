@@ -5,13 +5,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net"
-	"net/url"
 	"path/filepath"
 	"strings"
 	"time"
 
-	"google.golang.org/protobuf/proto"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientapi "k8s.io/client-go/tools/clientcmd/api"
@@ -28,16 +25,12 @@ var Driver = backend.Driver{
 	RequestsPerSecond: 200,
 	// The API server gives up on a write after 34 s.
 	SettleTime: 35 * time.Second,
-	Configure:  configure,
+	Configure:  backend.Typed(configure),
 }
 
 const ownNamespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 
-func configure(block proto.Message, source backend.Source) (backend.Target, error) {
-	wanted, ok := block.(*lathev1.KubeVirtSite)
-	if !ok {
-		return backend.Target{}, fault.New(fault.Internal, "the KubeVirt backend was given a %T", block)
-	}
+func configure(wanted *lathev1.KubeVirtSite, source backend.Source) (backend.Target, error) {
 	config, namespace, err := credentials(wanted, source)
 	if err != nil {
 		return backend.Target{}, err
@@ -57,20 +50,13 @@ func configure(block proto.Message, source backend.Source) (backend.Target, erro
 	endpoint := strings.TrimSuffix(address.String(), "/")
 	return backend.Target{
 		Endpoint:    endpoint,
-		Hosts:       []string{hostPort(address)},
+		Hosts:       []string{backend.HostPort(address)},
 		Scope:       cmp.Or(wanted.GetNamespace(), namespace, "default"),
 		TenantScope: wanted.GetTenantNamespace(),
 		Open: func(env backend.Env) backend.Backend {
 			return open(endpoint, transport, wanted.GetSharedNamespaces(), env)
 		},
 	}, nil
-}
-
-func hostPort(address *url.URL) string {
-	if address.Scheme == "http" {
-		return net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), "80"))
-	}
-	return net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), "443"))
 }
 
 func badKubeconfig(wanted *lathev1.KubeVirtSite, format string, args ...any) error {

@@ -1,8 +1,6 @@
 package kubevirt
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -78,13 +76,7 @@ func serviceName(cluster string) string {
 	if name := cluster + "-lb"; len(validation.IsDNS1035Label(name)) == 0 {
 		return name
 	}
-	sum := sha256.Sum256([]byte(cluster))
-	return "lb-" + cluster[:min(len(cluster), 40)] + "-" + hex.EncodeToString(sum[:8])
-}
-
-func encode[T marks | plan | progress | serviceMarks](value T) string {
-	encoded, _ := json.Marshal(value) // These types have nothing that JSON cannot hold.
-	return string(encoded)
+	return "lb-" + cluster[:min(len(cluster), 40)] + "-" + backend.Digest(cluster)[:16]
 }
 
 func decode[T marks | plan | progress | serviceMarks](object *metav1.ObjectMeta, key string) (value T, ok bool) {
@@ -94,6 +86,5 @@ func decode[T marks | plan | progress | serviceMarks](object *metav1.ObjectMeta,
 
 // claimOf fits an owner and a tenant in a label's value.
 func claimOf(claim backend.Claim) string {
-	sum := sha256.Sum256([]byte(claim.Tenant + "/" + claim.Owner))
-	return hex.EncodeToString(sum[:16])
+	return backend.Digest(claim.Tenant + "/" + claim.Owner)[:32]
 }

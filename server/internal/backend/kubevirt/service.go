@@ -32,7 +32,7 @@ func (f *foundCluster) wantedService(order backend.ClusterOrder) *corev1.Service
 	service.Labels = replace(service.Labels, f.stored.Labels, wanted.GetLabels())
 	service.Labels[ownClusterLabel] = f.key.Name
 	service.Annotations = replace(service.Annotations, f.stored.Annotations, wanted.GetAnnotations())
-	service.Annotations[serviceKey] = encode(serviceMarks{
+	service.Annotations[serviceKey] = backend.Encode(serviceMarks{
 		Version: formatVersion, Cluster: f.key.Name, Owner: order.Owner, Tenant: order.Tenant, Host: wanted.GetHost(),
 		Labels: slices.Sorted(maps.Keys(wanted.GetLabels())), Annotations: slices.Sorted(maps.Keys(wanted.GetAnnotations())),
 	})

@@ -152,7 +152,7 @@ func TestDeleteSweepsOnlyTheOwnersOrphans(t *testing.T) {
 	for name, owner := range map[string]string{"ours": "", "theirs": "someone"} {
 		secret := &corev1.Secret{ObjectMeta: l.meta(name)}
 		secret.Labels = map[string]string{machineLabel: "a"}
-		secret.Annotations = map[string]string{marksKey: encode(marks{Marks: backend.Marks{Name: "a", Owner: owner}})}
+		secret.Annotations = map[string]string{marksKey: backend.Encode(marks{Marks: backend.Marks{Name: "a", Owner: owner}})}
 		require.NoError(t, l.cluster.Client.Create(t.Context(), secret))
 	}
 	assert.True(t, l.Delete("a").GetGone())

@@ -209,13 +209,13 @@ func (b *builder) mark() {
 	if cluster := b.order.Cluster.GetName(); cluster != "" {
 		labels[clusterLabel] = cluster
 	}
-	marked := map[string]string{marksKey: encode(b.marks)}
+	marked := map[string]string{marksKey: backend.Encode(b.marks)}
 	stamp(b.vm.ensure("spec", "template", "metadata"), labels, marked)
 	for _, disk := range b.vm.at("spec").items("dataVolumeTemplates") {
 		stamp(disk.ensure("metadata"), map[string]string{machineLabel: name}, marked)
 	}
 	metadata := b.vm.ensure("metadata")
-	stamp(metadata, labels, map[string]string{marksKey: marked[marksKey], planKey: encode(b.plan), progressKey: encode(progress{})})
+	stamp(metadata, labels, map[string]string{marksKey: marked[marksKey], planKey: backend.Encode(b.plan), progressKey: backend.Encode(progress{})})
 	metadata.fields["name"] = name
 }
 

@@ -67,8 +67,8 @@ func (f *foundInstance) store(ctx context.Context, edit func(*progress, *backend
 		}
 		if f.etag != nil {
 			tags := maps.Clone(f.tags)
-			if tags[progressTag] = encode(done); check != (backend.Check{}) {
-				tags[checkTag] = encode(check)
+			if tags[progressTag] = backend.Encode(done); check != (backend.Check{}) {
+				tags[checkTag] = backend.Encode(check)
 			}
 			began := c.Clock.Now()
 			response, err := call(ctx, c.client, c.compute.UpdateInstance, core.UpdateInstanceRequest{
@@ -141,7 +141,7 @@ func (f *foundInstance) attachVnics(ctx context.Context) (backend.Step, error) {
 		failures := states[core.VnicAttachmentLifecycleStateDetaching] + states[core.VnicAttachmentLifecycleStateDetached]
 		for token := failures; token < failures+maxTokens; token++ {
 			_, err = call(ctx, c.client, c.compute.AttachVnic, core.AttachVnicRequest{
-				OpcRetryToken:     new(digest("vnic", f.id, name, strconv.Itoa(token))),
+				OpcRetryToken:     new(backend.Digest("vnic", f.id, name, strconv.Itoa(token))),
 				AttachVnicDetails: core.AttachVnicDetails{InstanceId: &f.id, DisplayName: &name, NicIndex: optional(vnic.NICIndex), CreateVnicDetails: vnic.details()},
 			})
 			if refusalIn(err).code != "InvalidatedRetryToken" {

@@ -78,7 +78,7 @@ func keyFromFields(wanted *lathev1.OCISite, source backend.Source, bad *fault.Fi
 			bad.Add(field[0], "is required for an API key")
 		}
 	}
-	pem, field := fieldOrFile(wanted.GetKey(), "key", wanted.GetKeyFile(), source, bad)
+	pem, field := source.TextOrFile("key", wanted.GetKey(), wanted.GetKeyFile(), bad)
 	return fixedKey{wanted.GetTenancy() + "/" + wanted.GetUser() + "/" + wanted.GetFingerprint(), parseKey(pem, wanted.GetPassphrase(), field, bad)}
 }
 
@@ -99,7 +99,7 @@ func parseKey(pem []byte, passphrase, field string, bad *fault.Fields) *rsa.Priv
 
 func keyFromProfile(wanted *lathev1.OCISite, source backend.Source, bad *fault.Fields) (key fixedKey, region string) {
 	const field = "config_file"
-	text := readFile(wanted.GetConfigFile(), field, source, bad)
+	text := source.Text(field, wanted.GetConfigFile(), bad)
 	name := cmp.Or(wanted.GetProfile(), "DEFAULT")
 	profile := readProfile(string(text), name)
 	session := wanted.GetAuth() == "SessionToken" || wanted.GetAuth() == "" && profile["security_token_file"] != ""
@@ -125,10 +125,10 @@ func keyFromProfile(wanted *lathev1.OCISite, source backend.Source, bad *fault.F
 	}
 	key.id = profile["tenancy"] + "/" + profile["user"] + "/" + profile["fingerprint"]
 	if session {
-		key.id = "ST$" + strings.TrimSpace(string(readFile(profile["security_token_file"], field, source, bad)))
+		key.id = "ST$" + strings.TrimSpace(string(source.Text(field, profile["security_token_file"], bad)))
 	}
 	passphrase := cmp.Or(wanted.GetPassphrase(), profile["pass_phrase"], profile["passphrase"])
-	key.key = parseKey(readFile(profile["key_file"], field, source, bad), passphrase, field, bad)
+	key.key = parseKey(source.Text(field, profile["key_file"], bad), passphrase, field, bad)
 	return key, profile["region"]
 }
 

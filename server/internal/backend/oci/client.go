@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
-	"net"
 	"net/http"
 	"reflect"
 	"strings"
@@ -57,13 +56,8 @@ func (silentSDK) Log(int, string, ...any) error { return nil }
 func init() { common.SetSDKLogger(silentSDK{}) }
 
 func newClient(config settings, env backend.Env) *client {
-	c := &client{Env: env, transport: &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
-		TLSClientConfig:     &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: config.roots},
-		TLSHandshakeTimeout: 10 * time.Second, ResponseHeaderTimeout: time.Minute,
-		IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 32,
-	}}
+	c := &client{Env: env, transport: backend.NewTransport(&tls.Config{MinVersion: tls.VersionTLS12, RootCAs: config.roots}, time.Minute)}
+	c.transport.Proxy = http.ProxyFromEnvironment
 	signer := &lazySigner{source: config.keys}
 	base := func(service, version string) common.BaseClient {
 		return common.BaseClient{

@@ -5,14 +5,12 @@ import (
 	"cmp"
 	"crypto/x509"
 	"maps"
-	"net"
 	"net/url"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/oracle/oci-go-sdk/v65/common"
-	"google.golang.org/protobuf/proto"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
@@ -26,7 +24,7 @@ var Driver = backend.Driver{
 	RequestsPerSecond: 10,
 	// Oracle states no bound on how long a new instance may be missing from lists.
 	SettleTime: time.Minute,
-	Configure:  configure,
+	Configure:  backend.Typed(configure),
 	Named: map[string][]string{
 		"templates":       {"OCIMachine.image"},
 		"storage":         {"OCIVolume.volume_id"},
@@ -46,13 +44,9 @@ type settings struct {
 	pollInterval time.Duration
 }
 
-func configure(block proto.Message, source backend.Source) (backend.Target, error) {
-	wanted, ok := block.(*lathev1.OCISite)
-	if !ok {
-		return backend.Target{}, fault.New(fault.Internal, "the OCI backend was given a %T", block)
-	}
+func configure(wanted *lathev1.OCISite, source backend.Source) (backend.Target, error) {
 	var bad fault.Fields
-	checked := settings{pollInterval: cmp.Or(wanted.GetPollInterval().AsDuration(), 30*time.Second), roots: readRoots(wanted, source, &bad)}
+	checked := settings{pollInterval: cmp.Or(wanted.GetPollInterval().AsDuration(), 30*time.Second), roots: source.Roots(wanted.GetCa(), wanted.GetCaFile(), &bad)}
 	checked.keys, checked.region = readCredentials(wanted, source, &bad)
 	var hosts []string
 	checked.endpoints, hosts = readEndpoints(wanted.GetEndpoints(), checked.region, &bad)
@@ -60,40 +54,6 @@ func configure(block proto.Message, source backend.Source) (backend.Target, erro
 		Endpoint: checked.endpoints["core"], Hosts: hosts, Scope: wanted.GetCompartmentId(),
 		Open: func(env backend.Env) backend.Backend { return open(checked, env) },
 	}, bad.Err(fault.InvalidRequest)
-}
-
-func readRoots(wanted *lathev1.OCISite, source backend.Source, bad *fault.Fields) *x509.CertPool {
-	pem, field := fieldOrFile(wanted.GetCa(), "ca", wanted.GetCaFile(), source, bad)
-	if pem == nil {
-		return nil
-	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(pem) {
-		bad.Add(field, "holds no PEM certificate")
-	}
-	return roots
-}
-
-// fieldOrFile returns a field's text or that of the file in its twin, and the name of the one that was set.
-func fieldOrFile(text, field, path string, source backend.Source, bad *fault.Fields) ([]byte, string) {
-	switch {
-	case text != "" && path != "":
-		bad.Add(field+"_file", "cannot be set together with %s", field)
-	case text != "":
-		return []byte(text), field
-	case path != "":
-		return readFile(path, field+"_file", source, bad), field + "_file"
-	}
-	return nil, field
-}
-
-func readFile(path, field string, source backend.Source, bad *fault.Fields) []byte {
-	content, err := source.ReadFile(path)
-	if err != nil {
-		bad.Add(field, "cannot be read: %v", err)
-		return nil
-	}
-	return []byte(strings.TrimPrefix(string(content), "\ufeff"))
 }
 
 func readEndpoints(wanted *lathev1.OCIEndpoints, regionName string, bad *fault.Fields) (endpoints map[string]string, hosts []string) {
@@ -117,7 +77,7 @@ func readEndpoints(wanted *lathev1.OCIEndpoints, regionName string, bad *fault.F
 			return nil, nil
 		}
 		endpoints[field] = "https://" + address.Host
-		hosts = append(hosts, net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), "443")))
+		hosts = append(hosts, backend.HostPort(address))
 	}
 	return endpoints, hosts
 }

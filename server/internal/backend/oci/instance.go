@@ -89,7 +89,7 @@ func (i *instance) report(addresses addressSet, cause death) backend.Machine {
 		Marks:    i.marks,
 		Progress: backend.Progress{HasData: true, Started: true, Confirmed: i.progress.Confirmed},
 		Check:    i.check, FailureDomain: i.plan.FailureDomain,
-		ID: i.id, Host: strings.TrimSuffix(i.domain+"/"+i.faultDomain, "/"), Trail: encode(i.trail()),
+		ID: i.id, Host: strings.TrimSuffix(i.domain+"/"+i.faultDomain, "/"), Trail: backend.Encode(i.trail()),
 	}
 	// Until the launch is known to have worked, another instance may take this one's place.
 	if m.Built = i.state != core.InstanceLifecycleStateProvisioning && cause.launch == ""; m.Built {

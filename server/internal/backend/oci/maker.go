@@ -78,7 +78,7 @@ func need[Details any](m *maker, kind *partKind, role string, details Details, c
 // create walks a row of retry tokens, as a launch does. They depend on the body, so none is ever offered with another.
 func (m *maker) create(kind *partKind, body string, send func(token *string) (part, error)) (part, error) {
 	for n := range maxPartTokens {
-		made, err := send(new(digest("part", kind.noun, body, strconv.Itoa(n))))
+		made, err := send(new(backend.Digest("part", kind.noun, body, strconv.Itoa(n))))
 		switch refusal := refusalIn(err); {
 		case refusal.code == "InvalidatedRetryToken":
 			continue

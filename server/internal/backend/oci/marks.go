@@ -1,8 +1,6 @@
 package oci
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -52,15 +50,10 @@ func decodeMarks(name, text string) (marks backend.Marks, token int, ok bool) {
 	return backend.Marks{Name: name, Role: backend.Role(parts[1]), SpecHash: parts[2], Tenant: parts[4][1:], Owner: parts[5][1:]}, token, err == nil
 }
 
-func digest(parts ...string) string {
-	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
-	return hex.EncodeToString(sum[:])
-}
-
 // retryToken is the same on every worker, so OCI itself makes one instance of all their launches. It leaves out
 // the spec, so that launches with different ones collide too.
 func retryToken(key backend.Key, number int) string {
-	return digest("launch", key.Scope, key.Name, strconv.Itoa(number))
+	return backend.Digest("launch", key.Scope, key.Name, strconv.Itoa(number))
 }
 
 // plan has what later calls need, since they carry no spec.
@@ -121,7 +114,7 @@ type member struct {
 
 // memberName is for a network load balancer. It follows from the ref alone, so no handle can name another's.
 func memberName(key backend.Key, claim backend.Claim) string {
-	return keyPrefix + digest("member", key.Scope, key.Name, claim.Tenant, claim.Owner)[:24]
+	return keyPrefix + backend.Digest("member", key.Scope, key.Name, claim.Tenant, claim.Owner)[:24]
 }
 
 // progress is written only together with the instance's etag, so no worker overwrites another's.
@@ -140,11 +133,6 @@ type trail struct {
 	Instance string `json:"i"`
 	Member   member `json:"m,omitzero"`
 	MemberIP string `json:"ip,omitempty"`
-}
-
-func encode[T plan | progress | trail | backend.Check](stored T) string {
-	encoded, _ := json.Marshal(stored) // These types have nothing that JSON cannot hold.
-	return string(encoded)
 }
 
 // decode takes empty text for the zero value.
@@ -194,10 +182,10 @@ func (l layout) hash() string {
 	for _, key := range slices.Sorted(maps.Keys(wanted.GetFreeformTags())) {
 		fixed = append(fixed, "tag", key, wanted.GetFreeformTags()[key])
 	}
-	return digest(fixed...)[:32]
+	return backend.Digest(fixed...)[:32]
 }
 
 // description marks a security rule as Lathe's, and tells it from the others.
 func (r rule) description() string {
-	return keyPrefix + digest(fmt.Sprintf("%t %s %s %d %d %t", r.egress, r.protocol, r.peer, r.port, r.endPort, r.pathMTU))[:16]
+	return keyPrefix + backend.Digest(fmt.Sprintf("%t %s %s %d %d %t", r.egress, r.protocol, r.peer, r.port, r.endPort, r.pathMTU))[:16]
 }

@@ -36,7 +36,7 @@ func sizeAsJSON[V any](entries map[string]V) int {
 func (b *builder) setTags() {
 	b.launch.FreeformTags = map[string]string{machineTag: b.order.Marks.Name}
 	if check := b.order.Data.Check; check != (backend.Check{}) {
-		b.launch.FreeformTags[checkTag] = encode(check)
+		b.launch.FreeformTags[checkTag] = backend.Encode(check)
 	}
 	for _, key := range slices.Sorted(maps.Keys(b.spec.GetFreeformTags())) {
 		if isOurs(&key) {
@@ -61,7 +61,7 @@ func (b *builder) setTags() {
 
 // setMetadata comes last, since it stores the plan.
 func (b *builder) setMetadata() {
-	metadata := map[string]string{planKey: encode(b.plan)}
+	metadata := map[string]string{planKey: backend.Encode(b.plan)}
 	maps.Copy(metadata, b.spec.GetMetadata())
 	if extended := b.spec.GetExtendedMetadata(); len(extended.GetFields()) > 0 {
 		b.launch.ExtendedMetadata = extended.AsMap()

@@ -222,7 +222,7 @@ func TestTheLongestMarksFitInTags(t *testing.T) {
 	assert.LessOrEqual(t, len(encodeMarks(backend.Marks{
 		Role: backend.ControlPlane, SpecHash: strings.Repeat("h", 32), Owner: request.GetRef().GetOwner(), Tenant: request.GetRef().GetTenant(),
 	}, 99999999)), 256)
-	assert.LessOrEqual(t, len(encode(backend.Check{Seconds: 86400, By: 1 << 33, Failure: strings.Repeat("x", 150)})), 256)
+	assert.LessOrEqual(t, len(backend.Encode(backend.Check{Seconds: 86400, By: 1 << 33, Failure: strings.Repeat("x", 150)})), 256)
 }
 
 func TestLargeUserData(t *testing.T) {

@@ -70,7 +70,7 @@ func (b *builder) clusterPart(kind *partKind, role string) string {
 	}
 	name, claim := b.order.Cluster.GetName(), backend.Claim{Owner: b.order.Marks.Owner, Tenant: b.order.Marks.Tenant}
 	var ids []string
-	ids, b.err = b.lookUp(b.ctx, digest(kind.noun, role, name, claim.Tenant, claim.Owner), func() ([]string, error) {
+	ids, b.err = b.lookUp(b.ctx, backend.Digest(kind.noun, role, name, claim.Tenant, claim.Owner), func() ([]string, error) {
 		found := &foundCluster{compartment: b.compartment, name: name}
 		if err := found.read(b.ctx, kind); err != nil {
 			return nil, err

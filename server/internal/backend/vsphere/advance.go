@@ -145,7 +145,7 @@ func (f *foundVM) finish(ctx context.Context, ref moref) error {
 // reconfigure applies spec and stores next in one task, unless the VM has changed since it was read.
 func (f *foundVM) reconfigure(ctx context.Context, next progress, spec types.VirtualMachineConfigSpec) error {
 	spec.ChangeVersion = f.vm.changeVersion
-	spec.ExtraConfig = append(spec.ExtraConfig, option(progressKey, encode(next)))
+	spec.ExtraConfig = append(spec.ExtraConfig, option(progressKey, backend.Encode(next)))
 	started, err := methods.ReconfigVM_Task(ctx, f.datacenter, &types.ReconfigVM_Task{This: f.vm.ref, Spec: spec})
 	if err != nil {
 		return fmt.Errorf("reconfiguring %s: %w", f.vm.ref.Value, err)
@@ -197,7 +197,7 @@ func (f *foundVM) prepare(ctx context.Context, data *backend.Data) error {
 		spec.ExtraConfig, next = dataOptions(data), next.deliver(data)
 	}
 	meta := newMetadata(f.vm.marks, next.HasData, todo.Interfaces, cards)
-	spec.ExtraConfig = append(spec.ExtraConfig, guestInfo(metadataKey, []byte(encode(meta)))...)
+	spec.ExtraConfig = append(spec.ExtraConfig, guestInfo(metadataKey, []byte(backend.Encode(meta)))...)
 	return f.reconfigure(ctx, next, spec)
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/vmware/govmomi/vim25/methods"
 	"github.com/vmware/govmomi/vim25/types"
 
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
@@ -187,7 +188,7 @@ func (d *datacenter) leaveNote(ctx context.Context, clone moref, left note) task
 	ctx, cancel := cleanupContext(ctx)
 	defer cancel()
 	_, err := methods.LogUserEvent(ctx, d, &types.LogUserEvent{
-		This: *d.content.EventManager, Entity: d.ref, Msg: notePrefix + encode(left),
+		This: *d.content.EventManager, Entity: d.ref, Msg: notePrefix + backend.Encode(left),
 	})
 	if err != nil {
 		d.site.Log.Debug("could not leave a note about a clone", "task", clone.Value, "error", err)

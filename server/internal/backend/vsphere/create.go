@@ -182,9 +182,9 @@ func (b *builder) mark() {
 	b.config.Flags, b.config.VAppConfigRemoved = &types.VirtualMachineFlagInfo{DiskUuidEnabled: new(true)}, new(true)
 	b.config.ExtraConfig = slices.Concat(b.config.ExtraConfig, dataOptions(b.order.Data), guestInfo(metadataKey, nil),
 		[]types.BaseOptionValue{
-			option(marksKey, encode(b.marks)),
-			option(planKey, encode(b.plan)),
-			option(progressKey, encode(progress{}.deliver(b.order.Data))),
+			option(marksKey, backend.Encode(b.marks)),
+			option(planKey, backend.Encode(b.plan)),
+			option(progressKey, backend.Encode(progress{}.deliver(b.order.Data))),
 		})
 }
 

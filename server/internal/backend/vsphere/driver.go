@@ -3,13 +3,9 @@ package vsphere
 
 import (
 	"errors"
-	"fmt"
-	"net"
 	"net/url"
 	"strings"
 	"time"
-
-	"google.golang.org/protobuf/proto"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
@@ -27,7 +23,7 @@ var Driver = backend.Driver{
 	},
 	RequestsPerSecond: 100,
 	SettleTime:        5 * time.Second,
-	Configure:         configure,
+	Configure:         backend.Typed(configure),
 	Named: map[string][]string{
 		"templates": {"VSphereMachine.template"},
 		"folders":   {"VSphereMachine.folder", "VSphereFailureDomain.folder"},
@@ -50,11 +46,7 @@ type settings struct {
 	datastore    string
 }
 
-func configure(block proto.Message, source backend.Source) (backend.Target, error) {
-	site, ok := block.(*lathev1.VSphereSite)
-	if !ok {
-		return backend.Target{}, fault.New(fault.Internal, "the vSphere backend was given a %T", block)
-	}
+func configure(site *lathev1.VSphereSite, source backend.Source) (backend.Target, error) {
 	var bad fault.Fields
 	address, err := parseURL(site.GetUrl())
 	switch {
@@ -79,13 +71,9 @@ func configure(block proto.Message, source backend.Source) (backend.Target, erro
 	if err := bad.Err(fault.InvalidRequest); err != nil {
 		return backend.Target{}, err
 	}
-	port := address.Port()
-	if port == "" {
-		port = "443"
-	}
 	return backend.Target{
 		Endpoint:       address.String(),
-		Hosts:          []string{net.JoinHostPort(address.Hostname(), port)},
+		Hosts:          []string{backend.HostPort(address)},
 		ProbesEndpoint: !source.Inline && !site.GetSkipEndpointProbe(),
 		Open:           func(env backend.Env) backend.Backend { return open(checked, env) },
 	}, nil
@@ -113,34 +101,16 @@ func parseURL(text string) (*url.URL, error) {
 }
 
 func readPassword(site *lathev1.VSphereSite, source backend.Source, bad *fault.Fields) string {
-	switch {
-	case site.GetPasswordFile() == "" && site.GetPassword() == "":
-		bad.Add("password", "is required unless password_file is set")
-	case site.GetPasswordFile() == "":
-		return site.GetPassword()
-	case site.GetPassword() != "":
-		bad.Add("password_file", "cannot be set together with password")
-	default:
-		content, err := readFile(source, site.GetPasswordFile())
-		password := strings.TrimSuffix(strings.TrimSuffix(string(content), "\n"), "\r")
-		password = strings.TrimPrefix(password, "\ufeff")
-		if err != nil {
-			bad.Add("password_file", "%v", err)
-		} else if password == "" {
-			bad.Add("password_file", "%s is empty", site.GetPasswordFile())
+	content, field := source.TextOrFile("password", site.GetPassword(), site.GetPasswordFile(), bad)
+	if site.GetPasswordFile() == "" {
+		if content == nil {
+			bad.Add(field, "is required unless password_file is set")
 		}
-		return password
+		return string(content)
 	}
-	return ""
-}
-
-func readFile(source backend.Source, path string) ([]byte, error) {
-	if source.Inline {
-		return nil, errors.New("an inline site cannot name a file")
+	password := strings.TrimSuffix(strings.TrimSuffix(string(content), "\n"), "\r")
+	if content != nil && password == "" {
+		bad.Add(field, "%s is empty", site.GetPasswordFile())
 	}
-	content, err := source.ReadFile(path)
-	if err != nil {
-		return nil, fmt.Errorf("cannot be read: %w", err)
-	}
-	return content, nil
+	return password
 }

@@ -1,11 +1,7 @@
 package vsphere
 
 import (
-	"crypto/sha256"
 	"encoding/base64"
-	"encoding/hex"
-	"encoding/json"
-	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -61,12 +57,7 @@ type affinity struct {
 
 // rulePrefix is all that marks a rule or a group, so it covers the owner too.
 func rulePrefix(cluster string, claim backend.Claim) string {
-	return "lathe-" + cluster[:min(len(cluster), 24)] + "-" + shortDigest(cluster, claim.Tenant, claim.Owner) + "-"
-}
-
-func shortDigest(parts ...string) string {
-	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
-	return hex.EncodeToString(sum[:8])
+	return "lathe-" + cluster[:min(len(cluster), 24)] + "-" + backend.Digest(cluster, claim.Tenant, claim.Owner)[:16] + "-"
 }
 
 // ruleName is that of the rule that keeps control-plane VMs apart, or for a host group, of its rule and VM group.
@@ -74,7 +65,7 @@ func ruleName(prefix, hostGroup string) string {
 	if hostGroup == "" {
 		return prefix + "apart"
 	}
-	return prefix + shortDigest(hostGroup)
+	return prefix + backend.Digest(hostGroup)[:16]
 }
 
 // plan has what is left to do after the clone, since later calls carry no spec.
@@ -125,11 +116,6 @@ type trail struct {
 	Task   string `json:"task,omitempty"`
 	VM     string `json:"vm,omitempty"`
 	Folder string `json:"folder,omitempty"`
-}
-
-func encode[T marks | plan | progress | note | trail | metadata](value T) string {
-	encoded, _ := json.Marshal(value) // These types have nothing that JSON cannot hold.
-	return string(encoded)
 }
 
 // deliver notes that the VM has data, if there is any.

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"reflect"
+	"slices"
 
 	"github.com/vmware/govmomi/vim25/methods"
 	"github.com/vmware/govmomi/vim25/mo"
 	"github.com/vmware/govmomi/vim25/soap"
 	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
 // moref is vCenter's id of an object.
@@ -118,7 +121,19 @@ func retrieveUnder(ctx context.Context, vim soap.RoundTripper, content types.Ser
 		return nil, err
 	}
 	defer destroy()
-	return retrieve(ctx, vim, content.PropertyCollector, types.PropertyFilterSpec{
-		ObjectSet: []types.ObjectSpec{through(view, "view")}, PropSet: wanted,
+	// A view ends with its session, and a read that is repeated in the next one would find nothing. So the view
+	// itself must be among the results.
+	selection := through(view, "view")
+	selection.Skip = new(false)
+	objects, err := retrieve(ctx, vim, content.PropertyCollector, types.PropertyFilterSpec{
+		ObjectSet: []types.ObjectSpec{selection}, PropSet: append([]types.PropertySpec{{Type: view.Type, PathSet: []string{"recursive"}}}, wanted...),
 	})
+	i := slices.IndexFunc(objects, func(read properties) bool { return read.ref == view && read.err == nil })
+	switch {
+	case err != nil && !isGone(err):
+		return nil, err
+	case i < 0:
+		return nil, fault.New(fault.SiteUnreachable, "vCenter ended the session while its inventory was being read")
+	}
+	return slices.Delete(objects, i, i+1), nil
 }

@@ -27,7 +27,7 @@ func report(vm *vmSummary, host string, tasks []task, cloning bool) backend.Mach
 		Check: done.Check, FailureDomain: vm.marks.FailureDomain,
 		ID:    vm.ref.Value,
 		Host:  host,
-		Trail: encode(vm.trail()),
+		Trail: backend.Encode(vm.trail()),
 	}
 	if m.Built {
 		m.ProviderID = "vsphere://" + vm.biosUUID
@@ -124,7 +124,7 @@ func describeUnreachable(m *backend.Machine, vm *vmSummary) {
 
 // reportClone describes a machine that has a clone task and no VM.
 func reportClone(clone task) backend.Machine {
-	m := backend.Machine{Task: clone.ref.Value, Trail: encode(trail{Task: clone.ref.Value})}
+	m := backend.Machine{Task: clone.ref.Value, Trail: backend.Encode(trail{Task: clone.ref.Value})}
 	if clone.note != nil {
 		m.Marks, m.HasData = clone.note.Marks, clone.note.HasData
 	} else {

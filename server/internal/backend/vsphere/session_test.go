@@ -1,7 +1,11 @@
 package vsphere
 
 import (
+	"bytes"
+	"io"
+	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -105,4 +109,20 @@ func TestSiteFromEnv(t *testing.T) {
 		require.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), "hunter2")
 	}
+}
+
+func TestASessionThatEndsWithItsViewShowsNoEmptyInventory(t *testing.T) {
+	l := newLab(t)
+	l.AwaitHealth(healthy)
+	var once sync.Once
+	l.sim.Meddle(func(w http.ResponseWriter, r *http.Request, simulator http.Handler) {
+		body, _ := io.ReadAll(r.Body) // The simulator refuses one that was cut short.
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		simulator.ServeHTTP(w, r)
+		if bytes.Contains(body, []byte("CreateContainerView")) && bytes.Contains(body, []byte("Datastore")) {
+			once.Do(l.sim.ExpireSessions)
+		}
+	})
+	workertest.Refused(t, l.create("a", plainSpec), fault.SiteUnreachable)
+	l.run("a", plainSpec)
 }

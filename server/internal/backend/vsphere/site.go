@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"sync/atomic"
+	"time"
 
 	"github.com/vmware/govmomi/vapi/rest"
 	"github.com/vmware/govmomi/vim25/soap"
@@ -56,7 +57,7 @@ func open(config settings, env backend.Env) backend.Backend {
 	return &site{
 		settings:   config,
 		Env:        env,
-		transport:  newTransport(config.trust),
+		transport:  backend.NewTransport(config.trust.tlsConfig(), 2*time.Minute),
 		logins:     flight.NewShared[*session](),
 		restLogins: flight.NewShared[*rest.Client](),
 	}

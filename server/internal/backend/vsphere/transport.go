@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"reflect"
 	"strings"
-	"time"
 
 	"github.com/vmware/govmomi/vim25/methods"
 	"github.com/vmware/govmomi/vim25/soap"
@@ -16,17 +14,6 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
-
-func newTransport(trusted trust) *http.Transport {
-	return &http.Transport{
-		DialContext:           (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
-		TLSClientConfig:       trusted.tlsConfig(),
-		TLSHandshakeTimeout:   10 * time.Second,
-		ResponseHeaderTimeout: 2 * time.Minute,
-		IdleConnTimeout:       time.Minute,
-		MaxIdleConnsPerHost:   64,
-	}
-}
 
 // statusError is an HTTP answer that is neither a result nor a SOAP fault.
 type statusError struct {

@@ -24,18 +24,11 @@ type trust struct {
 
 func readTrust(site *lathev1.VSphereSite, source backend.Source, bad *fault.Fields) trust {
 	var chosen []string
-	result := trust{insecure: site.GetInsecure()}
+	result := trust{insecure: site.GetInsecure(), roots: source.Roots(site.GetCa(), site.GetCaFile(), bad)}
 	if site.GetCa() != "" {
 		chosen = append(chosen, "ca")
-		result.roots = parseRoots([]byte(site.GetCa()), "ca", bad)
-	}
-	if site.GetCaFile() != "" {
+	} else if site.GetCaFile() != "" {
 		chosen = append(chosen, "ca_file")
-		if content, err := readFile(source, site.GetCaFile()); err != nil {
-			bad.Add("ca_file", "%v", err)
-		} else {
-			result.roots = parseRoots(content, "ca_file", bad)
-		}
 	}
 	if site.GetThumbprint() != "" {
 		chosen = append(chosen, "thumbprint")
@@ -52,14 +45,6 @@ func readTrust(site *lathev1.VSphereSite, source backend.Source, bad *fault.Fiel
 		bad.Add(chosen[1], "cannot be set together with %s", chosen[0])
 	}
 	return result
-}
-
-func parseRoots(pem []byte, field string, bad *fault.Fields) *x509.CertPool {
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(bytes.TrimPrefix(pem, []byte("\ufeff"))) {
-		bad.Add(field, "holds no PEM certificate")
-	}
-	return roots
 }
 
 func (t trust) tlsConfig() *tls.Config {

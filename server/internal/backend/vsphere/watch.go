@@ -11,6 +11,7 @@ import (
 
 	"github.com/vmware/govmomi/vim25/methods"
 	"github.com/vmware/govmomi/vim25/types"
+	"golang.org/x/time/rate"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
@@ -25,6 +26,8 @@ const (
 	maxNoteSearches = 5
 	// landingTime is how long a clone that succeeded stands in for a VM that the watch has yet to see.
 	landingTime = 10 * time.Second
+	// pollsPerSecond has a busy datacenter's changes come several to an answer. A quiet one's are never held back.
+	pollsPerSecond = 10
 )
 
 // watch is what one property collector has told about the datacenter.
@@ -56,7 +59,11 @@ func (d *datacenter) runWatch(ctx context.Context, sink backend.Sink) error {
 	}
 	defer w.end()
 	version, wait := "", time.Duration(0)
+	pace := rate.NewLimiter(pollsPerSecond, pollsPerSecond)
 	for live := false; ; live = true {
+		if err := pace.Wait(ctx); err != nil {
+			return err
+		}
 		if version, err = w.poll(ctx, collector, version, wait); err != nil {
 			return err
 		}

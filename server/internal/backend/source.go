@@ -1,0 +1,60 @@
+package backend
+
+import (
+	"bytes"
+	"crypto/x509"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// Source is where a site's block came from.
+type Source struct {
+	// Inline is true for a site that a request carried. It may not run a program, read a file or use the
+	// worker's own identity.
+	Inline bool
+	// ReadFile reads a file that the block names, and has it watched for changes. It is the only way in
+	// which a backend reads one. For an inline site it always fails.
+	ReadFile func(path string) ([]byte, error)
+}
+
+var byteOrderMark = []byte("\ufeff")
+
+// Text returns the text in the file that a field names, or nil once it has added the problem to bad.
+func (s Source) Text(field, path string, bad *fault.Fields) []byte {
+	content, err := s.ReadFile(path)
+	switch {
+	case err != nil && s.Inline:
+		bad.Add(field, "%v", err)
+	case err != nil:
+		bad.Add(field, "cannot be read: %v", err)
+	default:
+		return append([]byte{}, bytes.TrimPrefix(content, byteOrderMark)...)
+	}
+	return nil
+}
+
+// TextOrFile returns a field's text or that of the file in its twin, and the name of the one that was set.
+func (s Source) TextOrFile(field, text, path string, bad *fault.Fields) ([]byte, string) {
+	switch {
+	case text != "" && path != "":
+		bad.Add(field+"_file", "cannot be set together with %s", field)
+	case text != "":
+		return []byte(text), field
+	case path != "":
+		return s.Text(field+"_file", path, bad), field + "_file"
+	}
+	return nil, field
+}
+
+// Roots reads a site's ca or ca_file. Nil stands for the system's.
+func (s Source) Roots(ca, caFile string, bad *fault.Fields) *x509.CertPool {
+	pem, field := s.TextOrFile("ca", ca, caFile, bad)
+	if pem == nil {
+		return nil
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(bytes.TrimPrefix(pem, byteOrderMark)) {
+		bad.Add(field, "holds no PEM certificate")
+	}
+	return roots
+}

@@ -1,0 +1,30 @@
+package backend
+
+import (
+	"cmp"
+	"crypto/tls"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+)
+
+// NewTransport gives up on a platform that has not begun to answer within patience.
+func NewTransport(trust *tls.Config, patience time.Duration) *http.Transport {
+	return &http.Transport{
+		DialContext:           (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		TLSClientConfig:       trust,
+		TLSHandshakeTimeout:   10 * time.Second,
+		ResponseHeaderTimeout: patience,
+		IdleConnTimeout:       time.Minute,
+		MaxIdleConnsPerHost:   64,
+	}
+}
+
+// HostPort is what a URL has dialled, for Target.Hosts.
+func HostPort(address *url.URL) string {
+	if address.Scheme == "http" {
+		return net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), "80"))
+	}
+	return net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), "443"))
+}
