@@ -92,6 +92,11 @@ func Convert(text []byte, options Options) (Result, error) {
 		r.classify(o)
 	}
 	for _, o := range r.objects {
+		if o.kind == "ClusterClass" && !r.Live {
+			r.expectPatches(o)
+		}
+	}
+	for _, o := range r.objects {
 		if o.becomes != "" && !o.isMachine() && !r.Live {
 			o.output = r.convert(o).object
 		}

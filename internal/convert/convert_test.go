@@ -232,3 +232,26 @@ func FuzzConvert(f *testing.F) {
 		}
 	})
 }
+
+func TestAClassThatPatchesItsSiteIn(t *testing.T) {
+	const kind = "apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, name: a, kind: VSphere"
+	result := mustConvert(t, `apiVersion: cluster.x-k8s.io/v1beta1
+kind: ClusterClass
+metadata: {name: a}
+spec:
+  infrastructure: {ref: {`+kind+`ClusterTemplate}}
+  controlPlane: {machineInfrastructure: {ref: {`+kind+`MachineTemplate}}}
+  patches:
+    - name: a
+      definitions:
+        - selector: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: VSphereClusterTemplate}
+          jsonPatches:
+            - {op: add, path: /spec/template/spec/identityRef, valueFrom: {template: "kind: Secret\nname: '{{ .login }}'\n"}}
+            - {op: add, path: /spec/template/spec/server, valueFrom: {variable: url}}
+            - {op: add, path: /spec/template/spec/thumbprint, valueFrom: {variable: pin}}
+            - {op: add, path: /spec/template/spec/controlPlaneEndpoint, valueFrom: {variable: endpoint}}
+`+old("v1beta2", "VSphereClusterTemplate", "a", "{template: {spec: {}}}")+vsphereTemplate("server: s, thumbprint: ab, datacenter: dc"), Options{})
+	assertSpecs(t, result, "{site: {secretName: set-by-a-patch, vsphere: {url: set-by-a-patch, datacenter: dc}}, vsphere: {disableAntiAffinity: true}}",
+		"{build: WithData, vsphere: {template: t, cloneMode: LinkedIfPossible, cpus: 2, memoryMiB: 2048, shutdownTimeoutSeconds: 0}}")
+	assert.Regexp(t, `(?s)spec/site/secretName, valueFrom: \{template: '+\{\{ .login .*spec/site/vsphere/url,.*spec/site/vsphere/thumbprint,.*spec/controlPlaneEndpoint,`, result.Text)
+}

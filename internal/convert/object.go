@@ -26,6 +26,8 @@ type object struct {
 
 	read   map[*yaml.Node]bool
 	listed map[Remark]bool
+	// patched has the fields of a template that a class's patches set.
+	patched []string
 	// retyped has the variables that were text and are now numbers.
 	retyped []string
 	// edits replace words in an object that is passed on. One that is reshaped has had more done to it.

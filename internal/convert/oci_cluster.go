@@ -24,6 +24,9 @@ func (j *job) ociSite() site {
 		s.secret = secret.at("name").peek()
 		return s
 	}
+	if !s.block.get("compartmentId").has() {
+		s.credentials.setText("compartmentId", "COMPARTMENT_ID")
+	}
 	s.tenants = tenantsOf(identity.at("allowedNamespaces"))
 	if s.credentials.setText("auth", auth); auth == "" {
 		s.credentials.setText("configFile", "OCI_CONFIG_FILE")

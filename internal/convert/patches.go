@@ -25,7 +25,7 @@ func (r *run) followPatches(class *object) {
 				continue
 			}
 			for _, change := range changes.items() {
-				if !r.followPatch(r.templatesOf(class, selector.at("kind").peek()), change) {
+				if !r.followPatch(r.templatesOf(class, selector.at("kind").peek()), changes, change) {
 					drop(changes, change)
 				}
 			}
@@ -41,7 +41,7 @@ func (r *run) followPatches(class *object) {
 
 func (r *run) templatesOf(class *object, kind string) (templates []*object) {
 	for _, ref := range references(class.root.at("spec")) {
-		if found := r.target(ref); found != nil && found.kind == kind && found.output != nil {
+		if found := r.target(ref); found != nil && found.kind == kind && found.becomes != "" {
 			templates = append(templates, found)
 		}
 	}
@@ -49,7 +49,7 @@ func (r *run) templatesOf(class *object, kind string) (templates []*object) {
 }
 
 // followPatch finds the new path by converting a template with a marker at the old one, so there is one set of rules.
-func (r *run) followPatch(templates []*object, change field) bool {
+func (r *run) followPatch(templates []*object, changes, change field) bool {
 	old := change.at("path").peek()
 	if len(templates) == 0 {
 		change.lose("its template is not in the input, so the patch of %s cannot follow", old)
@@ -59,7 +59,7 @@ func (r *run) followPatch(templates []*object, change field) bool {
 	trial := &run{Options: r.Options, variables: r.variables}
 	for _, o := range r.objects {
 		copied := newObject(trial, expand(o.root.node, false))
-		trial.objects = append(trial.objects, copied)
+		trial.objects, copied.patched = append(trial.objects, copied), o.patched
 		trial.classify(copied)
 	}
 	marked := trial.objects[slices.Index(r.objects, templates[0])]
@@ -67,19 +67,25 @@ func (r *run) followPatch(templates []*object, change field) bool {
 	if plant(marked.root.node, strings.Split(strings.TrimPrefix(old, "/"), "/"), marker) {
 		paths = pathsTo(field{node: trial.convert(marked).object}, marker)
 	}
-	if len(paths) != 1 {
-		change.lose("%s has no one equivalent, so the patch needs rewriting by hand", old)
+	if len(paths) == 0 {
+		change.lose("%s has no equivalent that takes the same value, so the patch needs rewriting by hand", old)
 		return false
 	}
-	for _, template := range templates {
-		// A patch adds only to what is there.
-		if parent := paths[0][:len(paths[0])-1]; !slices.ContainsFunc(parent, isIndex) {
-			tree{template.output}.at(strings.Join(parent, "."))
-		}
-	}
-	change.at("path").replace("/" + strings.Join(paths[0], "/"))
 	if slices.Contains(marked.retyped, marker) {
 		retype(change)
+	}
+	for i, path := range paths {
+		for _, template := range templates {
+			// A patch adds only to what is there.
+			if parent := path[:len(path)-1]; !slices.ContainsFunc(parent, isIndex) {
+				tree{template.output}.at(strings.Join(parent, "."))
+			}
+		}
+		if i > 0 {
+			change.node, change.object.reshaped = expand(change.node, false), true
+			changes.node.Content = append(changes.node.Content, change.node)
+		}
+		change.at("path").replace("/" + strings.Join(path, "/"))
 	}
 	return true
 }

@@ -26,15 +26,21 @@ func (j *job) datacenterOf(cluster *object) field {
 // vsphereSite takes from a machine's spec what that has, and the rest from its cluster.
 func (j *job) vsphereSite(machine field) site {
 	cluster, s := j.cluster.spec(), newSite("vsphere")
-	s.block.copy("url", machine.at("server").or(cluster.at("server")))
-	datacenter := machine.at("datacenter")
+	server, thumbprint, datacenter := machine.at("server"), machine.at("thumbprint"), machine.at("datacenter")
+	if j.cluster.isPatched("server") && server.has() {
+		server.note("is taken to be the one that the class gives its cluster")
+		thumbprint.skip()
+		server, thumbprint = field{}, field{}
+	}
+	s.block.copy("url", server.or(cluster.at("server")))
 	if j.cluster != nil {
 		datacenter = datacenter.or(j.datacenterOf(j.cluster))
 	}
 	if datacenter.text() != "*" {
 		s.block.copy("datacenter", datacenter)
 	}
-	if s.block.copy("thumbprint", machine.at("thumbprint").or(cluster.at("thumbprint"))); !s.block.get("thumbprint").has() && j.cluster != nil {
+	s.block.copy("thumbprint", thumbprint.or(cluster.at("thumbprint")))
+	if !s.block.get("thumbprint").has() && j.cluster != nil && !j.cluster.isPatched("thumbprint") {
 		s.block.set("insecure", plain("true"))
 		cluster.at("thumbprint").note("without one the old provider trusts any certificate, so the site has insecure: true; give it a ca instead")
 	}

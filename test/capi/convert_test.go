@@ -187,6 +187,8 @@ func (p oldProvider) moveInAndOut(clusterSpec, machineSpec, domain, more string,
 	p.apply(p.object("Cluster", "$", "status: {ready: true}, spec: {controlPlaneEndpoint: {host: 192.0.2.50, port: 6443}, "+clusterSpec+"}") +
 		p.object("MachineTemplate", "$-md", template) + p.object("MachineTemplate", "$-cp", template))
 	p.addBareCluster(ref(p.prefix+"Cluster", "$"))
+	p.apply(p.object("Machine", "$-old", "spec: {}") + "---\n{" + core + `, kind: Machine, metadata: {name: $-old, labels: {cluster.x-k8s.io/control-plane: ""}}, ` +
+		"spec: {clusterName: $, " + withData + ", " + ref(p.prefix+"Machine", "$-old") + "}}")
 	p.addDeployment(ref(p.prefix+"MachineTemplate", "$-md"), 1)
 	p.awaitWorker(p.prefix + "Machine")
 

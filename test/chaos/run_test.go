@@ -24,7 +24,7 @@ const (
 	patience = 4 * time.Minute
 	// settleTime covers the longest that a request is held up on its way, as a site's must.
 	settleTime = 4 * time.Second
-	atOnce     = 96
+	atOnce     = 64
 )
 
 // run is one seed's workers, controller and platforms.
@@ -84,7 +84,7 @@ func (r *run) violate(kind, format string, args ...any) {
 
 // until repeats a step until it has nothing to say. It reports false if the run is over.
 func (r *run) until(what string, step func(context.Context) string) bool {
-	for began := time.Now(); r.ctx.Err() == nil; time.Sleep(min(100*time.Millisecond+time.Since(began)/5, time.Second)) {
+	for began := time.Now(); r.ctx.Err() == nil; time.Sleep(min(300*time.Millisecond+time.Since(began)/4, 2*time.Second)) {
 		ctx, cancel := context.WithTimeout(r.ctx, 10*time.Second)
 		left := step(ctx)
 		cancel()

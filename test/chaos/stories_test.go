@@ -57,8 +57,10 @@ func (s story) lives() int {
 
 // plan has every plot on every platform in turn, shuffled.
 func (r *run) plan(random *rand.Rand, lives int) (stories []story) {
+	// KubeVirt has fewer, since its API server would otherwise take most of the time.
+	turns := append(slices.Clone(r.platforms), r.platforms[1:]...)
 	for i := 0; lives > 0; i++ {
-		s := story{run: r, platform: r.platforms[i%len(r.platforms)], plot: plots[i/len(r.platforms)%len(plots)]}
+		s := story{run: r, platform: turns[i%len(turns)], plot: plots[i/len(turns)%len(plots)]}
 		if s.lives() > lives {
 			s.plot = plain
 		}
