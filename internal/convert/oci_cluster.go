@@ -57,19 +57,19 @@ func where(all []field, key, value string) (found []field) {
 	return found
 }
 
-// subnet is the first that has a name or role, as in the old provider.
-func (n ociNetwork) subnet(key, value string) field {
-	for _, first := range where(n.vcn.at("subnets").items(), key, value) {
+// subnet is the first that has a role, as in the old provider.
+func (n ociNetwork) subnet(role string) field {
+	for _, first := range where(n.vcn.at("subnets").items(), "role", role) {
 		return first
 	}
 	return field{}
 }
 
-func (n ociNetwork) exists() bool { return n.subnet("role", "control-plane").at("id").has() }
+func (n ociNetwork) exists() bool { return n.subnet("control-plane").at("id").has() }
 
 // place writes a role's subnet and security groups.
 func (n ociNetwork) place(out tree, role string) {
-	out.copy("subnet", n.subnet("role", role).at("id"))
+	out.copy("subnet", n.subnet(role).at("id"))
 	for _, group := range where(n.groups(), "role", role) {
 		if group.at("id").has() {
 			out.add("networkSecurityGroups", text(group.at("id").text()))
@@ -114,7 +114,7 @@ func useNetwork(out tree, n ociNetwork, makesBalancer bool) {
 		n.place(out.at("subnets.endpoint"), "control-plane-endpoint")
 	}
 	n.place(out.at("subnets.controlPlane"), "control-plane")
-	if n.subnet("role", "worker").at("id").has() {
+	if n.subnet("worker").at("id").has() {
 		n.place(out.at("subnets.workers"), "worker")
 	}
 	unmanaged, groups := n.spec.at("skipNetworkManagement").isTrue(), n.vcn.at("networkSecurityGroup")

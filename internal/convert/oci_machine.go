@@ -151,7 +151,7 @@ func (j *job) setVnics(out tree, alone bool) {
 		"hostnameLabel>vnic.hostnameLabel", "displayName>vnic.displayName", "assignPrivateDnsRecord>vnic.privateDnsRecord")
 	for _, attachment := range j.old.at("vnicAttachments").items() {
 		attachment.skip("vnicAttachmentId")
-		subnet := n.subnet("role", "worker").at("id").peek()
+		subnet := n.subnet("worker").at("id").peek()
 		if name := attachment.at("subnetName"); name.has() {
 			subnet = idOf(subnets, name)
 		}

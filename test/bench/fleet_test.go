@@ -228,9 +228,9 @@ func BenchmarkFleet(b *testing.B) {
 	backends := map[int][]string{200: {"kubevirt", "vsphere", "oci"}, 1000: {"kubevirt"}}
 	for _, count := range []int{200, 1000} {
 		var control timing
-		b.Run(fmt.Sprint(count, "-control"), func(b *testing.B) { control = startFleet(b, "Control", "kubevirt").build(count) })
+		b.Run(fmt.Sprint(count, "-control"), func(b *testing.B) { control = startFleet(b, "Control", "kubevirt").build(scaled(count)) })
 		for _, backend := range backends[count] {
-			b.Run(fmt.Sprint(count, "-", backend), func(b *testing.B) { startFleet(b, "Lathe", backend).measure(count, control) })
+			b.Run(fmt.Sprint(count, "-", backend), func(b *testing.B) { startFleet(b, "Lathe", backend).measure(scaled(count), control) })
 		}
 	}
 }
@@ -257,7 +257,8 @@ func (f *fleet) measure(count int, control timing) {
 	} else {
 		row(label+"all ready", seconds(took.all), "", true)
 	}
-	if !testing.Short() {
+	// The larger fleet speaks for KubeVirt.
+	if !testing.Short() && (f.backend != "kubevirt" || count > 200) {
 		f.idle(label)
 	}
 	row(label+"peak memory", fmt.Sprintf("controller %d MiB, worker %d MiB", f.controller.PeakMemory()>>20, f.worker.PeakMemory()>>20),

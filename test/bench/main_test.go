@@ -69,6 +69,14 @@ func each(t testing.TB, count, atOnce int, work func(i int) error) {
 	require.NoError(t, group.Wait())
 }
 
+// scaled lets -short try the benchmarks out quickly.
+func scaled(count int) int {
+	if testing.Short() {
+		return count / 20
+	}
+	return count
+}
+
 func machineName(i int) string { return fmt.Sprintf("m-%05d", i) }
 
 func sum(counts map[string]int) (total int) {

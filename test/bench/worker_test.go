@@ -124,12 +124,17 @@ func BenchmarkLargeSite(b *testing.B) {
 			r := newRig(b, map[string]rig.Site{backend: site})
 			worker := r.Worker(r.FreeAddress())
 			client := r.Client(worker)
-			_, err := client.Machines.Create(b.Context(), rig.Order(backend, original, rig.Specs[backend]))
+			order := rig.Order(backend, original, rig.Specs[backend])
+			if vm := order.GetSpec().GetVsphere(); vm != nil {
+				// A copy keeps this address, so the original's network settings fit it.
+				vm.Interfaces = []*lathev1.VSphereInterface{{Network: vcenter.Network, MacAddress: "00:50:56:00:00:01"}}
+			}
+			_, err := client.Machines.Create(b.Context(), order)
 			require.NoError(b, err)
 			awaitRunning(b, client, backend, 1)
 			copyAs, have := prepare(), 1
 			var cpu, memory []float64
-			for _, count := range []int{1000, 10000} {
+			for _, count := range []int{scaled(1000), scaled(10000)} {
 				worker.Stop(syscall.SIGTERM)
 				each(b, count-have, 8, func(i int) error { return copyAs(machineName(have + i)) })
 				have, worker = count, r.Worker(r.FreeAddress())
@@ -137,7 +142,7 @@ func BenchmarkLargeSite(b *testing.B) {
 				awaitRunning(b, r.Client(worker), backend, count)
 				cpu, memory = append(cpu, worker.Metric("process_cpu_seconds_total")), append(memory, float64(worker.PeakMemory()>>20))
 			}
-			label := titles[backend] + ", one worker with 1,000 and 10,000: "
+			label := fmt.Sprintf("%s, one worker with %d and %d: ", titles[backend], have/10, have)
 			row(label+"CPU time to read and list them", fmt.Sprintf("%.1f s, %.1f s", cpu[0], cpu[1]), "linear", cpu[1] <= 10*cpu[0])
 			row(label+"peak memory", fmt.Sprintf("%.0f MiB, %.0f MiB", memory[0], memory[1]), "linear, under 300 MiB", memory[1] < min(300, 10*memory[0]))
 			if backend == "kubevirt" {
@@ -173,5 +178,5 @@ func compareGetWithHealth(r *rig.Rig, worker *rig.Program, site string, count in
 		_, err := lathev1.NewMachineServiceClient(conn).Get(r.Context(), &lathev1.GetMachineRequest{Ref: &lathev1.Ref{Site: site, Name: machineName(n % count)}})
 		return err
 	})
-	row("`Get` among 10,000, calls a second", fmt.Sprintf("%.0f; health %.0f", gets, health), "half of health", gets >= health/2)
+	row(fmt.Sprintf("`Get` among %d, calls a second", count), fmt.Sprintf("%.0f; health %.0f", gets, health), "half of health", gets >= health/2)
 }
