@@ -62,8 +62,9 @@ var group = infrav1.GroupVersion.Group
 // latheKind returns a kind's provider, and what the kind becomes. That is "" for one that has no object of its own.
 func latheKind(kind string) (*provider, string) {
 	for _, p := range providers {
-		if rest, ok := strings.CutPrefix(kind, p.prefix); ok {
-			if slices.Contains([]string{"Cluster", "ClusterTemplate", "Machine", "MachineTemplate"}, rest) {
+		// A kind in the wrong case must not pass for another provider's.
+		if strings.HasPrefix(strings.ToLower(kind), p.backend) {
+			if rest := strings.TrimPrefix(kind, p.prefix); slices.Contains([]string{"Cluster", "ClusterTemplate", "Machine", "MachineTemplate"}, rest) {
 				return p, "Lathe" + rest
 			}
 			return p, ""

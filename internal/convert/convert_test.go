@@ -113,6 +113,7 @@ func TestEachLossIsNamed(t *testing.T) {
 		vsphereTemplate("resources: {limits: {cpu: ${CPU}}}"):               at + `resources.limits.cpu: Lathe's cpuAllocation.limit is a plain number of MHz or MiB, which "${CPU}"`,
 		vsphereTemplate("numCPUs: 5000, folder: ${F}"):                      "ns/a: as a LatheMachineTemplate, spec.template.spec.vsphere.cpus",
 		old("v1beta2", "OCIMachinePool", "a", "{}"):                         "OCIMachinePool ns/a: is left as it is: Lathe has no machine pools",
+		old("v1alpha1", "KubeVirtCluster", "a", "{}"):                       "no equivalent of this kind",
 		old("v9", "OCICluster", "a", "{}"):                                  `its version "v9"`,
 		old("v1beta1", "VSphereMachine", "a", "{providerID: x}"):            "adopts no machine",
 		old("v1beta1", "VSphereDeploymentZone", "a", "{server: s}"):         "none in the input uses it",
@@ -207,9 +208,9 @@ func TestHowFilesAreWritten(t *testing.T) {
 	windows := mustConvert(t, "\ufeff"+strings.ReplaceAll(input, "\n", "\r\n"), Options{}).Text
 	assert.Equal(t, want, windows)
 
-	assertSpecs(t, mustConvert(t, vsphereTemplate("network: {devices: [&a {networkName: zlathe0z, dhcp4: yes}, {<<: *a, networkName: b}]}"), Options{}),
+	assertSpecs(t, mustConvert(t, vsphereTemplate("customVMXKeys: {a: ''}, network: {devices: [&a {mtu: 0, networkName: zlathe0z, dhcp4: yes}, {<<: *a, networkName: b}]}"), Options{}),
 		`{build: WithData, vsphere: {template: t, cloneMode: LinkedIfPossible, cpus: 2, memoryMiB: 2048, shutdownTimeoutSeconds: 0,
-  interfaces: [{network: zlathe0z, dhcp4: true}, {network: b, dhcp4: true}]}}`)
+  extraConfig: {a: ""}, interfaces: [{network: zlathe0z, dhcp4: true}, {network: b, dhcp4: true}]}}`)
 
 	for text, want := range map[string]string{
 		"a: b\n" + vsphereTemplate("folder: a, folder: b"): `line 3: yaml: unmarshal errors:` + "\n" + `  line 1: mapping key "folder" already defined`,

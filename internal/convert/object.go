@@ -101,14 +101,7 @@ func (r *run) convert(o *object) *job {
 	out, metadata := newTree(), o.root.at("metadata")
 	out.copyAll(o.root, "apiVersion", "kind", "metadata.name", "metadata.generateName", "metadata.namespace", "metadata.labels", "metadata.annotations")
 	out.get("apiVersion").node.Value, out.get("kind").node.Value = infrav1.GroupVersion.String(), o.becomes
-	if out.get("metadata.annotations").has() {
-		for _, key := range recordKeys {
-			out.at("metadata.annotations").remove(key)
-		}
-	}
-	if !out.get("metadata.annotations").has() {
-		out.at("metadata").remove("annotations")
-	}
+	out.at("metadata").removeFrom("annotations", recordKeys...)
 	metadata.skip("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "finalizers", "ownerReferences", "selfLink")
 	o.root.skip("status")
 	if strings.HasSuffix(o.kind, "Template") {
@@ -124,8 +117,8 @@ func (r *run) convert(o *object) *job {
 		o.lose("--live needs the template's %sCluster in the input, with its Cluster if there are several", o.provider.prefix)
 	}
 	if r.Live {
-		// A topology would delete what has its labels and is not in its class.
-		out.at("metadata").remove("labels")
+		// No topology has made the new template.
+		out.at("metadata").removeFrom("labels", "topology.cluster.x-k8s.io/owned")
 	}
 	o.provider.machine(j)
 	return j

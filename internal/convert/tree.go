@@ -77,9 +77,9 @@ func (t tree) addTree(path string) tree {
 	return item
 }
 
-// copy takes a field as it is written, with its comments.
+// copy takes a field as it is written, with its comments. A map's keys count even with empty values, as a label's do.
 func (t tree) copy(path string, from field) {
-	if !from.has() {
+	if !from.has() && len(from.entries()) == 0 {
 		return
 	}
 	from.skip()
@@ -105,5 +105,17 @@ func (t tree) remove(key string) {
 	if old := (field{node: t.node}).child(key); old.node != nil {
 		i := slices.Index(t.node.Content, old.key)
 		t.node.Content = slices.Delete(t.node.Content, i, i+2)
+	}
+}
+
+// removeFrom takes keys out of a map, and the map too if that empties it.
+func (t tree) removeFrom(name string, keys ...string) {
+	if inner := t.get(name); len(inner.entries()) > 0 {
+		for _, key := range keys {
+			tree{inner.node}.remove(key)
+		}
+		if len(inner.entries()) == 0 {
+			t.remove(name)
+		}
 	}
 }

@@ -12,7 +12,10 @@ func (j *job) setInterfaces(out tree) {
 		// Lathe's default is DHCP.
 		nic.copyAll(device, "networkName>network")
 		nic.set("dhcp4", plain("false"))
-		nic.copyAll(device, "dhcp4", "dhcp6", "deviceName", "macAddr>macAddress", "mtu", "nameservers", "searchDomains")
+		nic.copyAll(device, "dhcp4", "dhcp6", "deviceName", "macAddr>macAddress", "nameservers", "searchDomains")
+		if device.at("mtu").text() != "0" {
+			nic.copyAll(device, "mtu")
+		}
 		// Lathe waits for no one interface's address.
 		device.skip("skipIPAllocation")
 		for _, key := range []string{"dhcp4Overrides", "dhcp6Overrides"} {
