@@ -48,6 +48,8 @@ func (p *pass) holdsBack(ready verdict.Verdict) bool {
 	if progress && (first || m.showsProgress) && p.Wait(min(patience-time.Since(m.reasonSince), 5*time.Second)) {
 		return true
 	}
-	m.showsProgress = progress
+	if ready.Given() {
+		m.showsProgress = progress
+	}
 	return false
 }
