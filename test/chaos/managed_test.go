@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -74,23 +73,13 @@ func (s story) manage() {
 		if machine.Status.Failure != nil {
 			s.violate("wrong answer", "%s has failed: %v", s.name, machine.Status.Failure)
 		}
-		s.reportAsKubelet(ctx)
+		s.management.LookForNode(ctx, s.run.name, s.name)
 		bootstrapped := meta.FindStatusCondition(machine.Status.Conditions, infrav1.BootstrappedCondition)
 		return wait.Unless(bootstrapped != nil && bootstrapped.Reason == "Confirmed", fmt.Sprint(err, machine.Status.Conditions))
 	})
 	if joined && s.expect(1, "duplicate") && s.remove(&clusterv1.Machine{ObjectMeta: s.meta(s.name)}) && s.expect(0, "leak") {
 		s.count("lifecycles")
 		s.count("of them through Cluster API")
-	}
-}
-
-// reportAsKubelet changes a Node that has its provider ID, as its kubelet keeps doing. After an API server's restart,
-// Cluster API can miss the one event that it would otherwise get.
-func (s story) reportAsKubelet(ctx context.Context) {
-	var node corev1.Node
-	if s.management.Client.Get(ctx, client.ObjectKey{Name: s.name}, &node) == nil && node.Spec.ProviderID != "" && time.Since(node.CreationTimestamp.Time) > 10*time.Second {
-		node.Status.Conditions[0].LastHeartbeatTime = metav1.Now()
-		_ = s.management.Client.Status().Update(ctx, &node) // The next report follows.
 	}
 }
 
