@@ -53,6 +53,8 @@ func Start(flags ...string) (*ControlPlane, error) {
 		UseExistingCluster:       new(false),
 		ControlPlane:             envtest.ControlPlane{Etcd: &envtest.Etcd{Path: etcd}, APIServer: &envtest.APIServer{Path: apiserver, CertDir: keys}},
 		ControlPlaneStartTimeout: 3 * time.Minute,
+		// It gives the requests that are under way a minute.
+		ControlPlaneStopTimeout: 2 * time.Minute,
 	}
 	// Left to itself, it looks for an address off loopback to advertise.
 	environment.ControlPlane.APIServer.Configure().Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none").
