@@ -88,7 +88,8 @@ func (c *connection) acquire(name string) (*scope, error) {
 		if len(c.scopes) >= maxScopes {
 			return nil, fault.New(fault.QueueFull, "this worker is already watching its limit of %d scopes at the site", maxScopes).After(time.Minute)
 		}
-		ctx, stop := context.WithCancel(context.Background())
+		// A watch's few requests go first, or news would wait behind every queued call.
+		ctx, stop := context.WithCancel(context.WithValue(context.Background(), urgent{}, true))
 		s = &scope{feed: feed.New(c.clock), stop: stop}
 		c.scopes[name] = s
 		c.watching.Go(func() { s.feed.Run(ctx, c.backend, name, c.log.With("site", *c.label.Load(), "scope", name)) })
