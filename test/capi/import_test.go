@@ -215,6 +215,7 @@ func largeInventory(t *testing.T) {
 		vms[i] = forklift.VM{ID: fmt.Sprint("vm-x", i), Name: fmt.Sprint("many-", i), Path: strings.Repeat("/folder", 10), IsTemplate: i >= 400 && i < 1300}
 	}
 	box.Forklift.Extra.Store(l.name, vms)
+	box.Forklift.Alone.Store(l.name, true)
 	l.addSource("a", "")
 	pages := l.awaitSource("a", "InventoryCurrent", "True").Status.Inventory.Pages
 	require.Greater(t, len(pages), 3)
@@ -222,7 +223,7 @@ func largeInventory(t *testing.T) {
 		var all []infrav1.SourceVM
 		text := must(output([]string{"KUBECONFIG=" + l.home.KubeconfigFile}, filepath.Join(bin, "lathe"), "import", "vms", l.expand("$/a"), "-o", "json"))
 		require.NoError(t, json.Unmarshal(text, &all))
-		return len(slices.DeleteFunc(all, func(vm infrav1.SourceVM) bool { return !strings.HasPrefix(vm.Name, "many-") }))
+		return len(all)
 	}
 	assert.Equal(t, 10000, listed())
 
@@ -231,7 +232,6 @@ func largeInventory(t *testing.T) {
 	assert.Contains(t, condition(stale.Status.Conditions, "Ready"), "True")
 	assert.Equal(t, 10000, listed())
 	box.Forklift.Extra.Store(l.name, vms[:3])
-	box.Forklift.Alone.Store(l.name, true)
 	restore()
 	l.await("one page", func() string {
 		left := l.names(corev1.SchemeGroupVersion.WithKind("ConfigMap"))

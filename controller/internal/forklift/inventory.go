@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"strconv"
 	"strings"
 	"time"
 
@@ -19,9 +18,7 @@ import (
 )
 
 const (
-	pageSize     = 500
-	maxItems     = 50000
-	maxPageBytes = 64 << 20
+	maxAnswerBytes = 256 << 20
 	// ReadTimeout bounds a whole listing.
 	ReadTimeout = 10 * time.Minute
 )
@@ -77,29 +74,30 @@ func Read[T any](ctx context.Context, s Settings, provider types.UID, work func(
 	return work(Inventory{ctx, client, strings.TrimSuffix(s.InventoryURL, "/") + "/providers/vsphere/" + string(provider) + "/", strings.TrimSpace(string(token))})
 }
 
-func get[T any](i Inventory, path string) (value T, _ error) {
+// get has read decode the answer.
+func (i Inventory) get(path string, read func(*json.Decoder) error) error {
 	request, err := http.NewRequestWithContext(i.ctx, http.MethodGet, i.base+path, nil)
 	if err != nil {
-		return value, err
+		return err
 	}
 	request.Header.Set("Authorization", "Bearer "+i.token)
 	answer, err := i.client.Do(request)
 	if err != nil {
-		return value, fmt.Errorf("the inventory service cannot be reached: %s", steady(err))
+		return fmt.Errorf("the inventory service cannot be reached: %s", steady(err))
 	}
 	defer func() { _ = answer.Body.Close() }()
 	switch code := answer.StatusCode; {
 	case code == http.StatusPartialContent, code == http.StatusNotFound && answer.Header.Get("X-Reason") == "ProviderNotFound":
-		return value, ErrLoading
+		return ErrLoading
 	case code == http.StatusNotFound:
-		return value, ErrNotFound
+		return ErrNotFound
 	case code != http.StatusOK:
-		return value, fmt.Errorf("the inventory service answered %s", answer.Status)
+		return fmt.Errorf("the inventory service answered %s", answer.Status)
 	}
-	if err := json.NewDecoder(io.LimitReader(answer.Body, maxPageBytes)).Decode(&value); err != nil {
-		return value, fmt.Errorf("reading the inventory's answer: %s", steady(err))
+	if err := read(json.NewDecoder(io.LimitReader(answer.Body, maxAnswerBytes))); err != nil {
+		return fmt.Errorf("reading the inventory's answer: %s", steady(err))
 	}
-	return value, nil
+	return nil
 }
 
 // steady is an error's innermost cause, which has no local port or offset to change from one attempt to the next.
@@ -108,26 +106,6 @@ func steady(err error) string {
 		err = errors.Unwrap(err)
 	}
 	return err.Error()
-}
-
-// list reads every page. The service drops templates after it has cut a page, so a short one is not the end, and
-// an empty one need not be.
-func list[T any](i Inventory, path string, query url.Values) (all []T, _ error) {
-	query.Set("limit", strconv.Itoa(pageSize))
-	for offset, empty := 0, 0; empty < 2; offset += pageSize {
-		query.Set("offset", strconv.Itoa(offset))
-		page, err := get[[]T](i, path+"?"+query.Encode())
-		if err != nil {
-			return nil, err
-		}
-		if all, empty = append(all, page...), empty+1; len(page) > 0 {
-			empty = 0
-		}
-		if len(all) > maxItems {
-			return nil, fmt.Errorf("the inventory has more than the limit of %d %s", maxItems, path)
-		}
-	}
-	return all, nil
 }
 
 // VMs has those with a name or the end of a path, or all for "".
@@ -140,7 +118,10 @@ func (i Inventory) VMs(name string) ([]VM, error) {
 }
 
 // VM reads one by its id.
-func (i Inventory) VM(id string) (VM, error) { return get[VM](i, "vms/"+url.PathEscape(id)) }
+func (i Inventory) VM(id string) (vm VM, err error) {
+	err = i.get("vms/"+url.PathEscape(id), func(answer *json.Decoder) error { return answer.Decode(&vm) })
+	return vm, err
+}
 
 // Networks has each one's name, by its id.
 func (i Inventory) Networks() (map[string]string, error) {

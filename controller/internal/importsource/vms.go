@@ -105,8 +105,6 @@ func list(inventory forklift.Inventory) (*listing, error) {
 	}
 	vms, err := inventory.VMs("")
 	slices.SortFunc(vms, func(a, b forklift.VM) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
-	// A VM that comes or goes during the listing can put another on two pages.
-	vms = slices.CompactFunc(vms, func(a, b forklift.VM) bool { return a.ID == b.ID })
 	result, page := &listing{count: len(vms)}, []byte{}
 	for i, vm := range vms {
 		entry, _ := json.Marshal(summarize(vm, networks)) // Text and numbers always encode.
