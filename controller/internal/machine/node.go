@@ -60,7 +60,7 @@ func (r *reconciler) nodeWatcher(namespace string) clustercache.Watcher {
 	})
 }
 
-// tendNode gives the machine's Node its provider ID, unless a cloud controller or the kubelet has.
+// tendNode finds the machine's Node, which needs its provider ID unless a cloud controller or the kubelet has set it.
 func (p *pass) tendNode(ctx context.Context) error {
 	id := p.Object.Spec.ProviderID
 	if id == "" || p.failure != nil || !awaitsNode(p.machine) || p.machine.DeletionTimestamp != nil {
@@ -82,17 +82,36 @@ func (p *pass) tendNode(ctx context.Context) error {
 		case node == nil:
 			continue
 		case node.Spec.ProviderID == "" && node.UID != p.memory.claimedNode:
-			// The API server lets a provider ID be set only once.
-			base := node.DeepCopy()
-			node.Spec.ProviderID = id
-			if err := workload.Patch(ctx, node, client.MergeFrom(base)); err != nil {
-				return fmt.Errorf("setting the provider ID of Node %s: %w", name, err)
+			p.unclaimed = &unclaimedNode{node, workload}
+			// Cluster API watches no Nodes before the control plane has one, and looks only when the status changes.
+			if isControlPlane(p.machine) {
+				return p.claimNode(ctx)
 			}
-			p.memory.claimedNode = node.UID
 		case node.Spec.ProviderID != "" && node.Spec.ProviderID != id:
 			p.bootstrapped = verdict.ProviderIDMismatch.Trouble("Node %s has the provider ID %q, and the machine has %q", name, node.Spec.ProviderID, id)
 		}
 		return nil
 	}
+	return nil
+}
+
+// unclaimedNode has no provider ID.
+type unclaimedNode struct {
+	node     *corev1.Node
+	workload client.Client
+}
+
+// claimNode sets the provider ID, which the API server allows only once.
+func (p *pass) claimNode(ctx context.Context) error {
+	found := p.unclaimed
+	if p.unclaimed = nil; found == nil {
+		return nil
+	}
+	base := found.node.DeepCopy()
+	found.node.Spec.ProviderID = p.Object.Spec.ProviderID
+	if err := found.workload.Patch(ctx, found.node, client.MergeFrom(base)); err != nil {
+		return fmt.Errorf("setting the provider ID of Node %s: %w", base.Name, err)
+	}
+	p.memory.claimedNode = base.UID
 	return nil
 }

@@ -61,6 +61,8 @@ type pass struct {
 
 	site *infrav1.Site
 	view workers.View
+	// unclaimed waits until the status is written, so that a slow workload cluster holds up no news.
+	unclaimed *unclaimedNode
 
 	// What was found, for the status.
 	report                    *lathev1.Machine
@@ -91,7 +93,7 @@ func (p *pass) run(ctx context.Context) error {
 		return err
 	}
 	p.hinder(hindrance)
-	return errors.Join(err, p.publish(ctx))
+	return errors.Join(err, p.publish(ctx), p.claimNode(ctx))
 }
 
 // rest lets go of the site's stream and of the workload cluster.

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
 )
 
 // ErrStale ends a reconcile whose object has changed or gone. The watch brings another.
@@ -109,8 +110,11 @@ func (e *Edit[T]) Settling() bool { return e.Wait(time.Second - time.Since(e.fir
 
 // Result ends the reconcile.
 func (e *Edit[T]) Result(err error) (reconcile.Result, error) {
+	// A repeat would otherwise keep the urgency of this pass.
+	result := reconcile.Result{Priority: new(int(workers.Usual))}
 	if err != nil && !errors.Is(err, ErrStale) {
-		return reconcile.Result{}, err
+		return result, err
 	}
-	return reconcile.Result{RequeueAfter: e.after}, nil
+	result.RequeueAfter = e.after
+	return result, nil
 }

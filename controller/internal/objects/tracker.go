@@ -3,6 +3,7 @@ package objects
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
@@ -34,7 +36,7 @@ type Tracker[Memory any] struct {
 	Hub *workers.Hub
 
 	mu    sync.Mutex
-	queue workqueue.TypedRateLimitingInterface[reconcile.Request]
+	queue priorityqueue.PriorityQueue[reconcile.Request]
 	byKey map[client.ObjectKey]*Tracked[Memory]
 }
 
@@ -42,7 +44,11 @@ type Tracker[Memory any] struct {
 func (t *Tracker[Memory]) Start(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.queue, t.byKey = queue, map[client.ObjectKey]*Tracked[Memory]{}
+	ordered, ok := queue.(priorityqueue.PriorityQueue[reconcile.Request])
+	if !ok {
+		return errors.New("the controller has no priority queue")
+	}
+	t.queue, t.byKey = ordered, map[client.ObjectKey]*Tracked[Memory]{}
 	return nil
 }
 
@@ -60,7 +66,9 @@ func (t *Tracker[Memory]) get(object client.Object) *Tracked[Memory] {
 		if tracked != nil {
 			tracked.Detach()
 		}
-		session := t.Hub.NewSession(func() { t.queue.Add(reconcile.Request{NamespacedName: key}) })
+		session := t.Hub.NewSession(func(urgency workers.Urgency) {
+			t.queue.AddWithOpts(priorityqueue.AddOpts{Priority: new(int(urgency))}, reconcile.Request{NamespacedName: key})
+		})
 		tracked = &Tracked[Memory]{Session: session, Fresh: true, uid: object.GetUID(), firstSeen: time.Now()}
 		t.byKey[key] = tracked
 	}

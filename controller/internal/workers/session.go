@@ -27,7 +27,7 @@ type Session struct {
 	Unanswered bool
 
 	hub  *Hub
-	wake func()
+	wake func(Urgency)
 	// outcome is nil unless a call is under way.
 	outcome  chan func()
 	failures int
@@ -41,8 +41,17 @@ type Session struct {
 	removedAt time.Time
 }
 
+// Urgency is a priority in a controller's queue.
+type Urgency int
+
+// A turn is what users wait for: a machine has come up, or gone down, or gone. It goes before a burst's other work.
+const (
+	Usual Urgency = 0
+	Turn  Urgency = 100
+)
+
 // NewSession returns a session that calls wake when there is news.
-func (h *Hub) NewSession(wake func()) *Session { return &Session{hub: h, wake: wake} }
+func (h *Hub) NewSession(wake func(Urgency)) *Session { return &Session{hub: h, wake: wake} }
 
 // Call starts an RPC. A later Collect runs then.
 func Call[Request proto.Message, Answer any](
@@ -67,7 +76,7 @@ func Go[Answer any](s *Session, timeout time.Duration, work func(context.Context
 			s.end(err)
 			then(answer, err)
 		}
-		s.wake()
+		s.wake(Usual)
 	}()
 }
 

@@ -81,13 +81,16 @@ func (s *stream) follow(ctx context.Context, client *clients.Client) error {
 }
 
 func (s *stream) apply(event *lathev1.WatchMachinesResponse) {
-	name := ""
+	name, urgency := "", Usual
 	switch {
 	case event.GetMachine() != nil:
 		name = event.GetMachine().GetRef().GetName()
+		if state := event.GetMachine().GetState(); state != s.machines[name].GetMachine().GetState() && !onItsWay(state) {
+			urgency = Turn
+		}
 		s.machines[name] = event
 	case event.GetRemoved() != nil:
-		name = event.GetRemoved().GetName()
+		name, urgency = event.GetRemoved().GetName(), Turn
 		delete(s.machines, name)
 		for reader := range s.readers[name] {
 			reader.removedAt = time.Now()
@@ -108,9 +111,14 @@ func (s *stream) apply(event *lathev1.WatchMachinesResponse) {
 		s.wakeAll()
 	case s.live && name != "":
 		for reader := range s.readers[name] {
-			reader.wake()
+			reader.wake(urgency)
 		}
 	}
+}
+
+func onItsWay(state lathev1.MachineState) bool {
+	return state == lathev1.MachineState_MACHINE_STATE_PROVISIONING || state == lathev1.MachineState_MACHINE_STATE_HELD ||
+		state == lathev1.MachineState_MACHINE_STATE_DELETING
 }
 
 // lose notes why reports are not current. Streams are cut all the time, as workers come and go, so only a loss that
@@ -143,7 +151,7 @@ func (s *stream) endGrace() {
 func (s *stream) wakeAll() {
 	for _, readers := range s.readers {
 		for reader := range readers {
-			reader.wake()
+			reader.wake(Usual)
 		}
 	}
 }
