@@ -12,6 +12,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/cluster-api-lathe/lathe/clients"
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
@@ -192,7 +193,7 @@ func (p *pass) attach(ctx context.Context) error {
 	return p.Save(ctx)
 }
 
-// saveHandle also saves the provider ID of the same answer, which spares a write.
+// saveHandle also saves the provider ID, if the answer or a later event has it, which spares a write.
 func (p *pass) saveHandle(ctx context.Context) error {
 	spec, answer := &p.Object.Spec, p.memory.answer
 	if p.memory.handle == "" || spec.Binding == nil {
@@ -200,6 +201,9 @@ func (p *pass) saveHandle(ctx context.Context) error {
 	}
 	if p.isOurs(answer) {
 		spec.Binding.Handle, spec.ProviderID = p.memory.handle, cmp.Or(spec.ProviderID, answer.GetProviderId())
+		if event := p.session.Event(); spec.ProviderID == "" && event.GetMachine().GetProviderId() != "" && p.isOurs(event.GetMachine()) && clients.Newer(event.GetMachine(), answer) {
+			spec.Binding.Handle, spec.ProviderID = event.GetHandle(), event.GetMachine().GetProviderId()
+		}
 	}
 	if err := p.Save(ctx); err != nil {
 		return err

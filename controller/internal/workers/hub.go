@@ -84,6 +84,18 @@ func (s *Session) Attach(t target.Target, name string) View {
 	return view
 }
 
+// Event is the latest on the session's machine, if its stream is live.
+func (s *Session) Event() (event *lathev1.WatchMachinesResponse) {
+	if shared := s.stream; shared != nil {
+		shared.locked(func() {
+			if shared.live {
+				event = shared.machines[s.name]
+			}
+		})
+	}
+	return event
+}
+
 // NoteCannotHold spares the site's other machines the same refusal.
 func (s *Session) NoteCannotHold() {
 	if s.stream != nil {

@@ -45,8 +45,10 @@ type Session struct {
 type Urgency int
 
 // A turn is what users wait for: a machine has come up, or gone down, or gone. It goes before a burst's other work.
+// A machine that has been built comes next, so that its id is saved by the time that it runs.
 const (
 	Usual Urgency = 0
+	Built Urgency = 50
 	Turn  Urgency = 100
 )
 

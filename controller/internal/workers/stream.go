@@ -85,9 +85,7 @@ func (s *stream) apply(event *lathev1.WatchMachinesResponse) {
 	switch {
 	case event.GetMachine() != nil:
 		name = event.GetMachine().GetRef().GetName()
-		if state := event.GetMachine().GetState(); state != s.machines[name].GetMachine().GetState() && !onItsWay(state) {
-			urgency = Turn
-		}
+		urgency = urgencyOf(s.machines[name].GetMachine(), event.GetMachine())
 		s.machines[name] = event
 	case event.GetRemoved() != nil:
 		name, urgency = event.GetRemoved().GetName(), Turn
@@ -116,9 +114,16 @@ func (s *stream) apply(event *lathev1.WatchMachinesResponse) {
 	}
 }
 
-func onItsWay(state lathev1.MachineState) bool {
-	return state == lathev1.MachineState_MACHINE_STATE_PROVISIONING || state == lathev1.MachineState_MACHINE_STATE_HELD ||
-		state == lathev1.MachineState_MACHINE_STATE_DELETING
+func urgencyOf(before, now *lathev1.Machine) Urgency {
+	switch now.GetState() {
+	case before.GetState(), lathev1.MachineState_MACHINE_STATE_PROVISIONING, lathev1.MachineState_MACHINE_STATE_HELD, lathev1.MachineState_MACHINE_STATE_DELETING:
+		if now.GetProviderId() != before.GetProviderId() {
+			return Built
+		}
+		return Usual
+	default:
+		return Turn
+	}
 }
 
 // lose notes why reports are not current. Streams are cut all the time, as workers come and go, so only a loss that

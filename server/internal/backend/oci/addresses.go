@@ -47,29 +47,30 @@ func (c *compartment) needsAddresses(i *instance) bool {
 
 // surveyAddresses reads those of every running instance at once. Its cost grows with subnets, not with machines.
 func (c *compartment) surveyAddresses(ctx context.Context) error {
-	_, err := c.surveys.Fresh(ctx, func() (none struct{}, err error) {
-		var running []*instance
-		c.memoryMu.Lock()
-		for _, memory := range c.known {
-			if memory.latest.up() {
-				running = append(running, memory.latest)
+	var running []*instance
+	c.memoryMu.Lock()
+	for _, memory := range c.known {
+		if memory.latest.up() {
+			running = append(running, memory.latest)
+		}
+	}
+	c.memoryMu.Unlock()
+	if !slices.ContainsFunc(running, c.needsAddresses) {
+		return nil
+	}
+	s := &survey{client: c.client, ctx: ctx, began: c.Clock.Now()}
+	for _, i := range running {
+		addresses := s.addressesOf(i)
+		if s.err != nil {
+			return s.err
+		}
+		c.with(i, func(memory *instanceMemory) {
+			if !s.began.Before(memory.surveyed) {
+				memory.addresses, memory.surveyed = addresses, s.began
 			}
-		}
-		c.memoryMu.Unlock()
-		if !slices.ContainsFunc(running, c.needsAddresses) {
-			return none, nil
-		}
-		s := &survey{client: c.client, ctx: ctx, began: c.Clock.Now()}
-		for _, i := range running {
-			addresses := s.addressesOf(i)
-			if s.err != nil {
-				return none, s.err
-			}
-			c.with(i, func(memory *instanceMemory) { memory.addresses, memory.surveyed = addresses, s.began })
-		}
-		return none, nil
-	})
-	return err
+		})
+	}
+	return nil
 }
 
 // survey reads each list at most once, and stops at its first error.

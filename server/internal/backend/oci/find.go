@@ -116,7 +116,8 @@ func (c *compartment) lookInto(ctx context.Context, i *instance) error {
 		}
 		return err
 	case c.needsAddresses(i):
-		return c.surveyAddresses(ctx)
+		_, err := c.surveys.Fresh(ctx, func() (none struct{}, _ error) { return none, c.surveyAddresses(ctx) })
+		return err
 	}
 	return nil
 }

@@ -74,26 +74,28 @@ func (s *site) Close(context.Context) { s.transport.CloseIdleConnections() }
 // listInstances returns the compartment's machines by name, oldest first, from a list that began after the call.
 // A display name can be changed and tags cannot be searched for, so it is the whole list, which callers share.
 func (c *compartment) listInstances(ctx context.Context) (map[string][]*instance, error) {
-	return c.listings.Fresh(ctx, func() (map[string][]*instance, error) {
-		began := c.Clock.Now()
-		all, err := list[core.Instance](ctx, c.client, c.compute.ListInstances, core.ListInstancesRequest{CompartmentId: &c.id})
-		if err != nil {
-			return nil, err
+	return c.listings.Fresh(ctx, func() (map[string][]*instance, error) { return c.readInstances(ctx) })
+}
+
+func (c *compartment) readInstances(ctx context.Context) (map[string][]*instance, error) {
+	began := c.Clock.Now()
+	all, err := list[core.Instance](ctx, c.client, c.compute.ListInstances, core.ListInstancesRequest{CompartmentId: &c.id})
+	if err != nil {
+		return nil, err
+	}
+	byName, seen := map[string][]*instance{}, map[string]bool{}
+	for _, raw := range all {
+		// Pages shift while instances are launched, so one can come twice.
+		if i := readInstance(raw, c.id); i != nil && !seen[i.id] {
+			byName[i.marks.Name], seen[i.id] = append(byName[i.marks.Name], i), true
+			c.remember(i, began)
 		}
-		byName, seen := map[string][]*instance{}, map[string]bool{}
-		for _, raw := range all {
-			// Pages shift while instances are launched, so one can come twice.
-			if i := readInstance(raw, c.id); i != nil && !seen[i.id] {
-				byName[i.marks.Name], seen[i.id] = append(byName[i.marks.Name], i), true
-				c.remember(i, began)
-			}
-		}
-		for _, instances := range byName {
-			sortByAge(instances)
-		}
-		c.forgetUnlisted(began)
-		return byName, nil
-	})
+	}
+	for _, instances := range byName {
+		sortByAge(instances)
+	}
+	c.forgetUnlisted(began)
+	return byName, nil
 }
 
 // getInstance returns nil for an instance that is unseen, or no machine's here.

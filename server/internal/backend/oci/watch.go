@@ -62,10 +62,11 @@ func (c *compartment) rest(ctx context.Context, busy bool) error {
 	return ctx.Err()
 }
 
-// poll reports on every machine, and says whether any is changing.
+// poll reports on every machine, and says whether any is changing. It shares no read with a call, since that may be
+// waiting at the back of the site's rate limit.
 func (c *compartment) poll(ctx context.Context) (machines map[string][]backend.Machine, busy bool, err error) {
 	began := c.Clock.Now()
-	listed, err := c.listInstances(ctx)
+	listed, err := c.readInstances(ctx)
 	if err != nil {
 		return nil, false, err
 	}
@@ -76,12 +77,15 @@ func (c *compartment) poll(ctx context.Context) (machines map[string][]backend.M
 			if i.damaged || i.terminated() && c.Clock.Since(c.recall(i).endedAt) > mourning {
 				continue
 			}
-			// One survey serves them all, also those for which it finds nothing.
-			if wanted := c.needsAddresses(i); !wanted || !surveyed {
-				if err := c.lookInto(ctx, i); err != nil {
-					return nil, false, err
-				}
-				surveyed = surveyed || wanted
+			switch {
+			case i.died():
+				err = c.lookInto(ctx, i)
+			case !surveyed && c.needsAddresses(i):
+				// One survey serves them all, also those for which it finds nothing.
+				surveyed, err = true, c.surveyAddresses(ctx)
+			}
+			if err != nil {
+				return nil, false, err
 			}
 			m := c.report(i)
 			machines[name] = append(machines[name], m)
