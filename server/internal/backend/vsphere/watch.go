@@ -27,7 +27,7 @@ const (
 	// landingTime is how long a clone that succeeded stands in for a VM that the watch has yet to see.
 	landingTime = 10 * time.Second
 	// pollsPerSecond has a busy datacenter's changes come several to an answer. A quiet one's are never held back.
-	pollsPerSecond = 10
+	pollsPerSecond = 20
 )
 
 // watch is what one property collector has told about the datacenter.
