@@ -89,10 +89,11 @@ func vsphereCluster(j *job) {
 
 func vsphereMachine(j *job) {
 	old := j.old
-	own, _ := encode(j.vsphereSite(old).block.node) // These were parsed, or made here.
+	site := j.vsphereSite(old)
+	own, _ := encode(site.block.node) // These were parsed, or made here.
 	shared, _ := encode(j.vsphereSite(field{}).block.node)
 	if j.Live || own != shared {
-		j.setSite(j.vsphereSite(old))
+		j.setSite(site)
 	}
 	j.spec.setText("build", "WithData")
 	out := j.spec.at("vsphere")

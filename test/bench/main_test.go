@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/cluster-api-lathe/lathe/test/internal/process"
 	"github.com/cluster-api-lathe/lathe/test/internal/rig"
 )
 
@@ -24,7 +25,7 @@ var build = sync.OnceValue(func() (err error) {
 	if bin, err = os.MkdirTemp("", "lathe-bench-"); err != nil {
 		return err
 	}
-	return rig.Build(bin, "../../cmd/lathe-server", "../../cmd/lathe-controller", "./control")
+	return process.Build(bin, "../../cmd/lathe-server", "../../cmd/lathe-controller", "./control")
 })
 
 func TestMain(m *testing.M) {

@@ -1,15 +1,11 @@
 package capi
 
 import (
-	"context"
 	"encoding/base64"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -149,23 +145,12 @@ func (l *lab) restartController(args ...string) {
 
 // scrape is empty for a program that is not running.
 func scrape(address string) string {
-	request := must(http.NewRequestWithContext(context.Background(), http.MethodGet, "http://"+address+"/metrics", nil))
-	answer, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return ""
-	}
-	defer func() { _ = answer.Body.Close() }()
-	text, _ := io.ReadAll(answer.Body)
-	return string(text)
+	metrics, _ := process.Scrape(address)
+	return string(metrics)
 }
 
 // metric adds up the controller's samples whose name and labels match.
-func (l *lab) metric(pattern string) (sum int) {
-	for _, sample := range regexp.MustCompile(`(?m)^`+pattern+`\S* (\d+)$`).FindAllStringSubmatch(scrape(l.metrics), -1) {
-		sum += must(strconv.Atoi(sample[len(sample)-1]))
-	}
-	return sum
-}
+func (l *lab) metric(pattern string) int { return int(process.Metrics(scrape(l.metrics)).Sum(pattern)) }
 
 // calls counts the controller's calls of a kind, such as CreateMachine.
 func (l *lab) calls(request string) int {

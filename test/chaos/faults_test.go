@@ -40,6 +40,9 @@ func (r *run) meddler(p *platform, random *rand.Rand) loopback.Meddler {
 			simulator.ServeHTTP(w, request.WithContext(ctx))
 		}
 		switch {
+		case p.expired.Load():
+			r.count("refused logins")
+			p.refuseLogin(w)
 		case request.URL.Query().Has("watch"):
 			ctx, cancel := context.WithTimeout(request.Context(), time.Second+time.Duration(share*float64(20*time.Second)))
 			defer cancel()
@@ -62,6 +65,18 @@ func (r *run) meddler(p *platform, random *rand.Rand) loopback.Meddler {
 	}
 }
 
+// expireLogins ends a platform's sessions. One without sessions refuses all credentials for a moment, as it does a token
+// that has yet to be renewed.
+func (p *platform) expireLogins() {
+	if p.endSessions != nil {
+		p.endSessions()
+		return
+	}
+	p.expired.Store(true)
+	defer p.expired.Store(false)
+	time.Sleep(300 * time.Millisecond)
+}
+
 // fault is due once so many lifecycles have begun.
 type fault struct {
 	due     int
@@ -80,9 +95,9 @@ func (r *run) planFaults(random *rand.Rand, lives int) (faults []fault) {
 	for round := 0; round*125 < lives; round++ {
 		faults = append(faults,
 			fault{name: "killed workers", inflict: kill(r.workers[1])}, fault{name: "killed workers", inflict: kill(r.workers[2])},
-			fault{name: "killed controllers", inflict: kill(r.controller)}, fault{name: "expired logins", inflict: r.expireSessions})
+			fault{name: "killed controllers", inflict: kill(r.controller)})
 		for _, p := range r.platforms {
-			faults = append(faults, fault{name: "outages", inflict: func() {
+			faults = append(faults, fault{name: "expired logins", inflict: p.expireLogins}, fault{name: "outages", inflict: func() {
 				defer p.server.Outage()()
 				time.Sleep(300 * time.Millisecond)
 			}})

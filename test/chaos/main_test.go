@@ -15,6 +15,7 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/internal/sim/capi"
 	"github.com/cluster-api-lathe/lathe/internal/sim/kubevirt"
+	"github.com/cluster-api-lathe/lathe/test/internal/process"
 	"github.com/cluster-api-lathe/lathe/test/internal/rig"
 )
 
@@ -52,7 +53,7 @@ var safeguards = []safeguard{
 
 func TestChaos(t *testing.T) {
 	bin := t.TempDir()
-	require.NoError(t, rig.Build(bin, "../../cmd/lathe-server", "../../cmd/lathe-controller"))
+	require.NoError(t, process.Build(bin, "../../cmd/lathe-server", "../../cmd/lathe-controller"))
 	s := &stage{guests: capi.NewGuests()}
 	s.cluster = rig.KubeVirt(t, kubevirt.Options{BootTime: bootTime, OnBoot: s.onBoot})
 	s.management = rig.Manage(t, s.cluster, s.guests, s.cluster.Kubeconfig)
@@ -84,5 +85,5 @@ func (s safeguard) remove(t *testing.T, bin string) {
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(edited, []byte(strings.Replace(string(source), s.line, s.without, 1)), 0o600))
 	require.NoError(t, os.WriteFile(overlay, replace, 0o600))
-	require.NoError(t, rig.Build(bin, "-overlay", overlay, "../../cmd/lathe-server"))
+	require.NoError(t, process.Build(bin, "-overlay", overlay, "../../cmd/lathe-server"))
 }

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -49,6 +50,10 @@ type platform struct {
 	describeForeign func() (description, problem string)
 	// throttle is the platform's way to ask for fewer requests.
 	throttle func(http.ResponseWriter)
+	// A platform has either endSessions, or refuseLogin as its answer while expired is set.
+	endSessions func()
+	refuseLogin func(http.ResponseWriter)
+	expired     atomic.Bool
 }
 
 func answer(status int, body string) func(http.ResponseWriter) {
@@ -65,7 +70,6 @@ func withoutForeign(all []string) []string {
 
 func (r *run) startVSphere(t *testing.T) *platform {
 	sim, site := rig.VSphere(t, vcenter.Options{BootTime: bootTime, OnBoot: r.onBoot})
-	r.expireSessions = sim.ExpireSessions
 	return &platform{
 		name: "vsphere", site: site, server: sim.Server, holds: true,
 		spec: "vsphere: {template: ubuntu-2404, dataDisks: [{sizeGiB: 1}]}", clusterSpec: "endpoint: {host: 192.0.2.10}", memberSpec: rig.Specs["vsphere"],
@@ -84,7 +88,7 @@ func (r *run) startVSphere(t *testing.T) *platform {
 			text, err := json.Marshal(sim.VMs(foreignName))
 			return string(text), wait.Unless(err == nil, err)
 		},
-		throttle: answer(http.StatusServiceUnavailable, "{}"),
+		throttle: answer(http.StatusServiceUnavailable, "{}"), endSessions: sim.ExpireSessions,
 	}
 }
 
@@ -127,6 +131,7 @@ func (r *run) startOCI(t *testing.T) *platform {
 		},
 		describeForeign: func() (string, string) { return fmt.Sprint(sim.Live("instances", foreignName)), "" },
 		throttle:        answer(http.StatusTooManyRequests, `{"code": "TooManyRequests", "message": "slow down"}`),
+		refuseLogin:     answer(http.StatusUnauthorized, `{"code": "NotAuthenticated", "message": "the token has expired"}`),
 	}
 }
 
@@ -177,6 +182,7 @@ func (r *run) startKubeVirt(t *testing.T) *platform {
 			err := client.IgnoreNotFound(admin.Get(r.ctx, client.ObjectKey{Namespace: r.name, Name: foreignName}, &vm))
 			return string(vm.UID) + " " + vm.ResourceVersion, wait.Unless(err == nil && (vm.Status.Ready || vm.UID == ""), err)
 		},
-		throttle: answer(http.StatusTooManyRequests, `{"kind": "Status", "apiVersion": "v1", "status": "Failure", "reason": "TooManyRequests", "code": 429}`),
+		throttle:    answer(http.StatusTooManyRequests, `{"kind": "Status", "apiVersion": "v1", "status": "Failure", "reason": "TooManyRequests", "code": 429}`),
+		refuseLogin: answer(http.StatusUnauthorized, `{"kind": "Status", "apiVersion": "v1", "status": "Failure", "reason": "Unauthorized", "code": 401}`),
 	}
 }

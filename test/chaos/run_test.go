@@ -32,10 +32,9 @@ type run struct {
 	*rig.Rig
 	*stage
 	// name is the namespace's, and starts every machine's.
-	name           string
-	seed           uint64
-	platforms      []*platform
-	expireSessions func()
+	name      string
+	seed      uint64
+	platforms []*platform
 	// workers[0] is never killed, so whatever it leaks adds up.
 	workers    []*rig.Program
 	controller *rig.Program

@@ -3,14 +3,8 @@ package rig
 
 import (
 	"errors"
-	"fmt"
-	"io"
-	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -27,16 +21,6 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/test/internal/process"
 )
-
-// Build runs `go build` for a directory of programs, as releases are built.
-func Build(dir string, args ...string) error {
-	command := exec.Command("go", append([]string{"build", "-o", dir + "/"}, args...)...)
-	command.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if output, err := command.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w\n%s", command, err, output)
-	}
-	return nil
-}
 
 // Rig has what workers and their clients share.
 type Rig struct {
@@ -129,20 +113,11 @@ func (p *Program) Start() {
 
 // Metric adds up the samples whose name and labels start with a pattern.
 func (p *Program) Metric(pattern string) (sum float64) {
-	var text []byte
 	wait.For(p.rig, p.name+"'s metrics", func() string {
-		answer, err := http.Get("http://" + p.metrics + "/metrics")
-		if err == nil {
-			text, err = io.ReadAll(answer.Body)
-			err = errors.Join(err, answer.Body.Close())
-		}
+		metrics, err := process.Scrape(p.metrics)
+		sum = metrics.Sum(pattern)
 		return wait.Unless(err == nil, err)
 	})
-	for _, sample := range regexp.MustCompile(`(?m)^`+pattern+`\S* (\S+)$`).FindAllSubmatch(text, -1) {
-		value, err := strconv.ParseFloat(string(sample[len(sample)-1]), 64)
-		require.NoError(p.rig, err)
-		sum += value
-	}
 	return sum
 }
 

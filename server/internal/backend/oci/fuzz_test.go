@@ -2,6 +2,7 @@ package oci
 
 import (
 	"net/url"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -27,6 +28,16 @@ func FuzzParseTrail(f *testing.F) {
 			for _, part := range []string{read.Instance, read.Member.Balancer, read.Member.Set} {
 				require.Equal(t, url.PathEscape(part), part)
 			}
+		}
+	})
+}
+
+func FuzzReadProfile(f *testing.F) {
+	f.Add("[DEFAULT]\nuser = a\nregion=r\n[ b ]\r\nUser=b=c\n# key_file=d\n", "b")
+	f.Fuzz(func(t *testing.T, text, name string) {
+		if profile := readProfile(text, name); profile != nil {
+			// One more profile, whatever it holds, changes no other.
+			require.Equal(t, profile, readProfile(text+"\n[other"+strings.Repeat("x", len(name))+"]\nuser=z\nkey_file=z\n", name))
 		}
 	})
 }
