@@ -96,6 +96,18 @@ func TestConvertedTemplatesGiveMachines(t *testing.T) {
 	}
 }
 
+func TestAConvertedClassGivesMachines(t *testing.T) {
+	l := newLab(t)
+	require.NoError(t, l.create(l.render(l.convert("-f", root+"/internal/convert/testdata/vsphere-class.yaml"))))
+	var cpus []int32
+	for _, name := range l.awaitRunning(2) {
+		cpus = append(cpus, box.VCenter.VMs(name)[0].Config.Hardware.NumCPU)
+	}
+	assert.ElementsMatch(t, []int32{2, 4}, cpus)
+	assert.Equal(t, "192.0.2.40", find[clusterv1.Cluster](l, "$").Spec.ControlPlaneEndpoint.Host)
+	l.deleteCluster()
+}
+
 func (l *lab) addDeployment(infrastructure string, replicas int) {
 	l.apply(fmt.Sprintf("{%s, kind: MachineDeployment, metadata: {name: $-md}, spec: {clusterName: $, replicas: %d, selector: {matchLabels: {a: b}}, "+
 		"template: {metadata: {labels: {a: b}}, spec: {clusterName: $, %s, %s}}}}", core, replicas, withData, infrastructure))
