@@ -182,21 +182,6 @@ func (f *fleet) await(times map[string]time.Time, count int) (last time.Time) {
 	return last
 }
 
-// awaitNodes returns once each machine's Node has joined, and that has been confirmed.
-func (f *fleet) awaitNodes(count int) {
-	for i := range count {
-		wait.Within(f, 5*time.Minute, "the Node of "+machineName(i), func() string {
-			f.mu.Lock()
-			confirmed := !f.confirmed[machineName(i)].IsZero()
-			f.mu.Unlock()
-			if !confirmed {
-				f.management.LookForNode(f.Context(), namespace, machineName(i))
-			}
-			return wait.Unless(confirmed, "none")
-		})
-	}
-}
-
 // lag is the 99th percentile of the time from a guest's being ready to its infrastructure machine's.
 func (f *fleet) lag() time.Duration {
 	f.mu.Lock()
@@ -235,7 +220,7 @@ func BenchmarkLoneMachine(b *testing.B) {
 	for i := range 10 {
 		f.add(i, 1)
 		f.await(f.ready, i+1)
-		f.awaitNodes(i + 1)
+		f.await(f.confirmed, i+1)
 	}
 	row("KubeVirt, one machine at a time: lag, worst of 10", seconds(f.lag()), "under 100 ms", f.lag() < 100*time.Millisecond)
 }
@@ -256,7 +241,7 @@ var titles = map[string]string{"kubevirt": "KubeVirt", "vsphere": "vSphere", "oc
 func (f *fleet) measure(count int, control timing) {
 	label, before := fmt.Sprintf("%s, %d: ", titles[f.backend], count), f.audit.requests()
 	took := f.build(count)
-	f.awaitNodes(count)
+	f.await(f.confirmed, count)
 	requests := since(before, f.audit.requests())
 	f.Log("requests:", requests, f.vcenter.Calls(), f.cloud.Calls())
 	f.Logf("CPU seconds: controller %.1f, worker %.1f", f.controller.Metric("process_cpu_seconds_total"), f.worker.Metric("process_cpu_seconds_total"))

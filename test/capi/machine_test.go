@@ -10,9 +10,11 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ipamv1 "sigs.k8s.io/cluster-api/api/ipam/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/internal/wait"
@@ -100,6 +102,25 @@ func TestNodes(t *testing.T) {
 	}
 	l.awaitMatch("the new Node's provider ID", id, func() string { return l.node("$-cp").Spec.ProviderID })
 	l.awaitRunning(2)
+}
+
+func TestANodeThatRefusesItsProviderIDAndJoinsLate(t *testing.T) {
+	l := newLab(t)
+	l.addCluster(onVSphere)
+	const admission = "{apiVersion: admissionregistration.k8s.io/v1, metadata: {name: $}, kind: ValidatingAdmissionPolicy"
+	l.apply(admission + `, spec: {validations: [{expression: "!has(object.spec.providerID)", message: planted refusal}], ` +
+		`matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], resources: [nodes], resourceNames: [$-cp], operations: [UPDATE]}]}}}`)
+	l.apply(admission + "Binding, spec: {policyName: $, validationActions: [Deny]}}")
+	l.apply("{apiVersion: v1, kind: Node, metadata: {name: $-cp}}")
+	l.awaitMatch("the policy", ".*planted refusal", func() string {
+		return fmt.Sprint(tryPatch[corev1.Node](l, "$-cp", "spec: {providerID: 'a://b'}", client.DryRunAll))
+	})
+	l.addMachine("$-cp", withData, vsphereVM)
+	l.awaitReady("$-cp", "Unknown KubernetesError: setting the provider ID of Node .*planted refusal")
+
+	// The cluster has no control plane yet, so Cluster API does not watch for this.
+	remove[admissionv1.ValidatingAdmissionPolicyBinding](l, "$")
+	l.awaitRunning(1)
 }
 
 func TestTheSSHCheckHasOneKeyForACluster(t *testing.T) {

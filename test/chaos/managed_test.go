@@ -73,7 +73,6 @@ func (s story) manage() {
 		if machine.Status.Failure != nil {
 			s.violate("wrong answer", "%s has failed: %v", s.name, machine.Status.Failure)
 		}
-		s.management.LookForNode(ctx, s.run.name, s.name)
 		bootstrapped := meta.FindStatusCondition(machine.Status.Conditions, infrav1.BootstrappedCondition)
 		return wait.Unless(bootstrapped != nil && bootstrapped.Reason == "Confirmed", fmt.Sprint(err, machine.Status.Conditions))
 	})

@@ -28,7 +28,7 @@ var formats = map[string]string{"": "", "cloud-config": "CloudConfig", "ignition
 func (p *pass) bootstrap(ctx context.Context) (err error) {
 	status, m := p.report.GetBootstrap(), p.memory
 	lacksData := status.GetState() == lathev1.BootstrapState_BOOTSTRAP_STATE_WAITING
-	joined := hasJoined(p.machine) && !status.GetConfirmed() && p.report.GetState() == lathev1.MachineState_MACHINE_STATE_RUNNING
+	joined := (hasJoined(p.machine) || m.node != "") && !status.GetConfirmed() && p.report.GetState() == lathev1.MachineState_MACHINE_STATE_RUNNING
 	noData := p.awaitData()
 	if lacksData && noData.Given() {
 		p.bootstrapped = noData

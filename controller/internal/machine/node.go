@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -81,13 +82,14 @@ func (p *pass) tendNode(ctx context.Context) error {
 			return fmt.Errorf("reading Node %s: %w", name, err)
 		case node == nil:
 			continue
-		case node.Spec.ProviderID == "" && node.UID != p.memory.claimedNode:
+		case node.Spec.ProviderID == id:
+			p.noteNode(node)
+		case node.Spec.ProviderID == "" && node.UID != p.memory.node:
 			p.unclaimed = &unclaimedNode{node, workload}
-			// Cluster API watches no Nodes before the control plane has one, and looks only when the status changes.
-			if isControlPlane(p.machine) {
-				return p.claimNode(ctx)
+			if refusal := p.memory.claimRefusal; refusal != nil {
+				p.bootstrapped = verdict.KubernetesError.Trouble("%v", refusal).AsUnknown()
 			}
-		case node.Spec.ProviderID != "" && node.Spec.ProviderID != id:
+		case node.Spec.ProviderID != "":
 			p.bootstrapped = verdict.ProviderIDMismatch.Trouble("Node %s has the provider ID %q, and the machine has %q", name, node.Spec.ProviderID, id)
 		}
 		return nil
@@ -101,17 +103,26 @@ type unclaimedNode struct {
 	workload client.Client
 }
 
-// claimNode sets the provider ID, which the API server allows only once.
+// claimNode sets the provider ID, which the API server allows only once. The next pass shows a refusal.
 func (p *pass) claimNode(ctx context.Context) error {
-	found := p.unclaimed
-	if p.unclaimed = nil; found == nil {
+	if p.unclaimed == nil {
 		return nil
 	}
-	base := found.node.DeepCopy()
-	found.node.Spec.ProviderID = p.Object.Spec.ProviderID
-	if err := found.workload.Patch(ctx, found.node, client.MergeFrom(base)); err != nil {
-		return fmt.Errorf("setting the provider ID of Node %s: %w", base.Name, err)
+	node, base := p.unclaimed.node, p.unclaimed.node.DeepCopy()
+	node.Spec.ProviderID = p.Object.Spec.ProviderID
+	if err := p.unclaimed.workload.Patch(ctx, node, client.MergeFrom(base)); err != nil {
+		p.memory.claimRefusal = fmt.Errorf("setting the provider ID of Node %s: %w", base.Name, err)
+		return p.memory.claimRefusal
 	}
-	p.memory.claimedNode = base.UID
+	p.noteNode(node)
 	return nil
+}
+
+// noteNode has the next pass confirm the bootstrap, without waiting for Cluster API to find the Node. That watches no
+// Nodes before a cluster has a control plane, and so looks only when the confirmation changes the status.
+func (p *pass) noteNode(node *corev1.Node) {
+	if p.memory.node != node.UID {
+		p.memory.node, p.memory.claimRefusal = node.UID, nil
+		p.Wait(time.Millisecond)
+	}
 }

@@ -40,8 +40,9 @@ type memory struct {
 	showsProgress bool
 	// sentData and confirmed are true once a call has carried the bootstrap data, and the news that the Node joined.
 	sentData, confirmed bool
-	// claimedNode is the Node that was given the provider ID.
-	claimedNode types.UID
+	// node is the one that was last seen with the provider ID, and claimRefusal why the last attempt to set that failed.
+	node         types.UID
+	claimRefusal error
 
 	// deletion is the last answer to Delete, and released is true once the finalizer is off.
 	deletion *lathev1.DeleteMachineResponse

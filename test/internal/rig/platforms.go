@@ -5,12 +5,8 @@ import (
 	"strconv"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/cluster-api-lathe/lathe/internal/manifest"
 	"github.com/cluster-api-lathe/lathe/internal/sim/capi"
@@ -95,18 +91,6 @@ func (m Management) Create(ctx context.Context, namespace, text string) error {
 		err = m.Client.Create(ctx, objects[i])
 	}
 	return err
-}
-
-// LookForNode has Cluster API look again at a Machine that has waited for its Node. It watches no Nodes in a
-// cluster without a control plane, so it would otherwise take until its next resync.
-func (m Management) LookForNode(ctx context.Context, namespace, name string) {
-	var machine clusterv1.Machine
-	if m.Client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, &machine) != nil || machine.Spec.ProviderID == "" || machine.Status.NodeRef.IsDefined() {
-		return
-	}
-	// A label, since Lathe's controller does not react to those.
-	metav1.SetMetaDataLabel(&machine.ObjectMeta, "looked", strconv.FormatInt(time.Now().Unix()/10, 10))
-	_ = m.Client.Update(ctx, &machine) // The caller repeats it.
 }
 
 // infra starts an object of an infrastructure kind.
