@@ -29,6 +29,7 @@ func (p *pass) bootstrap(ctx context.Context) (err error) {
 	status, m := p.report.GetBootstrap(), p.memory
 	lacksData := status.GetState() == lathev1.BootstrapState_BOOTSTRAP_STATE_WAITING
 	joined := (hasJoined(p.machine) || m.node != "") && !status.GetConfirmed() && p.report.GetState() == lathev1.MachineState_MACHINE_STATE_RUNNING
+	joined = joined && !p.defersConfirmation()
 	noData := p.awaitData()
 	if lacksData && noData.Given() {
 		p.bootstrapped = noData

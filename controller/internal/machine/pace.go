@@ -15,6 +15,8 @@ import (
 const (
 	patiencePerMachine = 250 * time.Millisecond
 	maxPatience        = time.Minute
+	// The crowd may thin out during a wait, so it is looked at again this soon.
+	crowdRecheck = 5 * time.Second
 )
 
 // underway has the machines that are making progress and have not run yet.
@@ -23,29 +25,42 @@ type underway struct {
 	machines map[client.ObjectKey]bool
 }
 
-// set returns how many there now are.
-func (u *underway) set(key client.ObjectKey, is bool) int {
+func (u *underway) set(key client.ObjectKey, is bool) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if delete(u.machines, key); is {
 		u.machines[key] = true
 	}
-	return len(u.machines)
+}
+
+func (u *underway) patience() time.Duration {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return min(time.Duration(len(u.machines))*patiencePerMachine, maxPatience)
+}
+
+// defersConfirmation leaves the API servers to the machines that are still on their way. Nobody waits for a worker's
+// confirmation, which costs a write at the site and several here.
+func (p *pass) defersConfirmation() bool {
+	patience := p.underway.patience()
+	if p.memory.confirmBy.IsZero() {
+		p.memory.confirmBy = time.Now().Add(patience)
+	}
+	return patience > 0 && !isControlPlane(p.machine) && p.Wait(min(time.Until(p.memory.confirmBy), crowdRecheck))
 }
 
 // holdsBack is true while a step is too young to be worth a write.
 func (p *pass) holdsBack(ready verdict.Verdict) bool {
 	m, first := p.memory, len(p.Object.Status.Conditions) == 0
 	progress := ready.Status != metav1.ConditionTrue && ready.Status != metav1.ConditionUnknown && !ready.Trouble && !p.hasRun() && p.Object.DeletionTimestamp == nil
-	patience := min(time.Duration(p.underway.set(p.key(), progress))*patiencePerMachine, maxPatience)
+	p.underway.set(p.key(), progress)
 	if ready.Given() && ready.Reason != m.reason {
 		m.reason, m.reasonSince = ready.Reason, time.Now()
 	}
 	if first && !ready.True() && !ready.Trouble && p.Settling() {
 		return true
 	}
-	// The crowd may thin out meanwhile, so it looks again soon.
-	if progress && (first || m.showsProgress) && p.Wait(min(patience-time.Since(m.reasonSince), 5*time.Second)) {
+	if progress && (first || m.showsProgress) && p.Wait(min(p.underway.patience()-time.Since(m.reasonSince), crowdRecheck)) {
 		return true
 	}
 	if ready.Given() {

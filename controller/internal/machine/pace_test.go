@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
@@ -19,6 +21,7 @@ type paced struct {
 	reconciler reconciler
 	memory     memory
 	object     infrav1.LatheMachine
+	owner      clusterv1.Machine
 }
 
 func inCrowd(size int) *paced {
@@ -30,26 +33,30 @@ func inCrowd(size int) *paced {
 	return m
 }
 
-// delay reconciles whenever it is asked to, and returns how long it took until the verdict was shown.
-func (m *paced) delay(ready verdict.Verdict) time.Duration {
+// until reconciles whenever it is asked to, and returns for how long a step waited.
+func (m *paced) until(t *testing.T, waits func(*pass) bool) time.Duration {
 	for began := time.Now(); ; {
-		p := &pass{Edit: &objects.Edit[*infrav1.LatheMachine]{Object: &m.object}, reconciler: &m.reconciler, memory: &m.memory}
-		if !p.holdsBack(ready) {
-			objects.SetReady(&m.object, &m.object.Status.Progress, ready, false)
+		p := &pass{Edit: &objects.Edit[*infrav1.LatheMachine]{Object: &m.object}, reconciler: &m.reconciler, memory: &m.memory, machine: &m.owner}
+		if !waits(p) {
 			return time.Since(began)
 		}
-		result, _ := p.Result(nil)
-		if result.RequeueAfter == 0 {
-			panic("a step is held back, and nothing would show it later")
-		}
+		result, err := p.Result(nil)
+		require.NoError(t, err)
+		require.NotZero(t, result.RequeueAfter, "nothing would end the wait")
 		time.Sleep(result.RequeueAfter)
 	}
+}
+
+// delay returns how long it took until the verdict was shown.
+func (m *paced) delay(t *testing.T, ready verdict.Verdict) time.Duration {
+	defer objects.SetReady(&m.object, &m.object.Status.Progress, ready, false)
+	return m.until(t, func(p *pass) bool { return p.holdsBack(ready) })
 }
 
 func TestStepsAreShownLaterInACrowd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for size, want := range map[int]time.Duration{1: 250 * time.Millisecond, 40: 10 * time.Second, 1000: time.Minute} {
-			assert.Equal(t, want, inCrowd(size).delay(verdict.Creating.Waiting("")), size)
+			assert.Equal(t, want, inCrowd(size).delay(t, verdict.Creating.Waiting("")), size)
 		}
 	})
 }
@@ -57,11 +64,30 @@ func TestStepsAreShownLaterInACrowd(t *testing.T) {
 func TestTroubleItsEndAndReadinessAreShownAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := inCrowd(1000)
-		assert.Zero(t, m.delay(verdict.InvalidSpec.Trouble("")))
-		assert.Zero(t, m.delay(verdict.Creating.Waiting("")))
-		assert.Equal(t, time.Minute, m.delay(verdict.WaitingForBootstrapData.Waiting("")))
-		assert.Zero(t, m.delay(verdict.WorkerUnreachable.Trouble("").AsUnknown()))
-		assert.Zero(t, m.delay(verdict.Ready.Good("")))
+		assert.Zero(t, m.delay(t, verdict.InvalidSpec.Trouble("")))
+		assert.Zero(t, m.delay(t, verdict.Creating.Waiting("")))
+		assert.Equal(t, time.Minute, m.delay(t, verdict.WaitingForBootstrapData.Waiting("")))
+		assert.Zero(t, m.delay(t, verdict.WorkerUnreachable.Trouble("").AsUnknown()))
+		assert.Zero(t, m.delay(t, verdict.Ready.Good("")))
 		assert.Len(t, m.reconciler.underway.machines, 999)
+	})
+}
+
+func TestAWorkersConfirmationGivesWayToACrowd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		assert.Zero(t, inCrowd(1).until(t, (*pass).defersConfirmation))
+		assert.Equal(t, time.Minute, inCrowd(1000).until(t, (*pass).defersConfirmation))
+
+		m := inCrowd(1000)
+		m.owner.Labels = map[string]string{clusterv1.MachineControlPlaneLabel: ""}
+		assert.Zero(t, m.until(t, (*pass).defersConfirmation))
+
+		m = inCrowd(1000)
+		time.AfterFunc(time.Second, func() {
+			for i := range 1000 {
+				m.reconciler.underway.set(client.ObjectKey{Name: fmt.Sprint(i)}, false)
+			}
+		})
+		assert.Equal(t, crowdRecheck, m.until(t, (*pass).defersConfirmation), "it ends with the crowd")
 	})
 }
