@@ -38,6 +38,8 @@ func (p *pass) advanceInstance(ctx context.Context) error {
 		if p.trouble != SlowShutdown {
 			p.instance.Finalizers = nil
 			p.started.Delete(p.instance.UID)
+			// A watch that is recovering says nothing of an instance that came and went meanwhile.
+			p.again = time.Second
 		}
 	case p.instance.IsFinal(), status.Phase == virt.Unknown:
 	case status.Phase != virt.Running:
