@@ -8,11 +8,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	virt "kubevirt.io/api/core/v1"
@@ -276,4 +278,21 @@ func TestMovingAPlanDoublesNothing(t *testing.T) {
 	assert.Equal(t, vms, l.vms())
 	assert.Zero(t, l.calls("Delete.*")+moved.calls("CreateMachine"))
 	moved.deletePlan()
+}
+
+func TestClusterAPIHearsWhatTheStandInReports(t *testing.T) {
+	l := newLab(t)
+	text, _, _ := strings.Cut(smallPlan, "  workers:")
+	l.apply(text)
+	l.awaitPlan("Ready", "True")
+	// Any other change would make Cluster API look at the control plane, as it does a second after each of its writes.
+	l.controller.Stop(terminate)
+	l.await("the Cluster to rest", func() string {
+		writers := find[clusterv1.Cluster](l, "$").ManagedFields
+		return wait.Unless(!slices.ContainsFunc(writers, func(w metav1.ManagedFieldsEntry) bool { return time.Since(w.Time.Time) < 5*time.Second }), "a new write")
+	})
+	patch[controlplanev1.KubeadmControlPlane](l, "$-control-plane", "spec: {replicas: 3}")
+	l.awaitMatch("the Cluster's available replicas", "3", func() string {
+		return l.kubectl("get", "cluster", l.name, "-o", "jsonpath={.status.controlPlane.availableReplicas}")
+	})
 }

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -27,6 +29,9 @@ import (
 // HoldKey is an annotation on a Cluster that keeps the stand-in from reporting on its control plane.
 const HoldKey = "sim.lathe.cluster.x-k8s.io/hold-control-plane"
 
+// remindedKey is an annotation on a Cluster, with the time at which the stand-in last made Cluster API look at it.
+const remindedKey = "sim.lathe.cluster.x-k8s.io/reminded"
+
 // standIn does what a cluster's real guests would bring about.
 type standIn struct {
 	client.Client
@@ -42,7 +47,9 @@ func (m *Management) RunStandIn(workload []byte) error {
 			builder.ControllerManagedBy(runner).For(&clusterv1.Cluster{}, builder.WithPredicates(onCreation)).
 				Complete(reconcile.AsReconciler(s, reconcileFunc[*clusterv1.Cluster](s.giveKubeconfig))),
 			builder.ControllerManagedBy(runner).For(&controlplanev1.KubeadmControlPlane{}).Owns(&clusterv1.Machine{}).Watches(&clusterv1.Cluster{}, toControlPlane).
-				Complete(reconcile.AsReconciler(s, reconcileFunc[*controlplanev1.KubeadmControlPlane](s.report))))
+				Complete(reconcile.AsReconciler(s, reconcileFunc[*controlplanev1.KubeadmControlPlane](s.report))),
+			builder.ControllerManagedBy(runner).For(&clusterv1.Cluster{}).Owns(&controlplanev1.KubeadmControlPlane{}, builder.MatchEveryOwner).
+				Complete(reconcile.AsReconciler[*clusterv1.Cluster](s, reminder{s})))
 	})
 }
 
@@ -143,4 +150,22 @@ func markAvailable(plane *controlplanev1.KubeadmControlPlane) {
 	} {
 		meta.SetStatusCondition(&status.Conditions, metav1.Condition{Type: kind, Status: holds, Reason: "StandIn", ObservedGeneration: plane.Generation})
 	}
+}
+
+// reminder touches a Cluster each second until its status has what the stand-in reported. Cluster API drops the events
+// of a paused control plane, and its cache may not have the report at the first touch.
+type reminder struct{ client.Client }
+
+func (r reminder) Reconcile(ctx context.Context, cluster *clusterv1.Cluster) (reconcile.Result, error) {
+	var plane controlplanev1.KubeadmControlPlane
+	err := r.Get(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: cluster.Spec.ControlPlaneRef.Name}, &plane)
+	reported := meta.IsStatusConditionTrue(plane.Status.Conditions, clusterv1.AvailableCondition)
+	copied := meta.IsStatusConditionTrue(cluster.Status.Conditions, clusterv1.ClusterControlPlaneAvailableCondition) &&
+		cluster.Status.ControlPlane != nil && ptr.Equal(cluster.Status.ControlPlane.AvailableReplicas, plane.Status.AvailableReplicas)
+	if err != nil || !reported || copied || ptr.Deref(cluster.Spec.Paused, false) || cluster.DeletionTimestamp != nil {
+		return reconcile.Result{}, client.IgnoreNotFound(err)
+	}
+	base := cluster.DeepCopy()
+	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, remindedKey, time.Now().Format(time.RFC3339))
+	return reconcile.Result{RequeueAfter: time.Second}, client.IgnoreNotFound(r.Patch(ctx, cluster, client.MergeFrom(base)))
 }
