@@ -103,7 +103,9 @@ func (o options) newManager(config *rest.Config, logger logr.Logger) (manager.Ma
 	if err = errors.Join(err, labelErr); err != nil {
 		return nil, err
 	}
-	settings.Cache.ByObject = map[client.Object]cache.ByObject{&corev1.Secret{}: {Label: ours}, &ipamv1.IPAddressClaim{}: {Label: ours}}
+	settings.Cache.ByObject = map[client.Object]cache.ByObject{
+		&corev1.Secret{}: {Label: ours}, &ipamv1.IPAddressClaim{}: {Label: ours}, &clusterv1.Machine{}: {Transform: machine.Slim},
+	}
 	if o.namespace != "" {
 		settings.Cache.DefaultNamespaces = map[string]cache.Config{o.namespace: {}}
 	}

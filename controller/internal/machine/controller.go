@@ -6,6 +6,8 @@ import (
 	"errors"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ipamv1 "sigs.k8s.io/cluster-api/api/ipam/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -60,6 +62,18 @@ func infrastructureOf(_ context.Context, machine client.Object) []reconcile.Requ
 		return nil
 	}
 	return []reconcile.Request{{NamespacedName: client.ObjectKey{Namespace: machine.GetNamespace(), Name: name}}}
+}
+
+// Slim is the cache's transform for Machines. It keeps only the part of a status that a reconcile reads.
+func Slim(object any) (any, error) {
+	if machine, ok := object.(*clusterv1.Machine); ok {
+		status := clusterv1.MachineStatus{NodeRef: machine.Status.NodeRef}
+		if ready := meta.FindStatusCondition(machine.Status.Conditions, clusterv1.MachineNodeReadyCondition); ready != nil {
+			status.Conditions = []metav1.Condition{{Type: ready.Type, Reason: ready.Reason}}
+		}
+		machine.ManagedFields, machine.Status = nil, status
+	}
+	return object, nil
 }
 
 // ownerPart is what a reconcile reads of a Machine, and can change.

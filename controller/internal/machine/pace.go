@@ -39,14 +39,14 @@ func (u *underway) patience() time.Duration {
 	return min(time.Duration(len(u.machines))*patiencePerMachine, maxPatience)
 }
 
-// defersConfirmation leaves the API servers to the machines that are still on their way. Nobody waits for a worker's
-// confirmation, which costs a write at the site and several here.
+// defersConfirmation leaves the API servers to the machines that are still on their way. Nobody waits for the
+// confirmation of a worker that is ready, which costs a write at the site and several here. The wait does not end with
+// the crowd, since all would then call at once.
 func (p *pass) defersConfirmation() bool {
-	patience := p.underway.patience()
-	if p.memory.confirmBy.IsZero() {
-		p.memory.confirmBy = time.Now().Add(patience)
+	if p.memory.confirmAt.IsZero() {
+		p.memory.confirmAt = time.Now().Add(p.underway.patience())
 	}
-	return patience > 0 && !isControlPlane(p.machine) && p.Wait(min(time.Until(p.memory.confirmBy), crowdRecheck))
+	return p.bootstrapped.True() && !isControlPlane(p.machine) && p.Wait(time.Until(p.memory.confirmAt))
 }
 
 // holdsBack is true while a step is too young to be worth a write.

@@ -73,14 +73,23 @@ func TestTroubleItsEndAndReadinessAreShownAtOnce(t *testing.T) {
 	})
 }
 
-func TestAWorkersConfirmationGivesWayToACrowd(t *testing.T) {
+func TestOnlyAReadyWorkersConfirmationGivesWayToACrowd(t *testing.T) {
+	once := func(bootstrapped verdict.Verdict) func(*pass) bool {
+		return func(p *pass) bool {
+			p.bootstrapped = bootstrapped
+			return p.defersConfirmation()
+		}
+	}
+	ready, checking := once(verdict.Ready.Good("")), once(verdict.Creating.Waiting(""))
 	synctest.Test(t, func(t *testing.T) {
-		assert.Zero(t, inCrowd(1).until(t, (*pass).defersConfirmation))
-		assert.Equal(t, time.Minute, inCrowd(1000).until(t, (*pass).defersConfirmation))
+		for size, want := range map[int]time.Duration{1: 0, 41: 10 * time.Second, 1000: time.Minute} {
+			assert.Equal(t, want, inCrowd(size).until(t, ready), size)
+		}
+		assert.Zero(t, inCrowd(1000).until(t, checking))
 
 		m := inCrowd(1000)
 		m.owner.Labels = map[string]string{clusterv1.MachineControlPlaneLabel: ""}
-		assert.Zero(t, m.until(t, (*pass).defersConfirmation))
+		assert.Zero(t, m.until(t, ready))
 
 		m = inCrowd(1000)
 		time.AfterFunc(time.Second, func() {
@@ -88,6 +97,6 @@ func TestAWorkersConfirmationGivesWayToACrowd(t *testing.T) {
 				m.reconciler.underway.set(client.ObjectKey{Name: fmt.Sprint(i)}, false)
 			}
 		})
-		assert.Equal(t, crowdRecheck, m.until(t, (*pass).defersConfirmation), "it ends with the crowd")
+		assert.Equal(t, time.Minute, m.until(t, ready), "the crowd's end does not release all at once")
 	})
 }

@@ -43,8 +43,8 @@ type memory struct {
 	// node is the one that was last seen with the provider ID, and claimRefusal why the last attempt to set that failed.
 	node         types.UID
 	claimRefusal error
-	// confirmBy ends the time for which the confirmation gives way to other machines.
-	confirmBy time.Time
+	// confirmAt ends the time for which the confirmation gives way to other machines.
+	confirmAt time.Time
 
 	// deletion is the last answer to Delete, and released is true once the finalizer is off.
 	deletion *lathev1.DeleteMachineResponse
