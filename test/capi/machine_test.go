@@ -95,7 +95,7 @@ func TestNodes(t *testing.T) {
 	assert.NotEmpty(t, box.VCenter.VMs(l.expand("$-taken"))[0].GuestInfo("guestinfo.userdata"))
 	id := l.awaitMachine("$-cp", "Bootstrapped", "True Confirmed").Spec.ProviderID
 	assert.Empty(t, box.VCenter.VMs(l.expand("$-cp"))[0].GuestInfo("guestinfo.userdata"), "it is erased once the Node has joined")
-	l.awaitMatch("Cluster API to find the Node", "Running", func() string { return find[clusterv1.Machine](l, "$-cp").Status.Phase })
+	l.awaitMatch("Cluster API to find the Node", running, func() string { return l.state(find[clusterv1.Machine](l, "$-cp")) })
 
 	for _, name := range []string{"$-taken", "$-cp"} {
 		remove[corev1.Node](l, name)

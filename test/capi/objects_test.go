@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -183,6 +184,25 @@ func (l *lab) awaitCluster(pattern string) (cluster *infrav1.LatheCluster) {
 	return cluster
 }
 
+// running matches the state of a Machine that is up and confirmed.
+const running = "^Running True .* True Confirmed"
+
+// state has a Machine's phase and its LatheMachine's conditions. Until a cluster has a control plane, Cluster API watches
+// no Nodes and looks for one only when something else changes, perhaps before its cache has it. A Machine that has been
+// left so is touched.
+func (l *lab) state(machine *clusterv1.Machine) string {
+	infra := find[infrav1.LatheMachine](l, machine.Spec.InfrastructureRef.Name)
+	if infra == nil {
+		return machine.Status.Phase
+	}
+	if bootstrapped := meta.FindStatusCondition(infra.Status.Conditions, "Bootstrapped"); machine.Status.Phase == "Provisioned" &&
+		bootstrapped != nil && bootstrapped.Reason == "Confirmed" && time.Since(bootstrapped.LastTransitionTime.Time) > 30*time.Second {
+		l.Log("Cluster API has missed the Node of", machine.Name)
+		patch[clusterv1.Machine](l, machine.Name, "metadata: {annotations: {touched: '"+time.Now().Format(time.RFC3339)+"'}}")
+	}
+	return machine.Status.Phase + " " + condition(infra.Status.Conditions, "Ready") + " " + condition(infra.Status.Conditions, "Bootstrapped")
+}
+
 // awaitRunning waits until there are just so many Machines, each running and confirmed, and returns their names.
 func (l *lab) awaitRunning(count int) (names []string) {
 	l.Helper()
@@ -194,11 +214,8 @@ func (l *lab) awaitRunning(count int) (names []string) {
 		require.NoError(l, l.List(l.Context(), &machines))
 		names = nil
 		for _, machine := range machines.Items {
-			infra, state := find[infrav1.LatheMachine](l, machine.Spec.InfrastructureRef.Name), machine.Status.Phase
-			if infra != nil {
-				state += " " + condition(infra.Status.Conditions, "Ready") + " " + condition(infra.Status.Conditions, "Bootstrapped")
-			}
-			if seen = append(seen, state); regexp.MustCompile("^Running True .* True Confirmed").MatchString(state) {
+			state := l.state(&machine)
+			if seen = append(seen, state); regexp.MustCompile(running).MatchString(state) {
 				names = append(names, machine.Name)
 			}
 		}
