@@ -106,6 +106,7 @@ spec:
                   - name: root
                     containerDisk: {image: "${LATHE_IMAGE}"}
 ---
+# The workers' limit is a number, because Cluster API rounds a percentage down and would never replace a lone worker.
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: MachineHealthCheck
 metadata:
@@ -114,9 +115,26 @@ spec:
   clusterName: "${CLUSTER_NAME}"
   selector:
     matchLabels: {cluster.x-k8s.io/cluster-name: "${CLUSTER_NAME}"}
+    matchExpressions: [{key: cluster.x-k8s.io/control-plane, operator: DoesNotExist}]
   checks:
     nodeStartupTimeoutSeconds: 1800
     unhealthyNodeConditions:
-      - {type: Ready, status: Unknown, timeoutSeconds: 600}
+      - {type: Ready, status: Unknown, timeoutSeconds: 300}
   remediation:
-    triggerIf: {unhealthyLessThanOrEqualTo: 50%}
+    triggerIf:
+      unhealthyLessThanOrEqualTo: ${LATHE_MAX_UNHEALTHY_WORKERS:=1}
+---
+# The control plane needs no limit, because the KubeadmControlPlane protects etcd's quorum itself.
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineHealthCheck
+metadata:
+  name: ${CLUSTER_NAME}-control-plane
+spec:
+  clusterName: "${CLUSTER_NAME}"
+  selector:
+    matchLabels: {cluster.x-k8s.io/cluster-name: "${CLUSTER_NAME}"}
+    matchExpressions: [{key: cluster.x-k8s.io/control-plane, operator: Exists}]
+  checks:
+    nodeStartupTimeoutSeconds: 1800
+    unhealthyNodeConditions:
+      - {type: Ready, status: Unknown, timeoutSeconds: 300}

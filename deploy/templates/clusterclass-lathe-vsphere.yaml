@@ -8,13 +8,12 @@ spec:
     templateRef: {apiVersion: controlplane.cluster.x-k8s.io/v1beta2, kind: KubeadmControlPlaneTemplate, name: lathe-vsphere}
     machineInfrastructure:
       templateRef: {apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1, kind: LatheMachineTemplate, name: lathe-vsphere}
+    # The control plane needs no limit, because the KubeadmControlPlane protects etcd's quorum itself.
     healthCheck:
       checks:
         nodeStartupTimeoutSeconds: 1800
         unhealthyNodeConditions:
-          - {type: Ready, status: Unknown, timeoutSeconds: 600}
-      remediation:
-        triggerIf: {unhealthyLessThanOrEqualTo: 50%}
+          - {type: Ready, status: Unknown, timeoutSeconds: 300}
   workers:
     machineDeployments:
       - class: worker
@@ -26,9 +25,10 @@ spec:
           checks:
             nodeStartupTimeoutSeconds: 1800
             unhealthyNodeConditions:
-              - {type: Ready, status: Unknown, timeoutSeconds: 600}
+              - {type: Ready, status: Unknown, timeoutSeconds: 300}
           remediation:
-            triggerIf: {unhealthyLessThanOrEqualTo: 50%}
+            # Cluster API rounds a percentage down, and would never replace a lone worker.
+            triggerIf: {unhealthyLessThanOrEqualTo: 1}
   variables:
     - {name: site, required: true, schema: {openAPIV3Schema: {type: string, maxLength: 63}}}
     - {name: endpoint, required: true, schema: {openAPIV3Schema: {type: string, pattern: "^[0-9a-fA-F.:]{2,45}$"}}}

@@ -8,10 +8,7 @@ import (
 	"strings"
 
 	"golang.org/x/crypto/ssh"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	semver "k8s.io/apimachinery/pkg/util/version"
 	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
@@ -66,7 +63,8 @@ func (r renderer) controlPlane() {
 	cluster := r.object(Cluster, r.plan.Name, &clusterv1.Cluster{Spec: clusterv1.ClusterSpec{
 		ClusterNetwork: r.network(), InfrastructureRef: referenceTo(r.Infrastructure), ControlPlaneRef: referenceTo(plane),
 	}})
-	r.ControlPlane = []*unstructured.Unstructured{template, plane, cluster, r.healthCheck()}
+	r.ControlPlane = []*unstructured.Unstructured{template, plane, cluster}
+	r.healthChecks()
 }
 
 func plainInYAML(text string) bool {
@@ -102,20 +100,6 @@ func (r renderer) network() clusterv1.ClusterNetwork {
 		return clusterv1.NetworkRanges{CIDRBlocks: given}
 	}
 	return clusterv1.ClusterNetwork{Pods: ranges("pods", pods, r.spec.Network.Pods), Services: ranges("services", services, r.spec.Network.Services)}
-}
-
-// healthCheck covers the workers too. A Node that is merely not ready is left alone, since all are until the CNI comes.
-func (r renderer) healthCheck() *unstructured.Unstructured {
-	return r.object(MachineHealthCheck, r.plan.Name, &clusterv1.MachineHealthCheck{Spec: clusterv1.MachineHealthCheckSpec{
-		ClusterName: r.plan.Name, Selector: metav1.LabelSelector{MatchLabels: map[string]string{clusterv1.ClusterNameLabel: r.plan.Name}},
-		Checks: clusterv1.MachineHealthCheckChecks{
-			NodeStartupTimeoutSeconds: new(int32(1800)),
-			UnhealthyNodeConditions:   []clusterv1.UnhealthyNodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, TimeoutSeconds: new(int32(600))}},
-		},
-		Remediation: clusterv1.MachineHealthCheckRemediation{
-			TriggerIf: clusterv1.MachineHealthCheckRemediationTriggerIf{UnhealthyLessThanOrEqualTo: new(intstr.FromString("50%"))},
-		},
-	}})
 }
 
 // vipPod is text, so that no library's way of printing a Pod can roll a control plane.

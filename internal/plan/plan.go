@@ -62,6 +62,8 @@ type Objects struct {
 	Findings []infrav1.Finding
 
 	groups []group
+	// workerHealthCheck is also in ControlPlane.
+	workerHealthCheck *unstructured.Unstructured
 }
 
 // All has every object.

@@ -33,15 +33,6 @@ func render(t *testing.T, backend string, pairs ...string) *Objects {
 	return Render(plan, nil)
 }
 
-// A difference here would roll users' machines when they upgrade Lathe.
-func TestTheSamePlanAlwaysGivesTheSameObjects(t *testing.T) {
-	for backend, digest := range map[string]string{"vsphere": "a139237d27e1e8ea", "oci": "3ee6445a1271c87a", "kubevirt": "2bedc53fec090d51"} {
-		objects := render(t, backend)
-		assert.Empty(t, objects.Findings)
-		assert.Equal(t, digest, manifest.Digest(objects.All())[:16], backend)
-	}
-}
-
 func TestOnlyAChangedMachineGetsANewTemplate(t *testing.T) {
 	names := func(objects *Objects) []string {
 		return []string{objects.ControlPlane[0].GetName(), objects.Workers[0].GetName(), objects.Workers[1].GetName()}

@@ -25,6 +25,7 @@ func TestEachReleasedTemplateGivesACluster(t *testing.T) {
 				"--kubernetes-version", "v1.34.3", "--control-plane-machine-count", "1", "--worker-machine-count", "1"))
 			require.NoError(t, l.create(text))
 			l.awaitRunning(2)
+			l.awaitHealthChecks("1")
 			if data := l.awaitKubeadmInit(); site == "vsphere" {
 				assert.Regexp(t, `(?s)kube-vip.yaml.*value: "192.0.2.20".*super-admin.conf.*kubeadm init.*super-admin.conf`, data)
 			}

@@ -112,7 +112,7 @@ func (p *pass) render(ctx context.Context) error {
 		secrets[name] = secret.Data
 	}
 	p.wanted = plan.Render(p.Object, secrets)
-	return nil
+	return p.updateWorkerCount(ctx)
 }
 
 // collect returns all that has been found so far, and why the round is not over.

@@ -44,6 +44,26 @@ func (p *pass) applyWorkers(ctx context.Context) (verdict.Verdict, error) {
 	return verdict.Ready.Good("every group is ready and up to date"), nil
 }
 
+// updateWorkerCount fits the workers' health check to the live MachineDeployments, which the autoscaler may have resized.
+func (p *pass) updateWorkerCount(ctx context.Context) error {
+	deployments, err := p.keeper.List(ctx, p.Object, plan.MachineDeployment)
+	if err != nil {
+		return err
+	}
+	if len(deployments) == 0 {
+		return nil
+	}
+	var count int32
+	for i := range deployments {
+		deployment, err := owned.As[clusterv1.MachineDeployment](&deployments[i])
+		if err != nil {
+			return err
+		}
+		count += ptr.Deref(deployment.Spec.Replicas, 0)
+	}
+	return p.wanted.SetWorkerCount(count)
+}
+
 // prune keeps a template for as long as a MachineSet could make a machine from it.
 func (p *pass) prune(ctx context.Context) error {
 	keep := slices.Concat(p.wanted.ControlPlane, p.wanted.Workers)

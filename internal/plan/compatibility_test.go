@@ -1,0 +1,49 @@
+package plan
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/yaml"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/internal/manifest"
+)
+
+// A difference here would roll users' machines, or upgrade their CNI, when they upgrade Lathe.
+func TestAPlanOfTheFirstReleaseRendersAsItDid(t *testing.T) {
+	files := os.DirFS("testdata/first-release")
+	for _, backend := range []string{"vsphere", "oci", "kubevirt"} {
+		t.Run(backend, func(t *testing.T) {
+			input, err := manifest.ReadFile(files, backend+".plan.yaml")
+			require.NoError(t, err)
+			golden, err := manifest.ReadFile(files, backend+".golden.yaml")
+			require.NoError(t, err)
+			plan := &infrav1.LatheClusterPlan{}
+			require.NoError(t, manifest.Decode(input[0], plan))
+
+			objects := Render(plan, nil)
+
+			assert.Empty(t, objects.Findings)
+			assert.Equal(t, withoutHealthChecks(t, golden), withoutHealthChecks(t, objects.All()))
+		})
+	}
+}
+
+// withoutHealthChecks prints all objects but the MachineHealthChecks, which can change without a rollout.
+func withoutHealthChecks(t *testing.T, objects []*unstructured.Unstructured) string {
+	var documents []string
+	for _, object := range objects {
+		if object.GroupVersionKind() == MachineHealthCheck {
+			continue
+		}
+		text, err := yaml.Marshal(object)
+		require.NoError(t, err)
+		documents = append(documents, string(text))
+	}
+	return strings.Join(documents, "---\n")
+}
