@@ -77,6 +77,9 @@ spec:
                               - {name: cp_enable, value: "true"}
                               - {name: vip_arp, value: "true"}
                               - {name: vip_leaderelection, value: "true"}
+                              - {name: vip_leaseduration, value: "15"}
+                              - {name: vip_renewdeadline, value: "10"}
+                              - {name: vip_retryperiod, value: "2"}
                             securityContext: {capabilities: {add: [NET_ADMIN, NET_RAW]}}
                             volumeMounts: [{name: kubeconfig, mountPath: /etc/kubernetes/admin.conf}]
                         volumes:

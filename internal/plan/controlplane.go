@@ -4,22 +4,17 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
-	"strconv"
 	"strings"
 
 	"golang.org/x/crypto/ssh"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	semver "k8s.io/apimachinery/pkg/util/version"
 	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/yaml"
 )
 
-const (
-	apiServerPort = 6443
-	vipManifest   = "/etc/kubernetes/manifests/kube-vip.yaml"
-)
+const apiServerPort = 6443
 
 // ControlPlaneName is that of a plan's KubeadmControlPlane.
 func ControlPlaneName(plan string) string { return plan + "-control-plane" }
@@ -100,52 +95,4 @@ func (r renderer) network() clusterv1.ClusterNetwork {
 		return clusterv1.NetworkRanges{CIDRBlocks: given}
 	}
 	return clusterv1.ClusterNetwork{Pods: ranges("pods", pods, r.spec.Network.Pods), Services: ranges("services", services, r.spec.Network.Services)}
-}
-
-// vipPod is text, so that no library's way of printing a Pod can roll a control plane.
-const vipPod = `apiVersion: v1
-kind: Pod
-metadata: {name: kube-vip, namespace: kube-system}
-spec:
-  hostNetwork: true
-  hostAliases: [{ip: 127.0.0.1, hostnames: [kubernetes]}]
-  containers:
-    - name: kube-vip
-      image: %s
-      args: [manager]
-      env:
-        - {name: address, value: "%s"}
-        - {name: port, value: "6443"}
-        - {name: vip_cidr, value: "%d"}
-        - {name: cp_enable, value: "true"}
-        - {name: vip_arp, value: "true"}
-        - {name: vip_leaderelection, value: "true"}
-      securityContext: {capabilities: {add: [NET_ADMIN, NET_RAW]}}
-      volumeMounts: [{name: kubeconfig, mountPath: /etc/kubernetes/admin.conf}]
-  volumes:
-    - name: kubeconfig
-      hostPath:
-        path: /etc/kubernetes/admin.conf
-        type: FileOrCreate
-`
-
-func (r renderer) addKubeVIP(config *bootstrapv1.KubeadmConfigSpec) {
-	address, err := netip.ParseAddr(r.spec.Endpoint.Host)
-	if err != nil || address.Zone() != "" {
-		r.refuse("spec.endpoint.host", "must be a free IP address, for kube-vip to take")
-	}
-	if port := r.spec.Endpoint.Port; port != 0 && port != apiServerPort {
-		r.refuse("spec.endpoint.port", "must be %d, since kube-vip gives the API server itself the address", apiServerPort)
-	}
-	image := strconv.Quote(cmp.Or(r.spec.ControlPlane.KubeVIPImage, r.made.KubeVIPImage))
-	config.Files = append(config.Files, bootstrapv1.File{Path: vipManifest, Content: fmt.Sprintf(vipPod, image, address, address.BitLen())})
-	// Since Kubernetes 1.29, admin.conf has no rights until kubeadm init has reached the endpoint that kube-vip serves.
-	swap := func(from, to string) string {
-		return fmt.Sprintf("sed -i 's#path: /etc/kubernetes/%s#path: /etc/kubernetes/%s#' %s", from, to, vipManifest)
-	}
-	if version, err := semver.ParseSemantic(r.spec.Version); err != nil || version.Minor() >= 29 {
-		config.PreKubeadmCommands = append(config.PreKubeadmCommands,
-			"if grep -qs InitConfiguration /run/kubeadm/kubeadm.yaml /etc/kubeadm.yml; then "+swap("admin.conf", "super-admin.conf")+"; fi")
-		config.PostKubeadmCommands = append(config.PostKubeadmCommands, swap("super-admin.conf", "admin.conf"))
-	}
 }

@@ -40,7 +40,12 @@ var (
 )
 
 // Defaults are those of a new cluster, which then keeps them.
-var Defaults = infrav1.Made{CiliumVersion: "1.18.2", KubeVIPImage: "ghcr.io/kube-vip/kube-vip:v0.8.9"}
+var Defaults = infrav1.Made{
+	CiliumVersion: "1.18.2",
+	KubeVIPImage:  "ghcr.io/kube-vip/kube-vip:v0.8.9",
+	// kube-vip exits when it loses its lease, and with its own timings a brief etcd stall is enough for that.
+	KubeVIPLease: infrav1.KubeVIPLease{DurationSeconds: 15, RenewDeadlineSeconds: 10, RetryPeriodSeconds: 2},
+}
 
 // platform is what a cluster needs because of where its machines are. A backend without a row needs nothing.
 type platform struct {

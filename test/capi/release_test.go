@@ -15,6 +15,9 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/manifest"
 )
 
+// kubeVIPLease matches kube-vip's lease timings in bootstrap data.
+const kubeVIPLease = `(?s)vip_leaseduration, value: "15".*vip_renewdeadline, value: "10".*vip_retryperiod, value: "2"`
+
 func TestEachReleasedTemplateGivesACluster(t *testing.T) {
 	for flavor, image := range map[string]string{"vsphere": "ubuntu-2404", "vsphere-class": "ubuntu-2404", "oci": "ubuntu-2404", "kubevirt": "example.com/node:1"} {
 		t.Run(flavor, func(t *testing.T) {
@@ -28,6 +31,7 @@ func TestEachReleasedTemplateGivesACluster(t *testing.T) {
 			l.awaitHealthChecks("1")
 			if data := l.awaitKubeadmInit(); site == "vsphere" {
 				assert.Regexp(t, `(?s)kube-vip.yaml.*value: "192.0.2.20".*super-admin.conf.*kubeadm init.*super-admin.conf`, data)
+				assert.Regexp(t, kubeVIPLease, data)
 			}
 		})
 	}

@@ -303,6 +303,30 @@ type Made struct {
 	// +required
 	// +kubebuilder:validation:MaxLength=512
 	KubeVIPImage string `json:"kubeVIPImage"`
+
+	// kubeVIPLease has kube-vip's leader election timings. A change rolls a control plane on vSphere. Default: kube-vip's own.
+	// +optional
+	KubeVIPLease KubeVIPLease `json:"kubeVIPLease,omitempty,omitzero"`
+}
+
+// KubeVIPLease has the timings of kube-vip's leader election.
+// +kubebuilder:validation:XValidation:rule="self.durationSeconds > self.renewDeadlineSeconds",message="durationSeconds must exceed renewDeadlineSeconds"
+// +kubebuilder:validation:XValidation:rule="self.renewDeadlineSeconds * 5 > self.retryPeriodSeconds * 6",message="renewDeadlineSeconds must exceed 1.2 times retryPeriodSeconds"
+type KubeVIPLease struct {
+	// durationSeconds is how long the other machines wait before one takes the address over.
+	// +required
+	// +kubebuilder:validation:Minimum=1
+	DurationSeconds int32 `json:"durationSeconds"`
+
+	// renewDeadlineSeconds is how long the leader tries to renew its lease before it gives the address up.
+	// +required
+	// +kubebuilder:validation:Minimum=1
+	RenewDeadlineSeconds int32 `json:"renewDeadlineSeconds"`
+
+	// retryPeriodSeconds is the pause between tries.
+	// +required
+	// +kubebuilder:validation:Minimum=1
+	RetryPeriodSeconds int32 `json:"retryPeriodSeconds"`
 }
 
 // LatheClusterPlanStatus has Ready, Paused, and a condition for each phase: Valid, FailureDomainsApplied,

@@ -125,6 +125,9 @@ func (p *pass) run(ctx context.Context) error {
 		// A move brings the plan first, and its Cluster later.
 		return p.idle(ctx, verdict.ClusterAbsent.Waiting("the Cluster that this plan made is absent or being deleted; to make another, remove spec.made"), false)
 	}
+	if err := p.restoreMade(ctx); err != nil {
+		return err
+	}
 	ready, err := p.runPhases(ctx)
 	if errors.Is(err, objects.ErrStale) {
 		return err

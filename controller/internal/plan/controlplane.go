@@ -44,6 +44,9 @@ func (p *pass) applyInfrastructure(ctx context.Context) (verdict.Verdict, error)
 }
 
 func (p *pass) applyControlPlane(ctx context.Context) (verdict.Verdict, error) {
+	if err := p.annotateMade(); err != nil {
+		return verdict.Verdict{}, err
+	}
 	for _, object := range p.wanted.ControlPlane {
 		live, err := p.apply(ctx, object)
 		if err != nil {
