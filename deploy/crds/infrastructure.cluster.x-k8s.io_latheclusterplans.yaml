@@ -3703,7 +3703,7 @@ spec:
           status:
             description: |-
               LatheClusterPlanStatus has Ready, Paused, and a condition for each phase: Valid, FailureDomainsApplied,
-              ControlPlaneApplied, ControlPlaneAvailable, CNIReady and WorkersReady.
+              ControlPlaneApplied, AddonsApplied, ControlPlaneAvailable, CNIReady and WorkersReady.
             properties:
               conditions:
                 description: conditions are the object's conditions.

@@ -101,6 +101,8 @@ func TestPlanExamples(t *testing.T) {
 		assert.Contains(t, data, "kubernetesVersion: v1.34.3")
 		assert.Equal(t, i == 0, strings.Contains(data, "kube-vip"))
 		assert.Equal(t, i == 2, strings.Contains(data, "podSubnet: 10.243.0.0/16"))
+		l.awaitPlan("AddonsApplied", "False ProviderMissing: .*HelmChartProxy")
+		l.awaitPlan("ControlPlaneAvailable", "True")
 		l.awaitPlan("CNIReady", "False ProviderMissing: .*HelmChartProxy.*--addon helm")
 		assert.Empty(t, l.names(plan.MachineDeployment))
 	}
@@ -262,6 +264,26 @@ func TestAddonsFromManifests(t *testing.T) {
 			return string(copied.Data["password"])
 		})
 	}
+}
+
+// With an external cloud provider, a control plane may not become available until its cloud controller runs.
+func TestAddonsDoNotWaitForTheControlPlane(t *testing.T) {
+	l := newLab(t)
+	l.apply(`{apiVersion: v1, kind: ConfigMap, metadata: {name: ccm}, data: {a: '{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "from-ccm", "namespace": "$"}}'}}`)
+	text, _, _ := strings.Cut(smallPlan, "  workers:")
+	l.apply(text)
+	l.awaitPlan("Ready", "True")
+
+	patch[clusterv1.Cluster](l, "$", "metadata: {annotations: {"+capi.HoldKey+": ''}}")
+	patch[infrav1.LatheClusterPlan](l, "$", "spec: {cloudController: {manifests: [{kind: ConfigMap, name: ccm}]}}")
+	l.await("the cloud controller's manifest", func() string {
+		return wait.Unless(find[corev1.ConfigMap](l, "from-ccm") != nil, "not applied")
+	})
+	l.awaitPlan("AddonsApplied", "True")
+	l.awaitPlan("Ready", "False WaitingForControlPlane")
+
+	patch[clusterv1.Cluster](l, "$", "metadata: {annotations: {"+capi.HoldKey+": null}}")
+	l.awaitPlan("Ready", "True")
 }
 
 func TestMovingAPlanDoublesNothing(t *testing.T) {

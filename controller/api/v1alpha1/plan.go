@@ -330,7 +330,7 @@ type KubeVIPLease struct {
 }
 
 // LatheClusterPlanStatus has Ready, Paused, and a condition for each phase: Valid, FailureDomainsApplied,
-// ControlPlaneApplied, ControlPlaneAvailable, CNIReady and WorkersReady.
+// ControlPlaneApplied, AddonsApplied, ControlPlaneAvailable, CNIReady and WorkersReady.
 type LatheClusterPlanStatus struct {
 	Progress `json:",inline"`
 

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -18,19 +19,39 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/plan"
 )
 
-// applyAddons does not hold the workers up for readiness, since a CNI may need them to become ready.
+// applyAddons runs before the control plane is available, because it may not become so without them: with an external
+// cloud provider a Node has no address until the cloud controller runs, and Cluster API reaches etcd through the Node.
+// A missing add-on provider is reported, and holds up neither the other add-ons nor the control plane.
 func (p *pass) applyAddons(ctx context.Context) (verdict.Verdict, error) {
-	pending := ""
 	for _, object := range p.wanted.Addons {
 		live, err := p.apply(ctx, object)
-		if err == nil && pending == "" && object.GroupVersionKind() != plan.Secret {
-			pending, err = whyPending(live)
+		if errors.Is(err, owned.ErrNotInstalled) {
+			p.missingProvider = err
+			continue
 		}
 		if err != nil {
 			return verdict.Verdict{}, err
 		}
+		if object.GroupVersionKind() != plan.Secret {
+			p.addons = append(p.addons, live)
+		}
+	}
+	if p.missingProvider != nil {
+		return p.explain(p.missingProvider)
 	}
 	if err := p.keeper.Prune(ctx, p.Object, p.wanted.Addons, plan.HelmChartProxy, plan.ResourceSet, plan.Secret); err != nil {
+		return verdict.Verdict{}, err
+	}
+	return verdict.Applied.Good("the add-ons are as planned"), nil
+}
+
+// checkAddons does not hold the workers up for readiness, since a CNI may need them to become ready.
+func (p *pass) checkAddons(ctx context.Context) (verdict.Verdict, error) {
+	if p.missingProvider != nil {
+		return verdict.Verdict{}, p.missingProvider
+	}
+	pending, err := whyAnyPending(p.addons)
+	if err != nil {
 		return verdict.Verdict{}, err
 	}
 	if pending == "" {
@@ -44,6 +65,20 @@ func (p *pass) applyAddons(ctx context.Context) (verdict.Verdict, error) {
 		return verdict.Ready.Good("the plan installs no CNI"), nil
 	}
 	return verdict.Ready.Good("the CNI has rolled out"), nil
+}
+
+// whyAnyPending explains the first add-on that is not installed yet, and is empty if all are.
+func whyAnyPending(addons []*owned.Object) (string, error) {
+	for _, addon := range addons {
+		why, err := whyPending(addon)
+		if err != nil {
+			return "", err
+		}
+		if why != "" {
+			return why, nil
+		}
+	}
+	return "", nil
 }
 
 // whyPending is empty once an add-on's provider has installed its latest spec.

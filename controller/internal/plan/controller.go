@@ -82,6 +82,9 @@ type pass struct {
 	// cluster is nil until the plan has one, and controlPlane until its phase has run.
 	cluster      *clusterv1.Cluster
 	controlPlane *owned.Object
+	// addons has the live HelmChartProxies and ClusterResourceSets, and missingProvider says why one could not be applied.
+	addons          []*owned.Object
+	missingProvider error
 
 	// What was found, for the status.
 	verdicts  map[string]verdict.Verdict
@@ -101,8 +104,9 @@ var phases = []phase{
 	{infrav1.ValidCondition, (*pass).validate},
 	{"FailureDomainsApplied", (*pass).applyInfrastructure},
 	{"ControlPlaneApplied", (*pass).applyControlPlane},
+	{"AddonsApplied", (*pass).applyAddons},
 	{"ControlPlaneAvailable", (*pass).awaitControlPlane},
-	{cniCondition, (*pass).applyAddons},
+	{cniCondition, (*pass).checkAddons},
 	{"WorkersReady", (*pass).applyWorkers},
 }
 
