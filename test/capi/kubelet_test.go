@@ -45,7 +45,9 @@ type installation struct {
 func clusterctl(management *capi.Management, env []string, args ...string) ([]byte, error) {
 	home := must(os.MkdirTemp(management.Dir, "clusterctl-"))
 	config := filepath.Join(home, "clusterctl.yaml")
-	check(os.WriteFile(config, []byte("providers: [{name: lathe, type: InfrastructureProvider, url: "+release+"/infrastructure-components.yaml}]"), 0o600))
+	settings := "providers: [{name: lathe, type: InfrastructureProvider, url: " + release + "/infrastructure-components.yaml}]\n" +
+		"images: {infrastructure-lathe: {repository: registry.example.com}}\n"
+	check(os.WriteFile(config, []byte(settings), 0o600))
 	env = slices.Concat(env, loopback.Fence, []string{
 		"HOME=" + home, "XDG_CONFIG_HOME=" + home, "KUBECONFIG=" + management.KubeconfigFile, "CLUSTERCTL_DISABLE_VERSIONCHECK=true", "GOPROXY=off",
 	})
@@ -56,7 +58,7 @@ func install(management *capi.Management, namespace string) *installation {
 	ctx, stop := context.WithCancel(context.Background())
 	i := &installation{Management: management, namespace: namespace, ctx: ctx, undo: []func(){stop}}
 	file := filepath.Join(management.Dir, "components.yaml")
-	check(os.WriteFile(file, must(clusterctl(management, []string{"LATHE_IMAGE_REGISTRY=registry.example.com"},
+	check(os.WriteFile(file, must(clusterctl(management, nil,
 		"generate", "provider", "--infrastructure", "lathe:"+version, "--target-namespace", namespace)), 0o600))
 	must(output(nil, must(management.Program("kubectl")), "--kubeconfig", management.KubeconfigFile, "apply", "--server-side", "--force-conflicts", "-f", file))
 	return i

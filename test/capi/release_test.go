@@ -37,6 +37,19 @@ func TestEachReleasedTemplateGivesACluster(t *testing.T) {
 	}
 }
 
+// Some clusterctl commands parse image names without substituting variables first.
+func TestClusterctlReadsTheImageNames(t *testing.T) {
+	t.Parallel()
+	components := string(must(os.ReadFile(release + "/infrastructure-components.yaml")))
+	assert.Contains(t, components, "image: ghcr.io/cluster-api-lathe/lathe-server:"+version)
+	for _, flag := range []string{"--describe", "--raw"} {
+		text, err := clusterctl(box.Management, nil, "generate", "provider", "--infrastructure", "lathe:"+version, flag)
+		require.NoError(t, err, flag)
+		assert.Contains(t, string(text), "registry.example.com/lathe-server:"+version, flag)
+		assert.Contains(t, string(text), "registry.example.com/lathe-controller:"+version, flag)
+	}
+}
+
 func TestOverlays(t *testing.T) {
 	t.Parallel()
 	for overlay, wanted := range map[string][]string{

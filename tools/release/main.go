@@ -75,8 +75,9 @@ func writeManifests(folder string) error {
 	if err != nil {
 		return fmt.Errorf("kustomize: %w", err)
 	}
+	// Image names are literal, because some clusterctl commands parse them without substituting variables.
 	components = regexp.MustCompile(`image: \S+/(lathe-\w+):latest`).
-		ReplaceAll(components, []byte("image: $${LATHE_IMAGE_REGISTRY:="+*registry+"}/${1}:"+*version))
+		ReplaceAll(components, []byte("image: "+*registry+"/${1}:"+*version))
 	return os.WriteFile(filepath.Join(folder, "infrastructure-components.yaml"), components, 0o600)
 }
 
