@@ -13,6 +13,8 @@ spec:
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8080"}
     spec:
       serviceAccountName: lathe-operator
+      # A cluster that manages itself needs Lathe to replace its last worker node.
+      tolerations: [{key: node-role.kubernetes.io/control-plane, effect: NoSchedule}]
       securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: operator

@@ -10,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/cluster-api-lathe/lathe/internal/manifest"
@@ -47,6 +49,17 @@ func TestClusterctlReadsTheImageNames(t *testing.T) {
 		require.NoError(t, err, flag)
 		assert.Contains(t, string(text), "registry.example.com/lathe-server:"+version, flag)
 		assert.Contains(t, string(text), "registry.example.com/lathe-controller:"+version, flag)
+	}
+}
+
+func TestEachDeploymentToleratesTheControlPlane(t *testing.T) {
+	t.Parallel()
+	var deployments appsv1.DeploymentList
+	require.NoError(t, shared.Client.List(t.Context(), &deployments, client.InNamespace(shared.namespace)))
+	require.Len(t, deployments.Items, 3)
+	want := corev1.Toleration{Key: "node-role.kubernetes.io/control-plane", Effect: corev1.TaintEffectNoSchedule}
+	for _, deployment := range deployments.Items {
+		assert.Contains(t, deployment.Spec.Template.Spec.Tolerations, want, deployment.Name)
 	}
 }
 
