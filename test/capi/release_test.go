@@ -39,6 +39,18 @@ func TestEachReleasedTemplateGivesACluster(t *testing.T) {
 	}
 }
 
+func TestTheDefaultFlavorIsVSphere(t *testing.T) {
+	t.Parallel()
+	generate := func(args ...string) string {
+		env := []string{"LATHE_SITE=lab", "LATHE_IMAGE=ubuntu-2404", "LATHE_ENDPOINT=192.0.2.20"}
+		command := []string{"generate", "cluster", "prod", "--infrastructure", "lathe:" + version, "--target-namespace", "default", "--kubernetes-version", "v1.34.3"}
+		text, err := clusterctl(box.Management, env, append(command, args...)...)
+		require.NoError(t, err)
+		return string(text)
+	}
+	assert.Equal(t, generate("--flavor", "vsphere"), generate())
+}
+
 // Some clusterctl commands parse image names without substituting variables first.
 func TestClusterctlReadsTheImageNames(t *testing.T) {
 	t.Parallel()

@@ -50,7 +50,7 @@ func release() error {
 	if err := os.RemoveAll(folder); err != nil {
 		return err
 	}
-	for _, step := range []func(string) error{writeManifests, buildPrograms, buildImages, writeChecksums} {
+	for _, step := range []func(string) error{writeManifests, writeDefaultTemplate, buildPrograms, buildImages, writeChecksums} {
 		if err := step(folder); err != nil {
 			return err
 		}
@@ -79,6 +79,15 @@ func writeManifests(folder string) error {
 	components = regexp.MustCompile(`image: \S+/(lathe-\w+):latest`).
 		ReplaceAll(components, []byte("image: "+*registry+"/${1}:"+*version))
 	return os.WriteFile(filepath.Join(folder, "infrastructure-components.yaml"), components, 0o600)
+}
+
+// writeDefaultTemplate copies the vsphere flavor to the name that clusterctl asks for without --flavor.
+func writeDefaultTemplate(folder string) error {
+	template, err := os.ReadFile(filepath.Join(folder, "cluster-template-vsphere.yaml"))
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(folder, "cluster-template.yaml"), template, 0o600)
 }
 
 func programFile(folder, program, platform string) string {
