@@ -19,6 +19,8 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     verbs: [list, watch]
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  # The operator stops repairing once its own Deployment is being deleted.
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [lathe-operator], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -36,6 +38,7 @@ rules:
     resourceNames: [lathe-operator]
     verbs: [get, create, patch, update, delete, bind, escalate]
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [lathe-operator], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

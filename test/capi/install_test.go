@@ -260,7 +260,9 @@ func (i *installed) substance(of *unstructured.Unstructured) string {
 	if err := i.home.Client.Get(i.Context(), client.ObjectKeyFromObject(of), live); apierrors.IsNotFound(err) {
 		return "missing"
 	}
-	live.Object["metadata"] = []string{live.GetLabels()["cluster.x-k8s.io/provider"], live.GetLabels()["pod-security.kubernetes.io/enforce"]}
+	kept := live.GetLabels()
+	delete(kept, "theirs")
+	live.Object["metadata"] = kept
 	return regexp.MustCompile(`127\.\d+\.\d+\.\d+`).ReplaceAllString(fmt.Sprint(live.Object), "an address")
 }
 

@@ -100,7 +100,7 @@ func retrySoon() controller.Options {
 // tell makes an event on the operator's Deployment, which is where people look, and is never a Secret.
 func (o operator) tell(kind, reason, format string, args ...any) {
 	subject := &metav1.PartialObjectMetadata{
-		TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"}, ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: "lathe-operator"},
+		TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"}, ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: deploymentName},
 	}
 	// Events that differ only in their text are counted as one, so the text goes in the action too.
 	text := fmt.Sprintf(format, args...)

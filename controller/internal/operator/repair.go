@@ -3,6 +3,7 @@ package operator
 import (
 	"context"
 	"fmt"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -14,10 +15,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 )
+
+// deploymentPoll is how often an operator without a Deployment checks whether that has been applied again.
+const deploymentPoll = 30 * time.Second
 
 // content has the fields that are kept as shipped, whole. The manifests spell out their defaults, so any difference is drift.
 var content = []string{"rules", "aggregationRule", "subjects", "roleRef", "webhooks", "automountServiceAccountToken"}
@@ -59,20 +64,39 @@ func metadataOf(kind schema.GroupVersionKind) *metav1.PartialObjectMetadata {
 }
 
 func (r repairer) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	for _, want := range r.shipped.objects {
-		if request != requestFor(want.GetKind(), want.GetName()) {
-			continue
+	for _, shipped := range r.shipped.objects {
+		if request == requestFor(shipped.GetKind(), shipped.GetName()) {
+			return r.reconcileShipped(ctx, shipped)
 		}
-		done, err := r.repair(ctx, want)
-		switch {
-		case err != nil && !apierrors.IsConflict(err):
-			r.tell(corev1.EventTypeWarning, "RepairFailed", "%s %s: %v", want.GetKind(), want.GetName(), err)
-		case err == nil && done != "":
-			r.tell(corev1.EventTypeWarning, "Repaired", "%s %s %s", want.GetKind(), want.GetName(), done)
-		}
-		return reconcile.Result{}, err
 	}
 	return reconcile.Result{}, nil
+}
+
+func (r repairer) reconcileShipped(ctx context.Context, shipped *unstructured.Unstructured) (reconcile.Result, error) {
+	deployment, err := r.ownDeployment(ctx)
+	if err != nil {
+		return reconcile.Result{}, r.reportFailure(shipped.GetKind(), shipped.GetName(), err)
+	}
+	if deployment == nil {
+		log.FromContext(ctx).Info("Not repairing, because the operator's Deployment is gone or being deleted")
+		return reconcile.Result{RequeueAfter: deploymentPoll}, nil
+	}
+	done, err := r.repair(ctx, withClusterctlLabel(shipped, deployment))
+	if err != nil {
+		return reconcile.Result{}, r.reportFailure(shipped.GetKind(), shipped.GetName(), err)
+	}
+	if done != "" {
+		r.tell(corev1.EventTypeWarning, "Repaired", "%s %s %s", shipped.GetKind(), shipped.GetName(), done)
+	}
+	return reconcile.Result{}, nil
+}
+
+// reportFailure records an event and returns the error. A conflict gets no event, since the retry settles it.
+func (r repairer) reportFailure(kind, name string, err error) error {
+	if !apierrors.IsConflict(err) {
+		r.tell(corev1.EventTypeWarning, "RepairFailed", "%s %s: %v", kind, name, err)
+	}
+	return err
 }
 
 // repair says what it did, if anything.
