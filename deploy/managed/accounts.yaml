@@ -9,7 +9,7 @@ metadata: {name: lathe-controller, namespace: lathe-system}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: lathe-controller}
+metadata: {name: lathe-system-controller}
 rules:
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [latheclusters, lathemachines, lathemachinetemplates, latheclusterplans, latheimportsources, latheimports]
@@ -43,8 +43,8 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {name: lathe-controller}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: lathe-controller}
+metadata: {name: lathe-system-controller}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: lathe-system-controller}
 subjects: [{kind: ServiceAccount, name: lathe-controller, namespace: lathe-system}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -4,12 +4,21 @@ metadata: {name: lathe-operator, namespace: lathe-system}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: lathe-operator}
+metadata: {name: lathe-system-operator}
 rules:
   - apiGroups: [rbac.authorization.k8s.io]
-    resources: [clusterroles, clusterrolebindings, roles, rolebindings]
-    resourceNames: [lathe-controller, lathe-operator, lathe-operator-spare]
+    resources: [clusterroles, clusterrolebindings]
+    resourceNames: [lathe-system-controller, lathe-system-operator, lathe-system-operator-spare]
     verbs: [get, create, patch, update, delete, bind, escalate]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    resourceNames: [lathe-controller, lathe-operator]
+    verbs: [get, create, patch, update, delete, bind, escalate]
+  # The first release used these names, and an upgrade leaves them for the operator to delete.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles, clusterrolebindings]
+    resourceNames: [lathe-controller, lathe-operator, lathe-operator-spare]
+    verbs: [get, delete]
   - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles, clusterrolebindings], verbs: [list, watch]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
@@ -24,26 +33,26 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {name: lathe-operator}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: lathe-operator}
+metadata: {name: lathe-system-operator}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: lathe-system-operator}
 subjects: [{kind: ServiceAccount, name: lathe-operator, namespace: lathe-system}]
 ---
 # With this the operator can repair its own role and binding.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: lathe-operator-spare}
+metadata: {name: lathe-system-operator-spare}
 rules:
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles, clusterrolebindings]
-    resourceNames: [lathe-operator]
+    resourceNames: [lathe-system-operator]
     verbs: [get, create, patch, update, delete, bind, escalate]
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments], resourceNames: [lathe-operator], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {name: lathe-operator-spare}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: lathe-operator-spare}
+metadata: {name: lathe-system-operator-spare}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: lathe-system-operator-spare}
 subjects: [{kind: ServiceAccount, name: lathe-operator, namespace: lathe-system}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -294,7 +294,7 @@ func (i *installed) repairEachObject() {
 	require.Zero(i, i.operator.Stop(terminate))
 	wanted := map[*unstructured.Unstructured]string{}
 	for _, object := range i.managed() {
-		field := map[string][]string{"Service lathe-workers": {"spec", "clusterIP"}, "ClusterRoleBinding lathe-controller": {"roleRef", "name"}}[object.GetKind()+" "+object.GetName()]
+		field := map[string][]string{"Service lathe-workers": {"spec", "clusterIP"}, "ClusterRoleBinding lathe-system-controller": {"roleRef", "name"}}[object.GetKind()+" "+object.GetName()]
 		if field != nil {
 			wanted[object] = i.substance(object)
 			other := object.DeepCopy()

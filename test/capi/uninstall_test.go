@@ -1,15 +1,19 @@
 package capi
 
 import (
+	"os"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/cluster-api-lathe/lathe/internal/manifest"
 	"github.com/cluster-api-lathe/lathe/internal/wait"
 )
 
@@ -50,4 +54,52 @@ func TestTheOperatorDoesNotUndoAnUninstall(t *testing.T) {
 	remove[admissionv1.MutatingWebhookConfiguration](i.lab, "lathe")
 	i.operator.Await(`Not repairing.*MutatingWebhookConfiguration`)
 	assert.Nil(t, find[admissionv1.MutatingWebhookConfiguration](i.lab, "lathe"))
+}
+
+// clusterRBAC has the kind and name of each of Lathe's cluster roles and bindings.
+func (i *installed) clusterRBAC() []string {
+	var names []string
+	for _, object := range i.all(rbacv1.SchemeGroupVersion.WithKind("ClusterRole"), rbacv1.SchemeGroupVersion.WithKind("ClusterRoleBinding")) {
+		if object.GetLabels()["cluster.x-k8s.io/provider"] == "infrastructure-lathe" {
+			names = append(names, object.GetKind()+" "+object.GetName())
+		}
+	}
+	return names
+}
+
+func TestNoClusterRoleOutlastsAnUpgradeAndAnUninstall(t *testing.T) {
+	i := newOperatorLab(t)
+	shipped := i.clusterRBAC()
+	for _, object := range must(manifest.Read(must(os.ReadFile("testdata/first-release-roles.yaml")))) {
+		require.NoError(t, i.home.Client.Create(t.Context(), object))
+	}
+	i.startOperator()
+	i.await("the first release's roles to go", func() string {
+		left := i.clusterRBAC()
+		return wait.Unless(slices.Equal(left, shipped), left)
+	})
+
+	namesake := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "lathe-controller"}}
+	require.NoError(t, i.home.Client.Create(t.Context(), namesake))
+	assert.Empty(t, i.restartAndCountWrites(), "a role that Lathe did not install stays")
+	assert.NotContains(t, i.operatorEvents(), "RepairFailed")
+
+	require.Zero(t, i.operator.Stop(terminate))
+	i.addToClusterctlInventory()
+	_, err := clusterctl(i.home.Management, nil, "delete", "--infrastructure", "lathe")
+	require.NoError(t, err)
+	assert.Empty(t, i.clusterRBAC())
+}
+
+// addToClusterctlInventory records the provider as `clusterctl init` would.
+func (i *installed) addToClusterctlInventory() {
+	// With an empty inventory, this only installs the inventory's CRD.
+	must(clusterctl(i.home.Management, nil, "delete", "--all"))
+	provider := must(manifest.Read([]byte(`apiVersion: clusterctl.cluster.x-k8s.io/v1alpha3
+kind: Provider
+metadata: {name: infrastructure-lathe, namespace: lathe-system}
+providerName: lathe
+type: InfrastructureProvider
+version: ` + version)))[0]
+	require.NoError(i, i.home.Client.Create(i.Context(), provider))
 }

@@ -69,6 +69,13 @@ func (r repairer) Reconcile(ctx context.Context, request reconcile.Request) (rec
 			return r.reconcileShipped(ctx, shipped)
 		}
 	}
+	kind, name := request.Namespace, request.Name
+	if !isRenamed(kind, name) {
+		return reconcile.Result{}, nil
+	}
+	if err := r.deleteRenamed(ctx, kind, name); err != nil {
+		return reconcile.Result{}, r.reportFailure(kind, name, err)
+	}
 	return reconcile.Result{}, nil
 }
 
