@@ -1,3 +1,3 @@
-resources: [../managed, ../crds, ../workers, controller.yaml, operator.yaml]
+resources: [../managed, ../crds, ../workers, autoscaler.yaml, controller.yaml, operator.yaml]
 labels:
   - pairs: {cluster.x-k8s.io/provider: infrastructure-lathe}
