@@ -41,7 +41,8 @@ var (
 
 // Defaults are those of a new cluster, which then keeps them.
 var Defaults = infrav1.Made{
-	CiliumVersion: "1.18.2",
+	// Cilium 1.19 is tested with Kubernetes 1.32 to 1.35.
+	CiliumVersion: "1.19.11",
 	KubeVIPImage:  "ghcr.io/kube-vip/kube-vip:v0.8.9",
 	// kube-vip exits when it loses its lease, and with its own timings a brief etcd stall is enough for that.
 	KubeVIPLease: infrav1.KubeVIPLease{DurationSeconds: 15, RenewDeadlineSeconds: 10, RetryPeriodSeconds: 2},
