@@ -46,10 +46,24 @@ func New(ctx context.Context, runner manager.Manager) (*Clusters, error) {
 		Cache:         clustercache.CacheOptions{ByObject: map[client.Object]cache.ByObject{&corev1.Node{}: {Transform: toolscache.TransformFunc(slim)}}},
 		Client:        clustercache.ClientOptions{UserAgent: "lathe-controller", QPS: 200, Burst: 400},
 	}, controller.Options{MaxConcurrentReconciles: 16, NewQueue: c.newQueue})
-	if tunable, ok := c.ClusterCache.(interface{ SetConnectionCreationRetryInterval(time.Duration) }); ok {
-		tunable.SetConnectionCreationRetryInterval(reconnectDelay)
+	if err != nil {
+		return nil, err
 	}
-	return c, err
+	if err := setReconnectDelay(c.ClusterCache); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// setReconnectDelay uses a method that Cluster API keeps out of the ClusterCache interface, since no option sets the
+// delay. It fails if a new version drops the method, so that the tests notice and reconnecting does not silently slow down.
+func setReconnectDelay(clusters clustercache.ClusterCache) error {
+	tunable, ok := clusters.(interface{ SetConnectionCreationRetryInterval(time.Duration) })
+	if !ok {
+		return errors.New("this version of ClusterCache has no SetConnectionCreationRetryInterval")
+	}
+	tunable.SetConnectionCreationRetryInterval(reconnectDelay)
+	return nil
 }
 
 func slim(object any) (any, error) {
