@@ -2,11 +2,13 @@ package capi
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -113,6 +115,20 @@ func (l *lab) move(besidesCore ...capi.Part) *lab {
 	return &moved
 }
 
+// copySites checks that a move has left the Secret behind, and runs the manual's command that copies it.
+func (l *lab) copySites(sites *corev1.Secret, target *installation) {
+	key, copied := client.ObjectKeyFromObject(sites), &corev1.Secret{}
+	err := target.Client.Get(l.Context(), key, copied)
+	require.True(l, apierrors.IsNotFound(err), err)
+
+	command := documentedCommand(l.T, "cluster-api.md", "kubectl get secret lathe-sites")
+	output, code := l.run("sh", "-c", strings.Replace(command, "target.kubeconfig", target.KubeconfigFile, 1))
+	require.Zero(l, code, output)
+
+	require.NoError(l, target.Client.Get(l.Context(), key, copied))
+	assert.Equal(l, sites.Data, copied.Data)
+}
+
 func TestMove(t *testing.T) {
 	l := newLab(t)
 	l.addSiteSecret("$-site", vsphereCredentials())
@@ -122,7 +138,12 @@ func TestMove(t *testing.T) {
 	l.awaitRunning(4)
 	vms, owner := l.vms(), find[infrav1.LatheCluster](l, "$").Spec.Binding.Owner
 
+	sites := &corev1.Secret{Data: map[string][]byte{"lathe.yaml": []byte("sites: {}")}}
+	sites.Namespace, sites.Name = l.home.namespace, "lathe-sites"
+	require.NoError(t, l.home.Client.Create(t.Context(), sites))
+
 	moved := l.move()
+	l.copySites(sites, moved.home)
 	moved.awaitRunning(4)
 	moved.awaitCluster("True")
 	assert.Nil(t, find[infrav1.LatheMachine](l, "$-control-plane"))
