@@ -124,7 +124,7 @@ var installing sync.Mutex
 func (l *lab) installProvider(prefix, version string) oldProvider {
 	installing.Lock()
 	defer installing.Unlock()
-	for _, kind := range []string{"Cluster", "Machine", "MachineTemplate"} {
+	for _, kind := range []string{"Cluster", "ClusterTemplate", "Machine", "MachineTemplate"} {
 		crd := kube.OpenCRD(infrav1.GroupVersion.Group, version, prefix+kind, strings.ToLower(prefix+kind)+"s", apiextensions.NamespaceScoped)
 		crd.Labels = map[string]string{"cluster.x-k8s.io/v1beta1": version}
 		require.NoError(l, l.home.Install(crd))
