@@ -33,6 +33,7 @@ func MachineSpec(from infrav1.LatheMachineSpec) (*lathev1.MachineSpec, error) {
 	if err := decode(from.Blocks, spec); err != nil {
 		return nil, err
 	}
+	spec.KeepBootstrapData = from.KeepBootstrapData
 	for _, static := range from.StaticAddresses {
 		spec.StaticAddresses = append(spec.StaticAddresses,
 			&lathev1.StaticAddress{Interface: ptr.Deref(static.Interface, 0), Address: static.Address, Gateway: static.Gateway})

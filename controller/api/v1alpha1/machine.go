@@ -79,6 +79,11 @@ type LatheMachineSpec struct {
 	// +optional
 	SSHCheck *SSHCheck `json:"sshCheck,omitempty"`
 
+	// keepBootstrapData leaves all of the bootstrap data on the platform after the Node has joined, for a guest that
+	// needs it at every boot. Default: false, so the data is erased where the backend allows.
+	// +optional
+	KeepBootstrapData bool `json:"keepBootstrapData,omitempty"`
+
 	// providerID is written by the controller. A machine that has one is never created again.
 	// +optional
 	// +kubebuilder:validation:MinLength=1

@@ -124,8 +124,8 @@ type Order struct {
 type Goal struct {
 	// Data is delivered unless the machine already has some. It may be nil.
 	Data *Data
-	// Confirm records that bootstrap succeeded, and erases the data where the platform allows. It is set
-	// only for a machine that has been started.
+	// Confirm records that bootstrap succeeded, and erases the data where the platform allows and the spec does
+	// not keep it. Erasing leaves what userdata.Remainder returns. It is set only for a machine that has been started.
 	Confirm bool
 	// Check, if not nil, replaces the check of a machine that has been started.
 	Check *Check

@@ -83,6 +83,8 @@ type Machine struct {
 	// Step is zero when Advance has nothing left to do.
 	Step  Step
 	Check Check
+	// DataKeptBecause says why a backend that erases bootstrap data has left all of this machine's in place.
+	DataKeptBecause string
 	// MustLeaveHost means that the machine's host is being drained, and the platform will not move it.
 	MustLeaveHost bool
 

@@ -88,6 +88,9 @@ func bootstrapStatus(r *feed.Report) *lathev1.BootstrapStatus {
 		return status(waiting, backend.ReasonWaitingForData, "the machine has no bootstrap data yet")
 	case hasStep(r):
 		return status(inProgress, r.Step.Reason, r.Step.Message)
+	case r.Confirmed && r.DataKeptBecause != "":
+		return status(succeeded, backend.ReasonConfirmed,
+			"the guest is known to have finished; its bootstrap data was not erased, because "+r.DataKeptBecause)
 	case r.Confirmed:
 		return status(succeeded, backend.ReasonConfirmed, "the guest is known to have finished")
 	case r.Check.Failure != "":

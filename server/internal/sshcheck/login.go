@@ -3,24 +3,22 @@ package sshcheck
 
 import (
 	"bytes"
-	"compress/gzip"
 	"crypto/sha256"
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"io"
 	"net/mail"
 	"slices"
 
 	"golang.org/x/crypto/ssh"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/userdata"
 )
 
 const (
 	user = "lathe-check"
 	// sentinel is where Cluster API's bootstrap providers write "success".
 	sentinel = "/run/cluster-api/bootstrap-success.complete"
-
-	maxUnzipped = 4 << 20
 )
 
 // hook adds the login. A `users` entry would have to be merged with the user's own, in any of its spellings and
@@ -47,10 +45,10 @@ var headers = []string{"#cloud-config", "## template:", "#!", "#include", "#clou
 // AddLogin returns a MIME message of the user's data, untouched, and a part that adds the login. Gzipped data
 // comes back gzipped. Data that already has this login comes back as it is.
 func AddLogin(data []byte, key ssh.PublicKey) ([]byte, error) {
-	plain, zipped := data, bytes.HasPrefix(data, []byte{0x1f, 0x8b})
+	plain, zipped := data, userdata.IsGzip(data)
 	if zipped {
 		var err error
-		if plain, err = unzip(data); err != nil {
+		if plain, err = userdata.Gunzip(data); err != nil {
 			return nil, err
 		}
 	}
@@ -72,25 +70,7 @@ func AddLogin(data []byte, key ssh.PublicKey) ([]byte, error) {
 	if !zipped {
 		return message, nil
 	}
-	var out bytes.Buffer
-	writer := gzip.NewWriter(&out)
-	_, err = writer.Write(message)
-	err = errors.Join(err, writer.Close())
-	return out.Bytes(), err
-}
-
-func unzip(data []byte) ([]byte, error) {
-	reader, err := gzip.NewReader(bytes.NewReader(data))
-	if err == nil {
-		data, err = io.ReadAll(io.LimitReader(reader, maxUnzipped+1))
-	}
-	switch {
-	case err != nil:
-		return nil, errors.New("the data is a damaged gzip file")
-	case len(data) > maxUnzipped:
-		return nil, fmt.Errorf("the data is over the limit of %d MiB once unzipped", maxUnzipped>>20)
-	}
-	return data, nil
+	return userdata.Gzip(message)
 }
 
 func isMIME(data []byte) bool {

@@ -236,8 +236,14 @@ func (f *foundVM) recordStart(ctx context.Context, goal backend.Goal) error {
 	if goal.Check != nil {
 		next.Check = *goal.Check
 	}
-	if goal.Confirm {
-		spec.ExtraConfig, next.Confirmed = dataOptions(nil), true
+	if goal.Confirm && !next.Confirmed {
+		planned, err := f.planErasure(ctx)
+		if err != nil {
+			return err
+		}
+		spec.ExtraConfig = planned.options
+		next.DataKeptBecause = planned.keptBecause
+		next.Confirmed = true
 	}
 	return f.reconfigure(ctx, next, spec)
 }

@@ -43,6 +43,8 @@ type marks struct {
 	Disks         []string `json:"disks"`
 	FailureDomain string   `json:"failureDomain,omitempty"`
 	Affinity      affinity `json:"affinity,omitzero"`
+	// KeepData means that the bootstrap data is never erased.
+	KeepData bool `json:"keepData,omitempty"`
 }
 
 // affinity says which DRS rules a VM belongs in.
@@ -92,6 +94,10 @@ type progress struct {
 	Started   bool          `json:"started,omitempty"`
 	Confirmed bool          `json:"confirmed,omitempty"`
 	Check     backend.Check `json:"check,omitzero"`
+	// Format is that of the data. It is empty on a VM that got its data before formats were stored.
+	Format backend.Format `json:"format,omitempty"`
+	// DataKeptBecause says why confirming the machine erased nothing.
+	DataKeptBecause string `json:"dataKeptBecause,omitempty"`
 	// Broken says why the VM can never be what its spec asked for.
 	Broken string `json:"broken,omitempty"`
 	// OffBy is set when deletion begins. After it, the power is cut.
@@ -122,6 +128,7 @@ type trail struct {
 func (p progress) deliver(data *backend.Data) progress {
 	if data != nil {
 		p.HasData, p.Check = true, data.Check
+		p.Format = data.Format
 	}
 	return p
 }

@@ -29,6 +29,7 @@ func report(vm *vmSummary, host string, tasks []task, cloning bool) backend.Mach
 		Host:  host,
 		Trail: backend.Encode(vm.trail()),
 	}
+	m.DataKeptBecause = done.DataKeptBecause
 	if m.Built {
 		m.ProviderID = "vsphere://" + vm.biosUUID
 	}
