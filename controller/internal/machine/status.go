@@ -3,7 +3,6 @@ package machine
 import (
 	"cmp"
 	"context"
-	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
@@ -78,12 +77,7 @@ func (p *pass) addresses() (addresses []clusterv1.MachineAddress) {
 			addresses = append(addresses, clusterv1.MachineAddress{Type: kind, Address: text})
 		}
 	}
-	if !slices.ContainsFunc(addresses, func(address clusterv1.MachineAddress) bool {
-		return address.Type == clusterv1.MachineInternalIP || address.Type == clusterv1.MachineExternalIP
-	}) {
-		return p.Object.Status.Addresses
-	}
-	return addresses
+	return ownAddresses(addresses, p.Object.Status.Addresses, virtualIP(p.cluster, p.Object.Spec))
 }
 
 // replace hands a failed machine's Machine to its MachineHealthCheck, or deletes it if the user has asked for that.

@@ -2,6 +2,7 @@ package kubevirt
 
 import (
 	"encoding/json"
+	"net/netip"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -42,6 +43,8 @@ type marks struct {
 	Version int `json:"version"`
 	backend.Marks
 	FailureDomain string `json:"failureDomain,omitempty"`
+	// VirtualIP is the control-plane endpoint's address, if the call that made the VM named one.
+	VirtualIP netip.Addr `json:"virtualIP,omitzero"`
 }
 
 // plan has what starting the VM takes, since later calls carry no spec.

@@ -3,18 +3,14 @@ package kubevirt
 import (
 	"cmp"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	virt "kubevirt.io/api/core/v1"
 
-	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
-
-const maxIPs = 254
 
 // verdict is a state and its cause. The zero verdict passes the question on.
 type verdict struct {
@@ -51,7 +47,7 @@ func (p parts) report() backend.Machine {
 	case !done.Started:
 		v = cmp.Or(p.refusal(), p.diskTrouble(), p.importing(), verdict{backend.Held, backend.ReasonWaitingForData, "the VM is built and waits for bootstrap data"})
 	case p.instance != nil && p.instance.Status.Phase == virt.Running:
-		m.Addresses = p.addresses()
+		m.Addresses = p.addresses(marked.VirtualIP)
 		// The other strategies name the node too, while KubeVirt moves the instance by itself.
 		m.MustLeaveHost = p.instance.Status.EvacuationNodeName != "" && p.instance.Spec.EvictionStrategy == virt.EvictionStrategyExternal
 		v = p.running(m)
@@ -214,24 +210,4 @@ func withWords(what, words string) string {
 		return what
 	}
 	return what + ": " + words
-}
-
-// addresses leaves out the interfaces that the guest made itself, such as a CNI's, which are on no network.
-func (p parts) addresses() []backend.Address {
-	var addresses []backend.Address
-	for _, card := range p.instance.Status.Interfaces {
-		for _, text := range append([]string{card.IP}, card.IPs...) {
-			ip, err := netip.ParseAddr(text)
-			address := backend.Address{Type: lathev1.AddressType_ADDRESS_TYPE_INTERNAL_IP, Value: ip.String()}
-			if err == nil && card.Network != "" && !ip.IsLinkLocalUnicast() && len(addresses) < maxIPs && !slices.Contains(addresses, address) {
-				addresses = append(addresses, address)
-			}
-		}
-	}
-	if len(addresses) == 0 {
-		return nil
-	}
-	return append(addresses,
-		backend.Address{Type: lathev1.AddressType_ADDRESS_TYPE_HOSTNAME, Value: p.vm.Name},
-		backend.Address{Type: lathev1.AddressType_ADDRESS_TYPE_INTERNAL_DNS, Value: p.vm.Name})
 }

@@ -178,6 +178,7 @@ func (b *builder) mark() {
 		b.marks.ShutdownSeconds = b.spec.GetShutdownTimeoutSeconds()
 	}
 	b.marks.KeepData = b.order.Spec.GetKeepBootstrapData()
+	b.marks.VirtualIP = b.order.VirtualIP()
 	b.config.Uuid, b.config.InstanceUuid = b.marks.BIOSUUID, instanceUUID(b.datacenter.ref, b.order.Marks.Name)
 	// The CSI driver finds volumes by their UUIDs, and cloud-init would prefer a vApp's data to guestinfo.
 	b.config.Flags, b.config.VAppConfigRemoved = &types.VirtualMachineFlagInfo{DiskUuidEnabled: new(true)}, new(true)

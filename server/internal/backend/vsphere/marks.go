@@ -2,6 +2,7 @@ package vsphere
 
 import (
 	"encoding/base64"
+	"net/netip"
 	"time"
 
 	"github.com/google/uuid"
@@ -45,6 +46,8 @@ type marks struct {
 	Affinity      affinity `json:"affinity,omitzero"`
 	// KeepData means that the bootstrap data is never erased.
 	KeepData bool `json:"keepData,omitempty"`
+	// VirtualIP is the control-plane endpoint's address, if the call that made the VM named one.
+	VirtualIP netip.Addr `json:"virtualIP,omitzero"`
 }
 
 // affinity says which DRS rules a VM belongs in.

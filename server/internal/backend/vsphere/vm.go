@@ -4,19 +4,14 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/vmware/govmomi/object"
 	"github.com/vmware/govmomi/vim25/types"
 
-	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
-	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
-
-const maxIPs = 254
 
 var (
 	marksPath    = extraConfigPath(marksKey)
@@ -26,11 +21,11 @@ var (
 	// No list of paths has all of extraConfig, which holds the bootstrap data.
 	identityPaths = []string{"config.instanceUuid", "config.uuid", "config.template", marksPath}
 	summaryPaths  = slices.Concat(identityPaths, []string{
-		progressPath, "parent", "runtime.powerState", "runtime.connectionState", "runtime.host",
+		planPath, progressPath, "parent", "runtime.powerState", "runtime.connectionState", "runtime.host",
 		"guest.net", "guest.hostName",
 	})
 	detailPaths = slices.Concat(summaryPaths, []string{
-		planPath, "config.changeVersion", "config.version", "config.hardware.device", "config.files.vmPathName",
+		"config.changeVersion", "config.version", "config.hardware.device", "config.files.vmPathName",
 		"guest.toolsRunningStatus",
 	})
 )
@@ -50,7 +45,8 @@ type vmSummary struct {
 	host       string
 	power      types.VirtualMachinePowerState
 	connection types.VirtualMachineConnectionState
-	ips        []string
+	ips        []guestIP
+	network    plannedNetwork
 	guestName  string
 }
 
@@ -71,6 +67,8 @@ func (v *vmSummary) set(path string, value any) {
 	case progressPath:
 		v.progress = progress{}
 		v.badProgress = text(value) != "" && json.Unmarshal([]byte(text(value)), &v.progress) != nil
+	case planPath:
+		v.network = readPlannedNetwork(text(value))
 	case "parent":
 		v.folder = as[moref](value).Value
 	case "runtime.host":
@@ -116,49 +114,6 @@ func (v *vmSummary) reachable() bool {
 func (v *vmSummary) on() bool     { return v.power == types.VirtualMachinePowerStatePoweredOn }
 func (v *vmSummary) off() bool    { return v.power == types.VirtualMachinePowerStatePoweredOff }
 func (v *vmSummary) trail() trail { return trail{VM: v.ref.Value, Folder: v.folder} }
-
-// usableIPs leaves out the interfaces that the guest made itself, such as a CNI's, which have no device.
-func usableIPs(nics []types.GuestNicInfo) []string {
-	nics = slices.DeleteFunc(slices.Clone(nics), func(nic types.GuestNicInfo) bool { return nic.DeviceConfigId <= 0 })
-	slices.SortStableFunc(nics, func(a, b types.GuestNicInfo) int { return int(a.DeviceConfigId - b.DeviceConfigId) })
-	var ips []string
-	for _, nic := range nics {
-		candidates := nic.IpAddress
-		if nic.IpConfig != nil && len(nic.IpConfig.IpAddress) > 0 {
-			candidates = nil
-			for _, entry := range nic.IpConfig.IpAddress {
-				if !slices.Contains([]string{"duplicate", "invalid", "inaccessible", "tentative"}, entry.State) {
-					candidates = append(candidates, entry.IpAddress)
-				}
-			}
-		}
-		for _, candidate := range candidates {
-			ip, err := netip.ParseAddr(candidate)
-			if err == nil && ip.IsGlobalUnicast() && len(ips) < maxIPs && !slices.Contains(ips, ip.String()) {
-				ips = append(ips, ip.String())
-			}
-		}
-	}
-	return ips
-}
-
-func (v *vmSummary) addresses() []backend.Address {
-	if len(v.ips) == 0 {
-		return nil
-	}
-	addresses := make([]backend.Address, 0, len(v.ips)+2)
-	for _, ip := range v.ips {
-		addresses = append(addresses, backend.Address{Type: lathev1.AddressType_ADDRESS_TYPE_INTERNAL_IP, Value: ip})
-	}
-	// The guest chooses what it reports, so it may add a domain but not take another machine's name.
-	dnsName := v.marks.Name
-	if reported := strings.ToLower(v.guestName); strings.HasPrefix(reported, dnsName+".") && len(reported) <= 253 {
-		dnsName = reported
-	}
-	return append(addresses,
-		backend.Address{Type: lathev1.AddressType_ADDRESS_TYPE_HOSTNAME, Value: v.marks.Name},
-		backend.Address{Type: lathev1.AddressType_ADDRESS_TYPE_INTERNAL_DNS, Value: dnsName})
-}
 
 // vmDetail is all that changing a VM needs.
 type vmDetail struct {

@@ -1,0 +1,64 @@
+package machine
+
+import (
+	"net/netip"
+	"slices"
+
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+)
+
+// virtualIP returns the address of the cluster's control-plane endpoint. It returns the zero address if the endpoint
+// is unknown, is a host name, or is a static address of the machine.
+func virtualIP(cluster *clusterv1.Cluster, spec infrav1.LatheMachineSpec) netip.Addr {
+	if cluster == nil {
+		return netip.Addr{}
+	}
+	endpoint, err := netip.ParseAddr(cluster.Spec.ControlPlaneEndpoint.Host)
+	if err != nil {
+		return netip.Addr{}
+	}
+	for _, static := range spec.StaticAddresses {
+		prefix, err := netip.ParsePrefix(static.Address)
+		if err == nil && prefix.Addr() == endpoint {
+			return netip.Addr{}
+		}
+	}
+	return endpoint
+}
+
+// ownAddresses chooses the addresses for a status: those reported, or else the last known, without the virtual IP.
+//
+// A lathe-server leaves that out only if it can tell, which it may not for a machine at a site of its own or one
+// that an earlier release made. If the endpoint is reported as the only address of its family that the machine is
+// known to have, it is the machine's own, as with a DHCP reservation.
+func ownAddresses(reported, lastKnown []clusterv1.MachineAddress, virtualIP netip.Addr) []clusterv1.MachineAddress {
+	isVirtual := func(address clusterv1.MachineAddress) bool {
+		return virtualIP.IsValid() && internalIP(address) == virtualIP
+	}
+	isOtherOfFamily := func(address clusterv1.MachineAddress) bool {
+		ip := internalIP(address)
+		return ip.IsValid() && ip != virtualIP && ip.Is4() == virtualIP.Is4()
+	}
+	if slices.ContainsFunc(reported, isOtherOfFamily) || slices.ContainsFunc(lastKnown, isOtherOfFamily) {
+		reported = slices.DeleteFunc(slices.Clone(reported), isVirtual)
+	}
+	if slices.ContainsFunc(reported, isIP) {
+		return reported
+	}
+	return slices.DeleteFunc(slices.Clone(lastKnown), isVirtual)
+}
+
+// internalIP returns the zero address for any other type of address.
+func internalIP(address clusterv1.MachineAddress) netip.Addr {
+	ip, err := netip.ParseAddr(address.Address)
+	if err != nil || address.Type != clusterv1.MachineInternalIP {
+		return netip.Addr{}
+	}
+	return ip
+}
+
+func isIP(address clusterv1.MachineAddress) bool {
+	return address.Type == clusterv1.MachineInternalIP || address.Type == clusterv1.MachineExternalIP
+}
