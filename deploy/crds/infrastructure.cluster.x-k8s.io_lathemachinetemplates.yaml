@@ -171,6 +171,11 @@ spec:
                         - Early
                         - WithData
                         type: string
+                      keepBootstrapData:
+                        description: |-
+                          keepBootstrapData leaves all of the bootstrap data on the platform after the Node has joined, for a guest that
+                          needs it at every boot. Default: false, so the data is erased where the backend allows.
+                        type: boolean
                       kubevirt:
                         description: Required on a KubeVirt site.
                         properties:

@@ -453,6 +453,9 @@ type MachineSpec struct {
 	FailureDomain string `protobuf:"bytes,2,opt,name=failure_domain,json=failureDomain,proto3" json:"failure_domain,omitempty"`
 	// Optional. Addresses to give the machine. Default: none, so DHCP. At most 32.
 	StaticAddresses []*StaticAddress `protobuf:"bytes,3,rep,name=static_addresses,json=staticAddresses,proto3" json:"static_addresses,omitempty"`
+	// Optional. Leaves all of the bootstrap data on the platform after bootstrap is confirmed, for a guest that
+	// needs it at every boot. Default: false, so the data is erased where the backend allows.
+	KeepBootstrapData bool `protobuf:"varint,4,opt,name=keep_bootstrap_data,json=keepBootstrapData,proto3" json:"keep_bootstrap_data,omitempty"`
 	// Required: the block of the site's backend.
 	//
 	// Types that are valid to be assigned to Backend:
@@ -514,6 +517,13 @@ func (x *MachineSpec) GetStaticAddresses() []*StaticAddress {
 		return x.StaticAddresses
 	}
 	return nil
+}
+
+func (x *MachineSpec) GetKeepBootstrapData() bool {
+	if x != nil {
+		return x.KeepBootstrapData
+	}
+	return false
 }
 
 func (x *MachineSpec) GetBackend() isMachineSpec_Backend {
@@ -940,7 +950,8 @@ type Machine struct {
 	Message string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
 	// The id that the platform's cloud controller gives the Node. Empty until the machine is built.
 	ProviderId string `protobuf:"bytes,5,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
-	// IP addresses, then the host name and DNS name. At most 256.
+	// IP addresses, then the host name and DNS name. The control-plane endpoint's virtual IP is not among them.
+	// At most 256.
 	Addresses []*Address `protobuf:"bytes,6,rep,name=addresses,proto3" json:"addresses,omitempty"`
 	// The failure domain that the machine is in, if any.
 	FailureDomain string `protobuf:"bytes,7,opt,name=failure_domain,json=failureDomain,proto3" json:"failure_domain,omitempty"`
@@ -1119,7 +1130,7 @@ type BootstrapStatus struct {
 	// Why, for a person. At most 2,048 bytes.
 	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
 	// Whether the check passed or the caller confirmed that the node joined. The data is then erased,
-	// where the backend allows.
+	// where the backend allows and the spec does not keep it. What the guest reads at every boot stays.
 	Confirmed     bool `protobuf:"varint,4,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1384,11 +1395,12 @@ const file_lathe_v1_machine_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tB\a\xbaH\x04r\x02\x18?R\x04name\x12\x1e\n" +
 	"\x05owner\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\x05owner\x121\n" +
 	"\x05scope\x18\x04 \x01(\tB\x1b\xbaH\x18r\x16\x18\xff\x012\x11^[-._a-zA-Z0-9]*$R\x05scope\x12F\n" +
-	"\x06tenant\x18\x05 \x01(\tB.\xbaH+r)2'^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$R\x06tenant\"\xeb\x02\n" +
+	"\x06tenant\x18\x05 \x01(\tB.\xbaH+r)2'^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$R\x06tenant\"\x9b\x03\n" +
 	"\vMachineSpec\x122\n" +
 	"\x04role\x18\x01 \x01(\tB\x1e\xbaH\x1b\xd8\x01\x01r\x16R\fControlPlaneR\x06WorkerR\x04role\x12/\n" +
 	"\x0efailure_domain\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x02R\rfailureDomain\x12L\n" +
-	"\x10static_addresses\x18\x03 \x03(\v2\x17.lathe.v1.StaticAddressB\b\xbaH\x05\x92\x01\x02\x10 R\x0fstaticAddresses\x124\n" +
+	"\x10static_addresses\x18\x03 \x03(\v2\x17.lathe.v1.StaticAddressB\b\xbaH\x05\x92\x01\x02\x10 R\x0fstaticAddresses\x12.\n" +
+	"\x13keep_bootstrap_data\x18\x04 \x01(\bR\x11keepBootstrapData\x124\n" +
 	"\avsphere\x18\n" +
 	" \x01(\v2\x18.lathe.v1.VSphereMachineH\x00R\avsphere\x127\n" +
 	"\bkubevirt\x18\v \x01(\v2\x19.lathe.v1.KubeVirtMachineH\x00R\bkubevirt\x12(\n" +

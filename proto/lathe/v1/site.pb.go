@@ -345,7 +345,7 @@ type Capabilities struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Create without `bootstrap` builds a machine and holds it.
 	HeldMachines bool `protobuf:"varint,1,opt,name=held_machines,json=heldMachines,proto3" json:"held_machines,omitempty"`
-	// Bootstrap data is erased once bootstrap is confirmed.
+	// Bootstrap data is erased once bootstrap is confirmed, except for what the guest reads at every boot.
 	ErasesBootstrapData bool `protobuf:"varint,2,opt,name=erases_bootstrap_data,json=erasesBootstrapData,proto3" json:"erases_bootstrap_data,omitempty"`
 	// `spec.static_addresses` is honoured.
 	StaticAddresses bool `protobuf:"varint,3,opt,name=static_addresses,json=staticAddresses,proto3" json:"static_addresses,omitempty"`
