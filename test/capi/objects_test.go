@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -187,18 +186,11 @@ func (l *lab) awaitCluster(pattern string) (cluster *infrav1.LatheCluster) {
 // running matches the state of a Machine that is up and confirmed.
 const running = "^Running True .* True Confirmed"
 
-// state has a Machine's phase and its LatheMachine's conditions. Until a cluster has a control plane, Cluster API watches
-// no Nodes and looks for one only when something else changes, perhaps before its cache has it. A Machine that has been
-// left so is touched.
+// state has a Machine's phase and its LatheMachine's conditions.
 func (l *lab) state(machine *clusterv1.Machine) string {
 	infra := find[infrav1.LatheMachine](l, machine.Spec.InfrastructureRef.Name)
 	if infra == nil {
 		return machine.Status.Phase
-	}
-	if bootstrapped := meta.FindStatusCondition(infra.Status.Conditions, "Bootstrapped"); machine.Status.Phase == "Provisioned" &&
-		bootstrapped != nil && bootstrapped.Reason == "Confirmed" && time.Since(bootstrapped.LastTransitionTime.Time) > 30*time.Second {
-		l.Log("Cluster API has missed the Node of", machine.Name)
-		patch[clusterv1.Machine](l, machine.Name, "metadata: {annotations: {touched: '"+time.Now().Format(time.RFC3339)+"'}}")
 	}
 	return machine.Status.Phase + " " + condition(infra.Status.Conditions, "Ready") + " " + condition(infra.Status.Conditions, "Bootstrapped")
 }

@@ -36,7 +36,7 @@ type reconciler struct {
 
 // Add registers the reconciler.
 func Add(ctx context.Context, runner manager.Manager, env objects.Env, workloads *nodes.Clusters) (err error) {
-	if err := runner.GetFieldIndexer().IndexField(ctx, &infrav1.LatheMachine{}, byNodeName, indexNodeNames); err != nil {
+	if err := runner.GetFieldIndexer().IndexField(ctx, &infrav1.LatheMachine{}, byNodeKey, indexNodeKeys); err != nil {
 		return err
 	}
 	r, list := &reconciler{env: env, tracker: &objects.Tracker[memory]{Hub: env.Hub}, workloads: workloads}, &infrav1.LatheMachineList{}

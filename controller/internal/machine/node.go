@@ -20,7 +20,8 @@ import (
 	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 )
 
-const byNodeName = "nodeName"
+// byNodeKey indexes a machine by what its Node may be found by: its names and its provider ID.
+const byNodeKey = "nodeKey"
 
 // hasJoined is true once Cluster API has found a Node with the provider ID.
 func hasJoined(machine *clusterv1.Machine) bool { return machine.Status.NodeRef.IsDefined() }
@@ -47,16 +48,23 @@ func nodeNames(binding *infrav1.Binding, addresses []clusterv1.MachineAddress) [
 	return names
 }
 
-func indexNodeNames(object client.Object) []string {
+func indexNodeKeys(object client.Object) []string {
 	machine := object.(*infrav1.LatheMachine)
-	return nodeNames(machine.Spec.Binding, machine.Status.Addresses)
+	keys := nodeNames(machine.Spec.Binding, machine.Status.Addresses)
+	if id := machine.Spec.ProviderID; id != "" {
+		keys = append(keys, id)
+	}
+	return keys
 }
 
 func (r *reconciler) nodeWatcher(namespace string) clustercache.Watcher {
 	return clustercache.NewWatcher(clustercache.WatcherOptions{
 		Name: "lathemachine-nodes", Watcher: r.controller, Kind: &corev1.Node{},
 		EventHandler: handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, node client.Object) []reconcile.Request {
-			return r.env.Lookup(ctx, &infrav1.LatheMachineList{}, namespace, byNodeName, node.GetName())
+			list := &infrav1.LatheMachineList{}
+			byName := r.env.Lookup(ctx, list, namespace, byNodeKey, node.GetName())
+			byProviderID := r.env.Lookup(ctx, list, namespace, byNodeKey, node.(*corev1.Node).Spec.ProviderID)
+			return slices.Concat(byName, byProviderID)
 		}),
 	})
 }
@@ -75,6 +83,15 @@ func (p *pass) tendNode(ctx context.Context) error {
 	if workload == nil || err != nil || !p.hasRun() {
 		return err
 	}
+	if err := p.findNodeByName(ctx, workload); err != nil {
+		return err
+	}
+	return p.promptNodeLookup(ctx, workload)
+}
+
+// findNodeByName looks at the Node that is named after the machine, if there is one.
+func (p *pass) findNodeByName(ctx context.Context, workload client.Client) error {
+	id := p.Object.Spec.ProviderID
 	for _, name := range nodeNames(p.Object.Spec.Binding, p.addresses()) {
 		node, err := objects.Find[corev1.Node](ctx, workload, "", name)
 		switch {
@@ -118,8 +135,7 @@ func (p *pass) claimNode(ctx context.Context) error {
 	return nil
 }
 
-// noteNode has the next pass confirm the bootstrap, without waiting for Cluster API to find the Node. That watches no
-// Nodes before a cluster has a control plane, and so looks only when the confirmation changes the status.
+// noteNode has the next pass confirm the bootstrap, without waiting for Cluster API to find the Node.
 func (p *pass) noteNode(node *corev1.Node) {
 	if p.memory.node != node.UID {
 		p.memory.node, p.memory.claimRefusal = node.UID, nil

@@ -43,6 +43,8 @@ type memory struct {
 	// node is the one that was last seen with the provider ID, and claimRefusal why the last attempt to set that failed.
 	node         types.UID
 	claimRefusal error
+	// lookups spaces the prompts that make Cluster API look for the Node.
+	lookups lookupBackoff
 	// confirmAt ends the time for which the confirmation gives way to other machines.
 	confirmAt time.Time
 
