@@ -18,6 +18,12 @@ SEEDS ?= 20
 LIVES ?= 500
 # Which benchmarks `make bench` runs, as a regular expression.
 BENCH ?= .
+# Which scenarios `make e2e` runs, as `go test -run` takes them.
+SCENARIO ?= .
+
+# The guest image, and the versions of Kubernetes in it.
+GUEST := $(TOOLS)/guest
+GUEST_VERSIONS := v1.33.4 v1.34.3
 
 buf                := github.com/bufbuild/buf/cmd/buf@v1.75.0
 protoc-gen-go      := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
@@ -33,6 +39,7 @@ tool = $(TOOLS)/stamps/$(1)@$(lastword $(subst @, ,$($(1))))
 VALIDATE_PROTO := $(TOOLS)/include/buf/validate/validate.proto
 
 .PHONY: build demo sandbox test bench chaos generate lint release clean kubernetes cluster-api
+.PHONY: cluster e2e guest-image can-run-guests
 
 build:
 	CGO_ENABLED=0 go build -o bin/ ./cmd/...
@@ -42,6 +49,14 @@ demo: build
 
 sandbox: build kubernetes cluster-api
 	@bin/lathe-sandbox --kubernetes --dir bin/sandbox
+
+cluster: can-run-guests
+	@$(MAKE) --no-print-directory build kubernetes cluster-api guest-image
+	@exec bin/lathe-sandbox cluster
+
+e2e: can-run-guests
+	@$(MAKE) --no-print-directory build kubernetes cluster-api guest-image $(call tool,kustomize)
+	CGO_ENABLED=0 go test -tags guests ./test/guests -v -count=1 -timeout 90m -run '$(SCENARIO)' $(TESTFLAGS)
 
 GOTEST = RAPID_SEED=$(SEED) PATH="$(TOOLS)/bin:$$PATH" LATHE_SKIPPED="$(TOOLS)/skipped" go test -count=1 -timeout 20m $(TESTFLAGS)
 RACED = $(if $(RACE),$(shell go list $(RACE)))
@@ -74,6 +89,7 @@ lint: $(call tool,buf) $(call tool,golangci-lint) $(VALIDATE_PROTO)
 	$(TOOLS)/bin/buf lint
 	$(TOOLS)/bin/golangci-lint run ./...
 	cd tools && $(TOOLS)/bin/golangci-lint run ./...
+	cd tools/guest && $(TOOLS)/bin/golangci-lint run ./...
 
 release: $(call tool,kustomize)
 	cd tools && go run ./release -source .. -kustomize $(TOOLS)/bin/kustomize -out "$(DIST)" \
@@ -84,6 +100,12 @@ kubernetes: $(TOOLS)/crds $(TOOLS)/kubernetes
 
 # Cluster API's managers with their manifests, and clusterctl.
 cluster-api: $(TOOLS)/cluster-api
+
+can-run-guests:
+	$(eval lack := $(shell tools/guest/check.sh))
+	@$(if $(lack),$(error Guests need $(lack)),:)
+
+guest-image: can-run-guests $(GUEST)/layers
 
 clean:
 	rm -rf bin dist $(TOOLS)
@@ -126,3 +148,23 @@ $(TOOLS)/cluster-api: tools/go.mod
 		cp "$$source/$$part/config/webhook/manifests.yaml" $@.new/$$part/webhooks.yaml || exit 1; \
 	done
 	mv $@.new $@
+
+$(GUEST)/debian: tools/guest/debian.sh tools/guest/lib.sh | can-run-guests
+	tools/guest/debian.sh $@
+
+$(GUEST)/kubernetes/%/bin/kubeadm: | can-run-guests
+	micromamba create --yes --quiet --no-deps --prefix $(GUEST)/kubernetes/$* --channel conda-forge \
+		$(foreach part,server node client,kubernetes-$(part)=$(*:v%=%))
+
+$(GUEST)/bin/etcd: tools/guest/go.mod | can-run-guests
+	cd tools/guest && CGO_ENABLED=0 go build -ldflags=-s -o $@ go.etcd.io/etcd/server/v3
+	@touch $@
+
+$(GUEST)/bin/%: tools/guest/go.mod tools/guest/%/*.go | can-run-guests
+	cd tools/guest && CGO_ENABLED=0 go build -ldflags=-s -o $@ ./$*
+	@touch $@
+
+$(GUEST)/layers: $(GUEST)/debian $(GUEST_VERSIONS:%=$(GUEST)/kubernetes/%/bin/kubeadm) \
+		$(addprefix $(GUEST)/bin/,etcd coredns kubevip podnetwork) \
+		$(addprefix tools/guest/,layers.sh pack.sh kube-proxy.sh) $(shell find tools/guest/files -type f)
+	tools/guest/layers.sh $(GUEST)

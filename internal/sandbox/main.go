@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cluster-api-lathe/lathe/internal/sim/containers"
 	"github.com/cluster-api-lathe/lathe/internal/telemetry"
 	"github.com/cluster-api-lathe/lathe/internal/version"
 )
@@ -22,6 +23,7 @@ func Main(ctx context.Context, args []string) int {
 	var (
 		options Options
 		logs    telemetry.LogFlags
+		code    int
 	)
 	with := func(work func(context.Context, *Sandbox) error) (err error) {
 		if options.Logger, err = logs.Logger(os.Stderr); err != nil {
@@ -29,6 +31,13 @@ func Main(ctx context.Context, args []string) int {
 		}
 		if options.BootTime < 0 {
 			return errors.New("--boot-time must not be negative")
+		}
+		if options.Guests && !options.Kubernetes {
+			return errors.New("--guests needs --kubernetes")
+		}
+		if options.Guests && !containers.IsIsolated() {
+			code, err = Isolate()
+			return err
 		}
 		s, err := Start(ctx, options)
 		if err != nil {
@@ -45,13 +54,17 @@ func Main(ctx context.Context, args []string) int {
 	root.AddCommand(&cobra.Command{
 		Use: "demo", Short: "Take a few machines through their whole life, then exit", Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			// The demo must work beside a running sandbox, and its log would bury its progress.
-			for name, value := range map[string]string{"listen": "127.0.0.1:0", "log-level": "warn"} {
-				if !command.Flags().Changed(name) {
-					_ = command.Flags().Set(name, value) // Both flags exist, and take any text.
-				}
-			}
+			keepOutOfTheWay(command)
 			return with(demo)
+		},
+	})
+	root.AddCommand(&cobra.Command{
+		Use: "cluster", Short: "Build a Kubernetes cluster on real guests, and keep it until Ctrl-C", Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			keepOutOfTheWay(command)
+			options.Kubernetes, options.Guests = true, true
+			began := time.Now()
+			return with(func(ctx context.Context, s *Sandbox) error { return buildCluster(ctx, s, began) })
 		},
 	})
 	flags := root.PersistentFlags()
@@ -60,6 +73,7 @@ func Main(ctx context.Context, args []string) int {
 	flags.StringVar(&options.Dir, "dir", "", "`directory` for lathe.yaml, which other workers can use (default: a temporary one)")
 	flags.DurationVar(&options.BootTime, "boot-time", time.Second, "how long a simulated guest takes to get its address")
 	flags.BoolVar(&options.Kubernetes, "kubernetes", false, "add a real etcd and kube-apiserver, site kubevirt, Cluster API and the controller")
+	flags.BoolVar(&options.Guests, "guests", false, "run a real Linux guest for each machine; needs --kubernetes, Linux and root")
 	logs.Register(flags)
 
 	root.SetArgs(append([]string{}, args...))
@@ -67,7 +81,16 @@ func Main(ctx context.Context, args []string) int {
 		fmt.Fprintln(os.Stderr, "lathe-sandbox:", err)
 		return 1
 	}
-	return 0
+	return code
+}
+
+// keepOutOfTheWay lets a command work beside a running sandbox, and keeps the log from burying its progress.
+func keepOutOfTheWay(command *cobra.Command) {
+	for name, value := range map[string]string{"listen": "127.0.0.1:0", "log-level": "warn"} {
+		if !command.Flags().Changed(name) {
+			_ = command.Flags().Set(name, value) // Both flags exist, and take any text.
+		}
+	}
 }
 
 const thingsToTry = `
@@ -85,10 +108,26 @@ In another terminal, in the checkout:
 
 `
 
+const thingsToTryWithGuests = `
+In another terminal:
+
+  export KUBECONFIG=%[1]q LATHE_SERVER=%[2]s PATH="$PATH:"%[3]q
+  kubectl apply -f %[4]q
+  kubectl get machines --watch
+  kubectl --kubeconfig %[5]q get nodes
+
+`
+
 func serve(ctx context.Context, s *Sandbox) error {
 	fmt.Printf("worker: %s\nsites: %s\nconfig: %s\n", s.Worker.Addr(), strings.Join(slices.Sorted(maps.Keys(s.sites)), ", "), s.Config)
 	if s.Kubeconfig != "" {
 		fmt.Println("kubeconfig:", s.Kubeconfig)
+	}
+	if s.Guests != nil {
+		fmt.Println("boot logs:", s.Guests.LogDir())
+		fmt.Printf(thingsToTryWithGuests, s.Kubeconfig, s.Worker.Addr(), filepath.Dir(s.Kubectl()),
+			filepath.Join(s.dir, planFile), filepath.Join(s.dir, kubeconfigFile(demoCluster)))
+	} else if s.Kubeconfig != "" {
 		fmt.Printf(thingsToTry, s.Kubeconfig, s.Worker.Addr(), filepath.Join(s.Management.Tools, "kubernetes"))
 	}
 	fmt.Println("sandbox ready")

@@ -21,18 +21,38 @@ import (
 // LegacyVM is a VM that Lathe did not make, for importing.
 const LegacyVM = "legacy-app"
 
-// startManagement makes the control plane a management cluster too, and every workload cluster's API server.
+// startManagement makes the control plane a management cluster too.
 func (s *Sandbox) startManagement(ctx context.Context, options Options) (err error) {
 	if !options.Kubernetes {
 		return nil
 	}
 	plane := s.KubeVirt.ControlPlane
-	if s.Management, err = capi.Start(ctx, plane, capi.Core, capi.Bootstrap, capi.ControlPlane); err != nil {
+	if options.Guests {
+		s.Management, err = capi.StartIsolated(ctx, plane)
+	} else {
+		s.Management, err = capi.Start(ctx, plane, capi.Core, capi.Bootstrap, capi.ControlPlane)
+	}
+	if err != nil {
 		return err
 	}
 	s.undo = append(s.undo, s.Management.Close)
-	s.background(func(ctx context.Context) { s.guests.Run(ctx, s.Management.Client) })
-	if err := s.Management.RunStandIn(plane.Kubeconfig); err != nil {
+	if !options.Guests {
+		if err := s.startStandIns(options); err != nil {
+			return err
+		}
+	}
+	// It finds only the kinds that exist when it starts, until its next look half a minute later.
+	if err := plane.CollectGarbage(s.Kubeconfig); err != nil {
+		options.Logger.Warn("only what VMs own is garbage-collected", "error", err)
+	}
+	return nil
+}
+
+// startStandIns has the control plane serve as every workload cluster's too, with made-up Nodes, and adds what stands
+// in for the Helm add-on provider and for Forklift.
+func (s *Sandbox) startStandIns(options Options) (err error) {
+	s.background(func(ctx context.Context) { s.nodes.Run(ctx, s.Management.Client) })
+	if err := s.Management.RunStandIn(s.Management.Kubeconfig); err != nil {
 		return err
 	}
 	if s.Forklift, err = forklift.Start(s.Management, s.KubeVirt.Client, s.VCenter); err != nil {
@@ -43,14 +63,7 @@ func (s *Sandbox) startManagement(ctx context.Context, options Options) (err err
 	if !options.WithoutLathe {
 		err = errors.Join(err, s.Management.RunHelm(s.Management.Client), s.Forklift.Install(s.Management))
 	}
-	if err != nil {
-		return err
-	}
-	// It finds only the kinds that exist when it starts, until its next look half a minute later.
-	if err := plane.CollectGarbage(s.Kubeconfig); err != nil {
-		options.Logger.Warn("only what VMs own is garbage-collected", "error", err)
-	}
-	return nil
+	return err
 }
 
 // background runs work until Stop.
@@ -95,6 +108,9 @@ func (s *Sandbox) startController(ctx context.Context, options Options) error {
 
 // inventoryFlags lets the controller read Forklift's inventory, which takes a token and no certificate.
 func (s *Sandbox) inventoryFlags(ctx context.Context) ([]string, error) {
+	if s.Forklift == nil {
+		return nil, nil
+	}
 	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "lathe-sandbox"}}
 	binding := &rbacv1.ClusterRoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: account.Name}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},

@@ -9,7 +9,8 @@ import (
 )
 
 func (s *Sandbox) startVSphere(_ context.Context, options Options) (err error) {
-	if s.VCenter, err = vcenter.Start(vcenter.Options{BootTime: options.BootTime, OnBoot: s.onBoot}); err != nil {
+	s.VCenter, err = vcenter.Start(vcenter.Options{BootTime: options.BootTime, OnBoot: s.onBoot, Guests: s.guestHost()})
+	if err != nil {
 		return err
 	}
 	s.undo = append(s.undo, s.VCenter.Close)
@@ -21,7 +22,7 @@ func (s *Sandbox) startVSphere(_ context.Context, options Options) (err error) {
 }
 
 func (s *Sandbox) startOCI(_ context.Context, options Options) error {
-	cloud, err := oci.Start(oci.Options{BootTime: options.BootTime, WorkTime: options.BootTime / 5, OnBoot: s.onBoot})
+	cloud, err := oci.Start(oci.Options{BootTime: options.BootTime, WorkTime: options.BootTime / 5, OnBoot: s.onBoot, Guests: s.guestHost()})
 	if err != nil {
 		return err
 	}
@@ -38,7 +39,11 @@ func (s *Sandbox) startKubeVirt(_ context.Context, options Options) error {
 	if !options.Kubernetes {
 		return nil
 	}
-	cluster, err := kubevirt.Start(kubevirt.Options{BootTime: options.BootTime, OnBoot: s.onBoot})
+	settings := kubevirt.Options{BootTime: options.BootTime, OnBoot: s.onBoot, Guests: s.guestHost()}
+	if options.Guests {
+		settings.APIServerFlags = []string{"service-cluster-ip-range=" + guestServiceRange}
+	}
+	cluster, err := kubevirt.Start(settings)
 	if err != nil {
 		return err
 	}
@@ -56,7 +61,7 @@ func (s *Sandbox) startKubeVirt(_ context.Context, options Options) error {
 }
 
 func (s *Sandbox) onBoot(hostname, id string) {
-	if s.guests != nil {
-		s.guests.Booted(hostname, id)
+	if s.nodes != nil {
+		s.nodes.Booted(hostname, id)
 	}
 }

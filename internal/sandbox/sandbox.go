@@ -16,6 +16,7 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/clients"
 	"github.com/cluster-api-lathe/lathe/internal/sim/capi"
+	"github.com/cluster-api-lathe/lathe/internal/sim/containers"
 	"github.com/cluster-api-lathe/lathe/internal/sim/forklift"
 	"github.com/cluster-api-lathe/lathe/internal/sim/kubevirt"
 	"github.com/cluster-api-lathe/lathe/internal/sim/oci"
@@ -34,6 +35,8 @@ type Options struct {
 	BootTime time.Duration
 	// Kubernetes adds a real control plane, site kubevirt on it, Cluster API and the controller.
 	Kubernetes bool
+	// Guests runs a real guest for each machine that is on. It needs Kubernetes, and a process that Isolate has started.
+	Guests bool
 	// WithoutLathe, which is no flag, leaves the worker, the controller and the add-ons' stand-ins for a test to start.
 	WithoutLathe bool
 	Logger       *slog.Logger
@@ -48,6 +51,8 @@ type Sandbox struct {
 	KubeVirt   *kubevirt.Cluster
 	Management *capi.Management
 	Forklift   *forklift.Forklift
+	// Guests is nil without real guests.
+	Guests *containers.Host
 	// Config is the worker's config file, which other workers can use too.
 	Config string
 	// Kubeconfig is an administrator's file for the control plane, if there is one.
@@ -55,7 +60,9 @@ type Sandbox struct {
 
 	dir    string
 	sites  map[string]site
-	guests *capi.Guests
+	limits limits
+	// nodes stands in for kubelets when there is Kubernetes and no real guests.
+	nodes *capi.Guests
 	// undo has what Stop runs, last first.
 	undo []func()
 }
@@ -86,12 +93,18 @@ type inlineSites struct {
 
 // Start returns once every site is healthy.
 func Start(ctx context.Context, options Options) (*Sandbox, error) {
-	s := &Sandbox{sites: map[string]site{}}
-	if options.Kubernetes {
-		s.guests = capi.NewGuests()
+	s := &Sandbox{sites: map[string]site{}, limits: sandboxLimits}
+	if options.Kubernetes && !options.Guests {
+		s.nodes = capi.NewGuests()
+	}
+	if options.Guests {
+		if err := containers.Enter(); err != nil {
+			return nil, err
+		}
 	}
 	for _, step := range []func(context.Context, Options) error{
-		s.makeDir, s.startVSphere, s.startOCI, s.startKubeVirt, s.startManagement, s.startWorker, s.startController,
+		s.makeDir, s.startGuests, s.startVSphere, s.startOCI, s.startKubeVirt, s.startManagement, s.startWorker, s.startController,
+		s.prepareForGuests,
 	} {
 		if err := step(ctx, options); err != nil {
 			s.Stop()
@@ -111,7 +124,7 @@ func (s *Sandbox) Stop() {
 
 func (s *Sandbox) makeDir(_ context.Context, options Options) (err error) {
 	if options.Dir == "" {
-		s.dir, err = os.MkdirTemp("", "lathe-sandbox-")
+		s.dir, err = os.MkdirTemp(containers.SharedDir(), "lathe-sandbox-")
 	} else if s.dir, err = filepath.Abs(options.Dir); err == nil {
 		if _, err := os.Stat(s.dir); err == nil {
 			return nil
@@ -129,20 +142,28 @@ func (s *Sandbox) makeDir(_ context.Context, options Options) (err error) {
 // fileHeader starts each file that the sandbox writes, and so may replace.
 const fileHeader = "# Written by lathe-sandbox, which removes it when it stops.\n"
 
+// writeFile writes a file that Stop removes, and returns its path.
 func (s *Sandbox) writeFile(name string, content []byte) (string, error) {
 	path := filepath.Join(s.dir, name)
-	if old, err := os.ReadFile(path); err == nil && !bytes.HasPrefix(old, []byte(fileHeader)) {
-		return "", fmt.Errorf("--dir: %s is not the sandbox's own, so it will not be replaced", path)
-	}
-	if err := os.WriteFile(path, append([]byte(fileHeader), content...), 0o600); err != nil {
-		return "", fmt.Errorf("--dir: %w", err)
+	if err := writeOwnFile(path, content); err != nil {
+		return "", err
 	}
 	s.undo = append(s.undo, func() { _ = os.Remove(path) })
 	return path, nil
 }
 
+func writeOwnFile(path string, content []byte) error {
+	if old, err := os.ReadFile(path); err == nil && !bytes.HasPrefix(old, []byte(fileHeader)) {
+		return fmt.Errorf("--dir: %s is not the sandbox's own, so it will not be replaced", path)
+	}
+	if err := os.WriteFile(path, append([]byte(fileHeader), content...), 0o600); err != nil {
+		return fmt.Errorf("--dir: %w", err)
+	}
+	return nil
+}
+
 func (s *Sandbox) addSite(name string, added site) {
-	added.Tenants, added.Limits = []string{"*"}, sandboxLimits
+	added.Tenants, added.Limits = []string{"*"}, s.limits
 	s.sites[name] = added
 }
 
@@ -150,7 +171,7 @@ func (s *Sandbox) startWorker(ctx context.Context, options Options) error {
 	config, err := yaml.Marshal(struct {
 		Sites       map[string]site `yaml:"sites"`
 		InlineSites inlineSites     `yaml:"inlineSites"`
-	}{s.sites, inlineSites{Hosts: []string{"127.0.0.1"}, Limits: sandboxLimits}})
+	}{s.sites, inlineSites{Hosts: []string{"127.0.0.1"}, Limits: s.limits}})
 	if err != nil {
 		return err
 	}

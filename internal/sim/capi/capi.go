@@ -52,12 +52,23 @@ type Management struct {
 	// Dir has the administrator's kubeconfig and each manager's log. Programs is what `make cluster-api` has built.
 	Dir, KubeconfigFile, Programs string
 
-	undo []func()
+	// environment is added to each manager's.
+	environment []string
+	undo        []func()
 }
 
-// Start installs every CRD, and returns once the chosen managers serve their webhooks.
-func Start(ctx context.Context, plane *kube.ControlPlane, run ...Part) (_ *Management, err error) {
-	m := &Management{ControlPlane: plane, Programs: filepath.Join(plane.Tools, "cluster-api")}
+// Start installs every CRD, and returns once the chosen managers serve their webhooks. They can reach only loopback.
+func Start(ctx context.Context, plane *kube.ControlPlane, run ...Part) (*Management, error) {
+	return start(ctx, plane, loopback.Fence, run)
+}
+
+// StartIsolated starts every manager in a network namespace that has no route out, where they may reach real guests.
+func StartIsolated(ctx context.Context, plane *kube.ControlPlane) (*Management, error) {
+	return start(ctx, plane, nil, parts)
+}
+
+func start(ctx context.Context, plane *kube.ControlPlane, environment []string, run []Part) (_ *Management, err error) {
+	m := &Management{ControlPlane: plane, Programs: filepath.Join(plane.Tools, "cluster-api"), environment: environment}
 	defer func() {
 		if err != nil {
 			m.Close()
@@ -135,13 +146,14 @@ func (m *Management) installCRDs() error {
 	return m.Install(crds...)
 }
 
-func (m *Management) logFile(part Part) string {
+// LogFile returns the path of a manager's log.
+func (m *Management) LogFile(part Part) string {
 	return filepath.Join(m.Dir, strconv.Itoa(slices.Index(parts, part))+".log")
 }
 
 // Log returns the end of a manager's log.
 func (m *Management) Log(part Part) string {
-	text, _ := os.ReadFile(m.logFile(part)) // One that never ran has none.
+	text, _ := os.ReadFile(m.LogFile(part)) // One that never ran has none.
 	return string(text[max(0, len(text)-8000):])
 }
 
@@ -155,7 +167,7 @@ func (m *Management) startManager(ctx context.Context, part Part) (probe string,
 	if err != nil {
 		return "", err
 	}
-	log, err := os.Create(m.logFile(part))
+	log, err := os.Create(m.LogFile(part))
 	if err != nil {
 		return "", err
 	}
@@ -164,7 +176,7 @@ func (m *Management) startManager(ctx context.Context, part Part) (probe string,
 		"--kubeconfig", m.KubeconfigFile, "--webhook-port", hooks.Port, "--webhook-cert-dir", hooks.CertDir,
 		"--health-addr", health, "--diagnostics-address=0", "--feature-gates=ClusterTopology=true",
 		"--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields")
-	command.Stdout, command.Stderr, command.Env = log, log, append(os.Environ(), loopback.Fence...)
+	command.Stdout, command.Stderr, command.Env = log, log, append(os.Environ(), m.environment...)
 	if err := command.Start(); err != nil {
 		return "", err
 	}

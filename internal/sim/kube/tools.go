@@ -29,7 +29,13 @@ func Make(target string) (string, error) {
 	if err := command.Run(); err != nil {
 		return "", fmt.Errorf("make %s: %w", target, err)
 	}
-	return filepath.Join(root, ".tools"), nil
+	return Tools()
+}
+
+// Tools returns the checkout's .tools directory as it is.
+func Tools() (string, error) {
+	root, err := checkout()
+	return filepath.Join(root, ".tools"), err
 }
 
 // checkout looks upwards from the working directory, then from the program.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/netip"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -34,6 +35,8 @@ func (p *pass) advanceInstance(ctx context.Context) error {
 	}
 	before, status := p.instance.DeepCopy(), &p.instance.Status
 	switch {
+	case p.instance.DeletionTimestamp != nil && p.realGuests.diskOf(p.instance.UID) != "":
+		p.stopRealGuest()
 	case p.instance.DeletionTimestamp != nil:
 		if p.trouble != SlowShutdown {
 			p.instance.Finalizers = nil
@@ -44,6 +47,10 @@ func (p *pass) advanceInstance(ctx context.Context) error {
 	case p.instance.IsFinal(), status.Phase == virt.Unknown:
 	case status.Phase != virt.Running:
 		if err := p.schedule(ctx); err != nil {
+			return err
+		}
+	case p.options.Guests != nil:
+		if err := p.startRealGuest(ctx); err != nil {
 			return err
 		}
 	case len(status.Interfaces) == 0 && p.trouble != NoAddress:
@@ -105,11 +112,16 @@ func (c *Cluster) UserData(ctx context.Context, vm *virt.VirtualMachine) ([]byte
 	return []byte{}, nil
 }
 
+// podAddress returns the nth address of the cluster's pod network.
+func podAddress(n int32) netip.Addr {
+	return netip.AddrFrom4([4]byte{10, 244, byte(n / 250), byte(n%250 + 2)})
+}
+
 func (p *pass) giveAddresses() {
 	status := &p.instance.Status
 	for _, network := range p.instance.Spec.Networks {
 		n := p.addresses.Add(1)
-		ips := []string{fmt.Sprintf("fe80::%x", n), fmt.Sprintf("10.244.%d.%d", n/250, n%250+2), fmt.Sprintf("fd00:10:244::%x", n)}
+		ips := []string{fmt.Sprintf("fe80::%x", n), podAddress(n).String(), fmt.Sprintf("fd00:10:244::%x", n)}
 		if chosen := p.vm.Annotations[AddressKey]; chosen != "" {
 			ips = []string{chosen}
 		}

@@ -1,5 +1,5 @@
 // Package kubevirt stands in for KubeVirt and CDI on a real API server: their CRDs, their admission rules, and
-// what their controllers do to objects. No VM runs.
+// what their controllers do to objects. No VM runs, unless Options.Guests is set.
 package kubevirt
 
 import (
@@ -24,6 +24,7 @@ import (
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/yaml"
 
+	"github.com/cluster-api-lathe/lathe/internal/sim/guest"
 	"github.com/cluster-api-lathe/lathe/internal/sim/kube"
 	"github.com/cluster-api-lathe/lathe/internal/sim/loopback"
 )
@@ -61,6 +62,9 @@ type Options struct {
 	ExtraBootTime func(name string) time.Duration
 	// OnBoot, if set, is told of each guest that has come up. It must not block.
 	OnBoot func(hostname, id string)
+	// Guests, if set, runs a real guest for each instance, and has Services carry traffic. The three options above then
+	// have no effect.
+	Guests guest.Host
 	// APIServerFlags are more flags for the API server, each as "name=value".
 	APIServerFlags []string
 }
@@ -78,6 +82,8 @@ type Cluster struct {
 	addresses atomic.Int32
 	// held has the namespaces in which no instance gets a node, and started when each instance got one.
 	held, started sync.Map
+	// realGuests has the instances that have one.
+	realGuests realGuests
 }
 
 // Start runs a control plane and the stand-in.
@@ -156,6 +162,9 @@ func (c *Cluster) startController(ctx context.Context) (err error) {
 		Owns(&cdi.DataVolume{}, builder.OnlyMetadata).
 		Owns(&corev1.Secret{}, builder.OnlyMetadata).
 		Complete(controller{c})
+	if err == nil && c.options.Guests != nil {
+		err = errors.Join(c.watchDisks(ctx, runner), c.watchServices(runner))
+	}
 	if err == nil {
 		c.running.Go(func() { _ = runner.Start(ctx) }) // It fails only when stopped early.
 	}

@@ -2,6 +2,7 @@ package oci
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -89,6 +90,16 @@ func (c *Cloud) Set(id, key string, value any) { c.locked(func() { c.byID[id].se
 
 // Terminate ends an instance with OCI's defaults, which keep its data volumes.
 func (c *Cloud) Terminate(id string) { c.locked(func() { c.terminate(c.byID[id], false, true) }) }
+
+// Act does an InstanceAction, such as SOFTRESET.
+func (c *Cloud) Act(id, action string) (err error) {
+	c.locked(func() {
+		if result := c.act(c.byID[id], action); result.failed() {
+			err = fmt.Errorf("%s: %v", action, result.body)
+		}
+	})
+	return err
+}
 
 // Purge forgets the instances, networks and load balancers that have ended, as OCI does after 12 hours.
 func (c *Cloud) Purge() {

@@ -64,7 +64,7 @@ func (c *Cloud) createBalancer(kind string, body Doc) (*resource, *answer) {
 	inside, _, _ := strings.Cut(subnet.Text("cidrBlock"), ".0/")
 	addresses := []any{Doc{"ipAddress": inside + ".14", "isPublic": false}}
 	if !private {
-		addresses = append(addresses, Doc{"ipAddress": fmt.Sprint("192.0.2.", len(c.resources[kind])%250), "isPublic": true})
+		addresses = append(addresses, Doc{"ipAddress": fmt.Sprint("198.51.100.", 250-(len(c.resources[Network])+len(c.resources[Classic]))%100), "isPublic": true})
 	}
 	accepted := c.work("CreateLoadBalancer", lb, func() string {
 		lb.set("ipAddresses", addresses)
@@ -128,6 +128,7 @@ func (c *Cloud) work(operation string, lb *resource, change func() string) *answ
 		case "CREATING":
 			lb.set("lifecycleState", "FAILED")
 		}
+		c.updateRealBalancers()
 	})
 	return &answer{status: http.StatusAccepted, headers: map[string]string{"opc-work-request-id": work.id()}}
 }

@@ -16,6 +16,9 @@ func (c *Cloud) routeCompute() {
 	c.route("ListInstances", "GET "+coreAPI+"instances", c.listing("instances", "compartmentId", "displayName"))
 	c.route("GetInstance", "GET "+coreAPI+"instances/{id}", c.reading("instances"))
 	c.route("UpdateInstance", "PUT "+coreAPI+"instances/{id}", c.on("instances", c.updateInstance))
+	c.route("InstanceAction", "POST "+coreAPI+"instances/{id}", c.on("instances", func(r *request, instance *resource) *answer {
+		return c.act(instance, r.URL.Query().Get("action"))
+	}))
 	c.route("TerminateInstance", "DELETE "+coreAPI+"instances/{id}", c.on("instances", func(r *request, instance *resource) *answer {
 		query := r.URL.Query()
 		c.terminate(instance, query.Get("preserveBootVolume") == "true", query.Get("preserveDataVolumesCreatedAtLaunch") != "false")
@@ -148,7 +151,9 @@ func (c *Cloud) startInstance(body Doc) *resource {
 			work.set("status", "SUCCEEDED")
 			c.finishAttachment(primary, body.At("createVnicDetails"))
 			c.attachVolumes(instance, body.Items("launchVolumeAttachments"))
-			if instance.set("lifecycleState", "RUNNING"); c.options.OnBoot != nil {
+			c.addRealGuest(instance, primary, body)
+			c.powerOn(instance)
+			if c.options.OnBoot != nil {
 				c.options.OnBoot(instance.Text("displayName"), instance.id())
 			}
 		}
@@ -184,6 +189,7 @@ func (c *Cloud) terminate(instance *resource, keepBootVolume, keepVolumes bool) 
 	instance.set("lifecycleState", "TERMINATING")
 	c.after(c.options.WorkTime, func() {
 		instance.set("lifecycleState", "TERMINATED")
+		c.deleteRealGuest(instance)
 		c.detachAll(instance, keepVolumes)
 		if keepBootVolume {
 			c.add("bootVolumes", "AVAILABLE", instance.pick("compartmentId", "displayName"))

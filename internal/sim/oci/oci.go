@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cluster-api-lathe/lathe/internal/sim/guest"
 	"github.com/cluster-api-lathe/lathe/internal/sim/loopback"
 )
 
@@ -46,6 +47,8 @@ type Options struct {
 	ExtraBootTime func(name string) time.Duration
 	// OnBoot, if set, is told of each guest that has come up. It must not block.
 	OnBoot func(hostname, id string)
+	// Guests, if set, runs a real guest for each running instance, and has the load balancers carry traffic.
+	Guests guest.Host
 	// PageSize is the most items in a page. The default is 100.
 	PageSize int
 	// OneDomain gives the region one availability domain in place of three.
@@ -98,6 +101,8 @@ type Cloud struct {
 	agenda    []appointment
 	lastTime  time.Time
 	addresses int
+	// machines has what each instance's real guest is switched on with, by the instance's id.
+	machines map[string]guest.Machine
 	faults
 }
 
@@ -126,6 +131,7 @@ func Start(options Options) (c *Cloud, err error) {
 		Compartment: newID("compartment"), OtherCompartment: newID("compartment"),
 		options: options, routes: http.NewServeMux(), closing: make(chan struct{}),
 		resources: map[string][]*resource{}, byID: map[string]*resource{}, tokens: map[string]*token{}, faults: newFaults(),
+		machines: map[string]guest.Machine{},
 	}
 	c.routeCompute()
 	c.routeNetworks()
@@ -157,6 +163,10 @@ func (c *Cloud) locked(work func()) {
 
 func (c *Cloud) after(delay time.Duration, happen func()) {
 	c.agenda = append(c.agenda, appointment{time.Now().Add(delay), func() bool { happen(); return true }})
+	if c.options.Guests != nil {
+		// Real guests see the change whether or not anyone asks.
+		time.AfterFunc(delay, func() { c.locked(func() {}) })
+	}
 }
 
 // now has OCI's precision, and never repeats.

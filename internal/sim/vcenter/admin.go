@@ -54,13 +54,14 @@ func (v *VCenter) named(name string) []*simulator.VirtualMachine {
 	return vms
 }
 
-// Disks returns the disk files on every datastore, such as "[LocalDS_0] a/a.vmdk", but for the template's.
+// Disks returns the disk files on every datastore, such as "[LocalDS_0] a/a.vmdk", but for the templates'.
 func (v *VCenter) Disks() (files []string, err error) {
 	v.locked(func() {
 		for _, entity := range v.objects.All("Datastore") {
 			datastore := entity.(*simulator.Datastore)
 			err = cmp.Or(err, fs.WalkDir(os.DirFS(datastore.Summary.Url), ".", func(path string, _ fs.DirEntry, err error) error {
-				if strings.HasSuffix(path, ".vmdk") && !strings.HasSuffix(path, "-flat.vmdk") && !strings.HasPrefix(path, Template+"/") {
+				dir, _, _ := strings.Cut(path, "/")
+				if strings.HasSuffix(path, ".vmdk") && !strings.HasSuffix(path, "-flat.vmdk") && !slices.Contains(v.templates, dir) {
 					files = append(files, fmt.Sprintf("[%s] %s", datastore.Name, path))
 				}
 				return err
@@ -101,6 +102,9 @@ func (v *VCenter) PowerOn(name string) error { return v.onVM(name, v.powerOn) }
 
 // PowerOff cuts a VM's power.
 func (v *VCenter) PowerOff(name string) error { return v.onVM(name, v.powerOff) }
+
+// Reboot asks a VM's guest to reboot.
+func (v *VCenter) Reboot(name string) error { return v.onVM(name, v.rebootGuest) }
 
 // Destroy switches a VM off if need be, and removes it with its disks.
 func (v *VCenter) Destroy(name string) error {

@@ -67,7 +67,11 @@ func (v *VCenter) clone(source *simulator.VirtualMachine, req types.CloneVM_Task
 	}
 	datastore := v.objects.Get(*cmp.Or(place.Datastore, &source.Datastore[0])).(*simulator.Datastore)
 	vm, fault := v.create(config, req.Folder, pool, place.Host, datastore.Name)
-	if fault == nil && linked {
+	if fault != nil {
+		return fault
+	}
+	v.images[vm.Self] = cmp.Or(v.images[source.Self], source.Name)
+	if linked {
 		parents := object.VirtualDeviceList(from.Hardware.Device)
 		for _, disk := range disksOf(vm) {
 			if parent, ok := parents.FindByKey(disk.Key).(*types.VirtualDisk); ok {
@@ -75,7 +79,7 @@ func (v *VCenter) clone(source *simulator.VirtualMachine, req types.CloneVM_Task
 			}
 		}
 	}
-	return fault
+	return nil
 }
 
 func (v *VCenter) ownerOf(pool moref) mo.Reference {

@@ -21,6 +21,8 @@ type guests struct {
 	ignoreShutdown bool
 	// userData has what each guest last read at a boot, by its name.
 	userData map[string][]byte
+	// images has the name of the template that each VM's disk comes from.
+	images map[moref]string
 }
 
 // metadata is the part of guestinfo.metadata that a guest here understands.
@@ -53,13 +55,21 @@ func extraConfig(vm *types.VirtualMachineConfigInfo) map[string]string {
 	return options
 }
 
-func (v *VCenter) startGuest(vm *simulator.VirtualMachine) {
-	var meta metadata
-	_ = yaml.Unmarshal(guestInfo(vm.Config, "guestinfo.metadata"), &meta) // As above.
+func (v *VCenter) startGuest(vm *simulator.VirtualMachine) types.BaseMethodFault {
 	if data := guestInfo(vm.Config, "guestinfo.userdata"); len(data) > 0 {
 		v.userData[vm.Name] = data
 	}
 	v.boots[vm.Self]++
+	if v.options.Guests != nil {
+		return v.startRealGuest(vm)
+	}
+	v.startSimulatedGuest(vm)
+	return nil
+}
+
+func (v *VCenter) startSimulatedGuest(vm *simulator.VirtualMachine) {
+	var meta metadata
+	_ = yaml.Unmarshal(guestInfo(vm.Config, "guestinfo.metadata"), &meta) // A guest boots without what it cannot parse.
 	boot := v.boots[vm.Self]
 	later(v, time.After(v.options.bootTime(vm.Name)), func() {
 		if v.boots[vm.Self] != boot {
@@ -108,6 +118,22 @@ func (v *VCenter) bringUp(card *types.VirtualEthernetCard, meta metadata) types.
 
 func (v *VCenter) stopGuest(vm *simulator.VirtualMachine) {
 	v.boots[vm.Self]++
+	if v.options.Guests != nil {
+		v.options.Guests.PowerOff(diskID(vm))
+	}
+	v.clearGuestInfo(vm)
+}
+
+func (v *VCenter) deleteGuest(vm *simulator.VirtualMachine) {
+	delete(v.boots, vm.Self)
+	delete(v.images, vm.Self)
+	if v.options.Guests != nil {
+		v.options.Guests.Delete(diskID(vm))
+	}
+}
+
+// clearGuestInfo shows a guest whose Tools are not running.
+func (v *VCenter) clearGuestInfo(vm *simulator.VirtualMachine) {
 	vm.Guest.Net, vm.Guest.ToolsRunningStatus = nil, string(types.VirtualMachineToolsRunningStatusGuestToolsNotRunning)
 	v.changes.touch(vm.Self)
 }
@@ -115,19 +141,57 @@ func (v *VCenter) stopGuest(vm *simulator.VirtualMachine) {
 // IgnoreShutdown makes guests stay up when they are asked to shut down.
 func (v *VCenter) IgnoreShutdown() { v.locked(func() { v.ignoreShutdown = true }) }
 
-func (a *api) ShutdownGuest(_ *simulator.Context, req *types.ShutdownGuest) soap.HasFault {
-	vm := a.v.objects.Get(req.This).(*simulator.VirtualMachine)
+// checkTools returns why a guest cannot be asked to do anything, or nil.
+func checkTools(vm *simulator.VirtualMachine) types.BaseMethodFault {
 	if vm.Runtime.PowerState != types.VirtualMachinePowerStatePoweredOn {
-		return refuse("", &types.InvalidPowerState{ExistingState: vm.Runtime.PowerState})
+		return &types.InvalidPowerState{ExistingState: vm.Runtime.PowerState}
 	}
 	if vm.Guest.ToolsRunningStatus != string(types.VirtualMachineToolsRunningStatusGuestToolsRunning) {
-		return refuse("Cannot complete operation because VMware Tools is not running in this virtual machine.", &types.ToolsUnavailable{})
+		return &types.ToolsUnavailable{}
+	}
+	return nil
+}
+
+func refuseGuestCall(fault types.BaseMethodFault) soap.HasFault {
+	if _, noTools := fault.(*types.ToolsUnavailable); noTools {
+		return refuse("Cannot complete operation because VMware Tools is not running in this virtual machine.", fault)
+	}
+	return refuse("", fault)
+}
+
+func (a *api) RebootGuest(_ *simulator.Context, req *types.RebootGuest) soap.HasFault {
+	vm := a.v.objects.Get(req.This).(*simulator.VirtualMachine)
+	if fault := a.v.rebootGuest(vm); fault != nil {
+		return refuseGuestCall(fault)
+	}
+	return &methods.RebootGuestBody{Res: &types.RebootGuestResponse{}}
+}
+
+func (v *VCenter) rebootGuest(vm *simulator.VirtualMachine) types.BaseMethodFault {
+	if fault := checkTools(vm); fault != nil {
+		return fault
+	}
+	if v.options.Guests == nil {
+		return v.reset(vm)
+	}
+	v.options.Guests.Reboot(diskID(vm))
+	return nil
+}
+
+func (a *api) ShutdownGuest(_ *simulator.Context, req *types.ShutdownGuest) soap.HasFault {
+	vm := a.v.objects.Get(req.This).(*simulator.VirtualMachine)
+	if fault := checkTools(vm); fault != nil {
+		return refuseGuestCall(fault)
 	}
 	a.v.startTask("ShutdownGuest", req.This, func(vm *simulator.VirtualMachine) types.BaseMethodFault {
 		if a.v.ignoreShutdown {
 			return nil
 		}
-		return a.v.powerOff(vm)
+		if a.v.options.Guests == nil {
+			return a.v.powerOff(vm)
+		}
+		a.v.options.Guests.Shutdown(diskID(vm))
+		return nil
 	})
 	return &methods.ShutdownGuestBody{Res: &types.ShutdownGuestResponse{}}
 }

@@ -7,25 +7,29 @@ import (
 	"github.com/vmware/govmomi/vim25/types"
 )
 
-// SetGuestAddresses makes VMware Tools report just these addresses, on a VM's first network card. As in the vSphere
-// API's GuestNicInfo, each is in ipAddress, and with its prefix length in ipConfig.
+// SetGuestAddresses makes VMware Tools report just these addresses, on a VM's first network card.
 func (v *VCenter) SetGuestAddresses(name string, addresses ...netip.Prefix) error {
 	return v.onVM(name, func(vm *simulator.VirtualMachine) types.BaseMethodFault {
 		if len(vm.Guest.Net) == 0 {
 			return &types.ToolsUnavailable{}
 		}
 		nic := vm.Guest.Net[0]
-		nic.IpAddress = nil
-		nic.IpConfig = &types.NetIpConfigInfo{}
-		for _, address := range addresses {
-			nic.IpAddress = append(nic.IpAddress, address.Addr().String())
-			nic.IpConfig.IpAddress = append(nic.IpConfig.IpAddress, types.NetIpConfigInfoIpAddress{
-				IpAddress:    address.Addr().String(),
-				PrefixLength: int32(address.Bits()),
-				State:        string(types.NetIpConfigInfoIpAddressStatusPreferred),
-			})
-		}
+		setAddresses(&nic, addresses)
 		vm.Guest.Net = []types.GuestNicInfo{nic}
 		return nil
 	})
+}
+
+// setAddresses puts each address in ipAddress, and with its prefix length in ipConfig, as in the vSphere API's GuestNicInfo.
+func setAddresses(nic *types.GuestNicInfo, addresses []netip.Prefix) {
+	nic.IpAddress = nil
+	nic.IpConfig = &types.NetIpConfigInfo{}
+	for _, address := range addresses {
+		nic.IpAddress = append(nic.IpAddress, address.Addr().String())
+		nic.IpConfig.IpAddress = append(nic.IpConfig.IpAddress, types.NetIpConfigInfoIpAddress{
+			IpAddress:    address.Addr().String(),
+			PrefixLength: int32(address.Bits()),
+			State:        string(types.NetIpConfigInfoIpAddressStatusPreferred),
+		})
+	}
 }

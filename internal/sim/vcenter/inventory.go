@@ -30,7 +30,14 @@ func (v *VCenter) cluster() *simulator.ClusterComputeResource {
 	return v.clusterNamed(Cluster)
 }
 
-func (v *VCenter) addTemplate() error {
+// AddTemplate makes a template like Template under another name.
+func (v *VCenter) AddTemplate(name string) (err error) {
+	v.locked(func() { err = v.addTemplate(name) })
+	return err
+}
+
+func (v *VCenter) addTemplate(name string) error {
+	v.templates = append(v.templates, name)
 	controller := &types.ParaVirtualSCSIController{}
 	controller.Key, controller.ScsiCtlrUnitNumber, controller.SharedBus = 1000, 7, types.VirtualSCSISharingNoSharing
 	card := &types.VirtualVmxnet3{}
@@ -39,7 +46,7 @@ func (v *VCenter) addTemplate() error {
 		VirtualDeviceDeviceBackingInfo: types.VirtualDeviceDeviceBackingInfo{DeviceName: Network},
 	}
 	vm, fault := v.create(types.VirtualMachineConfigSpec{
-		Name: Template, GuestId: string(types.VirtualMachineGuestOsIdentifierUbuntu64Guest), Version: "vmx-15",
+		Name: name, GuestId: string(types.VirtualMachineGuestOsIdentifierUbuntu64Guest), Version: "vmx-15",
 		NumCPUs: 2, NumCoresPerSocket: new(int32(2)), MemoryMB: 2048,
 		DeviceChange: []types.BaseVirtualDeviceConfigSpec{
 			&types.VirtualDeviceConfigSpec{Operation: types.VirtualDeviceConfigSpecOperationAdd, Device: controller},

@@ -24,6 +24,7 @@ var descriptionIDs = map[string]string{
 	"UpgradeVM_Task":  "VirtualMachine.upgradeVirtualHardware",
 	"PowerOnVM_Task":  "VirtualMachine.powerOn",
 	"PowerOffVM_Task": "VirtualMachine.powerOff",
+	"ResetVM_Task":    "VirtualMachine.reset",
 	"Destroy_Task":    "VirtualMachine.destroy",
 	"ShutdownGuest":   "VirtualMachine.shutdownGuest",
 

@@ -21,6 +21,7 @@ import (
 	_ "github.com/vmware/govmomi/vapi/simulator" // Tags.
 	"github.com/vmware/govmomi/vim25/types"
 
+	"github.com/cluster-api-lathe/lathe/internal/sim/guest"
 	"github.com/cluster-api-lathe/lathe/internal/sim/loopback"
 )
 
@@ -48,6 +49,8 @@ type Options struct {
 	ExtraBootTime func(name string) time.Duration
 	// OnBoot, if set, is told of each guest that has come up. It must not block.
 	OnBoot func(hostname, id string)
+	// Guests, if set, runs a real guest for each VM that is on. The three options above then have no effect.
+	Guests guest.Host
 }
 
 // VCenter is one simulated vCenter.
@@ -73,6 +76,8 @@ type VCenter struct {
 	collectors map[moref]*collector
 	events     []types.BaseEvent
 	clones     []types.CloneVM_Task
+	// templates are the names of those that the simulator made itself.
+	templates []string
 }
 
 // exchange is one HTTP request.
@@ -110,14 +115,14 @@ func Start(options Options) (*VCenter, error) {
 		options: options, model: model, objects: model.Map(), content: model.ServiceContent, closing: make(chan struct{}),
 		sessions:   sessions{password: rand.Text(), soap: map[string]*simulator.Session{}, rest: map[string]bool{}},
 		faults:     newFaults(),
-		guests:     guests{boots: map[moref]int{}, userData: map[string][]byte{}},
+		guests:     guests{boots: map[moref]int{}, userData: map[string][]byte{}, images: map[moref]string{}},
 		collectors: map[moref]*collector{},
 	}
 	v.datacenter = v.objects.Any("Datacenter").(*simulator.Datacenter)
 	v.locked(func() {
 		v.takeOver()
 		v.sizePools()
-		err = v.addTemplate()
+		err = v.addTemplate(Template)
 	})
 	if err == nil {
 		v.Server, err = loopback.Serve(http.HandlerFunc(v.serveHTTP))

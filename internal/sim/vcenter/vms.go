@@ -62,6 +62,7 @@ func (v *VCenter) configured(vm *simulator.VirtualMachine, options []types.BaseO
 		return cmp.Compare(a.GetVirtualDevice().Key, b.GetVirtualDevice().Key)
 	})
 	v.changes.touch(vm.Self)
+	v.updateRealGuest(vm)
 }
 
 // assignKeys replaces the temporary keys of new devices with keys from vCenter's ranges.
@@ -115,7 +116,10 @@ func (v *VCenter) powerOn(vm *simulator.VirtualMachine) types.BaseMethodFault {
 	if fault != nil {
 		return fault
 	}
-	v.startGuest(vm)
+	if fault := v.startGuest(vm); fault != nil {
+		_ = v.powerOff(vm) // The first fault is the one to report.
+		return fault
+	}
 	// Starting a VM rewrites its VMX file, and so moves the change version.
 	return v.reconfigure(vm, types.VirtualMachineConfigSpec{})
 }
@@ -134,6 +138,19 @@ func (v *VCenter) powerOff(vm *simulator.VirtualMachine) types.BaseMethodFault {
 	return v.reconfigure(vm, types.VirtualMachineConfigSpec{})
 }
 
+func (a *api) ResetVMTask(_ *simulator.Context, req *types.ResetVM_Task) soap.HasFault {
+	task := a.v.startTask("ResetVM_Task", req.This, a.v.reset)
+	return &methods.ResetVM_TaskBody{Res: &types.ResetVM_TaskResponse{Returnval: task.Self}}
+}
+
+func (v *VCenter) reset(vm *simulator.VirtualMachine) types.BaseMethodFault {
+	if vm.Runtime.PowerState != types.VirtualMachinePowerStatePoweredOn {
+		return &types.InvalidPowerState{ExistingState: vm.Runtime.PowerState}
+	}
+	v.stopGuest(vm)
+	return v.startGuest(vm)
+}
+
 func (a *api) DestroyTask(_ *simulator.Context, req *types.Destroy_Task) soap.HasFault {
 	task := a.v.startTask("Destroy_Task", req.This, a.v.destroy)
 	return &methods.Destroy_TaskBody{Res: &types.Destroy_TaskResponse{Returnval: task.Self}}
@@ -146,7 +163,7 @@ func (v *VCenter) destroy(vm *simulator.VirtualMachine) types.BaseMethodFault {
 	if fault != nil {
 		return fault
 	}
-	delete(v.boots, vm.Self)
+	v.deleteGuest(vm)
 	v.leaveRules(vm.Self)
 	for _, disk := range disks {
 		file := v.localPath(backingOf(disk).FileName)

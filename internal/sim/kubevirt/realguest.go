@@ -1,0 +1,202 @@
+package kubevirt
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
+	virt "kubevirt.io/api/core/v1"
+	cdi "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/cluster-api-lathe/lathe/internal/sim/guest"
+)
+
+// This file joins instances to Options.Guests.
+
+// realGuests has the disk of each instance whose guest is on, and "" for each whose guest has been.
+type realGuests struct {
+	mu    sync.Mutex
+	disks map[types.UID]string
+}
+
+// diskOf returns "" for an instance whose guest is not on.
+func (g *realGuests) diskOf(instance types.UID) string {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.disks[instance]
+}
+
+// add reports false for an instance that has had a guest. An instance is switched on only once.
+func (g *realGuests) add(instance types.UID, disk string) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if _, had := g.disks[instance]; had {
+		return false
+	}
+	if g.disks == nil {
+		g.disks = map[types.UID]string{}
+	}
+	g.disks[instance] = disk
+	return true
+}
+
+func (g *realGuests) setOff(instance types.UID) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.disks[instance] = ""
+}
+
+// diskID names a disk after the object whose end is the end of its data.
+func diskID(owner client.Object) string { return "kubevirt-" + string(owner.GetUID()) }
+
+// watchDisks removes a container disk with its instance, and any other with its DataVolume.
+func (c *Cluster) watchDisks(ctx context.Context, runner manager.Manager) error {
+	onDelete := func(object any) {
+		if missed, ok := object.(cache.DeletedFinalStateUnknown); ok {
+			object = missed.Obj
+		}
+		owner := object.(client.Object)
+		// An instance whose finalizer was removed by hand may still run, from a disk that outlasts it.
+		c.options.Guests.PowerOff(c.realGuests.diskOf(owner.GetUID()))
+		c.options.Guests.Delete(diskID(owner))
+	}
+	for _, kind := range []client.Object{&virt.VirtualMachineInstance{}, &cdi.DataVolume{}} {
+		informer, err := runner.GetCache().GetInformer(ctx, kind)
+		if err != nil {
+			return err
+		}
+		if _, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{DeleteFunc: onDelete}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *pass) startRealGuest(ctx context.Context) error {
+	if p.realGuests.diskOf(p.instance.UID) != "" {
+		return nil
+	}
+	instance := p.instance.DeepCopy()
+	machine := guest.Machine{Name: instance.Name}
+	var err error
+	machine.Disk, machine.Image, err = p.rootDisk(ctx)
+	if err != nil {
+		return err
+	}
+	machine.Data, err = p.guestData(ctx)
+	if err != nil {
+		return err
+	}
+	if !p.realGuests.add(instance.UID, machine.Disk) {
+		return nil
+	}
+	for _, card := range instance.Spec.Domain.Devices.Interfaces {
+		mac, _ := net.ParseMAC(card.MacAddress) // Most have none, and the guest's host makes one up.
+		machine.Cards = append(machine.Cards, guest.Card{MAC: mac, Lease: podAddress(p.addresses.Add(1))})
+	}
+	machine.OnReport = func(report guest.Report) {
+		p.patchStatus(instance, "interfaces", interfaces(instance, machine.Cards, report))
+	}
+	machine.OnHalt = func() {
+		p.realGuests.setOff(instance.UID)
+		p.patchStatus(instance, "phase", virt.Succeeded)
+	}
+	// The address of the instance's pod is known before the guest says anything.
+	p.patchStatus(instance, "interfaces", interfaces(instance, machine.Cards, guest.Report{}))
+	if err := p.options.Guests.PowerOn(machine); err != nil {
+		p.realGuests.setOff(instance.UID)
+		p.patchStatus(instance, "phase", virt.Failed)
+	}
+	return nil
+}
+
+// stopRealGuest asks the guest of a deleted instance to shut down, and cuts its power after the grace period.
+func (p *pass) stopRealGuest() {
+	disk := p.realGuests.diskOf(p.instance.UID)
+	grace := time.Duration(ptr.Deref(p.instance.Spec.TerminationGracePeriodSeconds, virt.DefaultGracePeriodSeconds)) * time.Second
+	p.again = time.Second
+	if time.Since(p.instance.DeletionTimestamp.Time) < grace {
+		p.options.Guests.Shutdown(disk)
+		return
+	}
+	p.options.Guests.PowerOff(disk)
+	p.realGuests.setOff(p.instance.UID)
+}
+
+// rootDisk returns the first volume that can be booted.
+func (p *pass) rootDisk(ctx context.Context) (id, image string, err error) {
+	for _, volume := range p.instance.Spec.Volumes {
+		var name string
+		switch {
+		case volume.ContainerDisk != nil:
+			return diskID(p.instance), volume.ContainerDisk.Image, nil
+		case volume.DataVolume != nil:
+			name = volume.DataVolume.Name
+		case volume.PersistentVolumeClaim != nil:
+			// Every claim here is a DataVolume's, and has its name.
+			name = volume.PersistentVolumeClaim.ClaimName
+		default:
+			continue
+		}
+		disk := &cdi.DataVolume{}
+		if err := p.Client.Get(ctx, client.ObjectKey{Namespace: p.instance.Namespace, Name: name}, disk); err != nil {
+			return "", "", err
+		}
+		// Whichever kind of source it has, the image's name is in there.
+		source, err := json.Marshal(disk.Spec)
+		return diskID(disk), string(source), err
+	}
+	return "", "", fmt.Errorf("instance %s has no disk to boot from", p.instance.Name)
+}
+
+// interfaces has an entry for each card, and one for each link that only the guest agent knows of.
+func interfaces(instance *virt.VirtualMachineInstance, cards []guest.Card, report guest.Report) []virt.VirtualMachineInstanceNetworkInterface {
+	var all []virt.VirtualMachineInstanceNetworkInterface
+	for i, card := range cards {
+		all = append(all, virt.VirtualMachineInstanceNetworkInterface{
+			Name: instance.Spec.Domain.Devices.Interfaces[i].Name, InfoSource: "domain", IP: card.Lease.String(), IPs: []string{card.Lease.String()},
+		})
+	}
+	for _, link := range report.Links {
+		entry := virt.VirtualMachineInstanceNetworkInterface{InterfaceName: link.Name, MAC: link.MAC.String(), InfoSource: "guest-agent"}
+		entry.IPs = addressTexts(link.Addresses)
+		if len(entry.IPs) > 0 {
+			entry.IP = entry.IPs[0]
+		}
+		if link.Card < 0 {
+			all = append(all, entry)
+			continue
+		}
+		entry.Name, entry.InfoSource = all[link.Card].Name, "domain, guest-agent"
+		entry.IP = all[link.Card].IP
+		all[link.Card] = entry
+	}
+	return all
+}
+
+func addressTexts(addresses []netip.Prefix) []string {
+	var texts []string
+	for _, address := range addresses {
+		texts = append(texts, address.Addr().String())
+	}
+	return texts
+}
+
+// patchStatus sets one field of an instance's status. The UID keeps it from a later instance of the same name.
+func (c *Cluster) patchStatus(instance *virt.VirtualMachineInstance, field string, value any) {
+	patch, _ := json.Marshal(map[string]any{ // The API's types can all be encoded.
+		"metadata": map[string]types.UID{"uid": instance.UID},
+		"status":   map[string]any{field: value},
+	})
+	// The instance may have gone, or the API server may be stopping.
+	_ = c.Client.Patch(context.Background(), instance.DeepCopy(), client.RawPatch(types.MergePatchType, patch))
+}
