@@ -1,4 +1,6 @@
 version: "2"
+run:
+  build-tags: [guests]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, errorlint, gosec, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars]

@@ -24,6 +24,7 @@ SCENARIO ?= .
 # The guest image, and the versions of Kubernetes in it.
 GUEST := $(TOOLS)/guest
 GUEST_VERSIONS := v1.33.4 v1.34.3
+GUEST_FILES := $(wildcard $(addprefix tools/guest/files/,*/* */*/* */*/*/*))
 
 buf                := github.com/bufbuild/buf/cmd/buf@v1.75.0
 protoc-gen-go      := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
@@ -39,7 +40,7 @@ tool = $(TOOLS)/stamps/$(1)@$(lastword $(subst @, ,$($(1))))
 VALIDATE_PROTO := $(TOOLS)/include/buf/validate/validate.proto
 
 .PHONY: build demo sandbox test bench chaos generate lint release clean kubernetes cluster-api
-.PHONY: cluster e2e guest-image can-run-guests
+.PHONY: cluster e2e guest-image guest-release self-hosting can-run-guests
 
 build:
 	CGO_ENABLED=0 go build -o bin/ ./cmd/...
@@ -51,11 +52,11 @@ sandbox: build kubernetes cluster-api
 	@bin/lathe-sandbox --kubernetes --dir bin/sandbox
 
 cluster: can-run-guests
-	@$(MAKE) --no-print-directory build kubernetes cluster-api guest-image
+	@$(MAKE) -s build kubernetes cluster-api guest-image
 	@exec bin/lathe-sandbox cluster
 
 e2e: can-run-guests
-	@$(MAKE) --no-print-directory build kubernetes cluster-api guest-image $(call tool,kustomize)
+	@$(MAKE) -s build kubernetes cluster-api guest-image guest-release
 	CGO_ENABLED=0 go test -tags guests ./test/guests -v -count=1 -timeout 90m -run '$(SCENARIO)' $(TESTFLAGS)
 
 GOTEST = RAPID_SEED=$(SEED) PATH="$(TOOLS)/bin:$$PATH" LATHE_SKIPPED="$(TOOLS)/skipped" go test -count=1 -timeout 20m $(TESTFLAGS)
@@ -106,6 +107,13 @@ can-run-guests:
 	@$(if $(lack),$(error Guests need $(lack)),:)
 
 guest-image: can-run-guests $(GUEST)/layers
+
+# The release that `make e2e` tests. Without -trimpath it shares the build cache with everything else.
+guest-release:
+	$(MAKE) --no-print-directory release DIST=$(GUEST)/release PLATFORMS=linux/$$(go env GOARCH) RELEASEFLAGS=
+
+# What the self-hosting scenario installs besides Lathe. It asks for this itself.
+self-hosting: $(GUEST)/self-hosting
 
 clean:
 	rm -rf bin dist $(TOOLS)
@@ -166,5 +174,9 @@ $(GUEST)/bin/%: tools/guest/go.mod tools/guest/%/*.go | can-run-guests
 
 $(GUEST)/layers: $(GUEST)/debian $(GUEST_VERSIONS:%=$(GUEST)/kubernetes/%/bin/kubeadm) \
 		$(addprefix $(GUEST)/bin/,etcd coredns kubevip podnetwork) \
-		$(addprefix tools/guest/,layers.sh pack.sh kube-proxy.sh) $(shell find tools/guest/files -type f)
+		$(addprefix tools/guest/,layers.sh pack.sh kube-proxy.sh) $(GUEST_FILES)
 	tools/guest/layers.sh $(GUEST)
+
+$(GUEST)/self-hosting: $(GUEST)/bin/certmanager $(TOOLS)/cluster-api $(call tool,kustomize) \
+		$(addprefix tools/guest/,selfhosting.sh pack.sh certmanager/deployment.yaml)
+	tools/guest/selfhosting.sh $(TOOLS) $@

@@ -52,7 +52,7 @@ func buildCluster(ctx context.Context, s *Sandbox, began time.Time) error {
 	if err := s.Management.Client.Create(ctx, plan); err != nil {
 		return fmt.Errorf("applying the plan: %w", err)
 	}
-	fmt.Printf("Applied %s\nBoot logs are in %s\n\n", filepath.Join(s.dir, planFile), s.Guests.LogDir())
+	fmt.Printf("plan: %s\nlog: %s\nboot logs: %s\n\n", filepath.Join(s.dir, planFile), LogFile(), s.Guests.LogDir())
 
 	p := progress{reader: s.Management.Client, began: began, shown: map[string]string{}}
 	err := wait.PollUntilContextTimeout(ctx, time.Second, clusterTimeout, true, p.show)

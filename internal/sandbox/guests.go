@@ -29,9 +29,9 @@ const guestServiceRange = "10.200.0.0/16"
 //go:embed manifests/pod-network.yaml
 var PodNetwork []byte
 
-// Isolate builds what real guests need, and runs this program again where it may start them. It returns that
+// Isolate builds what real guests need, and runs this program again, with arguments, where it may start them. It returns that
 // program's exit code.
-func Isolate() (int, error) {
+func Isolate(args []string) (int, error) {
 	if runtime.GOOS != "linux" || os.Geteuid() != 0 {
 		return 0, errors.New("guests need Linux, and root to make namespaces and cgroups")
 	}
@@ -41,7 +41,21 @@ func Isolate() (int, error) {
 			return 0, err
 		}
 	}
-	return containers.Isolate()
+	return containers.Isolate(args)
+}
+
+// LogFile is where LogToFile sends the log of an isolated process.
+func LogFile() string { return filepath.Join(containers.SharedDir(), "lathe.log") }
+
+// LogToFile sends the log of a worker and a controller that start afterwards to LogFile, in place of standard error.
+func LogToFile() (restore func(), err error) {
+	file, err := os.Create(LogFile())
+	if err != nil {
+		return nil, err
+	}
+	terminal := os.Stderr
+	os.Stderr = file
+	return func() { os.Stderr = terminal }, nil
 }
 
 // Kubectl returns the path of one that fits the guests' clusters.

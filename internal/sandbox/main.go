@@ -36,7 +36,7 @@ func Main(ctx context.Context, args []string) int {
 			return errors.New("--guests needs --kubernetes")
 		}
 		if options.Guests && !containers.IsIsolated() {
-			code, err = Isolate()
+			code, err = Isolate(args)
 			return err
 		}
 		s, err := Start(ctx, options)
@@ -64,6 +64,13 @@ func Main(ctx context.Context, args []string) int {
 			keepOutOfTheWay(command)
 			options.Kubernetes, options.Guests = true, true
 			began := time.Now()
+			if containers.IsIsolated() {
+				restore, err := LogToFile()
+				if err != nil {
+					return err
+				}
+				defer restore()
+			}
 			return with(func(ctx context.Context, s *Sandbox) error { return buildCluster(ctx, s, began) })
 		},
 	})

@@ -14,15 +14,18 @@ rm -rf "$out" "$work"
 mkdir -p "$work"/{scratch,layers}
 scratch=$work/scratch common=$work/layers/common
 mount -t tmpfs tmpfs "$scratch"
+mount --bind "$scratch" "$debian/mnt"
 
-# add SOURCE PATH puts a file in the container image that is being made.
-add() { install -D "$1" "$scratch/image$2"; }
+# in_debian PATH prints where a file of the Debian tree is, once its links are followed.
+in_debian() { echo "$debian$(chroot "$debian" realpath "$1")"; }
 
-# add_debian PATH... adds programs of Debian's, with their libraries.
-add_debian() {
-	local path
-	for path in "$@" $(chroot "$debian" ldd "$@" | grep -o '/[^ ]* (0x' | cut -d ' ' -f 1 | sort -u); do
-		add "$debian$(chroot "$debian" realpath "$path")" "$path"
+# add SOURCE PATH puts a program in the container image that is being made, with any libraries that it needs.
+add() {
+	local library
+	install -D "$1" "$scratch/image$2"
+	# /bin/true brings in the loader, which Kubernetes's programs need although ldd calls them static.
+	for library in $(chroot "$debian" ldd /bin/true "/mnt/image$2" 2>/dev/null | grep -o '/[^ ]* (0x' | cut -d ' ' -f 1); do
+		install -D "$(in_debian "$library")" "$scratch/image$library"
 	done
 }
 
@@ -55,7 +58,9 @@ make_images() {
 		add "$release/bin/kube-proxy" /usr/bin/kube-proxy
 		add "$here/kube-proxy.sh" /usr/local/bin/kube-proxy
 		add_busybox
-		add_debian /usr/sbin/{iptables,ip6tables}{,-save,-restore} /usr/sbin/conntrack
+		for part in /usr/sbin/{iptables,ip6tables}{,-save,-restore} /usr/sbin/conntrack; do
+			add "$(in_debian "$part")" "$part"
+		done
 		(cd "$debian" && cp -a --parents usr/lib/*/xtables "$scratch/image")
 		finish kube-proxy "registry.k8s.io/kube-proxy:${release##*/}"
 	done
@@ -79,7 +84,6 @@ make_images() {
 # import_images has the guests' own containerd unpack the images, into $scratch/store.
 import_images() {
 	local archive
-	mount --bind "$scratch" "$debian/mnt"
 	mount -t tmpfs tmpfs "$debian/run"
 	mount -t proc proc "$debian/proc"
 	echo 'version = 2

@@ -25,9 +25,9 @@ const (
 // IsIsolated reports whether this process was started by Isolate.
 func IsIsolated() bool { return os.Getenv(recordVariable) != "" && os.Getpid() == 1 }
 
-// Isolate runs this program again, with the same arguments, in new namespaces. It returns the program's exit code once
+// Isolate runs this program again, with arguments, in new namespaces. It returns the program's exit code once
 // nothing of it is left. The first signal asks the program to stop, and a second kills it.
-func Isolate() (code int, err error) {
+func Isolate(args []string) (code int, err error) {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	defer signal.Stop(signals)
@@ -44,7 +44,7 @@ func Isolate() (code int, err error) {
 	defer func() { _ = hostNetwork.Close() }()
 
 	command := &exec.Cmd{
-		Path: "/proc/self/exe", Args: os.Args, Env: append(os.Environ(), recordVariable+"="+record.dir),
+		Path: "/proc/self/exe", Args: append([]string{os.Args[0]}, args...), Env: append(os.Environ(), recordVariable+"="+record.dir),
 		Stdout: os.Stdout, Stderr: os.Stderr, ExtraFiles: []*os.File{hostNetwork},
 		SysProcAttr: &syscall.SysProcAttr{
 			Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWNET,

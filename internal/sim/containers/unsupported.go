@@ -21,7 +21,7 @@ func (*Host) LogDir() string { return "" }
 
 func IsIsolated() bool                                        { return false }
 func SharedDir() string                                       { return "" }
-func Isolate() (int, error)                                   { return 0, errNotLinux }
+func Isolate([]string) (int, error)                           { return 0, errNotLinux }
 func Enter() error                                            { return errNotLinux }
 func Start(Options) (*Host, error)                            { return nil, errNotLinux }
 func Publish(context.Context, string, string) (string, error) { return "", errNotLinux }

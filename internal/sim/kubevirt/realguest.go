@@ -200,3 +200,17 @@ func (c *Cluster) patchStatus(instance *virt.VirtualMachineInstance, field strin
 	// The instance may have gone, or the API server may be stopping.
 	_ = c.Client.Patch(context.Background(), instance.DeepCopy(), client.RawPatch(types.MergePatchType, patch))
 }
+
+// SoftReboot asks an instance's real guest to reboot, as KubeVirt's subresource of that name does.
+func (c *Cluster) SoftReboot(ctx context.Context, key client.ObjectKey) error {
+	instance := &virt.VirtualMachineInstance{}
+	if err := c.Client.Get(ctx, key, instance); err != nil {
+		return err
+	}
+	disk := c.realGuests.diskOf(instance.UID)
+	if disk == "" {
+		return fmt.Errorf("instance %s has no real guest", key)
+	}
+	c.options.Guests.Reboot(disk)
+	return nil
+}

@@ -1,0 +1,135 @@
+//go:build guests
+
+package guests
+
+import (
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/cluster-api-lathe/lathe/internal/wait"
+	"github.com/cluster-api-lathe/lathe/test/internal/process"
+)
+
+// host is what a sandbox must leave as it found it.
+type host struct {
+	Sysctls                 map[string]string
+	Mounts                  string
+	Links, Cgroups, Records []string
+}
+
+// selfChangingSysctls can be written, but the kernel changes them too.
+var selfChangingSysctls = regexp.MustCompile(`/kernel/(ns_last_pid|perf_event_max_sample_rate)$`)
+
+func hostState(t *testing.T) host {
+	t.Helper()
+	mounts, err := os.ReadFile("/proc/self/mountinfo")
+	require.NoError(t, err)
+	state := host{Sysctls: sysctls(t), Mounts: string(mounts), Cgroups: cgroups(t)}
+	links, err := net.Interfaces()
+	require.NoError(t, err)
+	for _, link := range links {
+		state.Links = append(state.Links, link.Name)
+	}
+	state.Records, err = filepath.Glob("/run/lathe-sandbox/*")
+	require.NoError(t, err)
+	return state
+}
+
+// sysctls returns those that are settings. One that cannot be written is a counter.
+func sysctls(t *testing.T) map[string]string {
+	values := map[string]string{}
+	require.NoError(t, filepath.Walk("/proc/sys", func(path string, info fs.FileInfo, err error) error {
+		if err != nil {
+			return err
+		}
+		if info.Mode().IsRegular() && info.Mode()&0o600 == 0o600 && !selfChangingSysctls.MatchString(path) {
+			value, _ := os.ReadFile(path) // Some cannot be read until they are set.
+			values[path] = string(value)
+		}
+		return nil
+	}))
+	return values
+}
+
+// cgroups returns those beside and below this process's own, in every hierarchy. Other programs on the host make and
+// remove their own elsewhere.
+func cgroups(t *testing.T) []string {
+	own, err := os.ReadFile("/proc/self/cgroup")
+	require.NoError(t, err)
+	var found []string
+	for line := range strings.Lines(string(own)) {
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		hierarchy := strings.TrimPrefix(fields[1], "name=")
+		for _, pattern := range []string{
+			filepath.Join(hierarchy, fields[2], "*"),
+			filepath.Join("unified", fields[2], "*"),
+			filepath.Join(filepath.Dir(fields[2]), "lathe-*"),
+		} {
+			groups, err := filepath.Glob(filepath.Join("/sys/fs/cgroup", pattern, "cgroup.procs"))
+			require.NoError(t, err)
+			found = append(found, groups...)
+		}
+	}
+	return found
+}
+
+// guestProcesses returns the ids of the processes that run as a guest's root.
+func guestProcesses(t *testing.T) []string {
+	const guestRoot = 1_000_000_000
+	entries, err := os.ReadDir("/proc")
+	require.NoError(t, err)
+	var found []string
+	for _, entry := range entries {
+		info, err := entry.Info()
+		if err == nil && info.Sys().(*syscall.Stat_t).Uid == guestRoot {
+			found = append(found, entry.Name())
+		}
+	}
+	return found
+}
+
+// This runs the program that `make cluster` runs, and the line that it prints, from the host.
+func TestMakeClusterAfterASIGKILL(t *testing.T) {
+	require.NoError(t, interrupted.Err())
+	before := hostState(t)
+	program := checkout + "/bin/lathe-sandbox"
+
+	killed := process.Start(t, nil, program, "cluster")
+	awaitOutput(t, killed, "Node has joined")
+	require.NotEmpty(t, guestProcesses(t))
+	killed.Stop(syscall.SIGKILL)
+	wait.For(t, "the guests to end", func() string {
+		left := guestProcesses(t)
+		return wait.Unless(len(left) == 0, left)
+	})
+	require.NotEqual(t, before.Cgroups, hostState(t).Cgroups, "a killed sandbox cannot remove its cgroups")
+
+	second := process.Start(t, nil, program, "cluster")
+	awaitOutput(t, second, "Ctrl-C removes everything")
+	t.Log(second.Output.String())
+	line := second.Await(`\n  (.* get nodes)\n`)
+	nodes, code := process.Run(t, nil, "sh", "-c", line)
+	require.Zero(t, code, nodes)
+	assert.Equal(t, 3, strings.Count(nodes, " Ready "), nodes)
+
+	assert.Zero(t, second.Stop(os.Interrupt))
+	assert.Empty(t, guestProcesses(t))
+	assert.Equal(t, before, hostState(t))
+}
+
+func awaitOutput(t *testing.T, p *process.Process, text string) {
+	t.Helper()
+	wait.Within(t, patience, text, func() string {
+		require.NoError(t, interrupted.Err())
+		return wait.Unless(strings.Contains(p.Output.String(), text), p.Output.String())
+	})
+}

@@ -1,0 +1,122 @@
+//go:build guests
+
+package guests
+
+import (
+	"context"
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilwait "k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/internal/wait"
+)
+
+// fromPlan applies the plan of a name in testdata, and waits until it is ready.
+func (l *lab) fromPlan(name string, machines int, version string) *cluster {
+	manifest, err := os.ReadFile("testdata/" + name + ".yaml")
+	require.NoError(l, err)
+	c := l.create(name, string(manifest))
+	c.awaitReady(machines, version)
+	c.awaitPlan()
+	return c
+}
+
+func (c *cluster) awaitPlan() {
+	c.Helper()
+	c.await("the plan is Ready", func() string {
+		var plan infrav1.LatheClusterPlan
+		if err := c.manager.Get(c.Context(), client.ObjectKey{Namespace: "default", Name: c.name}, &plan); err != nil {
+			return err.Error()
+		}
+		ready := meta.FindStatusCondition(plan.Status.Conditions, "Ready")
+		return wait.Unless(ready != nil && ready.Status == metav1.ConditionTrue && ready.ObservedGeneration == plan.Generation, ready)
+	})
+}
+
+func TestThreeBackends(t *testing.T) {
+	scenario(t, func(l *lab) {
+		c := l.fromPlan("mixed", 4, newerVersion)
+		var platforms []string
+		for _, machine := range c.machines() {
+			platform, _, _ := strings.Cut(machine.Spec.ProviderID, ":")
+			platforms = append(platforms, platform)
+		}
+		assert.ElementsMatch(l, []string{"vsphere", "vsphere", "oci", "kubevirt"}, platforms)
+		c.checkPodNetwork()
+		c.delete("latheclusterplan")
+	})
+}
+
+func TestUpgrade(t *testing.T) {
+	scenario(t, func(l *lab) {
+		c := l.fromPlan("upgrade", 4, olderVersion)
+		old := c.machineNames()
+		stop := c.callAPI()
+		c.manager.kubectl("patch", "latheclusterplan", c.name, "--type=merge", "--patch", "spec: {version: "+newerVersion+"}")
+		c.awaitReady(4, newerVersion)
+		c.awaitPlan()
+		calls := stop()
+		l.report("%d of %d calls through the endpoint failed; the longest gap between answers was %.1f s", calls.failed, calls.all, calls.longestGap.Seconds())
+		assert.Less(l, calls.failed, calls.all/2)
+
+		for _, name := range old {
+			assert.NotContains(l, l.Guests.Disks(), name)
+		}
+		c.checkEtcd(3)
+		c.checkPodNetwork()
+		c.delete("latheclusterplan")
+	})
+}
+
+type callRecord struct {
+	all, failed int
+	longestGap  time.Duration
+}
+
+// callAPI reads from etcd through the endpoint five times a second, each time on a new connection, until it is stopped.
+func (c *cluster) callAPI() (stop func() callRecord) {
+	config := rest.CopyConfig(c.workload.config)
+	config.Timeout = 2 * time.Second
+	config.NextProtos = []string{"http/1.1"}
+	caller, err := rest.HTTPClientFor(config)
+	require.NoError(c, err)
+	request, err := http.NewRequest(http.MethodGet, config.Host+"/api/v1/namespaces/default", nil)
+	require.NoError(c, err)
+	request.Close = true
+
+	ctx, cancel := context.WithCancel(c.Context())
+	result := make(chan callRecord, 1)
+	go func() {
+		var record callRecord
+		lastAnswer := time.Now()
+		utilwait.UntilWithContext(ctx, func(context.Context) {
+			response, err := caller.Do(request)
+			record.all++
+			record.longestGap = max(record.longestGap, time.Since(lastAnswer))
+			if err == nil {
+				_ = response.Body.Close()
+			}
+			if err != nil || response.StatusCode != http.StatusOK {
+				record.failed++
+				return
+			}
+			lastAnswer = time.Now()
+		}, 200*time.Millisecond)
+		result <- record
+	}()
+	return func() callRecord {
+		cancel()
+		return <-result
+	}
+}

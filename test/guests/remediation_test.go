@@ -1,0 +1,85 @@
+//go:build guests
+
+package guests
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/cluster-api-lathe/lathe/internal/wait"
+)
+
+func TestRemediation(t *testing.T) {
+	scenario(t, func(l *lab) {
+		c := l.fromTemplate("vsphere", 3)
+		machines := c.machines()
+		worker := machines[slices.IndexFunc(machines, func(machine clusterv1.Machine) bool { return !isControlPlane(machine) })]
+		first := machines[slices.IndexFunc(machines, isControlPlane)]
+
+		// The second is killed before the first is replaced, so that the health checks' five minutes overlap.
+		for _, machine := range []clusterv1.Machine{worker, first} {
+			require.NoError(l, l.VCenter.PowerOff(machine.Name))
+			l.await(machine.Name+" is switched off, and missed", func() string {
+				var node corev1.Node
+				err := c.workload.Get(l.Context(), client.ObjectKey{Name: machine.Status.NodeRef.Name}, &node)
+				isMissed := apierrors.IsNotFound(err) || nodeReady(node) == corev1.ConditionUnknown
+				return wait.Unless(isMissed, fmt.Sprint(nodeReady(node), err))
+			})
+		}
+		for _, machine := range []clusterv1.Machine{worker, first} {
+			l.await(machine.Name+" is removed", func() string {
+				names := c.machineNames()
+				return wait.Unless(!slices.Contains(names, machine.Name), names)
+			})
+		}
+		c.awaitReady(4, newerVersion)
+
+		assert.ElementsMatch(l, c.machineNames(), l.Guests.Disks())
+		for _, machine := range machines {
+			if machine.Name != worker.Name && machine.Name != first.Name {
+				assert.Contains(l, c.machineNames(), machine.Name, "a healthy machine was replaced")
+			}
+		}
+		c.checkEtcd(3)
+		c.checkPodNetwork()
+		c.delete("cluster")
+	})
+}
+
+// checkEtcd asks etcd itself for its members, which must be the control plane's Nodes.
+func (c *cluster) checkEtcd(count int) {
+	c.Helper()
+	var want []string
+	for _, machine := range c.machines() {
+		if isControlPlane(machine) {
+			want = append(want, machine.Status.NodeRef.Name)
+		}
+	}
+	require.Len(c, want, count)
+	answer, err := c.inGuest(want[0], "cd /etc/kubernetes/pki/etcd && curl --silent --fail --cacert ca.crt "+
+		"--cert healthcheck-client.crt --key healthcheck-client.key -d {} https://127.0.0.1:2379/v3/cluster/member/list")
+	require.NoError(c, err)
+	var list struct {
+		Members []struct {
+			Name      string
+			IsLearner bool
+		}
+	}
+	require.NoError(c, json.Unmarshal([]byte(answer), &list))
+	var got []string
+	for _, member := range list.Members {
+		assert.False(c, member.IsLearner, member.Name)
+		got = append(got, member.Name)
+	}
+	assert.ElementsMatch(c, want, got)
+	c.report("etcd has %d members", len(got))
+}

@@ -1,0 +1,159 @@
+//go:build guests
+
+package guests
+
+import (
+	"encoding/base64"
+	"os"
+	"os/exec"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	virt "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/cluster-api-lathe/lathe/internal/wait"
+)
+
+// This file tests the guests themselves, with no Kubernetes on them.
+
+const countBoots = "#cloud-config\n# Ünïcode, $HOME and 'quotes' stay as they are.\nbootcmd: ['echo boot >>/var/boots']\n"
+
+const (
+	onContainerDisk = `kubevirt: {virtualMachineTemplate: {spec: {template: {spec: {
+  domain: {memory: {guest: 1Gi}, devices: {}}, volumes: [{name: root, containerDisk: {image: "example.com/node:v1.33.4"}}]}}}}}`
+	onDataVolume = `kubevirt: {virtualMachineTemplate: {spec: {
+  dataVolumeTemplates: [{metadata: {name: root}, spec: {
+    source: {registry: {url: "docker://example.com/node:1"}}, storage: {resources: {requests: {storage: 20Gi}}}}}],
+  template: {spec: {domain: {memory: {guest: 1Gi}, devices: {}}, volumes: [{name: root, dataVolume: {name: root}}]}}}}}`
+)
+
+func TestGuests(t *testing.T) {
+	scenario(t, func(l *lab) {
+		l.checkVSphereGuest()
+		l.checkOCIGuest()
+		l.checkKubeVirtGuests()
+		l.checkNothingIsLeft()
+	})
+}
+
+func (l *lab) lathe(args ...string) string {
+	l.Helper()
+	text, err := output(exec.Command(checkout+"/bin/lathe", append([]string{"--server", l.Worker.Addr()}, args...)...))
+	require.NoError(l, err)
+	return text
+}
+
+// boot creates a machine, and checks that its guest has the name and address that Lathe reports.
+func (l *lab) boot(site, name, spec string) {
+	l.Helper()
+	report := l.lathe("machine", "create", name, "--site", site, "--wait",
+		"-f", l.writeTemp("spec.yaml", []byte(spec)), "--bootstrap", l.writeTemp("user-data", []byte(countBoots)))
+	l.awaitBoots(name, "boot\n")
+	l.awaitInGuest(name, "hostname", name+"\n")
+	address, err := l.inGuest(name, "hostname -I | tr -d ' \n'")
+	require.NoError(l, err)
+	require.NotEmpty(l, address)
+	assert.Contains(l, report, " "+address+" ")
+	l.report("%s has booted", name)
+}
+
+// awaitBoots waits until cloud-init has finished, with a line for each boot of this disk.
+func (l *lab) awaitBoots(name, lines string) {
+	l.Helper()
+	l.awaitInGuest(name, "cloud-init status && cat /var/boots", "status: done\n"+lines)
+}
+
+func (l *lab) checkUserData(name string, want []byte) {
+	l.Helper()
+	require.Contains(l, string(want), "Ünïcode")
+	got, err := l.inGuest(name, "cat /var/lib/cloud/instance/user-data.txt")
+	require.NoError(l, err)
+	assert.Equal(l, string(want), got)
+}
+
+func (l *lab) checkIsOff(name string) {
+	l.Helper()
+	_, err := l.inGuest(name, "true")
+	assert.ErrorContains(l, err, "no guest named")
+	assert.Contains(l, l.Guests.Disks(), name)
+}
+
+func (l *lab) checkVSphereGuest() {
+	const name = "on-vsphere"
+	l.boot("vsphere", name, "vsphere: {template: ubuntu-2404}")
+	l.checkUserData(name, l.VCenter.BootedWith(name))
+	l.checkIsolation(name)
+
+	require.NoError(l, l.VCenter.PowerOff(name))
+	l.checkIsOff(name)
+	require.NoError(l, l.VCenter.PowerOn(name))
+	l.awaitBoots(name, "boot\nboot\n")
+
+	_, _ = l.inGuest(name, "systemctl poweroff") // The command may be ended with the guest.
+	l.await("vCenter sees that the guest has halted", func() string { return wait.Unless(!l.VCenter.VMs(name)[0].On, "it is on") })
+	l.lathe("machine", "delete", name, "--site", "vsphere")
+	log, err := os.ReadFile(l.Guests.LogFile(name))
+	require.NoError(l, err)
+	assert.Regexp(l, `(?s)Datasource DataSourceVMware.*Datasource DataSourceVMware`, string(log))
+	assert.NotContains(l, string(log), "[WARNING]")
+}
+
+// checkIsolation only asks whether a guest could write, so that a broken wall harms nothing.
+func (l *lab) checkIsolation(name string) {
+	writable, err := l.inGuest(name, `
+for file in /proc/sys/vm/overcommit_memory /proc/sys/kernel/panic /proc/sys/kernel/core_pattern /sys/power/state \
+	/sys/fs/cgroup/memory/memory.limit_in_bytes /sys/fs/cgroup/memory.max /platform /proc/sys/net/ipv4/ip_forward; do
+	[ ! -w $file ] || echo $file
+done
+find /dev -type b`)
+	require.NoError(l, err)
+	assert.Equal(l, "/proc/sys/net/ipv4/ip_forward\n", writable, "a guest may change only its own network")
+
+	routes, err := os.ReadFile("/proc/net/route")
+	require.NoError(l, err)
+	assert.NotRegexp(l, `(?m)^\S+\s+00000000\s`, string(routes), "the sandbox has a default route")
+}
+
+func (l *lab) checkOCIGuest() {
+	const name = "on-oci"
+	l.boot("oci", name, "oci: {image: ubuntu-2404, shape: VM.Standard.E5.Flex, vnic: {subnet: nodes}}")
+	instance := l.OCI.Live("instances", name)[0]
+	userData, err := base64.StdEncoding.DecodeString(instance.At("metadata").Text("user_data"))
+	require.NoError(l, err)
+	l.checkUserData(name, userData)
+
+	require.NoError(l, l.OCI.Act(instance.Text("id"), "SOFTSTOP"))
+	l.await("OCI sees that the guest has halted", func() string {
+		state := l.OCI.Live("instances", name)[0].Text("lifecycleState")
+		return wait.Unless(state == "STOPPED", state)
+	})
+	l.checkIsOff(name)
+	require.NoError(l, l.OCI.Act(instance.Text("id"), "START"))
+	l.awaitBoots(name, "boot\nboot\n")
+	l.lathe("machine", "delete", name, "--site", "oci")
+}
+
+func (l *lab) checkKubeVirtGuests() {
+	const ephemeral, persistent = "on-container-disk", "on-data-volume"
+	l.boot("kubevirt", ephemeral, onContainerDisk)
+	l.boot("kubevirt", persistent, onDataVolume)
+	l.awaitInGuest(ephemeral, "kubeadm version -o short", olderVersion+"\n")
+	var vm virt.VirtualMachine
+	require.NoError(l, l.KubeVirt.Client.Get(l.Context(), client.ObjectKey{Namespace: "default", Name: ephemeral}, &vm))
+	userData, err := l.KubeVirt.UserData(l.Context(), &vm)
+	require.NoError(l, err)
+	l.checkUserData(ephemeral, userData)
+
+	l.management.kubectl("patch", "virtualmachines", ephemeral, persistent, "--type=merge", "--patch", "spec: {runStrategy: Halted}")
+	l.await("a container disk goes with its instance", func() string {
+		instances := l.management.kubectl("get", "virtualmachineinstances", "-o", "name")
+		return wait.Unless(instances == "" && len(l.Guests.Disks()) == 1, instances)
+	})
+	l.checkIsOff(persistent)
+	l.management.kubectl("patch", "virtualmachines", ephemeral, persistent, "--type=merge", "--patch", "spec: {runStrategy: Always}")
+	l.awaitBoots(persistent, "boot\nboot\n")
+	l.awaitBoots(ephemeral, "boot\n")
+	l.lathe("machine", "delete", ephemeral, persistent, "--site", "kubevirt")
+}

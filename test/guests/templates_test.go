@@ -1,0 +1,49 @@
+//go:build guests
+
+package guests
+
+import (
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/cluster-api-lathe/lathe/internal/sandbox"
+)
+
+// fromTemplate makes a cluster with one worker node as the manual says to, and waits until it is ready.
+func (l *lab) fromTemplate(flavor string, controlPlanes int) *cluster {
+	const name = "prod"
+	site, _, _ := strings.Cut(flavor, "-")
+	image := "ubuntu-2404"
+	if site == "kubevirt" {
+		image = "registry.example.com/ubuntu-2404:" + newerVersion
+	}
+	manifest := l.management.clusterctl([]string{"LATHE_SITE=" + site, "LATHE_IMAGE=" + image, "LATHE_ENDPOINT=192.0.2.10"}, nil,
+		"generate", "cluster", name, "--infrastructure", "lathe:"+releaseVersion, "--flavor", flavor, "--target-namespace", "default",
+		"--kubernetes-version", newerVersion, "--control-plane-machine-count", strconv.Itoa(controlPlanes), "--worker-machine-count", "1")
+	c := l.create(name, manifest)
+	c.workload.apply(string(sandbox.PodNetwork))
+	l.report("the API answers")
+	c.awaitReady(controlPlanes+1, newerVersion)
+	return c
+}
+
+func TestSmallestCluster(t *testing.T) {
+	scenario(t, func(l *lab) {
+		c := l.fromTemplate("vsphere", 1)
+		c.checkPodNetwork()
+		c.delete("cluster")
+	})
+}
+
+func TestTemplates(t *testing.T) {
+	for _, flavor := range []string{"vsphere", "vsphere-class", "oci", "kubevirt"} {
+		t.Run(flavor, func(t *testing.T) {
+			scenario(t, func(l *lab) {
+				c := l.fromTemplate(flavor, 3)
+				c.checkPodNetwork()
+				c.delete("cluster")
+			})
+		})
+	}
+}
