@@ -3,6 +3,7 @@
 package guests
 
 import (
+	"cmp"
 	"io/fs"
 	"net"
 	"os"
@@ -60,7 +61,7 @@ func sysctls(t *testing.T) map[string]string {
 	return values
 }
 
-// cgroups returns those beside and below this process's own, in every hierarchy. Other programs on the host make and
+// cgroups returns those below this process's own, in every hierarchy. Other programs on the host make and
 // remove their own elsewhere.
 func cgroups(t *testing.T) []string {
 	own, err := os.ReadFile("/proc/self/cgroup")
@@ -70,8 +71,8 @@ func cgroups(t *testing.T) []string {
 		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
 		hierarchy := strings.TrimPrefix(fields[1], "name=")
 		for _, pattern := range []string{
-			filepath.Join(hierarchy, fields[2], "*"),
-			filepath.Join("unified", fields[2], "*"),
+			filepath.Join(cmp.Or(hierarchy, "unified"), fields[2], "*"),
+			// With only cgroup v2, a sandbox's is a sibling.
 			filepath.Join(filepath.Dir(fields[2]), "lathe-*"),
 		} {
 			groups, err := filepath.Glob(filepath.Join("/sys/fs/cgroup", pattern, "cgroup.procs"))

@@ -62,7 +62,7 @@ func (l *lab) boot(site, name, spec string) {
 // awaitBoots waits until cloud-init has finished, with a line for each boot of this disk.
 func (l *lab) awaitBoots(name, lines string) {
 	l.Helper()
-	l.awaitInGuest(name, "cloud-init status && cat /var/boots", "status: done\n"+lines)
+	l.awaitInGuest(name, `grep -qF '"errors": []' /run/cloud-init/result.json && cat /var/boots`, lines)
 }
 
 func (l *lab) checkUserData(name string, want []byte) {

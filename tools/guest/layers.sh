@@ -61,7 +61,9 @@ make_images() {
 		for part in /usr/sbin/{iptables,ip6tables}{,-save,-restore} /usr/sbin/conntrack; do
 			add "$(in_debian "$part")" "$part"
 		done
-		(cd "$debian" && cp -a --parents usr/lib/*/xtables "$scratch/image")
+		for part in "$debian"/usr/lib/*/xtables/*.so; do
+			add "$part" "${part#"$debian"}"
+		done
 		finish kube-proxy "registry.k8s.io/kube-proxy:${release##*/}"
 	done
 
@@ -113,7 +115,7 @@ configure() {
 	local units=$common/etc/systemd/system unit
 	cp -r --no-preserve=mode "$here/files" "$common"
 	chmod +x "$common"/usr/local/sbin/* "$common"/usr/bin/*
-	mkdir -p "$units/multi-user.target.wants" "$common"/var/lib/cloud "$common"/etc/kubernetes/manifests
+	mkdir -p "$units/multi-user.target.wants" "$common"/var/lib/cloud/seed "$common"/etc/kubernetes/manifests
 	ln -s ../kubelet.service /lib/systemd/system/systemd-networkd.service "$units/multi-user.target.wants"
 	mkdir "$units/network-online.target.wants"
 	ln -s /lib/systemd/system/systemd-networkd-wait-online.service "$units/network-online.target.wants"
@@ -123,7 +125,7 @@ configure() {
 	done
 	# The simulator's data is at /platform.
 	ln -s /platform/cloud.cfg "$common/etc/cloud/cloud.cfg.d/90_platform.cfg"
-	ln -s /platform/seed "$common/var/lib/cloud/seed"
+	ln -s /platform/nocloud /platform/config_drive "$common/var/lib/cloud/seed"
 }
 
 configure

@@ -73,7 +73,7 @@ func versionLayer(imageDir, name string) (string, error) {
 
 // mountRoot takes the image's layers with the topmost first.
 func (d *disk) mountRoot(layers ...string) error {
-	for _, name := range append([]string{"root", "upper", "work", "platform", "platform/seed"}, volumes...) {
+	for _, name := range append([]string{"root", "upper", "work", "platform"}, volumes...) {
 		if err := makeGuestDir(filepath.Join(d.dir, name)); err != nil {
 			return err
 		}

@@ -112,6 +112,8 @@ func enter() error {
 	}
 	for key, value := range map[string]string{
 		"ip_forward": "1",
+		// A guest that calls a closed port or an unknown address is told at once, however often it tries.
+		"icmp_ratemask": "0",
 		// These ports are above those that the host hands out, so Publish finds the same port free there.
 		"ip_local_port_range": "61000 65535",
 	} {

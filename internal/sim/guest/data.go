@@ -19,7 +19,7 @@ func GuestInfo(keys map[string]string) Data {
 
 // NoCloud has the files of a NoCloud volume. The network config may be empty.
 func NoCloud(metadata, userData, networkConfig []byte) Data {
-	const dir = "seed/nocloud/"
+	const dir = "nocloud/"
 	files := map[string][]byte{dir + "meta-data": metadata, dir + "user-data": userData}
 	if len(networkConfig) > 0 {
 		files[dir+"network-config"] = networkConfig
@@ -29,7 +29,7 @@ func NoCloud(metadata, userData, networkConfig []byte) Data {
 
 // ConfigDrive has the files of an OpenStack config drive. The network data may be empty.
 func ConfigDrive(metadata, userData, networkData []byte) Data {
-	const dir = "seed/config_drive/openstack/latest/"
+	const dir = "config_drive/openstack/latest/"
 	files := map[string][]byte{dir + "meta_data.json": metadata, dir + "user_data": userData}
 	if len(networkData) > 0 {
 		files[dir+"network_data.json"] = networkData
