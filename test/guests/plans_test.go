@@ -3,19 +3,14 @@
 package guests
 
 import (
-	"context"
-	"net/http"
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	utilwait "k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
@@ -67,7 +62,6 @@ func TestUpgrade(t *testing.T) {
 		c.awaitReady(4, newerVersion)
 		c.awaitPlan()
 		calls := stop()
-		l.report("%d of %d calls through the endpoint failed; the longest gap between answers was %.1f s", calls.failed, calls.all, calls.longestGap.Seconds())
 		assert.Less(l, calls.failed, calls.all/2)
 
 		for _, name := range old {
@@ -77,46 +71,4 @@ func TestUpgrade(t *testing.T) {
 		c.checkPodNetwork()
 		c.delete("latheclusterplan")
 	})
-}
-
-type callRecord struct {
-	all, failed int
-	longestGap  time.Duration
-}
-
-// callAPI reads from etcd through the endpoint five times a second, each time on a new connection, until it is stopped.
-func (c *cluster) callAPI() (stop func() callRecord) {
-	config := rest.CopyConfig(c.workload.config)
-	config.Timeout = 2 * time.Second
-	config.NextProtos = []string{"http/1.1"}
-	caller, err := rest.HTTPClientFor(config)
-	require.NoError(c, err)
-	request, err := http.NewRequest(http.MethodGet, config.Host+"/api/v1/namespaces/default", nil)
-	require.NoError(c, err)
-	request.Close = true
-
-	ctx, cancel := context.WithCancel(c.Context())
-	result := make(chan callRecord, 1)
-	go func() {
-		var record callRecord
-		lastAnswer := time.Now()
-		utilwait.UntilWithContext(ctx, func(context.Context) {
-			response, err := caller.Do(request)
-			record.all++
-			record.longestGap = max(record.longestGap, time.Since(lastAnswer))
-			if err == nil {
-				_ = response.Body.Close()
-			}
-			if err != nil || response.StatusCode != http.StatusOK {
-				record.failed++
-				return
-			}
-			lastAnswer = time.Now()
-		}, 200*time.Millisecond)
-		result <- record
-	}()
-	return func() callRecord {
-		cancel()
-		return <-result
-	}
 }

@@ -127,7 +127,7 @@ func (l *lab) importImage(machine, archive string) {
 func (l *lab) exposeVCenter() string {
 	simulator, err := url.Parse(l.VCenter.URL)
 	require.NoError(l, err)
-	l.Guests.SetBalancers("vcenter", []guest.Balancer{{Address: vCenterAddress, Members: []netip.AddrPort{netip.MustParseAddrPort(simulator.Host)}}})
+	l.Guests.SetBalancers("vcenter", []guest.Balancer{{Address: vCenterAddress, Members: []guest.Member{{Address: netip.MustParseAddrPort(simulator.Host)}}}})
 	// Its certificate is for loopback, so it is trusted by its thumbprint.
 	certificate, _ := pem.Decode([]byte(l.VCenter.CA()))
 	thumbprint := strings.ReplaceAll(fmt.Sprintf("% X", sha256.Sum256(certificate.Bytes)), " ", ":")

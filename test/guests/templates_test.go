@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cluster-api-lathe/lathe/internal/sandbox"
 )
 
@@ -24,7 +26,9 @@ func (l *lab) fromTemplate(flavor string, controlPlanes int) *cluster {
 	c := l.create(name, manifest)
 	c.workload.apply(string(sandbox.PodNetwork))
 	l.report("the API answers")
+	stop := c.callAPI()
 	c.awaitReady(controlPlanes+1, newerVersion)
+	assert.Zero(l, stop().dropped, "the endpoint led to a machine whose API server had yet to start")
 	return c
 }
 

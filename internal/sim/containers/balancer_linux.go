@@ -44,7 +44,7 @@ func (all *balancers) set(platform string, wanted []guest.Balancer) {
 			}
 			all.byAddress[one.Address] = started
 		}
-		all.byAddress[one.Address].setMembers(one.Members, one.Check)
+		all.byAddress[one.Address].setMembers(one.Members)
 	}
 }
 
@@ -100,20 +100,20 @@ func startBalancer(platform string, address netip.AddrPort) (*balancer, error) {
 	return b, nil
 }
 
-func (b *balancer) setMembers(addresses []netip.AddrPort, check *guest.HealthCheck) {
+func (b *balancer) setMembers(wanted []guest.Member) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	var kept []*member
 	for _, m := range b.members {
-		if slices.Contains(addresses, m.address) {
+		if slices.ContainsFunc(wanted, m.is) {
 			kept = append(kept, m)
 		} else {
 			m.stopChecks()
 		}
 	}
-	for _, address := range addresses {
-		if !slices.ContainsFunc(kept, func(m *member) bool { return m.address == address }) {
-			kept = append(kept, newMember(b.ctx, address, check))
+	for _, one := range wanted {
+		if !slices.ContainsFunc(kept, func(m *member) bool { return m.is(one) }) {
+			kept = append(kept, newMember(b.ctx, one.Address, one.Check))
 		}
 	}
 	b.members = kept

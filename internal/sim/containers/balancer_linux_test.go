@@ -28,9 +28,9 @@ func TestABalancerUsesOnlyItsMembers(t *testing.T) {
 	assert.Equal(t, map[string]bool{"": true}, chosen(b))
 
 	first, second := netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("127.0.0.1:2")
-	b.setMembers([]netip.AddrPort{first, second}, nil)
+	b.setMembers([]guest.Member{{Address: first}, {Address: second}})
 	assert.Equal(t, map[string]bool{first.String(): true, second.String(): true}, chosen(b))
-	b.setMembers([]netip.AddrPort{second}, nil)
+	b.setMembers([]guest.Member{{Address: second}})
 	assert.Equal(t, map[string]bool{second.String(): true}, chosen(b))
 }
 
@@ -44,9 +44,9 @@ func TestABalancerFollowsItsHealthCheck(t *testing.T) {
 	t.Cleanup(server.Close)
 	address := netip.MustParseAddrPort(server.Listener.Addr().String())
 	b := &balancer{ctx: t.Context()}
-	b.setMembers([]netip.AddrPort{address}, &guest.HealthCheck{
+	b.setMembers([]guest.Member{{Address: address, Check: &guest.HealthCheck{
 		Protocol: "HTTPS", Path: "/readyz", Status: http.StatusOK, Interval: time.Millisecond, Timeout: time.Minute, Retries: 3,
-	})
+	}}})
 	assert.Empty(t, b.choose(), "a new member has yet to pass")
 
 	isReady.Store(true)

@@ -45,6 +45,8 @@ func newMember(ctx context.Context, address netip.AddrPort, check *guest.HealthC
 	return m
 }
 
+func (m *member) is(other guest.Member) bool { return m.address == other.Address }
+
 var checkClient = &http.Client{Transport: &http.Transport{
 	DisableKeepAlives: true,
 	TLSClientConfig:   &tls.Config{InsecureSkipVerify: true}, //nolint:gosec // A load balancer's check trusts any certificate.

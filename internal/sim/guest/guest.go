@@ -71,8 +71,13 @@ type Link struct {
 // Balancer passes each TCP connection to one of its members, in turn.
 type Balancer struct {
 	Address netip.AddrPort
-	Members []netip.AddrPort
-	// Check, if set, keeps connections from the members that fail it.
+	Members []Member
+}
+
+// Member is one of a Balancer's backends.
+type Member struct {
+	Address netip.AddrPort
+	// Check, if set, keeps connections from the member until it passes, and while it fails.
 	Check *HealthCheck
 }
 

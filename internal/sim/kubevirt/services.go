@@ -1,8 +1,10 @@
 package kubevirt
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -62,7 +64,8 @@ func balancersOf(service corev1.Service, instances []virt.VirtualMachineInstance
 				continue
 			}
 			if podIP, err := netip.ParseAddr(instance.Status.Interfaces[0].IP); err == nil {
-				balancer.Members = append(balancer.Members, withPort(podIP, port.TargetPort.IntVal))
+				member := guest.Member{Address: withPort(podIP, port.TargetPort.IntVal), Check: readinessCheck(instance.Spec.ReadinessProbe)}
+				balancer.Members = append(balancer.Members, member)
 			}
 		}
 		balancers = append(balancers, balancer)
@@ -70,11 +73,26 @@ func balancersOf(service corev1.Service, instances []virt.VirtualMachineInstance
 	return balancers
 }
 
-// isEndpoint reports whether the instance's pod, which has its labels, would be a ready endpoint of the Service.
+// isEndpoint reports whether the instance's pod, which has its labels, is an endpoint of the Service.
 func isEndpoint(instance virt.VirtualMachineInstance, service corev1.Service) bool {
 	isSelected := instance.Namespace == service.Namespace && labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(instance.Labels))
-	isReady := instance.IsRunning() && instance.DeletionTimestamp == nil && len(instance.Status.Interfaces) > 0
-	return isSelected && isReady
+	isUp := instance.IsRunning() && instance.DeletionTimestamp == nil && len(instance.Status.Interfaces) > 0
+	return isSelected && isUp
+}
+
+// readinessCheck does what a kubelet would with the TCP probe that KubeVirt copies to an instance's pod, with
+// Kubernetes's defaults. No other kind of probe is simulated.
+func readinessCheck(probe *virt.Probe) *guest.HealthCheck {
+	if probe == nil || probe.TCPSocket == nil {
+		return nil
+	}
+	return &guest.HealthCheck{
+		Protocol: "TCP",
+		Port:     uint16(probe.TCPSocket.Port.IntVal),
+		Interval: time.Duration(cmp.Or(probe.PeriodSeconds, 10)) * time.Second,
+		Timeout:  time.Duration(cmp.Or(probe.TimeoutSeconds, 1)) * time.Second,
+		Retries:  int(cmp.Or(probe.FailureThreshold, 3)),
+	}
 }
 
 func withPort(address netip.Addr, port int32) netip.AddrPort {

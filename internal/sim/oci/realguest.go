@@ -72,14 +72,12 @@ func (c *Cloud) updateRealBalancers() {
 		for name := range lb.At("listeners") {
 			listener := lb.At("listeners").At(name)
 			set := lb.At("backendSets").At(listener.Text("defaultBackendSetName"))
-			var members []netip.AddrPort
+			var members []guest.Member
 			for _, backend := range set.Items("backends") {
-				members = append(members, addressAndPort(backend, backend))
+				members = append(members, guest.Member{Address: addressAndPort(backend, backend), Check: healthCheck(set.At("healthChecker"))})
 			}
 			for _, address := range lb.Items("ipAddresses") {
-				all = append(all, guest.Balancer{
-					Address: addressAndPort(address, listener), Members: members, Check: healthCheck(set.At("healthChecker")),
-				})
+				all = append(all, guest.Balancer{Address: addressAndPort(address, listener), Members: members})
 			}
 		}
 	}
