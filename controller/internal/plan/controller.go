@@ -127,7 +127,8 @@ func (p *pass) run(ctx context.Context) error {
 		return p.delete(ctx, live)
 	case p.cluster == nil && p.Object.Spec.Made != nil || p.cluster != nil && p.cluster.DeletionTimestamp != nil:
 		// A move brings the plan first, and its Cluster later.
-		return p.idle(ctx, verdict.ClusterAbsent.Waiting("the Cluster that this plan made is absent or being deleted; to make another, remove spec.made"), false)
+		return p.idle(ctx, verdict.ClusterAbsent.Waiting(
+			"the Cluster that this plan made is absent or being deleted; if a clusterctl move is under way, let it finish; otherwise remove spec.made to make another"), false)
 	}
 	if err := p.restoreMade(ctx); err != nil {
 		return err
