@@ -1756,6 +1756,39 @@ spec:
                   kubeVIPImage:
                     maxLength: 512
                     type: string
+                  kubeVIPLease:
+                    description: 'kubeVIPLease has kube-vip''s leader election timings.
+                      A change rolls a control plane on vSphere. Default: kube-vip''s
+                      own.'
+                    properties:
+                      durationSeconds:
+                        description: durationSeconds is how long the other machines
+                          wait before one takes the address over.
+                        format: int32
+                        minimum: 1
+                        type: integer
+                      renewDeadlineSeconds:
+                        description: renewDeadlineSeconds is how long the leader tries
+                          to renew its lease before it gives the address up.
+                        format: int32
+                        minimum: 1
+                        type: integer
+                      retryPeriodSeconds:
+                        description: retryPeriodSeconds is the pause between tries.
+                        format: int32
+                        minimum: 1
+                        type: integer
+                    required:
+                    - durationSeconds
+                    - renewDeadlineSeconds
+                    - retryPeriodSeconds
+                    type: object
+                    x-kubernetes-validations:
+                    - message: durationSeconds must exceed renewDeadlineSeconds
+                      rule: self.durationSeconds > self.renewDeadlineSeconds
+                    - message: renewDeadlineSeconds must exceed 1.2 times retryPeriodSeconds
+                      rule: self.renewDeadlineSeconds * 5 > self.retryPeriodSeconds
+                        * 6
                 required:
                 - ciliumVersion
                 - kubeVIPImage
