@@ -83,12 +83,12 @@ func TestNoCallReportsTheVirtualIP(t *testing.T) {
 	assert.Equal(t, want, workertest.InternalIPs(created.GetMachine()), "Create")
 
 	selector := &lathev1.Selector{Site: workertest.SiteName}
-	listed, err := other.Machines.List(t.Context(), &lathev1.ListMachinesRequest{Selector: selector})
+	listed, err := other.Machines.List(t.Context(), &lathev1.ListMachinesRequest{Ref: selector})
 	require.NoError(t, err)
 	require.Len(t, listed.GetMachines(), 1)
 	assert.Equal(t, want, workertest.InternalIPs(listed.GetMachines()[0]), "List")
 
-	stream, err := other.Machines.Watch(t.Context(), &lathev1.WatchMachinesRequest{Selector: selector})
+	stream, err := other.Machines.Watch(t.Context(), &lathev1.WatchMachinesRequest{Ref: selector})
 	require.NoError(t, err)
 	var watched *lathev1.Machine
 	for watched == nil {
