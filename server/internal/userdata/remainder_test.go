@@ -32,7 +32,7 @@ write_files:
     content: |
       ---
       token: SECRET
-      name: '{{ ds.meta_data.hostname }}'
+      name: '{{ v1.local_hostname }}'
       {% raw %}${#list[@]} {{ .Go }}{% endraw %} and more
 bootcmd:
   - "echo {{ v1.local_hostname }} >/run/name"
@@ -160,10 +160,13 @@ func TestAPerBootScriptKeepsItsName(t *testing.T) {
 
 func TestCloudInitReadsTheRemainderAsItReadTheData(t *testing.T) {
 	const appends = "Merge-Type: list(append)+dict(no_replace,recurse_list)+str()\n"
-	more := base64.StdEncoding.EncodeToString(zipped(t, plain+"bootcmd: [écho]\nruncmd: [SECRET]\n"))
+	const encoded = "Content-Transfer-Encoding: base64\n\n"
+	compressed := base64.StdEncoding.EncodeToString(zipped(t, plain+"final_message: done\nruncmd: [SECRET]\n"))
+	accented := base64.StdEncoding.EncodeToString([]byte(plain + "bootcmd: [écho]\nruncmd: [SECRET]\n"))
 	data := message("outer",
 		message("inner", "Content-Type: text/x-not-multipart\n\n"+kubeadmData, "\n#!/bin/sh\necho SECRET"),
-		"Content-Type: application/x-gzip\nContent-Transfer-Encoding: base64\n\n"+more,
+		"Content-Type: application/x-gzip\n"+encoded+compressed,
+		appends+"Content-Type: text/cloud-config\n"+encoded+accented,
 		appends+"Content-Type: text/cloud-config\n\nbootcmd: [last]\nchpasswd: {list: SECRET}\n",
 		"Content-Type: text/cloud-boothook\n\n"+hook,
 	)
@@ -171,7 +174,10 @@ func TestCloudInitReadsTheRemainderAsItReadTheData(t *testing.T) {
 	require.NoError(t, err)
 	before, after := guesttest.Read(t, []byte(data)), guesttest.Read(t, []byte(remainder))
 
-	assert.JSONEq(t, `{"bootcmd": ["écho", "last"], "hostname": "node-1", "fqdn": "node-1.example.com", "manage_etc_hosts": true}`, after.Config)
+	assert.JSONEq(t, `{
+		"bootcmd": ["echo node-1 >/run/name", "écho", "last"], "final_message": "done",
+		"hostname": "node-1", "fqdn": "node-1.example.com", "manage_etc_hosts": true
+	}`, after.Config)
 	var config map[string]json.RawMessage
 	require.NoError(t, json.Unmarshal([]byte(before.Config), &config))
 	maps.DeleteFunc(config, func(key string, _ json.RawMessage) bool { return !isReadAtEveryBoot(key) })
