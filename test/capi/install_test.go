@@ -220,10 +220,17 @@ func (i *installed) rotateThreeTimes() {
 	assert.NotContains(i, i.operatorEvents(), "Warning")
 	assert.NotContains(i, i.kubectl("get", "events"), "WorkerUnreachable")
 
-	i.startOperator("--propagation=2s")
-	i.await("a lasting CA", func() string {
-		return wait.Unless(i.certificate("lathe-workers-tls").NotAfter.Sub(first.NotBefore).Hours() > 100 && i.certificate("lathe-ca").NotAfter.After(first.NotAfter), "a brief one")
+	// A brief CA that stayed in the bundle would expire during a later step, which expects the operator to write nothing.
+	i.startOperator("--propagation=2s", "--ca-overlap=2s")
+	isBrief := func(certificate *x509.Certificate) bool {
+		return certificate.NotAfter.Sub(first.NotBefore).Hours() < 100
+	}
+	i.await("only lasting certificates", func() string {
+		trusted, _ := pki.ReadBundle(must(pki.ReadFile(i.workerPod.mounts["/etc/lathe/tls"], pki.CAFile)))
+		certificates := append(trusted, i.certificate("lathe-workers-tls"), i.certificate("lathe-ca"))
+		return wait.Unless(!slices.ContainsFunc(certificates, isBrief), "a brief one")
 	})
+	i.startOperator("--propagation=2s")
 	i.damageCertificates()
 }
 
