@@ -24,7 +24,6 @@ import (
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 )
 
@@ -41,7 +40,10 @@ func run(ctx context.Context) error {
 	if err := builder.AddToScheme(scheme); err != nil {
 		return err
 	}
-	mgr, err := ctrl.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{Scheme: scheme, Client: client.Options{FieldOwner: "cainjector"}})
+	config := ctrl.GetConfigOrDie()
+	// The injector takes the name of its field manager from this.
+	config.UserAgent = "cainjector"
+	mgr, err := ctrl.NewManager(config, ctrl.Options{Scheme: scheme})
 	if err != nil {
 		return err
 	}

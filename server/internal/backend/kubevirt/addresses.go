@@ -2,7 +2,6 @@ package kubevirt
 
 import (
 	"net/netip"
-	"regexp"
 	"slices"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
@@ -11,19 +10,21 @@ import (
 
 const maxIPs = 254
 
-// addressLike matches the IP addresses in a text, among other things.
-var addressLike = regexp.MustCompile(`[0-9a-fA-F][0-9a-fA-F:.]+`)
-
-// virtualIP returns the cluster's endpoint, unless the machine's network data makes that its own address.
-func virtualIP(order backend.Order) netip.Addr {
-	endpoint := order.VirtualIP()
-	for _, text := range addressLike.FindAllString(order.Spec.GetKubevirt().GetNetworkData(), -1) {
+// ownIPs returns a card's addresses without the virtual IP. An endpoint that is the card's only address of its family
+// is the machine's own, as with a DHCP reservation.
+func ownIPs(reported []string, virtualIP netip.Addr) []netip.Addr {
+	var ips []netip.Addr
+	for _, text := range reported {
 		ip, err := netip.ParseAddr(text)
-		if err == nil && ip == endpoint {
-			return netip.Addr{}
+		if err == nil && !ip.IsLinkLocalUnicast() {
+			ips = append(ips, ip)
 		}
 	}
-	return endpoint
+	isOtherOfFamily := func(ip netip.Addr) bool { return ip != virtualIP && ip.Is4() == virtualIP.Is4() }
+	if !slices.ContainsFunc(ips, isOtherOfFamily) {
+		return ips
+	}
+	return slices.DeleteFunc(ips, func(ip netip.Addr) bool { return ip == virtualIP })
 }
 
 // addresses leaves out the endpoint's virtual IP, which the guest agent reports like any other address. It also leaves
@@ -34,11 +35,7 @@ func (p parts) addresses(virtualIP netip.Addr) []backend.Address {
 		if card.Network == "" {
 			continue
 		}
-		for _, text := range append([]string{card.IP}, card.IPs...) {
-			ip, err := netip.ParseAddr(text)
-			if err != nil || ip.IsLinkLocalUnicast() || ip == virtualIP {
-				continue
-			}
+		for _, ip := range ownIPs(append([]string{card.IP}, card.IPs...), virtualIP) {
 			address := backend.Address{Type: lathev1.AddressType_ADDRESS_TYPE_INTERNAL_IP, Value: ip.String()}
 			if len(addresses) < maxIPs && !slices.Contains(addresses, address) {
 				addresses = append(addresses, address)

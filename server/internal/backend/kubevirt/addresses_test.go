@@ -14,10 +14,9 @@ import (
 
 const onlyTheEndpoint = `{"status": {"interfaces": [{"name": "default", "ipAddress": "192.0.2.10", "ipAddresses": ["192.0.2.10"]}]}}`
 
-func (l *lab) runBehindEndpoint(name, networkData string) {
+func (l *lab) runBehindEndpoint(name string) {
 	l.t.Helper()
 	request := l.request(name, plainSpec)
-	request.Spec.GetKubevirt().NetworkData = networkData
 	request.Cluster = l.Cluster("endpoint: {host: 192.0.2.10}")
 	require.NoError(l.t, l.send(request))
 	l.Await(name, backend.ReasonRunning)
@@ -30,20 +29,15 @@ func (l *lab) awaitIPs(name string, want ...string) {
 
 func TestTheVirtualIPIsNotTheMachinesAddress(t *testing.T) {
 	l := newLab(t)
-	l.runBehindEndpoint("a", "")
+	l.runBehindEndpoint("a")
 	l.patchInstance("a", `{"status": {"interfaces": [{"name": "default", "ipAddress": "192.0.2.10", "ipAddresses": ["192.0.2.10", "192.0.2.7"]}]}}`)
 	l.awaitIPs("a", "192.0.2.7")
 	assert.Equal(t, []string{"192.0.2.7"}, workertest.InternalIPs(l.another().Bootstrap("a", nil)))
-
-	l.patchInstance("a", onlyTheEndpoint)
-	waiting := l.Await("a", backend.ReasonWaitingForAddress)
-	assert.Equal(t, backend.Provisioning, waiting.GetState())
-	assert.Empty(t, waiting.GetAddresses())
 }
 
-func TestAnEndpointInTheNetworkDataIsTheMachinesAddress(t *testing.T) {
+func TestAnEndpointThatIsACardsOnlyAddressIsTheMachinesOwn(t *testing.T) {
 	l := newLab(t)
-	l.runBehindEndpoint("a", "{version: 2, ethernets: {eth0: {addresses: [192.0.2.10/24]}}}")
+	l.runBehindEndpoint("a")
 	l.patchInstance("a", onlyTheEndpoint)
 	l.awaitIPs("a", "192.0.2.10")
 }

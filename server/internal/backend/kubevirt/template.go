@@ -43,7 +43,7 @@ func buildVM(order backend.Order, shared []string) (*unstructured.Unstructured, 
 	b := &builder{
 		order: order, shared: shared, suffix: strings.ToLower(rand.Text()[:8]),
 		vm:    tree{fields: wanted.GetVirtualMachineTemplate().AsMap(), bad: &inTemplate},
-		marks: marks{Version: formatVersion, Marks: order.Marks, FailureDomain: order.Spec.GetFailureDomain(), VirtualIP: virtualIP(order)},
+		marks: marks{Version: formatVersion, Marks: order.Marks, FailureDomain: order.Spec.GetFailureDomain(), VirtualIP: order.VirtualIP()},
 	}
 	if encoded, err := json.Marshal(b.vm.fields); err != nil || len(encoded) > maxTemplateSize {
 		return nil, fault.Invalid(fault.InvalidSpec, templatePath, "is over the limit of %d KiB as JSON", maxTemplateSize>>10)
