@@ -57,7 +57,7 @@ cluster: can-run-guests
 
 e2e: can-run-guests
 	@$(MAKE) -s build kubernetes cluster-api guest-image guest-release
-	CGO_ENABLED=0 go test -tags guests ./test/guests -v -count=1 -timeout 90m -run '$(SCENARIO)' $(TESTFLAGS)
+	CGO_ENABLED=0 go test -tags guests ./test/guests -v -count=1 -parallel 2 -timeout 90m -run '$(SCENARIO)' $(TESTFLAGS)
 
 GOTEST = RAPID_SEED=$(SEED) PATH="$(TOOLS)/bin:$$PATH" LATHE_SKIPPED="$(TOOLS)/skipped" go test -count=1 -timeout 20m $(TESTFLAGS)
 RACED = $(if $(RACE),$(shell go list $(RACE)))

@@ -46,6 +46,8 @@ spec:
             template:
               spec:
                 evictionStrategy: External
+                # Without a probe, the endpoint's Service sends connections to a machine whose API server has yet to start.
+                readinessProbe: {tcpSocket: {port: 6443}, periodSeconds: 2, timeoutSeconds: 2}
                 domain:
                   cpu:
                     cores: ${LATHE_CPUS:=2}

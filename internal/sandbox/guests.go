@@ -89,7 +89,7 @@ func (s *Sandbox) guestHost() guest.Host {
 	return s.Guests
 }
 
-// prepareForGuests adds what a cluster on real guests needs, and opens the sandbox to the host.
+// prepareForGuests adds what a cluster on real guests needs.
 func (s *Sandbox) prepareForGuests(ctx context.Context, options Options) error {
 	if !options.Guests {
 		return nil
@@ -109,17 +109,15 @@ func (s *Sandbox) prepareForGuests(ctx context.Context, options Options) error {
 			return err
 		}
 	}
-	s.background(func(ctx context.Context) { s.publishClusters(ctx, options.Logger) })
-	if err := s.publishServers(options); err != nil {
-		return err
-	}
 	// The guests go first, so that they do not slow the rest down while it stops.
 	s.undo = append(s.undo, s.Guests.Close)
 	return nil
 }
 
-// publishServers has the sandbox's servers answer at the same addresses on the host, so that its files work there too.
-func (s *Sandbox) publishServers(options Options) error {
+// openToHost lets the host reach an isolated sandbox's clusters. Its servers answer at the same addresses there, so that
+// its files work in both places.
+func (s *Sandbox) openToHost(options Options) error {
+	s.background(func(ctx context.Context) { s.publishClusters(ctx, options.Logger) })
 	addresses := []string{s.Worker.Addr()}
 	if options.MetricsListen != "" {
 		addresses = append(addresses, options.MetricsListen)

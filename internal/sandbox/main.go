@@ -44,6 +44,11 @@ func Main(ctx context.Context, args []string) int {
 			return err
 		}
 		defer s.Stop()
+		if options.Guests {
+			if err := s.openToHost(options); err != nil {
+				return err
+			}
+		}
 		return work(ctx, s)
 	}
 	root := &cobra.Command{

@@ -30,25 +30,42 @@ type host struct {
 // selfChangingSysctls can be written, but the kernel changes them too.
 var selfChangingSysctls = regexp.MustCompile(`/kernel/(ns_last_pid|perf_event_max_sample_rate)$`)
 
-func hostState(t *testing.T) host {
-	t.Helper()
+func readHost() (state host, err error) {
+	state.Sysctls, err = readSysctls()
+	if err != nil {
+		return state, err
+	}
 	mounts, err := os.ReadFile("/proc/self/mountinfo")
-	require.NoError(t, err)
-	state := host{Sysctls: sysctls(t), Mounts: string(mounts), Cgroups: cgroups(t)}
+	if err != nil {
+		return state, err
+	}
+	state.Mounts = string(mounts)
 	links, err := net.Interfaces()
-	require.NoError(t, err)
+	if err != nil {
+		return state, err
+	}
 	for _, link := range links {
 		state.Links = append(state.Links, link.Name)
 	}
+	state.Cgroups, err = readCgroups()
+	if err != nil {
+		return state, err
+	}
 	state.Records, err = filepath.Glob("/run/lathe-sandbox/*")
+	return state, err
+}
+
+func hostState(t *testing.T) host {
+	t.Helper()
+	state, err := readHost()
 	require.NoError(t, err)
 	return state
 }
 
-// sysctls returns those that are settings. One that cannot be written is a counter.
-func sysctls(t *testing.T) map[string]string {
+// readSysctls returns those that are settings. One that cannot be written is a counter.
+func readSysctls() (map[string]string, error) {
 	values := map[string]string{}
-	require.NoError(t, filepath.Walk("/proc/sys", func(path string, info fs.FileInfo, err error) error {
+	err := filepath.Walk("/proc/sys", func(path string, info fs.FileInfo, err error) error {
 		if err != nil {
 			return err
 		}
@@ -57,15 +74,17 @@ func sysctls(t *testing.T) map[string]string {
 			values[path] = string(value)
 		}
 		return nil
-	}))
-	return values
+	})
+	return values, err
 }
 
-// cgroups returns those below this process's own, in every hierarchy. Other programs on the host make and
-// remove their own elsewhere.
-func cgroups(t *testing.T) []string {
+// readCgroups returns those below this process's own, in every hierarchy. Other programs on the host make and remove
+// their own elsewhere.
+func readCgroups() ([]string, error) {
 	own, err := os.ReadFile("/proc/self/cgroup")
-	require.NoError(t, err)
+	if err != nil {
+		return nil, err
+	}
 	var found []string
 	for line := range strings.Lines(string(own)) {
 		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
@@ -76,11 +95,13 @@ func cgroups(t *testing.T) []string {
 			filepath.Join(filepath.Dir(fields[2]), "lathe-*"),
 		} {
 			groups, err := filepath.Glob(filepath.Join("/sys/fs/cgroup", pattern, "cgroup.procs"))
-			require.NoError(t, err)
+			if err != nil {
+				return nil, err
+			}
 			found = append(found, groups...)
 		}
 	}
-	return found
+	return found, nil
 }
 
 // guestProcesses returns the ids of the processes that run as a guest's root.

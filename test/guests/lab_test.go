@@ -55,7 +55,7 @@ func newLab(t *testing.T) *lab {
 
 // report prints progress and figures at once, which Log would hold back until the test ends.
 func (l *lab) report(format string, args ...any) {
-	fmt.Printf("    %4.0fs  %s\n", time.Since(l.began).Seconds(), fmt.Sprintf(format, args...))
+	fmt.Printf("    %s %4.0fs  %s\n", l.Name(), time.Since(l.began).Seconds(), fmt.Sprintf(format, args...))
 }
 
 // await repeats check until it returns "".

@@ -6,12 +6,14 @@ package guests
 import (
 	"context"
 	"flag"
+	"fmt"
 	"os"
 	"os/signal"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
 	"github.com/stretchr/testify/require"
 
 	"github.com/cluster-api-lathe/lathe/internal/sandbox"
@@ -25,27 +27,55 @@ const checkout = "../.."
 var interrupted = context.Background()
 
 func TestMain(m *testing.M) {
-	if !containers.IsIsolated() {
-		var stop context.CancelFunc
-		interrupted, stop = signal.NotifyContext(interrupted, os.Interrupt, syscall.SIGTERM)
-		defer stop()
+	if containers.IsIsolated() {
+		m.Run()
+		return
 	}
-	m.Run()
+	if err := runAndCompareHost(m); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
 }
 
-// scenario runs a test in a sandbox of its own. The test program runs itself again for that, in new namespaces and for
-// just this test. Afterwards the host must be as it was.
+// runAndCompareHost fails unless the scenarios leave the host as they found it.
+func runAndCompareHost(m *testing.M) error {
+	var stop context.CancelFunc
+	interrupted, stop = signal.NotifyContext(interrupted, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	before, err := readHost()
+	if err != nil {
+		return err
+	}
+	m.Run()
+	after, err := readHost()
+	if err != nil {
+		return err
+	}
+	if difference := cmp.Diff(before, after); difference != "" {
+		return fmt.Errorf("the host has changed (-before +after):\n%s", difference)
+	}
+	fmt.Printf("The host's %d sysctls, and its mounts, links and cgroups, are as they were.\n", len(after.Sysctls))
+	return nil
+}
+
+// scenario is scenarioAlone beside other scenarios. They spend much of their time waiting.
 func scenario(t *testing.T, run func(*lab)) {
+	t.Helper()
+	t.Parallel()
+	scenarioAlone(t, run)
+}
+
+// scenarioAlone runs a test in a sandbox of its own. The test program runs itself again for that, in new namespaces and
+// for just this test.
+func scenarioAlone(t *testing.T, run func(*lab)) {
 	t.Helper()
 	if containers.IsIsolated() {
 		run(newLab(t))
 		return
 	}
 	require.NoError(t, interrupted.Err())
-	before := hostState(t)
 	only := "^" + strings.ReplaceAll(t.Name(), "/", "$/^") + "$"
 	code, err := sandbox.Isolate([]string{"-test.run=" + only, "-test.timeout=" + flag.Lookup("test.timeout").Value.String()})
 	require.NoError(t, err)
-	require.Equal(t, before, hostState(t), "the host has changed")
 	require.Zero(t, code, "the scenario failed, as shown above")
 }

@@ -53,8 +53,9 @@ func TestThreeBackends(t *testing.T) {
 	})
 }
 
+// This runs alone, since it reports a time.
 func TestUpgrade(t *testing.T) {
-	scenario(t, func(l *lab) {
+	scenarioAlone(t, func(l *lab) {
 		c := l.fromPlan("upgrade", 4, olderVersion)
 		old := c.machineNames()
 		stop := c.callAPI()

@@ -41,6 +41,7 @@ func TestSmallestCluster(t *testing.T) {
 }
 
 func TestTemplates(t *testing.T) {
+	t.Parallel()
 	for _, flavor := range []string{"vsphere", "vsphere-class", "oci", "kubevirt"} {
 		t.Run(flavor, func(t *testing.T) {
 			scenario(t, func(l *lab) {
