@@ -1,5 +1,6 @@
 # Each target installs the tools that it needs into .tools/.
 TOOLS := $(CURDIR)/.tools
+$(if $(word 2,$(CURDIR)),$(error Lathe cannot be built in a path that has a space))
 TESTFLAGS ?=
 # The packages that `make test` puts under the race detector.
 RACE ?=
@@ -40,7 +41,7 @@ tool = $(TOOLS)/stamps/$(1)@$(lastword $(subst @, ,$($(1))))
 VALIDATE_PROTO := $(TOOLS)/include/buf/validate/validate.proto
 
 .PHONY: build demo sandbox test bench chaos generate lint release clean kubernetes cluster-api
-.PHONY: cluster e2e guest-image guest-release self-hosting can-run-guests
+.PHONY: cluster e2e guest-tools guest-image guest-release self-hosting can-run-guests
 
 build:
 	CGO_ENABLED=0 go build -o bin/ ./cmd/...
@@ -51,12 +52,11 @@ demo: build
 sandbox: build kubernetes cluster-api
 	@bin/lathe-sandbox --kubernetes --dir bin/sandbox
 
-cluster: can-run-guests
-	@$(MAKE) -s build kubernetes cluster-api guest-image
+cluster: guest-tools
 	@exec bin/lathe-sandbox cluster
 
-e2e: can-run-guests
-	@$(MAKE) -s build kubernetes cluster-api guest-image guest-release
+e2e: GUEST_TOOLS += guest-release
+e2e: guest-tools
 	CGO_ENABLED=0 go test -tags guests ./test/guests -v -count=1 -parallel 2 -timeout 90m -run '$(SCENARIO)' $(TESTFLAGS)
 
 GOTEST = RAPID_SEED=$(SEED) PATH="$(TOOLS)/bin:$$PATH" LATHE_SKIPPED="$(TOOLS)/skipped" go test -count=1 -timeout 20m $(TESTFLAGS)
@@ -106,7 +106,18 @@ can-run-guests:
 	$(eval lack := $(shell tools/guest/check.sh))
 	@$(if $(lack),$(error Guests need $(lack)),:)
 
+# The lock is the one that the sandbox takes to call make. After sudo, the user's other targets must still be able to write.
+GUEST_TOOLS = build kubernetes cluster-api guest-image
+guest-tools: can-run-guests
+	@echo "Building Lathe, Cluster API and the guest image. The first time, this takes several minutes."
+	@flock --close Makefile $(MAKE) -s $(GUEST_TOOLS)
+	@[ -z "$$SUDO_UID" ] || find bin $(TOOLS) -path $(GUEST) -prune -o -exec chown -h "$$SUDO_UID:$$SUDO_GID" {} +
+
 guest-image: can-run-guests $(GUEST)/layers
+
+# The image has devices and setuid programs, which are not for the host's users.
+$(GUEST): | can-run-guests
+	mkdir -p $(TOOLS) && mkdir -m 700 $@
 
 # The release that `make e2e` tests. Without -trimpath it shares the build cache with everything else.
 guest-release:
@@ -157,24 +168,24 @@ $(TOOLS)/cluster-api: tools/go.mod
 	done
 	mv $@.new $@
 
-$(GUEST)/debian: tools/guest/debian.sh tools/guest/lib.sh | can-run-guests
+$(GUEST)/debian: tools/guest/debian.sh tools/guest/lib.sh | $(GUEST)
 	tools/guest/debian.sh $@
 
-$(GUEST)/kubernetes/%/bin/kubeadm: | can-run-guests
+$(GUEST)/kubernetes/%/bin/kubeadm: | $(GUEST)
 	micromamba create --yes --quiet --no-deps --prefix $(GUEST)/kubernetes/$* --channel conda-forge \
 		$(foreach part,server node client,kubernetes-$(part)=$(*:v%=%))
 
-$(GUEST)/bin/etcd: tools/guest/go.mod | can-run-guests
+$(GUEST)/bin/etcd: tools/guest/go.mod | $(GUEST)
 	cd tools/guest && CGO_ENABLED=0 go build -ldflags=-s -o $@ go.etcd.io/etcd/server/v3
 	@touch $@
 
-$(GUEST)/bin/%: tools/guest/go.mod tools/guest/%/*.go | can-run-guests
+$(GUEST)/bin/%: tools/guest/go.mod tools/guest/%/*.go | $(GUEST)
 	cd tools/guest && CGO_ENABLED=0 go build -ldflags=-s -o $@ ./$*
 	@touch $@
 
 $(GUEST)/layers: $(GUEST)/debian $(GUEST_VERSIONS:%=$(GUEST)/kubernetes/%/bin/kubeadm) \
 		$(addprefix $(GUEST)/bin/,etcd coredns kubevip podnetwork) \
-		$(addprefix tools/guest/,layers.sh pack.sh kube-proxy.sh) $(GUEST_FILES)
+		$(addprefix tools/guest/,layers.sh pack.sh kube-proxy.sh) $(GUEST_FILES) deploy/templates/cluster-template-vsphere.yaml
 	tools/guest/layers.sh $(GUEST)
 
 $(GUEST)/self-hosting: $(GUEST)/bin/certmanager $(TOOLS)/cluster-api $(call tool,kustomize) \

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	_ "embed"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -52,7 +53,7 @@ func buildCluster(ctx context.Context, s *Sandbox, began time.Time) error {
 	if err := s.Management.Client.Create(ctx, plan); err != nil {
 		return fmt.Errorf("applying the plan: %w", err)
 	}
-	fmt.Printf("plan: %s\nlog: %s\nboot logs: %s\n\n", filepath.Join(s.dir, planFile), LogFile(), s.Guests.LogDir())
+	fmt.Printf("plan: %s\nlog: %s\nboot logs: %s\n\n", filepath.Join(s.dir, planFile), logFile(), s.Guests.LogDir())
 
 	p := progress{reader: s.Management.Client, began: began, shown: map[string]string{}}
 	err := wait.PollUntilContextTimeout(ctx, time.Second, clusterTimeout, true, p.show)
@@ -60,7 +61,8 @@ func buildCluster(ctx context.Context, s *Sandbox, began time.Time) error {
 		return nil //nolint:nilerr // Ctrl-C is no failure.
 	}
 	if err != nil {
-		return fmt.Errorf("waiting for the cluster: %w", err)
+		dir, saveErr := s.SaveLogs("cluster-logs")
+		return errors.Join(fmt.Errorf("waiting for the cluster: %w; the logs are in %s", err, dir), saveErr)
 	}
 	fmt.Printf(clusterIsReady, shellescape.Quote(s.Kubectl()), shellescape.Quote(filepath.Join(s.dir, kubeconfigFile(demoCluster))), shellescape.Quote(s.Kubeconfig))
 	<-ctx.Done()
@@ -113,7 +115,12 @@ func machineState(machine clusterv1.Machine) string {
 	case machine.Spec.ProviderID != "":
 		return "VM is running"
 	}
-	return "creating the VM"
+	// This is Lathe's own message, and so says why a VM is stuck.
+	infrastructure := meta.FindStatusCondition(machine.Status.Conditions, clusterv1.MachineInfrastructureReadyCondition)
+	if infrastructure != nil && infrastructure.Status == metav1.ConditionFalse && infrastructure.Message != "" {
+		return infrastructure.Message
+	}
+	return "waiting for its VM"
 }
 
 // isNodeReady reads the condition in which Cluster API mirrors the Node's own.

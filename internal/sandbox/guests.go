@@ -31,7 +31,7 @@ var PodNetwork []byte
 
 // Isolate builds what real guests need, and runs this program again, with arguments, where it may start them. It returns that
 // program's exit code.
-func Isolate(args []string) (int, error) {
+func Isolate(ctx context.Context, args []string) (int, error) {
 	if runtime.GOOS != "linux" || os.Geteuid() != 0 {
 		return 0, errors.New("guests need Linux, and root to make namespaces and cgroups")
 	}
@@ -40,22 +40,11 @@ func Isolate(args []string) (int, error) {
 		if _, err := kube.Make(target); err != nil {
 			return 0, err
 		}
+		if err := ctx.Err(); err != nil {
+			return 0, err
+		}
 	}
 	return containers.Isolate(args)
-}
-
-// LogFile is where LogToFile sends the log of an isolated process.
-func LogFile() string { return filepath.Join(containers.SharedDir(), "lathe.log") }
-
-// LogToFile sends the log of a worker and a controller that start afterwards to LogFile, in place of standard error.
-func LogToFile() (restore func(), err error) {
-	file, err := os.Create(LogFile())
-	if err != nil {
-		return nil, err
-	}
-	terminal := os.Stderr
-	os.Stderr = file
-	return func() { os.Stderr = terminal }, nil
 }
 
 // Kubectl returns the path of one that fits the guests' clusters.

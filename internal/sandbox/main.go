@@ -36,7 +36,7 @@ func Main(ctx context.Context, args []string) int {
 			return errors.New("--guests needs --kubernetes")
 		}
 		if options.Guests && !containers.IsIsolated() {
-			code, err = Isolate(args)
+			code, err = Isolate(ctx, args)
 			return err
 		}
 		s, err := Start(ctx, options)

@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"testing"
 
+	gocmp "github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -53,6 +55,15 @@ func readHost() (state host, err error) {
 	}
 	state.Records, err = filepath.Glob("/run/lathe-sandbox/*")
 	return state, err
+}
+
+// diff ignores new sysctls, which come with the modules that the kernel loads for the guests' network.
+func (before host) diff(after host) string {
+	isNew := cmpopts.IgnoreMapEntries(func(key, _ string) bool {
+		_, existed := before.Sysctls[key]
+		return !existed
+	})
+	return gocmp.Diff(before, after, isNew)
 }
 
 func hostState(t *testing.T) host {
@@ -145,13 +156,14 @@ func TestMakeClusterAfterASIGKILL(t *testing.T) {
 
 	assert.Zero(t, second.Stop(os.Interrupt))
 	assert.Empty(t, guestProcesses(t))
-	assert.Equal(t, before, hostState(t))
+	assert.Empty(t, before.diff(hostState(t)))
 }
 
 func awaitOutput(t *testing.T, p *process.Process, text string) {
 	t.Helper()
 	wait.Within(t, patience, text, func() string {
 		require.NoError(t, interrupted.Err())
+		require.False(t, p.HasExited(), p.Output.String())
 		return wait.Unless(strings.Contains(p.Output.String(), text), p.Output.String())
 	})
 }

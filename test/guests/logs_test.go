@@ -9,9 +9,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/cluster-api-lathe/lathe/internal/sandbox"
-	"github.com/cluster-api-lathe/lathe/internal/sim/capi"
 )
 
 const managementKinds = "latheclusterplans,clusters,kubeadmcontrolplanes,machinedeployments,machines,machinehealthchecks," +
@@ -19,10 +16,8 @@ const managementKinds = "latheclusterplans,clusters,kubeadmcontrolplanes,machine
 
 // keepLogs copies out of the sandbox what tells why a scenario failed.
 func (l *lab) keepLogs() {
-	dir, err := filepath.Abs(filepath.Join(checkout, "bin/e2e-logs", l.Name()))
+	dir, err := l.SaveLogs(filepath.Join("e2e-logs", l.Name()))
 	require.NoError(l, err)
-	require.NoError(l, os.RemoveAll(dir))
-	require.NoError(l, os.CopyFS(filepath.Join(dir, "boot-logs"), os.DirFS(l.Guests.LogDir())))
 	// Whatever cannot be had is noted in its place.
 	save := func(name, text string, err error) {
 		if err != nil {
@@ -31,15 +26,6 @@ func (l *lab) keepLogs() {
 		assert.NoError(l, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
 
-	for name, file := range map[string]string{
-		"lathe.log":              sandbox.LogFile(),
-		"capi-core.log":          l.Management.LogFile(capi.Core),
-		"capi-bootstrap.log":     l.Management.LogFile(capi.Bootstrap),
-		"capi-control-plane.log": l.Management.LogFile(capi.ControlPlane),
-	} {
-		text, err := os.ReadFile(file)
-		save(name, string(text), err)
-	}
 	for _, name := range l.Guests.Disks() {
 		text, err := l.inGuest(name, "tail -n 500 /var/log/pods/*/*/*.log")
 		save(name+".pods.log", text, err)

@@ -13,7 +13,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/stretchr/testify/require"
 
 	"github.com/cluster-api-lathe/lathe/internal/sandbox"
@@ -42,6 +41,9 @@ func runAndCompareHost(m *testing.M) error {
 	var stop context.CancelFunc
 	interrupted, stop = signal.NotifyContext(interrupted, os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	if err := containers.RemoveAbandoned(); err != nil {
+		return err
+	}
 	before, err := readHost()
 	if err != nil {
 		return err
@@ -51,7 +53,7 @@ func runAndCompareHost(m *testing.M) error {
 	if err != nil {
 		return err
 	}
-	if difference := cmp.Diff(before, after); difference != "" {
+	if difference := before.diff(after); difference != "" {
 		return fmt.Errorf("the host has changed (-before +after):\n%s", difference)
 	}
 	fmt.Printf("The host's %d sysctls, and its mounts, links and cgroups, are as they were.\n", len(after.Sysctls))
@@ -73,9 +75,8 @@ func scenarioAlone(t *testing.T, run func(*lab)) {
 		run(newLab(t))
 		return
 	}
-	require.NoError(t, interrupted.Err())
 	only := "^" + strings.ReplaceAll(t.Name(), "/", "$/^") + "$"
-	code, err := sandbox.Isolate([]string{"-test.run=" + only, "-test.timeout=" + flag.Lookup("test.timeout").Value.String()})
+	code, err := sandbox.Isolate(interrupted, []string{"-test.run=" + only, "-test.timeout=" + flag.Lookup("test.timeout").Value.String()})
 	require.NoError(t, err)
 	require.Zero(t, code, "the scenario failed, as shown above")
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -63,7 +64,8 @@ func TestUpgrade(t *testing.T) {
 		c.awaitReady(4, newerVersion)
 		c.awaitPlan()
 		calls := stop()
-		assert.Less(l, calls.failed, calls.all/2)
+		// This is four of kube-vip's leases, and so an outage and no slow handover.
+		assert.Less(l, calls.longestGap, time.Minute)
 
 		for _, name := range old {
 			assert.NotContains(l, l.Guests.Disks(), name)

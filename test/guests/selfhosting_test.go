@@ -52,6 +52,7 @@ func TestSelfHosting(t *testing.T) {
 		assert.Len(l, scaled, 3)
 		assert.Subset(l, scaled, original)
 
+		c.recordProviders()
 		c.moveTo(l.management)
 		c.awaitReady(3, newerVersion)
 		c.awaitPlan()
@@ -137,6 +138,23 @@ sites:
     tenants: [default]
     vsphere: {url: "https://%s", datacenter: %s, username: %s, password: %q, thumbprint: %q}
 `, vCenterAddress, vcenter.Datacenter, vcenter.Username, l.VCenter.Password(), thumbprint)
+}
+
+// recordProviders gives the sandbox's management cluster the list of providers that `clusterctl init` would have left
+// there, and without which clusterctl moves nothing to it. The sandbox runs the same providers as processes.
+func (c *cluster) recordProviders() {
+	const manifest = `{{range .items}}
+---
+{apiVersion: v1, kind: Namespace, metadata: {name: {{.metadata.namespace}} }}
+---
+apiVersion: {{.apiVersion}}
+kind: Provider
+metadata: {name: {{.metadata.name}}, namespace: {{.metadata.namespace}} }
+providerName: {{.providerName}}
+type: {{.type}}
+version: {{.version}}
+{{end}}`
+	c.management.apply(c.workload.kubectl("get", "providers", "--all-namespaces", "-o", "go-template="+manifest))
 }
 
 // moveTo runs `clusterctl move`.

@@ -8,7 +8,7 @@ refuse() {
 [ "$(uname -s)" = Linux ] || refuse "Linux, and this is $(uname -s)"
 [ "$(id -u)" = 0 ] || refuse "root, to make namespaces and cgroups"
 missing=
-for program in go micromamba apt-get dpkg-deb perl bash unshare chroot tar; do
+for program in go micromamba apt-get dpkg-deb perl bash unshare flock chroot tar; do
 	command -v $program >/dev/null || missing="$missing $program"
 done
 [ -z "$missing" ] || refuse "these programs, which are not in PATH:$missing"

@@ -16,7 +16,7 @@ packages=(
 )
 
 work=$out.new
-rm -rf "$out" "$work"
+start_afresh "$out"
 mkdir -p "$work/lists/partial"
 cd "$work"
 

@@ -10,7 +10,7 @@ umask 022
 
 debian=$1/debian programs=$1/bin kubernetes=$1/kubernetes out=$1/layers
 work=$out.new
-rm -rf "$out" "$work"
+start_afresh "$out"
 mkdir -p "$work"/{scratch,layers}
 scratch=$work/scratch common=$work/layers/common
 mount -t tmpfs tmpfs "$scratch"

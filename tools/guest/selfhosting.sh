@@ -4,10 +4,11 @@
 # local repository, cert-manager's manifest, and the images of both.
 set -euo pipefail
 here=$(realpath "$(dirname "$0")")
+. "$here/lib.sh"
 tools=$1 out=$2
 
 work=$out.new
-rm -rf "$out" "$work"
+start_afresh "$out"
 mkdir -p "$work/images"
 read -r source version < <(cd "$here/.." && go list -m -f '{{.Dir}} {{.Version}}' sigs.k8s.io/cluster-api)
 

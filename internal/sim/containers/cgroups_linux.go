@@ -16,8 +16,8 @@ import (
 
 const cgroupRoot = "/sys/fs/cgroup"
 
-// cgroupDirs returns where runc puts a cgroup with a relative name, in each hierarchy. It is below this process's own,
-// so that any limit on that holds for the guests too.
+// cgroupDirs returns where runc puts a cgroup with a relative name, in each hierarchy. With cgroup v1 it is below this
+// process's own, so that any limit on that holds for the guests too.
 func cgroupDirs(name string) ([]string, error) {
 	text, err := os.ReadFile("/proc/self/cgroup")
 	if err != nil {

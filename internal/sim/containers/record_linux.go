@@ -32,14 +32,14 @@ func (r record) privateDir() string { return filepath.Join(r.dir, "private") }
 
 // newRecord removes what killed sandboxes have left, and records a new one.
 func newRecord() (record, error) {
-	all, err := lockDir(filepath.Dir(recordsDir), 0)
+	if err := RemoveAbandoned(); err != nil {
+		return record{}, fmt.Errorf("removing what an earlier sandbox left: %w", err)
+	}
+	all, err := lockRecords()
 	if err != nil {
 		return record{}, err
 	}
 	defer func() { _ = all.Close() }()
-	if err := removeAbandoned(); err != nil {
-		return record{}, fmt.Errorf("removing what an earlier sandbox left: %w", err)
-	}
 
 	r := record{dir: filepath.Join(recordsDir, strings.ToLower(rand.Text()[:8]))}
 	for _, dir := range []string{recordsDir, r.dir, r.privateDir()} {
@@ -63,7 +63,7 @@ func newRecord() (record, error) {
 
 // close removes the record, and all that it names.
 func (r record) close() error {
-	all, err := lockDir(filepath.Dir(recordsDir), 0)
+	all, err := lockRecords()
 	if err != nil {
 		return err
 	}
@@ -94,7 +94,13 @@ func (r record) remove() error {
 	return os.RemoveAll(r.dir)
 }
 
-func removeAbandoned() error {
+// RemoveAbandoned removes what killed sandboxes have left on the host.
+func RemoveAbandoned() error {
+	all, err := lockRecords()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = all.Close() }()
 	entries, err := os.ReadDir(recordsDir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -117,6 +123,9 @@ func removeAbandoned() error {
 	}
 	return nil
 }
+
+// lockRecords keeps other sandboxes from adding or removing a record. recordsDir itself comes and goes.
+func lockRecords() (*os.File, error) { return lockDir(filepath.Dir(recordsDir), 0) }
 
 // lockDir returns a file that holds the lock until it is closed.
 func lockDir(dir string, flags int) (*os.File, error) {

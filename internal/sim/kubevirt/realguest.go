@@ -35,25 +35,24 @@ func (g *realGuests) diskOf(instance types.UID) string {
 	return g.disks[instance]
 }
 
-// add reports false for an instance that has had a guest. An instance is switched on only once.
-func (g *realGuests) add(instance types.UID, disk string) bool {
+// hasHad reports whether an instance's guest has ever been switched on.
+func (g *realGuests) hasHad(instance types.UID) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if _, had := g.disks[instance]; had {
-		return false
-	}
+	_, had := g.disks[instance]
+	return had
+}
+
+func (g *realGuests) setOn(instance types.UID, disk string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	if g.disks == nil {
 		g.disks = map[types.UID]string{}
 	}
 	g.disks[instance] = disk
-	return true
 }
 
-func (g *realGuests) setOff(instance types.UID) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.disks[instance] = ""
-}
+func (g *realGuests) setOff(instance types.UID) { g.setOn(instance, "") }
 
 // diskID names a disk after the object whose end is the end of its data.
 func diskID(owner client.Object) string { return "kubevirt-" + string(owner.GetUID()) }
@@ -81,8 +80,9 @@ func (c *Cluster) watchDisks(ctx context.Context, runner manager.Manager) error 
 	return nil
 }
 
+// startRealGuest switches an instance's guest on, which happens only once.
 func (p *pass) startRealGuest(ctx context.Context) error {
-	if p.realGuests.diskOf(p.instance.UID) != "" {
+	if p.realGuests.hasHad(p.instance.UID) {
 		return nil
 	}
 	instance := p.instance.DeepCopy()
@@ -96,9 +96,7 @@ func (p *pass) startRealGuest(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if !p.realGuests.add(instance.UID, machine.Disk) {
-		return nil
-	}
+	p.realGuests.setOn(instance.UID, machine.Disk)
 	for _, card := range instance.Spec.Domain.Devices.Interfaces {
 		mac, _ := net.ParseMAC(card.MacAddress) // Most have none, and the guest's host makes one up.
 		machine.Cards = append(machine.Cards, guest.Card{MAC: mac, Lease: podAddress(p.addresses.Add(1))})

@@ -103,6 +103,8 @@ type Cloud struct {
 	addresses int
 	// machines has what each instance's real guest is switched on with, by the instance's id.
 	machines map[string]guest.Machine
+	// halted has the running instances whose guest has switched itself off.
+	halted map[string]bool
 	faults
 }
 
@@ -131,7 +133,7 @@ func Start(options Options) (c *Cloud, err error) {
 		Compartment: newID("compartment"), OtherCompartment: newID("compartment"),
 		options: options, routes: http.NewServeMux(), closing: make(chan struct{}),
 		resources: map[string][]*resource{}, byID: map[string]*resource{}, tokens: map[string]*token{}, faults: newFaults(),
-		machines: map[string]guest.Machine{},
+		machines: map[string]guest.Machine{}, halted: map[string]bool{},
 	}
 	c.routeCompute()
 	c.routeNetworks()

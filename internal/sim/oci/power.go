@@ -25,7 +25,7 @@ func (c *Cloud) act(instance *resource, action string) *answer {
 			guests.Reboot(instance.id())
 		}
 	case "SOFTSTOP":
-		if guests == nil {
+		if guests == nil || c.halted[instance.id()] {
 			c.powerOff(instance)
 			break
 		}
@@ -42,6 +42,7 @@ func (c *Cloud) powerOn(instance *resource) {
 	if c.options.Guests == nil {
 		return
 	}
+	delete(c.halted, instance.id())
 	if err := c.options.Guests.PowerOn(c.machines[instance.id()]); err != nil {
 		instance.set("lifecycleState", "STOPPED")
 	}

@@ -47,7 +47,7 @@ func (p *Process) Await(pattern string) string {
 	p.t.Helper()
 	var match []string
 	wait.For(p.t, pattern, func() string {
-		exited := p.hasExited()
+		exited := p.HasExited()
 		match = regexp.MustCompile(pattern).FindStringSubmatch(p.String())
 		require.True(p.t, match != nil || !exited, "the program ended before it wrote %s", pattern)
 		return wait.Unless(match != nil, p.Tail(1))
@@ -55,7 +55,8 @@ func (p *Process) Await(pattern string) string {
 	return match[len(match)-1]
 }
 
-func (p *Process) hasExited() bool {
+// HasExited reports whether the program has ended.
+func (p *Process) HasExited() bool {
 	select {
 	case <-p.exited:
 		return true
@@ -67,7 +68,7 @@ func (p *Process) hasExited() bool {
 // Wait returns the exit code.
 func (p *Process) Wait() int {
 	p.t.Helper()
-	wait.For(p.t, "the program to end", func() string { return wait.Unless(p.hasExited(), p.Tail(1)) })
+	wait.For(p.t, "the program to end", func() string { return wait.Unless(p.HasExited(), p.Tail(1)) })
 	return p.command.ProcessState.ExitCode()
 }
 
