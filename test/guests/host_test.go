@@ -81,7 +81,7 @@ func readSysctls() (map[string]string, error) {
 			return err
 		}
 		if info.Mode().IsRegular() && info.Mode()&0o600 == 0o600 && !selfChangingSysctls.MatchString(path) {
-			value, _ := os.ReadFile(path) // Some cannot be read until they are set.
+			value, _ := os.ReadFile(path) //nolint:gosec // The kernel owns these paths. Some cannot be read until they are set.
 			values[path] = string(value)
 		}
 		return nil
@@ -148,7 +148,7 @@ func TestMakeClusterAfterASIGKILL(t *testing.T) {
 
 	second := process.Start(t, nil, program, "cluster")
 	awaitOutput(t, second, "Ctrl-C removes everything")
-	t.Log(second.Output.String())
+	t.Log(second.String())
 	line := second.Await(`\n  (.* get nodes)\n`)
 	nodes, code := process.Run(t, nil, "sh", "-c", line)
 	require.Zero(t, code, nodes)
@@ -163,7 +163,7 @@ func awaitOutput(t *testing.T, p *process.Process, text string) {
 	t.Helper()
 	wait.Within(t, patience, text, func() string {
 		require.NoError(t, interrupted.Err())
-		require.False(t, p.HasExited(), p.Output.String())
-		return wait.Unless(strings.Contains(p.Output.String(), text), p.Output.String())
+		require.False(t, p.HasExited(), p.String())
+		return wait.Unless(strings.Contains(p.String(), text), p.String())
 	})
 }

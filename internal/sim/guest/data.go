@@ -8,8 +8,8 @@ type Data struct {
 	Files map[string][]byte
 }
 
-// GuestInfo has a vSphere VM's guestinfo keys, as they are stored.
-func GuestInfo(keys map[string]string) Data {
+// VMware has a vSphere VM's guestinfo keys, as they are stored.
+func VMware(keys map[string]string) Data {
 	files := map[string][]byte{}
 	for key, value := range keys {
 		files["guestinfo/"+key] = []byte(value)

@@ -23,7 +23,7 @@ func guestData(vm *simulator.VirtualMachine) guest.Data {
 			keys[key] = value
 		}
 	}
-	return guest.GuestInfo(keys)
+	return guest.VMware(keys)
 }
 
 func (v *VCenter) startRealGuest(vm *simulator.VirtualMachine) types.BaseMethodFault {
