@@ -51,7 +51,7 @@ func (v *virtualIP) hold(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	log.Printf("holding %s on %s", v.ip, v.card.Name)
+	log.Print("holding the address")
 	for ctx.Err() == nil {
 		if err := netlink.AddrReplace(v.link, v.onLink); err != nil {
 			return fmt.Errorf("adding %s: %w", v.ip, err)
