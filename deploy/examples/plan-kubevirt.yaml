@@ -16,8 +16,8 @@ spec:
           spec:
             template:
               spec:
-                # This keeps a machine out of the endpoint's Service until its API server listens.
-                readinessProbe: {tcpSocket: {port: 6443}, periodSeconds: 2, timeoutSeconds: 2}
+                # This keeps a machine out of the endpoint's Service until its API server is ready.
+                readinessProbe: {httpGet: {scheme: HTTPS, port: 6443, path: /readyz}, periodSeconds: 5, timeoutSeconds: 5}
                 domain: {cpu: {cores: 2}, memory: {guest: 4Gi}, devices: {}}
                 volumes: [{name: root, containerDisk: {image: $(ubuntu)}}]
   workers:

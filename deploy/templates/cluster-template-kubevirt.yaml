@@ -47,7 +47,7 @@ spec:
               spec:
                 evictionStrategy: External
                 # Without a probe, the endpoint's Service sends connections to a machine whose API server has yet to start.
-                readinessProbe: {tcpSocket: {port: 6443}, periodSeconds: 2, timeoutSeconds: 2}
+                readinessProbe: {httpGet: {scheme: HTTPS, port: 6443, path: /readyz}, periodSeconds: 5, timeoutSeconds: 5}
                 domain:
                   cpu:
                     cores: ${LATHE_CPUS:=2}

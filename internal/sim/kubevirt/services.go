@@ -3,6 +3,7 @@ package kubevirt
 import (
 	"cmp"
 	"context"
+	"net/http"
 	"net/netip"
 	"time"
 
@@ -80,15 +81,17 @@ func isEndpoint(instance virt.VirtualMachineInstance, service corev1.Service) bo
 	return isSelected && isUp
 }
 
-// readinessCheck does what a kubelet would with the TCP probe that KubeVirt copies to an instance's pod, with
+// readinessCheck does what a kubelet would with the HTTP probe that KubeVirt copies to an instance's pod, with
 // Kubernetes's defaults. No other kind of probe is simulated.
 func readinessCheck(probe *virt.Probe) *guest.HealthCheck {
-	if probe == nil || probe.TCPSocket == nil {
+	if probe == nil || probe.HTTPGet == nil {
 		return nil
 	}
 	return &guest.HealthCheck{
-		Protocol: "TCP",
-		Port:     uint16(probe.TCPSocket.Port.IntVal),
+		Protocol: string(cmp.Or(probe.HTTPGet.Scheme, corev1.URISchemeHTTP)),
+		Path:     probe.HTTPGet.Path,
+		Status:   http.StatusOK,
+		Port:     uint16(probe.HTTPGet.Port.IntVal),
 		Interval: time.Duration(cmp.Or(probe.PeriodSeconds, 10)) * time.Second,
 		Timeout:  time.Duration(cmp.Or(probe.TimeoutSeconds, 1)) * time.Second,
 		Retries:  int(cmp.Or(probe.FailureThreshold, 3)),
