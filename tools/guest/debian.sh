@@ -28,7 +28,6 @@ apt=(apt-get -qq -o "Dir::Etc::SourceList=$work/sources.list" -o Dir::Etc::Sourc
 dpkg-deb --extract mmdebstrap_*.deb mmdebstrap
 
 perl mmdebstrap/usr/bin/mmdebstrap --quiet --mode=root --variant=minbase --include="${packages[*]}" \
-	--dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
 	--aptopt='APT::Sandbox::User "root"' bookworm root "$source" >install.log 2>&1 || {
 	cat install.log >&2
 	exit 1
