@@ -48,6 +48,11 @@ func (s *Sandbox) startKubeVirt(_ context.Context, options Options) error {
 		return err
 	}
 	s.undo = append(s.undo, func() {
+		// The API server can take a minute to stop. An isolated one ends with the process, and its files with the namespace.
+		if options.Guests {
+			cluster.Freeze()
+			return
+		}
 		if err := cluster.Close(); err != nil {
 			options.Logger.Warn("could not stop the control plane", "error", err)
 		}
