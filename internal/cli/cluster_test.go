@@ -10,7 +10,7 @@ func TestAClustersLife(t *testing.T) {
 	s := newShell(t)
 	s.run(3, "cluster get c --site oci", "")
 	out, progress := s.run(0, "cluster ensure c --site oci --owner me", "")
-	assert.Regexp(t, `c +READY +192\.0\.2\.\d+:6443 +AD-1,AD-2,AD-3`, out+progress)
+	assert.Regexp(t, `c +READY +198\.51\.100\.\d+:6443 +AD-1,AD-2,AD-3`, out+progress)
 	again, _ := s.run(0, "cluster get c --site oci", "")
 	assert.Equal(t, out, again)
 	s.run(4, "cluster delete c --site oci", "")

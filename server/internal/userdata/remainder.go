@@ -13,14 +13,14 @@ import (
 
 // These errors are shown in a machine's status, so none of them quotes the data.
 var (
-	errOpaque       = errors.New("its format is Opaque")
-	errUnrecognized = errors.New("it has none of cloud-init's headers")
-	errIndirect     = errors.New("it has an include, an archive, a JSON patch or a part handler")
-	errBadMIME      = errors.New("its MIME structure cannot be read")
-	errBadYAML      = errors.New("its cloud-config is not one YAML mapping")
-	errInseparable  = errors.New("the keys of its cloud-config cannot be separated")
-	errJinja        = errors.New("it has Jinja that can reach from one key to another")
-	errAlways       = errors.New("its cloud-config sets a module to run at every boot")
+	errOpaque      = errors.New("its format is Opaque")
+	errNoHeader    = errors.New("a part that is marked as Jinja lacks the template header")
+	errIndirect    = errors.New("it has an include, an archive, a JSON patch or a part handler")
+	errBadMIME     = errors.New("its MIME structure cannot be read")
+	errBadYAML     = errors.New("its cloud-config is not one YAML mapping")
+	errInseparable = errors.New("the keys of its cloud-config cannot be separated")
+	errJinja       = errors.New("it has Jinja that can reach from one key to another")
+	errAlways      = errors.New("its cloud-config sets a module to run at every boot")
 )
 
 // Remainder returns the part of data that a guest acts on at every boot, which is empty if there is none.
@@ -64,7 +64,8 @@ func reduce(content []byte) ([]byte, error) {
 	if isMIME(content) {
 		return reduceMIME(content)
 	}
-	return nil, errUnrecognized
+	// cloud-init ignores data that has none of its headers.
+	return nil, nil
 }
 
 // reducePayload returns the remainder of one document: the whole data, or one part of a MIME message.
@@ -90,7 +91,7 @@ func reducePayload(contentType string, payload []byte) ([]byte, error) {
 func reduceTemplate(payload []byte) ([]byte, error) {
 	header, body, _ := bytes.Cut(payload, []byte("\n"))
 	if typeByHeader(header) != typeJinja {
-		return nil, errUnrecognized
+		return nil, errNoHeader
 	}
 	switch typeByHeader(body) {
 	case typeScript:

@@ -91,6 +91,7 @@ func TestOnlyWhatIsReadAtEveryBootRemains(t *testing.T) {
 		"a key inside a string":   {plain + "runcmd: [\"a\nbootcmd: SECRET\"]\n", ""},
 		"an alias that is kept":   {plain + "hostname: &n a\nruncmd: [SECRET]\nfqdn: *n\n", plain + "hostname: &n a\nfqdn: *n\n"},
 		"a module list":           {plain + "cloud_final_modules: [a]\nruncmd: [SECRET]\n", plain + "cloud_final_modules: [a]\n"},
+		"no header":               {"[settings]\nSECRET\n", ""},
 		"a script":                {"#!/bin/sh\necho SECRET\n", ""},
 		"a script template":       {"## template: jinja\n#!/bin/sh\necho SECRET\n", ""},
 		"a boothook":              {hook, hook},
@@ -109,7 +110,7 @@ func TestDataWithoutAFaithfulRemainderIsRefused(t *testing.T) {
 		data string
 		want error
 	}{
-		"no header":                   {"[settings]\n", errUnrecognized},
+		"a template without a header": {message("b", "Content-Type: text/jinja2\n\n"+plain), errNoHeader},
 		"an include":                  {"#include\nfile:///etc/more\n", errIndirect},
 		"an archive":                  {"#cloud-config-archive\n- content: a\n", errIndirect},
 		"a patch beside a config":     {message("b", "\n"+kubeadmData, "\n#cloud-config-jsonp\n[]"), errIndirect},
