@@ -13,14 +13,15 @@ import (
 
 // These errors are shown in a machine's status, so none of them quotes the data.
 var (
-	errOpaque      = errors.New("its format is Opaque")
-	errNoHeader    = errors.New("a part that is marked as Jinja lacks the template header")
-	errIndirect    = errors.New("it has an include, an archive, a JSON patch or a part handler")
-	errBadMIME     = errors.New("its MIME structure cannot be read")
-	errBadYAML     = errors.New("its cloud-config is not one YAML mapping")
-	errInseparable = errors.New("the keys of its cloud-config cannot be separated")
-	errJinja       = errors.New("it has Jinja that can reach from one key to another")
-	errAlways      = errors.New("its cloud-config sets a module to run at every boot")
+	errOpaque       = errors.New("its format is Opaque")
+	errNoHeader     = errors.New("a part that is marked as Jinja lacks the template header")
+	errUnrecognized = errors.New("its format is not known, and it has none of cloud-init's headers")
+	errIndirect     = errors.New("it has an include, an archive, a JSON patch or a part handler")
+	errBadMIME      = errors.New("its MIME structure cannot be read")
+	errBadYAML      = errors.New("its cloud-config is not one YAML mapping")
+	errInseparable  = errors.New("the keys of its cloud-config cannot be separated")
+	errJinja        = errors.New("it has Jinja that can reach from one key to another")
+	errAlways       = errors.New("its cloud-config sets a module to run at every boot")
 )
 
 // Remainder returns the part of data that a guest acts on at every boot, which is empty if there is none.
@@ -34,11 +35,17 @@ func Remainder(data backend.Data) ([]byte, error) {
 		return nil, nil
 	case data.Format == backend.Opaque:
 		return nil, errOpaque
-	case IsGzip(data.Content):
-		return reduceGzip(data.Content)
-	default:
-		return reduce(data.Content)
 	}
+	reducer := reduce
+	if IsGzip(data.Content) {
+		reducer = reduceGzip
+	}
+	remainder, err := reducer(data.Content)
+	// cloud-init ignores data without a header. The first release stored no format, so its data may be Opaque.
+	if errors.Is(err, errUnrecognized) && data.Format == backend.CloudConfig {
+		return nil, nil
+	}
+	return remainder, err
 }
 
 // reduceGzip compresses the remainder too, since it might not fit on the platform otherwise.
@@ -64,8 +71,7 @@ func reduce(content []byte) ([]byte, error) {
 	if isMIME(content) {
 		return reduceMIME(content)
 	}
-	// cloud-init ignores data that has none of its headers.
-	return nil, nil
+	return nil, errUnrecognized
 }
 
 // reducePayload returns the remainder of one document: the whole data, or one part of a MIME message.
