@@ -29,6 +29,8 @@ spec:
   version: ${KUBERNETES_VERSION}
   machineTemplate:
     spec:
+      # Cluster API's default of 10 s leaves a Node behind if the endpoint is moving when its machine is deleted.
+      deletion: {nodeDeletionTimeoutSeconds: 1800}
       infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: LatheMachineTemplate, name: "${CLUSTER_NAME}-control-plane"}
   kubeadmConfigSpec:
     format: cloud-config
@@ -73,6 +75,7 @@ spec:
     spec:
       clusterName: "${CLUSTER_NAME}"
       version: ${KUBERNETES_VERSION}
+      deletion: {nodeDeletionTimeoutSeconds: 1800}
       bootstrap:
         configRef: {apiGroup: bootstrap.cluster.x-k8s.io, kind: KubeadmConfigTemplate, name: "${CLUSTER_NAME}-workers"}
       infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: LatheMachineTemplate, name: "${CLUSTER_NAME}-workers"}

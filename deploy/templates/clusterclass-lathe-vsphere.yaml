@@ -6,6 +6,8 @@ spec:
     templateRef: {apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1, kind: LatheClusterTemplate, name: lathe-vsphere}
   controlPlane:
     templateRef: {apiVersion: controlplane.cluster.x-k8s.io/v1beta2, kind: KubeadmControlPlaneTemplate, name: lathe-vsphere}
+    # Cluster API's default of 10 s leaves a Node behind if the endpoint is moving when its machine is deleted.
+    deletion: {nodeDeletionTimeoutSeconds: 1800}
     machineInfrastructure:
       templateRef: {apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1, kind: LatheMachineTemplate, name: lathe-vsphere}
     # The control plane needs no limit, because the KubeadmControlPlane protects etcd's quorum itself.
@@ -17,6 +19,7 @@ spec:
   workers:
     machineDeployments:
       - class: worker
+        deletion: {nodeDeletionTimeoutSeconds: 1800}
         bootstrap:
           templateRef: {apiVersion: bootstrap.cluster.x-k8s.io/v1beta2, kind: KubeadmConfigTemplate, name: lathe-vsphere}
         infrastructure:

@@ -29,8 +29,20 @@ func TestAPlanOfTheFirstReleaseRendersAsItDid(t *testing.T) {
 			objects := Render(plan, nil)
 
 			assert.Empty(t, objects.Findings)
+			addNodeDeletionTimeouts(t, golden)
 			assert.Equal(t, withoutHealthChecks(t, golden), withoutHealthChecks(t, objects.All()))
 		})
+	}
+}
+
+// addNodeDeletionTimeouts adds a field that Cluster API copies to existing Machines, without a rollout.
+func addNodeDeletionTimeouts(t *testing.T, objects []*unstructured.Unstructured) {
+	templates := map[string]string{"KubeadmControlPlane": "machineTemplate", "MachineDeployment": "template"}
+	for _, object := range objects {
+		if template := templates[object.GetKind()]; template != "" {
+			path := []string{"spec", template, "spec", "deletion", "nodeDeletionTimeoutSeconds"}
+			require.NoError(t, unstructured.SetNestedField(object.Object, int64(1800), path...))
+		}
 	}
 }
 

@@ -52,7 +52,10 @@ func (r renderer) controlPlane() {
 	plane := r.object(KubeadmControlPlane, name, &controlplanev1.KubeadmControlPlane{Spec: controlplanev1.KubeadmControlPlaneSpec{
 		Replicas: &replicas, Version: r.spec.Version, KubeadmConfigSpec: config,
 		MachineTemplate: controlplanev1.KubeadmControlPlaneMachineTemplate{
-			Spec: controlplanev1.KubeadmControlPlaneMachineTemplateSpec{InfrastructureRef: referenceTo(template)},
+			Spec: controlplanev1.KubeadmControlPlaneMachineTemplateSpec{
+				InfrastructureRef: referenceTo(template),
+				Deletion:          controlplanev1.KubeadmControlPlaneMachineTemplateDeletionSpec{NodeDeletionTimeoutSeconds: new(nodeDeletionTimeoutSeconds)},
+			},
 		},
 	}})
 	cluster := r.object(Cluster, r.plan.Name, &clusterv1.Cluster{Spec: clusterv1.ClusterSpec{
@@ -61,6 +64,10 @@ func (r renderer) controlPlane() {
 	r.ControlPlane = []*unstructured.Unstructured{template, plane, cluster}
 	r.healthChecks()
 }
+
+// nodeDeletionTimeoutSeconds is how long after a Machine's deletion Cluster API still tries to delete its Node. With its
+// default of 10, it leaves the Node behind if the endpoint is moving just then. A change to this rolls no machine.
+const nodeDeletionTimeoutSeconds int32 = 1800
 
 func plainInYAML(text string) bool {
 	var read []string

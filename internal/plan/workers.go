@@ -51,6 +51,7 @@ func (r renderer) workers(path string, wanted infrav1.WorkerGroup) {
 			Template: clusterv1.MachineTemplateSpec{ObjectMeta: clusterv1.ObjectMeta{Labels: labels}, Spec: clusterv1.MachineSpec{
 				ClusterName: r.plan.Name, Version: r.spec.Version, FailureDomain: wanted.FailureDomain,
 				Bootstrap: clusterv1.Bootstrap{ConfigRef: referenceTo(bootstrap)}, InfrastructureRef: referenceTo(template),
+				Deletion: clusterv1.MachineDeletionSpec{NodeDeletionTimeoutSeconds: new(nodeDeletionTimeoutSeconds)},
 			}},
 		},
 	})

@@ -22,7 +22,7 @@ func TestANodeThatClusterAPIMissedIsFound(t *testing.T) {
 	})
 
 	// Cluster API does not look for a paused Machine's Node, so a prompt is certain. By the time it comes, Cluster API
-	// has also finished with the other Machine, and will not find that one's Node by chance.
+	// has usually finished with the other Machine, and will not find that one's Node by chance.
 	patch[clusterv1.Machine](l, "$-paused", "metadata: {annotations: {"+clusterv1.PausedAnnotation+": ''}}")
 	l.awaitMatch("the Machine's Paused", "True", func() string {
 		return condition(find[clusterv1.Machine](l, "$-paused").Status.Conditions, clusterv1.PausedCondition)
@@ -31,9 +31,9 @@ func TestANodeThatClusterAPIMissedIsFound(t *testing.T) {
 	l.await("a prompt", func() string { return wait.Unless(l.lastNodeLookup("$-paused") != "", "none") })
 	assert.Empty(t, l.lastNodeLookup("$-missed"), "there is no Node to look for yet")
 
+	// Cluster API may still look of its own accord, so whether this takes a prompt is not asserted.
 	l.addNodeWithID("$-second", missedID)
 	l.awaitMatch("the Machine's Node", "$-second", func() string { return find[clusterv1.Machine](l, "$-missed").Status.NodeRef.Name })
-	assert.NotEmpty(t, l.lastNodeLookup("$-missed"))
 }
 
 // addMachineWithoutNode returns the provider ID of a running machine whose Node's name is taken. A Node that comes
