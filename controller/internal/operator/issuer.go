@@ -12,7 +12,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/util/workqueue"
@@ -81,7 +80,7 @@ func (i issuer) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.R
 	began := time.Now()
 	deadlines, err := i.keep(ctx, began)
 	if err != nil {
-		if !apierrors.IsConflict(err) {
+		if deservesEvent(ctx, err) {
 			i.tell(corev1.EventTypeWarning, "CertificatesFailed", "%v", err)
 		}
 		return reconcile.Result{}, err

@@ -2,11 +2,13 @@
 package operator
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -95,6 +97,11 @@ func Add(runner manager.Manager, options Options) error {
 // retrySoon is in place of a back-off that grows to a quarter of an hour.
 func retrySoon() controller.Options {
 	return controller.Options{RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, 30*time.Second)}
+}
+
+// deservesEvent is false for a conflict, which the retry settles, and for a call that the operator's shutdown cut short.
+func deservesEvent(ctx context.Context, err error) bool {
+	return !apierrors.IsConflict(err) && ctx.Err() == nil
 }
 
 // tell makes an event on the operator's Deployment, which is where people look, and is never a Secret.

@@ -74,7 +74,7 @@ func (r repairer) Reconcile(ctx context.Context, request reconcile.Request) (rec
 		return reconcile.Result{}, nil
 	}
 	if err := r.deleteRenamed(ctx, kind, name); err != nil {
-		return reconcile.Result{}, r.reportFailure(kind, name, err)
+		return reconcile.Result{}, r.reportFailure(ctx, kind, name, err)
 	}
 	return reconcile.Result{}, nil
 }
@@ -82,7 +82,7 @@ func (r repairer) Reconcile(ctx context.Context, request reconcile.Request) (rec
 func (r repairer) reconcileShipped(ctx context.Context, shipped *unstructured.Unstructured) (reconcile.Result, error) {
 	deployment, err := r.ownDeployment(ctx)
 	if err != nil {
-		return reconcile.Result{}, r.reportFailure(shipped.GetKind(), shipped.GetName(), err)
+		return reconcile.Result{}, r.reportFailure(ctx, shipped.GetKind(), shipped.GetName(), err)
 	}
 	if deployment == nil {
 		log.FromContext(ctx).Info("Not repairing, because the operator's Deployment is gone or being deleted")
@@ -90,7 +90,7 @@ func (r repairer) reconcileShipped(ctx context.Context, shipped *unstructured.Un
 	}
 	done, err := r.repair(ctx, withClusterctlLabel(shipped, deployment))
 	if err != nil {
-		return reconcile.Result{}, r.reportFailure(shipped.GetKind(), shipped.GetName(), err)
+		return reconcile.Result{}, r.reportFailure(ctx, shipped.GetKind(), shipped.GetName(), err)
 	}
 	if done != "" {
 		r.tell(corev1.EventTypeWarning, "Repaired", "%s %s %s", shipped.GetKind(), shipped.GetName(), done)
@@ -98,9 +98,9 @@ func (r repairer) reconcileShipped(ctx context.Context, shipped *unstructured.Un
 	return reconcile.Result{}, nil
 }
 
-// reportFailure records an event and returns the error. A conflict gets no event, since the retry settles it.
-func (r repairer) reportFailure(kind, name string, err error) error {
-	if !apierrors.IsConflict(err) {
+// reportFailure records an event and returns the error.
+func (r repairer) reportFailure(ctx context.Context, kind, name string, err error) error {
+	if deservesEvent(ctx, err) {
 		r.tell(corev1.EventTypeWarning, "RepairFailed", "%s %s: %v", kind, name, err)
 	}
 	return err
