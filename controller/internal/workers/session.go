@@ -74,6 +74,10 @@ func Go[Answer any](s *Session, timeout time.Duration, work func(context.Context
 		ctx, cancel := context.WithTimeout(s.hub.ctx, timeout)
 		defer cancel()
 		answer, err := work(ctx)
+		if err != nil && s.hub.ctx.Err() != nil {
+			// The controller is stopping, which says nothing of the worker. The next controller makes the call again.
+			return
+		}
 		outcome <- func() {
 			s.end(err)
 			then(answer, err)
