@@ -39,6 +39,10 @@ func TestRotatingAPasswordUnderEightWorkersLocksNothing(t *testing.T) {
 	for range 7 {
 		workers = append(workers, first.another())
 	}
+	// A worker that has not logged in has no session to keep through an edit.
+	for _, w := range workers {
+		w.awaitHealth(lathev1.HealthState_HEALTH_STATE_HEALTHY)
+	}
 	_, err := sim.AddTag("team", "a")
 	require.NoError(t, err)
 	made := 0

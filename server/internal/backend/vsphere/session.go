@@ -3,15 +3,11 @@ package vsphere
 import (
 	"context"
 	"net/http"
-	"net/url"
 	"reflect"
-	"sync/atomic"
 	"time"
 
 	"github.com/vmware/govmomi/pbm"
 	"github.com/vmware/govmomi/vapi/rest"
-	"github.com/vmware/govmomi/vim25"
-	"github.com/vmware/govmomi/vim25/methods"
 	"github.com/vmware/govmomi/vim25/soap"
 	"github.com/vmware/govmomi/vim25/types"
 
@@ -19,62 +15,31 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/flight"
 )
 
-const (
-	firstLoginBackoff = time.Minute
-	maxLoginBackoff   = 15 * time.Minute
-	// cleanupTimeout bounds a call that should be made even though its caller has gone.
-	cleanupTimeout = 3 * time.Second
-)
+// cleanupTimeout bounds a call that should be made even though its caller has gone.
+const cleanupTimeout = 3 * time.Second
 
-// session is one SOAP login.
+// session is one site's use of a SOAP login: its own clients, and the datacenter that it found there.
 type session struct {
+	login      *soapLogin
 	vim        soap.RoundTripper
 	policies   soap.RoundTripper
 	datacenter *datacenter
-	cookie     *http.Cookie
-	expired    atomic.Bool
-	// handedOver leaves the logout to the site that has replaced this one.
-	handedOver atomic.Bool
-}
-
-// refusal remembers a refused password, so that retries do not lock the account. It is used only in a
-// login's turn.
-type refusal struct {
-	cause   *fault.Error
-	backoff time.Duration
-	until   time.Time
-}
-
-func (r *refusal) guard(s *site, login func() error) error {
-	if left := r.until.Sub(s.Clock.Now()); left > 0 {
-		return r.cause.After(left)
-	}
-	err := login()
-	switch {
-	case err == nil:
-		*r = refusal{}
-	case fault.Is(err, fault.SiteLoginRefused):
-		r.cause = fault.New(fault.SiteLoginRefused, "vCenter refused the login of %s: %v", s.username, err)
-		r.backoff = min(max(2*r.backoff, firstLoginBackoff), maxLoginBackoff)
-		r.until = s.Clock.Now().Add(r.backoff)
-		return r.cause.After(r.backoff)
-	}
-	return err
 }
 
 // connect returns the live session, logging in if there is none.
 func (s *site) connect(ctx context.Context) (*session, error) {
-	if current := s.session.Load(); current != nil && !current.expired.Load() {
+	if current := s.session.Load(); s.isLive(current) {
 		return current, nil
 	}
-	return s.logins.Fresh(ctx, func() (*session, error) {
+	return s.connects.Fresh(ctx, func() (*session, error) {
 		last := s.session.Load()
-		if last != nil && !last.expired.Load() {
+		if s.isLive(last) {
 			return last, nil
 		}
-		next, err := s.resume(ctx)
-		if next == nil && err == nil {
-			next, err = s.logIn(ctx)
+		next, err := s.openSession(ctx)
+		if isFault[*types.NotAuthenticated](err) {
+			// The account's login had ended unnoticed. It is forgotten now, so this logs in.
+			next, err = s.openSession(ctx)
 		}
 		if err != nil {
 			return nil, err
@@ -87,62 +52,27 @@ func (s *site) connect(ctx context.Context) (*session, error) {
 	})
 }
 
-func (s *site) newSOAPClient() *soap.Client {
-	client := soap.NewClient(s.url, false)
-	client.Transport = statusChecker{s.transport}
-	client.Namespace, client.Version = "urn:"+vim25.Namespace, vim25.Version
-	client.UserAgent = "lathe"
-	return client
+func (s *site) isLive(candidate *session) bool {
+	return candidate != nil && s.account.soap.holds(candidate.login)
 }
 
-func (s *site) logIn(ctx context.Context) (*session, error) {
-	client := s.newSOAPClient()
+func (s *site) openSession(ctx context.Context) (*session, error) {
+	login, err := s.account.soap.get(ctx, s.logInSOAP)
+	if err != nil {
+		return nil, err
+	}
+	client := s.newSOAPClient(login.cookies)
 	vim := meteredSOAP{s.Meter, client}
-	var content types.ServiceContent
-	err := s.refusal.guard(s, func() (err error) {
-		if content, err = methods.GetServiceContent(ctx, vim); err != nil {
-			return err
-		}
-		if content.About.ApiType != "VirtualCenter" || content.SessionManager == nil {
-			return fault.New(fault.SiteMisconfigured, "%s is %s, not a vCenter", s.url.Host, content.About.FullName)
-		}
-		_, err = methods.Login(ctx, vim, &types.Login{
-			This: *content.SessionManager, UserName: s.username, Password: s.password, Locale: "en_US",
-		})
-		if isFault[*types.NoPermission](err) {
-			return fault.New(fault.SiteLoginRefused, "%v", err)
-		}
-		return err
-	})
+	found, err := s.findDatacenter(ctx, vim, login.content)
+	if isFault[*types.NotAuthenticated](err) {
+		s.account.soap.forget(login)
+	}
 	if err != nil {
 		return nil, err
 	}
-	found, err := s.findDatacenter(ctx, vim, content)
-	if err != nil {
-		ctx, cancel := cleanupContext(ctx)
-		defer cancel()
-		s.logOut(ctx, vim, content)
-		return nil, err
-	}
-	return s.newSession(client, found), nil
-}
-
-func (s *site) newSession(client *soap.Client, found *datacenter) *session {
 	policies := client.NewServiceClient(pbm.Path, pbm.Namespace)
 	policies.Transport, policies.Cookie = client.Transport, client.SessionCookie
-	made := &session{vim: meteredSOAP{s.Meter, client}, policies: meteredSOAP{s.Meter, policies}, datacenter: found}
-	for _, cookie := range client.Jar.Cookies(s.url) {
-		if cookie.Name == soap.SessionCookieName {
-			made.cookie = cookie
-		}
-	}
-	return made
-}
-
-func (s *site) logOut(ctx context.Context, vim soap.RoundTripper, content types.ServiceContent) {
-	if _, err := methods.Logout(ctx, vim, &types.Logout{This: *content.SessionManager}); err != nil {
-		s.Log.Debug("could not log out of vCenter", "error", err)
-	}
+	return &session{login: login, vim: vim, policies: meteredSOAP{s.Meter, policies}, datacenter: found}, nil
 }
 
 func (s *site) findDatacenter(ctx context.Context, vim soap.RoundTripper, content types.ServiceContent) (*datacenter, error) {
@@ -189,7 +119,7 @@ func (d *datacenter) send(ctx context.Context, api func(*session) soap.RoundTrip
 		if !isFault[*types.NotAuthenticated](err) {
 			return err
 		}
-		current.expired.Store(true)
+		d.site.account.soap.forget(current.login)
 		if repeated {
 			return err
 		}
@@ -207,41 +137,16 @@ func (p policyAPI) RoundTrip(ctx context.Context, request, response soap.HasFaul
 // withREST runs call in the REST session, which only tags need, and once more if that session has ended.
 func (s *site) withREST(ctx context.Context, call func(*rest.Client) error) error {
 	for repeated := false; ; repeated = true {
-		client, err := s.restLogins.Fresh(ctx, func() (*rest.Client, error) { return s.connectREST(ctx) })
+		login, err := s.restConnects.Fresh(ctx, func() (*restLogin, error) { return s.account.rest.get(ctx, s.logInREST) })
 		if err != nil {
 			return err
 		}
-		err = call(client)
+		err = call(s.newRESTClient(login.sessionID))
 		if !hasStatus(err, http.StatusUnauthorized) || repeated {
 			return classify(ctx, err)
 		}
-		s.rest.CompareAndSwap(client, nil)
+		s.account.rest.forget(login)
 	}
-}
-
-func (s *site) connectREST(ctx context.Context) (*rest.Client, error) {
-	if client := s.rest.Load(); client != nil {
-		return client, nil
-	}
-	client := s.newRESTClient()
-	err := s.restRefusal.guard(s, func() error {
-		err := client.Login(ctx, url.UserPassword(s.username, s.password))
-		if hasStatus(err, http.StatusUnauthorized) {
-			return fault.New(fault.SiteLoginRefused, "%v", err)
-		}
-		return classify(ctx, err)
-	})
-	if err != nil {
-		return nil, err
-	}
-	s.rest.Store(client)
-	return client, nil
-}
-
-func (s *site) newRESTClient() *rest.Client {
-	client := rest.NewClient(&vim25.Client{Client: s.newSOAPClient()})
-	client.Transport = meteredREST{s.Meter, statusChecker{s.transport}}
-	return client
 }
 
 func cleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {

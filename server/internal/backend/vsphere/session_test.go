@@ -81,12 +81,13 @@ func TestTrust(t *testing.T) {
 	assert.ErrorContains(t, err, soap.ThumbprintSHA256(certificate))
 }
 
-func TestMissingDatacenterLeavesNoSession(t *testing.T) {
+func TestMissingDatacenterCostsOneLogin(t *testing.T) {
 	l := newLab(t, func(site *lathev1.VSphereSite) { site.Datacenter = "DC9" })
-	_, err := l.Get("a")
-	assert.Contains(t, workertest.Refused(t, err, fault.SiteMisconfigured)["datacenter"], `"DC9" was not found`)
-	calls := l.sim.Calls()
-	assert.LessOrEqual(t, calls["Login"]-calls["Logout"], 1, "only the watch's attempt may be under way")
+	for range 3 {
+		_, err := l.Get("a")
+		assert.Contains(t, workertest.Refused(t, err, fault.SiteMisconfigured)["datacenter"], `"DC9" was not found`)
+	}
+	assert.Equal(t, 1, l.sim.Calls()["Login"])
 }
 
 func TestSiteFromEnv(t *testing.T) {

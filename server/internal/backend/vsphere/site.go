@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/vmware/govmomi/vapi/rest"
 	"github.com/vmware/govmomi/vim25/soap"
 	"github.com/vmware/govmomi/vim25/types"
 
@@ -14,23 +13,19 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/flight"
 )
 
-// site is the backend. It owns the logins, and hands the work to the datacenter that they lead to.
+// site is the backend. It logs in, and hands the work to the datacenter that it finds.
 type site struct {
 	settings
 	backend.Env
 	transport *http.Transport
 
+	account *account
 	session atomic.Pointer[session]
-	logins  *flight.Shared[*session]
-	refusal refusal
-
-	rest        atomic.Pointer[rest.Client]
-	restLogins  *flight.Shared[*rest.Client]
-	restRefusal refusal
-
-	// inherited is a session that this site has taken over and not yet used, and handedOverREST one that it has given up.
-	inherited      atomic.Pointer[http.Cookie]
-	handedOverREST atomic.Pointer[rest.Client]
+	// Calls that need a login at the same time share one attempt, and its error.
+	connects     *flight.Shared[*session]
+	restConnects *flight.Shared[*restLogin]
+	// A refusal is of this site's password, so it is not part of the account.
+	refusal, restRefusal refusal
 }
 
 // datacenter is one Place and all that is remembered about it. It outlives a session, but is replaced when
@@ -55,11 +50,12 @@ type datacenter struct {
 
 func open(config settings, env backend.Env) backend.Backend {
 	return &site{
-		settings:   config,
-		Env:        env,
-		transport:  backend.NewTransport(config.trust.tlsConfig(), 2*time.Minute),
-		logins:     flight.NewShared[*session](),
-		restLogins: flight.NewShared[*rest.Client](),
+		settings:     config,
+		Env:          env,
+		transport:    backend.NewTransport(config.trust.tlsConfig(), 2*time.Minute),
+		account:      newAccount(),
+		connects:     flight.NewShared[*session](),
+		restConnects: flight.NewShared[*restLogin](),
 	}
 }
 
@@ -126,14 +122,7 @@ func (s *site) Validate(ctx context.Context, v *backend.Validation) error {
 }
 
 func (s *site) Close(ctx context.Context) {
-	if client := s.rest.Swap(nil); client != nil && client != s.handedOverREST.Load() {
-		if err := client.Logout(ctx); err != nil {
-			s.Log.Debug("could not log out of vCenter's REST API", "error", err)
-		}
-	}
-	if current := s.session.Swap(nil); current != nil && !current.expired.Load() && !current.handedOver.Load() {
-		s.logOut(ctx, current.vim, current.datacenter.content)
-	}
+	s.leaveAccount(ctx)
 	s.transport.CloseIdleConnections()
 }
 

@@ -1,0 +1,224 @@
+package vsphere
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"log/slog"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"sync"
+	"testing"
+
+	"github.com/jonboulle/clockwork"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/vmware/govmomi/vapi/rest"
+	"github.com/vmware/govmomi/vapi/tags"
+
+	"github.com/cluster-api-lathe/lathe/internal/sim/vcenter"
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+)
+
+// These tests open sites without a worker, so that an edit can be placed at an exact request.
+
+// futurePassword has reached the config, and not yet vCenter.
+const futurePassword = "next week's"
+
+// rotation is a simulated vCenter, and a clock that stands still.
+type rotation struct {
+	t     *testing.T
+	sim   *vcenter.VCenter
+	clock *clockwork.FakeClock
+}
+
+func newRotation(t *testing.T) *rotation {
+	t.Helper()
+	t.Parallel()
+	sim, err := vcenter.Start(vcenter.Options{})
+	require.NoError(t, err)
+	t.Cleanup(sim.Close)
+	return &rotation{t: t, sim: sim, clock: clockwork.NewFakeClock()}
+}
+
+func (r *rotation) open(username, password string) *site {
+	block := &lathev1.VSphereSite{Url: r.sim.URL, Username: username, Password: password, Ca: r.sim.CA()}
+	target, err := configure(block, backend.Source{})
+	require.NoError(r.t, err)
+	return target.Open(backend.Env{Log: slog.New(slog.DiscardHandler), Clock: r.clock, Meter: unlimited{}}).(*site)
+}
+
+// beforeAnswer runs do once, when vCenter has acted on a request whose path or body has the text, and the
+// client does not yet have the answer.
+func (r *rotation) beforeAnswer(text string, do func()) {
+	var once sync.Once
+	r.sim.Meddle(func(w http.ResponseWriter, request *http.Request, simulator http.Handler) {
+		body, _ := io.ReadAll(request.Body) // The simulator refuses one that was cut short.
+		request.Body = io.NopCloser(bytes.NewReader(body))
+		answer := httptest.NewRecorder()
+		simulator.ServeHTTP(answer, request)
+		if bytes.Contains(append(body, request.URL.Path...), []byte(text)) {
+			once.Do(do)
+		}
+		maps.Copy(w.Header(), answer.Header())
+		w.WriteHeader(answer.Code)
+		_, _ = answer.Body.WriteTo(w)
+	})
+}
+
+// editDuring replaces old while it connects, as a worker does: the new site takes over, and the old one's
+// watch is cancelled before it is closed.
+func (r *rotation) editDuring(method string, old *site) *site {
+	edited := r.open(vcenter.Username, futurePassword)
+	watch, stopWatch := context.WithCancel(r.t.Context())
+	defer stopWatch()
+	r.beforeAnswer("<"+method+" ", func() {
+		edited.TakeOver(old)
+		stopWatch()
+	})
+	_, _ = old.Locate(watch) // It may finish before it notices the cancellation.
+	require.Error(r.t, watch.Err(), "the site never called %s", method)
+	old.Close(r.t.Context())
+	return edited
+}
+
+// requireOnlyLogin requires that a site works in the one login that there has been, and ends it when closed.
+func (r *rotation) requireOnlyLogin(s *site) {
+	r.t.Helper()
+	require.NoError(r.t, r.readInventory(s))
+	assert.Equal(r.t, 1, r.sim.Calls()["Login"])
+	s.Close(r.t.Context())
+	assert.Zero(r.t, r.sim.Sessions())
+}
+
+func (r *rotation) readInventory(s *site) error {
+	_, err := s.FindCluster(r.t.Context(), backend.Key{Name: "c"})
+	return err
+}
+
+func (r *rotation) readTags(s *site) error {
+	return s.withREST(r.t.Context(), func(client *rest.Client) error {
+		_, err := tags.NewManager(client).ListCategories(r.t.Context())
+		return err
+	})
+}
+
+// unlimited is a meter with no rate limit.
+type unlimited struct{}
+
+func (unlimited) Do(ctx context.Context, _ string, request func(context.Context) error) error {
+	return request(ctx)
+}
+
+func (unlimited) Poll(ctx context.Context, _ string, request func(context.Context) error) error {
+	return request(ctx)
+}
+
+func TestEditDuringALoginKeepsThatLogin(t *testing.T) {
+	for _, method := range []string{"Login", "CreateContainerView", "RetrievePropertiesEx", "DestroyView"} {
+		t.Run(method, func(t *testing.T) {
+			r := newRotation(t)
+			first := r.open(vcenter.Username, r.sim.Password())
+			r.requireOnlyLogin(r.editDuring(method, first))
+		})
+	}
+}
+
+func TestSecondEditWhileTheFirstConnectsKeepsTheLogin(t *testing.T) {
+	for _, method := range []string{"CreateContainerView", "DestroyView"} {
+		t.Run(method, func(t *testing.T) {
+			r := newRotation(t)
+			first, second := r.open(vcenter.Username, r.sim.Password()), r.open(vcenter.Username, "mistyped")
+			require.NoError(t, r.readInventory(first))
+			second.TakeOver(first)
+			first.Close(t.Context())
+			r.requireOnlyLogin(r.editDuring(method, second))
+		})
+	}
+}
+
+func TestEditDuringARESTLoginKeepsThatLogin(t *testing.T) {
+	r := newRotation(t)
+	first, edited := r.open(vcenter.Username, r.sim.Password()), r.open(vcenter.Username, futurePassword)
+	r.beforeAnswer("/cis/session", func() { edited.TakeOver(first) })
+	require.NoError(t, r.readTags(first))
+	first.Close(t.Context())
+
+	require.NoError(t, r.readTags(edited))
+	edited.Close(t.Context())
+	assert.Zero(t, r.sim.Sessions())
+}
+
+func TestEditedSiteThatNeverConnectedLogsOut(t *testing.T) {
+	r := newRotation(t)
+	first, edited := r.open(vcenter.Username, r.sim.Password()), r.open(vcenter.Username, futurePassword)
+	require.NoError(t, r.readInventory(first))
+	require.NoError(t, r.readTags(first))
+	edited.TakeOver(first)
+	first.Close(t.Context())
+	assert.Equal(t, 2, r.sim.Sessions())
+	edited.Close(t.Context())
+	assert.Zero(t, r.sim.Sessions())
+}
+
+func TestLoginThatEndedBeforeAnEditIsReplaced(t *testing.T) {
+	r := newRotation(t)
+	first, edited := r.open(vcenter.Username, r.sim.Password()), r.open(vcenter.Username, futurePassword)
+	require.NoError(t, r.readInventory(first))
+	require.NoError(t, r.readTags(first))
+	r.sim.SetPassword(futurePassword)
+	r.sim.ExpireSessions()
+	edited.TakeOver(first)
+	first.Close(t.Context())
+
+	require.NoError(t, r.readInventory(edited))
+	require.NoError(t, r.readTags(edited))
+	edited.Close(t.Context())
+	assert.Zero(t, r.sim.Sessions())
+}
+
+func TestSiteThatFoundNoDatacenterLogsOut(t *testing.T) {
+	r := newRotation(t)
+	mistyped := r.open(vcenter.Username, r.sim.Password())
+	mistyped.datacenter = "DC9"
+	require.ErrorContains(t, r.readInventory(mistyped), `"DC9" was not found`)
+	mistyped.Close(t.Context())
+	assert.Zero(t, r.sim.Sessions())
+}
+
+// The old site stays open when the config has it under a second name, which was not edited.
+func TestOldSiteThatOutlivesTheEditedOneKeepsItsLogin(t *testing.T) {
+	r := newRotation(t)
+	first, edited := r.open(vcenter.Username, r.sim.Password()), r.open(vcenter.Username, futurePassword)
+	require.NoError(t, r.readInventory(first))
+	edited.TakeOver(first)
+	require.NoError(t, r.readInventory(edited))
+	edited.Close(t.Context())
+	r.requireOnlyLogin(first)
+}
+
+func TestAnotherUserGetsNoLoginFromAnEdit(t *testing.T) {
+	r := newRotation(t)
+	first, edited := r.open(vcenter.Username, r.sim.Password()), r.open("guest", r.sim.Password())
+	require.NoError(t, r.readInventory(first))
+	edited.TakeOver(first)
+	require.ErrorContains(t, r.readInventory(edited), "refused the login of guest")
+	first.Close(t.Context())
+	assert.Zero(t, r.sim.Sessions())
+}
+
+func TestCancelledLoginDoesNotWaitForEver(t *testing.T) {
+	r := newRotation(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	r.beforeAnswer("<Login ", func() {
+		cancel()
+		assert.NoError(t, r.clock.BlockUntilContext(t.Context(), 1))
+		r.clock.Advance(cleanupTimeout)
+		<-t.Context().Done()
+	})
+	_, err := r.open(vcenter.Username, r.sim.Password()).Locate(ctx)
+	require.ErrorIs(t, err, context.Canceled)
+}

@@ -1,0 +1,142 @@
+package vsphere
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/vmware/govmomi/vapi/rest"
+	"github.com/vmware/govmomi/vim25"
+	"github.com/vmware/govmomi/vim25/methods"
+	"github.com/vmware/govmomi/vim25/soap"
+	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+const (
+	firstLoginBackoff = time.Minute
+	maxLoginBackoff   = 15 * time.Minute
+)
+
+// soapLogin is what any site of an account needs to use a login to vCenter's main API.
+type soapLogin struct {
+	cookies []*http.Cookie
+	content types.ServiceContent
+}
+
+// restLogin is the same for the REST API.
+type restLogin struct {
+	sessionID string
+}
+
+// refusal remembers a refused password, so that retries do not lock the account. It needs no lock, because
+// a loginCache runs one login at a time.
+type refusal struct {
+	cause   *fault.Error
+	backoff time.Duration
+	until   time.Time
+}
+
+func (r *refusal) guard(s *site, login func() error) error {
+	if left := r.until.Sub(s.Clock.Now()); left > 0 {
+		return r.cause.After(left)
+	}
+	err := login()
+	switch {
+	case err == nil:
+		*r = refusal{}
+	case fault.Is(err, fault.SiteLoginRefused):
+		r.cause = fault.New(fault.SiteLoginRefused, "vCenter refused the login of %s: %v", s.username, err)
+		r.backoff = min(max(2*r.backoff, firstLoginBackoff), maxLoginBackoff)
+		r.until = s.Clock.Now().Add(r.backoff)
+		return r.cause.After(r.backoff)
+	}
+	return err
+}
+
+func (s *site) logInSOAP(ctx context.Context) (*soapLogin, error) {
+	client := s.newSOAPClient(nil)
+	var content types.ServiceContent
+	err := s.refusal.guard(s, func() (err error) {
+		content, err = methods.GetServiceContent(ctx, meteredSOAP{s.Meter, client})
+		if err != nil {
+			return err
+		}
+		if content.About.ApiType != "VirtualCenter" || content.SessionManager == nil {
+			return fault.New(fault.SiteMisconfigured, "%s is %s, not a vCenter", s.url.Host, content.About.FullName)
+		}
+		return s.Meter.Do(ctx, "Login", func(ctx context.Context) error {
+			return s.sendPassword(ctx, client, *content.SessionManager)
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &soapLogin{cookies: client.Jar.Cookies(s.url), content: content}, nil
+}
+
+// sendPassword goes on waiting for the answer for cleanupTimeout after ctx has ended, as it does when the site is
+// edited. Without the answer, nobody could use or end the session that vCenter has made.
+func (s *site) sendPassword(ctx context.Context, client *soap.Client, sessionManager moref) error {
+	extended, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	stop := context.AfterFunc(ctx, func() { s.Clock.AfterFunc(cleanupTimeout, cancel) })
+	defer stop()
+
+	_, err := methods.Login(extended, client, &types.Login{
+		This: sessionManager, UserName: s.username, Password: s.password, Locale: "en_US",
+	})
+	err = classify(ctx, err)
+	if isFault[*types.NoPermission](err) {
+		return fault.New(fault.SiteLoginRefused, "%v", err)
+	}
+	return err
+}
+
+func (s *site) logOutSOAP(ctx context.Context, login *soapLogin) {
+	vim := meteredSOAP{s.Meter, s.newSOAPClient(login.cookies)}
+	if _, err := methods.Logout(ctx, vim, &types.Logout{This: *login.content.SessionManager}); err != nil {
+		s.Log.Debug("could not log out of vCenter", "error", err)
+	}
+}
+
+func (s *site) logInREST(ctx context.Context) (*restLogin, error) {
+	client := s.newRESTClient("")
+	err := s.restRefusal.guard(s, func() error {
+		err := client.Login(ctx, url.UserPassword(s.username, s.password))
+		if hasStatus(err, http.StatusUnauthorized) {
+			return fault.New(fault.SiteLoginRefused, "%v", err)
+		}
+		return classify(ctx, err)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &restLogin{sessionID: client.SessionID()}, nil
+}
+
+func (s *site) logOutREST(ctx context.Context, login *restLogin) {
+	if err := s.newRESTClient(login.sessionID).Logout(ctx); err != nil {
+		s.Log.Debug("could not log out of vCenter's REST API", "error", err)
+	}
+}
+
+// newSOAPClient returns a client that uses the site's own connections and trust. Without cookies it is not logged in.
+func (s *site) newSOAPClient(cookies []*http.Cookie) *soap.Client {
+	client := soap.NewClient(s.url, false)
+	client.Transport = statusChecker{s.transport}
+	client.Namespace, client.Version = "urn:"+vim25.Namespace, vim25.Version
+	client.UserAgent = "lathe"
+	client.Jar.SetCookies(s.url, cookies)
+	return client
+}
+
+// newRESTClient is newSOAPClient for the REST API.
+func (s *site) newRESTClient(sessionID string) *rest.Client {
+	client := rest.NewClient(&vim25.Client{Client: s.newSOAPClient(nil)})
+	client.Transport = meteredREST{s.Meter, statusChecker{s.transport}}
+	client.SessionID(sessionID)
+	return client
+}
