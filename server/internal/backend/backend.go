@@ -51,13 +51,14 @@ type Backend interface {
 	// platform could not be asked.
 	Validate(ctx context.Context, v *Validation) error
 
-	// Close logs out. No call is running, and none follows.
+	// Close logs out, unless another backend shares the logins. No call is running, and none follows.
 	Close(ctx context.Context)
 }
 
 // Heir is a backend that can carry on in the logins of the one that its site had before an edit.
 type Heir interface {
-	// TakeOver comes before every other call, and contacts nothing. The replaced backend may be of any kind.
+	// TakeOver comes before every other call, and before the replaced backend is closed. It contacts nothing.
+	// The replaced backend may be of any kind.
 	TakeOver(replaced Backend)
 }
 

@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/jonboulle/clockwork"
 	"github.com/stretchr/testify/assert"
@@ -18,6 +19,7 @@ import (
 	"github.com/vmware/govmomi/vapi/tags"
 
 	"github.com/cluster-api-lathe/lathe/internal/sim/vcenter"
+	"github.com/cluster-api-lathe/lathe/internal/wait"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
@@ -77,6 +79,9 @@ func (r *rotation) editDuring(method string, old *site) *site {
 	r.beforeAnswer("<"+method+" ", func() {
 		edited.TakeOver(old)
 		stopWatch()
+		if method == "Login" {
+			r.awaitCancelledLogin()
+		}
 	})
 	_, _ = old.Locate(watch) // It may finish before it notices the cancellation.
 	require.Error(r.t, watch.Err(), "the site never called %s", method)
@@ -84,8 +89,13 @@ func (r *rotation) editDuring(method string, old *site) *site {
 	return edited
 }
 
-// requireOnlyLogin requires that a site works in the one login that there has been, and ends it when closed.
-func (r *rotation) requireOnlyLogin(s *site) {
+// awaitCancelledLogin waits until a site has noticed that its login was cancelled, and has set a timer to give up.
+func (r *rotation) awaitCancelledLogin() {
+	_ = r.clock.BlockUntilContext(r.t.Context(), 1) // It fails only once the test has ended.
+}
+
+// useAndClose requires that a site works with no login but the first, and that closing it leaves no session.
+func (r *rotation) useAndClose(s *site) {
 	r.t.Helper()
 	require.NoError(r.t, r.readInventory(s))
 	assert.Equal(r.t, 1, r.sim.Calls()["Login"])
@@ -121,7 +131,8 @@ func TestEditDuringALoginKeepsThatLogin(t *testing.T) {
 		t.Run(method, func(t *testing.T) {
 			r := newRotation(t)
 			first := r.open(vcenter.Username, r.sim.Password())
-			r.requireOnlyLogin(r.editDuring(method, first))
+			edited := r.editDuring(method, first)
+			r.useAndClose(edited)
 		})
 	}
 }
@@ -134,7 +145,8 @@ func TestSecondEditWhileTheFirstConnectsKeepsTheLogin(t *testing.T) {
 			require.NoError(t, r.readInventory(first))
 			second.TakeOver(first)
 			first.Close(t.Context())
-			r.requireOnlyLogin(r.editDuring(method, second))
+			third := r.editDuring(method, second)
+			r.useAndClose(third)
 		})
 	}
 }
@@ -179,13 +191,21 @@ func TestLoginThatEndedBeforeAnEditIsReplaced(t *testing.T) {
 	assert.Zero(t, r.sim.Sessions())
 }
 
-func TestSiteThatFoundNoDatacenterLogsOut(t *testing.T) {
+func TestMistypedDatacenterKeepsTheLoginForTheNextEdit(t *testing.T) {
 	r := newRotation(t)
-	mistyped := r.open(vcenter.Username, r.sim.Password())
+	first := r.open(vcenter.Username, r.sim.Password())
+	require.NoError(t, r.readInventory(first))
+
+	mistyped := r.open(vcenter.Username, futurePassword)
 	mistyped.datacenter = "DC9"
+	mistyped.TakeOver(first)
+	first.Close(t.Context())
 	require.ErrorContains(t, r.readInventory(mistyped), `"DC9" was not found`)
+
+	mended := r.open(vcenter.Username, futurePassword)
+	mended.TakeOver(mistyped)
 	mistyped.Close(t.Context())
-	assert.Zero(t, r.sim.Sessions())
+	r.useAndClose(mended)
 }
 
 // The old site stays open when the config has it under a second name, which was not edited.
@@ -196,7 +216,7 @@ func TestOldSiteThatOutlivesTheEditedOneKeepsItsLogin(t *testing.T) {
 	edited.TakeOver(first)
 	require.NoError(t, r.readInventory(edited))
 	edited.Close(t.Context())
-	r.requireOnlyLogin(first)
+	r.useAndClose(first)
 }
 
 func TestAnotherUserGetsNoLoginFromAnEdit(t *testing.T) {
@@ -209,15 +229,41 @@ func TestAnotherUserGetsNoLoginFromAnEdit(t *testing.T) {
 	assert.Zero(t, r.sim.Sessions())
 }
 
+func TestLoginThatIsLostAtOnceIsNotRepeated(t *testing.T) {
+	r := newRotation(t)
+	r.beforeAnswer("<Login ", r.sim.ExpireSessions)
+	require.Error(t, r.readInventory(r.open(vcenter.Username, r.sim.Password())))
+	assert.Equal(t, 1, r.sim.Calls()["Login"])
+}
+
+func TestCancelledRESTLoginLeavesNoSession(t *testing.T) {
+	r := newRotation(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	r.beforeAnswer("/cis/session", func() {
+		cancel()
+		r.awaitCancelledLogin()
+	})
+	s := r.open(vcenter.Username, r.sim.Password())
+	_, err := s.connectREST(ctx)
+	require.NoError(t, err)
+	s.Close(t.Context())
+	assert.Zero(t, r.sim.Sessions())
+}
+
 func TestCancelledLoginDoesNotWaitForEver(t *testing.T) {
 	r := newRotation(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	r.beforeAnswer("<Login ", func() {
 		cancel()
-		assert.NoError(t, r.clock.BlockUntilContext(t.Context(), 1))
+		r.awaitCancelledLogin()
 		r.clock.Advance(cleanupTimeout)
-		<-t.Context().Done()
+		select {
+		case <-t.Context().Done():
+		case <-time.After(wait.Patience):
+			t.Error("the site was still waiting for the answer")
+		}
 	})
 	_, err := r.open(vcenter.Username, r.sim.Password()).Locate(ctx)
 	require.ErrorIs(t, err, context.Canceled)

@@ -20,13 +20,13 @@ const (
 	maxLoginBackoff   = 15 * time.Minute
 )
 
-// soapLogin is what any site of an account needs to use a login to vCenter's main API.
+// soapLogin is a login to vCenter's main API. It holds no client, so any site of the account can use it.
 type soapLogin struct {
 	cookies []*http.Cookie
 	content types.ServiceContent
 }
 
-// restLogin is the same for the REST API.
+// restLogin is a login to vCenter's REST API, which only tags need.
 type restLogin struct {
 	sessionID string
 }
@@ -67,32 +67,36 @@ func (s *site) logInSOAP(ctx context.Context) (*soapLogin, error) {
 		if content.About.ApiType != "VirtualCenter" || content.SessionManager == nil {
 			return fault.New(fault.SiteMisconfigured, "%s is %s, not a vCenter", s.url.Host, content.About.FullName)
 		}
-		return s.Meter.Do(ctx, "Login", func(ctx context.Context) error {
-			return s.sendPassword(ctx, client, *content.SessionManager)
+		err = s.sendLogin(ctx, "Login", func(ctx context.Context) error {
+			_, err := methods.Login(ctx, client, &types.Login{
+				This: *content.SessionManager, UserName: s.username, Password: s.password, Locale: "en_US",
+			})
+			return err
 		})
+		err = classify(ctx, err)
+		if isFault[*types.NoPermission](err) {
+			return fault.New(fault.SiteLoginRefused, "%v", err)
+		}
+		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &soapLogin{cookies: client.Jar.Cookies(s.url), content: content}, nil
+	s.ownLogin = &soapLogin{cookies: client.Jar.Cookies(s.url), content: content}
+	return s.ownLogin, nil
 }
 
-// sendPassword goes on waiting for the answer for cleanupTimeout after ctx has ended, as it does when the site is
-// edited. Without the answer, nobody could use or end the session that vCenter has made.
-func (s *site) sendPassword(ctx context.Context, client *soap.Client, sessionManager moref) error {
-	extended, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer cancel()
-	stop := context.AfterFunc(ctx, func() { s.Clock.AfterFunc(cleanupTimeout, cancel) })
-	defer stop()
-
-	_, err := methods.Login(extended, client, &types.Login{
-		This: sessionManager, UserName: s.username, Password: s.password, Locale: "en_US",
+// sendLogin runs a login request through the meter. If ctx ends once the request is under way, it still waits
+// cleanupTimeout for the answer. Without the answer, nobody could use or end the session that vCenter has made.
+func (s *site) sendLogin(ctx context.Context, operation string, request func(context.Context) error) error {
+	return s.Meter.Do(ctx, operation, func(ctx context.Context) error {
+		extended, cancel := context.WithCancel(context.WithoutCancel(ctx))
+		defer cancel()
+		cancelLater := func() { s.Clock.AfterFunc(cleanupTimeout, cancel) }
+		stop := context.AfterFunc(ctx, cancelLater)
+		defer stop()
+		return request(extended)
 	})
-	err = classify(ctx, err)
-	if isFault[*types.NoPermission](err) {
-		return fault.New(fault.SiteLoginRefused, "%v", err)
-	}
-	return err
 }
 
 func (s *site) logOutSOAP(ctx context.Context, login *soapLogin) {
@@ -104,8 +108,12 @@ func (s *site) logOutSOAP(ctx context.Context, login *soapLogin) {
 
 func (s *site) logInREST(ctx context.Context) (*restLogin, error) {
 	client := s.newRESTClient("")
+	// sendLogin meters the request, so the transport must not.
+	client.Transport = statusChecker{s.transport}
 	err := s.restRefusal.guard(s, func() error {
-		err := client.Login(ctx, url.UserPassword(s.username, s.password))
+		err := s.sendLogin(ctx, "REST", func(ctx context.Context) error {
+			return client.Login(ctx, url.UserPassword(s.username, s.password))
+		})
 		if hasStatus(err, http.StatusUnauthorized) {
 			return fault.New(fault.SiteLoginRefused, "%v", err)
 		}
@@ -133,7 +141,7 @@ func (s *site) newSOAPClient(cookies []*http.Cookie) *soap.Client {
 	return client
 }
 
-// newRESTClient is newSOAPClient for the REST API.
+// newRESTClient returns a client that uses the site's own connections, trust and meter.
 func (s *site) newRESTClient(sessionID string) *rest.Client {
 	client := rest.NewClient(&vim25.Client{Client: s.newSOAPClient(nil)})
 	client.Transport = meteredREST{s.Meter, statusChecker{s.transport}}

@@ -36,8 +36,9 @@ func (s *site) connect(ctx context.Context) (*session, error) {
 		if s.isLive(last) {
 			return last, nil
 		}
+		hadLogin := s.account.soap.current.Load() != nil
 		next, err := s.openSession(ctx)
-		if isFault[*types.NotAuthenticated](err) {
+		if hadLogin && isFault[*types.NotAuthenticated](err) {
 			// The account's login had ended unnoticed. It is forgotten now, so this logs in.
 			next, err = s.openSession(ctx)
 		}
@@ -64,8 +65,16 @@ func (s *site) openSession(ctx context.Context) (*session, error) {
 	client := s.newSOAPClient(login.cookies)
 	vim := meteredSOAP{s.Meter, client}
 	found, err := s.findDatacenter(ctx, vim, login.content)
-	if isFault[*types.NotAuthenticated](err) {
+	switch {
+	case isFault[*types.NotAuthenticated](err):
 		s.account.soap.forget(login)
+	case fault.Is(err, fault.SiteMisconfigured) && login == s.ownLogin:
+		// The next attempt logs in anew, in case the user has been given access to the datacenter meanwhile.
+		// A login from before an edit is kept, because this site's password may not work yet.
+		s.account.soap.forget(login)
+		ctx, cancel := cleanupContext(ctx)
+		defer cancel()
+		s.logOutSOAP(ctx, login)
 	}
 	if err != nil {
 		return nil, err
@@ -137,7 +146,7 @@ func (p policyAPI) RoundTrip(ctx context.Context, request, response soap.HasFaul
 // withREST runs call in the REST session, which only tags need, and once more if that session has ended.
 func (s *site) withREST(ctx context.Context, call func(*rest.Client) error) error {
 	for repeated := false; ; repeated = true {
-		login, err := s.restConnects.Fresh(ctx, func() (*restLogin, error) { return s.account.rest.get(ctx, s.logInREST) })
+		login, err := s.connectREST(ctx)
 		if err != nil {
 			return err
 		}
@@ -147,6 +156,13 @@ func (s *site) withREST(ctx context.Context, call func(*rest.Client) error) erro
 		}
 		s.account.rest.forget(login)
 	}
+}
+
+// connectREST returns the live REST login, logging in if there is none.
+func (s *site) connectREST(ctx context.Context) (*restLogin, error) {
+	return s.restConnects.Fresh(ctx, func() (*restLogin, error) {
+		return s.account.rest.get(ctx, s.logInREST)
+	})
 }
 
 func cleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {

@@ -81,13 +81,12 @@ func TestTrust(t *testing.T) {
 	assert.ErrorContains(t, err, soap.ThumbprintSHA256(certificate))
 }
 
-func TestMissingDatacenterCostsOneLogin(t *testing.T) {
+func TestMissingDatacenterLeavesNoSession(t *testing.T) {
 	l := newLab(t, func(site *lathev1.VSphereSite) { site.Datacenter = "DC9" })
-	for range 3 {
-		_, err := l.Get("a")
-		assert.Contains(t, workertest.Refused(t, err, fault.SiteMisconfigured)["datacenter"], `"DC9" was not found`)
-	}
-	assert.Equal(t, 1, l.sim.Calls()["Login"])
+	_, err := l.Get("a")
+	assert.Contains(t, workertest.Refused(t, err, fault.SiteMisconfigured)["datacenter"], `"DC9" was not found`)
+	calls := l.sim.Calls()
+	assert.LessOrEqual(t, calls["Login"]-calls["Logout"], 1, "only the watch's attempt may be under way")
 }
 
 func TestSiteFromEnv(t *testing.T) {
