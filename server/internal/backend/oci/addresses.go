@@ -45,19 +45,35 @@ func (c *compartment) needsAddresses(i *instance) bool {
 	return memory.addresses.primary == "" || young && missing || c.Clock.Since(memory.surveyed) > addressLife
 }
 
-// surveyAddresses reads those of every running instance at once. Its cost grows with subnets, not with machines.
-func (c *compartment) surveyAddresses(ctx context.Context) error {
-	var running []*instance
+// refreshAddresses reads an instance's addresses if it needs them. Calls that wait at the same time share a survey.
+// It repeats if the survey that it shared was for another instance, and left this one out.
+func (c *compartment) refreshAddresses(ctx context.Context, i *instance) error {
+	asked := c.Clock.Now()
+	for c.needsAddresses(i) && c.recall(i).surveyed.Before(asked) {
+		_, err := c.surveys.Fresh(ctx, func() (none struct{}, _ error) { return none, c.surveyAddresses(ctx, i) })
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// surveyAddresses reads the addresses of every running instance at once, if wanted needs its own. The cost grows
+// with subnets, not with machines.
+//
+// The caller's read of wanted decides, and not the remembered one: a list that began later may show an earlier state.
+func (c *compartment) surveyAddresses(ctx context.Context, wanted *instance) error {
+	if !c.needsAddresses(wanted) {
+		return nil
+	}
+	running := []*instance{wanted}
 	c.memoryMu.Lock()
-	for _, memory := range c.known {
-		if memory.latest.up() {
+	for id, memory := range c.known {
+		if id != wanted.id && memory.latest.up() {
 			running = append(running, memory.latest)
 		}
 	}
 	c.memoryMu.Unlock()
-	if !slices.ContainsFunc(running, c.needsAddresses) {
-		return nil
-	}
 	s := &survey{client: c.client, ctx: ctx, began: c.Clock.Now()}
 	for _, i := range running {
 		addresses := s.addressesOf(i)

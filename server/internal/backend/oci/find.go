@@ -108,18 +108,14 @@ func (c *compartment) worthReporting(instances []*instance) []*instance {
 
 // lookInto fetches whatever the instance's report needs and this worker does not have yet.
 func (c *compartment) lookInto(ctx context.Context, i *instance) error {
-	switch memory := c.recall(i); {
-	case i.died() && memory.cause == nil:
+	if i.died() && c.recall(i).cause == nil {
 		cause, final, err := c.causeOfDeath(ctx, i)
 		if final {
 			c.with(i, func(memory *instanceMemory) { memory.cause = &cause })
 		}
 		return err
-	case c.needsAddresses(i):
-		_, err := c.surveys.Fresh(ctx, func() (none struct{}, _ error) { return none, c.surveyAddresses(ctx) })
-		return err
 	}
-	return nil
+	return c.refreshAddresses(ctx, i)
 }
 
 func (c *compartment) report(i *instance) backend.Machine {

@@ -82,7 +82,7 @@ func (c *compartment) poll(ctx context.Context) (machines map[string][]backend.M
 				err = c.lookInto(ctx, i)
 			case !surveyed && c.needsAddresses(i):
 				// One survey serves them all, also those for which it finds nothing.
-				surveyed, err = true, c.surveyAddresses(ctx)
+				surveyed, err = true, c.surveyAddresses(ctx, i)
 			}
 			if err != nil {
 				return nil, false, err
