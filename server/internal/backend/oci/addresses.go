@@ -46,7 +46,7 @@ func (c *compartment) needsAddresses(i *instance) bool {
 }
 
 // refreshAddresses reads an instance's addresses if it needs them. Calls that wait at the same time share a survey.
-// It repeats if the survey that it shared was for another instance, and left this one out.
+// It repeats if the shared survey left this instance out, as when it was for another one that needed nothing.
 func (c *compartment) refreshAddresses(ctx context.Context, i *instance) error {
 	asked := c.Clock.Now()
 	for c.needsAddresses(i) && c.recall(i).surveyed.Before(asked) {
@@ -61,7 +61,8 @@ func (c *compartment) refreshAddresses(ctx context.Context, i *instance) error {
 // surveyAddresses reads the addresses of every running instance at once, if wanted needs its own. The cost grows
 // with subnets, not with machines.
 //
-// The caller's read of wanted decides, and not the remembered one: a list that began later may show an earlier state.
+// It goes by wanted as the caller read it. The remembered copy may come from a list that overtook the caller's
+// write, and so show an earlier state.
 func (c *compartment) surveyAddresses(ctx context.Context, wanted *instance) error {
 	if !c.needsAddresses(wanted) {
 		return nil

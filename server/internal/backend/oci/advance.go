@@ -27,6 +27,7 @@ func (f *foundInstance) Report() backend.Machine { return f.compartment.report(f
 
 func (f *foundInstance) Advance(ctx context.Context, goal backend.Goal) (backend.Machine, error) {
 	var left backend.Step
+	wasFinished := f.progress.Finished
 	finished := false
 	if m := f.Report(); m.State == backend.Deleting || m.State == backend.Failed {
 		return m, nil
@@ -47,7 +48,8 @@ func (f *foundInstance) Advance(ctx context.Context, goal backend.Goal) (backend
 			*check = *goal.Check
 		}
 	})
-	if err == nil && finished {
+	// The steps may have added addresses, whether this worker finished them or a write found that another had.
+	if err == nil && f.progress.Finished && !wasFinished {
 		err = f.compartment.lookInto(ctx, f.instance)
 	}
 	m := f.Report()

@@ -91,7 +91,11 @@ func (r *rotation) editDuring(method string, old *site) *site {
 
 // awaitCancelledLogin waits until a site has noticed that its login was cancelled, and has set a timer to give up.
 func (r *rotation) awaitCancelledLogin() {
-	_ = r.clock.BlockUntilContext(r.t.Context(), 1) // It fails only once the test has ended.
+	ctx, cancel := context.WithTimeout(r.t.Context(), wait.Patience)
+	defer cancel()
+	err := r.clock.BlockUntilContext(ctx, 1)
+	// A test that has ended has already said what went wrong.
+	assert.NotErrorIs(r.t, err, context.DeadlineExceeded, "the site set no timer")
 }
 
 // useAndClose requires that a site works with no login but the first, and that closing it leaves no session.
@@ -189,6 +193,17 @@ func TestLoginThatEndedBeforeAnEditIsReplaced(t *testing.T) {
 	require.NoError(t, r.readTags(edited))
 	edited.Close(t.Context())
 	assert.Zero(t, r.sim.Sessions())
+}
+
+func TestSiteThatFindsNoDatacenterLogsInAnewEachTime(t *testing.T) {
+	r := newRotation(t)
+	s := r.open(vcenter.Username, r.sim.Password())
+	s.datacenter = "DC9"
+	for range 2 {
+		require.ErrorContains(t, r.readInventory(s), `"DC9" was not found`)
+		assert.Zero(t, r.sim.Sessions())
+	}
+	assert.Equal(t, 2, r.sim.Calls()["Login"])
 }
 
 func TestMistypedDatacenterKeepsTheLoginForTheNextEdit(t *testing.T) {

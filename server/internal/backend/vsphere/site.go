@@ -24,7 +24,8 @@ type site struct {
 	// Calls that need a login at the same time share one attempt, and its error.
 	connects     *flight.Shared[*session]
 	restConnects *flight.Shared[*restLogin]
-	// ownLogin is the last login that this site made with its own password. It is used only within connect.
+	// ownLogin is the last login that this site made with its own password. It needs no lock, because
+	// connects runs one attempt at a time.
 	ownLogin *soapLogin
 	// A refusal is of this site's password, so it is not part of the account.
 	refusal, restRefusal refusal
