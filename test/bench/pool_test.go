@@ -16,9 +16,9 @@ import (
 	"google.golang.org/grpc/resolver/dns"
 
 	"github.com/cluster-api-lathe/lathe/clients"
-	"github.com/cluster-api-lathe/lathe/internal/guesttest"
 	"github.com/cluster-api-lathe/lathe/internal/sim/vcenter"
-	"github.com/cluster-api-lathe/lathe/internal/wait"
+	"github.com/cluster-api-lathe/lathe/internal/testutil/guesttest"
+	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 	"github.com/cluster-api-lathe/lathe/test/internal/rig"
 )
 

@@ -21,7 +21,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/manifest"
 	"github.com/cluster-api-lathe/lathe/internal/sandbox"
 	"github.com/cluster-api-lathe/lathe/internal/sim/forklift"
-	"github.com/cluster-api-lathe/lathe/internal/wait"
+	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 )
 
 func forkliftKind(kind string) schema.GroupVersionKind {

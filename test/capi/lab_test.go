@@ -22,7 +22,7 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/internal/sim/loopback"
 	"github.com/cluster-api-lathe/lathe/internal/sim/oci"
-	"github.com/cluster-api-lathe/lathe/internal/wait"
+	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 	"github.com/cluster-api-lathe/lathe/test/internal/process"
 )
 

@@ -21,7 +21,7 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/internal/protofile"
 	"github.com/cluster-api-lathe/lathe/internal/sim/kubevirt"
-	"github.com/cluster-api-lathe/lathe/internal/wait"
+	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 

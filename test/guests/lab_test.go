@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cluster-api-lathe/lathe/internal/sandbox"
-	"github.com/cluster-api-lathe/lathe/internal/wait"
+	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 )
 
 // patience bounds each wait. Only a failing test uses it up, so it allows for a health check's five minutes on two busy cores.

@@ -13,7 +13,7 @@ import (
 	virt "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/cluster-api-lathe/lathe/internal/wait"
+	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 )
 
 // This file tests the guests themselves, with no Kubernetes on them.

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/cluster-api-lathe/lathe/internal/guesttest"
+	"github.com/cluster-api-lathe/lathe/internal/testutil/guesttest"
 )
 
 // firstPart reads a message with Go's own MIME parser.

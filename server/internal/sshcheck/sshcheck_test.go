@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/crypto/ssh"
 
-	"github.com/cluster-api-lathe/lathe/internal/guesttest"
+	"github.com/cluster-api-lathe/lathe/internal/testutil/guesttest"
 )
 
 func zip(t *testing.T, text string) string {

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/cluster-api-lathe/lathe/internal/guesttest"
+	"github.com/cluster-api-lathe/lathe/internal/testutil/guesttest"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
 

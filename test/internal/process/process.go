@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/cluster-api-lathe/lathe/internal/wait"
+	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 )
 
 // Process is a running program, which ends with its test at the latest.

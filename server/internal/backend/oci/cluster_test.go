@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	sim "github.com/cluster-api-lathe/lathe/internal/sim/oci"
-	"github.com/cluster-api-lathe/lathe/internal/wait"
+	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	sim "github.com/cluster-api-lathe/lathe/internal/sim/oci"
-	"github.com/cluster-api-lathe/lathe/internal/wait"
+	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
 
