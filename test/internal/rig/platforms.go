@@ -72,8 +72,8 @@ func KubeVirtSite(kubeconfig string) Site {
 type Management struct{ *capi.Management }
 
 // Manage runs one until the test ends. Workload clusters are reached by the given kubeconfig.
-func Manage(t testing.TB, cluster *kubevirt.Cluster, guests *capi.Guests, workload []byte) Management {
-	m, err := capi.Start(t.Context(), cluster.ControlPlane, capi.Core)
+func Manage(t testing.TB, cluster *kubevirt.Cluster, guests *capi.Guests, workload []byte, besidesCore ...capi.Part) Management {
+	m, err := capi.Start(t.Context(), cluster.ControlPlane, append(besidesCore, capi.Core)...)
 	require.NoError(t, err)
 	t.Cleanup(m.Close)
 	require.NoError(t, m.RunStandIn(workload))

@@ -1,4 +1,5 @@
-// Package rig runs Lathe's programs as processes against the simulators, over mTLS, for the benchmarks and chaos runs.
+// Package rig runs Lathe's programs as processes against the simulators, over mTLS, for the benchmarks, the chaos runs
+// and the upgrade test.
 package rig
 
 import (
@@ -54,6 +55,9 @@ func New(t testing.TB, bin string, sites map[string]Site) *Rig {
 	return r
 }
 
+// ConfigFile returns the path of the workers' config.
+func (r *Rig) ConfigFile() string { return r.config }
+
 // Write returns the path of a new file.
 func (r *Rig) Write(content []byte) string {
 	path := filepath.Join(r.TempDir(), "file")
@@ -81,7 +85,7 @@ func (r *Rig) FreeAddress() string {
 
 // Worker returns once a worker listens.
 func (r *Rig) Worker(address string) *Program {
-	p := r.start("lathe-server", "--config", r.config, "--listen", address, "--tls-dir", r.serverTLS, "--writers", "rig")
+	p := r.Launch("lathe-server", "--config", r.config, "--listen", address, "--tls-dir", r.serverTLS, "--writers", "rig")
 	p.Address = address
 	p.Await(`"msg":"serving"`)
 	return p
@@ -89,7 +93,7 @@ func (r *Rig) Worker(address string) *Program {
 
 // Controller starts one that calls the workers.
 func (r *Rig) Controller(kubeconfig []byte, workers []*Program, args ...string) *Program {
-	return r.start("lathe-controller", append(args, "--kubeconfig", r.Write(kubeconfig), "--workers", addresses(workers), "--tls-dir", r.ClientTLS)...)
+	return r.Launch("lathe-controller", append(args, "--kubeconfig", r.Write(kubeconfig), "--workers", addresses(workers), "--tls-dir", r.ClientTLS)...)
 }
 
 func addresses(workers []*Program) string {
@@ -100,7 +104,8 @@ func addresses(workers []*Program) string {
 	return strings.Join(list, ",")
 }
 
-func (r *Rig) start(name string, args ...string) *Program {
+// Launch starts one of the programs in Bin with the given arguments, JSON logs and metrics.
+func (r *Rig) Launch(name string, args ...string) *Program {
 	p := &Program{rig: r, name: name, metrics: r.FreeAddress(), args: args}
 	p.Start()
 	return p
