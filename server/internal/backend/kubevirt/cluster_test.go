@@ -2,6 +2,7 @@ package kubevirt
 
 import (
 	"net/http"
+	"path"
 	"strings"
 	"testing"
 
@@ -138,7 +139,13 @@ machines:
 	require.NoError(t, l.access.Allow(t.Context(), false))
 	answer, _ = l.Validate("")
 	assert.Contains(t, answer.GetFindings()[0].GetMessage(), "may not get, list, watch, create, patch, delete virtualmachines.kubevirt.io")
-	l.access.Intercept("GET", http.NotFound)
+	// The watch may list VMs at any moment too, so this lasts for more than one request.
+	l.access.Meddle(func(w http.ResponseWriter, r *http.Request, cluster http.Handler) {
+		if path.Base(r.URL.Path) == vms.Resource {
+			cluster = http.NotFoundHandler()
+		}
+		cluster.ServeHTTP(w, r)
+	})
 	_, findings = l.Validate("")
 	assert.Contains(t, findings, "ERROR installed site")
 }

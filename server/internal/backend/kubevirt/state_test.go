@@ -125,7 +125,15 @@ func TestHeldMachineImportsWhileOff(t *testing.T) {
 func TestDataWhoseDeliveryWasCutShortStays(t *testing.T) {
 	l := newLab(t)
 	l.access.LoseNextAnswer("POST secrets")
+	// A worker may try again within the call, so the patch that would start the VM is cut off too.
+	l.access.Meddle(func(w http.ResponseWriter, r *http.Request, cluster http.Handler) {
+		if r.Method == http.MethodPatch {
+			panic(http.ErrAbortHandler)
+		}
+		cluster.ServeHTTP(w, r)
+	})
 	workertest.Refused(t, l.create("a", plainSpec), fault.SiteUnreachable)
+	l.access.Meddle(nil)
 	assert.Equal(t, virt.RunStrategyHalted, *l.vm("a").Spec.RunStrategy)
 
 	l.another().Bootstrap("a", workertest.Text("other"))
