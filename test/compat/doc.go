@@ -1,0 +1,3 @@
+// Package compat compares today's CRDs with those of the last release, which it reads from git history. Whatever the
+// release accepted and stored must still be accepted, and mean the same.
+package compat
