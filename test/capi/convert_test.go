@@ -24,6 +24,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/sim/kube"
 	"github.com/cluster-api-lathe/lathe/internal/sim/oci"
 	"github.com/cluster-api-lathe/lathe/internal/sim/vcenter"
+	"github.com/cluster-api-lathe/lathe/internal/testutil/leftout"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 )
 
@@ -63,7 +64,7 @@ func TestConvertedTemplatesGiveMachines(t *testing.T) {
 		t.Run(backend, func(t *testing.T) {
 			l := newLab(t)
 			files := []string{root + "/internal/convert/testdata/" + backend + ".yaml"}
-			if data := os.Getenv("LATHE_TEST_DATA"); data != "" {
+			if data := leftout.OutsideData(t, "the conversion of the older provider's own templates"); data != "" {
 				// The provider's plain template sorts last.
 				files = append(files, must(filepath.Glob(filepath.Join(data, "manifests", backend, "*.yaml")))...)
 				require.Greater(t, len(files), 2)

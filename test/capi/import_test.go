@@ -21,6 +21,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/manifest"
 	"github.com/cluster-api-lathe/lathe/internal/sandbox"
 	"github.com/cluster-api-lathe/lathe/internal/sim/forklift"
+	"github.com/cluster-api-lathe/lathe/internal/testutil/leftout"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 )
 
@@ -119,7 +120,7 @@ func importExample(t *testing.T) {
 	assert.Empty(t, l.requests.matching(`forklift\S+/namespaces/`), "nothing is watched while it is absent")
 
 	require.NoError(t, box.Forklift.Install(box.Management))
-	if os.Getenv("LATHE_TEST_DATA") != "" {
+	if leftout.OutsideData(t, "the check of Forklift's objects against their real CRDs") != "" {
 		misspelt := must(manifest.Read([]byte("{apiVersion: forklift.konveyor.io/v1beta1, kind: Plan, metadata: {name: a}, spec: {targetNamespce: a}}")))[0]
 		assert.ErrorContains(t, l.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(misspelt), client.FieldOwner("test")), "field not declared in schema")
 	}

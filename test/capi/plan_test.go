@@ -3,7 +3,6 @@ package capi
 import (
 	"encoding/base64"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -25,6 +24,7 @@ import (
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/internal/plan"
 	"github.com/cluster-api-lathe/lathe/internal/sim/capi"
+	"github.com/cluster-api-lathe/lathe/internal/testutil/leftout"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 )
 
@@ -119,7 +119,7 @@ func TestPlanExamples(t *testing.T) {
 	autoscaled.awaitPlan("Ready", "True")
 	assert.EqualValues(t, 2, *find[clusterv1.MachineDeployment](autoscaled, "$-batch").Spec.Replicas, "replicas are the autoscaler's")
 	assert.Contains(t, fmt.Sprint(autoscaled.all(plan.HelmChartProxy)), "version:1.19.0")
-	if os.Getenv("LATHE_TEST_DATA") != "" {
+	if leftout.OutsideData(t, "the check of HelmChartProxies against their real CRD") != "" {
 		assert.Contains(t, autoscaled.kubectl("explain", "helmchartproxy.spec"), "valuesTemplate", "the real CRD")
 	}
 	all[2].deletePlan()

@@ -28,6 +28,7 @@ type Reading struct {
 // Read gives user data to the real cloud-init, on an instance called node-1. Nothing in it is run.
 func Read(t *testing.T, data []byte) Reading {
 	t.Helper()
+	skipIfShort(t)
 	Need(t, "Debian's cloud-init package", python, "-c", "import cloudinit")
 	var problems bytes.Buffer
 	command := exec.Command(python, "-c", readScript, t.TempDir()) //nolint:gosec // The package's own script.

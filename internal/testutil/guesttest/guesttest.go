@@ -2,10 +2,8 @@
 package guesttest
 
 import (
-	"cmp"
 	"crypto/ed25519"
 	"encoding/pem"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -13,9 +11,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/crypto/ssh"
+
+	"github.com/cluster-api-lathe/lathe/internal/testutil/leftout"
 )
 
-// Need skips a test unless a command succeeds, as LeaveOut says.
+// Need skips a test unless a command succeeds, and `make test` then lists it. In CI the test fails instead.
 func Need(t *testing.T, what string, command ...string) {
 	t.Helper()
 	output, err := exec.Command(command[0], command[1:]...).CombinedOutput() //nolint:gosec // The tests' own commands.
@@ -31,12 +31,16 @@ func LeaveOut(tests, what string) error {
 	if os.Getenv("CI") != "" {
 		return fmt.Errorf("%s needs %s", tests, what)
 	}
-	file, err := os.OpenFile(cmp.Or(os.Getenv("LATHE_SKIPPED"), "/dev/stderr"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
-		return err
+	return leftout.Note(tests, what)
+}
+
+// skipIfShort keeps cloud-init and sshd out of `make test-fast`, which passes -short.
+func skipIfShort(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		require.NoError(t, leftout.Note(t.Name(), "a run without -short"))
+		t.SkipNow()
 	}
-	_, err = fmt.Fprintf(file, "left out: %s, which needs %s\n", tests, what)
-	return errors.Join(err, file.Close())
 }
 
 // NewKey returns a key, and its text for a request.

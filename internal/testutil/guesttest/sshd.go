@@ -39,6 +39,7 @@ type Guest struct {
 // Boot runs the boothooks of user data, twice as over two boots, and then sshd.
 func Boot(t *testing.T, data []byte, address netip.Addr) *Guest {
 	t.Helper()
+	skipIfShort(t)
 	Need(t, "Debian's openssh-server package, and root", "unshare", "--mount", "test", "-x", "/usr/sbin/sshd")
 	require.True(t, address.IsLoopback())
 	g := &Guest{t: t, dir: t.TempDir()}
