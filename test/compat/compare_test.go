@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strconv"
 
 	apiextensions "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/utils/ptr"
@@ -121,38 +122,42 @@ func (c *comparison) compareMeaning(place string, old, current *schema) {
 func keepsUnknownFields(s *schema) bool { return ptr.Deref(s.XPreserveUnknownFields, false) }
 
 func (c *comparison) compareLimits(place string, old, current *schema) {
-	for keyword, tightened := range map[string]bool{
-		"maximum":          lowered(old.Maximum, current.Maximum),
-		"maxLength":        lowered(old.MaxLength, current.MaxLength),
-		"maxItems":         lowered(old.MaxItems, current.MaxItems),
-		"maxProperties":    lowered(old.MaxProperties, current.MaxProperties),
-		"minimum":          raised(old.Minimum, current.Minimum),
-		"minLength":        raised(old.MinLength, current.MinLength),
-		"minItems":         raised(old.MinItems, current.MinItems),
-		"minProperties":    raised(old.MinProperties, current.MinProperties),
-		"exclusiveMaximum": current.ExclusiveMaximum && !old.ExclusiveMaximum,
-		"exclusiveMinimum": current.ExclusiveMinimum && !old.ExclusiveMinimum,
+	for keyword, limit := range map[string]string{
+		"maximum":       lowered(old.Maximum, current.Maximum),
+		"maxLength":     lowered(old.MaxLength, current.MaxLength),
+		"maxItems":      lowered(old.MaxItems, current.MaxItems),
+		"maxProperties": lowered(old.MaxProperties, current.MaxProperties),
+		"minimum":       raised(old.Minimum, current.Minimum),
+		"minLength":     raised(old.MinLength, current.MinLength),
+		"minItems":      raised(old.MinItems, current.MinItems),
+		"minProperties": raised(old.MinProperties, current.MinProperties),
 	} {
-		if tightened {
-			c.report(place, "%s tightened", keyword)
+		if limit != "" {
+			c.report(place, "%s tightened to %s", keyword, limit)
 		}
 	}
+	if current.ExclusiveMaximum && !old.ExclusiveMaximum {
+		c.report(place, "maximum made exclusive")
+	}
+	if current.ExclusiveMinimum && !old.ExclusiveMinimum {
+		c.report(place, "minimum made exclusive")
+	}
 }
 
-// lowered reports whether an upper limit is new, or lower than it was.
-func lowered[T int64 | float64](old, current *T) bool {
-	if current == nil {
-		return false
+// lowered returns an upper limit as text if it is new or lower than it was, and otherwise "".
+func lowered[T int64 | float64](old, current *T) string {
+	if current == nil || (old != nil && *current >= *old) {
+		return ""
 	}
-	return old == nil || *current < *old
+	return strconv.FormatFloat(float64(*current), 'f', -1, 64)
 }
 
-// raised reports whether a lower limit is new, or higher than it was.
-func raised[T int64 | float64](old, current *T) bool {
-	if current == nil {
-		return false
+// raised returns a lower limit as text if it is new or higher than it was, and otherwise "".
+func raised[T int64 | float64](old, current *T) string {
+	if current == nil || (old != nil && *current <= *old) {
+		return ""
 	}
-	return old == nil || *current > *old
+	return strconv.FormatFloat(float64(*current), 'f', -1, 64)
 }
 
 // compareRules covers the keywords that are not simple limits. Whether one pattern or CEL rule accepts all that another
