@@ -1,9 +1,8 @@
-// Package capi makes a management cluster of a control plane: Cluster API's real managers, and Lathe's kinds.
+// Package capi turns a bare API server into a management cluster, with Cluster API's real managers and Lathe's CRDs.
 package capi
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 	"net/http"
@@ -77,13 +76,20 @@ func start(ctx context.Context, plane *kube.ControlPlane, environment []string, 
 	if _, err = kube.Make("cluster-api"); err != nil {
 		return nil, err
 	}
-	if m.Dir, err = os.MkdirTemp("", "lathe-capi-"); err != nil {
+	m.Dir, err = os.MkdirTemp("", "lathe-capi-")
+	if err != nil {
 		return nil, err
 	}
 	m.undo = append(m.undo, func() { _ = os.RemoveAll(m.Dir) })
 	m.KubeconfigFile = filepath.Join(m.Dir, "kubeconfig")
-	if err = errors.Join(os.WriteFile(m.KubeconfigFile, plane.Kubeconfig, 0o600), m.connect(), m.installCRDs()); err != nil {
+	if err := os.WriteFile(m.KubeconfigFile, plane.Kubeconfig, 0o600); err != nil {
 		return nil, err
+	}
+	if err := m.connect(); err != nil {
+		return nil, fmt.Errorf("connecting to the management cluster: %w", err)
+	}
+	if err := m.installCRDs(); err != nil {
+		return nil, fmt.Errorf("installing CRDs: %w", err)
 	}
 	var probes []string
 	for _, part := range run {
@@ -113,13 +119,14 @@ func (m *Management) connect() (err error) {
 	kinds := runtime.NewScheme()
 	builder := runtime.NewSchemeBuilder(scheme.AddToScheme, apiextensions.AddToScheme, clusterv1.AddToScheme, ipamv1.AddToScheme,
 		addonsv1.AddToScheme, bootstrapv1.AddToScheme, controlplanev1.AddToScheme, infrav1.AddToScheme)
-	if err = builder.AddToScheme(kinds); err == nil {
-		m.Client, err = client.NewWithWatch(m.Config, client.Options{Scheme: kinds})
+	if err := builder.AddToScheme(kinds); err != nil {
+		return err
 	}
+	m.Client, err = client.NewWithWatch(m.Config, client.Options{Scheme: kinds})
 	return err
 }
 
-// installCRDs gives each the labels that kustomize and `clusterctl init` would.
+// installCRDs installs Lathe's and Cluster API's CRDs, with the labels that kustomize and `clusterctl init` would add.
 func (m *Management) installCRDs() error {
 	sources := []fs.FS{deploy.Files}
 	for _, part := range parts {
@@ -131,8 +138,11 @@ func (m *Management) installCRDs() error {
 		for _, path := range paths {
 			crd := &apiextensions.CustomResourceDefinition{}
 			text, err := fs.ReadFile(source, path)
-			if err = errors.Join(err, yaml.Unmarshal(text, crd)); err != nil {
+			if err != nil {
 				return err
+			}
+			if err := yaml.Unmarshal(text, crd); err != nil {
+				return fmt.Errorf("reading %s: %w", path, err)
 			}
 			if crd.Labels == nil {
 				crd.Labels = map[string]string{"cluster.x-k8s.io/v1beta2": "v1beta2"}

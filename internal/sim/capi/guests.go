@@ -29,7 +29,7 @@ func NewGuests() *Guests {
 	return &Guests{booted: workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedItemBasedRateLimiter[guest]())}
 }
 
-// Booted is a simulator's OnBoot.
+// Booted has a Node registered for a guest. Pass it as a simulator's OnBoot option.
 func (g *Guests) Booted(hostname, id string) {
 	if hostname != "" {
 		g.booted.Add(guest{hostname, id})

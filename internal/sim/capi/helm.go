@@ -2,7 +2,7 @@ package capi
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 
@@ -32,8 +32,11 @@ func (m *Management) InstallForeign(kind schema.GroupVersionKind, plural string)
 	if data := os.Getenv("LATHE_TEST_DATA"); data != "" {
 		crd = &apiextensions.CustomResourceDefinition{}
 		text, err := os.ReadFile(filepath.Join(data, "crds", kind.Group+"_"+plural+".yaml"))
-		if err = errors.Join(err, yaml.Unmarshal(text, crd)); err != nil {
+		if err != nil {
 			return err
+		}
+		if err := yaml.Unmarshal(text, crd); err != nil {
+			return fmt.Errorf("reading the CRD of %s: %w", kind.Kind, err)
 		}
 	}
 	metav1.SetMetaDataLabel(&crd.ObjectMeta, "clusterctl.cluster.x-k8s.io", "")

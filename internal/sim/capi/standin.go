@@ -32,7 +32,7 @@ const HoldKey = "sim.lathe.cluster.x-k8s.io/hold-control-plane"
 // remindedKey is an annotation on a Cluster, with the time at which the stand-in last made Cluster API look at it.
 const remindedKey = "sim.lathe.cluster.x-k8s.io/reminded"
 
-// standIn does what a cluster's real guests would bring about.
+// standIn makes a workload cluster look up and running to Cluster API, though no guest runs Kubernetes.
 type standIn struct {
 	client.Client
 	kubeconfig []byte
@@ -103,8 +103,8 @@ func (s standIn) giveKubeconfig(ctx context.Context, cluster *clusterv1.Cluster)
 	return client.IgnoreAlreadyExists(s.Create(ctx, secret))
 }
 
-// report pauses the real manager, which would wait for etcd and static pods for ever, and speaks for it. Deletion is
-// the real manager's again.
+// report pauses a KubeadmControlPlane and writes its status in place of the real manager, which would wait for etcd
+// and static pods for ever. It unpauses one that is being deleted, so that the real manager deletes it.
 func (s standIn) report(ctx context.Context, plane *controlplanev1.KubeadmControlPlane) error {
 	var (
 		machines clusterv1.MachineList
@@ -128,7 +128,8 @@ func (s standIn) report(ctx context.Context, plane *controlplanev1.KubeadmContro
 		if err != nil || metav1.HasAnnotation(cluster.ObjectMeta, HoldKey) {
 			return err
 		}
-		if markAvailable(plane); !equality.Semantic.DeepEqual(base, plane) {
+		markAvailable(plane)
+		if !equality.Semantic.DeepEqual(base, plane) {
 			return s.Status().Patch(ctx, plane, client.MergeFromWithOptions(base, client.MergeFromWithOptimisticLock{}))
 		}
 	}

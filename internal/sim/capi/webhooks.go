@@ -18,13 +18,15 @@ type Webhooks struct {
 	Address, Port, CertDir string
 }
 
-// InstallWebhooks leads a file's webhook configurations to a loopback port, under names that end with suffix.
+// InstallWebhooks installs a file's webhook configurations, pointed at a loopback port and with suffix added to their names.
 func (m *Management) InstallWebhooks(ctx context.Context, files fs.FS, path, suffix string) (hooks Webhooks, err error) {
-	if hooks.Address, err = loopback.FreeAddress(); err != nil {
+	hooks.Address, err = loopback.FreeAddress()
+	if err != nil {
 		return hooks, err
 	}
 	_, hooks.Port, _ = net.SplitHostPort(hooks.Address)
-	if hooks.CertDir, err = os.MkdirTemp(m.Dir, "webhooks-"); err != nil {
+	hooks.CertDir, err = os.MkdirTemp(m.Dir, "webhooks-")
+	if err != nil {
 		return hooks, err
 	}
 	ca, err := loopback.WriteCertificate(hooks.CertDir)

@@ -54,7 +54,7 @@ func (a *agent) report(report guest.Report) {
 	a.latest <- report
 }
 
-// watch reports each change in the guest that has a process, from the time that it first has an address.
+// watch reports each change in the guest whose first process is pid, from the time that it first has an address.
 func (a *agent) watch(pid int) (stop func()) {
 	if a.machine.OnReport == nil {
 		return func() {}

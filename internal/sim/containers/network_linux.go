@@ -50,7 +50,7 @@ func (n *network) close() error {
 	return errors.Join(n.leases.server.Close(), netlink.LinkDel(n.bridge))
 }
 
-// plug gives the guest that has a process a network card. It returns the name of the card's port on the bridge.
+// plug adds a network card to the guest whose first process is pid. It returns the name of the card's port on the bridge.
 func (n *network) plug(pid int, name string, mac net.HardwareAddr) (port string, err error) {
 	attributes := netlink.NewLinkAttrs()
 	attributes.Name = fmt.Sprint("port", n.ports.Add(1))

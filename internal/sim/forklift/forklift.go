@@ -26,7 +26,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/sim/vcenter"
 )
 
-// What a source must say to reach the simulator.
+// The vCenter address and password that the stand-in accepts from an import source.
 const (
 	URL      = "https://vcenter.example.com/sdk"
 	Password = "sandbox"
@@ -42,9 +42,12 @@ type (
 // Forklift is the stand-in. Its server is the inventory service.
 type Forklift struct {
 	*loopback.Server
-	// Held has the namespaces in which nothing is tested and no migration moves. Extra has more VMs for a namespace's inventory,
-	// and Alone has the namespaces that see only those.
-	Held, Extra, Alone sync.Map
+	// Held has the namespaces, as keys, whose objects are not reconciled for now.
+	Held sync.Map
+	// Extra maps a namespace to VMs that its inventory shows besides the vCenter simulator's.
+	Extra sync.Map
+	// Alone has the namespaces, as keys, whose inventory shows only their Extra VMs.
+	Alone sync.Map
 
 	client, kubevirt client.Client
 	vcenter          *vcenter.VCenter
@@ -68,24 +71,28 @@ func (f *Forklift) Flags(dir, token string) ([]string, error) {
 }
 
 // Install adds the CRDs, and runs the controllers until the management cluster closes.
-func (f *Forklift) Install(management *capi.Management) (err error) {
+func (f *Forklift) Install(management *capi.Management) error {
 	steps := map[string]func(context.Context, *object) (fields, error){
 		"Provider": f.testProvider, "Host": f.testHost, "NetworkMap": f.testMap, "StorageMap": f.testMap, "Plan": f.testPlan, "Migration": f.migrate,
 	}
 	for kind := range steps {
-		err = errors.Join(err, management.InstallForeign(group.WithKind(kind), strings.ToLower(kind)+"s"))
+		if err := management.InstallForeign(group.WithKind(kind), strings.ToLower(kind)+"s"); err != nil {
+			return err
+		}
 	}
-	return errors.Join(err, management.Run(func(runner manager.Manager) (err error) {
+	return management.Run(func(runner manager.Manager) error {
 		for kind, step := range steps {
 			b := builder.ControllerManagedBy(runner).For(empty(kind))
 			if kind == "Provider" {
 				// Lathe names a Provider's Secret after it.
 				b = b.WatchesMetadata(&corev1.Secret{}, &handler.EnqueueRequestForObject{})
 			}
-			err = errors.Join(err, b.Complete(f.reconciler(runner.GetCache(), kind, step)))
+			if err := b.Complete(f.reconciler(runner.GetCache(), kind, step)); err != nil {
+				return err
+			}
 		}
-		return err
-	}))
+		return nil
+	})
 }
 
 func empty(kind string) *object {
@@ -107,7 +114,8 @@ func (f *Forklift) reconciler(cache client.Reader, kind string, step func(contex
 		if err != nil || status == nil {
 			return reconcile.Result{}, err
 		}
-		if status["observedGeneration"] = o.GetGeneration(); equality.Semantic.DeepEqual(status, o.Object["status"]) {
+		status["observedGeneration"] = o.GetGeneration()
+		if equality.Semantic.DeepEqual(status, o.Object["status"]) {
 			return reconcile.Result{}, nil
 		}
 		o.Object["status"] = status

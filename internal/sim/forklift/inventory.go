@@ -1,7 +1,6 @@
 package forklift
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -36,18 +35,18 @@ type Ref struct {
 	Name string `json:"name,omitempty"`
 }
 
-// NIC is one of a VM's.
+// NIC is a VM's network card in the inventory.
 type NIC struct {
 	Network Ref `json:"network"`
 }
 
-// Disk is one of a VM's.
+// Disk is a VM's disk in the inventory.
 type Disk struct {
 	Datastore Ref   `json:"datastore"`
 	Capacity  int64 `json:"capacity"`
 }
 
-// Networks are those of the inventory.
+// Networks lists every network in the inventory.
 var Networks = []Ref{{"network-1", vcenter.Network}, {"dvportgroup-1", vcenter.PortGroup}}
 
 func (f *Forklift) vms(namespace string) (all []VM) {
@@ -88,7 +87,7 @@ func (f *Forklift) find(namespace, id string) *VM {
 func (f *Forklift) serve(w http.ResponseWriter, r *http.Request) {
 	providers := &unstructured.UnstructuredList{}
 	providers.SetGroupVersionKind(group.WithKind("ProviderList"))
-	_ = f.client.List(r.Context(), providers) // Without the kind there is none.
+	_ = f.client.List(r.Context(), providers) // Before Install the list fails, and there is no Provider.
 	i := slices.IndexFunc(providers.Items, func(p object) bool { return string(p.GetUID()) == r.PathValue("provider") })
 	if i < 0 {
 		w.Header().Set("X-Reason", "ProviderNotFound")
@@ -112,10 +111,11 @@ func (f *Forklift) serve(w http.ResponseWriter, r *http.Request) {
 		answer = slices.DeleteFunc(page(r, named), func(vm VM) bool { return vm.IsTemplate })
 	default:
 		vm := f.find(provider.GetNamespace(), r.PathValue("id"))
-		if answer = vm; vm == nil {
+		if vm == nil {
 			w.WriteHeader(http.StatusNotFound)
 			return
 		}
+		answer = vm
 	}
 	_ = json.NewEncoder(w).Encode(answer) // The client may have gone.
 }
@@ -124,7 +124,10 @@ func page[T any](r *http.Request, all []T) []T {
 	offset, _ := strconv.Atoi(r.URL.Query().Get("offset"))
 	limit, _ := strconv.Atoi(r.URL.Query().Get("limit"))
 	rest := all[min(max(offset, 0), len(all)):]
-	return append([]T{}, rest[:min(cmp.Or(max(limit, 0), len(rest)), len(rest))]...)
+	if limit > 0 && limit < len(rest) {
+		rest = rest[:limit]
+	}
+	return append([]T{}, rest...) // An empty page is [] in JSON, not null.
 }
 
 // admit asks the API server whether the token's user may get the Provider.

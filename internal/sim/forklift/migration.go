@@ -18,7 +18,7 @@ const (
 	copySteps = int64(4)
 )
 
-// migrate takes one step. Its own change of the status brings the next.
+// migrate advances a Migration by one step. Writing the status triggers the next reconcile, and so the next step.
 func (f *Forklift) migrate(ctx context.Context, migration *object) (fields, error) {
 	if text(migration, "status", "completed") != "" {
 		return nil, nil
@@ -56,7 +56,9 @@ func (f *Forklift) migrate(ctx context.Context, migration *object) (fields, erro
 				return nil, err
 			}
 		}
-		if vms, ends = append(vms, status), append(ends, end); end != "" {
+		vms = append(vms, status)
+		ends = append(ends, end)
+		if end != "" {
 			status["phase"], status["conditions"] = "Completed", []any{condition(end, "Advisory", "The VM migration has ended.")}
 		}
 	}

@@ -10,14 +10,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// This file has Forklift's verdicts on the objects that a migration needs.
+// This file validates the objects that a migration needs, and returns the status that Forklift would give each.
 
 func (f *Forklift) testProvider(ctx context.Context, provider *object) (fields, error) {
 	if text(provider, "spec", "type") == "openshift" {
 		return ready(), nil
 	}
 	if text(provider, "spec", "settings", "sdkEndpoint") == "" {
-		// This is its webhook's default.
+		// Forklift's webhook sets this default.
 		return nil, f.client.Patch(ctx, provider, client.RawPatch(types.MergePatchType, []byte(`{"spec": {"settings": {"sdkEndpoint": "vcenter"}}}`)))
 	}
 	var secret corev1.Secret
@@ -43,8 +43,9 @@ func (f *Forklift) testHost(ctx context.Context, host *object) (fields, error) {
 
 func (f *Forklift) logIn(secret *corev1.Secret, reachable bool, onRefusal string) fields {
 	insecure := string(secret.Data["insecureSkipVerify"]) == "true"
+	lacksCA := !insecure && len(secret.Data["ca.crt"]) == 0
 	switch {
-	case len(secret.Data["user"]) == 0 || !insecure && len(secret.Data["ca.crt"]) == 0:
+	case len(secret.Data["user"]) == 0 || lacksCA:
 		return refused("SecretNotValid", "The `secret` is not valid.")
 	case !reachable:
 		return refused("ConnectionTestFailed", "Connection test, failed: dial tcp: no such host")

@@ -39,9 +39,12 @@ func Start(flags ...string) (*ControlPlane, error) {
 	if err != nil {
 		return nil, err
 	}
-	etcd, etcdErr := findProgram(tools, "etcd")
+	etcd, err := findProgram(tools, "etcd")
+	if err != nil {
+		return nil, err
+	}
 	apiserver, err := findProgram(tools, "kube-apiserver")
-	if err = errors.Join(etcdErr, err); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	// With a directory that is not envtest's own, the keys outlast a restart.
@@ -53,10 +56,10 @@ func Start(flags ...string) (*ControlPlane, error) {
 		UseExistingCluster:       new(false),
 		ControlPlane:             envtest.ControlPlane{Etcd: &envtest.Etcd{Path: etcd}, APIServer: &envtest.APIServer{Path: apiserver, CertDir: keys}},
 		ControlPlaneStartTimeout: 3 * time.Minute,
-		// It gives the requests that are under way a minute.
+		// The API server itself waits up to a minute for requests that are under way.
 		ControlPlaneStopTimeout: 2 * time.Minute,
 	}
-	// Left to itself, it looks for an address off loopback to advertise.
+	// By default the API server advertises an address that is not on loopback.
 	environment.ControlPlane.APIServer.Configure().Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none").
 		Set("shutdown-watch-termination-grace-period", "1s").
 		// A Service's address is then one that a local program can listen on, and that the API server can call.
@@ -121,10 +124,10 @@ func (c *ControlPlane) User(name string) ([]byte, error) {
 	return user.KubeConfig()
 }
 
-// Program finds one of Kubernetes's own, such as kubectl.
+// Program returns the path of one of Kubernetes's programs, such as kubectl.
 func (c *ControlPlane) Program(name string) (string, error) { return findProgram(c.Tools, name) }
 
-// OpenCRD has no schema, and is for another project's kind.
+// OpenCRD returns a CRD that accepts any fields, for another project's kind whose real CRD is not at hand.
 func OpenCRD(group, version, kind, plural string, scope apiextensions.ResourceScope) *apiextensions.CustomResourceDefinition {
 	crd := &apiextensions.CustomResourceDefinition{Spec: apiextensions.CustomResourceDefinitionSpec{
 		Group: group, Scope: scope, Names: apiextensions.CustomResourceDefinitionNames{Kind: kind, Plural: plural},

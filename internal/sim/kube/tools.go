@@ -38,7 +38,7 @@ func Tools() (string, error) {
 	return filepath.Join(root, ".tools"), err
 }
 
-// checkout looks upwards from the working directory, then from the program.
+// checkout returns the repository's root. It looks upwards from the working directory, then from the program.
 func checkout() (string, error) {
 	here, _ := os.Getwd()
 	program, _ := os.Executable()

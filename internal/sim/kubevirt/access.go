@@ -3,7 +3,7 @@ package kubevirt
 import (
 	"bytes"
 	"context"
-	"errors"
+	"fmt"
 	"io"
 	"log"
 	"maps"
@@ -51,30 +51,48 @@ type Access struct {
 
 	mu       sync.Mutex
 	requests map[string]int
-	// next has what is to happen to the next request of a kind, in place of passing it on.
+	// next has the handler that serves the next request of a kind, in place of the proxy.
 	next map[string]http.HandlerFunc
 }
 
-// NewAccess makes the namespaces and the account, whose default is the first.
+// NewAccess makes the namespaces, and a service account with rights in them. The first is its kubeconfig's default.
 func (c *Cluster) NewAccess(ctx context.Context, namespaces ...string) (*Access, error) {
 	a := &Access{cluster: c, namespaces: namespaces, requests: map[string]int{}, next: map[string]http.HandlerFunc{}}
-	var errs []error
 	for _, name := range namespaces {
-		errs = append(errs, client.IgnoreAlreadyExists(c.Client.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})),
-			c.Client.Create(ctx, &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Name: "lathe", Namespace: name}, Rules: rights}))
+		err := c.Client.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
+		if client.IgnoreAlreadyExists(err) != nil {
+			return nil, fmt.Errorf("creating namespace %s: %w", name, err)
+		}
+		role := &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Name: "lathe", Namespace: name}, Rules: rights}
+		if err := c.Client.Create(ctx, role); err != nil {
+			return nil, fmt.Errorf("creating the role in %s: %w", name, err)
+		}
 	}
 	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "lathe", Namespace: namespaces[0]}}
+	if err := c.Client.Create(ctx, account); err != nil {
+		return nil, fmt.Errorf("creating the service account: %w", err)
+	}
 	token := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(365 * 24 * 3600))}}
-	errs = append(errs, c.Client.Create(ctx, account), c.Client.SubResource("token").Create(ctx, account, token), a.Allow(ctx, true))
+	if err := c.Client.SubResource("token").Create(ctx, account, token); err != nil {
+		return nil, fmt.Errorf("requesting a token: %w", err)
+	}
+	a.Token = token.Status.Token
+	if err := a.Allow(ctx, true); err != nil {
+		return nil, fmt.Errorf("binding the role: %w", err)
+	}
+
 	target, err := url.Parse(c.Config.Host)
-	// The API server ends a connection on which it refused a login, which over HTTP/2 would be all accounts' one.
-	upstream := rest.AnonymousClientConfig(c.Config)
-	upstream.NextProtos = []string{"http/1.1"}
-	transport, transportErr := rest.TransportFor(upstream)
-	if err := errors.Join(append(errs, err, transportErr)...); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	a.Token, a.proxy = token.Status.Token, httputil.NewSingleHostReverseProxy(target)
+	// The API server closes a connection on which it refused a login. Over HTTP/2 that would fail other requests too.
+	upstream := rest.AnonymousClientConfig(c.Config)
+	upstream.NextProtos = []string{"http/1.1"}
+	transport, err := rest.TransportFor(upstream)
+	if err != nil {
+		return nil, err
+	}
+	a.proxy = httputil.NewSingleHostReverseProxy(target)
 	a.proxy.Transport, a.proxy.ErrorLog = transport, log.New(io.Discard, "", 0)
 	a.proxy.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, err error) {
 		http.Error(w, err.Error(), http.StatusBadGateway)
@@ -83,7 +101,7 @@ func (c *Cluster) NewAccess(ctx context.Context, namespaces ...string) (*Access,
 	return a, err
 }
 
-// Kubeconfig names no file.
+// Kubeconfig returns a kubeconfig for the account, with its token and CA inline.
 func (a *Access) Kubeconfig() string {
 	text, _ := clientcmd.Write(clientapi.Config{ // These types always encode.
 		Clusters:       map[string]*clientapi.Cluster{"sim": {Server: a.URL, CertificateAuthorityData: []byte(a.CA())}},
@@ -135,12 +153,14 @@ func (a *Access) ShowCatalogue(ctx context.Context) error {
 // grant adds rights in the whole cluster, and waits for one of them.
 func (a *Access) grant(ctx context.Context, what string, sign authorizationv1.ResourceAttributes, rules ...rbacv1.PolicyRule) error {
 	name := metav1.ObjectMeta{Name: "lathe-" + what + "-" + a.namespaces[0]}
-	return errors.Join(
-		a.cluster.Client.Create(ctx, &rbacv1.ClusterRole{ObjectMeta: name, Rules: rules}),
-		a.cluster.Client.Create(ctx, &rbacv1.ClusterRoleBinding{
-			ObjectMeta: name, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: name.Name}, Subjects: a.subjects(),
-		}),
-		a.awaitRight(ctx, true, sign))
+	if err := a.cluster.Client.Create(ctx, &rbacv1.ClusterRole{ObjectMeta: name, Rules: rules}); err != nil {
+		return err
+	}
+	binding := &rbacv1.ClusterRoleBinding{ObjectMeta: name, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: name.Name}, Subjects: a.subjects()}
+	if err := a.cluster.Client.Create(ctx, binding); err != nil {
+		return err
+	}
+	return a.awaitRight(ctx, true, sign)
 }
 
 func (a *Access) awaitRight(ctx context.Context, allowed bool, right authorizationv1.ResourceAttributes) error {
@@ -160,7 +180,7 @@ func (a *Access) serve(w http.ResponseWriter, r *http.Request) {
 	} else if r.Method == http.MethodPost {
 		kind += " " + path.Base(r.URL.Path)
 	}
-	// An answer that begins closes the request's body, which the proxy may still be reading.
+	// Read the body first: net/http closes it when the response starts, and the proxy might still be sending it.
 	body, err := io.ReadAll(r.Body)
 	if err != nil {
 		return
@@ -184,14 +204,16 @@ func (a *Access) Requests() map[string]int {
 	return maps.Clone(a.requests)
 }
 
-// Intercept has the next request of a kind answered by handle.
+// Intercept has the next request of a kind answered by handle. The lists of a worker's watch count as "GET" too, so
+// use Meddle where one of those could come first.
 func (a *Access) Intercept(kind string, handle http.HandlerFunc) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.next[kind] = handle
 }
 
-// LoseNextAnswer lets the next request of a kind take effect, and then cuts its connection.
+// LoseNextAnswer lets the next request of a kind take effect, and then cuts its connection. A worker may
+// try again within the same call, so that call need not fail.
 func (a *Access) LoseNextAnswer(kind string) (lost func() bool) {
 	var flag atomic.Bool
 	a.Intercept(kind, func(_ http.ResponseWriter, r *http.Request) {
@@ -202,7 +224,7 @@ func (a *Access) LoseNextAnswer(kind string) (lost func() bool) {
 	return flag.Load
 }
 
-// KeepAnswers calls off all that was to happen to requests that have not come.
+// KeepAnswers cancels every Intercept, LoseNextAnswer and StallNext that is still pending.
 func (a *Access) KeepAnswers() {
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -24,7 +24,8 @@ import (
 )
 
 func (c *Cluster) startAdmission(ctx context.Context) (err error) {
-	if c.webhook, err = loopback.Serve(&admission.Webhook{Handler: admission.HandlerFunc(admit)}); err != nil {
+	c.webhook, err = loopback.Serve(&admission.Webhook{Handler: admission.HandlerFunc(admit)})
+	if err != nil {
 		return err
 	}
 	err = c.Client.Create(ctx, &registration.MutatingWebhookConfiguration{
@@ -61,7 +62,7 @@ func admit(_ context.Context, request admission.Request) admission.Response {
 			Details: &metav1.StatusDetails{Causes: causes},
 		}}}
 	}
-	// What is stored differs from what was sent, and differs each time.
+	// The webhook adds a random firmware UUID, so that a stored VM never equals the one that was sent.
 	if request.Operation == admissionv1.Create && vm.Spec.Template.Spec.Domain.Firmware == nil {
 		return admission.Patched("", jsonpatch.NewOperation("add", "/spec/template/spec/domain/firmware", map[string]string{"uuid": uuid.NewString()}))
 	}
@@ -96,7 +97,9 @@ func check(vm *virt.VirtualMachine) (causes []metav1.StatusCause) {
 	}
 	for i, disk := range vm.Spec.DataVolumeTemplates {
 		used := slices.ContainsFunc(volumes, func(v virt.Volume) bool {
-			return v.DataVolume != nil && v.DataVolume.Name == disk.Name || v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == disk.Name
+			asDataVolume := v.DataVolume != nil && v.DataVolume.Name == disk.Name
+			asClaim := v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == disk.Name
+			return asDataVolume || asClaim
 		})
 		switch field := fmt.Sprintf("spec.dataVolumeTemplates[%d]", i); {
 		case !used:

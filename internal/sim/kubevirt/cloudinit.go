@@ -14,7 +14,7 @@ import (
 )
 
 // guestData returns the instance's cloud-init volume, with the metadata that KubeVirt writes (pkg/cloud-init).
-func (p *pass) guestData(ctx context.Context) (guest.Data, error) {
+func (p *scope) guestData(ctx context.Context) (guest.Data, error) {
 	hostname := cmp.Or(p.instance.Spec.Hostname, p.instance.Name)
 	uuid := string(p.vm.UID)
 	if firmware := p.instance.Spec.Domain.Firmware; firmware != nil {
@@ -46,7 +46,7 @@ func (p *pass) guestData(ctx context.Context) (guest.Data, error) {
 }
 
 // readData returns data that a volume has in any of its three forms. keys are the names that it may have in a Secret.
-func (p *pass) readData(ctx context.Context, text, encoded string, reference *corev1.LocalObjectReference, keys ...string) ([]byte, error) {
+func (p *scope) readData(ctx context.Context, text, encoded string, reference *corev1.LocalObjectReference, keys ...string) ([]byte, error) {
 	if reference == nil {
 		if text != "" {
 			return []byte(text), nil

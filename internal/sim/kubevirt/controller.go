@@ -16,11 +16,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-// controller does all that happens to one VM and to what it owns.
+// controller reconciles a VM with its instance and data volumes, in place of KubeVirt's and CDI's controllers.
 type controller struct{ *Cluster }
 
-// pass is one look at a VM.
-type pass struct {
+// scope holds the state of one reconcile of a VM.
+type scope struct {
 	*Cluster
 	vm       *virt.VirtualMachine
 	instance *virt.VirtualMachineInstance
@@ -28,36 +28,43 @@ type pass struct {
 	// disks is the printable status that the data volumes call for, if any.
 	disks virt.VirtualMachinePrintableStatus
 	// refused says why no instance could be made.
-	refused string
-	again   time.Duration
+	refused      string
+	requeueAfter time.Duration
 }
 
 func (c controller) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	p := &pass{Cluster: c.Cluster, vm: &virt.VirtualMachine{}, instance: &virt.VirtualMachineInstance{}}
+	p := &scope{Cluster: c.Cluster, vm: &virt.VirtualMachine{}, instance: &virt.VirtualMachineInstance{}}
 	err := c.Client.Get(ctx, request.NamespacedName, p.vm)
 	if apierrors.IsNotFound(err) {
 		return reconcile.Result{}, c.collectGarbage(ctx, request.NamespacedName)
 	}
-	if err == nil {
-		if err = c.Client.Get(ctx, request.NamespacedName, p.instance); apierrors.IsNotFound(err) {
-			p.instance, err = nil, nil
-		}
+	if err != nil {
+		return reconcile.Result{}, err
 	}
-	if err == nil {
-		p.trouble = Trouble(p.vm.Annotations[TroubleKey])
-		err = p.run(ctx)
+	err = c.Client.Get(ctx, request.NamespacedName, p.instance)
+	if apierrors.IsNotFound(err) {
+		p.instance = nil
+	} else if err != nil {
+		return reconcile.Result{}, err
 	}
-	// Whatever got in the way also brings the next pass.
+	p.trouble = Trouble(p.vm.Annotations[TroubleKey])
+	err = p.run(ctx)
+	// The write that caused a conflict also triggers the next reconcile.
 	if apierrors.IsConflict(err) {
 		err = nil
 	}
-	return reconcile.Result{RequeueAfter: p.again}, err
+	return reconcile.Result{RequeueAfter: p.requeueAfter}, err
 }
 
-func (p *pass) run(ctx context.Context) error {
+func (p *scope) run(ctx context.Context) error {
 	before := p.vm.DeepCopy()
-	if p.vm.DeletionTimestamp == nil && controllerutil.AddFinalizer(p.vm, virt.VirtualMachineControllerFinalizer) ||
-		p.vm.DeletionTimestamp != nil && p.instance == nil && controllerutil.RemoveFinalizer(p.vm, virt.VirtualMachineControllerFinalizer) {
+	finalizerChanged := false
+	if p.vm.DeletionTimestamp == nil {
+		finalizerChanged = controllerutil.AddFinalizer(p.vm, virt.VirtualMachineControllerFinalizer)
+	} else if p.instance == nil {
+		finalizerChanged = controllerutil.RemoveFinalizer(p.vm, virt.VirtualMachineControllerFinalizer)
+	}
+	if finalizerChanged {
 		return client.IgnoreNotFound(p.Client.Patch(ctx, p.vm, changesSince(before)))
 	}
 	for _, step := range []func(context.Context) error{p.fillDisks, p.followRunStrategy, p.advanceInstance} {
@@ -72,19 +79,19 @@ func (p *pass) run(ctx context.Context) error {
 	return p.Client.Status().Patch(ctx, p.vm, changesSince(before))
 }
 
-// changesSince keeps the fields that this package's types do not know.
+// changesSince returns a merge patch with an optimistic lock. Unlike an update, it keeps fields that the Go types lack.
 func changesSince(before client.Object) client.Patch {
 	return client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})
 }
 
-func (p *pass) owned(metadata metav1.ObjectMeta) metav1.ObjectMeta {
+func (p *scope) owned(metadata metav1.ObjectMeta) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
 		Name: metadata.Name, Namespace: p.vm.Namespace, Labels: metadata.Labels, Annotations: metadata.Annotations,
 		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(p.vm, virt.VirtualMachineGroupVersionKind)},
 	}
 }
 
-func (p *pass) fillDisks(ctx context.Context) error {
+func (p *scope) fillDisks(ctx context.Context) error {
 	if p.vm.DeletionTimestamp != nil {
 		return nil
 	}
@@ -119,14 +126,22 @@ func (p *pass) fillDisks(ctx context.Context) error {
 	return nil
 }
 
-func (p *pass) followRunStrategy(ctx context.Context) error {
+func (p *scope) followRunStrategy(ctx context.Context) error {
 	strategy, _ := p.vm.RunStrategy() // Admission has made sure that there is one.
 	status := &p.vm.Status
 	if p.instance != nil {
-		restart := p.instance.IsFinal() && strategy == virt.RunStrategyAlways ||
-			p.instance.Status.Phase == virt.Failed && strategy == virt.RunStrategyRerunOnFailure
-		stop := p.vm.DeletionTimestamp != nil || strategy == virt.RunStrategyHalted || p.instance.IsFinal() && strategy == virt.RunStrategyRerunOnFailure
-		if p.instance.DeletionTimestamp != nil || !restart && !stop {
+		restart, stop := false, p.vm.DeletionTimestamp != nil
+		switch strategy {
+		case virt.RunStrategyAlways:
+			restart = p.instance.IsFinal()
+		case virt.RunStrategyRerunOnFailure:
+			restart = p.instance.Status.Phase == virt.Failed
+			stop = stop || p.instance.IsFinal()
+		case virt.RunStrategyHalted:
+			stop = true
+		}
+		mustGo := restart || stop
+		if !mustGo || p.instance.DeletionTimestamp != nil {
 			return nil
 		}
 		if restart && strategy == virt.RunStrategyRerunOnFailure && len(status.StateChangeRequests) == 0 {
@@ -136,12 +151,14 @@ func (p *pass) followRunStrategy(ctx context.Context) error {
 		}
 		err := p.Client.Delete(ctx, p.instance)
 		p.instance.DeletionTimestamp = new(metav1.Now())
-		p.again = time.Millisecond
+		p.requeueAfter = time.Millisecond
 		return client.IgnoreNotFound(err)
 	}
 	status.StartFailure = nil
-	wanted := strategy == virt.RunStrategyAlways || strategy == virt.RunStrategyOnce ||
-		strategy == virt.RunStrategyRerunOnFailure && (status.RunStrategy != strategy || len(status.StateChangeRequests) > 0)
+	wanted := strategy == virt.RunStrategyAlways || strategy == virt.RunStrategyOnce
+	if strategy == virt.RunStrategyRerunOnFailure {
+		wanted = status.RunStrategy != strategy || len(status.StateChangeRequests) > 0
+	}
 	switch {
 	case !wanted || p.vm.DeletionTimestamp != nil || p.disks != "":
 	case p.trouble == CrashLoop:
@@ -155,7 +172,7 @@ func (p *pass) followRunStrategy(ctx context.Context) error {
 	return nil
 }
 
-func (p *pass) setStatus() {
+func (p *scope) setStatus() {
 	status := &p.vm.Status
 	status.Created, status.Ready = p.instance != nil, p.instance != nil && p.instance.IsRunning()
 	if status.RunStrategy != "" || status.Created {
@@ -169,7 +186,7 @@ func (p *pass) setStatus() {
 	}
 }
 
-func (p *pass) printableStatus() virt.VirtualMachinePrintableStatus {
+func (p *scope) printableStatus() virt.VirtualMachinePrintableStatus {
 	live := p.instance != nil && !p.instance.IsFinal()
 	switch {
 	case p.vm.DeletionTimestamp != nil:

@@ -17,7 +17,7 @@ import (
 // Node is where every instance runs.
 const Node = "node-0"
 
-func (p *pass) makeInstance(ctx context.Context) error {
+func (p *scope) makeInstance(ctx context.Context) error {
 	template := p.vm.Spec.Template.DeepCopy()
 	template.ObjectMeta.Name = p.vm.Name
 	p.instance = &virt.VirtualMachineInstance{ObjectMeta: p.owned(template.ObjectMeta), Spec: template.Spec}
@@ -29,8 +29,8 @@ func (p *pass) makeInstance(ctx context.Context) error {
 	return p.Client.Create(ctx, p.instance)
 }
 
-func (p *pass) advanceInstance(ctx context.Context) error {
-	if p.instance == nil || p.again != 0 {
+func (p *scope) advanceInstance(ctx context.Context) error {
+	if p.instance == nil || p.requeueAfter != 0 {
 		return nil
 	}
 	before, status := p.instance.DeepCopy(), &p.instance.Status
@@ -41,8 +41,8 @@ func (p *pass) advanceInstance(ctx context.Context) error {
 		if p.trouble != SlowShutdown {
 			p.instance.Finalizers = nil
 			p.started.Delete(p.instance.UID)
-			// A watch that is recovering says nothing of an instance that came and went meanwhile.
-			p.again = time.Second
+			// Reconcile again anyway: a watch that is reconnecting misses an instance that came and went meanwhile.
+			p.requeueAfter = time.Second
 		}
 	case p.instance.IsFinal(), status.Phase == virt.Unknown:
 	case status.Phase != virt.Running:
@@ -55,8 +55,10 @@ func (p *pass) advanceInstance(ctx context.Context) error {
 		}
 	case len(status.Interfaces) == 0 && p.trouble != NoAddress:
 		began, _ := p.started.LoadOrStore(p.instance.UID, time.Now())
-		if p.again = max(0, p.options.bootTime(p.vm.Name)-time.Since(began.(time.Time))); p.again == 0 {
-			if p.giveAddresses(); p.options.OnBoot != nil {
+		p.requeueAfter = max(0, p.options.bootTime(p.vm.Name)-time.Since(began.(time.Time)))
+		if p.requeueAfter == 0 {
+			p.giveAddresses()
+			if p.options.OnBoot != nil {
 				p.options.OnBoot(p.vm.Name, string(p.vm.UID))
 			}
 		}
@@ -67,7 +69,7 @@ func (p *pass) advanceInstance(ctx context.Context) error {
 	return client.IgnoreNotFound(p.Client.Patch(ctx, p.instance, changesSince(before)))
 }
 
-func (p *pass) schedule(ctx context.Context) error {
+func (p *scope) schedule(ctx context.Context) error {
 	status := &p.instance.Status
 	stall := func(kind virt.VirtualMachineInstanceConditionType, reason, message string) {
 		status.Conditions = []virt.VirtualMachineInstanceCondition{{Type: kind, Status: corev1.ConditionFalse, Reason: reason, Message: message}}
@@ -87,7 +89,7 @@ func (p *pass) schedule(ctx context.Context) error {
 		stall(virt.VirtualMachineInstanceSynchronized, "ImagePullBackOff", "Back-off pulling image")
 	case held, data == nil:
 		// A pod whose Secret is missing waits, and says nothing.
-		p.again = 50 * time.Millisecond
+		p.requeueAfter = 50 * time.Millisecond
 	default:
 		status.Phase, status.NodeName = virt.Running, Node
 	}
@@ -117,7 +119,7 @@ func podAddress(n int32) netip.Addr {
 	return netip.AddrFrom4([4]byte{10, 244, byte(n / 250), byte(n%250 + 2)})
 }
 
-func (p *pass) giveAddresses() {
+func (p *scope) giveAddresses() {
 	status := &p.instance.Status
 	for _, network := range p.instance.Spec.Networks {
 		n := p.addresses.Add(1)

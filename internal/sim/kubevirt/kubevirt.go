@@ -162,13 +162,19 @@ func (c *Cluster) startController(ctx context.Context) (err error) {
 		Owns(&cdi.DataVolume{}, builder.OnlyMetadata).
 		Owns(&corev1.Secret{}, builder.OnlyMetadata).
 		Complete(controller{c})
-	if err == nil && c.options.Guests != nil {
-		err = errors.Join(c.watchDisks(ctx, runner), c.watchServices(runner))
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		c.running.Go(func() { _ = runner.Start(ctx) }) // It fails only when stopped early.
+	if c.options.Guests != nil {
+		if err := c.watchDisks(ctx, runner); err != nil {
+			return err
+		}
+		if err := c.watchServices(runner); err != nil {
+			return err
+		}
 	}
-	return err
+	c.running.Go(func() { _ = runner.Start(ctx) }) // It fails only when stopped early.
+	return nil
 }
 
 // HoldStarts keeps every instance of a namespace from getting a node, until release.

@@ -22,7 +22,7 @@ import (
 
 // This file joins instances to Options.Guests.
 
-// realGuests has the disk of each instance whose guest is on, and "" for each whose guest has been.
+// realGuests maps each instance to its guest's disk while the guest is on, and to "" once it is off again.
 type realGuests struct {
 	mu    sync.Mutex
 	disks map[types.UID]string
@@ -54,7 +54,7 @@ func (g *realGuests) setOn(instance types.UID, disk string) {
 
 func (g *realGuests) setOff(instance types.UID) { g.setOn(instance, "") }
 
-// diskID names a disk after the object whose end is the end of its data.
+// diskID names a guest's disk after the instance or DataVolume with which it is deleted.
 func diskID(owner client.Object) string { return "kubevirt-" + string(owner.GetUID()) }
 
 // watchDisks removes a container disk with its instance, and any other with its DataVolume.
@@ -81,7 +81,7 @@ func (c *Cluster) watchDisks(ctx context.Context, runner manager.Manager) error 
 }
 
 // startRealGuest switches an instance's guest on, which happens only once.
-func (p *pass) startRealGuest(ctx context.Context) error {
+func (p *scope) startRealGuest(ctx context.Context) error {
 	if p.realGuests.hasHad(p.instance.UID) {
 		return nil
 	}
@@ -118,10 +118,10 @@ func (p *pass) startRealGuest(ctx context.Context) error {
 }
 
 // stopRealGuest asks the guest of a deleted instance to shut down, and cuts its power after the grace period.
-func (p *pass) stopRealGuest() {
+func (p *scope) stopRealGuest() {
 	disk := p.realGuests.diskOf(p.instance.UID)
 	grace := time.Duration(ptr.Deref(p.instance.Spec.TerminationGracePeriodSeconds, virt.DefaultGracePeriodSeconds)) * time.Second
-	p.again = time.Second
+	p.requeueAfter = time.Second
 	if time.Since(p.instance.DeletionTimestamp.Time) < grace {
 		p.options.Guests.Shutdown(disk)
 		return
@@ -131,7 +131,7 @@ func (p *pass) stopRealGuest() {
 }
 
 // rootDisk returns the first volume that can be booted.
-func (p *pass) rootDisk(ctx context.Context) (id, image string, err error) {
+func (p *scope) rootDisk(ctx context.Context) (id, image string, err error) {
 	for _, volume := range p.instance.Spec.Volumes {
 		var name string
 		switch {

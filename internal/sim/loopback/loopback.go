@@ -46,7 +46,7 @@ func Serve(handler http.Handler) (*Server, error) {
 	s := &Server{URL: "https://" + listener.Addr().String(), Certificate: certificate.Leaf, connections: map[net.Conn]bool{}}
 	s.http = &http.Server{
 		Handler: s.counted(handler), ConnState: s.track, ReadHeaderTimeout: time.Minute,
-		// Handshakes that fail are what tests of trust and outages ask for.
+		// Tests of trust and outages make handshakes fail on purpose, so those are not logged.
 		ErrorLog: log.New(handshakeFilter{log.Writer()}, "", 0),
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{certificate}}
@@ -83,10 +83,10 @@ func (s *Server) counted(handler http.Handler) http.Handler {
 	})
 }
 
-// Meddler stands between a client and the simulator, as a network does.
+// Meddler is middleware that injects network faults. It may delay, drop or answer a request, or pass it to simulator.
 type Meddler func(w http.ResponseWriter, r *http.Request, simulator http.Handler)
 
-// Meddle hands every later request to a meddler, or with nil to none.
+// Meddle passes every later request through a meddler. Nil removes it.
 func (s *Server) Meddle(meddler Meddler) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -12,14 +12,14 @@ import (
 	"sync"
 )
 
-// Fence is the environment for a program that might dial a made-up address. Go sends nothing for loopback to a
-// proxy, and all else to one that is not there.
+// Fence has environment variables that keep a Go program's HTTP requests on loopback, even if it dials a made-up
+// address. They name a proxy that is not there, which Go uses for every host but loopback.
 var Fence = []string{"HTTP_PROXY=http://127.0.0.1:1", "HTTPS_PROXY=http://127.0.0.1:1", "NO_PROXY=", "no_proxy="}
 
 var givenOut sync.Map
 
-// FreeAddress is for a program that cannot pick its own port. The port is below those that the kernel hands out, so
-// nothing takes it by chance before the program starts, or while it restarts.
+// FreeAddress returns an unused loopback address, for a program that cannot pick its own port. The port is below those
+// that the kernel hands out, so nothing takes it by chance before the program starts, or while it restarts.
 func FreeAddress() (address string, err error) {
 	for range 100 {
 		address = fmt.Sprint("127.0.0.1:", 12000+rand.N(20000))
@@ -27,7 +27,8 @@ func FreeAddress() (address string, err error) {
 			continue
 		}
 		var listener net.Listener
-		if listener, err = net.Listen("tcp", address); err == nil {
+		listener, err = net.Listen("tcp", address)
+		if err == nil {
 			return address, listener.Close()
 		}
 	}

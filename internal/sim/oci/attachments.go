@@ -76,14 +76,14 @@ func (c *Cloud) attachVnic(r *request) (*resource, *answer) {
 	return attachment, attachment.answer()
 }
 
-// beginAttachment makes one that has no VNIC yet.
+// beginAttachment makes a VNIC attachment that has no VNIC yet.
 func (c *Cloud) beginAttachment(instance *resource, vnic, doc Doc) *resource {
 	doc["instanceId"], doc["subnetId"] = instance.id(), vnic["subnetId"]
 	doc["compartmentId"], doc["availabilityDomain"] = instance.Text("compartmentId"), instance.Text("availabilityDomain")
 	return c.add("vnicAttachments", "ATTACHING", doc)
 }
 
-// freeAddress returns a subnet's lowest, so an address is used again as soon as it is free.
+// freeAddress returns a subnet's lowest free address, so an address is used again as soon as it is free.
 func (c *Cloud) freeAddress(subnet *resource) string {
 	taken := map[string]bool{}
 	for _, ip := range c.where("privateIps", "subnetId", subnet.id()) {

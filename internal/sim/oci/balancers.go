@@ -47,7 +47,10 @@ func (c *Cloud) routeBalancers() {
 
 func (c *Cloud) createBalancer(kind string, body Doc) (*resource, *answer) {
 	required := map[string][]string{Network: {"subnetId"}, Classic: {"subnetIds", "shapeName"}}[kind]
-	if refusal := cmp.Or(c.require(body, append(required, "compartmentId", "displayName")...), c.checkReferences(body)); refusal != nil {
+	if refusal := c.require(body, append(required, "compartmentId", "displayName")...); refusal != nil {
+		return nil, refusal
+	}
+	if refusal := c.checkReferences(body); refusal != nil {
 		return nil, refusal
 	}
 	subnet, private := c.byID[append(body.Texts("subnetIds"), body.Text("subnetId"))[0]], body.Text("isPrivate") == "true"
@@ -88,7 +91,7 @@ func (c *Cloud) deleteBalancer(_ *request, lb *resource) *answer {
 	})
 }
 
-// changing serves a change to a load balancer that is ready for one.
+// changing wraps the handler of a change to a load balancer. It refuses the change while the load balancer is busy or not active.
 func (c *Cloud) changing(kind string, serve func(*request, *resource) *answer) func(*request) *answer {
 	return c.on(kind, func(r *request, lb *resource) *answer {
 		busy := slices.ContainsFunc(c.where("loadBalancerWorkRequests", "loadBalancerId", lb.id()), func(work *resource) bool { return work.state() == "IN_PROGRESS" })
@@ -104,7 +107,7 @@ func (c *Cloud) changing(kind string, serve func(*request, *resource) *answer) f
 	})
 }
 
-// work accepts a change, and makes it later. change returns the words of its failure, if it fails.
+// work starts a work request, which calls change after Options.WorkTime. change returns an error message, or "" for success.
 func (c *Cloud) work(operation string, lb *resource, change func() string) *answer {
 	kind, stateKey, errorsKey := "loadBalancerWorkRequests", "lifecycleState", "errorDetails"
 	if lb.kind == Network {
@@ -113,12 +116,14 @@ func (c *Cloud) work(operation string, lb *resource, change func() string) *answ
 			lb.set("lifecycleState", "UPDATING")
 		}
 	}
-	work, failure := c.add(kind, "", Doc{stateKey: "IN_PROGRESS", "loadBalancerId": lb.id(), "timeAccepted": c.now()}), c.takeLateFailure(operation)
+	work := c.add(kind, "", Doc{stateKey: "IN_PROGRESS", "loadBalancerId": lb.id(), "timeAccepted": c.now()})
+	failure := c.takeLateFailure(operation)
 	c.after(c.options.WorkTime, func() {
 		if failure == "" {
 			failure = change()
 		}
-		if work.set(stateKey, "SUCCEEDED"); failure != "" {
+		work.set(stateKey, "SUCCEEDED")
+		if failure != "" {
 			work.set(stateKey, "FAILED")
 			work.set(errorsKey, []any{Doc{"code": "InternalError", "errorCode": "INTERNAL_ERROR", "message": failure, "timestamp": c.now()}})
 		}
@@ -141,7 +146,8 @@ func (c *Cloud) addBackend(r *request, lb *resource) *answer {
 	added["name"] = cmp.Or(added.Text("name"), added.Text("ipAddress")+":"+added.Text("port"))
 	exists := func() bool {
 		return slices.ContainsFunc(set.Items("backends"), func(old Doc) bool {
-			return old["name"] == added["name"] || old["ipAddress"] == added["ipAddress"] && old["port"] == added["port"]
+			sameAddress := old["ipAddress"] == added["ipAddress"] && old["port"] == added["port"]
+			return old["name"] == added["name"] || sameAddress
 		})
 	}
 	if exists() && lb.kind == Network {

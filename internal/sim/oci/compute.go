@@ -55,7 +55,7 @@ func (c *Cloud) listErrors(r *request, work *resource) *answer {
 	return c.page(r, work.Items("errors"))
 }
 
-// shapes returns those that an availability domain has for an image. Either may be left out.
+// shapes returns the shapes that an availability domain has for an image. An empty domain or a nil image matches all.
 func (c *Cloud) shapes(domain string, image *resource) (shapes []Doc) {
 	flexible := func(name, processor string, ocpus, perOCPU int) Doc {
 		return Doc{
@@ -80,7 +80,8 @@ func (c *Cloud) shapes(domain string, image *resource) (shapes []Doc) {
 func (c *Cloud) listShapes(r *request) *answer {
 	query := r.URL.Query()
 	image := c.get("images", query.Get("imageId"))
-	if !c.hasCompartment(query.Get("compartmentId")) || query.Has("imageId") && image == nil {
+	unknownImage := query.Has("imageId") && image == nil
+	if !c.hasCompartment(query.Get("compartmentId")) || unknownImage {
 		return unseen()
 	}
 	return c.page(r, c.shapes(query.Get("availabilityDomain"), image))
@@ -181,7 +182,7 @@ func (c *Cloud) updateInstance(r *request, instance *resource) *answer {
 	return instance.answer()
 }
 
-// terminate leaves the instance listed.
+// terminate ends an instance. As on OCI, lists still show it afterwards.
 func (c *Cloud) terminate(instance *resource, keepBootVolume, keepVolumes bool) {
 	if !instance.live() || instance.state() == "TERMINATING" {
 		return

@@ -11,7 +11,8 @@ import (
 // AnyChange stands, in LoseNextAnswer, for any call that changes something.
 const AnyChange = "change"
 
-// faults has what is to go wrong, mostly by the SDK's name of an operation, such as "LaunchInstance".
+// faults has the injected faults and the record of calls. The maps are keyed by the SDK's name of an operation, such as
+// "LaunchInstance".
 type faults struct {
 	calls    map[string]int
 	bodies   map[string][]Doc
@@ -19,7 +20,7 @@ type faults struct {
 	denied   map[string]bool
 	stalls   map[string]*stall
 	losses   map[string]*atomic.Bool
-	// lateFailures has the words with which accepted work is to fail.
+	// These have the error message with which accepted work fails later: once, or every time.
 	lateFailures, lastingFailures map[string]string
 	full                          []string
 	listsLag                      bool
@@ -53,7 +54,7 @@ func (c *Cloud) awaitRelease(operation string) {
 	}
 }
 
-// intercept counts a call, and returns an answer in its place if one is due.
+// intercept records a call, and returns the injected error for it, or nil.
 func (c *Cloud) intercept(operation string, r *request) (instead *answer) {
 	c.calls[operation]++
 	if r.body != nil {
@@ -67,16 +68,18 @@ func (c *Cloud) intercept(operation string, r *request) (instead *answer) {
 	return instead
 }
 
-// takeLoss reports whether an answer is to be lost.
+// takeLoss uses up an operation's LoseNextAnswer, and reports whether there was one.
 func (c *Cloud) takeLoss(operation string) bool {
 	lost := c.losses[operation]
-	if delete(c.losses, operation); lost != nil {
+	delete(c.losses, operation)
+	if lost != nil {
 		lost.Store(true)
 	}
 	return lost != nil
 }
 
-// revision grows with every change. It reads every resource, so it stays zero unless AnyChange waits for one.
+// revision is a number that differs after any change to a resource. Computing it reads every resource, so it is zero
+// unless LoseNextAnswer(AnyChange) is pending.
 func (c *Cloud) revision() (sum int) {
 	if c.losses[AnyChange] == nil {
 		return 0
@@ -130,7 +133,9 @@ func (c *Cloud) FailNextLate(operation, words string) {
 // FailLate is FailNextLate for every call until restore.
 func (c *Cloud) FailLate(operation, words string) (restore func()) {
 	return c.toggle(func(on bool) {
-		if c.lastingFailures[operation] = words; !on {
+		if on {
+			c.lastingFailures[operation] = words
+		} else {
 			delete(c.lastingFailures, operation)
 		}
 	})
@@ -150,7 +155,7 @@ func (c *Cloud) LoseNextAnswer(operation string) (lost func() bool) {
 	return flag.Load
 }
 
-// KeepAnswers calls off the losses that have not happened.
+// KeepAnswers cancels every LoseNextAnswer that is still pending.
 func (c *Cloud) KeepAnswers() { c.locked(func() { clear(c.losses) }) }
 
 // HoldLaunches keeps instances provisioning until release.
@@ -161,7 +166,8 @@ func (c *Cloud) HoldLaunches() (release func()) {
 // LagLists keeps new instances, networks and load balancers out of lists until catchUp.
 func (c *Cloud) LagLists() (catchUp func()) {
 	return c.toggle(func(on bool) {
-		if c.listsLag = on; !on {
+		c.listsLag = on
+		if !on {
 			for _, r := range c.byID {
 				r.unlisted = false
 			}

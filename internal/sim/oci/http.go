@@ -48,7 +48,7 @@ func conflict(format string, args ...any) *answer {
 
 func (a *answer) failed() bool { return a.status >= http.StatusBadRequest }
 
-// freeze encodes the body, which may be a resource that later requests change.
+// freeze returns a copy with the body already encoded, since the body may be a resource that later requests change.
 func (a *answer) freeze() *answer {
 	frozen := *a
 	if a.body != nil {
@@ -83,10 +83,15 @@ func (c *Cloud) route(operation, pattern string, serve func(*request) *answer) {
 		var lose bool
 		c.locked(func() {
 			before := c.revision()
-			if result = c.intercept(operation, r); result == nil {
+			result = c.intercept(operation, r)
+			if result == nil {
 				result = serve(r)
 			}
-			result, lose = result.freeze(), c.takeLoss(operation) || c.revision() != before && c.takeLoss(AnyChange)
+			result = result.freeze()
+			lose = c.takeLoss(operation)
+			if !lose && c.revision() != before {
+				lose = c.takeLoss(AnyChange)
+			}
 		})
 		if lose {
 			panic(http.ErrAbortHandler)
@@ -98,7 +103,11 @@ func (c *Cloud) route(operation, pattern string, serve func(*request) *answer) {
 func readRequest(raw *http.Request) (*request, *answer) {
 	r := &request{Request: raw}
 	var err error
-	if r.raw, err = io.ReadAll(io.LimitReader(raw.Body, 1<<20)); err != nil || len(r.raw) > 0 && json.Unmarshal(r.raw, &r.body) != nil {
+	r.raw, err = io.ReadAll(io.LimitReader(raw.Body, 1<<20))
+	if err == nil && len(r.raw) > 0 {
+		err = json.Unmarshal(r.raw, &r.body)
+	}
+	if err != nil {
 		return nil, refuse(http.StatusBadRequest, "CannotParseRequest", "Incorrectly formatted request.")
 	}
 	if !r.isSigned() {

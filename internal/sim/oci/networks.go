@@ -132,9 +132,12 @@ func (c *Cloud) addRules(r *request, nsg *resource) *answer {
 		side := map[string]string{"INGRESS": "source", "EGRESS": "destination"}[rule.Text("direction")]
 		_, err := netip.ParsePrefix(rule.Text(side))
 		peer := c.get("networkSecurityGroups", rule.Text(side))
-		known := err == nil && rule.Text(side+"Type") == "CIDR_BLOCK" ||
-			peer != nil && peer.Text("vcnId") == nsg.Text("vcnId") && rule.Text(side+"Type") == "NETWORK_SECURITY_GROUP"
-		if !known || rule["tcpOptions"] != nil && rule["protocol"] != "6" || rule["udpOptions"] != nil && rule["protocol"] != "17" {
+		namesCIDR := err == nil && rule.Text(side+"Type") == "CIDR_BLOCK"
+		namesGroup := peer != nil && peer.Text("vcnId") == nsg.Text("vcnId") && rule.Text(side+"Type") == "NETWORK_SECURITY_GROUP"
+		knownPeer := namesCIDR || namesGroup
+		strayTCPOptions := rule["tcpOptions"] != nil && rule["protocol"] != "6"
+		strayUDPOptions := rule["udpOptions"] != nil && rule["protocol"] != "17"
+		if !knownPeer || strayTCPOptions || strayUDPOptions {
 			return invalid("Invalid security rule %s.", rule.encode())
 		}
 	}

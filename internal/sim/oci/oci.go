@@ -152,13 +152,18 @@ func (c *Cloud) Close() {
 	c.Server.Close()
 }
 
-// locked runs work on the cloud as it is now.
+// locked takes the lock, applies the scheduled changes that are due, and runs work.
 func (c *Cloud) locked(work func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	due, now := c.agenda, time.Now()
 	c.agenda = nil
-	left := slices.DeleteFunc(due, func(a appointment) bool { return !a.at.After(now) && a.happen() })
+	left := slices.DeleteFunc(due, func(a appointment) (done bool) {
+		if a.at.After(now) {
+			return false
+		}
+		return a.happen()
+	})
 	c.agenda = append(left, c.agenda...)
 	work()
 }
@@ -171,9 +176,10 @@ func (c *Cloud) after(delay time.Duration, happen func()) {
 	}
 }
 
-// now has OCI's precision, and never repeats.
+// now returns a timestamp in milliseconds, as OCI's are. Each is later than the last, so they order resources.
 func (c *Cloud) now() string {
-	if c.lastTime = c.lastTime.Add(time.Millisecond); time.Now().After(c.lastTime) {
+	c.lastTime = c.lastTime.Add(time.Millisecond)
+	if time.Now().After(c.lastTime) {
 		c.lastTime = time.Now().Truncate(time.Millisecond)
 	}
 	return c.lastTime.UTC().Format("2006-01-02T15:04:05.000Z")

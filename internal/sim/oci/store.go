@@ -15,8 +15,10 @@ type resource struct {
 	Doc
 	kind    string
 	version int
-	// seeded means that it was there from the start, and unlisted that lists lag behind it.
-	seeded, unlisted bool
+	// seeded marks a resource that was there when the simulator started.
+	seeded bool
+	// unlisted keeps it out of lists, as OCI's eventual consistency does with a new resource.
+	unlisted bool
 }
 
 func (r *resource) id() string    { return r.Text("id") }
@@ -109,11 +111,14 @@ func (c *Cloud) listing(kind string, filters ...string) func(*request) *answer {
 		var items []Doc
 		// Newest first, as OCI's default is.
 		for _, one := range slices.Backward(c.resources[kind]) {
-			// Platform images are in no compartment, and are listed in all.
-			fits := func(filter string) bool {
-				return !query.Has(filter) || one.Text(filter) == query.Get(filter) || kind == "images" && one.Text(filter) == ""
+			excludes := func(filter string) bool {
+				// Platform images are in no compartment, and are listed in all.
+				if kind == "images" && one.Text(filter) == "" {
+					return false
+				}
+				return query.Has(filter) && one.Text(filter) != query.Get(filter)
 			}
-			if !one.unlisted && !slices.ContainsFunc(filters, func(filter string) bool { return !fits(filter) }) {
+			if !one.unlisted && !slices.ContainsFunc(filters, excludes) {
 				items = append(items, one.Doc)
 			}
 		}
@@ -159,13 +164,13 @@ func wrapped(serve func(*request) *answer) func(*request) *answer {
 // token is what a retry token was used for.
 type token struct {
 	body []byte
-	// made is nil, and first too, while no request with the token has succeeded.
+	// made and first are the resource and the answer of the first request with the token that succeeded, or nil.
 	made  *resource
 	first *answer
 	spent bool
 }
 
-// once serves an operation that makes something, under the rules of retry tokens.
+// once wraps the handler of a create operation, so that a request with a known opc-retry-token makes nothing new.
 func (c *Cloud) once(serve func(*request) (*resource, *answer)) func(*request) *answer {
 	return func(r *request) *answer {
 		name, unsure := r.Header.Get("opc-retry-token"), c.options.Unverified

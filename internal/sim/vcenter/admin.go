@@ -44,7 +44,8 @@ func (v *VCenter) VMs(name string) (vms []VM) {
 func (v *VCenter) named(name string) []*simulator.VirtualMachine {
 	var vms []*simulator.VirtualMachine
 	for _, entity := range v.objects.All("VirtualMachine") {
-		if vm := entity.(*simulator.VirtualMachine); vm.Name == name || name == "" && !vm.Config.Template {
+		vm := entity.(*simulator.VirtualMachine)
+		if vm.Name == name || (name == "" && !vm.Config.Template) {
 			vms = append(vms, vm)
 		}
 	}
@@ -59,13 +60,16 @@ func (v *VCenter) Disks() (files []string, err error) {
 	v.locked(func() {
 		for _, entity := range v.objects.All("Datastore") {
 			datastore := entity.(*simulator.Datastore)
-			err = cmp.Or(err, fs.WalkDir(os.DirFS(datastore.Summary.Url), ".", func(path string, _ fs.DirEntry, err error) error {
+			err = fs.WalkDir(os.DirFS(datastore.Summary.Url), ".", func(path string, _ fs.DirEntry, err error) error {
 				dir, _, _ := strings.Cut(path, "/")
 				if strings.HasSuffix(path, ".vmdk") && !strings.HasSuffix(path, "-flat.vmdk") && !slices.Contains(v.templates, dir) {
 					files = append(files, fmt.Sprintf("[%s] %s", datastore.Name, path))
 				}
 				return err
-			}))
+			})
+			if err != nil {
+				return
+			}
 		}
 	})
 	return files, err

@@ -9,17 +9,19 @@ import (
 	"github.com/vmware/govmomi/vim25/types"
 )
 
-// changeLog hears of every change to the inventory, on govmomi's goroutines too.
+// changeLog records when each object of the inventory last changed, for property collectors. govmomi calls it from
+// its own goroutines too.
 type changeLog struct {
 	mu    sync.Mutex
 	clock int64
-	// touched has the clock at each object's last change, and regrouped at the last arrival or departure.
-	touched   map[moref]int64
+	// touched has the value of clock, which counts changes, at each object's last change.
+	touched map[moref]int64
+	// regrouped is its value when an object was last added or removed.
 	regrouped int64
 	// next is closed at the next change.
 	next chan struct{}
 
-	// govmomi's own tasks are a means to an end here, and no client sees them.
+	// innerTasks are those that govmomi starts when this package calls it. No client sees them.
 	innerTasks []*simulator.Task
 	running    sync.WaitGroup
 }
@@ -70,7 +72,7 @@ func (l *changeLog) note(change func()) {
 	l.next = make(chan struct{})
 }
 
-// since tells what has changed after a reading of the clock.
+// since returns what has changed after the clock had a value, its value now, and a channel that closes at the next change.
 func (l *changeLog) since(then int64) (touched map[moref]bool, regrouped bool, now int64, next <-chan struct{}) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -62,7 +62,8 @@ func (v *VCenter) clone(source *simulator.VirtualMachine, req types.CloneVM_Task
 	config.MemoryMB = cmp.Or(config.MemoryMB, int64(from.Hardware.MemoryMB))
 	config.ExtraConfig = slices.Concat(from.ExtraConfig, config.ExtraConfig)
 	var fault types.BaseMethodFault
-	if config.DeviceChange, fault = cloneDevices(from.Hardware.Device, config.DeviceChange, linked); fault != nil {
+	config.DeviceChange, fault = cloneDevices(from.Hardware.Device, config.DeviceChange, linked)
+	if fault != nil {
 		return fault
 	}
 	datastore := v.objects.Get(*cmp.Or(place.Datastore, &source.Datastore[0])).(*simulator.Datastore)

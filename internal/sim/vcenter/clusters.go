@@ -1,7 +1,6 @@
 package vcenter
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -41,7 +40,8 @@ func (v *VCenter) sizePools() {
 func (v *VCenter) AddCluster(name string) (err error) {
 	v.locked(func() {
 		folder := v.objects.Get(v.datacenter.HostFolder).(*simulator.Folder)
-		if err = asError(faultOf(folder.CreateClusterEx(v.admin(), &types.CreateClusterEx{Name: name}))); err != nil {
+		err = asError(faultOf(folder.CreateClusterEx(v.admin(), &types.CreateClusterEx{Name: name})))
+		if err != nil {
 			return
 		}
 		cluster := v.clusterNamed(name)
@@ -49,9 +49,12 @@ func (v *VCenter) AddCluster(name string) (err error) {
 			_, fault := v.settle(cluster.AddHostTask(v.admin(), &types.AddHost_Task{
 				Spec: types.HostConnectSpec{HostName: fmt.Sprint(name, "_H", i)}, AsConnected: true,
 			}))
-			err = cmp.Or(err, asError(fault))
+			if fault != nil {
+				err = asError(fault)
+				return
+			}
 		}
-		err = cmp.Or(err, v.mount(cluster, name))
+		err = v.mount(cluster, name)
 		v.sizePools()
 	})
 	return err
@@ -109,7 +112,7 @@ func (a *api) ReconfigureComputeResourceTask(_ *simulator.Context, req *types.Re
 	return &methods.ReconfigureComputeResource_TaskBody{Res: &types.ReconfigureComputeResource_TaskResponse{Returnval: task.Self}}
 }
 
-// allowsChanges has the rules on rules that govmomi lacks.
+// allowsChanges validates a change to a cluster's DRS rules and groups as vCenter does. govmomi accepts any.
 func (v *VCenter) allowsChanges(config *types.ClusterConfigInfoEx, spec *types.ClusterConfigSpecEx) bool {
 	hasGroup := func(name string) bool {
 		return slices.ContainsFunc(config.Group, func(group types.BaseClusterGroupInfo) bool { return group.GetClusterGroupInfo().Name == name })

@@ -8,7 +8,7 @@ import (
 	"github.com/vmware/govmomi/vim25/types"
 )
 
-// faults has what is to go wrong, by the wire name of a method, such as "CloneVM_Task".
+// faults has the injected faults. The maps are keyed by the wire name of a method, such as "CloneVM_Task".
 type faults struct {
 	calls       map[string]int
 	denied      map[string]bool
@@ -89,7 +89,7 @@ func (v *VCenter) LoseNextAnswer(method string) (lost func() bool) {
 	return flag.Load
 }
 
-// KeepAnswers calls off the losses that have not happened.
+// KeepAnswers cancels every LoseNextAnswer that is still pending.
 func (v *VCenter) KeepAnswers() { v.locked(func() { clear(v.losses) }) }
 
 // HoldTasks keeps the tasks that a method starts running, and without effect, until release.

@@ -91,7 +91,7 @@ func (v *VCenter) startSimulatedGuest(vm *simulator.VirtualMachine) {
 	})
 }
 
-// bringUp leaves a card that the metadata does not match with only its link-local address.
+// bringUp configures a network card from the guest's metadata. A card that it does not match gets only a link-local address.
 func (v *VCenter) bringUp(card *types.VirtualEthernetCard, meta metadata) types.GuestNicInfo {
 	v.leases++
 	nic := types.GuestNicInfo{

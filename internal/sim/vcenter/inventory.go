@@ -101,7 +101,8 @@ func (v *VCenter) AddResourcePool(name string) (id string, err error) {
 	v.locked(func() {
 		root := v.objects.Get(*v.cluster().ResourcePool).(*simulator.ResourcePool)
 		answer := root.CreateResourcePool(v.admin(), &types.CreateResourcePool{Name: name, Spec: types.DefaultResourceConfigSpec()})
-		if err = asError(faultOf(answer)); err == nil {
+		err = asError(faultOf(answer))
+		if err == nil {
 			id = answer.(*methods.CreateResourcePoolBody).Res.Returnval.Value
 		}
 		v.sizePools()

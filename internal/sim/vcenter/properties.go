@@ -9,7 +9,7 @@ import (
 	"github.com/vmware/govmomi/vim25/types"
 )
 
-// read is govmomi's, with permissions: a hidden object is left out, unless the spec asks for it by its id.
+// read retrieves properties through govmomi, and applies permissions: a hidden object is left out, unless the spec asks for it by its id.
 func (v *VCenter) read(ctx *simulator.Context, specs ...types.PropertyFilterSpec) ([]types.ObjectContent, types.BaseMethodFault) {
 	answer := (&simulator.PropertyCollector{}).RetrievePropertiesEx(ctx, &types.RetrievePropertiesEx{SpecSet: specs})
 	if fault := faultOf(answer); fault != nil {

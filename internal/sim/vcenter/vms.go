@@ -47,7 +47,8 @@ func (v *VCenter) reconfigure(vm *simulator.VirtualMachine, spec types.VirtualMa
 	return fault
 }
 
-// configured ends a change of config. Options never reach govmomi, for which some keys are commands.
+// configured is the last step of creating or reconfiguring a VM. It sets the extraConfig options itself, because
+// govmomi's simulator would run some keys as commands.
 func (v *VCenter) configured(vm *simulator.VirtualMachine, options []types.BaseOptionValue) {
 	for _, option := range options {
 		wanted := option.GetOptionValue()

@@ -15,7 +15,8 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 )
 
-// boot runs in a mount namespace of its own, so the accounts that boothooks add never reach the host.
+// boot is the script that runs a guest's boothooks and sshd. It has a mount namespace of its own,
+// so the accounts that boothooks add never reach the host.
 const boot = `set -e
 cp -a /etc "$1/etc"
 mount --bind "$1/etc" /etc
@@ -64,7 +65,10 @@ func Boot(t *testing.T, data []byte, address netip.Addr) *Guest {
 	})
 	wait.For(t, "sshd to listen", func() string {
 		conn, err := net.Dial("tcp", g.Address.String())
-		return wait.Unless(err == nil && conn.Close() == nil, err)
+		if err == nil {
+			err = conn.Close()
+		}
+		return wait.Unless(err == nil, err)
 	})
 	return g
 }

@@ -11,7 +11,7 @@ import (
 // busy machine with the race detector.
 const Patience = 90 * time.Second
 
-// For is Within with the usual patience.
+// For is Within with Patience as its timeout.
 func For(t testing.TB, what string, check func() string) {
 	t.Helper()
 	Within(t, Patience, what, check)
@@ -32,7 +32,7 @@ func Within(t testing.TB, timeout time.Duration, what string, check func() strin
 	}
 }
 
-// Unless is a check's answer: "" if done, and otherwise what was seen.
+// Unless builds the result of a check: "" if done, and otherwise what was seen, as text.
 func Unless[T any](done bool, seen T) string {
 	if done {
 		return ""
@@ -40,7 +40,7 @@ func Unless[T any](done bool, seen T) string {
 	return fmt.Sprintf("(%v)", seen)
 }
 
-// Steadily is For with an even pace, for a check that must also see what lasts only a moment.
+// Steadily is like For, but checks every 100 ms and waits twice as long. Use it where a check must not miss a brief state.
 func Steadily(t testing.TB, what string, check func() string) {
 	t.Helper()
 	deadline := time.Now().Add(2 * Patience)
