@@ -5,6 +5,9 @@ TESTFLAGS ?=
 # The packages that `make test` puts under the race detector.
 RACE ?=
 
+# The commit that `make compat` compares the proto files with. test/compat names it too.
+LAST_RELEASE := 2454263
+
 # What `make release` builds. Images are for the linux platforms.
 VERSION ?= v0.1.0
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
@@ -40,7 +43,7 @@ setup-envtest      := sigs.k8s.io/controller-runtime/tools/setup-envtest@v0.25.3
 tool = $(TOOLS)/stamps/$(1)@$(lastword $(subst @, ,$($(1))))
 VALIDATE_PROTO := $(TOOLS)/include/buf/validate/validate.proto
 
-.PHONY: build demo sandbox test bench chaos generate lint release clean kubernetes cluster-api
+.PHONY: build demo sandbox test test-fast compat bench chaos generate lint release clean kubernetes refuse-api-server cluster-api
 .PHONY: cluster e2e guest-tools guest-image guest-release self-hosting can-run-guests
 
 build:
@@ -62,14 +65,32 @@ e2e: guest-tools
 GOTEST = RAPID_SEED=$(SEED) PATH="$(TOOLS)/bin:$$PATH" LATHE_SKIPPED="$(TOOLS)/skipped" go test -count=1 -timeout 20m $(TESTFLAGS)
 RACED = $(if $(RACE),$(shell go list $(RACE)))
 # The tests with Cluster API run last and alone, since some have deadlines of seconds. They mostly wait, so many run at once.
-ALONE = $(shell go list ./test/chaos ./test/capi)
+ALONE = $(shell go list $(wildcard ./test/chaos ./test/upgrade ./test/capi))
 
 test: $(call tool,grpcurl) $(call tool,kustomize) kubernetes cluster-api
 	@: >$(TOOLS)/skipped
 	$(if $(RACE),CGO_ENABLED=1 $(GOTEST) -race $(RACED))
 	@$(GOTEST) $(filter-out $(RACED) $(ALONE),$(shell go list ./...))
 	$(GOTEST) -p 1 -parallel 8 $(ALONE)
-	@sort $(TOOLS)/skipped
+	@sort -u $(TOOLS)/skipped
+
+# What `make test-fast` leaves out: the packages that need an API server or built programs, and those that are slow.
+NOT_FAST = ./server/internal/backend/kubevirt ./server/internal/backend/oci ./internal/sim/kubevirt \
+	$(filter-out ./test/compat ./test/internal,$(wildcard ./test/*))
+FAST = $(filter-out $(shell go list -e $(NOT_FAST)),$(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...))
+
+# Go's test cache stays on, so a second run repeats only what an edit has reached.
+test-fast:
+	@RAPID_SEED=$(SEED) NO_API_SERVER=1 go test -short -vet=off -p 4 -parallel 4 $(TESTFLAGS) $(FAST)
+	@echo "left out: the tests that run cloud-init or sshd, and these packages:" $(NOT_FAST)
+
+# buf reads the release from a folder, because it imports a file that is not in git.
+compat: $(call tool,buf) $(VALIDATE_PROTO)
+	old=$$(mktemp -d) && trap 'rm -rf "$$old"' EXIT && \
+	git archive --output "$$old/release.tar" $(LAST_RELEASE) buf.yaml '*.proto' && tar -xf "$$old/release.tar" -C "$$old" && \
+	mkdir "$$old/.tools" && cp -R $(TOOLS)/include "$$old/.tools" && \
+	$(TOOLS)/bin/buf breaking --against "$$old"
+	go test -count=1 -vet=off ./test/compat
 
 bench: kubernetes cluster-api
 	go test ./test/bench -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 90m $(TESTFLAGS)
@@ -97,7 +118,10 @@ release: $(call tool,kustomize)
 		-version "$(VERSION)" -platforms "$(PLATFORMS)" -registry "$(REGISTRY)" -build-flags "$(RELEASEFLAGS)"
 
 # What a simulated Kubernetes cluster needs. Tests and the sandbox ask for this themselves.
-kubernetes: $(TOOLS)/crds $(TOOLS)/kubernetes
+kubernetes: $(if $(NO_API_SERVER),refuse-api-server) $(TOOLS)/crds $(TOOLS)/kubernetes
+
+refuse-api-server:
+	$(error A test in `make test-fast` needs an API server. Skip it under -short, or add its package to NOT_FAST)
 
 # Cluster API's managers with their manifests, and clusterctl.
 cluster-api: $(TOOLS)/cluster-api
