@@ -21,6 +21,18 @@ func Reason(err error) lathev1.ErrorReason {
 	return lathev1.ErrorReason(lathev1.ErrorReason_value["ERROR_REASON_"+info.GetReason()])
 }
 
+// Severity returns how grave a worker says that an error is, even if its reason is newer than this package. Any
+// severity but UNKNOWN promises that the call has no later effect. UNSPECIFIED promises nothing:
+// it is returned for nil, for an error that no worker sent, and for a worker of an older release. The error may be
+// wrapped.
+func Severity(err error) lathev1.ReasonSeverity {
+	info := detail[*errdetails.ErrorInfo](err)
+	if info.GetDomain() != errorDomain {
+		return lathev1.ReasonSeverity_REASON_SEVERITY_UNSPECIFIED
+	}
+	return lathev1.ReasonSeverity(lathev1.ReasonSeverity_value["REASON_SEVERITY_"+info.GetMetadata()["severity"]])
+}
+
 // RetryDelay returns how long the worker asks its caller to wait before repeating the call, or zero if it
 // does not ask.
 func RetryDelay(err error) time.Duration {

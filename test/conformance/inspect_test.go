@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"encoding/base64"
 	"fmt"
 	"strconv"
@@ -12,6 +13,12 @@ import (
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protopath"
+	"google.golang.org/protobuf/reflect/protorange"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
 // reasonCodes repeats errors.proto, so that the worker's own table is not its judge.
@@ -32,8 +39,26 @@ var reasonCodes = map[codes.Code][]string{
 	codes.Canceled:          {"CANCELLED"},
 }
 
+// reasonSeverities repeats errors.proto too. Every reason that is not here is UNKNOWN.
+var reasonSeverities = map[string]string{
+	"INVALID_REQUEST":         "TROUBLE",
+	"INVALID_SPEC":            "TROUBLE",
+	"SPEC_MISMATCH":           "TROUBLE",
+	"NAME_TAKEN":              "TROUBLE",
+	"NOT_OWNED":               "TROUBLE",
+	"QUOTA_EXCEEDED":          "TROUBLE",
+	"NO_CAPACITY":             "TROUBLE",
+	"CREATE_EXPIRED":          "TROUBLE",
+	"CLUSTER_IN_USE":          "TROUBLE",
+	"CLUSTER_NOT_READY":       "PROGRESS",
+	"MACHINE_DELETING":        "PROGRESS",
+	"BOOTSTRAP_DATA_REQUIRED": "PROGRESS",
+	"QUEUE_FULL":              "PROGRESS",
+}
+
 type details struct {
 	reason, domain string
+	severity       string
 	retry          time.Duration
 	fields         []string
 }
@@ -44,6 +69,7 @@ func detailsOf(err error) details {
 		switch detail := detail.(type) {
 		case *errdetails.ErrorInfo:
 			d.reason, d.domain = detail.GetReason(), detail.GetDomain()
+			d.severity = detail.GetMetadata()["severity"]
 		case *errdetails.RetryInfo:
 			d.retry = detail.GetRetryDelay().AsDuration()
 		case *errdetails.BadRequest:
@@ -78,11 +104,35 @@ func (e *env) inspectError(method string, err error) {
 	s, d := status.Convert(err), detailsOf(err)
 	assert.Contains(e, reasonCodes[s.Code()], d.reason, "%s gave no documented reason for its code: %v", method, err)
 	assert.Equal(e, "lathe.cluster.x-k8s.io", d.domain, "%s: %v", method, err)
+	assert.Equal(e, cmp.Or(reasonSeverities[d.reason], "UNKNOWN"), d.severity, "%s: %v", method, err)
 	assert.NotEmpty(e, s.Message(), method)
 	if s.Code() == codes.InvalidArgument {
 		assert.NotEmpty(e, d.fields, "%s named no field: %v", method, err)
 	}
 	e.inspectText("the error of "+method, fmt.Sprint(s.Message(), s.Details()))
+}
+
+// inspectSeverities requires a severity that fits the state in every report that an answer or event holds.
+func (e *env) inspectSeverities(where string, message proto.Message) {
+	err := protorange.Range(message.ProtoReflect(), func(path protopath.Values) error {
+		inner, isMessage := path.Index(-1).Value.Interface().(protoreflect.Message)
+		if !isMessage {
+			return nil
+		}
+		switch report := inner.Interface().(type) {
+		case *lathev1.Machine:
+			assert.NotZero(e, report.GetSeverity(), "%s: %v", where, report)
+			if report.GetState() == stopped || report.GetState() == failed {
+				assert.NotEqual(e, lathev1.ReasonSeverity_REASON_SEVERITY_PROGRESS, report.GetSeverity(), "%s: %v", where, report)
+			}
+		case *lathev1.BootstrapStatus:
+			assert.NotZero(e, report.GetSeverity(), "%s: %v", where, report)
+		case *lathev1.Cluster:
+			assert.NotZero(e, report.GetSeverity(), "%s: %v", where, report)
+		}
+		return nil
+	})
+	assert.NoError(e, err)
 }
 
 // addSecret adds a text to search for, in the forms that a careless log or message would give it.

@@ -117,6 +117,7 @@ func (s *stream) next() *lathev1.WatchMachinesResponse {
 	event, err := s.receive()
 	require.NoError(s.e, err, "waiting for an event")
 	s.e.inspectText("an event", event.String())
+	s.e.inspectSeverities("an event", event)
 	return event
 }
 

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
@@ -179,7 +180,7 @@ func (e *env) awaitSite(name string, state lathev1.HealthState) *lathev1.Site {
 // longestCall is a little more than a worker gives any call.
 const longestCall = 130 * time.Second
 
-// inspectCall holds every call of every case to the promises on errors and secrets.
+// inspectCall holds every call of every case to the promises on errors, severities and secrets.
 func (e *env) inspectCall(
 	ctx context.Context, method string, request, reply any,
 	conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption,
@@ -190,6 +191,7 @@ func (e *env) inspectCall(
 	switch {
 	case err == nil:
 		e.inspectText("the answer of "+method, fmt.Sprint(reply))
+		e.inspectSeverities("the answer of "+method, reply.(proto.Message))
 	case ctx.Err() == nil && assert.NoError(e, bounded.Err(), "%s never answered", method):
 		e.inspectError(method, err)
 	}

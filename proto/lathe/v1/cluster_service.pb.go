@@ -96,8 +96,10 @@ type Cluster struct {
 	Endpoint *Endpoint `protobuf:"bytes,5,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
 	// All that a machine's `failure_domain` may now be, in order of name.
 	FailureDomains []*FailureDomain `protobuf:"bytes,6,rep,name=failure_domains,json=failureDomains,proto3" json:"failure_domains,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// How grave the reason is.
+	Severity      ReasonSeverity `protobuf:"varint,7,opt,name=severity,proto3,enum=lathe.v1.ReasonSeverity" json:"severity,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Cluster) Reset() {
@@ -170,6 +172,13 @@ func (x *Cluster) GetFailureDomains() []*FailureDomain {
 		return x.FailureDomains
 	}
 	return nil
+}
+
+func (x *Cluster) GetSeverity() ReasonSeverity {
+	if x != nil {
+		return x.Severity
+	}
+	return ReasonSeverity_REASON_SEVERITY_UNSPECIFIED
 }
 
 // FailureDomain is a part of a site that can fail by itself.
@@ -653,14 +662,15 @@ var File_lathe_v1_cluster_service_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_cluster_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1elathe/v1/cluster_service.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16lathe/v1/cluster.proto\x1a\x16lathe/v1/machine.proto\x1a\x13lathe/v1/site.proto\"\xfc\x01\n" +
+	"\x1elathe/v1/cluster_service.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16lathe/v1/cluster.proto\x1a\x15lathe/v1/errors.proto\x1a\x16lathe/v1/machine.proto\x1a\x13lathe/v1/site.proto\"\xb2\x02\n" +
 	"\aCluster\x12\x1f\n" +
 	"\x03ref\x18\x01 \x01(\v2\r.lathe.v1.RefR\x03ref\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.lathe.v1.ClusterStateR\x05state\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x12.\n" +
 	"\bendpoint\x18\x05 \x01(\v2\x12.lathe.v1.EndpointR\bendpoint\x12@\n" +
-	"\x0ffailure_domains\x18\x06 \x03(\v2\x17.lathe.v1.FailureDomainR\x0efailureDomains\"\xd0\x01\n" +
+	"\x0ffailure_domains\x18\x06 \x03(\v2\x17.lathe.v1.FailureDomainR\x0efailureDomains\x124\n" +
+	"\bseverity\x18\a \x01(\x0e2\x18.lathe.v1.ReasonSeverityR\bseverity\"\xd0\x01\n" +
 	"\rFailureDomain\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12#\n" +
 	"\rcontrol_plane\x18\x02 \x01(\bR\fcontrolPlane\x12G\n" +
@@ -739,43 +749,45 @@ var file_lathe_v1_cluster_service_proto_goTypes = []any{
 	nil,                           // 9: lathe.v1.FailureDomain.AttributesEntry
 	(*Ref)(nil),                   // 10: lathe.v1.Ref
 	(*Endpoint)(nil),              // 11: lathe.v1.Endpoint
-	(*InlineSite)(nil),            // 12: lathe.v1.InlineSite
-	(*ClusterSpec)(nil),           // 13: lathe.v1.ClusterSpec
-	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
+	(ReasonSeverity)(0),           // 12: lathe.v1.ReasonSeverity
+	(*InlineSite)(nil),            // 13: lathe.v1.InlineSite
+	(*ClusterSpec)(nil),           // 14: lathe.v1.ClusterSpec
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 16: google.protobuf.Duration
 }
 var file_lathe_v1_cluster_service_proto_depIdxs = []int32{
 	10, // 0: lathe.v1.Cluster.ref:type_name -> lathe.v1.Ref
 	0,  // 1: lathe.v1.Cluster.state:type_name -> lathe.v1.ClusterState
 	11, // 2: lathe.v1.Cluster.endpoint:type_name -> lathe.v1.Endpoint
 	2,  // 3: lathe.v1.Cluster.failure_domains:type_name -> lathe.v1.FailureDomain
-	9,  // 4: lathe.v1.FailureDomain.attributes:type_name -> lathe.v1.FailureDomain.AttributesEntry
-	10, // 5: lathe.v1.EnsureClusterRequest.ref:type_name -> lathe.v1.Ref
-	12, // 6: lathe.v1.EnsureClusterRequest.inline_site:type_name -> lathe.v1.InlineSite
-	13, // 7: lathe.v1.EnsureClusterRequest.spec:type_name -> lathe.v1.ClusterSpec
-	14, // 8: lathe.v1.EnsureClusterRequest.not_after:type_name -> google.protobuf.Timestamp
-	1,  // 9: lathe.v1.EnsureClusterResponse.cluster:type_name -> lathe.v1.Cluster
-	15, // 10: lathe.v1.EnsureClusterResponse.retry_after:type_name -> google.protobuf.Duration
-	10, // 11: lathe.v1.GetClusterRequest.ref:type_name -> lathe.v1.Ref
-	12, // 12: lathe.v1.GetClusterRequest.inline_site:type_name -> lathe.v1.InlineSite
-	13, // 13: lathe.v1.GetClusterRequest.spec:type_name -> lathe.v1.ClusterSpec
-	1,  // 14: lathe.v1.GetClusterResponse.cluster:type_name -> lathe.v1.Cluster
-	10, // 15: lathe.v1.DeleteClusterRequest.ref:type_name -> lathe.v1.Ref
-	12, // 16: lathe.v1.DeleteClusterRequest.inline_site:type_name -> lathe.v1.InlineSite
-	14, // 17: lathe.v1.DeleteClusterRequest.not_after:type_name -> google.protobuf.Timestamp
-	1,  // 18: lathe.v1.DeleteClusterResponse.cluster:type_name -> lathe.v1.Cluster
-	15, // 19: lathe.v1.DeleteClusterResponse.retry_after:type_name -> google.protobuf.Duration
-	3,  // 20: lathe.v1.ClusterService.Ensure:input_type -> lathe.v1.EnsureClusterRequest
-	5,  // 21: lathe.v1.ClusterService.Get:input_type -> lathe.v1.GetClusterRequest
-	7,  // 22: lathe.v1.ClusterService.Delete:input_type -> lathe.v1.DeleteClusterRequest
-	4,  // 23: lathe.v1.ClusterService.Ensure:output_type -> lathe.v1.EnsureClusterResponse
-	6,  // 24: lathe.v1.ClusterService.Get:output_type -> lathe.v1.GetClusterResponse
-	8,  // 25: lathe.v1.ClusterService.Delete:output_type -> lathe.v1.DeleteClusterResponse
-	23, // [23:26] is the sub-list for method output_type
-	20, // [20:23] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	12, // 4: lathe.v1.Cluster.severity:type_name -> lathe.v1.ReasonSeverity
+	9,  // 5: lathe.v1.FailureDomain.attributes:type_name -> lathe.v1.FailureDomain.AttributesEntry
+	10, // 6: lathe.v1.EnsureClusterRequest.ref:type_name -> lathe.v1.Ref
+	13, // 7: lathe.v1.EnsureClusterRequest.inline_site:type_name -> lathe.v1.InlineSite
+	14, // 8: lathe.v1.EnsureClusterRequest.spec:type_name -> lathe.v1.ClusterSpec
+	15, // 9: lathe.v1.EnsureClusterRequest.not_after:type_name -> google.protobuf.Timestamp
+	1,  // 10: lathe.v1.EnsureClusterResponse.cluster:type_name -> lathe.v1.Cluster
+	16, // 11: lathe.v1.EnsureClusterResponse.retry_after:type_name -> google.protobuf.Duration
+	10, // 12: lathe.v1.GetClusterRequest.ref:type_name -> lathe.v1.Ref
+	13, // 13: lathe.v1.GetClusterRequest.inline_site:type_name -> lathe.v1.InlineSite
+	14, // 14: lathe.v1.GetClusterRequest.spec:type_name -> lathe.v1.ClusterSpec
+	1,  // 15: lathe.v1.GetClusterResponse.cluster:type_name -> lathe.v1.Cluster
+	10, // 16: lathe.v1.DeleteClusterRequest.ref:type_name -> lathe.v1.Ref
+	13, // 17: lathe.v1.DeleteClusterRequest.inline_site:type_name -> lathe.v1.InlineSite
+	15, // 18: lathe.v1.DeleteClusterRequest.not_after:type_name -> google.protobuf.Timestamp
+	1,  // 19: lathe.v1.DeleteClusterResponse.cluster:type_name -> lathe.v1.Cluster
+	16, // 20: lathe.v1.DeleteClusterResponse.retry_after:type_name -> google.protobuf.Duration
+	3,  // 21: lathe.v1.ClusterService.Ensure:input_type -> lathe.v1.EnsureClusterRequest
+	5,  // 22: lathe.v1.ClusterService.Get:input_type -> lathe.v1.GetClusterRequest
+	7,  // 23: lathe.v1.ClusterService.Delete:input_type -> lathe.v1.DeleteClusterRequest
+	4,  // 24: lathe.v1.ClusterService.Ensure:output_type -> lathe.v1.EnsureClusterResponse
+	6,  // 25: lathe.v1.ClusterService.Get:output_type -> lathe.v1.GetClusterResponse
+	8,  // 26: lathe.v1.ClusterService.Delete:output_type -> lathe.v1.DeleteClusterResponse
+	24, // [24:27] is the sub-list for method output_type
+	21, // [21:24] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_lathe_v1_cluster_service_proto_init() }
@@ -784,6 +796,7 @@ func file_lathe_v1_cluster_service_proto_init() {
 		return
 	}
 	file_lathe_v1_cluster_proto_init()
+	file_lathe_v1_errors_proto_init()
 	file_lathe_v1_machine_proto_init()
 	file_lathe_v1_site_proto_init()
 	type x struct{}

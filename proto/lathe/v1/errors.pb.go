@@ -23,81 +23,83 @@ const (
 
 // ErrorReason lists every reason that a worker gives for an error. It travels without its prefix, as in
 // `NOT_OWNED`, in a `google.rpc.ErrorInfo` of domain `lathe.cluster.x-k8s.io`. Each reason has one gRPC
-// code. Later releases may add more.
+// code and one severity. The severity travels without its prefix too, as in `TROUBLE`, under the key
+// `severity` of the ErrorInfo's metadata. Any severity but `UNKNOWN` promises that the call has no later
+// effect, though it may have left something that Delete removes. Later releases may add more reasons.
 type ErrorReason int32
 
 const (
 	// Never sent.
 	ErrorReason_ERROR_REASON_UNSPECIFIED ErrorReason = 0
-	// INVALID_ARGUMENT. A field breaks its rules, or the worker does not know it.
+	// INVALID_ARGUMENT, severity TROUBLE. A field breaks its rules, or the worker does not know it.
 	ErrorReason_ERROR_REASON_INVALID_REQUEST ErrorReason = 1
-	// INVALID_ARGUMENT. The backend cannot honour a field, or what it names is missing or ambiguous.
+	// INVALID_ARGUMENT, severity TROUBLE. The backend cannot honour a field, or what it names is missing or ambiguous.
 	ErrorReason_ERROR_REASON_INVALID_SPEC ErrorReason = 2
-	// INVALID_ARGUMENT. The handle is damaged, or belongs to another name.
+	// INVALID_ARGUMENT, severity UNKNOWN. The handle is damaged, or belongs to another name.
 	ErrorReason_ERROR_REASON_INVALID_HANDLE ErrorReason = 3
-	// NOT_FOUND. The backend has just confirmed that there is no such machine.
+	// NOT_FOUND, severity UNKNOWN. The backend has just confirmed that there is no such machine.
 	ErrorReason_ERROR_REASON_MACHINE_NOT_FOUND ErrorReason = 4
-	// ALREADY_EXISTS. The machine or cluster exists with another spec.
+	// ALREADY_EXISTS, severity TROUBLE. The machine or cluster exists with another spec.
 	ErrorReason_ERROR_REASON_SPEC_MISMATCH ErrorReason = 5
-	// ALREADY_EXISTS. Something that Lathe did not make has the name.
+	// ALREADY_EXISTS, severity TROUBLE. Something that Lathe did not make has the name.
 	ErrorReason_ERROR_REASON_NAME_TAKEN ErrorReason = 6
-	// FAILED_PRECONDITION. The machine or cluster has another owner or tenant.
+	// FAILED_PRECONDITION, severity TROUBLE. The machine or cluster has another owner or tenant.
 	ErrorReason_ERROR_REASON_NOT_OWNED ErrorReason = 7
-	// FAILED_PRECONDITION. The machine is being deleted.
+	// FAILED_PRECONDITION, severity PROGRESS. The machine is being deleted.
 	ErrorReason_ERROR_REASON_MACHINE_DELETING ErrorReason = 8
-	// FAILED_PRECONDITION. The backend takes bootstrap data only at creation.
+	// FAILED_PRECONDITION, severity PROGRESS. The backend takes bootstrap data only at creation.
 	ErrorReason_ERROR_REASON_BOOTSTRAP_DATA_REQUIRED ErrorReason = 9
-	// FAILED_PRECONDITION. `not_after` passed before building could start.
+	// FAILED_PRECONDITION, severity TROUBLE. `not_after` passed before building could start.
 	ErrorReason_ERROR_REASON_CREATE_EXPIRED ErrorReason = 10
-	// FAILED_PRECONDITION. This worker has no site of that name.
+	// FAILED_PRECONDITION, severity UNKNOWN. This worker has no site of that name.
 	ErrorReason_ERROR_REASON_SITE_UNKNOWN ErrorReason = 11
-	// FAILED_PRECONDITION. The site no longer points where the handle came from.
+	// FAILED_PRECONDITION, severity UNKNOWN. The site no longer points where the handle came from.
 	ErrorReason_ERROR_REASON_SITE_CHANGED ErrorReason = 12
-	// FAILED_PRECONDITION. The platform answers, but lacks what the site names, such as its datacenter.
+	// FAILED_PRECONDITION, severity UNKNOWN. The platform answers, but lacks what the site names, such as its datacenter.
 	ErrorReason_ERROR_REASON_SITE_MISCONFIGURED ErrorReason = 13
-	// UNAVAILABLE. The platform cannot be reached.
+	// UNAVAILABLE, severity UNKNOWN. The platform cannot be reached.
 	ErrorReason_ERROR_REASON_SITE_UNREACHABLE ErrorReason = 14
-	// FAILED_PRECONDITION. The platform's certificate is not trusted.
+	// FAILED_PRECONDITION, severity UNKNOWN. The platform's certificate is not trusted.
 	ErrorReason_ERROR_REASON_SITE_UNTRUSTED ErrorReason = 15
-	// FAILED_PRECONDITION. The platform refused the site's credentials.
+	// FAILED_PRECONDITION, severity UNKNOWN. The platform refused the site's credentials.
 	ErrorReason_ERROR_REASON_SITE_LOGIN_REFUSED ErrorReason = 16
-	// PERMISSION_DENIED. The site does not list the tenant.
+	// PERMISSION_DENIED, severity UNKNOWN. The site does not list the tenant.
 	ErrorReason_ERROR_REASON_TENANT_NOT_ALLOWED ErrorReason = 17
-	// PERMISSION_DENIED. The site does not list the scope.
+	// PERMISSION_DENIED, severity UNKNOWN. The site does not list the scope.
 	ErrorReason_ERROR_REASON_SCOPE_NOT_ALLOWED ErrorReason = 18
-	// PERMISSION_DENIED. The worker takes no inline site for that host.
+	// PERMISSION_DENIED, severity UNKNOWN. The worker takes no inline site for that host.
 	ErrorReason_ERROR_REASON_INLINE_SITE_NOT_ALLOWED ErrorReason = 19
-	// PERMISSION_DENIED. The site's credentials lack a right on the platform.
+	// PERMISSION_DENIED, severity UNKNOWN. The site's credentials lack a right on the platform.
 	ErrorReason_ERROR_REASON_BACKEND_FORBIDDEN ErrorReason = 20
-	// ABORTED. Something else was changing the same thing.
+	// ABORTED, severity UNKNOWN. Something else was changing the same thing.
 	ErrorReason_ERROR_REASON_BACKEND_BUSY ErrorReason = 21
-	// RESOURCE_EXHAUSTED. The platform, or the site's own rate limit, asks for fewer calls.
+	// RESOURCE_EXHAUSTED, severity UNKNOWN. The platform, or the site's own rate limit, asks for fewer calls.
 	ErrorReason_ERROR_REASON_BACKEND_THROTTLED ErrorReason = 22
-	// UNKNOWN. The platform failed in another way, and the message has its words.
+	// UNKNOWN, severity UNKNOWN. The platform failed in another way, and the message has its words.
 	ErrorReason_ERROR_REASON_BACKEND_ERROR ErrorReason = 23
-	// RESOURCE_EXHAUSTED. A quota or service limit is used up.
+	// RESOURCE_EXHAUSTED, severity TROUBLE. A quota or service limit is used up.
 	ErrorReason_ERROR_REASON_QUOTA_EXCEEDED ErrorReason = 24
-	// RESOURCE_EXHAUSTED. The platform has no room for the machine.
+	// RESOURCE_EXHAUSTED, severity TROUBLE. The platform has no room for the machine.
 	ErrorReason_ERROR_REASON_NO_CAPACITY ErrorReason = 25
-	// RESOURCE_EXHAUSTED. Too many calls are waiting at this worker.
+	// RESOURCE_EXHAUSTED, severity PROGRESS. Too many calls are waiting at this worker.
 	ErrorReason_ERROR_REASON_QUEUE_FULL ErrorReason = 26
-	// RESOURCE_EXHAUSTED. This worker has too many open streams.
+	// RESOURCE_EXHAUSTED, severity UNKNOWN. This worker has too many open streams.
 	ErrorReason_ERROR_REASON_TOO_MANY_STREAMS ErrorReason = 27
-	// UNAVAILABLE. The worker is stopping, or the stream's site was reconfigured.
+	// UNAVAILABLE, severity UNKNOWN. The worker is stopping, or the stream's site was reconfigured.
 	ErrorReason_ERROR_REASON_STREAM_RESET ErrorReason = 28
-	// DEADLINE_EXCEEDED. The call ran out of time. What it had started may still happen.
+	// DEADLINE_EXCEEDED, severity UNKNOWN. The call ran out of time. What it had started may still happen.
 	ErrorReason_ERROR_REASON_TIMED_OUT ErrorReason = 29
-	// CANCELLED. The caller went away. What the call had started may still happen.
+	// CANCELLED, severity UNKNOWN. The caller went away. What the call had started may still happen.
 	ErrorReason_ERROR_REASON_CANCELLED ErrorReason = 30
-	// INTERNAL. A bug in the worker, whose log has more.
+	// INTERNAL, severity UNKNOWN. A bug in the worker, whose log has more.
 	ErrorReason_ERROR_REASON_INTERNAL ErrorReason = 31
-	// NOT_FOUND. The backend has just confirmed that it holds nothing for the cluster.
+	// NOT_FOUND, severity UNKNOWN. The backend has just confirmed that it holds nothing for the cluster.
 	ErrorReason_ERROR_REASON_CLUSTER_NOT_FOUND ErrorReason = 32
-	// FAILED_PRECONDITION. The cluster's owner still has machines.
+	// FAILED_PRECONDITION, severity TROUBLE. The cluster's owner still has machines.
 	ErrorReason_ERROR_REASON_CLUSTER_IN_USE ErrorReason = 33
-	// FAILED_PRECONDITION. The machine needs something of its cluster that has not been made yet.
+	// FAILED_PRECONDITION, severity PROGRESS. The machine needs something of its cluster that has not been made yet.
 	ErrorReason_ERROR_REASON_CLUSTER_NOT_READY ErrorReason = 34
-	// PERMISSION_DENIED. The worker gives the caller's certificate no right to this call, site or tenant.
+	// PERMISSION_DENIED, severity UNKNOWN. The worker gives the caller's certificate no right to this call, site or tenant.
 	ErrorReason_ERROR_REASON_ACCESS_DENIED ErrorReason = 35
 )
 
@@ -208,6 +210,68 @@ func (ErrorReason) EnumDescriptor() ([]byte, []int) {
 	return file_lathe_v1_errors_proto_rawDescGZIP(), []int{0}
 }
 
+// ReasonSeverity says how grave the reason of a report or an error is, so that a caller can act on a reason that it
+// does not know.
+type ReasonSeverity int32
+
+const (
+	// The worker is of an older release, which does not say.
+	ReasonSeverity_REASON_SEVERITY_UNSPECIFIED ReasonSeverity = 0
+	// Nothing is wrong: work is under way or done.
+	ReasonSeverity_REASON_SEVERITY_PROGRESS ReasonSeverity = 1
+	// A person should look.
+	ReasonSeverity_REASON_SEVERITY_TROUBLE ReasonSeverity = 2
+	// The worker cannot tell how the thing is, as in an outage. This is no ground for replacing it.
+	ReasonSeverity_REASON_SEVERITY_UNKNOWN ReasonSeverity = 3
+	// Trouble that was caused from outside. It says nothing of the spec, so a replacement may work.
+	ReasonSeverity_REASON_SEVERITY_EXTERNAL ReasonSeverity = 4
+)
+
+// Enum value maps for ReasonSeverity.
+var (
+	ReasonSeverity_name = map[int32]string{
+		0: "REASON_SEVERITY_UNSPECIFIED",
+		1: "REASON_SEVERITY_PROGRESS",
+		2: "REASON_SEVERITY_TROUBLE",
+		3: "REASON_SEVERITY_UNKNOWN",
+		4: "REASON_SEVERITY_EXTERNAL",
+	}
+	ReasonSeverity_value = map[string]int32{
+		"REASON_SEVERITY_UNSPECIFIED": 0,
+		"REASON_SEVERITY_PROGRESS":    1,
+		"REASON_SEVERITY_TROUBLE":     2,
+		"REASON_SEVERITY_UNKNOWN":     3,
+		"REASON_SEVERITY_EXTERNAL":    4,
+	}
+)
+
+func (x ReasonSeverity) Enum() *ReasonSeverity {
+	p := new(ReasonSeverity)
+	*p = x
+	return p
+}
+
+func (x ReasonSeverity) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ReasonSeverity) Descriptor() protoreflect.EnumDescriptor {
+	return file_lathe_v1_errors_proto_enumTypes[1].Descriptor()
+}
+
+func (ReasonSeverity) Type() protoreflect.EnumType {
+	return &file_lathe_v1_errors_proto_enumTypes[1]
+}
+
+func (x ReasonSeverity) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ReasonSeverity.Descriptor instead.
+func (ReasonSeverity) EnumDescriptor() ([]byte, []int) {
+	return file_lathe_v1_errors_proto_rawDescGZIP(), []int{1}
+}
+
 var File_lathe_v1_errors_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_errors_proto_rawDesc = "" +
@@ -250,7 +314,13 @@ const file_lathe_v1_errors_proto_rawDesc = "" +
 	"\x1eERROR_REASON_CLUSTER_NOT_FOUND\x10 \x12\x1f\n" +
 	"\x1bERROR_REASON_CLUSTER_IN_USE\x10!\x12\"\n" +
 	"\x1eERROR_REASON_CLUSTER_NOT_READY\x10\"\x12\x1e\n" +
-	"\x1aERROR_REASON_ACCESS_DENIED\x10#B;Z9github.com/cluster-api-lathe/lathe/proto/lathe/v1;lathev1b\x06proto3"
+	"\x1aERROR_REASON_ACCESS_DENIED\x10#*\xa7\x01\n" +
+	"\x0eReasonSeverity\x12\x1f\n" +
+	"\x1bREASON_SEVERITY_UNSPECIFIED\x10\x00\x12\x1c\n" +
+	"\x18REASON_SEVERITY_PROGRESS\x10\x01\x12\x1b\n" +
+	"\x17REASON_SEVERITY_TROUBLE\x10\x02\x12\x1b\n" +
+	"\x17REASON_SEVERITY_UNKNOWN\x10\x03\x12\x1c\n" +
+	"\x18REASON_SEVERITY_EXTERNAL\x10\x04B;Z9github.com/cluster-api-lathe/lathe/proto/lathe/v1;lathev1b\x06proto3"
 
 var (
 	file_lathe_v1_errors_proto_rawDescOnce sync.Once
@@ -264,9 +334,10 @@ func file_lathe_v1_errors_proto_rawDescGZIP() []byte {
 	return file_lathe_v1_errors_proto_rawDescData
 }
 
-var file_lathe_v1_errors_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_lathe_v1_errors_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_lathe_v1_errors_proto_goTypes = []any{
-	(ErrorReason)(0), // 0: lathe.v1.ErrorReason
+	(ErrorReason)(0),    // 0: lathe.v1.ErrorReason
+	(ReasonSeverity)(0), // 1: lathe.v1.ReasonSeverity
 }
 var file_lathe_v1_errors_proto_depIdxs = []int32{
 	0, // [0:0] is the sub-list for method output_type
@@ -286,7 +357,7 @@ func file_lathe_v1_errors_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lathe_v1_errors_proto_rawDesc), len(file_lathe_v1_errors_proto_rawDesc)),
-			NumEnums:      1,
+			NumEnums:      2,
 			NumMessages:   0,
 			NumExtensions: 0,
 			NumServices:   0,

@@ -974,6 +974,8 @@ type Machine struct {
 	Duplicates []string `protobuf:"bytes,15,rep,name=duplicates,proto3" json:"duplicates,omitempty"`
 	// The machine's host is being drained and the machine cannot move, so the caller should replace it.
 	MustLeaveHost bool `protobuf:"varint,16,opt,name=must_leave_host,json=mustLeaveHost,proto3" json:"must_leave_host,omitempty"`
+	// How grave the reason is.
+	Severity      ReasonSeverity `protobuf:"varint,17,opt,name=severity,proto3,enum=lathe.v1.ReasonSeverity" json:"severity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1120,6 +1122,13 @@ func (x *Machine) GetMustLeaveHost() bool {
 	return false
 }
 
+func (x *Machine) GetSeverity() ReasonSeverity {
+	if x != nil {
+		return x.Severity
+	}
+	return ReasonSeverity_REASON_SEVERITY_UNSPECIFIED
+}
+
 // BootstrapStatus says how far a machine is from being a cluster member.
 type BootstrapStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1131,7 +1140,9 @@ type BootstrapStatus struct {
 	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
 	// Whether the check passed or the caller confirmed that the node joined. The data is then erased,
 	// where the backend allows and the spec does not keep it. What the guest reads at every boot stays.
-	Confirmed     bool `protobuf:"varint,4,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
+	Confirmed bool `protobuf:"varint,4,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
+	// How grave the reason is.
+	Severity      ReasonSeverity `protobuf:"varint,5,opt,name=severity,proto3,enum=lathe.v1.ReasonSeverity" json:"severity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1192,6 +1203,13 @@ func (x *BootstrapStatus) GetConfirmed() bool {
 		return x.Confirmed
 	}
 	return false
+}
+
+func (x *BootstrapStatus) GetSeverity() ReasonSeverity {
+	if x != nil {
+		return x.Severity
+	}
+	return ReasonSeverity_REASON_SEVERITY_UNSPECIFIED
 }
 
 // Address is one way to reach a machine.
@@ -1382,7 +1400,7 @@ var File_lathe_v1_machine_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_machine_proto_rawDesc = "" +
 	"\n" +
-	"\x16lathe/v1/machine.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16lathe/v1/cluster.proto\x1a\x17lathe/v1/kubevirt.proto\x1a\x12lathe/v1/oci.proto\x1a\x16lathe/v1/vsphere.proto\"\xf9\x02\n" +
+	"\x16lathe/v1/machine.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16lathe/v1/cluster.proto\x1a\x15lathe/v1/errors.proto\x1a\x17lathe/v1/kubevirt.proto\x1a\x12lathe/v1/oci.proto\x1a\x16lathe/v1/vsphere.proto\"\xf9\x02\n" +
 	"\x03Ref\x12\x1b\n" +
 	"\x04site\x18\x01 \x01(\tB\a\xbaH\x04r\x02\x18?R\x04site\x12\xaf\x01\n" +
 	"\x04name\x18\x02 \x01(\tB\x9a\x01\xbaH\x96\x01\xba\x01\x8f\x01\n" +
@@ -1428,7 +1446,7 @@ const file_lathe_v1_machine_proto_rawDesc = "" +
 	"\vClusterInfo\x12M\n" +
 	"\x04name\x18\x01 \x01(\tB9\xbaH6r422^([a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?)?$R\x04name\x12)\n" +
 	"\x04spec\x18\x02 \x01(\v2\x15.lathe.v1.ClusterSpecR\x04spec\x128\n" +
-	"\x13infrastructure_kind\x18\x03 \x01(\tB\a\xbaH\x04r\x02\x18?R\x12infrastructureKind\"\xfe\x04\n" +
+	"\x13infrastructure_kind\x18\x03 \x01(\tB\a\xbaH\x04r\x02\x18?R\x12infrastructureKind\"\xb4\x05\n" +
 	"\aMachine\x12\x1f\n" +
 	"\x03ref\x18\x01 \x01(\v2\r.lathe.v1.RefR\x03ref\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.lathe.v1.MachineStateR\x05state\x12\x16\n" +
@@ -1451,12 +1469,14 @@ const file_lathe_v1_machine_proto_rawDesc = "" +
 	"\n" +
 	"duplicates\x18\x0f \x03(\tR\n" +
 	"duplicates\x12&\n" +
-	"\x0fmust_leave_host\x18\x10 \x01(\bR\rmustLeaveHost\"\x91\x01\n" +
+	"\x0fmust_leave_host\x18\x10 \x01(\bR\rmustLeaveHost\x124\n" +
+	"\bseverity\x18\x11 \x01(\x0e2\x18.lathe.v1.ReasonSeverityR\bseverity\"\xc7\x01\n" +
 	"\x0fBootstrapStatus\x12.\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x18.lathe.v1.BootstrapStateR\x05state\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x1c\n" +
-	"\tconfirmed\x18\x04 \x01(\bR\tconfirmed\"N\n" +
+	"\tconfirmed\x18\x04 \x01(\bR\tconfirmed\x124\n" +
+	"\bseverity\x18\x05 \x01(\x0e2\x18.lathe.v1.ReasonSeverityR\bseverity\"N\n" +
 	"\aAddress\x12)\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x15.lathe.v1.AddressTypeR\x04type\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\"\\\n" +
@@ -1533,6 +1553,7 @@ var file_lathe_v1_machine_proto_goTypes = []any{
 	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
 	(*ClusterSpec)(nil),           // 21: lathe.v1.ClusterSpec
 	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(ReasonSeverity)(0),           // 23: lathe.v1.ReasonSeverity
 }
 var file_lathe_v1_machine_proto_depIdxs = []int32{
 	7,  // 0: lathe.v1.MachineSpec.static_addresses:type_name -> lathe.v1.StaticAddress
@@ -1551,15 +1572,17 @@ var file_lathe_v1_machine_proto_depIdxs = []int32{
 	16, // 13: lathe.v1.Machine.next:type_name -> lathe.v1.NextCall
 	22, // 14: lathe.v1.Machine.created_at:type_name -> google.protobuf.Timestamp
 	22, // 15: lathe.v1.Machine.observed_at:type_name -> google.protobuf.Timestamp
-	1,  // 16: lathe.v1.BootstrapStatus.state:type_name -> lathe.v1.BootstrapState
-	2,  // 17: lathe.v1.Address.type:type_name -> lathe.v1.AddressType
-	3,  // 18: lathe.v1.NextCall.call:type_name -> lathe.v1.Call
-	20, // 19: lathe.v1.NextCall.after:type_name -> google.protobuf.Duration
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	23, // 16: lathe.v1.Machine.severity:type_name -> lathe.v1.ReasonSeverity
+	1,  // 17: lathe.v1.BootstrapStatus.state:type_name -> lathe.v1.BootstrapState
+	23, // 18: lathe.v1.BootstrapStatus.severity:type_name -> lathe.v1.ReasonSeverity
+	2,  // 19: lathe.v1.Address.type:type_name -> lathe.v1.AddressType
+	3,  // 20: lathe.v1.NextCall.call:type_name -> lathe.v1.Call
+	20, // 21: lathe.v1.NextCall.after:type_name -> google.protobuf.Duration
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_lathe_v1_machine_proto_init() }
@@ -1568,6 +1591,7 @@ func file_lathe_v1_machine_proto_init() {
 		return
 	}
 	file_lathe_v1_cluster_proto_init()
+	file_lathe_v1_errors_proto_init()
 	file_lathe_v1_kubevirt_proto_init()
 	file_lathe_v1_oci_proto_init()
 	file_lathe_v1_vsphere_proto_init()

@@ -1,64 +1,114 @@
 package backend
 
+import lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+
 // Reason says why a machine, or its bootstrap, is in its state. Callers match on these words, so a
 // released one never changes. docs/troubleshooting.md explains each.
-type Reason string
+// Each is declared below together with its severity.
+type Reason struct {
+	word     string
+	severity lathev1.ReasonSeverity
+	// severityWhenDown replaces severity for a machine that is stopped or has failed.
+	severityWhenDown lathev1.ReasonSeverity
+}
+
+// String returns the reason as callers see it, such as "CLONING".
+func (r Reason) String() string { return r.word }
+
+// IsZero reports whether no reason is given.
+func (r Reason) IsZero() bool { return r == Reason{} }
+
+// Severity says how grave the reason is for a cluster or for a machine's bootstrap.
+func (r Reason) Severity() lathev1.ReasonSeverity { return r.severity }
+
+// SeverityIn says how grave the reason is for a machine in a state.
+func (r Reason) SeverityIn(state State) lathev1.ReasonSeverity {
+	if state == Stopped || state == Failed {
+		return r.severityWhenDown
+	}
+	return r.severity
+}
+
+func newReason(word string, severity lathev1.ReasonSeverity) Reason {
+	return Reason{word: word, severity: severity, severityWhenDown: severity}
+}
+
+func progress(word string) Reason {
+	return newReason(word, lathev1.ReasonSeverity_REASON_SEVERITY_PROGRESS)
+}
+func trouble(word string) Reason {
+	return newReason(word, lathev1.ReasonSeverity_REASON_SEVERITY_TROUBLE)
+}
+func unknown(word string) Reason {
+	return newReason(word, lathev1.ReasonSeverity_REASON_SEVERITY_UNKNOWN)
+}
+func external(word string) Reason {
+	return newReason(word, lathev1.ReasonSeverity_REASON_SEVERITY_EXTERNAL)
+}
+
+// troubleWhenDown declares why a machine is stopped or has failed. An unfinished bootstrap repeats its machine's
+// reason, and there it only means waiting, so that one fault is not reported twice.
+func troubleWhenDown(word string) Reason {
+	reason := progress(word)
+	reason.severityWhenDown = lathev1.ReasonSeverity_REASON_SEVERITY_TROUBLE
+	return reason
+}
 
 // Reasons that any backend can give.
-const (
-	ReasonConfiguring       Reason = "CONFIGURING"
-	ReasonConfigureFailed   Reason = "CONFIGURE_FAILED"
-	ReasonWaitingForData    Reason = "WAITING_FOR_DATA"
-	ReasonStarting          Reason = "STARTING"
-	ReasonStartFailed       Reason = "START_FAILED"
-	ReasonWaitingForAddress Reason = "WAITING_FOR_ADDRESS"
-	ReasonRunning           Reason = "RUNNING"
-	ReasonPoweredOff        Reason = "POWERED_OFF"
-	ReasonPaused            Reason = "PAUSED"
-	ReasonHostUnreachable   Reason = "HOST_UNREACHABLE"
-	ReasonShuttingDown      Reason = "SHUTTING_DOWN"
-	ReasonRemoving          Reason = "REMOVING"
-	ReasonRemoveFailed      Reason = "REMOVE_FAILED"
-	ReasonWaitingForCreate  Reason = "WAITING_FOR_CREATE"
-	ReasonDelivered         Reason = "DELIVERED"
-	ReasonConfirmed         Reason = "CONFIRMED"
-	ReasonChecking          Reason = "CHECKING"
-	ReasonCheckFailed       Reason = "CHECK_FAILED"
+var (
+	ReasonConfiguring       = progress("CONFIGURING")
+	ReasonConfigureFailed   = trouble("CONFIGURE_FAILED")
+	ReasonWaitingForData    = progress("WAITING_FOR_DATA")
+	ReasonStarting          = progress("STARTING")
+	ReasonStartFailed       = trouble("START_FAILED")
+	ReasonWaitingForAddress = progress("WAITING_FOR_ADDRESS")
+	ReasonRunning           = progress("RUNNING")
+	ReasonPoweredOff        = troubleWhenDown("POWERED_OFF")
+	ReasonPaused            = troubleWhenDown("PAUSED")
+	ReasonHostUnreachable   = unknown("HOST_UNREACHABLE")
+	ReasonShuttingDown      = progress("SHUTTING_DOWN")
+	ReasonRemoving          = progress("REMOVING")
+	ReasonRemoveFailed      = trouble("REMOVE_FAILED")
+	ReasonWaitingForCreate  = progress("WAITING_FOR_CREATE")
+	ReasonDelivered         = progress("DELIVERED")
+	ReasonConfirmed         = progress("CONFIRMED")
+	ReasonChecking          = progress("CHECKING")
+	ReasonCheckFailed       = trouble("CHECK_FAILED")
 )
 
 // Reasons of a cluster, which also has REMOVING and WAITING_FOR_CREATE.
-const (
-	ReasonReady              Reason = "READY"
-	ReasonBuildingNetwork    Reason = "BUILDING_NETWORK"
-	ReasonWaitingForEndpoint Reason = "WAITING_FOR_ENDPOINT"
-	ReasonEndpointFailed     Reason = "ENDPOINT_FAILED"
+var (
+	ReasonReady              = progress("READY")
+	ReasonBuildingNetwork    = progress("BUILDING_NETWORK")
+	ReasonWaitingForEndpoint = progress("WAITING_FOR_ENDPOINT")
+	ReasonEndpointFailed     = trouble("ENDPOINT_FAILED")
 )
 
 // Reasons on KubeVirt.
-const (
-	ReasonImportingDisks  Reason = "IMPORTING_DISKS"
-	ReasonDiskFailed      Reason = "DISK_FAILED"
-	ReasonUnschedulable   Reason = "UNSCHEDULABLE"
-	ReasonImagePullFailed Reason = "IMAGE_PULL_FAILED"
-	ReasonQuotaExceeded   Reason = "QUOTA_EXCEEDED"
-	ReasonCrashLoop       Reason = "CRASH_LOOP"
-	ReasonEvacuating      Reason = "EVACUATING"
-	ReasonEnded           Reason = "ENDED"
-	ReasonDeclaredDead    Reason = "DECLARED_DEAD"
+var (
+	ReasonImportingDisks  = progress("IMPORTING_DISKS")
+	ReasonDiskFailed      = trouble("DISK_FAILED")
+	ReasonUnschedulable   = trouble("UNSCHEDULABLE")
+	ReasonImagePullFailed = trouble("IMAGE_PULL_FAILED")
+	ReasonQuotaExceeded   = trouble("QUOTA_EXCEEDED")
+	ReasonCrashLoop       = trouble("CRASH_LOOP")
+	ReasonEvacuating      = external("EVACUATING")
+	ReasonEnded           = troubleWhenDown("ENDED")
+	ReasonDeclaredDead    = external("DECLARED_DEAD")
 )
 
 // Reasons on vSphere.
-const (
-	ReasonCloning     Reason = "CLONING"
-	ReasonCloneFailed Reason = "CLONE_FAILED"
+var (
+	ReasonCloning     = progress("CLONING")
+	ReasonCloneFailed = troubleWhenDown("CLONE_FAILED")
 )
 
 // Reasons on Oracle Cloud.
-const (
-	ReasonLaunching       Reason = "LAUNCHING"
-	ReasonLaunchFailed    Reason = "LAUNCH_FAILED"
-	ReasonTerminated      Reason = "TERMINATED"
-	ReasonUnknownState    Reason = "UNKNOWN_STATE"
-	ReasonJoiningEndpoint Reason = "JOINING_ENDPOINT"
-	ReasonJoinFailed      Reason = "JOIN_FAILED"
+var (
+	ReasonLaunching       = progress("LAUNCHING")
+	ReasonLaunchFailed    = troubleWhenDown("LAUNCH_FAILED")
+	ReasonTerminated      = external("TERMINATED")
+	ReasonUnknownState    = unknown("UNKNOWN_STATE")
+	ReasonJoiningEndpoint = progress("JOINING_ENDPOINT")
+	ReasonJoinFailed      = trouble("JOIN_FAILED")
 )

@@ -49,7 +49,9 @@ func (e *Error) Error() string { return e.Message }
 
 // GRPCStatus lets a handler return an *Error as it is.
 func (e *Error) GRPCStatus() *status.Status {
-	details := []protoadapt.MessageV1{&errdetails.ErrorInfo{Reason: Word(e.Reason), Domain: Domain}}
+	severity := strings.TrimPrefix(kinds[e.Reason].severity.String(), "REASON_SEVERITY_")
+	info := &errdetails.ErrorInfo{Reason: Word(e.Reason), Domain: Domain, Metadata: map[string]string{"severity": severity}}
+	details := []protoadapt.MessageV1{info}
 	if e.RetryAfter > 0 {
 		details = append(details, &errdetails.RetryInfo{RetryDelay: durationpb.New(e.RetryAfter)})
 	}

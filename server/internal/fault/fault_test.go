@@ -11,10 +11,11 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
-func TestEveryReasonHasACode(t *testing.T) {
+func TestEveryReasonHasACodeAndASeverity(t *testing.T) {
 	for number, name := range lathev1.ErrorReason_name {
 		if number != 0 {
 			assert.NotEqual(t, codes.OK, kinds[Reason(number)].code, name)
+			assert.NotZero(t, kinds[Reason(number)].severity, name)
 		}
 	}
 }

@@ -51,46 +51,54 @@ const (
 	AccessDenied          = lathev1.ErrorReason_ERROR_REASON_ACCESS_DENIED
 )
 
-// kinds gives each reason its code and, where waiting helps, its usual retry delay.
+// The severities of errors. Any but unknown promises that the call has no later effect.
+const (
+	progress = lathev1.ReasonSeverity_REASON_SEVERITY_PROGRESS
+	trouble  = lathev1.ReasonSeverity_REASON_SEVERITY_TROUBLE
+	unknown  = lathev1.ReasonSeverity_REASON_SEVERITY_UNKNOWN
+)
+
+// kinds gives each reason its code, its severity and, where waiting helps, its usual retry delay.
 var kinds = map[Reason]struct {
-	code  codes.Code
-	retry time.Duration
+	code     codes.Code
+	severity lathev1.ReasonSeverity
+	retry    time.Duration
 }{
-	InvalidRequest:        {code: codes.InvalidArgument},
-	InvalidSpec:           {code: codes.InvalidArgument},
-	InvalidHandle:         {code: codes.InvalidArgument},
-	MachineNotFound:       {code: codes.NotFound},
-	SpecMismatch:          {code: codes.AlreadyExists},
-	NameTaken:             {code: codes.AlreadyExists},
-	NotOwned:              {code: codes.FailedPrecondition},
-	MachineDeleting:       {code: codes.FailedPrecondition},
-	BootstrapDataRequired: {code: codes.FailedPrecondition},
-	CreateExpired:         {code: codes.FailedPrecondition},
-	SiteUnknown:           {code: codes.FailedPrecondition},
-	SiteChanged:           {code: codes.FailedPrecondition},
-	SiteMisconfigured:     {code: codes.FailedPrecondition},
-	SiteUnreachable:       {code: codes.Unavailable, retry: 2 * time.Second},
-	SiteUntrusted:         {code: codes.FailedPrecondition},
-	SiteLoginRefused:      {code: codes.FailedPrecondition, retry: time.Minute},
-	TenantNotAllowed:      {code: codes.PermissionDenied},
-	ScopeNotAllowed:       {code: codes.PermissionDenied},
-	InlineSiteNotAllowed:  {code: codes.PermissionDenied},
-	BackendForbidden:      {code: codes.PermissionDenied},
-	BackendBusy:           {code: codes.Aborted, retry: time.Second},
-	BackendThrottled:      {code: codes.ResourceExhausted, retry: 5 * time.Second},
-	BackendError:          {code: codes.Unknown},
-	QuotaExceeded:         {code: codes.ResourceExhausted, retry: time.Minute},
-	NoCapacity:            {code: codes.ResourceExhausted, retry: time.Minute},
-	QueueFull:             {code: codes.ResourceExhausted, retry: time.Second},
-	TooManyStreams:        {code: codes.ResourceExhausted, retry: 5 * time.Second},
-	StreamReset:           {code: codes.Unavailable, retry: 100 * time.Millisecond},
-	TimedOut:              {code: codes.DeadlineExceeded},
-	Cancelled:             {code: codes.Canceled},
-	Internal:              {code: codes.Internal},
-	ClusterNotFound:       {code: codes.NotFound},
-	ClusterInUse:          {code: codes.FailedPrecondition},
-	ClusterNotReady:       {code: codes.FailedPrecondition, retry: 5 * time.Second},
-	AccessDenied:          {code: codes.PermissionDenied},
+	InvalidRequest:        {code: codes.InvalidArgument, severity: trouble},
+	InvalidSpec:           {code: codes.InvalidArgument, severity: trouble},
+	InvalidHandle:         {code: codes.InvalidArgument, severity: unknown},
+	MachineNotFound:       {code: codes.NotFound, severity: unknown},
+	SpecMismatch:          {code: codes.AlreadyExists, severity: trouble},
+	NameTaken:             {code: codes.AlreadyExists, severity: trouble},
+	NotOwned:              {code: codes.FailedPrecondition, severity: trouble},
+	MachineDeleting:       {code: codes.FailedPrecondition, severity: progress},
+	BootstrapDataRequired: {code: codes.FailedPrecondition, severity: progress},
+	CreateExpired:         {code: codes.FailedPrecondition, severity: trouble},
+	SiteUnknown:           {code: codes.FailedPrecondition, severity: unknown},
+	SiteChanged:           {code: codes.FailedPrecondition, severity: unknown},
+	SiteMisconfigured:     {code: codes.FailedPrecondition, severity: unknown},
+	SiteUnreachable:       {code: codes.Unavailable, severity: unknown, retry: 2 * time.Second},
+	SiteUntrusted:         {code: codes.FailedPrecondition, severity: unknown},
+	SiteLoginRefused:      {code: codes.FailedPrecondition, severity: unknown, retry: time.Minute},
+	TenantNotAllowed:      {code: codes.PermissionDenied, severity: unknown},
+	ScopeNotAllowed:       {code: codes.PermissionDenied, severity: unknown},
+	InlineSiteNotAllowed:  {code: codes.PermissionDenied, severity: unknown},
+	BackendForbidden:      {code: codes.PermissionDenied, severity: unknown},
+	BackendBusy:           {code: codes.Aborted, severity: unknown, retry: time.Second},
+	BackendThrottled:      {code: codes.ResourceExhausted, severity: unknown, retry: 5 * time.Second},
+	BackendError:          {code: codes.Unknown, severity: unknown},
+	QuotaExceeded:         {code: codes.ResourceExhausted, severity: trouble, retry: time.Minute},
+	NoCapacity:            {code: codes.ResourceExhausted, severity: trouble, retry: time.Minute},
+	QueueFull:             {code: codes.ResourceExhausted, severity: progress, retry: time.Second},
+	TooManyStreams:        {code: codes.ResourceExhausted, severity: unknown, retry: 5 * time.Second},
+	StreamReset:           {code: codes.Unavailable, severity: unknown, retry: 100 * time.Millisecond},
+	TimedOut:              {code: codes.DeadlineExceeded, severity: unknown},
+	Cancelled:             {code: codes.Canceled, severity: unknown},
+	Internal:              {code: codes.Internal, severity: unknown},
+	ClusterNotFound:       {code: codes.NotFound, severity: unknown},
+	ClusterInUse:          {code: codes.FailedPrecondition, severity: trouble},
+	ClusterNotReady:       {code: codes.FailedPrecondition, severity: progress, retry: 5 * time.Second},
+	AccessDenied:          {code: codes.PermissionDenied, severity: unknown},
 }
 
 // Word returns a reason as callers see it, such as "NOT_OWNED".

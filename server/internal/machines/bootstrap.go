@@ -39,7 +39,7 @@ func (s *Service) Bootstrap(ctx context.Context, req *lathev1.BootstrapMachineRe
 	}
 	c.followUp(report, work)
 	machine := c.view().machine(report)
-	if lastAttempt != "" && machine.GetBootstrap().GetReason() == string(backend.ReasonChecking) {
+	if lastAttempt != "" && machine.GetBootstrap().GetReason() == backend.ReasonChecking.String() {
 		machine.Bootstrap.Message = "the check has not passed yet: " + lastAttempt
 	}
 	return &lathev1.BootstrapMachineResponse{Machine: machine, Handle: c.view().handle(report)}, nil

@@ -62,7 +62,7 @@ func (s clusters) Ensure(ctx context.Context, req *lathev1.EnsureClusterRequest)
 		return nil, asOwnSpec(err)
 	}
 	response := &lathev1.EnsureClusterResponse{Cluster: c.viewCluster(c.claim(), report), Handle: c.clusterHandle()}
-	if report.Reason != "" {
+	if !report.Reason.IsZero() {
 		response.RetryAfter = durationpb.New(clusterDelay)
 	}
 	return response, nil
@@ -107,7 +107,7 @@ func (c *call) getCluster(ctx context.Context, spec *lathev1.ClusterSpec) (*lath
 		return nil, fault.New(fault.ClusterNotFound, "the site holds nothing for cluster %q; one that needs nothing is known only by its spec", c.ref.GetName())
 	}
 	report, err := found.Ensure(ctx, backend.ClusterOrder{Claim: claim, Spec: spec, ReadOnly: true})
-	if err == nil && !exists && report.Reason != "" {
+	if err == nil && !exists && !report.Reason.IsZero() {
 		err = fault.New(fault.ClusterNotFound, "there is no cluster %q", c.ref.GetName())
 	}
 	return c.viewCluster(claim, report), err
@@ -207,17 +207,23 @@ func (c *call) clusterHandle() string {
 }
 
 func (c *call) viewCluster(claim backend.Claim, report backend.Cluster) *lathev1.Cluster {
-	cluster := &lathev1.Cluster{
-		Ref:   &lathev1.Ref{Site: c.ref.GetSite(), Name: c.ref.GetName(), Owner: claim.Owner, Scope: c.Scope, Tenant: claim.Tenant},
-		State: lathev1.ClusterState_CLUSTER_STATE_PROVISIONING, Reason: string(report.Reason), Message: fault.Clip(report.Message),
-		Endpoint: report.Endpoint, FailureDomains: report.FailureDomains,
-	}
-	slices.SortFunc(cluster.FailureDomains, func(a, b *lathev1.FailureDomain) int { return strings.Compare(a.GetName(), b.GetName()) })
+	state := lathev1.ClusterState_CLUSTER_STATE_PROVISIONING
 	switch report.Reason {
-	case "":
-		cluster.State, cluster.Reason, cluster.Message = lathev1.ClusterState_CLUSTER_STATE_READY, string(backend.ReasonReady), "machines can be made"
+	case backend.Reason{}:
+		state = lathev1.ClusterState_CLUSTER_STATE_READY
+		report.Reason = backend.ReasonReady
+		report.Message = "machines can be made"
 	case backend.ReasonRemoving, backend.ReasonWaitingForCreate:
-		cluster.State = lathev1.ClusterState_CLUSTER_STATE_DELETING
+		state = lathev1.ClusterState_CLUSTER_STATE_DELETING
 	}
-	return cluster
+	slices.SortFunc(report.FailureDomains, func(a, b *lathev1.FailureDomain) int { return strings.Compare(a.GetName(), b.GetName()) })
+	return &lathev1.Cluster{
+		Ref:            &lathev1.Ref{Site: c.ref.GetSite(), Name: c.ref.GetName(), Owner: claim.Owner, Scope: c.Scope, Tenant: claim.Tenant},
+		State:          state,
+		Reason:         report.Reason.String(),
+		Severity:       report.Reason.Severity(),
+		Message:        fault.Clip(report.Message),
+		Endpoint:       report.Endpoint,
+		FailureDomains: report.FailureDomains,
+	}
 }

@@ -45,7 +45,8 @@ func (v view) machine(r *feed.Report) *lathev1.Machine {
 	machine := &lathev1.Machine{
 		Ref:           v.ref(r),
 		State:         r.State,
-		Reason:        string(r.Reason),
+		Reason:        r.Reason.String(),
+		Severity:      r.Reason.SeverityIn(r.State),
 		Message:       fault.Clip(r.Message),
 		ProviderId:    r.ProviderID,
 		FailureDomain: r.FailureDomain,
@@ -76,7 +77,13 @@ func hasBooted(r *feed.Report) bool {
 
 func bootstrapStatus(r *feed.Report) *lathev1.BootstrapStatus {
 	status := func(state lathev1.BootstrapState, reason backend.Reason, message string) *lathev1.BootstrapStatus {
-		return &lathev1.BootstrapStatus{State: state, Reason: string(reason), Message: fault.Clip(message), Confirmed: r.Confirmed}
+		return &lathev1.BootstrapStatus{
+			State:     state,
+			Reason:    reason.String(),
+			Severity:  reason.Severity(),
+			Message:   fault.Clip(message),
+			Confirmed: r.Confirmed,
+		}
 	}
 	const (
 		waiting    = lathev1.BootstrapState_BOOTSTRAP_STATE_WAITING

@@ -89,7 +89,7 @@ func (w *Worker) Bootstrap(name string, data *lathev1.BootstrapData) *lathev1.Ma
 // Await calls only Get until the machine has a reason.
 func (w *Worker) Await(name string, reason backend.Reason) *lathev1.Machine {
 	w.t.Helper()
-	return w.Until(name, "reason "+string(reason), func(m *lathev1.Machine) bool { return m.GetReason() == string(reason) })
+	return w.Until(name, "reason "+reason.String(), func(m *lathev1.Machine) bool { return m.GetReason() == reason.String() })
 }
 
 // Until calls only Get until done accepts the machine.

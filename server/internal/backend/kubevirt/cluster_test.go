@@ -46,7 +46,7 @@ func TestTheServiceFollowsItsSpec(t *testing.T) {
 	balanced := "kubevirt: {service: {type: LoadBalancer}}"
 	cluster, err := l.Ensure(balanced)
 	require.NoError(t, err)
-	assert.Equal(t, string(backend.ReasonWaitingForEndpoint), cluster.GetReason())
+	assert.Equal(t, backend.ReasonWaitingForEndpoint.String(), cluster.GetReason())
 	assert.Nil(t, cluster.GetEndpoint())
 	for _, ingress := range []corev1.LoadBalancerIngress{{Hostname: "lb.example.com"}, {IP: "192.0.2.7"}} {
 		service = l.service()

@@ -147,7 +147,7 @@ func TestDeleteWaitsForTheGuestAndKeepsItsSecretUntilThen(t *testing.T) {
 	l := newLab(t)
 	l.run("a", troubled(sim.SlowShutdown))
 	for range 3 {
-		assert.Equal(t, string(backend.ReasonShuttingDown), l.Delete("a").GetMachine().GetReason())
+		assert.Equal(t, backend.ReasonShuttingDown.String(), l.Delete("a").GetMachine().GetReason())
 	}
 	assert.Equal(t, 1, l.countOf(&corev1.SecretList{}))
 	l.endTrouble("a")

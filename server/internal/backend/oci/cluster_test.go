@@ -219,13 +219,13 @@ func TestALoadBalancerThatFailsIsMadeAgain(t *testing.T) {
 		wait.For(t, "the failure", func() string {
 			cluster, err := l.Ensure("{}")
 			require.NoError(t, err)
-			return wait.Unless(cluster.GetReason() == string(backend.ReasonEndpointFailed), cluster)
+			return wait.Unless(cluster.GetReason() == backend.ReasonEndpointFailed.String(), cluster)
 		})
 		l.EnsureUntilReady("{}")
 		l.sim.Set(l.part(sim.Network, "").Text("id"), "lifecycleState", "FAILED")
 		cluster, err := l.Ensure("{}")
 		require.NoError(t, err)
-		assert.Equal(t, string(backend.ReasonEndpointFailed), cluster.GetReason())
+		assert.Equal(t, backend.ReasonEndpointFailed.String(), cluster.GetReason())
 		assert.Equal(t, "FAILED", l.part(sim.Network, "").Text("lifecycleState"), "one that has had an address stays")
 	})
 }

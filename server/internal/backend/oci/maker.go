@@ -31,10 +31,10 @@ type maker struct {
 }
 
 // stuck means that what comes next cannot begin yet.
-func (m *maker) stuck() bool { return m.err != nil || m.report.Reason != "" }
+func (m *maker) stuck() bool { return m.err != nil || !m.report.Reason.IsZero() }
 
 func (m *maker) await(reason backend.Reason, format string, args ...any) {
-	if m.report.Reason == "" {
+	if m.report.Reason.IsZero() {
 		m.report.Reason, m.report.Message = reason, fmt.Sprintf(format, args...)
 	}
 }

@@ -69,7 +69,7 @@ func TestAFailedJoinIsReportedAndIssuedAgain(t *testing.T) {
 		require.NoError(t, l.create("a", spec))
 		wait.For(t, "the failure", func() string {
 			status := l.Bootstrap("a", nil).GetBootstrap()
-			return wait.Unless(status.GetReason() == string(backend.ReasonJoinFailed) && strings.Contains(status.GetMessage(), "is locked"), status)
+			return wait.Unless(status.GetReason() == backend.ReasonJoinFailed.String() && strings.Contains(status.GetMessage(), "is locked"), status)
 		})
 		unlock()
 		l.finish("a")

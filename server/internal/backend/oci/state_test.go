@@ -41,7 +41,7 @@ func TestEveryLifecycleState(t *testing.T) {
 	} {
 		l.sim.Set(id, "lifecycleState", c.state)
 		m := l.Bootstrap("a", nil)
-		assert.Equal(t, []string{c.is.String(), string(c.reason)}, []string{m.GetState().String(), m.GetReason()}, c.state)
+		assert.Equal(t, []string{c.is.String(), c.reason.String()}, []string{m.GetState().String(), m.GetReason()}, c.state)
 		covered = append(covered, c.state)
 	}
 	assert.Subset(t, covered, core.GetInstanceLifecycleStateEnumStringValues())

@@ -29,7 +29,7 @@ func (l *lab) boot(name, spec string, data *lathev1.BootstrapData) {
 	require.NoError(l.t, err)
 	l.Until(name, "an address and no step", func(m *lathev1.Machine) bool {
 		return m.GetState() == backend.Running && m.GetNext().GetCall() != lathev1.Call_CALL_GET &&
-			m.GetBootstrap().GetReason() != string(backend.ReasonStarting)
+			m.GetBootstrap().GetReason() != backend.ReasonStarting.String()
 	})
 }
 

@@ -91,7 +91,7 @@ func TestCloneOfUnknownNameLeavesAbsenceUnconfirmed(t *testing.T) {
 	other := l.another()
 	_, err := other.Get("a")
 	workertest.Refused(t, err, fault.BackendBusy)
-	assert.Equal(t, string(backend.ReasonWaitingForCreate), other.Delete("a").GetMachine().GetReason())
+	assert.Equal(t, backend.ReasonWaitingForCreate.String(), other.Delete("a").GetMachine().GetReason())
 	release()
 	other.Await("a", backend.ReasonRunning)
 }
@@ -124,7 +124,7 @@ func TestDeleteCutsThePowerAfterTheDeadlineOnAnyWorker(t *testing.T) {
 	l := newLab(t)
 	l.sim.IgnoreShutdown()
 	l.run("a", "vsphere: {template: ubuntu-2404, shutdownTimeoutSeconds: 600}")
-	assert.Equal(t, string(backend.ReasonShuttingDown), l.Delete("a").GetMachine().GetReason())
+	assert.Equal(t, backend.ReasonShuttingDown.String(), l.Delete("a").GetMachine().GetReason())
 
 	other := l.another()
 	other.Clock.Skip(5 * time.Minute)
@@ -151,7 +151,7 @@ func TestFailedDestroyIsReportedAndRepeated(t *testing.T) {
 	l.run("a", "vsphere: {template: ubuntu-2404, shutdownTimeoutSeconds: 0}")
 	l.sim.FailNextTask("Destroy_Task", "Unable to access file since it is locked", &types.FileLocked{})
 	m := l.Delete("a").GetMachine()
-	assert.Equal(t, string(backend.ReasonRemoveFailed), m.GetReason())
+	assert.Equal(t, backend.ReasonRemoveFailed.String(), m.GetReason())
 	assert.Contains(t, m.GetMessage(), "it is locked")
 	assert.True(t, l.Delete("a").GetGone())
 }
