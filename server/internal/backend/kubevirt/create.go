@@ -110,10 +110,8 @@ func (f *foundVM) nextChanges(ctx context.Context, goal backend.Goal) (changes [
 			next.Check = *goal.Check
 		}
 	case goal.Data != nil:
-		todo, ok := decode[plan](&f.vm.ObjectMeta, planKey)
-		if !ok {
-			return nil, fault.New(fault.BackendError, "the VM's %s annotation is damaged", planKey)
-		}
+		// A VM whose plan is damaged has failed, and does not get here.
+		todo, _ := decode[plan](&f.vm.ObjectMeta, planKey)
 		if next, err = f.deliver(ctx, todo, goal.Data); err != nil {
 			return nil, err
 		}

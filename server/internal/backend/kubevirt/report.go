@@ -39,11 +39,14 @@ func (p parts) report() backend.Machine {
 	if p.instance != nil {
 		m.Host = p.instance.Status.NodeName
 	}
+	_, planned := decode[plan](&p.vm.ObjectMeta, planKey)
 	v := p.ending()
 	switch {
 	case v != verdict{}:
 	case !intact:
 		v = verdict{backend.Failed, backend.ReasonConfigureFailed, "the VM's " + progressKey + " annotation is damaged"}
+	case !done.Started && !planned:
+		v = verdict{backend.Failed, backend.ReasonConfigureFailed, "the VM's " + planKey + " annotation is damaged"}
 	case !done.Started:
 		v = cmp.Or(p.refusal(), p.diskTrouble(), p.importing(), verdict{backend.Held, backend.ReasonWaitingForData, "the VM is built and waits for bootstrap data"})
 	case p.instance != nil && p.instance.Status.Phase == virt.Running:

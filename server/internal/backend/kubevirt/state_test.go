@@ -155,6 +155,23 @@ func TestDeleteWaitsForTheGuestAndKeepsItsSecretUntilThen(t *testing.T) {
 	assert.Zero(t, l.countOf(&corev1.SecretList{})+l.countOf(&cdi.DataVolumeList{}))
 }
 
+func TestDamagedPlanFailsOnlyAVMThatHasYetToStart(t *testing.T) {
+	l := newLab(t)
+	const damage = `{"metadata": {"annotations": {"` + planKey + `": "{"}}}`
+	request := l.request("held", plainSpec)
+	request.Bootstrap = nil
+	require.NoError(t, l.send(request))
+	l.patchVM("held", damage)
+	m := l.Bootstrap("held", workertest.Text(userData))
+	assert.Equal(t, backend.Failed, m.GetState())
+	assert.Contains(t, m.GetMessage(), planKey)
+	l.DeleteUntilGone("held")
+
+	l.run("started", plainSpec)
+	l.patchVM("started", damage)
+	assert.Equal(t, backend.Running, l.Bootstrap("started", workertest.Text(userData)).GetState())
+}
+
 func TestDeleteSweepsOnlyTheOwnersOrphans(t *testing.T) {
 	l := newLab(t)
 	for name, owner := range map[string]string{"ours": "", "theirs": "someone"} {

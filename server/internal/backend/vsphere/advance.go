@@ -178,14 +178,19 @@ func (f *foundVM) prepare(ctx context.Context, data *backend.Data) error {
 	var spec types.VirtualMachineConfigSpec
 	if !next.Prepared {
 		if hardwareNumber(todo.HardwareVersion) > hardwareNumber(f.vm.hardwareVersion) {
-			return f.upgrade(ctx, todo.HardwareVersion)
+			err := f.upgrade(ctx, todo.HardwareVersion)
+			return f.giveUpIfFinal(ctx, "upgrading the VM's hardware", err)
 		}
 		growth, missing := growDisks(f.vm.devices, todo.DiskKiB)
 		if missing != "" {
 			return f.giveUp(ctx, "the clone has no disk at "+missing)
 		}
-		if err := f.datacenter.site.attachTags(ctx, f.vm.ref, todo.Tags); err != nil {
+		deletedTag, err := f.datacenter.site.attachTags(ctx, f.vm.ref, todo.Tags)
+		if err != nil {
 			return err
+		}
+		if deletedTag != "" {
+			return f.giveUp(ctx, "tag "+deletedTag+" no longer exists")
 		}
 		if err := f.datacenter.joinRules(ctx, f.vm.marks.Affinity); err != nil {
 			return err
@@ -198,9 +203,28 @@ func (f *foundVM) prepare(ctx context.Context, data *backend.Data) error {
 	}
 	meta := newMetadata(f.vm.marks, next.HasData, todo.Interfaces, cards)
 	spec.ExtraConfig = append(spec.ExtraConfig, guestInfo(metadataKey, []byte(backend.Encode(meta)))...)
-	return f.reconfigure(ctx, next, spec)
+	err := f.reconfigure(ctx, next, spec)
+	return f.giveUpIfFinal(ctx, "configuring the VM", err)
 }
 
+// giveUpIfFinal takes the outcome of a step that builds the VM. It gives up if vCenter refused the change itself,
+// which every later attempt would repeat, and otherwise returns err.
+func (f *foundVM) giveUpIfFinal(ctx context.Context, doing string, err error) error {
+	if f.vm.progress.Prepared || !isFinalRefusal(err) {
+		return err
+	}
+	// The failed task may have moved the changeVersion, or another worker may have built the VM meanwhile.
+	if readErr := f.reread(ctx); readErr != nil {
+		return readErr
+	}
+	if f.vm.progress.Prepared {
+		return nil
+	}
+	return f.giveUp(ctx, failure(doing, err))
+}
+
+// giveUp records on the VM why it can never be what its spec asked for, so that every worker reports it as failed.
+// It is only for a VM that has not booted with its data, and so cannot be a Node.
 func (f *foundVM) giveUp(ctx context.Context, why string) error {
 	next := f.vm.progress
 	next.Broken = why

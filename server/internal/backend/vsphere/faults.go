@@ -48,6 +48,22 @@ func lostRace(err error) bool {
 		isFault[*types.AlreadyUpgraded](err)
 }
 
+// isFinalRefusal reports whether vCenter found a change to a VM invalid in itself. It matches exact types, because
+// related faults, such as InvalidDeviceBacking, also come of a datastore that is out of reach for a while.
+func isFinalRefusal(err error) bool {
+	vim, ok := errors.AsType[*vimError](err)
+	if !ok {
+		return false
+	}
+	switch vim.cause.(type) {
+	case *types.InvalidDeviceSpec, *types.DeviceUnsupportedForVmVersion, *types.DeviceUnsupportedForVmPlatform,
+		*types.VirtualHardwareVersionNotSupported, *types.NotSupported:
+		return true
+	default:
+		return false
+	}
+}
+
 func reasonFor(cause types.BaseMethodFault) fault.Reason {
 	switch cause.(type) {
 	case *types.InvalidLogin, *types.PasswordExpired:

@@ -121,12 +121,34 @@ func findTagIn(ctx context.Context, manager *tags.Manager, category, name string
 }
 
 // attachTags may be repeated: attaching a tag twice changes nothing.
-func (s *site) attachTags(ctx context.Context, vm moref, ids []string) error {
+// attachTags attaches tags to a VM. It stops at one that has been deleted, and returns that tag's id.
+func (s *site) attachTags(ctx context.Context, vm moref, ids []string) (deleted string, err error) {
 	for _, id := range ids {
-		err := s.withREST(ctx, func(client *rest.Client) error { return tags.NewManager(client).AttachTag(ctx, id, vm) })
+		err := s.withREST(ctx, func(client *rest.Client) error {
+			manager := tags.NewManager(client)
+			err := manager.AttachTag(ctx, id, vm)
+			if hasStatus(err, http.StatusNotFound) && isTagDeleted(ctx, manager, id) {
+				deleted = id
+			}
+			return err
+		})
+		if deleted != "" {
+			return deleted, nil
+		}
 		if err != nil {
-			return fmt.Errorf("attaching tag %s to %s: %w", id, vm.Value, err)
+			return "", fmt.Errorf("attaching tag %s to %s: %w", id, vm.Value, err)
 		}
 	}
-	return nil
+	return "", nil
+}
+
+// isTagDeleted reports whether the tagging service is up and does not know a tag. A 404 alone does not show that,
+// since a proxy in front of a service that is down may answer it to everything.
+func isTagDeleted(ctx context.Context, manager *tags.Manager, id string) bool {
+	_, err := manager.GetTag(ctx, id)
+	if !hasStatus(err, http.StatusNotFound) {
+		return false
+	}
+	_, err = manager.ListCategories(ctx)
+	return err == nil
 }
