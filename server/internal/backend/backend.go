@@ -62,13 +62,6 @@ type Heir interface {
 	TakeOver(replaced Backend)
 }
 
-// Recaller is a backend whose every change is conditional on the platform, so that acting on what its watch last
-// saw can fail but do no harm. That spares the reads. Its Create may be called without Find.
-type Recaller interface {
-	// Recall is Find from the watch's memory. It reports false if the watch cannot tell.
-	Recall(key Key) ([]Found, bool)
-}
-
 // Found is a machine that Find has just read. The caller has checked that it may change it, and uses it
 // for one call of Advance or Delete.
 type Found interface {

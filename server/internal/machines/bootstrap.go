@@ -48,12 +48,6 @@ func (s *Service) Bootstrap(ctx context.Context, req *lathev1.BootstrapMachineRe
 // pursue reads the caller's machine, and advances it towards the goal that suits what was read.
 func (c *call) pursue(ctx context.Context, goal func(*feed.Report) backend.Goal) (report *feed.Report, err error) {
 	err = c.change(ctx, c.bootstrapLane(), func(ctx context.Context) error {
-		if seen, known := c.recall(); known && seen.report != nil && seen.report.Started && c.mayAdvance(seen.report.Machine) == nil {
-			// Only a step that the platform has taken shows that the memory was right.
-			if report, err = c.advance(ctx, seen, goal(seen.report)); err == nil && report.Stage() > seen.report.Stage() {
-				return nil
-			}
-		}
 		seen, err := c.findOwn(ctx, "")
 		if err == nil {
 			report, err = c.advance(ctx, seen, goal(seen.report))

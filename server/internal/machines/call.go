@@ -136,24 +136,6 @@ func (c *call) find(ctx context.Context) (sighting, error) {
 	return sighting{found: found, report: report}, nil
 }
 
-// recall is find without a request, where the backend allows that and its watch is sound.
-func (c *call) recall() (seen sighting, known bool) {
-	recaller, able := c.Backend.(backend.Recaller)
-	report, health := c.Feed.Get(c.ref.GetName())
-	if !able || health.State != feed.Healthy || !health.Place.Is(c.place) {
-		return seen, false
-	}
-	found, known := recaller.Recall(c.key())
-	switch {
-	case !known || len(found) > 1:
-		return seen, false
-	case len(found) == 0:
-		return seen, report == nil && !c.handle.given()
-	}
-	// A call may have seen more than the watch has yet.
-	return sighting{found, report}, report != nil && c.cached() == report && feed.Same(report, &feed.Report{Machine: found[0].Report()})
-}
-
 // record tells the feed what a change, begun at the given time, made of the machine.
 func (c *call) record(machine backend.Machine, duplicates []string, began time.Time) *feed.Report {
 	report := &feed.Report{Machine: machine, Duplicates: duplicates, Observed: began}

@@ -124,15 +124,6 @@ func checkSpec(spec *lathev1.MachineSpec, driver backend.Driver) (bad fault.Fiel
 }
 
 func (c *call) create(ctx context.Context, order backend.Order) (*feed.Report, error) {
-	var refusal error
-	if seen, known := c.recall(); known && seen.report == nil {
-		report, err := c.build(ctx, order)
-		if err == nil {
-			return report, nil
-		}
-		// The machine may exist after all, and then the refusal says nothing about it.
-		refusal = err
-	}
 	seen, err := c.find(ctx)
 	if err != nil && !fault.Is(err, fault.BackendBusy) {
 		return nil, err
@@ -142,10 +133,6 @@ func (c *call) create(ctx context.Context, order backend.Order) (*feed.Report, e
 			return nil, err
 		}
 		return c.advance(ctx, seen, backend.Goal{Data: order.Data})
-	}
-
-	if refusal != nil {
-		return nil, refusal
 	}
 	return c.build(ctx, order)
 }

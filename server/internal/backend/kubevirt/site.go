@@ -3,7 +3,6 @@ package kubevirt
 import (
 	"context"
 	"net/http"
-	"sync"
 	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -44,8 +43,6 @@ type site struct {
 	// headers reads only metadata, so that no Secret's data comes back.
 	headers metadata.Interface
 	place   atomic.Pointer[backend.Place]
-	// watches has the running *watch of each namespace.
-	watches sync.Map
 }
 
 func open(endpoint string, transport http.RoundTripper, shared []string, env backend.Env) backend.Backend {

@@ -45,8 +45,6 @@ func (s *site) Watch(ctx context.Context, scope string, sink backend.Sink) error
 		return classify(err)
 	}
 	w.unlisted = len(stores)
-	s.watches.Store(scope, w)
-	defer s.watches.CompareAndDelete(scope, w)
 
 	var informers sync.WaitGroup
 	defer informers.Wait()
@@ -99,35 +97,15 @@ func (s *site) listWatch(kind resource, scope string, into receiver, fail func(e
 	}
 }
 
-// Recall is sound because the API server refuses a second VM of a name, and each patch tests what it rests on.
-func (s *site) Recall(key backend.Key) ([]backend.Found, bool) {
-	running, ok := s.watches.Load(key.Scope)
-	if !ok {
-		return nil, false
-	}
-	w := running.(*watch)
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if known, ours := w.partsOf(key.Name); ours {
-		return []backend.Found{&foundVM{site: s, parts: known}}, w.unlisted == 0
-	}
-	return nil, w.unlisted == 0
-}
-
-// partsOf reports false unless Lathe has a VM of the name. w.mu is held.
-func (w *watch) partsOf(name string) (parts, bool) {
+// describe reports on one name, if Lathe has a VM of it. w.mu is held.
+func (w *watch) describe(name string) []backend.Machine {
 	vm := w.vms.byMachine[name][name]
 	if vm == nil {
-		return parts{}, false
+		return nil
 	}
-	_, ours := marksOf(vm)
-	return parts{vm, w.instances.byMachine[name][name], slices.Collect(maps.Values(w.disks.byMachine[name]))}, ours
-}
-
-// describe reports on one name. w.mu is held.
-func (w *watch) describe(name string) []backend.Machine {
-	if known, ours := w.partsOf(name); ours {
-		return []backend.Machine{known.report()}
+	if _, ours := marksOf(vm); !ours {
+		return nil
 	}
-	return nil
+	known := parts{vm: vm, instance: w.instances.byMachine[name][name], disks: slices.Collect(maps.Values(w.disks.byMachine[name]))}
+	return []backend.Machine{known.report()}
 }
