@@ -18,14 +18,10 @@ type Backend interface {
 	// from memory.
 	Locate(ctx context.Context) (Place, error)
 
-	// Find asks the platform, never a cache, for every machine that Lathe made or is making under key,
-	// oldest first. An empty answer is a promise: the platform confirmed absence just now, while the
-	// place that would hold the machine was readable. It changes nothing. trail is Machine.Trail from an
-	// earlier report, or empty; it comes from the caller, so it says where to look and proves nothing.
-	//
-	// fault.BackendBusy means that nothing was found, but a build whose name is not yet known is running.
-	// Create may follow it, so only a backend with unique names gives it.
-	Find(ctx context.Context, key Key, trail string) ([]Found, error)
+	// Find asks the platform, never a cache, for every machine that Lathe made or is making under key. It
+	// changes nothing. trail is Machine.Trail from an earlier report, or empty; it comes from the caller, so
+	// it says where to look and proves nothing.
+	Find(ctx context.Context, key Key, trail string) (FindResult, error)
 
 	// Create starts building a machine that Find did not find, marked in the same platform call, and
 	// returns once the platform has accepted the work. Another worker may be doing the same; that
@@ -60,6 +56,16 @@ type Heir interface {
 	// TakeOver comes before every other call, and before the replaced backend is closed. It contacts nothing.
 	// The replaced backend may be of any kind.
 	TakeOver(replaced Backend)
+}
+
+// FindResult is what a platform has under one name. The zero value is a promise: the platform confirmed
+// absence just now, while the place that would hold the machine was readable.
+type FindResult struct {
+	// Machines are oldest first.
+	Machines []Found
+	// Unconfirmed says why absence is not confirmed although no machine was found: a build is running whose
+	// name is not known yet. Create may follow all the same, so only a backend with unique names sets it.
+	Unconfirmed string
 }
 
 // Found is a machine that Find has just read. The caller has checked that it may change it, and uses it

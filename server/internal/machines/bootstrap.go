@@ -66,12 +66,9 @@ func (c *call) bootstrapLane() site.Lane {
 
 // findOwn reads a machine that must exist and be the caller's to advance.
 func (c *call) findOwn(ctx context.Context, hash string) (sighting, error) {
-	seen, err := c.find(ctx)
+	seen, err := c.findExisting(ctx)
 	if err != nil {
 		return seen, err
-	}
-	if seen.report == nil {
-		return seen, c.notFound()
 	}
 	return seen, c.isOrdered(seen.report.Machine, hash)
 }

@@ -110,12 +110,14 @@ type sighting struct {
 	found []backend.Found
 	// report is on the oldest, or nil if there is none.
 	report *feed.Report
+	// unconfirmed says why there may be a machine although none was found.
+	unconfirmed string
 }
 
 // find reads the machine from the platform, and tells the feed.
 func (c *call) find(ctx context.Context) (sighting, error) {
 	began := c.now()
-	found, err := c.Backend.Find(ctx, c.key(), c.handle.Trail)
+	result, err := c.Backend.Find(ctx, c.key(), c.handle.Trail)
 	if err != nil {
 		return sighting{}, err
 	}
@@ -123,6 +125,10 @@ func (c *call) find(ctx context.Context) (sighting, error) {
 	if err := c.locate(ctx); err != nil {
 		return sighting{}, err
 	}
+	if result.Unconfirmed != "" {
+		return sighting{unconfirmed: result.Unconfirmed}, nil
+	}
+	found := result.Machines
 	if len(found) == 0 {
 		c.Feed.RecordAbsent(c.ref.GetName(), began)
 		return sighting{}, nil
@@ -134,6 +140,20 @@ func (c *call) find(ctx context.Context) (sighting, error) {
 	report := feed.NewReport(machines, began)
 	c.Feed.Record(report)
 	return sighting{found: found, report: report}, nil
+}
+
+// findExisting is find for a call that needs the machine. It fails if there is none.
+func (c *call) findExisting(ctx context.Context) (sighting, error) {
+	seen, err := c.find(ctx)
+	switch {
+	case err != nil:
+		return sighting{}, err
+	case seen.unconfirmed != "":
+		return sighting{}, fault.New(fault.BackendBusy, "%s", seen.unconfirmed)
+	case seen.report == nil:
+		return sighting{}, fault.New(fault.MachineNotFound, "there is no machine %q", c.ref.GetName())
+	}
+	return seen, nil
 }
 
 // record tells the feed what a change, begun at the given time, made of the machine.
@@ -174,10 +194,6 @@ func (c *call) mayAdvance(machine backend.Machine) error {
 		return fault.New(fault.MachineDeleting, "machine %q is being deleted; repeat Delete until it is gone", machine.Name)
 	}
 	return nil
-}
-
-func (c *call) notFound() error {
-	return fault.New(fault.MachineNotFound, "there is no machine %q", c.ref.GetName())
 }
 
 func (c *call) view() view {

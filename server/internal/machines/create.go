@@ -125,7 +125,7 @@ func checkSpec(spec *lathev1.MachineSpec, driver backend.Driver) (bad fault.Fiel
 
 func (c *call) create(ctx context.Context, order backend.Order) (*feed.Report, error) {
 	seen, err := c.find(ctx)
-	if err != nil && !fault.Is(err, fault.BackendBusy) {
+	if err != nil {
 		return nil, err
 	}
 	if seen.report != nil && !seen.report.Void {

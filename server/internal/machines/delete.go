@@ -104,11 +104,11 @@ func (c *call) delete(ctx context.Context) (*feed.Report, error) {
 // be its own, or leftovers that have yet to go.
 func (c *call) findOrSweep(ctx context.Context) (sighting, *feed.Report, error) {
 	seen, err := c.find(ctx)
-	if fault.Is(err, fault.BackendBusy) {
-		return seen, c.withoutMachine(backend.ReasonWaitingForCreate, err.Error()), nil
-	}
 	if err != nil || seen.report != nil {
 		return seen, nil, err
+	}
+	if seen.unconfirmed != "" {
+		return seen, c.withoutMachine(backend.ReasonWaitingForCreate, seen.unconfirmed), nil
 	}
 	left, err := c.Backend.Sweep(ctx, c.key(), c.claim(), c.handle.Trail)
 	if err != nil || left == "" {

@@ -24,16 +24,13 @@ func (s *Service) Get(ctx context.Context, req *lathev1.GetMachineRequest) (*lat
 			if err := c.locate(ctx); err != nil {
 				return err
 			}
-			seen, err := c.find(ctx)
+			seen, err := c.findExisting(ctx)
 			report = seen.report
 			return err
 		})
 		if err != nil {
 			return nil, err
 		}
-	}
-	if report == nil {
-		return nil, c.notFound()
 	}
 	if !report.Unmarked && !access.From(ctx).MaySee(c.ref.GetSite(), report.Tenant) {
 		return nil, c.notOwned(report.Machine)

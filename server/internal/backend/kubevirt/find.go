@@ -31,25 +31,28 @@ func partsOf(name string) metav1.ListOptions {
 // only KubeVirt's word on disks.
 func lacksDataVolumes(err error) bool { return apierrors.IsNotFound(err) || apierrors.IsForbidden(err) }
 
-func (s *site) Find(ctx context.Context, key backend.Key, trail string) ([]backend.Found, error) {
+func (s *site) Find(ctx context.Context, key backend.Key, trail string) (backend.FindResult, error) {
 	vm, err := get[virtualMachine](ctx, s, vms, key)
 	if err != nil {
-		return nil, err
+		return backend.FindResult{}, err
 	}
 	if vm != nil {
 		if _, ours := marksOf(vm); ours {
 			found := &foundVM{site: s}
-			return []backend.Found{found}, found.complete(ctx, vm)
+			if err := found.complete(ctx, vm); err != nil {
+				return backend.FindResult{}, err
+			}
+			return backend.FindResult{Machines: []backend.Found{found}}, nil
 		}
 		if string(vm.UID) == trail || vm.Labels[machineLabel] == key.Name {
-			return nil, fault.New(fault.BackendError, "the %s annotation of VM %s/%s is damaged", marksKey, key.Scope, key.Name)
+			return backend.FindResult{}, fault.New(fault.BackendError, "the %s annotation of VM %s/%s is damaged", marksKey, key.Scope, key.Name)
 		}
 	}
 	if trail != "" {
 		// There was a VM. Before it counts as absent, the worker must learn whether this is still its cluster.
 		_, err = s.identify(ctx)
 	}
-	return nil, err
+	return backend.FindResult{}, err
 }
 
 // foundVM is one of Lathe's VMs.

@@ -27,26 +27,26 @@ func parseTrail(text string) (trail, error) {
 	return t, nil
 }
 
-func (c *compartment) find(ctx context.Context, name, encodedTrail string) ([]backend.Found, error) {
+func (c *compartment) find(ctx context.Context, name, encodedTrail string) (backend.FindResult, error) {
 	given, err := parseTrail(encodedTrail)
 	if err != nil {
-		return nil, err
+		return backend.FindResult{}, err
 	}
 	instances, err := c.instancesOf(ctx, name, given.Instance)
 	if err != nil {
-		return nil, err
+		return backend.FindResult{}, err
 	}
 	var found []backend.Found
 	for _, i := range c.worthReporting(instances) {
 		if i.damaged {
-			return nil, fault.New(fault.BackendError, "Lathe's tags or metadata on %s are damaged", i.id)
+			return backend.FindResult{}, fault.New(fault.BackendError, "Lathe's tags or metadata on %s are damaged", i.id)
 		}
 		if err := c.lookInto(ctx, i); err != nil {
-			return nil, err
+			return backend.FindResult{}, err
 		}
 		found = append(found, &foundInstance{compartment: c, instance: i})
 	}
-	return found, nil
+	return backend.FindResult{Machines: found}, nil
 }
 
 // instancesOf reads a name's instances, oldest first. Those whose ids are known are asked for, since a list may

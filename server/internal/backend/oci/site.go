@@ -53,7 +53,7 @@ func (s *site) Locate(context.Context) (backend.Place, error) {
 	return backend.Place{Identity: s.region}, nil
 }
 
-func (s *site) Find(ctx context.Context, key backend.Key, trail string) ([]backend.Found, error) {
+func (s *site) Find(ctx context.Context, key backend.Key, trail string) (backend.FindResult, error) {
 	return s.compartment(key.Scope).find(ctx, key.Name, trail)
 }
 

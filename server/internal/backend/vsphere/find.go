@@ -3,6 +3,7 @@ package vsphere
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -19,10 +20,10 @@ const (
 	maxSightings    = 50_000
 )
 
-func (d *datacenter) find(ctx context.Context, name, encodedTrail string) ([]backend.Found, error) {
+func (d *datacenter) find(ctx context.Context, name, encodedTrail string) (backend.FindResult, error) {
 	var given trail
 	if encodedTrail != "" && json.Unmarshal([]byte(encodedTrail), &given) != nil {
-		return nil, fault.Invalid(fault.InvalidHandle, "handle", "is not from a vSphere site")
+		return backend.FindResult{}, fault.Invalid(fault.InvalidHandle, "handle", "is not from a vSphere site")
 	}
 	trails := d.sightings.of(name)
 	if given.VM != "" {
@@ -30,40 +31,41 @@ func (d *datacenter) find(ctx context.Context, name, encodedTrail string) ([]bac
 	}
 	// A VM that is found settles the question, so one that is expected is worth looking for first.
 	if len(trails) > 0 && !d.isCloning(name) {
-		if found, _, err := d.findVMs(ctx, name, trails); err != nil || len(found) > 0 {
-			return found, err
+		found, _, err := d.findVMs(ctx, name, trails)
+		if err != nil || len(found) > 0 {
+			return backend.FindResult{Machines: found}, err
 		}
 	}
 
 	// Tasks come before VMs: a clone that ends in between is then seen twice, not missed.
 	scanned, err := d.scans.Fresh(ctx, func() (scan, error) { return d.scanTasks(ctx) })
 	if err != nil {
-		return nil, err
+		return backend.FindResult{}, err
 	}
 	if err := d.followTask(ctx, given.Task); err != nil {
-		return nil, err
+		return backend.FindResult{}, err
 	}
 	strangers := d.tasks.matching(func(t *task) bool { return runningClone(t) && untraced(t) })
 	clone, cloned, err := d.findClone(ctx, name)
 	if err != nil {
-		return nil, err
+		return backend.FindResult{}, err
 	}
 	found, folderReadable, err := d.findVMs(ctx, name, trails)
 	switch {
 	case err != nil || len(found) > 0:
-		return found, err
+		return backend.FindResult{Machines: found}, err
 	case cloned && !clone.ended():
-		return []backend.Found{foundClone{d, clone}}, nil
+		return backend.FindResult{Machines: []backend.Found{foundClone{datacenter: d, clone: clone}}}, nil
 	case !folderReadable && scanned.unreadable != nil:
-		return nil, scanned.unreadable
+		return backend.FindResult{}, scanned.unreadable
 	case len(strangers) > 0:
-		return nil, fault.New(fault.BackendBusy, "vCenter has not yet said which VM %s is cloning, so %s may be on its way",
-			strangers[0].ref.Value, name)
+		why := fmt.Sprintf("vCenter has not yet said which VM %s is cloning, so %s may be on its way", strangers[0].ref.Value, name)
+		return backend.FindResult{Unconfirmed: why}, nil
 	case cloned && failedClone(&clone):
-		return []backend.Found{foundClone{d, clone}}, nil
+		return backend.FindResult{Machines: []backend.Found{foundClone{datacenter: d, clone: clone}}}, nil
 	}
 	d.sightings.forget(name)
-	return nil, nil
+	return backend.FindResult{}, nil
 }
 
 // followTask reads a trail's task if vCenter no longer lists it as recent.

@@ -70,10 +70,10 @@ func (s *site) Locate(ctx context.Context) (backend.Place, error) {
 	return backend.Place{Identity: current.datacenter.identity}, nil
 }
 
-func (s *site) Find(ctx context.Context, key backend.Key, trail string) ([]backend.Found, error) {
+func (s *site) Find(ctx context.Context, key backend.Key, trail string) (backend.FindResult, error) {
 	current, err := s.connect(ctx)
 	if err != nil {
-		return nil, err
+		return backend.FindResult{}, err
 	}
 	return current.datacenter.find(ctx, key.Name, trail)
 }
