@@ -77,7 +77,7 @@ type Found interface {
 	// Advance takes every step that is possible now towards a built machine and, once it has data, a
 	// started one, then reports. It may wait for a short task, never for a clone or a boot. It makes no
 	// platform call when no step is due. A step that the platform accepted and then failed is part of
-	// the report, not an error.
+	// the report, not an error. It is not called for a machine whose status is final.
 	Advance(ctx context.Context, goal Goal) (Machine, error)
 
 	// Delete takes every step that is possible now towards removing the machine and all that was made
@@ -118,17 +118,6 @@ type Order struct {
 	Data *Data
 	// NotAfter bounds the call that starts the build. See Build.
 	NotAfter time.Time
-}
-
-// Goal is what a caller adds when it advances a machine.
-type Goal struct {
-	// Data is delivered unless the machine already has some. It may be nil.
-	Data *Data
-	// Confirm records that bootstrap succeeded, and erases the data where the platform allows and the spec does
-	// not keep it. Erasing leaves what userdata.Remainder returns. It is set only for a machine that has been started.
-	Confirm bool
-	// Check, if not nil, replaces the check of a machine that has been started.
-	Check *Check
 }
 
 // Data is bootstrap data. It reaches the guest byte for byte, and no log or error.

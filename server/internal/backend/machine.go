@@ -26,63 +26,30 @@ const (
 	Worker       Role = "Worker"
 )
 
-// Progress has the steps that are never undone.
-type Progress struct {
-	// Built means that the machine exists and needs only its data to start.
-	Built bool
-	// HasData means that data was delivered. It stays true after the data is erased.
-	HasData bool
-	// Started means that the machine has been switched on with its data. Lathe starts it only once.
-	Started bool
-	// Confirmed means that Goal.Confirm was carried out.
-	Confirmed bool
-}
-
-// Check is the state of a machine's bootstrap check, which a backend only stores. It is stored data.
-type Check struct {
-	Seconds int64 `json:"seconds"`
-	// By is the deadline in Unix seconds, set once the machine is on.
-	By int64 `json:"by,omitempty"`
-	// Failure says why the check had not passed by then, in at most 150 bytes of ASCII.
-	Failure string `json:"failure,omitempty"`
-}
-
-// Step is the next thing that Advance has to do. Waiting for data or for the guest's address is no step.
-type Step struct {
-	Reason  Reason
-	Message string
-	// Due means that Advance can act now. Otherwise the platform is at work, and Watch reports when it is done.
-	Due bool
-	// Retry means that the last attempt failed, so the next should wait a while.
-	Retry bool
-	// Poll means that Watch will not report when the platform is done, so Advance must be asked again.
-	Poll bool
-}
-
 // Address is one way to reach a machine.
 type Address struct {
 	Type  lathev1.AddressType
 	Value string
 }
 
-// Machine is a report on one machine. It is never changed once returned, and holds no bootstrap data.
+// Machine is what a platform shows of one machine. It has only facts: the worker derives the API's state from
+// them, the same way for every backend. It is never changed once returned, and holds no bootstrap data.
 // Its messages change only when their cause does, so they have no times or percentages.
 type Machine struct {
 	Marks
-	Progress
-
-	// Unmarked means that the machine is being built and only its name is known so far.
+	// Unmarked means that only the name is known, because the platform shows a build and not whose it is.
 	Unmarked bool
-	// Void means that the machine has failed and is no longer there. The report only tells why: Create may try
-	// again, and Delete has nothing to wait for.
-	Void bool
 
-	State   State
+	Progress
+	// Step is zero when Advance has nothing left to do.
+	Step Step
+
+	Status Status
+	// Reason and Message explain Status. Its constants say which need them. For the others the worker has words
+	// of its own, which a Message replaces.
 	Reason  Reason
 	Message string
-	// Step is zero when Advance has nothing left to do.
-	Step  Step
-	Check Check
+
 	// DataKeptBecause says why a backend that erases bootstrap data has left all of this machine's in place.
 	DataKeptBecause string
 	// MustLeaveHost means that the machine's host is being drained, and the platform will not move it.
@@ -102,15 +69,38 @@ type Machine struct {
 	Trail string
 }
 
-// State is where a machine is in its life.
-type State = lathev1.MachineState
+// Status is what the platform says of a machine now.
+type Status int
 
-// The machine states, under shorter names.
 const (
-	Provisioning = lathev1.MachineState_MACHINE_STATE_PROVISIONING
-	Held         = lathev1.MachineState_MACHINE_STATE_HELD
-	Running      = lathev1.MachineState_MACHINE_STATE_RUNNING
-	Stopped      = lathev1.MachineState_MACHINE_STATE_STOPPED
-	Failed       = lathev1.MachineState_MACHINE_STATE_FAILED
-	Deleting     = lathev1.MachineState_MACHINE_STATE_DELETING
+	// StatusPending is a machine that the platform is building or starting, or cannot yet. It needs a reason.
+	StatusPending Status = iota
+	// StatusOff is a machine that is switched off, whether or not it has ever been on.
+	StatusOff
+	// StatusPaused is a machine that is suspended.
+	StatusPaused
+	// StatusOn is a machine that is switched on, with or without an address.
+	StatusOn
+	// StatusUnknown is a machine that is there, and of which no more can be told. It needs a reason.
+	StatusUnknown
+	// StatusFailed is a machine that will not recover. It needs a reason.
+	StatusFailed
+	// StatusFailedAndGone is a machine that has failed and is no longer there. The report only tells why: Create
+	// may try again, and Delete has nothing to wait for. It needs a reason.
+	StatusFailedAndGone
+	// StatusDeleting is a machine whose deletion has begun. It needs a reason.
+	StatusDeleting
 )
+
+// Failed reports whether the machine will not recover, whether or not it is still there.
+func (s Status) Failed() bool { return s == StatusFailed || s == StatusFailedAndGone }
+
+// Final reports whether the machine has failed or is being deleted, so that only Delete acts on it.
+func (s Status) Final() bool { return s.Failed() || s == StatusDeleting }
+
+// SetStatus sets a status together with its explanation.
+func (m *Machine) SetStatus(status Status, reason Reason, message string) {
+	m.Status = status
+	m.Reason = reason
+	m.Message = message
+}

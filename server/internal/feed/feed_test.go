@@ -33,11 +33,11 @@ func messageIn(f *Feed) string {
 
 func TestALaggingWatchDoesNotUndoAStep(t *testing.T) {
 	f, watch, clock := newFeed()
-	f.Record(NewReport(machine(backend.Progress{Built: true}, "built"), clock.Now()))
+	f.Record(NewReport(machine(backend.Progress{Phase: backend.PhaseBuilt}, "built"), clock.Now()))
 	clock.Advance(time.Second)
 	watch.Update("a", machine(backend.Progress{}, "cloning"))
 	assert.Equal(t, "built", messageIn(f))
-	watch.Update("a", machine(backend.Progress{Built: true}, "news"))
+	watch.Update("a", machine(backend.Progress{Phase: backend.PhaseBuilt}, "news"))
 	assert.Equal(t, "news", messageIn(f))
 }
 
@@ -47,7 +47,7 @@ func TestALateAnswerDoesNotBringAMachineBack(t *testing.T) {
 	watch.Update("a", machine(backend.Progress{}, "there"))
 	clock.Advance(time.Second)
 	watch.Update("a", nil)
-	f.Record(NewReport(machine(backend.Progress{Built: true}, "late"), began))
+	f.Record(NewReport(machine(backend.Progress{Phase: backend.PhaseBuilt}, "late"), began))
 	assert.Equal(t, "absent", messageIn(f))
 }
 

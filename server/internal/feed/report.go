@@ -37,23 +37,27 @@ const (
 	stageAbsent   = 300
 )
 
+var stageOfPhase = map[backend.Phase]int32{
+	backend.PhaseBuilding:         0,
+	backend.PhaseBuildingWithData: 10,
+	backend.PhaseBuilt:            10,
+	backend.PhaseStarting:         20,
+	backend.PhaseStarted:          30,
+	backend.PhaseConfirmed:        40,
+}
+
 // Stage counts the steps that are never undone.
 func (r *Report) Stage() int32 {
 	switch {
 	case r.absent:
 		return stageAbsent
-	case r.State == backend.Deleting:
+	case r.Status == backend.StatusDeleting:
 		return stageDeleting
-	case r.State == backend.Failed:
+	case r.Status.Failed():
 		return stageFailed
+	default:
+		return stageOfPhase[r.Phase]
 	}
-	var stage int32
-	for _, done := range []bool{r.Built, r.HasData, r.Started, r.Confirmed} {
-		if done {
-			stage += 10
-		}
-	}
-	return stage
 }
 
 // newerThan is the rule that machine.proto gives callers.

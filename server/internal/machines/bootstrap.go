@@ -27,7 +27,7 @@ func (s *Service) Bootstrap(ctx context.Context, req *lathev1.BootstrapMachineRe
 	report := c.cached()
 	if report == nil || req.GetNodeJoined() || !onlyCheckLeft(report) || c.mayAdvance(report.Machine) != nil {
 		report, err = c.pursue(ctx, func(seen *feed.Report) backend.Goal {
-			return backend.Goal{Data: data, Confirm: req.GetNodeJoined() && hasBooted(seen)}
+			return backend.Goal{Data: data, Confirm: req.GetNodeJoined() && hasBooted(seen.Machine)}
 		})
 	}
 	lastAttempt := ""
@@ -74,7 +74,7 @@ func (c *call) findOwn(ctx context.Context, hash string) (sighting, error) {
 }
 
 func (c *call) advance(ctx context.Context, seen sighting, goal backend.Goal) (*feed.Report, error) {
-	if seen.report.Unmarked || seen.report.State == backend.Failed {
+	if seen.report.Unmarked || seen.report.Status.Final() {
 		return seen.report, nil
 	}
 	machine, err := seen.found[0].Advance(ctx, goal)

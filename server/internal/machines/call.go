@@ -190,7 +190,7 @@ func (c *call) mayAdvance(machine backend.Machine) error {
 	switch {
 	case !c.owns(machine):
 		return c.notOwned(machine)
-	case machine.State == backend.Deleting:
+	case machine.Status == backend.StatusDeleting:
 		return fault.New(fault.MachineDeleting, "machine %q is being deleted; repeat Delete until it is gone", machine.Name)
 	}
 	return nil

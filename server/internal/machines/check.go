@@ -24,11 +24,13 @@ const (
 // checkPending is true of a machine that is on and has a check to pass. The deadline does not run while disks
 // are imported or a host is found.
 func checkPending(r *feed.Report) bool {
-	on := hasBooted(r) || r.Reason == backend.ReasonWaitingForAddress
-	return on && r.Check.Seconds > 0 && !r.Confirmed
+	on := hasBooted(r.Machine) || stateOf(r.Machine).reason == backend.ReasonWaitingForAddress
+	return on && r.Check.Seconds > 0 && !r.Confirmed()
 }
 
-func onlyCheckLeft(r *feed.Report) bool { return checkPending(r) && !hasStep(r) && r.Check.By != 0 }
+func onlyCheckLeft(r *feed.Report) bool {
+	return checkPending(r) && !hasStep(r.Machine) && r.Check.By != 0
+}
 
 // check makes one attempt, and stores whatever follows from it. It also says why the attempt did not pass. An
 // attempt after the deadline can still pass.
@@ -50,7 +52,7 @@ func (c *call) check(ctx context.Context, report *feed.Report, asked *lathev1.Bo
 	checked := report.Created
 	report, err = c.pursue(ctx, func(seen *feed.Report) backend.Goal {
 		switch {
-		case !seen.Created.Equal(checked) || !seen.Started || seen.Confirmed:
+		case !seen.Created.Equal(checked) || !seen.Started() || seen.Confirmed():
 			return backend.Goal{}
 		case why == "":
 			return backend.Goal{Confirm: true}

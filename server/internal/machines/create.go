@@ -128,7 +128,7 @@ func (c *call) create(ctx context.Context, order backend.Order) (*feed.Report, e
 	if err != nil {
 		return nil, err
 	}
-	if seen.report != nil && !seen.report.Void {
+	if seen.report != nil && seen.report.Status != backend.StatusFailedAndGone {
 		if err := c.isOrdered(seen.report.Machine, order.Marks.SpecHash); err != nil {
 			return nil, err
 		}

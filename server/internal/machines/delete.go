@@ -76,8 +76,11 @@ func (c *call) notGone(left *feed.Report, wait time.Duration) *lathev1.DeleteMac
 // withoutMachine reports on a machine that is not there, and cannot be called gone yet.
 func (c *call) withoutMachine(reason backend.Reason, why string) *feed.Report {
 	return &feed.Report{Observed: c.now(), Machine: backend.Machine{
-		Marks: backend.Marks{Name: c.ref.GetName(), Owner: c.ref.GetOwner(), Tenant: c.ref.GetTenant()},
-		State: backend.Deleting, Reason: reason, Message: why, Trail: c.handle.Trail,
+		Marks:   backend.Marks{Name: c.ref.GetName(), Owner: c.ref.GetOwner(), Tenant: c.ref.GetTenant()},
+		Status:  backend.StatusDeleting,
+		Reason:  reason,
+		Message: why,
+		Trail:   c.handle.Trail,
 	}}
 }
 
@@ -87,7 +90,7 @@ func (c *call) delete(ctx context.Context) (*feed.Report, error) {
 	if err != nil || seen.report == nil {
 		return unsure, err
 	}
-	if !seen.report.Void && c.firstOwned(seen) == nil {
+	if seen.report.Status != backend.StatusFailedAndGone && c.firstOwned(seen) == nil {
 		return nil, c.notOwned(seen.report.Machine)
 	}
 	if left, err := c.deleteEach(ctx, seen); left != nil || err != nil {
@@ -120,7 +123,7 @@ func (c *call) findOrSweep(ctx context.Context) (sighting, *feed.Report, error) 
 // firstOwned reports on the oldest machine that exists and is the caller's, if there is one.
 func (c *call) firstOwned(seen sighting) *feed.Report {
 	for _, found := range seen.found {
-		if machine := found.Report(); c.owns(machine) && !machine.Void {
+		if machine := found.Report(); c.owns(machine) && machine.Status != backend.StatusFailedAndGone {
 			return &feed.Report{Machine: machine, Observed: seen.report.Observed}
 		}
 	}
@@ -144,7 +147,7 @@ func (c *call) deleteEach(ctx context.Context, seen sighting) (*feed.Report, err
 			}
 		}
 		switch {
-		case left == nil || left.Void || oldest != nil:
+		case left == nil || left.Status == backend.StatusFailedAndGone || oldest != nil:
 		case i == 0:
 			oldest = c.record(*left, seen.report.Duplicates, seen.report.Observed)
 		default:

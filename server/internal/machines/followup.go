@@ -35,15 +35,16 @@ type job struct {
 
 // done is true when there is nothing left that the job could do.
 func (j job) done(r *feed.Report) bool {
-	if r.State == backend.Deleting || r.State == backend.Failed || r.Created.After(j.asked) {
+	if r.Status.Final() || r.Created.After(j.asked) {
 		return true
 	}
-	return !r.Unmarked && !hasStep(r) && (r.HasData || j.data == nil)
+	return !r.Unmarked && !hasStep(r.Machine) && (r.HasData() || j.data == nil)
 }
 
 // due is true when a step can be taken now.
 func (j job) due(r *feed.Report) bool {
-	return r.Step.Due && !r.Step.Retry || r.State == backend.Held && j.data != nil
+	canDeliver := j.data != nil && stateOf(r.Machine).state == backend.Held
+	return canDeliver || r.Step.State == backend.StepDue
 }
 
 // followUps has the running follow-ups.
@@ -105,7 +106,7 @@ func (c *call) followUp(report *feed.Report, j job) {
 		// Another worker's clock is ahead.
 		j.asked = report.Created
 	}
-	if report.HasData {
+	if report.HasData() {
 		j.data = nil
 	}
 	if j.done(report) {
@@ -177,7 +178,7 @@ func (c *call) followUntilReload(j job) (done bool, err error) {
 		if c.now().Sub(j.asked) > followUpLife {
 			return true, fault.New(fault.TimedOut, "it is still unfinished after %s", followUpLife)
 		}
-		resting = err != nil || report.Step.Retry || report.Step.Poll || j.due(report)
+		resting = err != nil || report.Step.State == backend.StepFailed || report.Step.State == backend.StepPolling || j.due(report)
 		timer.Reset(restTime(report, err))
 	}
 }
@@ -205,7 +206,7 @@ func restTime(report *feed.Report, err error) time.Duration {
 	switch {
 	case err != nil && fault.From(err).RetryAfter > 0:
 		return fault.From(err).RetryAfter
-	case err == nil && report.Step.Poll:
+	case err == nil && report.Step.State == backend.StepPolling:
 		return pollDelay
 	}
 	return retryDelay

@@ -5,7 +5,6 @@ import (
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/access"
-	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/feed"
 	"github.com/cluster-api-lathe/lathe/server/internal/site"
 )
@@ -44,7 +43,7 @@ func (c *call) cached() *feed.Report {
 	switch {
 	case report == nil || health.State != feed.Healthy:
 		return nil
-	case report.State == backend.Deleting || report.State == backend.Failed:
+	case report.Status.Final():
 		// Another worker may just have answered gone.
 		return nil
 	case c.handle.given() && (!c.handle.Is(health.Place) || c.handle.Created > createdMillis(report)):

@@ -52,7 +52,7 @@ func (c *call) used() int {
 		}
 	}
 	for _, report := range c.Feed.List() {
-		if report.Tenant == c.ref.GetTenant() && !report.Void {
+		if report.Tenant == c.ref.GetTenant() && report.Status != backend.StatusFailedAndGone {
 			names[report.Name] = true
 		}
 	}

@@ -1,6 +1,7 @@
 package machines
 
 import (
+	"cmp"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -42,12 +43,13 @@ func createdMillis(r *feed.Report) int64 {
 }
 
 func (v view) machine(r *feed.Report) *lathev1.Machine {
+	current := stateOf(r.Machine)
 	machine := &lathev1.Machine{
 		Ref:           v.ref(r),
-		State:         r.State,
-		Reason:        r.Reason.String(),
-		Severity:      r.Reason.SeverityIn(r.State),
-		Message:       fault.Clip(r.Message),
+		State:         current.state,
+		Reason:        current.reason.String(),
+		Severity:      current.reason.SeverityIn(current.state),
+		Message:       fault.Clip(current.message),
 		ProviderId:    r.ProviderID,
 		FailureDomain: r.FailureDomain,
 		Bootstrap:     bootstrapStatus(r),
@@ -68,13 +70,6 @@ func (v view) machine(r *feed.Report) *lathev1.Machine {
 	return machine
 }
 
-func hasStep(r *feed.Report) bool { return r.Step != backend.Step{} }
-
-// hasBooted is true of a machine that is up, or was started and has been switched off since.
-func hasBooted(r *feed.Report) bool {
-	return r.Started && (r.State == backend.Running || r.State == backend.Stopped)
-}
-
 func bootstrapStatus(r *feed.Report) *lathev1.BootstrapStatus {
 	status := func(state lathev1.BootstrapState, reason backend.Reason, message string) *lathev1.BootstrapStatus {
 		return &lathev1.BootstrapStatus{
@@ -82,7 +77,7 @@ func bootstrapStatus(r *feed.Report) *lathev1.BootstrapStatus {
 			Reason:    reason.String(),
 			Severity:  reason.Severity(),
 			Message:   fault.Clip(message),
-			Confirmed: r.Confirmed,
+			Confirmed: r.Confirmed(),
 		}
 	}
 	const (
@@ -90,24 +85,25 @@ func bootstrapStatus(r *feed.Report) *lathev1.BootstrapStatus {
 		inProgress = lathev1.BootstrapState_BOOTSTRAP_STATE_IN_PROGRESS
 		succeeded  = lathev1.BootstrapState_BOOTSTRAP_STATE_SUCCEEDED
 	)
+	current := stateOf(r.Machine)
 	switch {
-	case !r.HasData:
+	case !r.HasData():
 		return status(waiting, backend.ReasonWaitingForData, "the machine has no bootstrap data yet")
-	case hasStep(r):
-		return status(inProgress, r.Step.Reason, r.Step.Message)
-	case r.Confirmed && r.DataKeptBecause != "":
+	case hasStep(r.Machine):
+		return status(inProgress, cmp.Or(r.Step.Reason, current.reason), cmp.Or(r.Step.Message, current.message))
+	case r.Confirmed() && r.DataKeptBecause != "":
 		return status(succeeded, backend.ReasonConfirmed,
 			"the guest is known to have finished; its bootstrap data was not erased, because "+r.DataKeptBecause)
-	case r.Confirmed:
+	case r.Confirmed():
 		return status(succeeded, backend.ReasonConfirmed, "the guest is known to have finished")
 	case r.Check.Failure != "":
 		return status(lathev1.BootstrapState_BOOTSTRAP_STATE_FAILED, backend.ReasonCheckFailed, "the check's deadline passed: "+r.Check.Failure)
 	case checkPending(r):
 		return status(inProgress, backend.ReasonChecking, "waiting for the guest to finish; repeat Bootstrap with the check")
-	case hasBooted(r):
+	case hasBooted(r.Machine):
 		return status(succeeded, backend.ReasonDelivered, "the guest has started with its data")
 	default:
-		return status(inProgress, r.Reason, r.Message)
+		return status(inProgress, current.reason, current.message)
 	}
 }
 
@@ -115,18 +111,19 @@ func nextCall(r *feed.Report) *lathev1.NextCall {
 	next := func(call lathev1.Call, after time.Duration) *lathev1.NextCall {
 		return &lathev1.NextCall{Call: call, After: durationpb.New(after)}
 	}
+	state := stateOf(r.Machine).state
 	switch {
-	case r.State == backend.Failed:
+	case state == backend.Failed:
 		return next(lathev1.Call_CALL_DELETE, 0)
-	case r.State == backend.Deleting:
+	case state == backend.Deleting:
 		return next(lathev1.Call_CALL_DELETE, stepDelay(r))
-	case hasStep(r) || r.Unmarked:
+	case hasStep(r.Machine) || r.Unmarked:
 		return next(lathev1.Call_CALL_BOOTSTRAP, stepDelay(r))
-	case r.State == backend.Held:
+	case state == backend.Held:
 		return next(lathev1.Call_CALL_BOOTSTRAP, 0)
 	case checkPending(r) && r.Check.Failure == "":
 		return next(lathev1.Call_CALL_BOOTSTRAP, checkDelay)
-	case r.State == backend.Provisioning:
+	case state == backend.Provisioning:
 		return next(lathev1.Call_CALL_GET, pollDelay)
 	default:
 		return nil
@@ -135,10 +132,10 @@ func nextCall(r *feed.Report) *lathev1.NextCall {
 
 // stepDelay is how long to wait before the call that takes the machine's next step.
 func stepDelay(r *feed.Report) time.Duration {
-	switch {
-	case r.Step.Retry:
+	switch r.Step.State {
+	case backend.StepFailed:
 		return retryDelay
-	case r.Step.Due:
+	case backend.StepDue:
 		return 0
 	default:
 		return pollDelay

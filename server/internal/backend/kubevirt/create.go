@@ -102,13 +102,12 @@ var progressPath = "/metadata/annotations/" + strings.ReplaceAll(progressKey, "/
 func (f *foundVM) nextChanges(ctx context.Context, goal backend.Goal) (changes []operation, err error) {
 	done, _ := decode[progress](&f.vm.ObjectMeta, progressKey)
 	next := done
-	switch state := f.Report().State; {
-	case state == backend.Deleting, state == backend.Failed:
-	case done.Started:
-		next.Confirmed = done.Confirmed || goal.Confirm
-		if goal.Check != nil {
-			next.Check = *goal.Check
-		}
+	switch m := f.Report(); {
+	case m.Status.Final():
+	case m.Started():
+		wanted := goal.Merge(m.Progress)
+		next.Confirmed = wanted.Confirmed()
+		next.Check = wanted.Check
 	case goal.Data != nil:
 		// A VM whose plan is damaged has failed, and does not get here.
 		todo, _ := decode[plan](&f.vm.ObjectMeta, planKey)

@@ -12,11 +12,32 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
 
-// verdict is a state and its cause. The zero verdict passes the question on.
+// verdict is a status and its cause. The zero verdict passes the question on.
 type verdict struct {
-	state   backend.State
+	status  backend.Status
 	reason  backend.Reason
 	message string
+}
+
+func pending(reason backend.Reason, message string) verdict {
+	return verdict{status: backend.StatusPending, reason: reason, message: message}
+}
+
+func failed(reason backend.Reason, message string) verdict {
+	return verdict{status: backend.StatusFailed, reason: reason, message: message}
+}
+
+// forReport returns the stored progress as the worker knows it. A VM is built as soon as it exists, and the
+// write that delivers its data also starts it.
+func (p progress) forReport() backend.Progress {
+	phase := backend.PhaseBuilt
+	switch {
+	case p.Confirmed:
+		phase = backend.PhaseConfirmed
+	case p.Started:
+		phase = backend.PhaseStarted
+	}
+	return backend.Progress{Phase: phase, Check: p.Check}
 }
 
 func (p parts) report() backend.Machine {
@@ -30,11 +51,12 @@ func (p parts) report() backend.Machine {
 	marked, _ := marksOf(p.vm)
 	done, intact := decode[progress](&p.vm.ObjectMeta, progressKey)
 	m := backend.Machine{
-		Marks:      marked.Marks,
-		Progress:   backend.Progress{Built: true, HasData: done.Started, Started: done.Started, Confirmed: done.Confirmed},
-		Check:      done.Check,
-		ProviderID: "kubevirt://" + p.vm.Name, FailureDomain: marked.FailureDomain,
-		ID: p.vm.Namespace + "/" + p.vm.Name, Trail: string(p.vm.UID),
+		Marks:         marked.Marks,
+		Progress:      done.forReport(),
+		ProviderID:    "kubevirt://" + p.vm.Name,
+		FailureDomain: marked.FailureDomain,
+		ID:            p.vm.Namespace + "/" + p.vm.Name,
+		Trail:         string(p.vm.UID),
 	}
 	if p.instance != nil {
 		m.Host = p.instance.Status.NodeName
@@ -44,21 +66,21 @@ func (p parts) report() backend.Machine {
 	switch {
 	case v != verdict{}:
 	case !intact:
-		v = verdict{backend.Failed, backend.ReasonConfigureFailed, "the VM's " + progressKey + " annotation is damaged"}
+		v = failed(backend.ReasonConfigureFailed, "the VM's "+progressKey+" annotation is damaged")
 	case !done.Started && !planned:
-		v = verdict{backend.Failed, backend.ReasonConfigureFailed, "the VM's " + planKey + " annotation is damaged"}
+		v = failed(backend.ReasonConfigureFailed, "the VM's "+planKey+" annotation is damaged")
 	case !done.Started:
-		v = cmp.Or(p.refusal(), p.diskTrouble(), p.importing(), verdict{backend.Held, backend.ReasonWaitingForData, "the VM is built and waits for bootstrap data"})
+		v = cmp.Or(p.refusal(), p.diskTrouble(), p.importing(), verdict{status: backend.StatusOff})
 	case p.instance != nil && p.instance.Status.Phase == virt.Running:
 		m.Addresses = p.addresses(marked.VirtualIP)
 		// The other strategies name the node too, while KubeVirt moves the instance by itself.
 		m.MustLeaveHost = p.instance.Status.EvacuationNodeName != "" && p.instance.Spec.EvictionStrategy == virt.EvictionStrategyExternal
-		v = p.running(m)
+		v = p.running()
 	default:
 		v = cmp.Or(p.finished(), p.stopped(), p.refusal(), p.diskTrouble(), p.startTrouble(), p.importing(),
-			verdict{backend.Provisioning, backend.ReasonStarting, "KubeVirt is starting the VM"})
+			pending(backend.ReasonStarting, "KubeVirt is starting the VM"))
 	}
-	m.State, m.Reason, m.Message = v.state, v.reason, v.message
+	m.SetStatus(v.status, v.reason, v.message)
 	return m
 }
 
@@ -69,29 +91,25 @@ func (p parts) ending() verdict {
 	}
 	switch {
 	case p.vm.DeletionTimestamp != nil && p.instance != nil:
-		return verdict{backend.Deleting, backend.ReasonShuttingDown, "KubeVirt is shutting the VM down"}
+		return verdict{status: backend.StatusDeleting, reason: backend.ReasonShuttingDown, message: "KubeVirt is shutting the VM down"}
 	case p.vm.DeletionTimestamp != nil:
-		return verdict{backend.Deleting, backend.ReasonRemoving, "waiting for the VM's finalizers: " + strings.Join(p.vm.Finalizers, ", ")}
+		return verdict{status: backend.StatusDeleting, reason: backend.ReasonRemoving, message: "waiting for the VM's finalizers: " + strings.Join(p.vm.Finalizers, ", ")}
 	case dead:
-		return verdict{backend.Failed, backend.ReasonDeclaredDead, "an operator has set the label " + deadLabel}
+		return failed(backend.ReasonDeclaredDead, "an operator has set the label "+deadLabel)
 	}
 	return verdict{}
 }
 
-func (p parts) running(m backend.Machine) verdict {
+// running is a VM whose instance is in phase Running.
+func (p parts) running() verdict {
 	paused := p.instance.Status.Conditions.find(string(virt.VirtualMachineInstancePaused), metav1.ConditionTrue)
 	switch {
 	case p.instance.DeletionTimestamp != nil:
-		return verdict{backend.Stopped, backend.ReasonPoweredOff, "the VM's instance is being stopped"}
+		return verdict{status: backend.StatusOff, message: "the VM's instance is being stopped"}
 	case paused != condition{}:
-		return verdict{backend.Stopped, backend.ReasonPaused, withWords("the VM is paused", paused.Message)}
-	case len(m.Addresses) == 0:
-		return verdict{backend.Provisioning, backend.ReasonWaitingForAddress, "the VM is on, and KubeVirt has reported no address"}
-	case m.MustLeaveHost:
-		return verdict{backend.Running, backend.ReasonEvacuating, fmt.Sprintf(
-			"node %s is being drained, and waits for this machine to be replaced", p.instance.Status.EvacuationNodeName)}
+		return verdict{status: backend.StatusPaused, message: withWords("the VM is paused", paused.Message)}
 	}
-	return verdict{backend.Running, backend.ReasonRunning, "the VM is on and has an address"}
+	return verdict{status: backend.StatusOn}
 }
 
 func (p parts) strategy() virt.VirtualMachineRunStrategy {
@@ -113,9 +131,9 @@ func (p parts) finished() verdict {
 		len(status.StateChangeRequests) == 0 && status.StartFailure == nil && p.refusal() == verdict{}
 	switch {
 	case strategy == virt.RunStrategyOnce && phase == virt.Failed:
-		return verdict{backend.Failed, backend.ReasonEnded, withWords("the VM failed, and run strategy Once does not start it again", p.instance.Status.Reason)}
+		return failed(backend.ReasonEnded, withWords("the VM failed, and run strategy Once does not start it again", p.instance.Status.Reason))
 	case strategy == virt.RunStrategyOnce && phase == virt.Succeeded, strategy == virt.RunStrategyRerunOnFailure && (phase == virt.Succeeded || removed):
-		return verdict{backend.Failed, backend.ReasonEnded, fmt.Sprintf("the VM shut down, and run strategy %s does not start it again", strategy)}
+		return failed(backend.ReasonEnded, fmt.Sprintf("the VM shut down, and run strategy %s does not start it again", strategy))
 	}
 	return verdict{}
 }
@@ -124,9 +142,9 @@ func (p parts) stopped() verdict {
 	off := p.instance == nil || p.instance.Status.Phase == virt.Succeeded || p.instance.Status.Phase == virt.Failed
 	switch strategy := p.strategy(); {
 	case strategy == virt.RunStrategyHalted, strategy == virt.RunStrategyManual && off:
-		return verdict{backend.Stopped, backend.ReasonPoweredOff, fmt.Sprintf("the VM is off, and its run strategy is now %s", strategy)}
+		return verdict{status: backend.StatusOff, message: fmt.Sprintf("the VM is off, and its run strategy is now %s", strategy)}
 	case p.instance != nil && p.instance.Status.Phase == virt.Unknown:
-		return verdict{backend.Stopped, backend.ReasonHostUnreachable, "KubeVirt has lost touch with the VM's node"}
+		return verdict{status: backend.StatusUnknown, reason: backend.ReasonHostUnreachable, message: "KubeVirt has lost touch with the VM's node"}
 	}
 	return verdict{}
 }
@@ -192,7 +210,7 @@ func (p parts) startTrouble() verdict {
 func (p parts) importing() verdict {
 	unseen := p.vm.Status.PrintableStatus == "" && len(p.vm.Spec.DataVolumeTemplates) > 0
 	if unseen || p.vm.Status.PrintableStatus == virt.VirtualMachineStatusProvisioning && !p.disksReady() {
-		return verdict{backend.Provisioning, backend.ReasonImportingDisks, "the VM's data volumes are being filled"}
+		return pending(backend.ReasonImportingDisks, "the VM's data volumes are being filled")
 	}
 	return verdict{}
 }
@@ -205,7 +223,7 @@ func (p parts) disksReady() bool {
 
 // trouble is never final, because KubeVirt keeps trying.
 func trouble(reason backend.Reason, what, words string) verdict {
-	return verdict{backend.Provisioning, reason, withWords(what, words)}
+	return pending(reason, withWords(what, words))
 }
 
 func withWords(what, words string) string {

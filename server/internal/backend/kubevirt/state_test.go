@@ -213,6 +213,26 @@ func TestAVMOfFormatOneIsStartedAndDeleted(t *testing.T) {
 	l.DeleteUntilGone("old")
 }
 
+func TestRequestsPerMachine(t *testing.T) {
+	l := newLab(t)
+	l.AwaitHealth(lathev1.HealthState_HEALTH_STATE_HEALTHY)
+	l.run("first", plainSpec)
+	count := func() (total int) {
+		for _, requests := range l.access.Requests() {
+			total += requests
+		}
+		return total
+	}
+	before := count()
+	l.run("second", plainSpec)
+	assert.Equal(t, 4, count()-before, "to create a machine: %v", l.access.Requests())
+
+	before = count()
+	_, err := l.Machines.Bootstrap(t.Context(), &lathev1.BootstrapMachineRequest{Ref: workertest.Ref("second"), NodeJoined: true})
+	require.NoError(t, err)
+	assert.Equal(t, 3, count()-before, "to confirm it: %v", l.access.Requests())
+}
+
 func TestTwoHundredSteadyMachinesCostNoRequest(t *testing.T) {
 	l := newLab(t)
 	var creates errgroup.Group

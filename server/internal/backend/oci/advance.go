@@ -26,45 +26,61 @@ type foundInstance struct {
 func (f *foundInstance) Report() backend.Machine { return f.compartment.report(f.instance) }
 
 func (f *foundInstance) Advance(ctx context.Context, goal backend.Goal) (backend.Machine, error) {
-	var left backend.Step
 	wasFinished := f.progress.Finished
+	var left backend.Step
 	finished := false
-	if m := f.Report(); m.State == backend.Deleting || m.State == backend.Failed {
-		return m, nil
-	} else if m.Step.Due {
-		// Each step is begun at once, so that one in trouble holds up no other.
-		for _, step := range []func(context.Context) (backend.Step, error){f.join, f.attachVnics, f.tuneVolumes} {
-			pending, err := step(ctx)
-			if err != nil {
-				return m, err
-			}
-			left = cmp.Or(left, pending)
+	if f.Report().Step.State == backend.StepDue {
+		var err error
+		left, err = f.beginSteps(ctx)
+		if err != nil {
+			return backend.Machine{}, err
 		}
-		finished = left == backend.Step{}
+		finished = left.State == backend.StepNone
 	}
 	err := f.store(ctx, func(done *progress, check *backend.Check) {
-		done.Finished, done.Confirmed = done.Finished || finished, done.Confirmed || goal.Confirm
-		if goal.Check != nil {
-			*check = *goal.Check
-		}
+		wanted := goal.Merge(f.bootstrapProgress())
+		done.Finished = done.Finished || finished
+		done.Confirmed = wanted.Confirmed()
+		*check = wanted.Check
 	})
+	if err != nil {
+		return backend.Machine{}, err
+	}
 	// The steps may have added addresses, whether this worker finished them or a write found that another had.
-	if err == nil && f.progress.Finished && !wasFinished {
-		err = f.compartment.lookInto(ctx, f.instance)
+	if f.progress.Finished && !wasFinished {
+		if err := f.compartment.lookInto(ctx, f.instance); err != nil {
+			return backend.Machine{}, err
+		}
 	}
 	m := f.Report()
-	if m.Step.Due {
+	if m.Step.State == backend.StepDue {
 		m.Step = cmp.Or(left, m.Step)
 	}
-	return m, err
+	return m, nil
 }
 
-// store writes what edit changes to the instance's tags, unless someone else has changed the instance first.
+// beginSteps begins every step at once, so that one in trouble holds up no other. It returns the first that is
+// not finished.
+func (f *foundInstance) beginSteps(ctx context.Context) (backend.Step, error) {
+	var first backend.Step
+	for _, step := range []func(context.Context) (backend.Step, error){f.join, f.attachVnics, f.tuneVolumes} {
+		pending, err := step(ctx)
+		if err != nil {
+			return backend.Step{}, err
+		}
+		first = cmp.Or(first, pending)
+	}
+	return first, nil
+}
+
+// store writes what edit changes to the instance's tags. If someone else has changed the instance first, it reads
+// the instance again and repeats edit.
 func (f *foundInstance) store(ctx context.Context, edit func(*progress, *backend.Check)) error {
 	c := f.compartment
 	for range maxRounds {
 		done, check := f.progress, f.check
-		if edit(&done, &check); done == f.progress && check == f.check {
+		edit(&done, &check)
+		if done == f.progress && check == f.check {
 			return nil
 		}
 		if f.etag != nil {
@@ -96,11 +112,11 @@ func (f *foundInstance) store(ctx context.Context, edit func(*progress, *backend
 }
 
 func waitingFor(reason backend.Reason, what string) backend.Step {
-	return backend.Step{Reason: reason, Message: what, Poll: true}
+	return backend.Step{State: backend.StepPolling, Reason: reason, Message: what}
 }
 
 func failedAt(reason backend.Reason, what, words string) backend.Step {
-	return backend.Step{Reason: reason, Message: fault.Clip(what + " failed: " + words), Due: true, Retry: true}
+	return backend.Step{State: backend.StepFailed, Reason: reason, Message: fault.Clip(what + " failed: " + words)}
 }
 
 // begun describes a step whose request OCI has just answered. Its refusal is part of the report.

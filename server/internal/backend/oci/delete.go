@@ -20,8 +20,8 @@ func (f *foundInstance) Delete(ctx context.Context) (*backend.Machine, error) {
 		return nil, nil
 	case isBusy(err), err != nil && f.ending():
 		m := f.Report()
-		m.State, m.Reason, m.Step = backend.Deleting, backend.ReasonRemoving, backend.Step{}
-		m.Message = fmt.Sprintf("waiting for the instance, which is %s", f.state)
+		m.SetStatus(backend.StatusDeleting, backend.ReasonRemoving, fmt.Sprintf("waiting for the instance, which is %s", f.state))
+		m.Step = backend.Step{}
 		return &m, nil
 	case err != nil:
 		return nil, err

@@ -84,51 +84,74 @@ type death struct {
 	launch, words string
 }
 
+// bootstrapProgress is how far the instance has come. OCI takes the data and starts the instance in its launch.
+func (i *instance) bootstrapProgress() backend.Progress {
+	phase := backend.PhaseStarted
+	switch {
+	case i.progress.Confirmed:
+		phase = backend.PhaseConfirmed
+	case i.state == core.InstanceLifecycleStateProvisioning:
+		phase = backend.PhaseStarting
+	}
+	return backend.Progress{Phase: phase, Check: i.check}
+}
+
+func (i *instance) providerID() string {
+	if i.plan.BareProviderID {
+		return i.id
+	}
+	return "oci://" + i.id
+}
+
 func (i *instance) report(addresses addressSet, cause death) backend.Machine {
 	m := backend.Machine{
-		Marks:    i.marks,
-		Progress: backend.Progress{HasData: true, Started: true, Confirmed: i.progress.Confirmed},
-		Check:    i.check, FailureDomain: i.plan.FailureDomain,
-		ID: i.id, Host: strings.TrimSuffix(i.domain+"/"+i.faultDomain, "/"), Trail: backend.Encode(i.trail()),
+		Marks:         i.marks,
+		Progress:      i.bootstrapProgress(),
+		FailureDomain: i.plan.FailureDomain,
+		ID:            i.id,
+		Host:          strings.TrimSuffix(i.domain+"/"+i.faultDomain, "/"),
+		Trail:         backend.Encode(i.trail()),
 	}
 	// Until the launch is known to have worked, another instance may take this one's place.
-	if m.Built = i.state != core.InstanceLifecycleStateProvisioning && cause.launch == ""; m.Built {
-		if m.ProviderID = "oci://" + i.id; i.plan.BareProviderID {
-			m.ProviderID = i.id
-		}
+	if m.Started() && cause.launch == "" {
+		m.ProviderID = i.providerID()
 	}
-	is := func(state backend.State, reason backend.Reason, format string, args ...any) {
-		m.State, m.Reason, m.Message = state, reason, fault.Clip(fmt.Sprintf(format, args...))
+	failed := backend.StatusFailed
+	if i.terminated() {
+		failed = backend.StatusFailedAndGone
 	}
 	switch {
 	case i.progress.Deleted:
-		is(backend.Deleting, backend.ReasonShuttingDown, "the instance is being terminated")
+		m.SetStatus(backend.StatusDeleting, backend.ReasonShuttingDown, "the instance is being terminated")
 	case i.died() && cause.launch != "":
-		is(backend.Failed, backend.ReasonLaunchFailed, "the launch failed: %s", cause.words)
-		m.Task, m.Void = cause.launch, i.terminated()
+		m.SetStatus(failed, backend.ReasonLaunchFailed, fault.Clip("the launch failed: "+cause.words))
+		m.Task = cause.launch
 	case i.died():
-		is(backend.Failed, backend.ReasonTerminated, "the instance was terminated, and not by Lathe")
-		m.Void = i.terminated()
+		m.SetStatus(failed, backend.ReasonTerminated, "the instance was terminated, and not by Lathe")
 	case i.state == core.InstanceLifecycleStateProvisioning:
-		is(backend.Provisioning, backend.ReasonLaunching, "OCI is launching the instance")
+		m.SetStatus(backend.StatusPending, backend.ReasonLaunching, "OCI is launching the instance")
 	case i.state == core.InstanceLifecycleStateStarting:
-		is(backend.Provisioning, backend.ReasonStarting, "the instance is starting")
+		m.SetStatus(backend.StatusPending, backend.ReasonStarting, "the instance is starting")
 	case i.state == core.InstanceLifecycleStateStopping, i.state == core.InstanceLifecycleStateStopped:
-		is(backend.Stopped, backend.ReasonPoweredOff, "the instance is %s", i.state)
+		m.Status = backend.StatusOff
+		m.Message = fmt.Sprintf("the instance is %s", i.state)
 	case i.state == core.InstanceLifecycleStateCreatingImage:
-		is(backend.Stopped, backend.ReasonPaused, "the instance is off while an image is made of it")
-	case !i.up():
-		is(backend.Stopped, backend.ReasonUnknownState, "the instance is %s, a state that this worker does not know", i.state)
-	case addresses.primary == "":
-		is(backend.Provisioning, backend.ReasonWaitingForAddress, "the instance is on, and OCI has listed no address")
+		m.Status = backend.StatusPaused
+		m.Message = "the instance is off while an image is made of it"
+	case i.up():
+		m.Status = backend.StatusOn
+		if addresses.primary != "" {
+			m.Addresses = addresses.report(i.marks.Name)
+		}
 	default:
-		is(backend.Running, backend.ReasonRunning, "the instance is on and has an address")
-		m.Addresses = addresses.report(i.marks.Name)
+		message := fmt.Sprintf("the instance is %s, a state that this worker does not know", i.state)
+		m.SetStatus(backend.StatusUnknown, backend.ReasonUnknownState, message)
 	}
-	if i.hasSteps() && m.State != backend.Deleting && m.State != backend.Failed {
-		m.Step = backend.Step{Reason: m.Reason, Message: m.Message}
-		if m.State == backend.Running {
-			m.Step = backend.Step{Reason: backend.ReasonConfiguring, Message: "VNICs, volumes or a load balancer remain to be set up", Due: true}
+	if i.hasSteps() && !m.Status.Final() {
+		// The steps wait until the instance is on and has an address.
+		m.Step = backend.Step{State: backend.StepWaiting}
+		if len(m.Addresses) > 0 {
+			m.Step = backend.Step{State: backend.StepDue, Reason: backend.ReasonConfiguring, Message: "VNICs, volumes or a load balancer remain to be set up"}
 		}
 	}
 	return m

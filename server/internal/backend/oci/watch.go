@@ -89,8 +89,14 @@ func (c *compartment) poll(ctx context.Context) (machines map[string][]backend.M
 			}
 			m := c.report(i)
 			machines[name] = append(machines[name], m)
-			busy = busy || !i.steady() || m.State == backend.Provisioning || m.State == backend.Deleting || m.Step.Due
+			busy = busy || !i.steady() || expectsChange(m)
 		}
 	}
 	return machines, busy, nil
+}
+
+// expectsChange reports whether a machine is about to change although its instance's state is steady.
+func expectsChange(m backend.Machine) bool {
+	lacksAddress := m.Status == backend.StatusOn && len(m.Addresses) == 0
+	return lacksAddress || m.Status == backend.StatusDeleting || m.Step.State == backend.StepDue
 }

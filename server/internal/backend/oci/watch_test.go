@@ -54,6 +54,7 @@ func TestTheWatchWaitsBehindNoCall(t *testing.T) {
 		call.Wait()
 		c.Close(t.Context())
 		require.NoError(t, err, operation)
-		assert.Equal(t, backend.Running, machines["a"][0].State)
+		assert.Equal(t, backend.StatusOn, machines["a"][0].Status)
+	assert.NotEmpty(t, machines["a"][0].Addresses)
 	}
 }

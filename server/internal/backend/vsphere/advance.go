@@ -51,7 +51,7 @@ func (f *foundVM) Advance(ctx context.Context, goal backend.Goal) (backend.Machi
 		_, failed := errors.AsType[taskFailure](err)
 		switch {
 		case err == nil:
-		case errors.Is(err, errStillRunning), failed && f.Report().Step.Retry:
+		case errors.Is(err, errStillRunning), failed && f.Report().Step.State == backend.StepFailed:
 			return f.Report(), nil
 		default:
 			return backend.Machine{}, err
@@ -63,18 +63,22 @@ func (f *foundVM) Advance(ctx context.Context, goal backend.Goal) (backend.Machi
 func (f *foundVM) nextStep(goal backend.Goal) func(context.Context) error {
 	m, done := f.Report(), f.vm.progress
 	switch {
-	case !f.vm.reachable(), m.State == backend.Deleting, m.State == backend.Failed, !m.Built && f.cloning:
+	case !f.vm.reachable(), m.Status.Final():
 		return nil
-	case !m.Built, !m.HasData && goal.Data != nil:
+	case !done.Prepared && f.cloning:
+		return nil
+	case !done.Prepared, m.Phase == backend.PhaseBuilt && goal.Data != nil:
 		return func(ctx context.Context) error { return f.prepare(ctx, goal.Data) }
-	case !m.HasData:
+	case m.Phase == backend.PhaseBuilt:
 		return nil
-	case !m.Started:
+	case m.Phase == backend.PhaseStarting:
 		return f.powerOn
-	case !done.Started, goal.Confirm && !done.Confirmed, goal.Check != nil && *goal.Check != done.Check:
-		return func(ctx context.Context) error { return f.recordStart(ctx, goal) }
 	}
-	return nil
+	wanted := goal.Merge(m.Progress)
+	if done.Started && wanted == m.Progress {
+		return nil
+	}
+	return func(ctx context.Context) error { return f.storeProgress(ctx, wanted) }
 }
 
 // take runs a step, or waits for the task that is in its way. A step that lost to another worker is no error:
@@ -250,17 +254,16 @@ func (f *foundVM) powerOn(ctx context.Context) error {
 	return f.reread(ctx)
 }
 
-func (f *foundVM) recordStart(ctx context.Context, goal backend.Goal) error {
+// storeProgress records the progress of a VM that has started. Confirming it also erases its data.
+func (f *foundVM) storeProgress(ctx context.Context, wanted backend.Progress) error {
 	if f.outdated {
 		return f.reread(ctx)
 	}
 	next := f.vm.progress
 	next.Started = true
+	next.Check = wanted.Check
 	var spec types.VirtualMachineConfigSpec
-	if goal.Check != nil {
-		next.Check = *goal.Check
-	}
-	if goal.Confirm && !next.Confirmed {
+	if wanted.Confirmed() && !next.Confirmed {
 		planned, err := f.planErasure(ctx)
 		if err != nil {
 			return err

@@ -45,10 +45,11 @@ func (f *foundVM) Delete(ctx context.Context) (*backend.Machine, error) {
 
 func (f *foundVM) remains() *backend.Machine {
 	m := f.Report()
-	if m.State != backend.Deleting && f.vm.reachable() {
+	if m.Status != backend.StatusDeleting && f.vm.reachable() {
 		m.Reason, m.Message = backend.ReasonRemoving, "waiting for a task on the VM to end"
 	}
-	m.State, m.Step = backend.Deleting, backend.Step{}
+	m.Status = backend.StatusDeleting
+	m.Step = backend.Step{}
 	return &m
 }
 

@@ -159,11 +159,11 @@ func (f foundClone) Advance(context.Context, backend.Goal) (backend.Machine, err
 
 func (f foundClone) Delete(ctx context.Context) (*backend.Machine, error) {
 	m := f.Report()
-	if m.Void {
+	if m.Status == backend.StatusFailedAndGone {
 		f.datacenter.leaveNote(ctx, f.clone.ref, note{Marks: m.Marks, Dismissed: true})
 		return nil, nil
 	}
-	m.State, m.Reason, m.Message = backend.Deleting, backend.ReasonWaitingForCreate, "waiting for the clone to end"
+	m.SetStatus(backend.StatusDeleting, backend.ReasonWaitingForCreate, "waiting for the clone to end")
 	return &m, nil
 }
 

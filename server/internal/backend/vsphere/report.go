@@ -10,94 +10,108 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-var cloningStep = backend.Step{Reason: backend.ReasonCloning, Message: "vCenter is cloning the template"}
+var cloningStep = backend.Step{State: backend.StepWaiting, Reason: backend.ReasonCloning, Message: "vCenter is cloning the template"}
 
 // report describes a machine from its VM and that VM's recent tasks. cloning means that a clone of its name is
 // still running, so a VM that is not prepared yet may be unfinished.
 func report(vm *vmSummary, host string, tasks []task, cloning bool) backend.Machine {
-	done := vm.progress
 	m := backend.Machine{
-		Marks: vm.marks.Marks,
-		Progress: backend.Progress{
-			Built:     done.Prepared,
-			HasData:   done.HasData,
-			Started:   done.Started || (done.Prepared && done.HasData && !vm.off()),
-			Confirmed: done.Confirmed,
-		},
-		Check: done.Check, FailureDomain: vm.marks.FailureDomain,
-		ID:    vm.ref.Value,
-		Host:  host,
-		Trail: backend.Encode(vm.trail()),
+		Marks:           vm.marks.Marks,
+		Progress:        backend.Progress{Phase: vm.phase(), Check: vm.progress.Check},
+		DataKeptBecause: vm.progress.DataKeptBecause,
+		FailureDomain:   vm.marks.FailureDomain,
+		ID:              vm.ref.Value,
+		Host:            host,
+		Trail:           backend.Encode(vm.trail()),
 	}
-	m.DataKeptBecause = done.DataKeptBecause
-	if m.Built {
+	if vm.progress.Prepared {
 		m.ProviderID = "vsphere://" + vm.biosUUID
 	}
-	if m.Started && vm.on() {
+	if m.Started() && vm.on() {
 		m.Addresses = vm.addresses()
 	}
 	switch {
 	case !vm.reachable():
 		describeUnreachable(&m, vm)
-	case !done.OffBy.IsZero():
+	case !vm.progress.OffBy.IsZero():
 		describeDeleting(&m, vm, tasks)
 	case vm.badProgress:
-		m.State, m.Reason, m.Message = backend.Failed, backend.ReasonConfigureFailed, "the VM's "+progressKey+" key is damaged"
-	case done.Broken != "":
-		m.State, m.Reason, m.Message = backend.Failed, backend.ReasonConfigureFailed, done.Broken
-	case !m.Built && cloning:
-		provisioning(&m, cloningStep)
-	case !m.Built:
-		provisioning(&m, nextStep(&m, tasks, backend.ReasonConfiguring, "configuring the VM",
-			backend.ReasonConfigureFailed, reconfigureTask, upgradeTask))
-	case !m.HasData:
-		m.State, m.Reason, m.Message = backend.Held, backend.ReasonWaitingForData, "the VM is built and waits for bootstrap data"
-	case !m.Started:
-		provisioning(&m, nextStep(&m, tasks, backend.ReasonStarting, "switching the VM on",
-			backend.ReasonStartFailed, powerOnTask))
+		m.SetStatus(backend.StatusFailed, backend.ReasonConfigureFailed, "the VM's "+progressKey+" key is damaged")
+	case vm.progress.Broken != "":
+		m.SetStatus(backend.StatusFailed, backend.ReasonConfigureFailed, vm.progress.Broken)
 	default:
-		describeStarted(&m, vm, tasks)
+		describePower(&m, vm)
+		m.Step = stepLeft(&m, vm, tasks, cloning)
 	}
 	return m
 }
 
-func provisioning(m *backend.Machine, step backend.Step) {
-	m.State, m.Reason, m.Message, m.Step = backend.Provisioning, step.Reason, step.Message, step
+// phase is how far the VM has come. One that is on with its data counts as started before that is recorded.
+func (v *vmSummary) phase() backend.Phase {
+	done := v.progress
+	switch {
+	case done.Confirmed:
+		return backend.PhaseConfirmed
+	case done.Started:
+		return backend.PhaseStarted
+	case !done.Prepared && done.HasData:
+		return backend.PhaseBuildingWithData
+	case !done.Prepared:
+		return backend.PhaseBuilding
+	case !done.HasData:
+		return backend.PhaseBuilt
+	case v.off():
+		return backend.PhaseStarting
+	default:
+		return backend.PhaseStarted
+	}
+}
+
+func describePower(m *backend.Machine, vm *vmSummary) {
+	switch {
+	case vm.on():
+		m.Status = backend.StatusOn
+		if m.Started() && len(m.Addresses) == 0 {
+			m.Message = "the VM is on, and VMware Tools has reported no address"
+		}
+	case vm.power == types.VirtualMachinePowerStateSuspended:
+		m.Status = backend.StatusPaused
+	default:
+		m.Status = backend.StatusOff
+	}
+}
+
+// stepLeft describes what Advance has to do next, if anything.
+func stepLeft(m *backend.Machine, vm *vmSummary, tasks []task, cloning bool) backend.Step {
+	switch {
+	case !vm.progress.Prepared && cloning:
+		return cloningStep
+	case !vm.progress.Prepared:
+		return nextStep(m, tasks, backend.ReasonConfiguring, "configuring the VM", backend.ReasonConfigureFailed, reconfigureTask, upgradeTask)
+	case m.Phase == backend.PhaseStarting:
+		return nextStep(m, tasks, backend.ReasonStarting, "switching the VM on", backend.ReasonStartFailed, powerOnTask)
+	case m.Started() && !vm.progress.Started:
+		return nextStep(m, tasks, backend.ReasonStarting, "recording that the VM has started", backend.ReasonConfigureFailed, reconfigureTask)
+	default:
+		return backend.Step{}
+	}
 }
 
 // nextStep describes a step that tasks of the given kinds carry out, and names the task that runs or failed.
 func nextStep(m *backend.Machine, tasks []task, reason backend.Reason, doing string, failed backend.Reason, kinds ...taskKind) backend.Step {
 	if running, ok := runningTask(tasks); ok {
 		m.Task = running.ref.Value
-		return backend.Step{Reason: reason, Message: doing}
+		return backend.Step{State: backend.StepWaiting, Reason: reason, Message: doing}
 	}
 	if last, ok := failedTask(tasks, kinds...); ok {
 		m.Task = last.ref.Value
-		return backend.Step{Reason: failed, Message: failure(doing, last.err), Due: true, Retry: true}
+		return backend.Step{State: backend.StepFailed, Reason: failed, Message: failure(doing, last.err)}
 	}
-	return backend.Step{Reason: reason, Message: doing, Due: true}
+	return backend.Step{State: backend.StepDue, Reason: reason, Message: doing}
 }
 
 func failure(doing string, err error) string {
 	return fault.Clip(fmt.Sprintf("%s failed: %v", doing, err))
-}
-
-func describeStarted(m *backend.Machine, vm *vmSummary, tasks []task) {
-	if !vm.progress.Started {
-		m.Step = nextStep(m, tasks, backend.ReasonStarting, "recording that the VM has started",
-			backend.ReasonConfigureFailed, reconfigureTask)
-	}
-	switch {
-	case vm.power == types.VirtualMachinePowerStateSuspended:
-		m.State, m.Reason, m.Message = backend.Stopped, backend.ReasonPaused, "the VM is suspended"
-	case !vm.on():
-		m.State, m.Reason, m.Message = backend.Stopped, backend.ReasonPoweredOff, "the VM was switched off"
-	case len(m.Addresses) == 0:
-		m.State, m.Reason = backend.Provisioning, backend.ReasonWaitingForAddress
-		m.Message = "the VM is on, and VMware Tools has reported no address"
-	default:
-		m.State, m.Reason, m.Message = backend.Running, backend.ReasonRunning, "the VM is on and has an address"
-	}
 }
 
 func describeDeleting(m *backend.Machine, vm *vmSummary, tasks []task) {
@@ -106,20 +120,18 @@ func describeDeleting(m *backend.Machine, vm *vmSummary, tasks []task) {
 		reason, doing = backend.ReasonShuttingDown, "shutting the VM down"
 	}
 	step := nextStep(m, tasks, reason, doing, backend.ReasonRemoveFailed, reconfigureTask, powerOffTask, destroyTask)
-	m.State, m.Reason, m.Message = backend.Deleting, step.Reason, step.Message
+	m.SetStatus(backend.StatusDeleting, step.Reason, step.Message)
 }
 
 func describeUnreachable(m *backend.Machine, vm *vmSummary) {
-	m.Reason = backend.ReasonHostUnreachable
-	m.Message = fmt.Sprintf("vCenter cannot reach the VM, which it reports as %s", vm.connection)
-	switch {
-	case !vm.progress.OffBy.IsZero():
-		m.State = backend.Deleting
-	case m.Started:
-		m.State = backend.Stopped
-	default:
-		m.State = backend.Provisioning
-		m.Step = backend.Step{Reason: m.Reason, Message: m.Message}
+	message := fmt.Sprintf("vCenter cannot reach the VM, which it reports as %s", vm.connection)
+	if !vm.progress.OffBy.IsZero() {
+		m.SetStatus(backend.StatusDeleting, backend.ReasonHostUnreachable, message)
+		return
+	}
+	m.SetStatus(backend.StatusUnknown, backend.ReasonHostUnreachable, message)
+	if !m.Started() {
+		m.Step = backend.Step{State: backend.StepWaiting}
 	}
 }
 
@@ -127,16 +139,20 @@ func describeUnreachable(m *backend.Machine, vm *vmSummary) {
 func reportClone(clone task) backend.Machine {
 	m := backend.Machine{Task: clone.ref.Value, Trail: backend.Encode(trail{Task: clone.ref.Value})}
 	if clone.note != nil {
-		m.Marks, m.HasData = clone.note.Marks, clone.note.HasData
+		m.Marks = clone.note.Marks
 	} else {
-		m.Name, m.Unmarked = clone.name, true
+		m.Name = clone.name
+		m.Unmarked = true
 	}
 	if clone.failed() {
-		m.Void, m.HasData = true, false
-		m.State, m.Reason, m.Message = backend.Failed, backend.ReasonCloneFailed, failure("cloning the template", clone.err)
-	} else {
-		provisioning(&m, cloningStep)
+		m.SetStatus(backend.StatusFailedAndGone, backend.ReasonCloneFailed, failure("cloning the template", clone.err))
+		return m
 	}
+	if clone.note != nil && clone.note.HasData {
+		m.Phase = backend.PhaseBuildingWithData
+	}
+	m.SetStatus(backend.StatusPending, cloningStep.Reason, cloningStep.Message)
+	m.Step = cloningStep
 	return m
 }
 

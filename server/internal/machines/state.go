@@ -1,0 +1,59 @@
+package machines
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+)
+
+// machineState is a machine's state in the API, with its explanation.
+type machineState struct {
+	state   backend.State
+	reason  backend.Reason
+	message string
+}
+
+// stateOf derives a machine's state from what its backend reports.
+func stateOf(m backend.Machine) machineState {
+	// The backend's own explanation, where it gives one, comes before the usual one.
+	as := func(state backend.State, reason backend.Reason, message string) machineState {
+		return machineState{state: state, reason: cmp.Or(m.Reason, reason), message: cmp.Or(m.Message, message)}
+	}
+	switch {
+	case m.Status == backend.StatusDeleting:
+		return as(backend.Deleting, m.Reason, m.Message)
+	case m.Status.Failed():
+		return as(backend.Failed, m.Reason, m.Message)
+	case m.Status == backend.StatusUnknown && m.Started():
+		return as(backend.Stopped, m.Reason, m.Message)
+	case m.Status == backend.StatusUnknown, m.Status == backend.StatusPending:
+		return as(backend.Provisioning, m.Reason, m.Message)
+
+	// Until Lathe has started a machine, its power does not matter: someone else may have switched it on.
+	case m.Phase == backend.PhaseBuilt:
+		return as(backend.Held, backend.ReasonWaitingForData, "the machine is built and waits for bootstrap data")
+	case !m.Started():
+		return as(backend.Provisioning, m.Step.Reason, m.Step.Message)
+
+	case m.Status == backend.StatusOff:
+		return as(backend.Stopped, backend.ReasonPoweredOff, "the machine was switched off")
+	case m.Status == backend.StatusPaused:
+		return as(backend.Stopped, backend.ReasonPaused, "the machine is paused")
+	case len(m.Addresses) == 0:
+		return as(backend.Provisioning, backend.ReasonWaitingForAddress, "the machine is on, and the platform has reported no address")
+	case m.MustLeaveHost:
+		message := fmt.Sprintf("host %s is being drained, and waits for this machine to be replaced", m.Host)
+		return as(backend.Running, backend.ReasonEvacuating, message)
+	default:
+		return as(backend.Running, backend.ReasonRunning, "the machine is on and has an address")
+	}
+}
+
+func hasStep(m backend.Machine) bool { return m.Step.State != backend.StepNone }
+
+// hasBooted is true of a machine that is up, or was started and has been switched off since.
+func hasBooted(m backend.Machine) bool {
+	state := stateOf(m).state
+	return state == backend.Running || state == backend.Stopped
+}
