@@ -26,7 +26,7 @@ type Backend interface {
 	// Create starts building a machine that Find did not find, marked in the same platform call, and
 	// returns once the platform has accepted the work. Another worker may be doing the same; that
 	// still makes one machine, and Create may then report the other's.
-	Create(ctx context.Context, order Order) (Machine, error)
+	Create(ctx context.Context, req CreateRequest) (Machine, error)
 
 	// Sweep removes what an owner's machine has left behind, once Find has found nothing. It says what is
 	// still there, or "" if nothing is.
@@ -105,8 +105,8 @@ type Key struct {
 	Name  string
 }
 
-// Order asks for one machine.
-type Order struct {
+// CreateRequest asks for one machine.
+type CreateRequest struct {
 	Scope string
 	Marks Marks
 	// Spec has passed the proto's rules and has this backend's block. The backend refuses, by its path

@@ -21,15 +21,15 @@ type FoundCluster interface {
 
 	// Ensure takes every step that is possible now, waits for none, and reports. Another worker may be doing the
 	// same; that still makes one of each thing.
-	Ensure(ctx context.Context, order ClusterOrder) (Cluster, error)
+	Ensure(ctx context.Context, req ClusterRequest) (Cluster, error)
 
 	// Delete takes every step that is possible now towards removing what was made for the claimant. It says what
 	// is left, or "" only if FindCluster found nothing of it.
 	Delete(ctx context.Context, claim Claim) (left string, err error)
 }
 
-// ClusterOrder asks for one cluster.
-type ClusterOrder struct {
+// ClusterRequest asks for one cluster.
+type ClusterRequest struct {
 	Claim
 	// Spec has passed the proto's rules, and has no other backend's block. It is nil only if ReadOnly is set and
 	// the cluster exists.

@@ -7,7 +7,7 @@ import "net/netip"
 // calls carry no cluster spec.
 //
 // It returns the zero address if the endpoint is unknown, is a host name, or is a static address of this machine.
-func (o Order) VirtualIP() netip.Addr {
+func (o CreateRequest) VirtualIP() netip.Addr {
 	endpoint, err := netip.ParseAddr(o.Cluster.GetSpec().GetEndpoint().GetHost())
 	if err != nil {
 		return netip.Addr{}

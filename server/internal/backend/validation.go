@@ -30,8 +30,8 @@ type Validation struct {
 
 // Group is some machines with one spec. Fields that broke the proto's rules have been cleared, required ones too.
 type Group struct {
-	// Order has a made-up name and data.
-	Order
+	// CreateRequest has a made-up name and data.
+	CreateRequest
 	Index, Count int
 	// Capacity is for the backend to fill in.
 	Capacity *lathev1.Capacity

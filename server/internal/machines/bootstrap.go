@@ -70,7 +70,7 @@ func (c *call) findOwn(ctx context.Context, hash string) (sighting, error) {
 	if err != nil {
 		return seen, err
 	}
-	return seen, c.isOrdered(seen.report.Machine, hash)
+	return seen, c.checkIsRequested(seen.report.Machine, hash)
 }
 
 func (c *call) advance(ctx context.Context, seen sighting, goal backend.Goal) (*feed.Report, error) {

@@ -53,8 +53,8 @@ func (s clusters) Ensure(ctx context.Context, req *lathev1.EnsureClusterRequest)
 		if err != nil {
 			return err
 		}
-		return backend.Order{NotAfter: notAfter}.Build(ctx, s.machines.clock, func(ctx context.Context) (err error) {
-			report, err = found.Ensure(ctx, backend.ClusterOrder{Claim: c.claim(), Spec: cmp.Or(req.GetSpec(), &lathev1.ClusterSpec{})})
+		return backend.CreateRequest{NotAfter: notAfter}.Build(ctx, s.machines.clock, func(ctx context.Context) (err error) {
+			report, err = found.Ensure(ctx, backend.ClusterRequest{Claim: c.claim(), Spec: cmp.Or(req.GetSpec(), &lathev1.ClusterSpec{})})
 			return err
 		})
 	})
@@ -106,7 +106,7 @@ func (c *call) getCluster(ctx context.Context, spec *lathev1.ClusterSpec) (*lath
 	if !exists && spec == nil {
 		return nil, fault.New(fault.ClusterNotFound, "the site holds nothing for cluster %q; one that needs nothing is known only by its spec", c.ref.GetName())
 	}
-	report, err := found.Ensure(ctx, backend.ClusterOrder{Claim: claim, Spec: spec, ReadOnly: true})
+	report, err := found.Ensure(ctx, backend.ClusterRequest{Claim: claim, Spec: spec, ReadOnly: true})
 	if err == nil && !exists && !report.Reason.IsZero() {
 		err = fault.New(fault.ClusterNotFound, "there is no cluster %q", c.ref.GetName())
 	}

@@ -24,20 +24,20 @@ func (s *Service) Create(ctx context.Context, req *lathev1.CreateMachineRequest)
 		return nil, err
 	}
 	defer c.Release()
-	order, err := c.order(ctx, req)
+	wanted, err := c.createRequest(ctx, req)
 	if err != nil {
 		return nil, err
 	}
 
 	var report *feed.Report
-	err = c.change(ctx, laneFor(order.Marks.Role, site.Creates), func(ctx context.Context) (err error) {
-		report, err = c.create(ctx, order)
+	err = c.change(ctx, laneFor(wanted.Marks.Role, site.Creates), func(ctx context.Context) (err error) {
+		report, err = c.create(ctx, wanted)
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	c.followUp(report, job{data: order.Data, specHash: order.Marks.SpecHash})
+	c.followUp(report, job{data: wanted.Data, specHash: wanted.Marks.SpecHash})
 	return &lathev1.CreateMachineResponse{Machine: c.view().machine(report), Handle: c.view().handle(report)}, nil
 }
 
@@ -48,23 +48,23 @@ func laneFor(role backend.Role, usual site.Lane) site.Lane {
 	return usual
 }
 
-func (c *call) order(ctx context.Context, req *lathev1.CreateMachineRequest) (backend.Order, error) {
+func (c *call) createRequest(ctx context.Context, req *lathev1.CreateMachineRequest) (backend.CreateRequest, error) {
 	bad := slices.Concat(checkSpec(req.GetSpec(), c.Driver), c.Bounds.Check(c.ref.GetTenant(), req.GetSpec(), "spec."), c.checkClusterSpec(req.GetCluster().GetSpec()))
 	if req.GetCluster().GetSpec() != nil && req.GetCluster().GetName() == "" {
 		bad.Add("cluster.name", "is required with cluster.spec")
 	}
 	notAfter, err := c.notAfter(ctx, req.GetNotAfter())
 	if err = cmp.Or(bad.Err(fault.InvalidSpec), err); err != nil {
-		return backend.Order{}, err
+		return backend.CreateRequest{}, err
 	}
 	if req.GetBootstrap() != nil && req.GetBootstrap().GetContent() == nil {
-		return backend.Order{}, errNoContent
+		return backend.CreateRequest{}, errNoContent
 	}
 	data, err := dataOf(req.GetBootstrap())
 	if err != nil {
-		return backend.Order{}, err
+		return backend.CreateRequest{}, err
 	}
-	return backend.Order{
+	return backend.CreateRequest{
 		Scope: c.Scope,
 		Marks: backend.Marks{
 			Name:     c.ref.GetName(),
@@ -123,22 +123,22 @@ func checkSpec(spec *lathev1.MachineSpec, driver backend.Driver) (bad fault.Fiel
 	return bad
 }
 
-func (c *call) create(ctx context.Context, order backend.Order) (*feed.Report, error) {
+func (c *call) create(ctx context.Context, wanted backend.CreateRequest) (*feed.Report, error) {
 	seen, err := c.find(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if seen.report != nil && seen.report.Status != backend.StatusFailedAndGone {
-		if err := c.isOrdered(seen.report.Machine, order.Marks.SpecHash); err != nil {
+		if err := c.checkIsRequested(seen.report.Machine, wanted.Marks.SpecHash); err != nil {
 			return nil, err
 		}
-		return c.advance(ctx, seen, backend.Goal{Data: order.Data})
+		return c.advance(ctx, seen, backend.Goal{Data: wanted.Data})
 	}
-	return c.build(ctx, order)
+	return c.build(ctx, wanted)
 }
 
-func (c *call) build(ctx context.Context, order backend.Order) (*feed.Report, error) {
-	if order.Data == nil && !c.Driver.Capabilities.GetHeldMachines() {
+func (c *call) build(ctx context.Context, wanted backend.CreateRequest) (*feed.Report, error) {
+	if wanted.Data == nil && !c.Driver.Capabilities.GetHeldMachines() {
 		return nil, fault.New(fault.BootstrapDataRequired, "%s takes bootstrap data only at creation, so Create needs it", c.Driver.Name)
 	}
 	release, err := c.reserve(ctx)
@@ -147,17 +147,17 @@ func (c *call) build(ctx context.Context, order backend.Order) (*feed.Report, er
 	}
 	defer release()
 	began := c.now()
-	order.Marks.Created = began.UTC().Truncate(time.Millisecond)
-	machine, err := c.Backend.Create(ctx, order)
+	wanted.Marks.Created = began.UTC().Truncate(time.Millisecond)
+	machine, err := c.Backend.Create(ctx, wanted)
 	if err != nil {
 		return nil, err
 	}
 	// The machine may be that of another worker, which won a race with another request.
-	return c.record(machine, nil, began), c.isOrdered(machine, order.Marks.SpecHash)
+	return c.record(machine, nil, began), c.checkIsRequested(machine, wanted.Marks.SpecHash)
 }
 
-// isOrdered refuses a machine that this request did not ask for. An empty hash matches any spec.
-func (c *call) isOrdered(machine backend.Machine, hash string) error {
+// checkIsRequested refuses a machine that this request did not ask for. An empty hash matches any spec.
+func (c *call) checkIsRequested(machine backend.Machine, hash string) error {
 	if err := c.mayAdvance(machine); err != nil {
 		return err
 	}

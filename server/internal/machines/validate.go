@@ -123,7 +123,7 @@ func (c *call) newValidation(req *lathev1.ValidateRequest, response *lathev1.Val
 		if kind, _ := backend.Block(spec); kind != c.Driver.Name || len(forbidden) > 0 {
 			continue
 		}
-		group.Order = backend.Order{
+		group.CreateRequest = backend.CreateRequest{
 			Scope: c.Scope, Spec: spec, Cluster: cluster, Data: &backend.Data{Format: backend.CloudConfig},
 			Marks: backend.Marks{Name: standInName, Owner: v.Owner, Tenant: v.Tenant, Role: roleOf(spec)},
 		}

@@ -75,27 +75,27 @@ func (f *foundCluster) Claim() (backend.Claim, bool) {
 	return backend.Claim{Owner: f.stored.Owner, Tenant: f.stored.Tenant}, f.service != nil
 }
 
-func (f *foundCluster) Ensure(ctx context.Context, order backend.ClusterOrder) (report backend.Cluster, err error) {
-	if err := checkCluster(order.Spec).Err(fault.InvalidSpec); err != nil {
+func (f *foundCluster) Ensure(ctx context.Context, req backend.ClusterRequest) (report backend.Cluster, err error) {
+	if err := checkCluster(req.Spec).Err(fault.InvalidSpec); err != nil {
 		return report, err
 	}
-	if report.FailureDomains, err = f.site.failureDomains(ctx, order.Spec.GetKubevirt().GetFailureDomainLabel()); err != nil {
+	if report.FailureDomains, err = f.site.failureDomains(ctx, req.Spec.GetKubevirt().GetFailureDomainLabel()); err != nil {
 		return report, err
 	}
 	// A Service that was made earlier stays until Delete, since nodes may still use it.
-	if report.Endpoint = backend.OwnEndpoint(order.Spec); report.Endpoint != nil {
+	if report.Endpoint = backend.OwnEndpoint(req.Spec); report.Endpoint != nil {
 		return report, nil
 	}
 	wanted := f.service
-	if order.Spec != nil {
-		wanted = f.wantedService(order)
+	if req.Spec != nil {
+		wanted = f.wantedService(req)
 	}
 	switch {
 	case f.service != nil && f.service.DeletionTimestamp != nil:
 		report.Reason, report.Message = backend.ReasonRemoving, "Service "+wanted.Name+" is being removed"
 		return report, nil
 	case equality.Semantic.DeepEqual(wanted, f.service):
-	case order.ReadOnly:
+	case req.ReadOnly:
 		report.Reason, report.Message = backend.ReasonWaitingForEndpoint, "Service "+wanted.Name+" is not in step with the spec; call Ensure"
 		return report, nil
 	default:

@@ -24,19 +24,19 @@ const (
 
 // Create makes the VM before its Secret, which the VM then owns. Whenever a worker dies, no Secret is left
 // without a VM, and no VM starts without its Secret.
-func (s *site) Create(ctx context.Context, order backend.Order) (backend.Machine, error) {
-	wanted, err := buildVM(order, s.shared)
+func (s *site) Create(ctx context.Context, req backend.CreateRequest) (backend.Machine, error) {
+	wanted, err := buildVM(req, s.shared)
 	if err != nil {
 		return backend.Machine{}, err
 	}
 	var made *unstructured.Unstructured
-	err = order.Build(ctx, s.Clock, func(ctx context.Context) (err error) {
-		made, err = s.objects.Resource(vms).Namespace(order.Scope).Create(ctx, wanted,
+	err = req.Build(ctx, s.Clock, func(ctx context.Context) (err error) {
+		made, err = s.objects.Resource(vms).Namespace(req.Scope).Create(ctx, wanted,
 			metav1.CreateOptions{FieldManager: fieldManager, FieldValidation: metav1.FieldValidationStrict})
 		return err
 	})
 	if apierrors.IsAlreadyExists(err) {
-		return s.namesake(ctx, backend.Key{Scope: order.Scope, Name: order.Marks.Name})
+		return s.namesake(ctx, backend.Key{Scope: req.Scope, Name: req.Marks.Name})
 	}
 	if err != nil {
 		return backend.Machine{}, refusedTemplate(err)
@@ -45,7 +45,7 @@ func (s *site) Create(ctx context.Context, order backend.Order) (backend.Machine
 	if err != nil {
 		return backend.Machine{}, err
 	}
-	return (&foundVM{site: s, parts: parts{vm: vm}}).Advance(ctx, backend.Goal{Data: order.Data})
+	return (&foundVM{site: s, parts: parts{vm: vm}}).Advance(ctx, backend.Goal{Data: req.Data})
 }
 
 // namesake reports on the VM that has the name, if another worker has just made it.

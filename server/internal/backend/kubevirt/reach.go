@@ -37,7 +37,7 @@ func (b *builder) checkNamespaces() {
 
 func (b *builder) reach(holder tree, key string, namespaces ...string) {
 	for _, namespace := range namespaces {
-		if namespace != "" && namespace != b.order.Scope && !shares(b.shared, namespace) {
+		if namespace != "" && namespace != b.req.Scope && !shares(b.shared, namespace) {
 			holder.refuse(key, "names namespace %q, which the site does not list under sharedNamespaces", namespace)
 		}
 	}

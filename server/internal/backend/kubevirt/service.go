@@ -17,8 +17,8 @@ import (
 )
 
 // wantedService returns the Service as it should be, with all that others have set on it.
-func (f *foundCluster) wantedService(order backend.ClusterOrder) *corev1.Service {
-	wanted := order.Spec.GetKubevirt().GetService()
+func (f *foundCluster) wantedService(req backend.ClusterRequest) *corev1.Service {
+	wanted := req.Spec.GetKubevirt().GetService()
 	service := cmp.Or(f.service, &corev1.Service{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Service"}, ObjectMeta: metav1.ObjectMeta{Name: serviceName(f.key.Name)},
 	}).DeepCopy()
@@ -33,15 +33,15 @@ func (f *foundCluster) wantedService(order backend.ClusterOrder) *corev1.Service
 	service.Labels[ownClusterLabel] = f.key.Name
 	service.Annotations = replace(service.Annotations, f.stored.Annotations, wanted.GetAnnotations())
 	service.Annotations[serviceKey] = backend.Encode(serviceMarks{
-		Version: formatVersion, Cluster: f.key.Name, Owner: order.Owner, Tenant: order.Tenant, Host: wanted.GetHost(),
+		Version: formatVersion, Cluster: f.key.Name, Owner: req.Owner, Tenant: req.Tenant, Host: wanted.GetHost(),
 		Labels: slices.Sorted(maps.Keys(wanted.GetLabels())), Annotations: slices.Sorted(maps.Keys(wanted.GetAnnotations())),
 	})
 
 	spec := &service.Spec
 	spec.Type = cmp.Or(corev1.ServiceType(wanted.GetType()), corev1.ServiceTypeClusterIP)
 	// With the owner in it, no one else's machine can draw the cluster's traffic by naming the cluster.
-	spec.Selector = map[string]string{clusterLabel: f.key.Name, roleLabel: controlPlaneRole, ownerLabel: claimOf(order.Claim)}
-	port := corev1.ServicePort{Name: "api", Protocol: corev1.ProtocolTCP, Port: backend.PortOf(order.Spec), TargetPort: intstr.FromInt32(backend.APIPort)}
+	spec.Selector = map[string]string{clusterLabel: f.key.Name, roleLabel: controlPlaneRole, ownerLabel: claimOf(req.Claim)}
+	port := corev1.ServicePort{Name: "api", Protocol: corev1.ProtocolTCP, Port: backend.PortOf(req.Spec), TargetPort: intstr.FromInt32(backend.APIPort)}
 	if len(spec.Ports) == 0 {
 		spec.Ports = []corev1.ServicePort{port}
 	}

@@ -25,9 +25,9 @@ const (
 	cloudInitVolume = "cloudinitvolume"
 )
 
-// builder turns an order into a VM that is off, and collects all that is wrong with it.
+// builder turns a request into a VM that is off, and collects all that is wrong with it.
 type builder struct {
-	order  backend.Order
+	req    backend.CreateRequest
 	shared []string
 	vm     tree
 	marks  marks
@@ -37,13 +37,13 @@ type builder struct {
 	suffix string
 }
 
-func buildVM(order backend.Order, shared []string) (*unstructured.Unstructured, error) {
-	wanted := order.Spec.GetKubevirt()
+func buildVM(req backend.CreateRequest, shared []string) (*unstructured.Unstructured, error) {
+	wanted := req.Spec.GetKubevirt()
 	var inTemplate, bad fault.Fields
 	b := &builder{
-		order: order, shared: shared, suffix: strings.ToLower(rand.Text()[:8]),
+		req: req, shared: shared, suffix: strings.ToLower(rand.Text()[:8]),
 		vm:    tree{fields: wanted.GetVirtualMachineTemplate().AsMap(), bad: &inTemplate},
-		marks: marks{Version: formatVersion, Marks: order.Marks, FailureDomain: order.Spec.GetFailureDomain(), VirtualIP: order.VirtualIP()},
+		marks: marks{Version: formatVersion, Marks: req.Marks, FailureDomain: req.Spec.GetFailureDomain(), VirtualIP: req.VirtualIP()},
 	}
 	if encoded, err := json.Marshal(b.vm.fields); err != nil || len(encoded) > maxTemplateSize {
 		return nil, fault.Invalid(fault.InvalidSpec, templatePath, "is over the limit of %d KiB as JSON", maxTemplateSize>>10)
@@ -61,12 +61,12 @@ func buildVM(order backend.Order, shared []string) (*unstructured.Unstructured, 
 	b.mark()
 
 	if len(validation.IsValidLabelValue(b.marks.FailureDomain)) > 0 {
-		bad.Add("spec.failure_domain", "must be a value of the node label %s", domainLabel(order.Cluster.GetSpec()))
+		bad.Add("spec.failure_domain", "must be a value of the node label %s", domainLabel(req.Cluster.GetSpec()))
 	}
-	if len(validation.IsQualifiedName(domainLabel(order.Cluster.GetSpec()))) > 0 {
+	if len(validation.IsQualifiedName(domainLabel(req.Cluster.GetSpec()))) > 0 {
 		bad.Add(domainLabelPath, "must be a label's key")
 	}
-	bad = slices.Concat(bad, b.plan.refuses(order.Data), inTemplate.Under(templatePath))
+	bad = slices.Concat(bad, b.plan.refuses(req.Data), inTemplate.Under(templatePath))
 	return &unstructured.Unstructured{Object: b.vm.fields}, bad.Err(fault.InvalidSpec)
 }
 
@@ -79,7 +79,7 @@ func (p plan) refuses(data *backend.Data) (bad fault.Fields) {
 
 // nameFor returns a DNS label.
 func (b *builder) nameFor(part, suffix string) string {
-	name := b.order.Marks.Name + "-" + strings.ReplaceAll(part, ".", "-")
+	name := b.req.Marks.Name + "-" + strings.ReplaceAll(part, ".", "-")
 	return strings.TrimRight(name[:min(len(name), validation.DNS1123LabelMaxLength-len(suffix)-1)], "-") + "-" + suffix
 }
 
@@ -150,7 +150,7 @@ func (b *builder) renameDisks() {
 	for _, disk := range disks {
 		source := disk.at("spec", "source", "pvc")
 		// A disk that has its source's name clones a volume that already exists.
-		if cmp.Or(source.text("namespace"), b.order.Scope) == b.order.Scope && renamed[source.text("name")] != disk.at("metadata").text("name") {
+		if cmp.Or(source.text("namespace"), b.req.Scope) == b.req.Scope && renamed[source.text("name")] != disk.at("metadata").text("name") {
 			follow(source, "name")
 		}
 	}
@@ -193,12 +193,12 @@ func (b *builder) keepInDomain() {
 		required.add("nodeSelectorTerms", map[string]any{})
 	}
 	for _, term := range required.items("nodeSelectorTerms") {
-		term.add("matchExpressions", map[string]any{"key": domainLabel(b.order.Cluster.GetSpec()), "operator": "In", "values": []any{b.marks.FailureDomain}})
+		term.add("matchExpressions", map[string]any{"key": domainLabel(b.req.Cluster.GetSpec()), "operator": "In", "values": []any{b.marks.FailureDomain}})
 	}
 }
 
 func (b *builder) mark() {
-	name := b.order.Marks.Name
+	name := b.req.Marks.Name
 	labels := map[string]string{
 		machineLabel: name, ownerLabel: claimOf(backend.Claim{Owner: b.marks.Owner, Tenant: b.marks.Tenant}),
 		roleLabel: "worker", "kubevirt.io/vm": name,
@@ -206,7 +206,7 @@ func (b *builder) mark() {
 	if b.marks.Role == backend.ControlPlane {
 		labels[roleLabel] = controlPlaneRole
 	}
-	if cluster := b.order.Cluster.GetName(); cluster != "" {
+	if cluster := b.req.Cluster.GetName(); cluster != "" {
 		labels[clusterLabel] = cluster
 	}
 	marked := map[string]string{marksKey: backend.Encode(b.marks)}

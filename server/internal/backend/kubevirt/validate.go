@@ -121,7 +121,7 @@ func (v *validator) tryService() error {
 	if claim, exists := found.Claim(); exists && claim != v.Claim {
 		return fault.New(fault.NameTaken, "cluster %q has another owner or tenant", v.Name)
 	}
-	return found.write(v.ctx, found.wantedService(backend.ClusterOrder{Claim: v.Claim, Spec: v.Cluster}), dryRun)
+	return found.write(v.ctx, found.wantedService(backend.ClusterRequest{Claim: v.Claim, Spec: v.Cluster}), dryRun)
 }
 
 // judge tells a refusal, which is a finding, from a failure to ask.
@@ -142,7 +142,7 @@ func (v *validator) judge(topic backend.Topic, group *backend.Group, field strin
 func (v *validator) checkMachines(group *backend.Group, mayTry bool) {
 	v.Ran(typeTopic, storageTopic, networkTopic)
 	path := group.Path(templatePath)
-	wanted, err := buildVM(group.Order, v.site.shared)
+	wanted, err := buildVM(group.CreateRequest, v.site.shared)
 	v.judge(dryRunTopic, group, path, err)
 	if wanted != nil && mayTry && v.err == nil {
 		v.Ran(dryRunTopic)

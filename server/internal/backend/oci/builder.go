@@ -18,12 +18,12 @@ const specPath = "spec.oci."
 
 var allFaultDomains = []string{"FAULT-DOMAIN-1", "FAULT-DOMAIN-2", "FAULT-DOMAIN-3"}
 
-// builder turns an order into a launch, and collects all that is wrong with it. The same order gives the same
+// builder turns a request into a launch, and collects all that is wrong with it. The same request gives the same
 // launch on every worker.
 type builder struct {
 	resolver
-	order backend.Order
-	spec  *lathev1.OCIMachine
+	req  backend.CreateRequest
+	spec *lathev1.OCIMachine
 	// trial means that the cluster need not exist.
 	trial bool
 
@@ -35,19 +35,19 @@ type builder struct {
 	faultDomains []string
 }
 
-func (c *compartment) build(ctx context.Context, order backend.Order) (*builder, error) {
-	b := &builder{resolver: resolver{compartment: c, ctx: ctx}, order: order}
+func (c *compartment) build(ctx context.Context, req backend.CreateRequest) (*builder, error) {
+	b := &builder{resolver: resolver{compartment: c, ctx: ctx}, req: req}
 	b.run()
 	return b, cmp.Or(b.err, b.bad.Err(fault.InvalidSpec))
 }
 
 func (b *builder) run() {
-	b.spec = b.order.Spec.GetOci()
+	b.spec = b.req.Spec.GetOci()
 	b.plan = plan{
-		Compartment: b.id, FailureDomain: b.order.Spec.GetFailureDomain(),
-		BareProviderID: b.spec.GetBareProviderId() || b.order.Cluster.GetInfrastructureKind() == "OCIManagedCluster",
+		Compartment: b.id, FailureDomain: b.req.Spec.GetFailureDomain(),
+		BareProviderID: b.spec.GetBareProviderId() || b.req.Cluster.GetInfrastructureKind() == "OCIManagedCluster",
 	}
-	b.launch = core.LaunchInstanceDetails{CompartmentId: &b.id, DisplayName: &b.order.Marks.Name}
+	b.launch = core.LaunchInstanceDetails{CompartmentId: &b.id, DisplayName: &b.req.Marks.Name}
 	for _, step := range []func(){b.place, b.setShape, b.setVolumes, b.setNetwork, b.setMember, b.setOptions, b.setPlatform, b.setTags, b.setMetadata} {
 		step()
 	}
@@ -75,7 +75,7 @@ func (b *builder) place() {
 		return
 	}
 	domains = slices.Sorted(slices.Values(domains))
-	chosen := domains[int(crc32.ChecksumIEEE([]byte(b.order.Marks.Name)))%len(domains)]
+	chosen := domains[int(crc32.ChecksumIEEE([]byte(b.req.Marks.Name)))%len(domains)]
 	if wanted := b.spec.GetAvailabilityDomain(); wanted != "" {
 		if chosen = matchDomain(domains, wanted); chosen == "" {
 			b.refuse("availability_domain", "%q is none of: %s", wanted, strings.Join(domains, ", "))

@@ -98,23 +98,23 @@ func (f *foundCluster) Claim() (backend.Claim, bool) {
 	return backend.Claim{Owner: oldest.Owner, Tenant: oldest.Tenant}, true
 }
 
-func (f *foundCluster) Ensure(ctx context.Context, order backend.ClusterOrder) (backend.Cluster, error) {
-	f.keepOnly(order.Claim)
+func (f *foundCluster) Ensure(ctx context.Context, req backend.ClusterRequest) (backend.Cluster, error) {
+	f.keepOnly(req.Claim)
 	domains, err := f.failureDomains(ctx)
 	if err != nil {
 		return backend.Cluster{}, err
 	}
-	if order.Spec == nil {
+	if req.Spec == nil {
 		return f.describe(domains), nil
 	}
-	wanted, err := f.layOut(ctx, order.Spec)
+	wanted, err := f.layOut(ctx, req.Spec)
 	if err != nil {
 		return backend.Cluster{}, err
 	}
 	if why := f.mismatch(wanted); why != "" {
 		return backend.Cluster{}, fault.New(fault.SpecMismatch, "%s; put them back, or delete the cluster", why)
 	}
-	m := &maker{foundCluster: f, ctx: ctx, order: order, layout: wanted, report: backend.Cluster{FailureDomains: domains}}
+	m := &maker{foundCluster: f, ctx: ctx, req: req, layout: wanted, report: backend.Cluster{FailureDomains: domains}}
 	m.makeAll()
 	return m.report, m.err
 }

@@ -32,18 +32,18 @@ var (
 	errBoundToFailure = errors.New("the token is bound to a launch that failed")
 )
 
-func (c *compartment) create(ctx context.Context, order backend.Order) (backend.Machine, error) {
-	b, err := c.build(ctx, order)
+func (c *compartment) create(ctx context.Context, req backend.CreateRequest) (backend.Machine, error) {
+	b, err := c.build(ctx, req)
 	if fault.Is(err, fault.InvalidSpec) {
 		// Nothing is refused on the word of the cache alone.
 		c.forgetNames()
-		b, err = c.build(ctx, order)
+		b, err = c.build(ctx, req)
 	}
 	if err != nil {
 		return backend.Machine{}, err
 	}
 	l := &launcher{builder: b, full: map[string]error{}}
-	name := order.Marks.Name
+	name := req.Marks.Name
 	token, firstOfMachine := c.firstToken(name)
 	allSpent := true
 	for range maxTokens {
@@ -133,12 +133,12 @@ func isOtherLaunch(err error) bool {
 // seen one after that, the launch failed or its instance is long gone.
 func (l *launcher) awaitOtherLaunch(refusal error) error {
 	var left time.Duration
-	l.withMachine(l.order.Marks.Name, func(memory *machineMemory) {
+	l.withMachine(l.req.Marks.Name, func(memory *machineMemory) {
 		if memory.blockedAt.IsZero() {
 			memory.blockedAt = l.Clock.Now()
 		}
-		// Find came before the order was made.
-		left = l.SettleTime - l.order.Marks.Created.Sub(memory.blockedAt)
+		// Find came before the request was made.
+		left = l.SettleTime - l.req.Marks.Created.Sub(memory.blockedAt)
 	})
 	if left <= 0 {
 		return errSpent
@@ -148,12 +148,12 @@ func (l *launcher) awaitOtherLaunch(refusal error) error {
 }
 
 func (l *launcher) send(ctx context.Context, token int, faultDomain string) (*instance, error) {
-	details, key := l.launch, backend.Key{Scope: l.id, Name: l.order.Marks.Name}
+	details, key := l.launch, backend.Key{Scope: l.id, Name: l.req.Marks.Name}
 	details.FaultDomain, details.FreeformTags = optional(faultDomain), maps.Clone(details.FreeformTags)
-	details.FreeformTags[marksTag] = encodeMarks(l.order.Marks, token)
+	details.FreeformTags[marksTag] = encodeMarks(l.req.Marks, token)
 	began := l.Clock.Now()
 	var response core.LaunchInstanceResponse
-	err := l.order.Build(ctx, l.Clock, func(ctx context.Context) (err error) {
+	err := l.req.Build(ctx, l.Clock, func(ctx context.Context) (err error) {
 		response, err = call(ctx, l.client, l.compute.LaunchInstance,
 			core.LaunchInstanceRequest{LaunchInstanceDetails: details, OpcRetryToken: new(retryToken(key, token))})
 		return err

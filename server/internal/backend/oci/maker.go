@@ -20,11 +20,11 @@ import (
 // maxPartTokens bounds how often one part can be made within the day for which OCI keeps a retry token.
 const maxPartTokens = 200
 
-// maker is one call's work on a cluster. The same order gives the same requests on every worker.
+// maker is one call's work on a cluster. The same request gives the same calls on every worker.
 type maker struct {
 	*foundCluster
 	ctx    context.Context
-	order  backend.ClusterOrder
+	req    backend.ClusterRequest
 	layout layout
 	report backend.Cluster
 	err    error
@@ -42,19 +42,19 @@ func (m *maker) await(reason backend.Reason, format string, args ...any) {
 func (m *maker) title(role string) *string { return new(m.name + "-" + role) }
 
 func (m *maker) tags(role string) map[string]string {
-	marks := backend.Marks{Owner: m.order.Owner, Tenant: m.order.Tenant, Role: clusterRole, SpecHash: m.layout.hash()}
+	marks := backend.Marks{Owner: m.req.Owner, Tenant: m.req.Tenant, Role: clusterRole, SpecHash: m.layout.hash()}
 	tags := map[string]string{clusterTag: m.name, partTag: role, marksTag: encodeMarks(marks, 0)}
 	if m.layout.balancerKind != nil {
-		tags[portTag] = fmt.Sprint(backend.PortOf(m.order.Spec))
+		tags[portTag] = fmt.Sprint(backend.PortOf(m.req.Spec))
 	}
-	maps.Copy(tags, m.order.Spec.GetOci().GetFreeformTags())
+	maps.Copy(tags, m.req.Spec.GetOci().GetFreeformTags())
 	return tags
 }
 
 // need returns a part, which it makes if need be. create returns at least its id and age.
 func need[Details any](m *maker, kind *partKind, role string, details Details, create func(Details, *string) (part, error)) part {
 	p := m.find(kind, role)
-	if p.id == "" && m.err == nil && !m.order.ReadOnly {
+	if p.id == "" && m.err == nil && !m.req.ReadOnly {
 		body, _ := json.Marshal(details) // The SDK's requests always encode.
 		p, m.err = m.create(kind, string(body), func(token *string) (part, error) { return create(details, token) })
 	}
@@ -112,10 +112,10 @@ func (m *maker) makeAll() {
 	if m.layout.balancerKind != nil && !m.stuck() {
 		lb = m.makeBalancer(endpoint)
 	}
-	switch m.report.Endpoint = backend.OwnEndpoint(m.order.Spec); {
+	switch m.report.Endpoint = backend.OwnEndpoint(m.req.Spec); {
 	case m.report.Endpoint != nil:
 	case lb.address != "" && !lb.gone():
-		m.report.Endpoint = &lathev1.Endpoint{Host: lb.address, Port: backend.PortOf(m.order.Spec)}
+		m.report.Endpoint = &lathev1.Endpoint{Host: lb.address, Port: backend.PortOf(m.req.Spec)}
 	case !m.stuck():
 		m.await(backend.ReasonWaitingForEndpoint, "%s is %s, and has no address", lb, lb.state)
 	}
@@ -133,7 +133,7 @@ func (m *maker) makeNetwork() placement {
 	if m.stuck() {
 		return placement{}
 	}
-	roles, public := []string{controlPlaneRole, workerRole}, m.layout.balancerKind != nil && !m.order.Spec.GetOci().GetLoadBalancer().GetPrivate()
+	roles, public := []string{controlPlaneRole, workerRole}, m.layout.balancerKind != nil && !m.req.Spec.GetOci().GetLoadBalancer().GetPrivate()
 	if m.layout.balancerKind != nil {
 		roles = append([]string{endpointRole}, roles...)
 	}
@@ -220,14 +220,14 @@ func (m *maker) makeBalancer(at placement) (lb part) {
 			return lb
 		}
 	}
-	private := subnet.private || m.order.Spec.GetOci().GetLoadBalancer().GetPrivate()
+	private := subnet.private || m.req.Spec.GetOci().GetLoadBalancer().GetPrivate()
 	if m.layout.balancerKind == networkBalancers {
 		lb = m.makeNetworkBalancer(at, private)
 	} else {
 		lb = m.makeClassicBalancer(at, private)
 	}
 	// One that has had an address may be in certificates, so it is never replaced unasked.
-	if lb.state == "FAILED" && lb.address == "" && m.err == nil && !m.order.ReadOnly {
+	if lb.state == "FAILED" && lb.address == "" && m.err == nil && !m.req.ReadOnly {
 		m.report.Message += "; it is being made again"
 		m.err = lb.kind.remove(m.ctx, m.client, &lb.id)
 	}
@@ -239,7 +239,7 @@ func (m *maker) makeNetworkBalancer(at placement, private bool) part {
 		CompartmentId: &m.id, DisplayName: m.title(endpointRole), FreeformTags: m.tags(endpointRole),
 		SubnetId: &at.subnet, NetworkSecurityGroupIds: at.groups, IsPrivate: &private,
 		Listeners: map[string]nlb.ListenerDetails{apiSet: {
-			Name: new(apiSet), DefaultBackendSetName: new(apiSet), Port: new(int(backend.PortOf(m.order.Spec))), Protocol: nlb.ListenerProtocolsTcp,
+			Name: new(apiSet), DefaultBackendSetName: new(apiSet), Port: new(int(backend.PortOf(m.req.Spec))), Protocol: nlb.ListenerProtocolsTcp,
 		}},
 		BackendSets: map[string]nlb.BackendSetDetails{apiSet: {
 			// With its source preserved, a machine could not reach itself through the endpoint.
@@ -258,7 +258,7 @@ func (m *maker) makeClassicBalancer(at placement, private bool) part {
 		SubnetIds: []string{at.subnet}, NetworkSecurityGroupIds: at.groups, IsPrivate: &private,
 		ShapeName: new("flexible"), ShapeDetails: &loadbalancer.ShapeDetails{MinimumBandwidthInMbps: new(10), MaximumBandwidthInMbps: new(100)},
 		Listeners: map[string]loadbalancer.ListenerDetails{apiSet: {
-			DefaultBackendSetName: new(apiSet), Port: new(int(backend.PortOf(m.order.Spec))), Protocol: new("TCP"),
+			DefaultBackendSetName: new(apiSet), Port: new(int(backend.PortOf(m.req.Spec))), Protocol: new("TCP"),
 		}},
 		BackendSets: map[string]loadbalancer.BackendSetDetails{apiSet: {
 			Policy: new("ROUND_ROBIN"), HealthChecker: &loadbalancer.HealthCheckerDetails{Protocol: new("TCP"), Port: new(backend.APIPort)},

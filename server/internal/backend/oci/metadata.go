@@ -34,8 +34,8 @@ func sizeAsJSON[V any](entries map[string]V) int {
 }
 
 func (b *builder) setTags() {
-	b.launch.FreeformTags = map[string]string{machineTag: b.order.Marks.Name}
-	if check := b.order.Data.Check; check != (backend.Check{}) {
+	b.launch.FreeformTags = map[string]string{machineTag: b.req.Marks.Name}
+	if check := b.req.Data.Check; check != (backend.Check{}) {
 		b.launch.FreeformTags[checkTag] = backend.Encode(check)
 	}
 	for _, key := range slices.Sorted(maps.Keys(b.spec.GetFreeformTags())) {
@@ -78,7 +78,7 @@ func (b *builder) setMetadata() {
 	b.launch.Metadata = metadata
 
 	metadata[userDataKey] = ""
-	room, data := maxMetadata-sizeAsJSON(metadata)-sizeAsJSON(b.launch.ExtendedMetadata), b.order.Data
+	room, data := maxMetadata-sizeAsJSON(metadata)-sizeAsJSON(b.launch.ExtendedMetadata), b.req.Data
 	encoded, how := base64.StdEncoding.EncodeToString(data.Content), "as base64"
 	// Only cloud-init is known to unzip its data.
 	if len(encoded) > room && data.Format == backend.CloudConfig && !bytes.HasPrefix(data.Content, []byte{0x1f, 0x8b}) {

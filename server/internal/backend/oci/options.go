@@ -65,7 +65,7 @@ func (b *builder) newVolume(field, attachment string, wanted *lathev1.OCIVolume)
 		b.plan.Tuning = append(b.plan.Tuning, tuned)
 	}
 	made := core.LaunchCreateVolumeFromAttributes{
-		SizeInGBs: new(int64(wanted.GetSizeGb())), KmsKeyId: optional(wanted.GetKmsKeyId()), DisplayName: new(b.order.Marks.Name + "-" + attachment),
+		SizeInGBs: new(int64(wanted.GetSizeGb())), KmsKeyId: optional(wanted.GetKmsKeyId()), DisplayName: new(b.req.Marks.Name + "-" + attachment),
 	}
 	if wanted.VpusPerGb != nil {
 		made.VpusPerGB = new(int64(wanted.GetVpusPerGb()))

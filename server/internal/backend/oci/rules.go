@@ -111,7 +111,7 @@ func (m *maker) keepRules(group, role string, wanted []rule) {
 			extra = append(extra, value(old.Id))
 		}
 	}
-	if m.order.ReadOnly {
+	if m.req.ReadOnly {
 		if len(missing)+len(extra) > 0 {
 			m.await(backend.ReasonBuildingNetwork, "the rules of %s are not in step with the spec; call Ensure", *m.title(role))
 		}

@@ -57,8 +57,8 @@ func (s *site) Find(ctx context.Context, key backend.Key, trail string) (backend
 	return s.compartment(key.Scope).find(ctx, key.Name, trail)
 }
 
-func (s *site) Create(ctx context.Context, order backend.Order) (backend.Machine, error) {
-	return s.compartment(order.Scope).create(ctx, order)
+func (s *site) Create(ctx context.Context, req backend.CreateRequest) (backend.Machine, error) {
+	return s.compartment(req.Scope).create(ctx, req)
 }
 
 func (s *site) Sweep(ctx context.Context, key backend.Key, claim backend.Claim, trail string) (string, error) {

@@ -61,7 +61,7 @@ func (s *site) Validate(ctx context.Context, v *backend.Validation) error {
 	}
 	for _, group := range v.Groups {
 		v.Ran(imageTopic, shapeTopic, domainTopic, subnetTopic, limitTopic)
-		b := &builder{resolver: resolver{compartment: c, ctx: ctx}, order: group.Order, trial: true}
+		b := &builder{resolver: resolver{compartment: c, ctx: ctx}, req: group.CreateRequest, trial: true}
 		b.run()
 		b.checkVnics()
 		b.checkShape(group.Capacity)

@@ -14,7 +14,7 @@ import (
 const maxGroups = 5
 
 func (b *builder) setNetwork() {
-	wanted, cluster := cmp.Or(b.spec.GetVnic(), &lathev1.OCIVnic{}), b.order.Cluster.GetSpec()
+	wanted, cluster := cmp.Or(b.spec.GetVnic(), &lathev1.OCIVnic{}), b.req.Cluster.GetSpec()
 	var bad fault.Fields
 	if cluster != nil {
 		b.layout, bad = newLayout(cluster)
@@ -56,7 +56,7 @@ func (b *builder) planVnic(at placement, wanted *lathev1.OCIVnic) plannedVnic {
 }
 
 func (b *builder) clusterPlacement() placement {
-	role := roleOf(b.order.Marks.Role)
+	role := roleOf(b.req.Marks.Role)
 	if own, path := b.layout.ownSubnet(role); !b.layout.network.IsValid() {
 		return b.placement(path, own.GetSubnet(), own.GetNetworkSecurityGroups())
 	}
@@ -68,7 +68,7 @@ func (b *builder) clusterPart(kind *partKind, role string) string {
 	if b.err != nil || len(b.bad) > 0 || b.trial {
 		return ""
 	}
-	name, claim := b.order.Cluster.GetName(), backend.Claim{Owner: b.order.Marks.Owner, Tenant: b.order.Marks.Tenant}
+	name, claim := b.req.Cluster.GetName(), backend.Claim{Owner: b.req.Marks.Owner, Tenant: b.req.Marks.Tenant}
 	var ids []string
 	ids, b.err = b.lookUp(b.ctx, backend.Digest(kind.noun, role, name, claim.Tenant, claim.Owner), func() ([]string, error) {
 		found := &foundCluster{compartment: b.compartment, name: name}
@@ -93,7 +93,7 @@ func (b *builder) setMember() {
 	switch {
 	case own != nil:
 		m = b.backendSet(specPath+"load_balancer", own.GetId(), own.GetBackendSet())
-	case b.order.Marks.Role != backend.ControlPlane:
+	case b.req.Marks.Role != backend.ControlPlane:
 	case b.layout.balancerKind != nil:
 		m = member{Balancer: b.clusterPart(b.layout.balancerKind, endpointRole), Compartment: b.id, Set: apiSet}
 	default:

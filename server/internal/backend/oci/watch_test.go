@@ -55,6 +55,6 @@ func TestTheWatchWaitsBehindNoCall(t *testing.T) {
 		c.Close(t.Context())
 		require.NoError(t, err, operation)
 		assert.Equal(t, backend.StatusOn, machines["a"][0].Status)
-	assert.NotEmpty(t, machines["a"][0].Addresses)
+		assert.NotEmpty(t, machines["a"][0].Addresses)
 	}
 }

@@ -23,9 +23,9 @@ type foundCluster struct {
 // Claim never finds one: each owner's rules have names of their own.
 func (foundCluster) Claim() (backend.Claim, bool) { return backend.Claim{}, false }
 
-func (f foundCluster) Ensure(_ context.Context, order backend.ClusterOrder) (backend.Cluster, error) {
-	domains, bad := f.inventory.checkCluster(order.Spec)
-	report := backend.Cluster{Endpoint: backend.OwnEndpoint(order.Spec)}
+func (f foundCluster) Ensure(_ context.Context, req backend.ClusterRequest) (backend.Cluster, error) {
+	domains, bad := f.inventory.checkCluster(req.Spec)
+	report := backend.Cluster{Endpoint: backend.OwnEndpoint(req.Spec)}
 	for _, d := range domains {
 		attributes := map[string]string{"computeCluster": d.compute.path}
 		if d.GetHostGroup() != "" {

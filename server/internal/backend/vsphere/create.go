@@ -21,18 +21,18 @@ const (
 	defaultShutdownSeconds = 120
 )
 
-func (d *datacenter) create(ctx context.Context, order backend.Order) (backend.Machine, error) {
+func (d *datacenter) create(ctx context.Context, req backend.CreateRequest) (backend.Machine, error) {
 	for refresh := false; ; refresh = true {
 		cached := d.inventory.Load()
 		known, err := d.currentInventory(ctx, refresh)
 		if err != nil {
 			return backend.Machine{}, err
 		}
-		b := &builder{datacenter: d, inventory: known, order: order, spec: order.Spec.GetVsphere()}
+		b := &builder{datacenter: d, inventory: known, req: req, spec: req.Spec.GetVsphere()}
 		request, err := b.build(ctx)
 		var m backend.Machine
 		if err == nil {
-			m, err = d.clone(ctx, order, request)
+			m, err = d.clone(ctx, req, request)
 		}
 		// Nothing is refused on the word of the cache alone.
 		if stale := b.doubtful || isGone(err); err == nil || !stale || refresh || known != cached {
@@ -41,12 +41,12 @@ func (d *datacenter) create(ctx context.Context, order backend.Order) (backend.M
 	}
 }
 
-func (d *datacenter) clone(ctx context.Context, order backend.Order, request *types.CloneVM_Task) (backend.Machine, error) {
+func (d *datacenter) clone(ctx context.Context, req backend.CreateRequest, request *types.CloneVM_Task) (backend.Machine, error) {
 	if m, taken, err := d.namesake(ctx, request.Folder, request.Name); taken || err != nil {
 		return m, err
 	}
 	var started *types.CloneVM_TaskResponse
-	err := order.Build(ctx, d.site.Clock, func(ctx context.Context) (err error) {
+	err := req.Build(ctx, d.site.Clock, func(ctx context.Context) (err error) {
 		started, err = methods.CloneVM_Task(ctx, d, request)
 		return err
 	})
@@ -59,7 +59,7 @@ func (d *datacenter) clone(ctx context.Context, order backend.Order, request *ty
 	if err != nil {
 		return backend.Machine{}, fmt.Errorf("cloning the template: %w", err)
 	}
-	clone := d.leaveNote(ctx, started.Returnval, note{Marks: order.Marks, HasData: order.Data != nil})
+	clone := d.leaveNote(ctx, started.Returnval, note{Marks: req.Marks, HasData: req.Data != nil})
 	if isFault[*types.DuplicateName](clone.err) {
 		clone.state = types.TaskInfoStateRunning // It lost to another worker's, which the next Find reports.
 	}
@@ -90,12 +90,12 @@ func (d *datacenter) namesake(ctx context.Context, folder moref, name string) (m
 		name, child.Returnval.Value)
 }
 
-// builder turns an order into a clone request, and collects all that is wrong with it.
+// builder turns a CreateRequest into a clone request, and collects all that is wrong with it.
 type builder struct {
 	datacenter *datacenter
 	inventory  *inventory
-	order      backend.Order
-	// spec has the failure domain's choices in place of the order's.
+	req        backend.CreateRequest
+	// spec has the failure domain's choices in place of the request's.
 	spec   *lathev1.VSphereMachine
 	domain domain
 
@@ -167,26 +167,26 @@ func (b *builder) build(ctx context.Context) (*types.CloneVM_Task, error) {
 		return nil, err
 	}
 	b.mark()
-	b.request.Name, b.request.Spec.Config = b.order.Marks.Name, &b.config
+	b.request.Name, b.request.Spec.Config = b.req.Marks.Name, &b.config
 	return &b.request, nil
 }
 
 func (b *builder) mark() {
-	b.marks.Version, b.marks.Marks, b.marks.Datacenter = formatVersion, b.order.Marks, b.datacenter.ref.Value
+	b.marks.Version, b.marks.Marks, b.marks.Datacenter = formatVersion, b.req.Marks, b.datacenter.ref.Value
 	b.marks.BIOSUUID, b.marks.ShutdownSeconds = uuid.NewString(), defaultShutdownSeconds
 	if b.spec.ShutdownTimeoutSeconds != nil {
 		b.marks.ShutdownSeconds = b.spec.GetShutdownTimeoutSeconds()
 	}
-	b.marks.KeepData = b.order.Spec.GetKeepBootstrapData()
-	b.marks.VirtualIP = b.order.VirtualIP()
-	b.config.Uuid, b.config.InstanceUuid = b.marks.BIOSUUID, instanceUUID(b.datacenter.ref, b.order.Marks.Name)
+	b.marks.KeepData = b.req.Spec.GetKeepBootstrapData()
+	b.marks.VirtualIP = b.req.VirtualIP()
+	b.config.Uuid, b.config.InstanceUuid = b.marks.BIOSUUID, instanceUUID(b.datacenter.ref, b.req.Marks.Name)
 	// The CSI driver finds volumes by their UUIDs, and cloud-init would prefer a vApp's data to guestinfo.
 	b.config.Flags, b.config.VAppConfigRemoved = &types.VirtualMachineFlagInfo{DiskUuidEnabled: new(true)}, new(true)
-	b.config.ExtraConfig = slices.Concat(b.config.ExtraConfig, dataOptions(b.order.Data), guestInfo(metadataKey, nil),
+	b.config.ExtraConfig = slices.Concat(b.config.ExtraConfig, dataOptions(b.req.Data), guestInfo(metadataKey, nil),
 		[]types.BaseOptionValue{
 			option(marksKey, backend.Encode(b.marks)),
 			option(planKey, backend.Encode(b.plan)),
-			option(progressKey, backend.Encode(progress{}.deliver(b.order.Data))),
+			option(progressKey, backend.Encode(progress{}.deliver(b.req.Data))),
 		})
 }
 

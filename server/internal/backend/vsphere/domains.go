@@ -80,7 +80,7 @@ func (t tree) outOfReach(compute *entity, datastore moref) bool {
 
 // enterDomain puts the failure domain's choices in place of the spec's.
 func (b *builder) enterDomain() {
-	name, all := b.order.Spec.GetFailureDomain(), b.order.Cluster.GetSpec().GetVsphere().GetFailureDomains()
+	name, all := b.req.Spec.GetFailureDomain(), b.req.Cluster.GetSpec().GetVsphere().GetFailureDomains()
 	path := domainsPath
 	if own := b.spec.GetFailureDomains(); len(own) > 0 {
 		path, all = specPath+"failure_domains", own
@@ -102,7 +102,7 @@ func (b *builder) enterDomain() {
 		b.bad.Add("spec.failure_domain", "%q is not among %s: [%s]", name, path, strings.Join(names, ", "))
 		return
 	}
-	if b.order.Marks.Role == backend.ControlPlane && !takesControlPlane(all[i]) {
+	if b.req.Marks.Role == backend.ControlPlane && !takesControlPlane(all[i]) {
 		b.bad.Add("spec.failure_domain", "%q takes no control-plane machines", name)
 	}
 	var bad fault.Fields
@@ -138,11 +138,11 @@ func (b *builder) choosePoolInDomain() *moref {
 
 // setAffinity asks for rules only in a cluster of Lathe's, whose Delete removes them.
 func (b *builder) setAffinity() {
-	spec, compute := b.order.Cluster.GetSpec(), b.cluster()
-	apart := b.order.Marks.Role == backend.ControlPlane && !spec.GetVsphere().GetDisableAntiAffinity()
+	spec, compute := b.req.Cluster.GetSpec(), b.cluster()
+	apart := b.req.Marks.Role == backend.ControlPlane && !spec.GetVsphere().GetDisableAntiAffinity()
 	if spec != nil && compute != nil && compute.ref.Type == clusterKind && (apart || b.domain.GetHostGroup() != "") {
 		b.marks.Affinity = affinity{
-			Prefix:  rulePrefix(b.order.Cluster.GetName(), backend.Claim{Owner: b.order.Marks.Owner, Tenant: b.order.Marks.Tenant}),
+			Prefix:  rulePrefix(b.req.Cluster.GetName(), backend.Claim{Owner: b.req.Marks.Owner, Tenant: b.req.Marks.Tenant}),
 			Compute: compute.ref.Value, HostGroup: b.domain.GetHostGroup(), Apart: apart,
 		}
 	}

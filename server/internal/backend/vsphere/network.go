@@ -112,7 +112,7 @@ func (b *builder) networkBacking(field, name string) types.BaseVirtualDeviceBack
 
 func (b *builder) planStaticAddresses() {
 	var seen []netip.Addr
-	for i, static := range b.order.Spec.GetStaticAddresses() {
+	for i, static := range b.req.Spec.GetStaticAddresses() {
 		field := fmt.Sprintf("spec.static_addresses[%d].", i)
 		prefix, err := netip.ParsePrefix(static.GetAddress())
 		switch {

@@ -78,12 +78,12 @@ func (s *site) Find(ctx context.Context, key backend.Key, trail string) (backend
 	return current.datacenter.find(ctx, key.Name, trail)
 }
 
-func (s *site) Create(ctx context.Context, order backend.Order) (backend.Machine, error) {
+func (s *site) Create(ctx context.Context, req backend.CreateRequest) (backend.Machine, error) {
 	current, err := s.connect(ctx)
 	if err != nil {
 		return backend.Machine{}, err
 	}
-	return current.datacenter.create(ctx, order)
+	return current.datacenter.create(ctx, req)
 }
 
 // Sweep has nothing to do: all that Lathe makes is part of the VM, and vCenter takes a VM out of its rules.

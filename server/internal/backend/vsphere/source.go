@@ -67,7 +67,7 @@ func (b *builder) chooseSource(ctx context.Context) (*source, error) {
 	var from source
 	var matches []*entity
 	for _, candidate := range candidates {
-		foreign := candidate.isMachine() && candidate.marks.Tenant != b.order.Marks.Tenant
+		foreign := candidate.isMachine() && candidate.marks.Tenant != b.req.Marks.Tenant
 		if !foreign && (!candidate.badMarks || candidate.template) {
 			from, matches = *candidate, append(matches, candidate.entity)
 		}

@@ -122,10 +122,10 @@ func (v validator) domainsOf(group *backend.Group) (names []string) {
 }
 
 func (v validator) checkMachines(ctx context.Context, group *backend.Group, domain string, count int) error {
-	order := group.Order
-	order.Spec = proto.CloneOf(order.Spec)
-	order.Spec.FailureDomain = domain
-	b := &builder{datacenter: v.datacenter, inventory: v.inventory, order: order, spec: order.Spec.GetVsphere()}
+	req := group.CreateRequest
+	req.Spec = proto.CloneOf(req.Spec)
+	req.Spec.FailureDomain = domain
+	b := &builder{datacenter: v.datacenter, inventory: v.inventory, req: req, spec: req.Spec.GetVsphere()}
 	from, err := b.check(ctx)
 	if err != nil {
 		return err

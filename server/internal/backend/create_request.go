@@ -9,9 +9,9 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// Build runs start, the platform call that makes something, and cuts it off at the order's NotAfter.
+// Build runs start, the platform call that makes something, and cuts it off at the request's NotAfter.
 // Delete relies on that: once NotAfter and the settle time have passed, no build can still appear.
-func (o Order) Build(ctx context.Context, clock clockwork.Clock, start func(context.Context) error) error {
+func (o CreateRequest) Build(ctx context.Context, clock clockwork.Clock, start func(context.Context) error) error {
 	left := o.NotAfter.Sub(clock.Now())
 	if left <= 0 {
 		return fault.New(fault.CreateExpired, "not_after (%s) has passed, so nothing was built",
