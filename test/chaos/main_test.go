@@ -48,7 +48,7 @@ type safeguard struct{ name, file, line, without, violation string }
 var safeguards = []safeguard{
 	{"retry-token", "backend/oci/launch.go", "OpcRetryToken: new(retryToken(key, token))", "OpcRetryToken: new(retryToken(key, int(began.UnixNano())))", "duplicate"},
 	{"not-after", "machines/delete.go", "case unsettled > 0:", "case false:", "leak"},
-	{"ownership", "machines/call.go", "machine.Unmarked || c.claim().Covers(machine.Marks)", "true", "wrongly deleted"},
+	{"ownership", "machines/call.go", "machine.Unmarked || c.owner().Owns(machine.Marks)", "true", "wrongly deleted"},
 }
 
 func TestChaos(t *testing.T) {

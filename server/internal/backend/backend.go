@@ -30,15 +30,15 @@ type Backend interface {
 
 	// Sweep removes what an owner's machine has left behind, once Find has found nothing. It says what is
 	// still there, or "" if nothing is.
-	Sweep(ctx context.Context, key Key, claim Claim, trail string) (string, error)
+	Sweep(ctx context.Context, key Key, owner Owner, trail string) (string, error)
 
 	// Watch reports a scope's machines to sink until ctx ends or the watch fails: first a snapshot, then
 	// changes. It is called again after a failure. It changes nothing, and its cost at rest does not grow
 	// with the number of machines.
 	Watch(ctx context.Context, scope string, sink Sink) error
 
-	// Machines asks the platform, never a cache, for the names of a claimant's machines. It changes nothing.
-	Machines(ctx context.Context, scope string, claim Claim) ([]string, error)
+	// Machines asks the platform, never a cache, for the names of an owner's machines. It changes nothing.
+	Machines(ctx context.Context, scope string, owner Owner) ([]string, error)
 
 	// FindCluster asks the platform, never a cache, for all that Lathe made for a cluster. It changes nothing.
 	FindCluster(ctx context.Context, key Key) (FoundCluster, error)
@@ -93,11 +93,11 @@ type Sink interface {
 	Update(name string, machines []Machine)
 }
 
-// Claim says on whose behalf a call is made.
-type Claim struct{ Owner, Tenant string }
+// Owner says on whose behalf a call is made. ID and Tenant are the ref's owner and tenant.
+type Owner struct{ ID, Tenant string }
 
-// Covers reports whether marks are the claimant's.
-func (c Claim) Covers(marks Marks) bool { return marks.Owner == c.Owner && marks.Tenant == c.Tenant }
+// Owns reports whether marks are the owner's.
+func (o Owner) Owns(marks Marks) bool { return marks.Owner == o.ID && marks.Tenant == o.Tenant }
 
 // Key is a machine's or cluster's identity within a Place.
 type Key struct {

@@ -16,21 +16,21 @@ const (
 
 // FoundCluster is what FindCluster has just read, for one call of Ensure or Delete.
 type FoundCluster interface {
-	// Claim says whose the cluster is, if the platform holds anything that tells.
-	Claim() (claim Claim, exists bool)
+	// Owner says whose the cluster is, if the platform holds anything that tells.
+	Owner() (owner Owner, exists bool)
 
 	// Ensure takes every step that is possible now, waits for none, and reports. Another worker may be doing the
 	// same; that still makes one of each thing.
 	Ensure(ctx context.Context, req ClusterRequest) (Cluster, error)
 
-	// Delete takes every step that is possible now towards removing what was made for the claimant. It says what
+	// Delete takes every step that is possible now towards removing what was made for the owner. It says what
 	// is left, or "" only if FindCluster found nothing of it.
-	Delete(ctx context.Context, claim Claim) (left string, err error)
+	Delete(ctx context.Context, owner Owner) (left string, err error)
 }
 
 // ClusterRequest asks for one cluster.
 type ClusterRequest struct {
-	Claim
+	Owner Owner
 	// Spec has passed the proto's rules, and has no other backend's block. It is nil only if ReadOnly is set and
 	// the cluster exists.
 	Spec     *lathev1.ClusterSpec

@@ -19,7 +19,7 @@ var SpecTopic = Topic{"spec", "Correct the field; its comment in the API says wh
 type Validation struct {
 	// Name may be a stand-in.
 	Key
-	Claim
+	Owner Owner
 	// Cluster may be nil.
 	Cluster *lathev1.ClusterSpec
 	Groups  []*Group

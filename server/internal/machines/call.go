@@ -165,24 +165,24 @@ func (c *call) record(machine backend.Machine, duplicates []string, began time.T
 
 // owns is true of an unmarked machine too, which nothing changes until its marks can be read.
 func (c *call) owns(machine backend.Machine) bool {
-	return machine.Unmarked || c.claim().Covers(machine.Marks)
+	return machine.Unmarked || c.owner().Owns(machine.Marks)
 }
 
-func (c *call) claim() backend.Claim {
-	return backend.Claim{Owner: c.ref.GetOwner(), Tenant: c.ref.GetTenant()}
+func (c *call) owner() backend.Owner {
+	return backend.Owner{ID: c.ref.GetOwner(), Tenant: c.ref.GetTenant()}
 }
 
 func (c *call) notOwned(machine backend.Machine) error {
-	return c.notTheirs("machine", backend.Claim{Owner: machine.Owner, Tenant: machine.Tenant})
+	return c.notTheirs("machine", backend.Owner{ID: machine.Owner, Tenant: machine.Tenant})
 }
 
-func (c *call) notTheirs(noun string, claim backend.Claim) error {
+func (c *call) notTheirs(noun string, owner backend.Owner) error {
 	// A tenant learns nothing about what is another's.
-	if c.ref.GetTenant() != "" && c.ref.GetTenant() != claim.Tenant {
+	if c.ref.GetTenant() != "" && c.ref.GetTenant() != owner.Tenant {
 		return fault.New(fault.NotOwned, "%s %q does not belong to tenant %q", noun, c.ref.GetName(), c.ref.GetTenant())
 	}
 	return fault.New(fault.NotOwned, "%s %q has owner %q and tenant %q, but the request has owner %q and tenant %q",
-		noun, c.ref.GetName(), claim.Owner, claim.Tenant, c.ref.GetOwner(), c.ref.GetTenant())
+		noun, c.ref.GetName(), owner.ID, owner.Tenant, c.ref.GetOwner(), c.ref.GetTenant())
 }
 
 // mayAdvance refuses a machine that is someone else's or on its way out.

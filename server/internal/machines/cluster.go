@@ -54,14 +54,14 @@ func (s clusters) Ensure(ctx context.Context, req *lathev1.EnsureClusterRequest)
 			return err
 		}
 		return backend.CreateRequest{NotAfter: notAfter}.Build(ctx, s.machines.clock, func(ctx context.Context) (err error) {
-			report, err = found.Ensure(ctx, backend.ClusterRequest{Claim: c.claim(), Spec: cmp.Or(req.GetSpec(), &lathev1.ClusterSpec{})})
+			report, err = found.Ensure(ctx, backend.ClusterRequest{Owner: c.owner(), Spec: cmp.Or(req.GetSpec(), &lathev1.ClusterSpec{})})
 			return err
 		})
 	})
 	if err != nil {
 		return nil, asOwnSpec(err)
 	}
-	response := &lathev1.EnsureClusterResponse{Cluster: c.viewCluster(c.claim(), report), Handle: c.clusterHandle()}
+	response := &lathev1.EnsureClusterResponse{Cluster: c.viewCluster(c.owner(), report), Handle: c.clusterHandle()}
 	if !report.Reason.IsZero() {
 		response.RetryAfter = durationpb.New(clusterDelay)
 	}
@@ -96,21 +96,21 @@ func (c *call) getCluster(ctx context.Context, spec *lathev1.ClusterSpec) (*lath
 	if err != nil {
 		return nil, err
 	}
-	claim, exists := found.Claim()
+	owner, exists := found.Owner()
 	if !exists {
-		claim = c.claim()
+		owner = c.owner()
 	}
-	if !access.From(ctx).MaySee(c.ref.GetSite(), claim.Tenant) {
-		return nil, c.notTheirs("cluster", claim)
+	if !access.From(ctx).MaySee(c.ref.GetSite(), owner.Tenant) {
+		return nil, c.notTheirs("cluster", owner)
 	}
 	if !exists && spec == nil {
 		return nil, fault.New(fault.ClusterNotFound, "the site holds nothing for cluster %q; one that needs nothing is known only by its spec", c.ref.GetName())
 	}
-	report, err := found.Ensure(ctx, backend.ClusterRequest{Claim: claim, Spec: spec, ReadOnly: true})
+	report, err := found.Ensure(ctx, backend.ClusterRequest{Owner: owner, Spec: spec, ReadOnly: true})
 	if err == nil && !exists && !report.Reason.IsZero() {
 		err = fault.New(fault.ClusterNotFound, "there is no cluster %q", c.ref.GetName())
 	}
-	return c.viewCluster(claim, report), err
+	return c.viewCluster(owner, report), err
 }
 
 func (s clusters) Delete(ctx context.Context, req *lathev1.DeleteClusterRequest) (*lathev1.DeleteClusterResponse, error) {
@@ -133,7 +133,7 @@ func (s clusters) Delete(ctx context.Context, req *lathev1.DeleteClusterRequest)
 			err = c.requireNoMachines(ctx)
 		}
 		if err == nil {
-			left.Message, err = found.Delete(ctx, c.claim())
+			left.Message, err = found.Delete(ctx, c.owner())
 		}
 		return err
 	})
@@ -146,11 +146,11 @@ func (s clusters) Delete(ctx context.Context, req *lathev1.DeleteClusterRequest)
 		left.Reason = backend.ReasonWaitingForCreate
 		left.Message = "nothing is there, but an Ensure may take effect until " + settled.UTC().Format(time.RFC3339)
 	}
-	return &lathev1.DeleteClusterResponse{Cluster: c.viewCluster(c.claim(), left), RetryAfter: durationpb.New(clusterDelay)}, nil
+	return &lathev1.DeleteClusterResponse{Cluster: c.viewCluster(c.owner(), left), RetryAfter: durationpb.New(clusterDelay)}, nil
 }
 
 func (c *call) requireNoMachines(ctx context.Context) error {
-	names, err := c.Backend.Machines(ctx, c.Scope, c.claim())
+	names, err := c.Backend.Machines(ctx, c.Scope, c.owner())
 	if err != nil || len(names) == 0 {
 		return err
 	}
@@ -175,8 +175,8 @@ func (c *call) findOwnCluster(ctx context.Context) (backend.FoundCluster, error)
 	if err != nil {
 		return nil, err
 	}
-	if claim, exists := found.Claim(); exists && claim != c.claim() {
-		return nil, c.notTheirs("cluster", claim)
+	if owner, exists := found.Owner(); exists && owner != c.owner() {
+		return nil, c.notTheirs("cluster", owner)
 	}
 	return found, nil
 }
@@ -206,7 +206,7 @@ func (c *call) clusterHandle() string {
 	return handle{Backend: c.Driver.Name, Place: c.place, Scope: c.Scope, Name: c.ref.GetName()}.String()
 }
 
-func (c *call) viewCluster(claim backend.Claim, report backend.Cluster) *lathev1.Cluster {
+func (c *call) viewCluster(owner backend.Owner, report backend.Cluster) *lathev1.Cluster {
 	state := lathev1.ClusterState_CLUSTER_STATE_PROVISIONING
 	switch report.Reason {
 	case backend.Reason{}:
@@ -218,7 +218,7 @@ func (c *call) viewCluster(claim backend.Claim, report backend.Cluster) *lathev1
 	}
 	slices.SortFunc(report.FailureDomains, func(a, b *lathev1.FailureDomain) int { return strings.Compare(a.GetName(), b.GetName()) })
 	return &lathev1.Cluster{
-		Ref:            &lathev1.Ref{Site: c.ref.GetSite(), Name: c.ref.GetName(), Owner: claim.Owner, Scope: c.Scope, Tenant: claim.Tenant},
+		Ref:            &lathev1.Ref{Site: c.ref.GetSite(), Name: c.ref.GetName(), Owner: owner.ID, Scope: c.Scope, Tenant: owner.Tenant},
 		State:          state,
 		Reason:         report.Reason.String(),
 		Severity:       report.Reason.Severity(),

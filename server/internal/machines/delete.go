@@ -113,7 +113,7 @@ func (c *call) findOrSweep(ctx context.Context) (sighting, *feed.Report, error) 
 	if seen.unconfirmed != "" {
 		return seen, c.withoutMachine(backend.ReasonWaitingForCreate, seen.unconfirmed), nil
 	}
-	left, err := c.Backend.Sweep(ctx, c.key(), c.claim(), c.handle.Trail)
+	left, err := c.Backend.Sweep(ctx, c.key(), c.owner(), c.handle.Trail)
 	if err != nil || left == "" {
 		return seen, nil, err
 	}

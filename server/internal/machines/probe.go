@@ -23,8 +23,8 @@ func (c *call) probeEndpoint(ctx context.Context, v *backend.Validation) error {
 	if !c.ProbesEndpoint || err != nil {
 		return nil //nolint:nilerr // A name is no virtual IP.
 	}
-	if v.Owner != "" {
-		if names, err := c.Backend.Machines(ctx, v.Scope, v.Claim); err != nil || len(names) > 0 {
+	if v.Owner.ID != "" {
+		if names, err := c.Backend.Machines(ctx, v.Scope, v.Owner); err != nil || len(names) > 0 {
 			return err
 		}
 	}

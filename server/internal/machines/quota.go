@@ -61,7 +61,7 @@ func (c *call) used() int {
 }
 
 func (c *call) validateQuota(ctx context.Context, v *backend.Validation) error {
-	limit, limited := c.Bounds.Quota(v.Tenant)
+	limit, limited := c.Bounds.Quota(v.Owner.Tenant)
 	if !limited {
 		return nil
 	}
@@ -75,7 +75,7 @@ func (c *call) validateQuota(ctx context.Context, v *backend.Validation) error {
 	c.service.building.mu.Lock()
 	defer c.service.building.mu.Unlock()
 	if v.Ran(quotaTopic); wanted > max(0, limit-c.used()) {
-		v.Warn(quotaTopic, "machines", "tenant %q has %d machines and wants %d more, but its quota is %d", v.Tenant, c.used(), wanted, limit)
+		v.Warn(quotaTopic, "machines", "tenant %q has %d machines and wants %d more, but its quota is %d", v.Owner.Tenant, c.used(), wanted, limit)
 	}
 	return nil
 }

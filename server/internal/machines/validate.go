@@ -97,7 +97,7 @@ func (c *call) newValidation(req *lathev1.ValidateRequest, response *lathev1.Val
 	ref := req.GetRef()
 	v := &backend.Validation{
 		Key:   backend.Key{Scope: c.Scope, Name: cmp.Or(ref.GetName(), standInName)},
-		Claim: backend.Claim{Owner: ref.GetOwner(), Tenant: ref.GetTenant()},
+		Owner: backend.Owner{ID: ref.GetOwner(), Tenant: ref.GetTenant()},
 	}
 	if protovalidate.Validate(&lathev1.Ref{Name: v.Name}) != nil {
 		return nil, fault.Invalid(fault.InvalidRequest, "ref.name", "must be a DNS label")
@@ -118,14 +118,14 @@ func (c *call) newValidation(req *lathev1.ValidateRequest, response *lathev1.Val
 		v.Ran(backend.SpecTopic)
 		v.Refuse(nil, group, checkSpec(spec, c.Driver))
 		// What a tenant may not name is not looked up for it either.
-		forbidden := c.Bounds.Check(v.Tenant, spec, "spec.")
+		forbidden := c.Bounds.Check(v.Owner.Tenant, spec, "spec.")
 		v.Refuse(nil, group, forbidden)
 		if kind, _ := backend.Block(spec); kind != c.Driver.Name || len(forbidden) > 0 {
 			continue
 		}
 		group.CreateRequest = backend.CreateRequest{
 			Scope: c.Scope, Spec: spec, Cluster: cluster, Data: &backend.Data{Format: backend.CloudConfig},
-			Marks: backend.Marks{Name: standInName, Owner: v.Owner, Tenant: v.Tenant, Role: roleOf(spec)},
+			Marks: backend.Marks{Name: standInName, Owner: v.Owner.ID, Tenant: v.Owner.Tenant, Role: roleOf(spec)},
 		}
 		v.Groups = append(v.Groups, group)
 	}

@@ -34,8 +34,8 @@ type foundCluster struct {
 	stored  serviceMarks
 }
 
-func (s *site) Machines(ctx context.Context, scope string, claim backend.Claim) (names []string, err error) {
-	list, err := s.headers.Resource(vms).Namespace(scope).List(ctx, metav1.ListOptions{LabelSelector: ownerLabel + "=" + claimOf(claim)})
+func (s *site) Machines(ctx context.Context, scope string, owner backend.Owner) (names []string, err error) {
+	list, err := s.headers.Resource(vms).Namespace(scope).List(ctx, metav1.ListOptions{LabelSelector: ownerLabel + "=" + ownerLabelValue(owner)})
 	if err != nil {
 		return nil, classify(err)
 	}
@@ -71,8 +71,8 @@ func (s *site) findCluster(ctx context.Context, key backend.Key) (*foundCluster,
 	return f, nil
 }
 
-func (f *foundCluster) Claim() (backend.Claim, bool) {
-	return backend.Claim{Owner: f.stored.Owner, Tenant: f.stored.Tenant}, f.service != nil
+func (f *foundCluster) Owner() (backend.Owner, bool) {
+	return backend.Owner{ID: f.stored.Owner, Tenant: f.stored.Tenant}, f.service != nil
 }
 
 func (f *foundCluster) Ensure(ctx context.Context, req backend.ClusterRequest) (report backend.Cluster, err error) {
@@ -177,7 +177,7 @@ func (f *foundCluster) endpoint() *lathev1.Endpoint {
 	return &lathev1.Endpoint{Host: cmp.Or(f.stored.Host, host), Port: port}
 }
 
-func (f *foundCluster) Delete(ctx context.Context, _ backend.Claim) (string, error) {
+func (f *foundCluster) Delete(ctx context.Context, _ backend.Owner) (string, error) {
 	if f.service == nil {
 		return "", nil
 	}

@@ -36,8 +36,8 @@ func (f *foundVM) Delete(ctx context.Context) (*backend.Machine, error) {
 }
 
 // Sweep does not leave it to the garbage collector, which may lag, and passes over orphans.
-func (s *site) Sweep(ctx context.Context, key backend.Key, claim backend.Claim, _ string) (string, error) {
-	leftovers, err := s.leftovers(ctx, key, claim)
+func (s *site) Sweep(ctx context.Context, key backend.Key, owner backend.Owner, _ string) (string, error) {
+	leftovers, err := s.leftovers(ctx, key, owner)
 	if err != nil || len(leftovers) == 0 {
 		return "", err
 	}
@@ -57,7 +57,7 @@ func (s *site) Sweep(ctx context.Context, key backend.Key, claim backend.Claim, 
 			return "", classify(err)
 		}
 	}
-	if leftovers, err = s.leftovers(ctx, key, claim); err != nil || len(leftovers) == 0 {
+	if leftovers, err = s.leftovers(ctx, key, owner); err != nil || len(leftovers) == 0 {
 		return "", err
 	}
 	var names []string
@@ -72,7 +72,7 @@ type leftover struct {
 	*metav1.ObjectMeta
 }
 
-func (s *site) leftovers(ctx context.Context, key backend.Key, claim backend.Claim) ([]leftover, error) {
+func (s *site) leftovers(ctx context.Context, key backend.Key, owner backend.Owner) ([]leftover, error) {
 	var all []leftover
 	for _, kind := range []resource{instances, dataVolumes, secrets} {
 		list, err := s.headers.Resource(kind).Namespace(key.Scope).List(ctx, partsOf(key.Name))
@@ -85,9 +85,9 @@ func (s *site) leftovers(ctx context.Context, key backend.Key, claim backend.Cla
 		for i := range list.Items {
 			object := &list.Items[i].ObjectMeta
 			// A copy of the VM passes the marks on to objects of its own.
-			owner := metav1.GetControllerOf(object)
-			if marked, ok := decode[marks](object, marksKey); ok && marked.Name == key.Name && claim.Covers(marked.Marks) &&
-				(owner == nil || owner.Name == key.Name) {
+			controller := metav1.GetControllerOf(object)
+			if marked, ok := decode[marks](object, marksKey); ok && marked.Name == key.Name && owner.Owns(marked.Marks) &&
+				(controller == nil || controller.Name == key.Name) {
 				all = append(all, leftover{kind, object})
 			}
 		}

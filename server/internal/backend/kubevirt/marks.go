@@ -87,7 +87,7 @@ func decode[T marks | plan | progress | serviceMarks](object *metav1.ObjectMeta,
 	return value, ok
 }
 
-// claimOf fits an owner and a tenant in a label's value.
-func claimOf(claim backend.Claim) string {
-	return backend.Digest(claim.Tenant + "/" + claim.Owner)[:32]
+// ownerLabelValue fits an owner and a tenant in a label's value.
+func ownerLabelValue(owner backend.Owner) string {
+	return backend.Digest(owner.Tenant + "/" + owner.ID)[:32]
 }

@@ -33,14 +33,14 @@ func (f *foundCluster) wantedService(req backend.ClusterRequest) *corev1.Service
 	service.Labels[ownClusterLabel] = f.key.Name
 	service.Annotations = replace(service.Annotations, f.stored.Annotations, wanted.GetAnnotations())
 	service.Annotations[serviceKey] = backend.Encode(serviceMarks{
-		Version: formatVersion, Cluster: f.key.Name, Owner: req.Owner, Tenant: req.Tenant, Host: wanted.GetHost(),
+		Version: formatVersion, Cluster: f.key.Name, Owner: req.Owner.ID, Tenant: req.Owner.Tenant, Host: wanted.GetHost(),
 		Labels: slices.Sorted(maps.Keys(wanted.GetLabels())), Annotations: slices.Sorted(maps.Keys(wanted.GetAnnotations())),
 	})
 
 	spec := &service.Spec
 	spec.Type = cmp.Or(corev1.ServiceType(wanted.GetType()), corev1.ServiceTypeClusterIP)
 	// With the owner in it, no one else's machine can draw the cluster's traffic by naming the cluster.
-	spec.Selector = map[string]string{clusterLabel: f.key.Name, roleLabel: controlPlaneRole, ownerLabel: claimOf(req.Claim)}
+	spec.Selector = map[string]string{clusterLabel: f.key.Name, roleLabel: controlPlaneRole, ownerLabel: ownerLabelValue(req.Owner)}
 	port := corev1.ServicePort{Name: "api", Protocol: corev1.ProtocolTCP, Port: backend.PortOf(req.Spec), TargetPort: intstr.FromInt32(backend.APIPort)}
 	if len(spec.Ports) == 0 {
 		spec.Ports = []corev1.ServicePort{port}

@@ -200,7 +200,7 @@ func (b *builder) keepInDomain() {
 func (b *builder) mark() {
 	name := b.req.Marks.Name
 	labels := map[string]string{
-		machineLabel: name, ownerLabel: claimOf(backend.Claim{Owner: b.marks.Owner, Tenant: b.marks.Tenant}),
+		machineLabel: name, ownerLabel: ownerLabelValue(backend.Owner{ID: b.marks.Owner, Tenant: b.marks.Tenant}),
 		roleLabel: "worker", "kubevirt.io/vm": name,
 	}
 	if b.marks.Role == backend.ControlPlane {

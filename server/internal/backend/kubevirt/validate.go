@@ -118,10 +118,10 @@ func (v *validator) tryService() error {
 	if err != nil {
 		return err
 	}
-	if claim, exists := found.Claim(); exists && claim != v.Claim {
+	if owner, exists := found.Owner(); exists && owner != v.Owner {
 		return fault.New(fault.NameTaken, "cluster %q has another owner or tenant", v.Name)
 	}
-	return found.write(v.ctx, found.wantedService(backend.ClusterRequest{Claim: v.Claim, Spec: v.Cluster}), dryRun)
+	return found.write(v.ctx, found.wantedService(backend.ClusterRequest{Owner: v.Owner, Spec: v.Cluster}), dryRun)
 }
 
 // judge tells a refusal, which is a finding, from a failure to ask.
@@ -158,8 +158,8 @@ func (v *validator) checkMachines(group *backend.Group, mayTry bool) {
 	v.findPreset(spec.at("preference"), "preferences")
 	measure(group.Capacity, spec.at("template", "spec"), v.findPreset(spec.at("instancetype"), "instancetypes").at("spec"))
 	for _, disk := range spec.items("dataVolumeTemplates") {
-		for _, claim := range []tree{disk.at("spec", "storage"), disk.at("spec", "pvc")} {
-			v.find(storageTopic, claim.pathTo("storageClassName"), storageClasses, "", claim.text("storageClassName"))
+		for _, pvc := range []tree{disk.at("spec", "storage"), disk.at("spec", "pvc")} {
+			v.find(storageTopic, pvc.pathTo("storageClassName"), storageClasses, "", pvc.text("storageClassName"))
 		}
 	}
 	for _, network := range spec.at("template", "spec").items("networks") {

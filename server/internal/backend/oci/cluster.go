@@ -19,10 +19,10 @@ type foundCluster struct {
 	parts []part
 }
 
-func (s *site) Machines(ctx context.Context, scope string, claim backend.Claim) (names []string, err error) {
+func (s *site) Machines(ctx context.Context, scope string, owner backend.Owner) (names []string, err error) {
 	listed, err := s.compartment(scope).listInstances(ctx)
 	for name, instances := range listed {
-		if slices.ContainsFunc(instances, func(i *instance) bool { return !i.terminated() && claim.Covers(i.marks) }) {
+		if slices.ContainsFunc(instances, func(i *instance) bool { return !i.terminated() && owner.Owns(i.marks) }) {
 			names = append(names, name)
 		}
 	}
@@ -86,20 +86,20 @@ func (f *foundCluster) find(kind *partKind, role string) part {
 	return part{}
 }
 
-func (f *foundCluster) keepOnly(claim backend.Claim) {
-	f.parts = slices.DeleteFunc(f.parts, func(p part) bool { return !claim.Covers(p.marks()) })
+func (f *foundCluster) keepOnly(owner backend.Owner) {
+	f.parts = slices.DeleteFunc(f.parts, func(p part) bool { return !owner.Owns(p.marks()) })
 }
 
-func (f *foundCluster) Claim() (backend.Claim, bool) {
+func (f *foundCluster) Owner() (backend.Owner, bool) {
 	if len(f.parts) == 0 {
-		return backend.Claim{}, false
+		return backend.Owner{}, false
 	}
 	oldest := f.parts[0].marks()
-	return backend.Claim{Owner: oldest.Owner, Tenant: oldest.Tenant}, true
+	return backend.Owner{ID: oldest.Owner, Tenant: oldest.Tenant}, true
 }
 
 func (f *foundCluster) Ensure(ctx context.Context, req backend.ClusterRequest) (backend.Cluster, error) {
-	f.keepOnly(req.Claim)
+	f.keepOnly(req.Owner)
 	domains, err := f.failureDomains(ctx)
 	if err != nil {
 		return backend.Cluster{}, err
@@ -155,8 +155,8 @@ func (c *compartment) failureDomains(ctx context.Context) (domains []*lathev1.Fa
 	return domains, err
 }
 
-func (f *foundCluster) Delete(ctx context.Context, claim backend.Claim) (string, error) {
-	f.keepOnly(claim)
+func (f *foundCluster) Delete(ctx context.Context, owner backend.Owner) (string, error) {
+	f.keepOnly(owner)
 	f.forgetNames()
 	var left []string
 	for _, kinds := range removalOrder {

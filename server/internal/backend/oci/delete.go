@@ -42,7 +42,7 @@ func (f *foundInstance) Delete(ctx context.Context) (*backend.Machine, error) {
 }
 
 // sweep follows the terminated instances that Find has just seen, and the handle's, which OCI may have forgotten.
-func (c *compartment) sweep(ctx context.Context, key backend.Key, claim backend.Claim, encodedTrail string) (string, error) {
+func (c *compartment) sweep(ctx context.Context, key backend.Key, owner backend.Owner, encodedTrail string) (string, error) {
 	given, err := parseTrail(encodedTrail)
 	if err != nil {
 		return "", err
@@ -52,7 +52,7 @@ func (c *compartment) sweep(ctx context.Context, key backend.Key, claim backend.
 		if i.id == given.Instance {
 			given = trail{}
 		}
-		if !i.terminated() || !claim.Covers(i.marks) {
+		if !i.terminated() || !owner.Owns(i.marks) {
 			continue
 		}
 		trails = append(trails, i.trail())
@@ -66,7 +66,7 @@ func (c *compartment) sweep(ctx context.Context, key backend.Key, claim backend.
 		if slices.Contains(trails[:n], trails[n]) {
 			continue
 		}
-		if out, err := c.leave(ctx, trails[n], memberName(key, claim), false); err != nil {
+		if out, err := c.leave(ctx, trails[n], memberName(key, owner), false); err != nil {
 			return "", fmt.Errorf("leaving the load balancer: %w", err)
 		} else if !out {
 			return "the instance is gone, and has yet to leave load balancer " + trails[n].Member.Balancer, nil

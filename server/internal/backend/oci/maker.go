@@ -42,7 +42,7 @@ func (m *maker) await(reason backend.Reason, format string, args ...any) {
 func (m *maker) title(role string) *string { return new(m.name + "-" + role) }
 
 func (m *maker) tags(role string) map[string]string {
-	marks := backend.Marks{Owner: m.req.Owner, Tenant: m.req.Tenant, Role: clusterRole, SpecHash: m.layout.hash()}
+	marks := backend.Marks{Owner: m.req.Owner.ID, Tenant: m.req.Owner.Tenant, Role: clusterRole, SpecHash: m.layout.hash()}
 	tags := map[string]string{clusterTag: m.name, partTag: role, marksTag: encodeMarks(marks, 0)}
 	if m.layout.balancerKind != nil {
 		tags[portTag] = fmt.Sprint(backend.PortOf(m.req.Spec))

@@ -113,8 +113,8 @@ type member struct {
 }
 
 // memberName is for a network load balancer. It follows from the ref alone, so no handle can name another's.
-func memberName(key backend.Key, claim backend.Claim) string {
-	return keyPrefix + backend.Digest("member", key.Scope, key.Name, claim.Tenant, claim.Owner)[:24]
+func memberName(key backend.Key, owner backend.Owner) string {
+	return keyPrefix + backend.Digest("member", key.Scope, key.Name, owner.Tenant, owner.ID)[:24]
 }
 
 // progress is written only together with the instance's etag, so no worker overwrites another's.

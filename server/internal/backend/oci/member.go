@@ -22,7 +22,7 @@ func look(ctx context.Context, lb balancer) (state balancerState, settled bool, 
 }
 
 func (f *foundInstance) memberName() string {
-	return memberName(backend.Key{Scope: f.compartment.id, Name: f.marks.Name}, backend.Claim{Owner: f.marks.Owner, Tenant: f.marks.Tenant})
+	return memberName(backend.Key{Scope: f.compartment.id, Name: f.marks.Name}, backend.Owner{ID: f.marks.Owner, Tenant: f.marks.Tenant})
 }
 
 func (f *foundInstance) join(ctx context.Context) (backend.Step, error) {

@@ -61,8 +61,8 @@ func (s *site) Create(ctx context.Context, req backend.CreateRequest) (backend.M
 	return s.compartment(req.Scope).create(ctx, req)
 }
 
-func (s *site) Sweep(ctx context.Context, key backend.Key, claim backend.Claim, trail string) (string, error) {
-	return s.compartment(key.Scope).sweep(ctx, key, claim, trail)
+func (s *site) Sweep(ctx context.Context, key backend.Key, owner backend.Owner, trail string) (string, error) {
+	return s.compartment(key.Scope).sweep(ctx, key, owner, trail)
 }
 
 func (s *site) Watch(ctx context.Context, scope string, sink backend.Sink) error {

@@ -131,7 +131,7 @@ func TestSteadyMachinesAreListedSlowlyAndTheirAddressesInBatches(t *testing.T) {
 func TestAnInstanceOfFormatOneIsReadAndDeleted(t *testing.T) {
 	l := newLab(t, sim.Unverified{})
 	assert.Equal(t, "79ca0acae54a969a2cde72518ca9f01d7557aee0371811f53df38e1eae9fe9a0", retryToken(backend.Key{Scope: "c", Name: "n"}, 3))
-	assert.Equal(t, "lathe-d4f181247b396c6cbaac7162", memberName(backend.Key{Scope: "c", Name: "n"}, backend.Claim{Owner: "o", Tenant: "t"}))
+	assert.Equal(t, "lathe-d4f181247b396c6cbaac7162", memberName(backend.Key{Scope: "c", Name: "n"}, backend.Owner{ID: "o", Tenant: "t"}))
 	id := l.sim.Launch(sim.Doc{
 		"displayName":  "old",
 		"freeformTags": sim.Doc{"lathe-machine": "old", "lathe-marks": "1 ControlPlane hash 0 t o", "lathe-progress": `{"confirmed":true}`},

@@ -84,7 +84,7 @@ func (s *site) checkExisting(ctx context.Context, v *backend.Validation, wanted 
 		v.Fail(compartmentTopic, "site.compartment_id", "a cluster needs the right to list VCNs and both kinds of load balancer: %v", err)
 	case err != nil || len(f.parts) == 0:
 		return err
-	case !v.Covers(f.parts[0].marks()):
+	case !v.Owner.Owns(f.parts[0].marks()):
 		v.Fail(existingTopic, "ref.name", "cluster %q has another owner or tenant", v.Name)
 	case f.mismatch(wanted) != "":
 		v.Fail(existingTopic, "cluster", "%s", f.mismatch(wanted))

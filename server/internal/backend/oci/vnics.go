@@ -68,14 +68,14 @@ func (b *builder) clusterPart(kind *partKind, role string) string {
 	if b.err != nil || len(b.bad) > 0 || b.trial {
 		return ""
 	}
-	name, claim := b.req.Cluster.GetName(), backend.Claim{Owner: b.req.Marks.Owner, Tenant: b.req.Marks.Tenant}
+	name, owner := b.req.Cluster.GetName(), backend.Owner{ID: b.req.Marks.Owner, Tenant: b.req.Marks.Tenant}
 	var ids []string
-	ids, b.err = b.lookUp(b.ctx, backend.Digest(kind.noun, role, name, claim.Tenant, claim.Owner), func() ([]string, error) {
+	ids, b.err = b.lookUp(b.ctx, backend.Digest(kind.noun, role, name, owner.Tenant, owner.ID), func() ([]string, error) {
 		found := &foundCluster{compartment: b.compartment, name: name}
 		if err := found.read(b.ctx, kind); err != nil {
 			return nil, err
 		}
-		found.keepOnly(claim)
+		found.keepOnly(owner)
 		if p := found.find(kind, role); p.usable() {
 			return []string{p.id}, nil
 		}

@@ -20,8 +20,8 @@ type foundCluster struct {
 	name       string
 }
 
-// Claim never finds one: each owner's rules have names of their own.
-func (foundCluster) Claim() (backend.Claim, bool) { return backend.Claim{}, false }
+// Owner never finds one: each owner's rules have names of their own.
+func (foundCluster) Owner() (backend.Owner, bool) { return backend.Owner{}, false }
 
 func (f foundCluster) Ensure(_ context.Context, req backend.ClusterRequest) (backend.Cluster, error) {
 	domains, bad := f.inventory.checkCluster(req.Spec)
@@ -53,8 +53,8 @@ func (t tree) checkCluster(spec *lathev1.ClusterSpec) (domains []domain, bad fau
 }
 
 // Delete removes rules before the groups that they name.
-func (f foundCluster) Delete(ctx context.Context, claim backend.Claim) (left string, err error) {
-	prefix, remove := rulePrefix(f.name, claim), types.ArrayUpdateOperationRemove
+func (f foundCluster) Delete(ctx context.Context, owner backend.Owner) (left string, err error) {
+	prefix, remove := rulePrefix(f.name, owner), types.ArrayUpdateOperationRemove
 	for _, compute := range f.inventory.match("", clusterKind) {
 		if compute.err != nil {
 			return "", fmt.Errorf("reading the rules of %s: %w", compute.path, compute.err)
@@ -85,7 +85,7 @@ func (f foundCluster) Delete(ctx context.Context, claim backend.Claim) (left str
 }
 
 // machinesOf reads clones before VMs, so that one that ends in between is not missed.
-func (d *datacenter) machinesOf(ctx context.Context, claim backend.Claim) (names []string, err error) {
+func (d *datacenter) machinesOf(ctx context.Context, owner backend.Owner) (names []string, err error) {
 	scanned, err := d.scans.Fresh(ctx, func() (scan, error) { return d.scanTasks(ctx) })
 	if err != nil {
 		return nil, err
@@ -98,13 +98,13 @@ func (d *datacenter) machinesOf(ctx context.Context, claim backend.Claim) (names
 		return nil, err
 	}
 	for _, clone := range d.tasks.matching(runningClone) {
-		if clone.note != nil && claim.Covers(clone.note.Marks) {
+		if clone.note != nil && owner.Owns(clone.note.Marks) {
 			names = append(names, clone.note.Marks.Name)
 		}
 	}
 	vms, err := d.census(ctx)
 	for _, vm := range vms {
-		if claim.Covers(vm.marks.Marks) {
+		if owner.Owns(vm.marks.Marks) {
 			names = append(names, vm.marks.Name)
 		}
 	}

@@ -139,6 +139,6 @@ func TestWorkersThatRaceLeaveNoVMOutOfTheRule(t *testing.T) {
 
 // These names are in users' vCenters.
 func TestRuleNamesNeverChange(t *testing.T) {
-	prefix := rulePrefix("c", backend.Claim{Owner: "o", Tenant: "t"})
+	prefix := rulePrefix("c", backend.Owner{ID: "o", Tenant: "t"})
 	assert.Equal(t, "lathe-c-4c84fe16b85e9579-apart lathe-c-4c84fe16b85e9579-fd2465300252776b", ruleName(prefix, "")+" "+ruleName(prefix, "rack-1"))
 }

@@ -44,12 +44,12 @@ func (b *builder) setCompute(from *source) {
 	b.config.MemoryMB = int64(b.spec.GetMemoryMib())
 	b.config.CpuAllocation = b.allocation("cpu_allocation", b.spec.GetCpuAllocation())
 	b.config.MemoryAllocation = b.allocation("memory_allocation", b.spec.GetMemoryAllocation())
-	memory, claim := cmp.Or(b.spec.GetMemoryMib(), inherited.memoryMiB), b.spec.GetMemoryAllocation()
+	memory, wanted := cmp.Or(b.spec.GetMemoryMib(), inherited.memoryMiB), b.spec.GetMemoryAllocation()
 	switch {
-	case memory == 0 || claim == nil || claim.Reservation == nil:
-	case claim.GetReservation() > memory:
+	case memory == 0 || wanted == nil || wanted.Reservation == nil:
+	case wanted.GetReservation() > memory:
 		b.doubt("memory_allocation.reservation", "is more than the %d MiB of memory", memory)
-	case claim.GetReservation() < memory && len(b.spec.GetPciDevices()) > 0:
+	case wanted.GetReservation() < memory && len(b.spec.GetPciDevices()) > 0:
 		b.doubt("memory_allocation.reservation", "must be all %d MiB of memory, because of pci_devices", memory)
 	}
 
@@ -64,22 +64,22 @@ func (b *builder) setCompute(from *source) {
 	}
 }
 
-func (b *builder) allocation(field string, claim *lathev1.VSphereAllocation) *types.ResourceAllocationInfo {
-	if claim == nil {
+func (b *builder) allocation(field string, wanted *lathev1.VSphereAllocation) *types.ResourceAllocationInfo {
+	if wanted == nil {
 		return nil
 	}
 	var info types.ResourceAllocationInfo
-	if claim.Reservation != nil {
-		info.Reservation = new(int64(claim.GetReservation()))
+	if wanted.Reservation != nil {
+		info.Reservation = new(int64(wanted.GetReservation()))
 	}
-	if claim.Limit != nil {
-		info.Limit = new(int64(claim.GetLimit()))
-		if claim.GetLimit() >= 0 && claim.GetReservation() > claim.GetLimit() {
-			b.refuse(field+".reservation", "is more than the limit of %d", claim.GetLimit())
+	if wanted.Limit != nil {
+		info.Limit = new(int64(wanted.GetLimit()))
+		if wanted.GetLimit() >= 0 && wanted.GetReservation() > wanted.GetLimit() {
+			b.refuse(field+".reservation", "is more than the limit of %d", wanted.GetLimit())
 		}
 	}
-	if claim.GetShares() != 0 {
-		info.Shares = &types.SharesInfo{Level: types.SharesLevelCustom, Shares: claim.GetShares()}
+	if wanted.GetShares() != 0 {
+		info.Shares = &types.SharesInfo{Level: types.SharesLevelCustom, Shares: wanted.GetShares()}
 	}
 	return &info
 }

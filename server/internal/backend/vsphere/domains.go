@@ -142,7 +142,7 @@ func (b *builder) setAffinity() {
 	apart := b.req.Marks.Role == backend.ControlPlane && !spec.GetVsphere().GetDisableAntiAffinity()
 	if spec != nil && compute != nil && compute.ref.Type == clusterKind && (apart || b.domain.GetHostGroup() != "") {
 		b.marks.Affinity = affinity{
-			Prefix:  rulePrefix(b.req.Cluster.GetName(), backend.Claim{Owner: b.req.Marks.Owner, Tenant: b.req.Marks.Tenant}),
+			Prefix:  rulePrefix(b.req.Cluster.GetName(), backend.Owner{ID: b.req.Marks.Owner, Tenant: b.req.Marks.Tenant}),
 			Compute: compute.ref.Value, HostGroup: b.domain.GetHostGroup(), Apart: apart,
 		}
 	}

@@ -61,8 +61,8 @@ type affinity struct {
 }
 
 // rulePrefix is all that marks a rule or a group, so it covers the owner too.
-func rulePrefix(cluster string, claim backend.Claim) string {
-	return "lathe-" + cluster[:min(len(cluster), 24)] + "-" + backend.Digest(cluster, claim.Tenant, claim.Owner)[:16] + "-"
+func rulePrefix(cluster string, owner backend.Owner) string {
+	return "lathe-" + cluster[:min(len(cluster), 24)] + "-" + backend.Digest(cluster, owner.Tenant, owner.ID)[:16] + "-"
 }
 
 // ruleName is that of the rule that keeps control-plane VMs apart, or for a host group, of its rule and VM group.

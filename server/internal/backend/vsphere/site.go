@@ -87,7 +87,7 @@ func (s *site) Create(ctx context.Context, req backend.CreateRequest) (backend.M
 }
 
 // Sweep has nothing to do: all that Lathe makes is part of the VM, and vCenter takes a VM out of its rules.
-func (*site) Sweep(context.Context, backend.Key, backend.Claim, string) (string, error) {
+func (*site) Sweep(context.Context, backend.Key, backend.Owner, string) (string, error) {
 	return "", nil
 }
 
@@ -99,12 +99,12 @@ func (s *site) Watch(ctx context.Context, _ string, sink backend.Sink) error {
 	return current.datacenter.runWatch(ctx, sink)
 }
 
-func (s *site) Machines(ctx context.Context, _ string, claim backend.Claim) ([]string, error) {
+func (s *site) Machines(ctx context.Context, _ string, owner backend.Owner) ([]string, error) {
 	current, err := s.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return current.datacenter.machinesOf(ctx, claim)
+	return current.datacenter.machinesOf(ctx, owner)
 }
 
 func (s *site) FindCluster(ctx context.Context, key backend.Key) (backend.FoundCluster, error) {
