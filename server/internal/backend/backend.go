@@ -16,7 +16,7 @@ import (
 type Backend interface {
 	// Locate says where the site points. It precedes every other call, so once connected it answers
 	// from memory.
-	Locate(ctx context.Context) (Place, error)
+	Locate(ctx context.Context) (PlatformID, error)
 
 	// Find asks the platform, never a cache, for every machine that Lathe made or is making under key. It
 	// changes nothing. trail is Machine.Trail from an earlier report, or empty; it comes from the caller, so
@@ -99,7 +99,7 @@ type Owner struct{ ID, Tenant string }
 // Owns reports whether marks are the owner's.
 func (o Owner) Owns(marks Marks) bool { return marks.Owner == o.ID && marks.Tenant == o.Tenant }
 
-// Key is a machine's or cluster's identity within a Place.
+// Key is a machine's or cluster's identity on one platform.
 type Key struct {
 	Scope string
 	Name  string

@@ -15,7 +15,7 @@ import (
 func newFeed() (*Feed, sink, *clockwork.FakeClock) {
 	clock := clockwork.NewFakeClock()
 	f := New(clock)
-	watch := sink{feed: f, place: backend.Place{Identity: "here"}, log: slog.New(slog.DiscardHandler)}
+	watch := sink{feed: f, platformID: backend.PlatformID{Identity: "here"}, log: slog.New(slog.DiscardHandler)}
 	watch.Snapshot(nil)
 	return f, watch, clock
 }

@@ -24,8 +24,8 @@ type Health struct {
 	// Cause is set when the state is Unhealthy.
 	Cause *fault.Error
 	Since time.Time
-	// Place is where the feed's reports come from.
-	Place backend.Place
+	// PlatformID identifies the platform that the reports come from.
+	PlatformID backend.PlatformID
 }
 
 // Proto returns the health as the API gives it.

@@ -54,11 +54,11 @@ func (f *Feed) Run(ctx context.Context, platform backend.Backend, scope string, 
 
 func (f *Feed) watch(ctx context.Context, platform backend.Backend, scope string, log *slog.Logger) (err error) {
 	defer fault.Recover(log, &err)
-	place, err := platform.Locate(ctx)
+	platformID, err := platform.Locate(ctx)
 	if err != nil {
 		return err
 	}
-	if err := platform.Watch(ctx, scope, sink{feed: f, place: place, log: log}); err != nil {
+	if err := platform.Watch(ctx, scope, sink{feed: f, platformID: platformID, log: log}); err != nil {
 		return err
 	}
 	return errors.New("the platform ended the watch")
@@ -91,9 +91,9 @@ func (f *Feed) expireUntil(ctx context.Context) {
 
 // sink takes the reports of one backend watch.
 type sink struct {
-	feed  *Feed
-	place backend.Place
-	log   *slog.Logger
+	feed       *Feed
+	platformID backend.PlatformID
+	log        *slog.Logger
 }
 
 func (s sink) Snapshot(machines map[string][]backend.Machine) {
@@ -101,13 +101,13 @@ func (s sink) Snapshot(machines map[string][]backend.Machine) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	now := f.clock.Now()
-	if f.health.Place.Known() && !f.health.Place.Is(s.place) {
+	if f.health.PlatformID.Known() && !f.health.PlatformID.Is(s.platformID) {
 		// The address now leads to another platform, where nothing known so far holds.
 		for name := range f.entries {
 			f.set(name, entry{})
 		}
 	}
-	f.health.Place = s.place
+	f.health.PlatformID = s.platformID
 	for name := range f.entries {
 		if len(machines[name]) == 0 {
 			f.watched(name, nil, now)

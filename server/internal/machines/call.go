@@ -31,8 +31,8 @@ type call struct {
 	inline       *lathev1.InlineSite
 	handle       handle
 	aboutCluster bool
-	// place is known once locate has run.
-	place backend.Place
+	// platformID is known once locate has run.
+	platformID backend.PlatformID
 }
 
 // begin leases the request's site. The caller releases it.
@@ -77,14 +77,14 @@ func (c *call) now() time.Time { return c.service.clock.Now() }
 
 // locate makes sure that the site still points where the handle, or this call so far, says.
 func (c *call) locate(ctx context.Context) error {
-	place, err := c.Backend.Locate(ctx)
+	platformID, err := c.Backend.Locate(ctx)
 	if err != nil {
 		return err
 	}
-	if expected := cmp.Or(c.place, c.handle.Place); expected.Known() && !expected.Is(place) {
-		return fmt.Errorf("%w: it points at %s", siteChanged(expected.String()), place)
+	if expected := cmp.Or(c.platformID, c.handle.PlatformID); expected.Known() && !expected.Is(platformID) {
+		return fmt.Errorf("%w: it points at %s", siteChanged(expected.String()), platformID)
 	}
-	c.place = place
+	c.platformID = platformID
 	return nil
 }
 
@@ -95,7 +95,7 @@ func (c *call) change(ctx context.Context, lane site.Lane, work func(context.Con
 		if err := c.locate(ctx); err != nil {
 			return err
 		}
-		release, err := c.service.locks.acquire(ctx, identity{place: c.place, key: c.key(), cluster: c.aboutCluster})
+		release, err := c.service.locks.acquire(ctx, identity{platformID: c.platformID, key: c.key(), cluster: c.aboutCluster})
 		if err != nil {
 			return err
 		}
@@ -197,5 +197,5 @@ func (c *call) mayAdvance(machine backend.Machine) error {
 }
 
 func (c *call) view() view {
-	return view{site: c.ref.GetSite(), backend: c.Driver.Name, place: c.place, scope: c.Scope}
+	return view{site: c.ref.GetSite(), backend: c.Driver.Name, platformID: c.platformID, scope: c.Scope}
 }

@@ -203,7 +203,7 @@ func asOwnSpec(err error) error {
 }
 
 func (c *call) clusterHandle() string {
-	return handle{Backend: c.Driver.Name, Place: c.place, Scope: c.Scope, Name: c.ref.GetName()}.String()
+	return handle{Backend: c.Driver.Name, PlatformID: c.platformID, Scope: c.Scope, Name: c.ref.GetName()}.String()
 }
 
 func (c *call) viewCluster(owner backend.Owner, report backend.Cluster) *lathev1.Cluster {

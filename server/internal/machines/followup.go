@@ -119,7 +119,7 @@ func (c *call) followUp(report *feed.Report, j job) {
 	s := c.service
 	// The handle keeps it on this platform, whatever happens to the config.
 	req := &lathev1.GetMachineRequest{Ref: c.ref, InlineSite: c.inline, Handle: c.view().handle(report)}
-	key := followUpKey{machine: identity{place: c.place, key: c.key()}, created: createdMillis(report), withData: j.data != nil}
+	key := followUpKey{machine: identity{platformID: c.platformID, key: c.key()}, created: createdMillis(report), withData: j.data != nil}
 	s.followUps.start(key, size, func() {
 		if err := s.follow(req, j); err != nil && !fault.Is(err, fault.MachineNotFound) && !fault.Is(err, fault.MachineDeleting) {
 			s.log.Warn("left a machine for the next call to finish",

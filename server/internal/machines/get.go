@@ -46,9 +46,9 @@ func (c *call) cached() *feed.Report {
 	case report.Status.Final():
 		// Another worker may just have answered gone.
 		return nil
-	case c.handle.given() && (!c.handle.Is(health.Place) || c.handle.Created > createdMillis(report)):
+	case c.handle.given() && (!c.handle.Is(health.PlatformID) || c.handle.Created > createdMillis(report)):
 		return nil
 	}
-	c.place = health.Place
+	c.platformID = health.PlatformID
 	return report
 }

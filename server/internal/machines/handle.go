@@ -13,7 +13,7 @@ import (
 type handle struct {
 	Version int    `json:"v"`
 	Backend string `json:"b"`
-	backend.Place
+	backend.PlatformID
 	Scope string `json:"s,omitempty"`
 	Name  string `json:"n"`
 	// Created tells a machine from an earlier one of its name, in Unix milliseconds. Zero if unknown.

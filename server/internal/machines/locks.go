@@ -10,9 +10,9 @@ import (
 
 // identity is one machine or cluster, whichever site leads to it.
 type identity struct {
-	place   backend.Place
-	key     backend.Key
-	cluster bool
+	platformID backend.PlatformID
+	key        backend.Key
+	cluster    bool
 }
 
 // locks lets one call at a time change a machine. That saves work and nothing more: other workers hold

@@ -34,7 +34,7 @@ func (c *call) reserve(ctx context.Context) (release func(), err error) {
 	if b.tenants == nil {
 		b.tenants = map[identity]string{}
 	}
-	machine := identity{place: c.place, key: c.key()}
+	machine := identity{platformID: c.platformID, key: c.key()}
 	b.tenants[machine] = tenant
 	return func() {
 		b.mu.Lock()
@@ -47,7 +47,7 @@ func (c *call) reserve(ctx context.Context) (release func(), err error) {
 func (c *call) used() int {
 	names := map[string]bool{}
 	for machine, tenant := range c.service.building.tenants {
-		if tenant == c.ref.GetTenant() && machine.place == c.place && machine.key.Scope == c.Scope {
+		if tenant == c.ref.GetTenant() && machine.platformID == c.platformID && machine.key.Scope == c.Scope {
 			names[machine.key.Name] = true
 		}
 	}

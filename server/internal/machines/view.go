@@ -24,7 +24,7 @@ const (
 // view turns reports from one site and scope into the API's messages.
 type view struct {
 	site, backend, scope string
-	place                backend.Place
+	platformID           backend.PlatformID
 }
 
 func (v view) ref(r *feed.Report) *lathev1.Ref {
@@ -32,7 +32,7 @@ func (v view) ref(r *feed.Report) *lathev1.Ref {
 }
 
 func (v view) handle(r *feed.Report) string {
-	return handle{Backend: v.backend, Place: v.place, Scope: v.scope, Name: r.Name, Created: createdMillis(r), Trail: r.Trail}.String()
+	return handle{Backend: v.backend, PlatformID: v.platformID, Scope: v.scope, Name: r.Name, Created: createdMillis(r), Trail: r.Trail}.String()
 }
 
 func createdMillis(r *feed.Report) int64 {

@@ -69,10 +69,10 @@ type stream struct {
 
 func (w *stream) catchUp() error {
 	health := w.feed.Health()
-	if w.synced && health.Place != w.view.place {
+	if w.synced && health.PlatformID != w.view.platformID {
 		return fault.New(fault.StreamReset, "the site now leads to another platform")
 	}
-	w.view.place = health.Place
+	w.view.platformID = health.PlatformID
 
 	// Good health after an outage comes last, so that it never vouches for stale reports.
 	recovering := w.synced && health.State == feed.Healthy
@@ -112,7 +112,7 @@ func (w *stream) sendHealth(health feed.Health) error {
 // sendMachine reads the feed only now, so that a slow reader gets the latest report.
 func (w *stream) sendMachine(name string) error {
 	report, health := w.feed.Get(name)
-	if health.Place != w.view.place {
+	if health.PlatformID != w.view.platformID {
 		return fault.New(fault.StreamReset, "the site now leads to another platform")
 	}
 	if report != nil && !selects(w.selector, report) {

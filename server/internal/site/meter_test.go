@@ -29,8 +29,8 @@ func (p *polled) send(ctx context.Context) error {
 	})
 }
 
-func (*polled) Locate(context.Context) (backend.Place, error) { return backend.Place{}, nil }
-func (*polled) Close(context.Context)                         {}
+func (*polled) Locate(context.Context) (backend.PlatformID, error) { return backend.PlatformID{}, nil }
+func (*polled) Close(context.Context)                              {}
 
 func (p *polled) Watch(ctx context.Context, _ string, _ backend.Sink) error {
 	err := p.send(ctx)

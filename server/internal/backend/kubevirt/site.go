@@ -41,8 +41,8 @@ type site struct {
 	transport http.RoundTripper
 	objects   dynamic.Interface
 	// headers reads only metadata, so that no Secret's data comes back.
-	headers metadata.Interface
-	place   atomic.Pointer[backend.Place]
+	headers    metadata.Interface
+	platformID atomic.Pointer[backend.PlatformID]
 }
 
 func open(endpoint string, transport http.RoundTripper, shared []string, env backend.Env) backend.Backend {
@@ -59,27 +59,27 @@ func open(endpoint string, transport http.RoundTripper, shared []string, env bac
 	return &site{Env: env, endpoint: endpoint, shared: shared, transport: transport, objects: objects, headers: headers}
 }
 
-func (s *site) Locate(ctx context.Context) (backend.Place, error) {
-	if known := s.place.Load(); known != nil {
+func (s *site) Locate(ctx context.Context) (backend.PlatformID, error) {
+	if known := s.platformID.Load(); known != nil {
 		return *known, nil
 	}
 	return s.identify(ctx)
 }
 
 // identify asks for the uid of kube-system, which lasts as long as the cluster.
-func (s *site) identify(ctx context.Context) (backend.Place, error) {
-	place := backend.Place{Address: s.endpoint}
+func (s *site) identify(ctx context.Context) (backend.PlatformID, error) {
+	platformID := backend.PlatformID{Address: s.endpoint}
 	system, err := s.headers.Resource(namespaces).Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
 	switch {
 	case err == nil:
-		place.Identity = string(system.UID)
+		platformID.Identity = string(system.UID)
 	case apierrors.IsNotFound(err):
-		return place, fault.New(fault.SiteMisconfigured, "%s is not a Kubernetes API server", s.endpoint)
+		return platformID, fault.New(fault.SiteMisconfigured, "%s is not a Kubernetes API server", s.endpoint)
 	case !apierrors.IsForbidden(err):
-		return place, classify(err)
+		return platformID, classify(err)
 	}
-	s.place.Store(&place)
-	return place, nil
+	s.platformID.Store(&platformID)
+	return platformID, nil
 }
 
 func (s *site) Close(context.Context) { utilnet.CloseIdleConnectionsFor(s.transport) }

@@ -34,7 +34,7 @@ type watch struct {
 
 func (s *site) Watch(ctx context.Context, scope string, sink backend.Sink) error {
 	// The address may lead elsewhere when the watch next opens.
-	defer s.place.Store(nil)
+	defer s.platformID.Store(nil)
 	w := &watch{sink: sink, log: s.Log}
 	w.vms, w.instances, w.disks = newStore[virtualMachine](w), newStore[instance](w), newStore[dataVolume](w)
 	stores := map[resource]receiver{vms: w.vms, instances: w.instances}

@@ -49,8 +49,8 @@ func (s *site) compartment(id string) *compartment {
 }
 
 // Locate needs only the region, because a handle also has the compartment, whose OCID is unique everywhere.
-func (s *site) Locate(context.Context) (backend.Place, error) {
-	return backend.Place{Identity: s.region}, nil
+func (s *site) Locate(context.Context) (backend.PlatformID, error) {
+	return backend.PlatformID{Identity: s.region}, nil
 }
 
 func (s *site) Find(ctx context.Context, key backend.Key, trail string) (backend.FindResult, error) {

@@ -31,7 +31,7 @@ type site struct {
 	refusal, restRefusal refusal
 }
 
-// datacenter is one Place and all that is remembered about it. It outlives a session, but is replaced when
+// datacenter is one platform and all that is remembered about it. It outlives a session, but is replaced when
 // a login leads somewhere else, because object ids mean nothing there.
 type datacenter struct {
 	site     *site
@@ -62,12 +62,12 @@ func open(config settings, env backend.Env) backend.Backend {
 	}
 }
 
-func (s *site) Locate(ctx context.Context) (backend.Place, error) {
+func (s *site) Locate(ctx context.Context) (backend.PlatformID, error) {
 	current, err := s.connect(ctx)
 	if err != nil {
-		return backend.Place{}, err
+		return backend.PlatformID{}, err
 	}
-	return backend.Place{Identity: current.datacenter.identity}, nil
+	return backend.PlatformID{Identity: current.datacenter.identity}, nil
 }
 
 func (s *site) Find(ctx context.Context, key backend.Key, trail string) (backend.FindResult, error) {

@@ -2,23 +2,23 @@ package backend
 
 import "cmp"
 
-// Place is where a site points. Handles hold it, so it is stored data.
-type Place struct {
+// PlatformID identifies the platform that a site points to. Handles hold it, so it is stored data.
+type PlatformID struct {
 	// Identity is the platform's own name for itself, which outlives changes of address and credentials.
 	Identity string `json:"p,omitempty"`
 	// Address stands in on a platform that does not show its identity to every user.
 	Address string `json:"a,omitempty"`
 }
 
-// Known is false of the zero Place.
-func (p Place) Known() bool { return p != Place{} }
+// Known is false of the zero PlatformID.
+func (p PlatformID) Known() bool { return p != PlatformID{} }
 
-// Is reports whether two places are one platform.
-func (p Place) Is(other Place) bool {
+// Is reports whether two ids are of one platform.
+func (p PlatformID) Is(other PlatformID) bool {
 	if p.Identity != "" && other.Identity != "" {
 		return p.Identity == other.Identity
 	}
 	return p.Address != "" && p.Address == other.Address
 }
 
-func (p Place) String() string { return cmp.Or(p.Identity, p.Address) }
+func (p PlatformID) String() string { return cmp.Or(p.Identity, p.Address) }
