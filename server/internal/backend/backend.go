@@ -19,9 +19,9 @@ type Backend interface {
 	Locate(ctx context.Context) (PlatformID, error)
 
 	// Find asks the platform, never a cache, for every machine that Lathe made or is making under key. It
-	// changes nothing. trail is Machine.Trail from an earlier report, or empty; it comes from the caller, so
+	// changes nothing. lookupHint is Machine.LookupHint from an earlier report, or empty; it comes from the caller, so
 	// it says where to look and proves nothing.
-	Find(ctx context.Context, key Key, trail string) (FindResult, error)
+	Find(ctx context.Context, key Key, lookupHint string) (FindResult, error)
 
 	// Create starts building a machine that Find did not find, marked in the same platform call, and
 	// returns once the platform has accepted the work. Another worker may be doing the same; that
@@ -30,7 +30,7 @@ type Backend interface {
 
 	// Sweep removes what an owner's machine has left behind, once Find has found nothing. It says what is
 	// still there, or "" if nothing is.
-	Sweep(ctx context.Context, key Key, owner Owner, trail string) (string, error)
+	Sweep(ctx context.Context, key Key, owner Owner, lookupHint string) (string, error)
 
 	// Watch reports a scope's machines to sink until ctx ends or the watch fails: first a snapshot, then
 	// changes. It is called again after a failure. It changes nothing, and its cost at rest does not grow

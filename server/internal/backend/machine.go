@@ -64,9 +64,9 @@ type Machine struct {
 	Host string
 	Task string
 
-	// Trail goes into the handle, and comes back to Find. At most 1,000 bytes. Callers store it, so it
+	// LookupHint goes into the handle, and comes back to Find. At most 1,000 bytes. Callers store it, so it
 	// changes seldom and every later release must read it.
-	Trail string
+	LookupHint string
 }
 
 // Status is what the platform says of a machine now.

@@ -117,7 +117,7 @@ type sighting struct {
 // find reads the machine from the platform, and tells the feed.
 func (c *call) find(ctx context.Context) (sighting, error) {
 	began := c.now()
-	result, err := c.Backend.Find(ctx, c.key(), c.handle.Trail)
+	result, err := c.Backend.Find(ctx, c.key(), c.handle.LookupHint)
 	if err != nil {
 		return sighting{}, err
 	}

@@ -76,11 +76,11 @@ func (c *call) notGone(left *feed.Report, wait time.Duration) *lathev1.DeleteMac
 // withoutMachine reports on a machine that is not there, and cannot be called gone yet.
 func (c *call) withoutMachine(reason backend.Reason, why string) *feed.Report {
 	return &feed.Report{Observed: c.now(), Machine: backend.Machine{
-		Marks:   backend.Marks{Name: c.ref.GetName(), Owner: c.ref.GetOwner(), Tenant: c.ref.GetTenant()},
-		Status:  backend.StatusDeleting,
-		Reason:  reason,
-		Message: why,
-		Trail:   c.handle.Trail,
+		Marks:      backend.Marks{Name: c.ref.GetName(), Owner: c.ref.GetOwner(), Tenant: c.ref.GetTenant()},
+		Status:     backend.StatusDeleting,
+		Reason:     reason,
+		Message:    why,
+		LookupHint: c.handle.LookupHint,
 	}}
 }
 
@@ -113,7 +113,7 @@ func (c *call) findOrSweep(ctx context.Context) (sighting, *feed.Report, error) 
 	if seen.unconfirmed != "" {
 		return seen, c.withoutMachine(backend.ReasonWaitingForCreate, seen.unconfirmed), nil
 	}
-	left, err := c.Backend.Sweep(ctx, c.key(), c.owner(), c.handle.Trail)
+	left, err := c.Backend.Sweep(ctx, c.key(), c.owner(), c.handle.LookupHint)
 	if err != nil || left == "" {
 		return seen, nil, err
 	}

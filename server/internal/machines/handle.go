@@ -17,8 +17,8 @@ type handle struct {
 	Scope string `json:"s,omitempty"`
 	Name  string `json:"n"`
 	// Created tells a machine from an earlier one of its name, in Unix milliseconds. Zero if unknown.
-	Created int64  `json:"c,omitempty"`
-	Trail   string `json:"t,omitempty"`
+	Created    int64  `json:"c,omitempty"`
+	LookupHint string `json:"t,omitempty"`
 }
 
 const handleVersion = 1

@@ -40,7 +40,7 @@ func TestSpecsHashAlikeOnlyIfEqual(t *testing.T) {
 }
 
 func FuzzParseHandle(f *testing.F) {
-	f.Add(handle{Backend: "oci", PlatformID: backend.PlatformID{Identity: "i"}, Name: "a", Trail: "{}"}.String())
+	f.Add(handle{Backend: "oci", PlatformID: backend.PlatformID{Identity: "i"}, Name: "a", LookupHint: "{}"}.String())
 	f.Add("e30")
 	f.Fuzz(func(t *testing.T, text string) {
 		h, err := parseHandle(text, "a")

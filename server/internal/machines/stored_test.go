@@ -31,6 +31,6 @@ func TestHandleOfFormatOne(t *testing.T) {
 	stored := base64.RawURLEncoding.EncodeToString([]byte(`{"v":1,"b":"vsphere","p":"uuid/datacenter-1","s":"ns","n":"a","c":5,"t":"trail"}`))
 	h, err := parseHandle(stored, "a")
 	require.NoError(t, err)
-	assert.Equal(t, handle{Version: 1, Backend: "vsphere", PlatformID: backend.PlatformID{Identity: "uuid/datacenter-1"}, Scope: "ns", Name: "a", Created: 5, Trail: "trail"}, h)
+	assert.Equal(t, handle{Version: 1, Backend: "vsphere", PlatformID: backend.PlatformID{Identity: "uuid/datacenter-1"}, Scope: "ns", Name: "a", Created: 5, LookupHint: "trail"}, h)
 	assert.Equal(t, stored, h.String())
 }

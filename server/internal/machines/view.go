@@ -32,7 +32,7 @@ func (v view) ref(r *feed.Report) *lathev1.Ref {
 }
 
 func (v view) handle(r *feed.Report) string {
-	return handle{Backend: v.backend, PlatformID: v.platformID, Scope: v.scope, Name: r.Name, Created: createdMillis(r), Trail: r.Trail}.String()
+	return handle{Backend: v.backend, PlatformID: v.platformID, Scope: v.scope, Name: r.Name, Created: createdMillis(r), LookupHint: r.LookupHint}.String()
 }
 
 func createdMillis(r *feed.Report) int64 {

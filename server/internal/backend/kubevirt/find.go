@@ -31,7 +31,7 @@ func partsOf(name string) metav1.ListOptions {
 // only KubeVirt's word on disks.
 func lacksDataVolumes(err error) bool { return apierrors.IsNotFound(err) || apierrors.IsForbidden(err) }
 
-func (s *site) Find(ctx context.Context, key backend.Key, trail string) (backend.FindResult, error) {
+func (s *site) Find(ctx context.Context, key backend.Key, lookupHint string) (backend.FindResult, error) {
 	vm, err := get[virtualMachine](ctx, s, vms, key)
 	if err != nil {
 		return backend.FindResult{}, err
@@ -44,11 +44,11 @@ func (s *site) Find(ctx context.Context, key backend.Key, trail string) (backend
 			}
 			return backend.FindResult{Machines: []backend.Found{found}}, nil
 		}
-		if string(vm.UID) == trail || vm.Labels[machineLabel] == key.Name {
+		if string(vm.UID) == lookupHint || vm.Labels[machineLabel] == key.Name {
 			return backend.FindResult{}, fault.New(fault.BackendError, "the %s annotation of VM %s/%s is damaged", marksKey, key.Scope, key.Name)
 		}
 	}
-	if trail != "" {
+	if lookupHint != "" {
 		// There was a VM. Before it counts as absent, the worker must learn whether this is still its cluster.
 		_, err = s.identify(ctx)
 	}

@@ -56,7 +56,7 @@ func (p parts) report() backend.Machine {
 		ProviderID:    "kubevirt://" + p.vm.Name,
 		FailureDomain: marked.FailureDomain,
 		ID:            p.vm.Namespace + "/" + p.vm.Name,
-		Trail:         string(p.vm.UID),
+		LookupHint:    string(p.vm.UID),
 	}
 	if p.instance != nil {
 		m.Host = p.instance.Status.NodeName

@@ -29,7 +29,7 @@ func (f *foundInstance) Delete(ctx context.Context) (*backend.Machine, error) {
 		return new(f.Report()), nil
 	}
 	// The load balancer's trouble must not keep the instance running. Sweep comes back to it.
-	if _, err := c.leave(ctx, f.trail(), f.memberName(), true); err != nil {
+	if _, err := c.leave(ctx, f.lookupHint(), f.memberName(), true); err != nil {
 		c.Log.Warn("could not leave the load balancer yet", "machine", f.marks.Name, "error", err)
 	}
 	_, err = call(ctx, c.client, c.compute.TerminateInstance, core.TerminateInstanceRequest{
@@ -42,34 +42,34 @@ func (f *foundInstance) Delete(ctx context.Context) (*backend.Machine, error) {
 }
 
 // sweep follows the terminated instances that Find has just seen, and the handle's, which OCI may have forgotten.
-func (c *compartment) sweep(ctx context.Context, key backend.Key, owner backend.Owner, encodedTrail string) (string, error) {
-	given, err := parseTrail(encodedTrail)
+func (c *compartment) sweep(ctx context.Context, key backend.Key, owner backend.Owner, encodedHint string) (string, error) {
+	given, err := parseLookupHint(encodedHint)
 	if err != nil {
 		return "", err
 	}
-	var trails []trail
+	var hints []lookupHint
 	for _, i := range c.sightings(key.Name) {
 		if i.id == given.Instance {
-			given = trail{}
+			given = lookupHint{}
 		}
 		if !i.terminated() || !owner.Owns(i.marks) {
 			continue
 		}
-		trails = append(trails, i.trail())
+		hints = append(hints, i.lookupHint())
 		if left, err := c.deleteVolumes(ctx, i); left != "" || err != nil {
 			return left, err
 		}
 	}
-	trails = append(trails, given)
-	for n := range trails {
-		trails[n].Instance = ""
-		if slices.Contains(trails[:n], trails[n]) {
+	hints = append(hints, given)
+	for n := range hints {
+		hints[n].Instance = ""
+		if slices.Contains(hints[:n], hints[n]) {
 			continue
 		}
-		if out, err := c.leave(ctx, trails[n], memberName(key, owner), false); err != nil {
+		if out, err := c.leave(ctx, hints[n], memberName(key, owner), false); err != nil {
 			return "", fmt.Errorf("leaving the load balancer: %w", err)
 		} else if !out {
-			return "the instance is gone, and has yet to leave load balancer " + trails[n].Member.Balancer, nil
+			return "the instance is gone, and has yet to leave load balancer " + hints[n].Member.Balancer, nil
 		}
 	}
 	return "", nil

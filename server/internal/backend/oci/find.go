@@ -18,8 +18,8 @@ var (
 	setPattern  = regexp.MustCompile(`^[-_a-zA-Z0-9]*$`)
 )
 
-func parseTrail(text string) (trail, error) {
-	var t trail
+func parseLookupHint(text string) (lookupHint, error) {
+	var t lookupHint
 	if text != "" && (!decode(text, &t) || !ocidPattern.MatchString(t.Instance) ||
 		t.Member != member{} && (!ocidPattern.MatchString(t.Member.Balancer) || !setPattern.MatchString(t.Member.Set))) {
 		return t, fault.Invalid(fault.InvalidHandle, "handle", "is not from an OCI site")
@@ -27,8 +27,8 @@ func parseTrail(text string) (trail, error) {
 	return t, nil
 }
 
-func (c *compartment) find(ctx context.Context, name, encodedTrail string) (backend.FindResult, error) {
-	given, err := parseTrail(encodedTrail)
+func (c *compartment) find(ctx context.Context, name, encodedHint string) (backend.FindResult, error) {
+	given, err := parseLookupHint(encodedHint)
 	if err != nil {
 		return backend.FindResult{}, err
 	}

@@ -19,12 +19,12 @@ func FuzzDecodeMarks(f *testing.F) {
 	})
 }
 
-// A trail comes from the caller, and its ids become parts of URLs.
-func FuzzParseTrail(f *testing.F) {
+// A lookup hint comes from the caller, and its ids become parts of URLs.
+func FuzzParseLookupHint(f *testing.F) {
 	f.Add(`{"i": "ocid1.instance.a", "m": {"balancer": "ocid1.loadbalancer.b", "set": "api"}}`)
 	f.Add(`{"i": "ocid1.a/../b"}`)
 	f.Fuzz(func(t *testing.T, text string) {
-		if read, err := parseTrail(text); err == nil {
+		if read, err := parseLookupHint(text); err == nil {
 			for _, part := range []string{read.Instance, read.Member.Balancer, read.Member.Set} {
 				require.Equal(t, url.PathEscape(part), part)
 			}

@@ -68,8 +68,8 @@ func (i *instance) hasSteps() bool {
 	return !i.progress.Finished && (len(i.plan.Vnics)+len(i.plan.Tuning) > 0 || i.plan.Member != member{})
 }
 
-func (i *instance) trail() trail {
-	return trail{Instance: i.id, Member: i.plan.Member, MemberIP: i.progress.MemberIP}
+func (i *instance) lookupHint() lookupHint {
+	return lookupHint{Instance: i.id, Member: i.plan.Member, MemberIP: i.progress.MemberIP}
 }
 
 func sortByAge(instances []*instance) {
@@ -110,7 +110,7 @@ func (i *instance) report(addresses addressSet, cause death) backend.Machine {
 		FailureDomain: i.plan.FailureDomain,
 		ID:            i.id,
 		Host:          strings.TrimSuffix(i.domain+"/"+i.faultDomain, "/"),
-		Trail:         backend.Encode(i.trail()),
+		LookupHint:    backend.Encode(i.lookupHint()),
 	}
 	// Until the launch is known to have worked, another instance may take this one's place.
 	if m.Started() && cause.launch == "" {

@@ -128,15 +128,15 @@ type progress struct {
 	Deleted bool `json:"deleted,omitempty"`
 }
 
-// trail says where a machine was last seen, and what it leaves behind once OCI has forgotten its instance.
-type trail struct {
+// lookupHint says where a machine was last seen, and what it leaves behind once OCI has forgotten its instance.
+type lookupHint struct {
 	Instance string `json:"i"`
 	Member   member `json:"m,omitzero"`
 	MemberIP string `json:"ip,omitempty"`
 }
 
 // decode takes empty text for the zero value.
-func decode[T plan | progress | trail | backend.Check](text string, into *T) bool {
+func decode[T plan | progress | lookupHint | backend.Check](text string, into *T) bool {
 	return text == "" || json.Unmarshal([]byte(text), into) == nil
 }
 

@@ -76,7 +76,7 @@ func joining(err error, failure string) (backend.Step, error) {
 
 // leave takes a machine out of its load balancer, and reports whether it is out. holdsIP means that its instance
 // still has the address.
-func (c *compartment) leave(ctx context.Context, t trail, name string, holdsIP bool) (bool, error) {
+func (c *compartment) leave(ctx context.Context, t lookupHint, name string, holdsIP bool) (bool, error) {
 	m := t.Member
 	if m == (member{}) || t.MemberIP == "" && !isNetworkBalancer(m.Balancer) {
 		return true, nil

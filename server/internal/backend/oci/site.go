@@ -53,16 +53,16 @@ func (s *site) Locate(context.Context) (backend.PlatformID, error) {
 	return backend.PlatformID{Identity: s.region}, nil
 }
 
-func (s *site) Find(ctx context.Context, key backend.Key, trail string) (backend.FindResult, error) {
-	return s.compartment(key.Scope).find(ctx, key.Name, trail)
+func (s *site) Find(ctx context.Context, key backend.Key, lookupHint string) (backend.FindResult, error) {
+	return s.compartment(key.Scope).find(ctx, key.Name, lookupHint)
 }
 
 func (s *site) Create(ctx context.Context, req backend.CreateRequest) (backend.Machine, error) {
 	return s.compartment(req.Scope).create(ctx, req)
 }
 
-func (s *site) Sweep(ctx context.Context, key backend.Key, owner backend.Owner, trail string) (string, error) {
-	return s.compartment(key.Scope).sweep(ctx, key, owner, trail)
+func (s *site) Sweep(ctx context.Context, key backend.Key, owner backend.Owner, lookupHint string) (string, error) {
+	return s.compartment(key.Scope).sweep(ctx, key, owner, lookupHint)
 }
 
 func (s *site) Watch(ctx context.Context, scope string, sink backend.Sink) error {

@@ -82,7 +82,7 @@ func (d *datacenter) namesake(ctx context.Context, folder moref, name string) (m
 			return m, true, err
 		}
 		if ours {
-			d.sightings.add(name, vms[0].trail())
+			d.sightings.add(name, vms[0].lookupHint())
 			return (&foundVM{vm: vms[0], cloning: d.isCloning(name)}).Report(), true, nil
 		}
 	}

@@ -20,18 +20,18 @@ const (
 	maxSightings    = 50_000
 )
 
-func (d *datacenter) find(ctx context.Context, name, encodedTrail string) (backend.FindResult, error) {
-	var given trail
-	if encodedTrail != "" && json.Unmarshal([]byte(encodedTrail), &given) != nil {
+func (d *datacenter) find(ctx context.Context, name, encodedHint string) (backend.FindResult, error) {
+	var given lookupHint
+	if encodedHint != "" && json.Unmarshal([]byte(encodedHint), &given) != nil {
 		return backend.FindResult{}, fault.Invalid(fault.InvalidHandle, "handle", "is not from a vSphere site")
 	}
-	trails := d.sightings.of(name)
+	hints := d.sightings.of(name)
 	if given.VM != "" {
-		trails = append(trails, given)
+		hints = append(hints, given)
 	}
 	// A VM that is found settles the question, so one that is expected is worth looking for first.
-	if len(trails) > 0 && !d.isCloning(name) {
-		found, _, err := d.findVMs(ctx, name, trails)
+	if len(hints) > 0 && !d.isCloning(name) {
+		found, _, err := d.findVMs(ctx, name, hints)
 		if err != nil || len(found) > 0 {
 			return backend.FindResult{Machines: found}, err
 		}
@@ -50,7 +50,7 @@ func (d *datacenter) find(ctx context.Context, name, encodedTrail string) (backe
 	if err != nil {
 		return backend.FindResult{}, err
 	}
-	found, folderReadable, err := d.findVMs(ctx, name, trails)
+	found, folderReadable, err := d.findVMs(ctx, name, hints)
 	switch {
 	case err != nil || len(found) > 0:
 		return backend.FindResult{Machines: found}, err
@@ -68,7 +68,7 @@ func (d *datacenter) find(ctx context.Context, name, encodedTrail string) (backe
 	return backend.FindResult{}, nil
 }
 
-// followTask reads a trail's task if vCenter no longer lists it as recent.
+// followTask reads a lookup hint's task if vCenter no longer lists it as recent.
 func (d *datacenter) followTask(ctx context.Context, id string) error {
 	ref := moref{Type: "Task", Value: id}
 	if _, known := d.tasks.get(ref); known || id == "" {
@@ -99,15 +99,15 @@ func (d *datacenter) findClone(ctx context.Context, name string) (clone task, ok
 	return clone, ok, nil
 }
 
-// findVMs looks for a machine's VMs by their UUID and along trails. It also says whether a trail's folder
+// findVMs looks for a machine's VMs by their UUID and by lookup hints. It also says whether a lookup hint's folder
 // could be read.
-func (d *datacenter) findVMs(ctx context.Context, name string, trails []trail) ([]backend.Found, bool, error) {
+func (d *datacenter) findVMs(ctx context.Context, name string, hints []lookupHint) ([]backend.Found, bool, error) {
 	refs, err := d.findByUUID(ctx, instanceUUID(d.ref, name))
 	if err != nil {
 		return nil, false, err
 	}
 	var folders []moref
-	for _, t := range trails {
+	for _, t := range hints {
 		vm, folder := moref{Type: "VirtualMachine", Value: t.VM}, moref{Type: "Folder", Value: t.Folder}
 		if slices.Contains(refs, vm) {
 			continue
@@ -128,7 +128,7 @@ func (d *datacenter) findVMs(ctx context.Context, name string, trails []trail) (
 			return nil, false, err
 		}
 		if ours {
-			d.sightings.add(name, vm.trail())
+			d.sightings.add(name, vm.lookupHint())
 			found = append(found, &foundVM{datacenter: d, vm: vm, cloning: d.isCloning(name)})
 		}
 	}
@@ -170,44 +170,44 @@ func (f foundClone) Delete(ctx context.Context) (*backend.Machine, error) {
 // sightings remembers where each machine was last seen. A VM that the site may no longer read vanishes from
 // searches and from the watch, and only asking for it by its id tells that from a deletion.
 type sightings struct {
-	mu     sync.Mutex
-	trails map[string][]trail
+	mu    sync.Mutex
+	hints map[string][]lookupHint
 }
 
-func (s *sightings) of(name string) []trail {
+func (s *sightings) of(name string) []lookupHint {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.Clone(s.trails[name])
+	return slices.Clone(s.hints[name])
 }
 
-func (s *sightings) add(name string, seen trail) {
+func (s *sightings) add(name string, seen lookupHint) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.trails == nil {
-		s.trails = map[string][]trail{}
+	if s.hints == nil {
+		s.hints = map[string][]lookupHint{}
 	}
-	for other := range s.trails {
-		if len(s.trails) < maxSightings {
+	for other := range s.hints {
+		if len(s.hints) < maxSightings {
 			break
 		}
-		delete(s.trails, other)
+		delete(s.hints, other)
 	}
-	s.trails[name] = append(slices.DeleteFunc(s.trails[name], func(t trail) bool { return t.VM == seen.VM }), seen)
+	s.hints[name] = append(slices.DeleteFunc(s.hints[name], func(t lookupHint) bool { return t.VM == seen.VM }), seen)
 }
 
 // destroyed forgets one VM.
 func (s *sightings) destroyed(name string, vm moref) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if left := slices.DeleteFunc(s.trails[name], func(t trail) bool { return t.VM == vm.Value }); len(left) > 0 {
-		s.trails[name] = left
+	if left := slices.DeleteFunc(s.hints[name], func(t lookupHint) bool { return t.VM == vm.Value }); len(left) > 0 {
+		s.hints[name] = left
 	} else {
-		delete(s.trails, name)
+		delete(s.hints, name)
 	}
 }
 
 func (s *sightings) forget(name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.trails, name)
+	delete(s.hints, name)
 }

@@ -120,8 +120,8 @@ type note struct {
 
 const notePrefix = "lathe.clone "
 
-// trail says where a machine was last seen.
-type trail struct {
+// lookupHint says where a machine was last seen.
+type lookupHint struct {
 	Task   string `json:"task,omitempty"`
 	VM     string `json:"vm,omitempty"`
 	Folder string `json:"folder,omitempty"`

@@ -22,7 +22,7 @@ func report(vm *vmSummary, host string, tasks []task, cloning bool) backend.Mach
 		FailureDomain:   vm.marks.FailureDomain,
 		ID:              vm.ref.Value,
 		Host:            host,
-		Trail:           backend.Encode(vm.trail()),
+		LookupHint:      backend.Encode(vm.lookupHint()),
 	}
 	if vm.progress.Prepared {
 		m.ProviderID = "vsphere://" + vm.biosUUID
@@ -137,7 +137,7 @@ func describeUnreachable(m *backend.Machine, vm *vmSummary) {
 
 // reportClone describes a machine that has a clone task and no VM.
 func reportClone(clone task) backend.Machine {
-	m := backend.Machine{Task: clone.ref.Value, Trail: backend.Encode(trail{Task: clone.ref.Value})}
+	m := backend.Machine{Task: clone.ref.Value, LookupHint: backend.Encode(lookupHint{Task: clone.ref.Value})}
 	if clone.note != nil {
 		m.Marks = clone.note.Marks
 	} else {

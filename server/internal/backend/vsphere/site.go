@@ -70,12 +70,12 @@ func (s *site) Locate(ctx context.Context) (backend.PlatformID, error) {
 	return backend.PlatformID{Identity: current.datacenter.identity}, nil
 }
 
-func (s *site) Find(ctx context.Context, key backend.Key, trail string) (backend.FindResult, error) {
+func (s *site) Find(ctx context.Context, key backend.Key, lookupHint string) (backend.FindResult, error) {
 	current, err := s.connect(ctx)
 	if err != nil {
 		return backend.FindResult{}, err
 	}
-	return current.datacenter.find(ctx, key.Name, trail)
+	return current.datacenter.find(ctx, key.Name, lookupHint)
 }
 
 func (s *site) Create(ctx context.Context, req backend.CreateRequest) (backend.Machine, error) {

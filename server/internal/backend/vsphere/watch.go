@@ -229,7 +229,7 @@ func (w *watch) applyVM(ref moref, values map[string]any) {
 		w.machines[name] = append(w.machines[name], vm)
 		slices.SortFunc(w.machines[name], func(a, b *vmSummary) int { return compareAge(a.ref, b.ref) })
 		w.changed[name] = true
-		w.datacenter.sightings.add(name, vm.trail())
+		w.datacenter.sightings.add(name, vm.lookupHint())
 	}
 }
 
