@@ -15,7 +15,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
-	"github.com/cluster-api-lathe/lathe/server/internal/feed"
+	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 	"github.com/cluster-api-lathe/lathe/server/internal/workertest"
 )
 
@@ -63,7 +63,7 @@ func TestRateLimitRefusesWhatCannotMeetItsDeadline(t *testing.T) {
 
 func TestMetrics(t *testing.T) {
 	w := newWorker(t, "    limits: {concurrentCreates: 1}\n")
-	w.awaitHealth(feed.Healthy)
+	w.awaitHealth(watchcache.Healthy)
 	reached, release := w.sim.StallNextCall("CloneVM_Task")
 	done := make(chan error)
 	for _, name := range []string{"a", "b"} {

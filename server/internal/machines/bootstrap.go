@@ -5,8 +5,8 @@ import (
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
-	"github.com/cluster-api-lathe/lathe/server/internal/feed"
 	"github.com/cluster-api-lathe/lathe/server/internal/site"
+	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
 // Bootstrap takes every step that is possible now.
@@ -26,7 +26,7 @@ func (s *Service) Bootstrap(ctx context.Context, req *lathev1.BootstrapMachineRe
 	// While only the check is left, the platform has nothing to add to what the watch knows.
 	report := c.cached()
 	if report == nil || req.GetNodeJoined() || !onlyCheckLeft(report) || c.mayAdvance(report.Machine) != nil {
-		report, err = c.pursue(ctx, func(seen *feed.Report) backend.Goal {
+		report, err = c.pursue(ctx, func(seen *watchcache.Report) backend.Goal {
 			return backend.Goal{Data: data, Confirm: req.GetNodeJoined() && hasBooted(seen.Machine)}
 		})
 	}
@@ -46,7 +46,7 @@ func (s *Service) Bootstrap(ctx context.Context, req *lathev1.BootstrapMachineRe
 }
 
 // pursue reads the caller's machine, and advances it towards the goal that suits what was read.
-func (c *call) pursue(ctx context.Context, goal func(*feed.Report) backend.Goal) (report *feed.Report, err error) {
+func (c *call) pursue(ctx context.Context, goal func(*watchcache.Report) backend.Goal) (report *watchcache.Report, err error) {
 	err = c.change(ctx, c.bootstrapLane(), func(ctx context.Context) error {
 		seen, err := c.findOwn(ctx, "")
 		if err == nil {
@@ -58,7 +58,7 @@ func (c *call) pursue(ctx context.Context, goal func(*feed.Report) backend.Goal)
 }
 
 func (c *call) bootstrapLane() site.Lane {
-	if known, _ := c.Feed.Get(c.ref.GetName()); known != nil {
+	if known, _ := c.Cache.Get(c.ref.GetName()); known != nil {
 		return laneFor(known.Role, site.Bootstraps)
 	}
 	return site.Bootstraps
@@ -73,7 +73,7 @@ func (c *call) findOwn(ctx context.Context, hash string) (sighting, error) {
 	return seen, c.checkIsRequested(seen.report.Machine, hash)
 }
 
-func (c *call) advance(ctx context.Context, seen sighting, goal backend.Goal) (*feed.Report, error) {
+func (c *call) advance(ctx context.Context, seen sighting, goal backend.Goal) (*watchcache.Report, error) {
 	if seen.report.Unmarked || seen.report.Status.Final() {
 		return seen.report, nil
 	}

@@ -11,8 +11,8 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
-	"github.com/cluster-api-lathe/lathe/server/internal/feed"
 	"github.com/cluster-api-lathe/lathe/server/internal/site"
+	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
 // request is what every request about one machine or cluster has.
@@ -109,12 +109,12 @@ type sighting struct {
 	// found is oldest first.
 	found []backend.Found
 	// report is on the oldest, or nil if there is none.
-	report *feed.Report
+	report *watchcache.Report
 	// unconfirmed says why there may be a machine although none was found.
 	unconfirmed string
 }
 
-// find reads the machine from the platform, and tells the feed.
+// find reads the machine from the platform, and tells the watch cache.
 func (c *call) find(ctx context.Context) (sighting, error) {
 	began := c.now()
 	result, err := c.Backend.Find(ctx, c.key(), c.handle.LookupHint)
@@ -130,15 +130,15 @@ func (c *call) find(ctx context.Context) (sighting, error) {
 	}
 	found := result.Machines
 	if len(found) == 0 {
-		c.Feed.RecordAbsent(c.ref.GetName(), began)
+		c.Cache.RecordAbsent(c.ref.GetName(), began)
 		return sighting{}, nil
 	}
 	machines := make([]backend.Machine, len(found))
 	for i, one := range found {
 		machines[i] = one.Report()
 	}
-	report := feed.NewReport(machines, began)
-	c.Feed.Record(report)
+	report := watchcache.NewReport(machines, began)
+	c.Cache.Record(report)
 	return sighting{found: found, report: report}, nil
 }
 
@@ -156,10 +156,10 @@ func (c *call) findExisting(ctx context.Context) (sighting, error) {
 	return seen, nil
 }
 
-// record tells the feed what a change, begun at the given time, made of the machine.
-func (c *call) record(machine backend.Machine, duplicates []string, began time.Time) *feed.Report {
-	report := &feed.Report{Machine: machine, Duplicates: duplicates, Observed: began}
-	c.Feed.Record(report)
+// record tells the watch cache what a change, begun at the given time, made of the machine.
+func (c *call) record(machine backend.Machine, duplicates []string, began time.Time) *watchcache.Report {
+	report := &watchcache.Report{Machine: machine, Duplicates: duplicates, Observed: began}
+	c.Cache.Record(report)
 	return report
 }
 

@@ -10,9 +10,9 @@ import (
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
-	"github.com/cluster-api-lathe/lathe/server/internal/feed"
 	"github.com/cluster-api-lathe/lathe/server/internal/site"
 	"github.com/cluster-api-lathe/lathe/server/internal/sshcheck"
+	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
 const (
@@ -23,18 +23,18 @@ const (
 
 // checkPending is true of a machine that is on and has a check to pass. The deadline does not run while disks
 // are imported or a host is found.
-func checkPending(r *feed.Report) bool {
+func checkPending(r *watchcache.Report) bool {
 	on := hasBooted(r.Machine) || stateOf(r.Machine).reason == backend.ReasonWaitingForAddress
 	return on && r.Check.Seconds > 0 && !r.Confirmed()
 }
 
-func onlyCheckLeft(r *feed.Report) bool {
+func onlyCheckLeft(r *watchcache.Report) bool {
 	return checkPending(r) && !hasStep(r.Machine) && r.Check.By != 0
 }
 
 // check makes one attempt, and stores whatever follows from it. It also says why the attempt did not pass. An
 // attempt after the deadline can still pass.
-func (c *call) check(ctx context.Context, report *feed.Report, asked *lathev1.BootstrapCheck) (*feed.Report, string, error) {
+func (c *call) check(ctx context.Context, report *watchcache.Report, asked *lathev1.BootstrapCheck) (*watchcache.Report, string, error) {
 	why, err := c.attempt(ctx, report, asked)
 	if err != nil {
 		return nil, "", err
@@ -50,7 +50,7 @@ func (c *call) check(ctx context.Context, report *feed.Report, asked *lathev1.Bo
 		return report, why, nil
 	}
 	checked := report.Created
-	report, err = c.pursue(ctx, func(seen *feed.Report) backend.Goal {
+	report, err = c.pursue(ctx, func(seen *watchcache.Report) backend.Goal {
 		switch {
 		case !seen.Created.Equal(checked) || !seen.Started() || seen.Confirmed():
 			return backend.Goal{}
@@ -66,7 +66,7 @@ func (c *call) check(ctx context.Context, report *feed.Report, asked *lathev1.Bo
 }
 
 // attempt returns "" if the guest has finished, and otherwise why that is not known.
-func (c *call) attempt(ctx context.Context, report *feed.Report, asked *lathev1.BootstrapCheck) (why string, err error) {
+func (c *call) attempt(ctx context.Context, report *watchcache.Report, asked *lathev1.BootstrapCheck) (why string, err error) {
 	if asked == nil {
 		return "the call has no bootstrap.check, and so no key", nil
 	}

@@ -13,8 +13,8 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
-	"github.com/cluster-api-lathe/lathe/server/internal/feed"
 	"github.com/cluster-api-lathe/lathe/server/internal/site"
+	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
 // Create makes the machine unless it exists, in which case it takes the machine's next steps.
@@ -29,7 +29,7 @@ func (s *Service) Create(ctx context.Context, req *lathev1.CreateMachineRequest)
 		return nil, err
 	}
 
-	var report *feed.Report
+	var report *watchcache.Report
 	err = c.change(ctx, laneFor(wanted.Marks.Role, site.Creates), func(ctx context.Context) (err error) {
 		report, err = c.create(ctx, wanted)
 		return err
@@ -123,7 +123,7 @@ func checkSpec(spec *lathev1.MachineSpec, driver backend.Driver) (bad fault.Fiel
 	return bad
 }
 
-func (c *call) create(ctx context.Context, wanted backend.CreateRequest) (*feed.Report, error) {
+func (c *call) create(ctx context.Context, wanted backend.CreateRequest) (*watchcache.Report, error) {
 	seen, err := c.find(ctx)
 	if err != nil {
 		return nil, err
@@ -137,7 +137,7 @@ func (c *call) create(ctx context.Context, wanted backend.CreateRequest) (*feed.
 	return c.build(ctx, wanted)
 }
 
-func (c *call) build(ctx context.Context, wanted backend.CreateRequest) (*feed.Report, error) {
+func (c *call) build(ctx context.Context, wanted backend.CreateRequest) (*watchcache.Report, error) {
 	if wanted.Data == nil && !c.Driver.Capabilities.GetHeldMachines() {
 		return nil, fault.New(fault.BootstrapDataRequired, "%s takes bootstrap data only at creation, so Create needs it", c.Driver.Name)
 	}

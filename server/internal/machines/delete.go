@@ -11,8 +11,8 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
-	"github.com/cluster-api-lathe/lathe/server/internal/feed"
 	"github.com/cluster-api-lathe/lathe/server/internal/site"
+	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
 const (
@@ -37,7 +37,7 @@ func (s *Service) Delete(ctx context.Context, req *lathev1.DeleteMachineRequest)
 	// Absence counts only if it was read after the settled time, so the clock is read first.
 	unsettled := settled.Sub(c.now())
 
-	var left *feed.Report
+	var left *watchcache.Report
 	err = c.change(ctx, site.Deletes, func(ctx context.Context) (err error) {
 		left, err = c.delete(ctx)
 		return err
@@ -67,15 +67,15 @@ func (c *call) settledAt(notAfter *timestamppb.Timestamp) (time.Time, error) {
 	return notAfter.AsTime().Add(c.Limits.SettleTime), nil
 }
 
-func (c *call) notGone(left *feed.Report, wait time.Duration) *lathev1.DeleteMachineResponse {
+func (c *call) notGone(left *watchcache.Report, wait time.Duration) *lathev1.DeleteMachineResponse {
 	machine := c.view().machine(left)
 	machine.Next = &lathev1.NextCall{Call: lathev1.Call_CALL_DELETE, After: durationpb.New(wait)}
 	return &lathev1.DeleteMachineResponse{Machine: machine, Handle: c.view().handle(left), RetryAfter: durationpb.New(wait)}
 }
 
 // withoutMachine reports on a machine that is not there, and cannot be called gone yet.
-func (c *call) withoutMachine(reason backend.Reason, why string) *feed.Report {
-	return &feed.Report{Observed: c.now(), Machine: backend.Machine{
+func (c *call) withoutMachine(reason backend.Reason, why string) *watchcache.Report {
+	return &watchcache.Report{Observed: c.now(), Machine: backend.Machine{
 		Marks:      backend.Marks{Name: c.ref.GetName(), Owner: c.ref.GetOwner(), Tenant: c.ref.GetTenant()},
 		Status:     backend.StatusDeleting,
 		Reason:     reason,
@@ -85,7 +85,7 @@ func (c *call) withoutMachine(reason backend.Reason, why string) *feed.Report {
 }
 
 // delete returns what is left of the caller's machine, or nil once the platform has confirmed that nothing is.
-func (c *call) delete(ctx context.Context) (*feed.Report, error) {
+func (c *call) delete(ctx context.Context) (*watchcache.Report, error) {
 	seen, unsure, err := c.findOrSweep(ctx)
 	if err != nil || seen.report == nil {
 		return unsure, err
@@ -105,7 +105,7 @@ func (c *call) delete(ctx context.Context) (*feed.Report, error) {
 
 // findOrSweep is find, but where there is no machine it reports on what may still come of it: a build that might
 // be its own, or leftovers that have yet to go.
-func (c *call) findOrSweep(ctx context.Context) (sighting, *feed.Report, error) {
+func (c *call) findOrSweep(ctx context.Context) (sighting, *watchcache.Report, error) {
 	seen, err := c.find(ctx)
 	if err != nil || seen.report != nil {
 		return seen, nil, err
@@ -121,10 +121,10 @@ func (c *call) findOrSweep(ctx context.Context) (sighting, *feed.Report, error) 
 }
 
 // firstOwned reports on the oldest machine that exists and is the caller's, if there is one.
-func (c *call) firstOwned(seen sighting) *feed.Report {
+func (c *call) firstOwned(seen sighting) *watchcache.Report {
 	for _, found := range seen.found {
 		if machine := found.Report(); c.owns(machine) && machine.Status != backend.StatusFailedAndGone {
-			return &feed.Report{Machine: machine, Observed: seen.report.Observed}
+			return &watchcache.Report{Machine: machine, Observed: seen.report.Observed}
 		}
 	}
 	return nil
@@ -132,8 +132,8 @@ func (c *call) firstOwned(seen sighting) *feed.Report {
 
 // deleteEach deletes the machine and its duplicates, but none that is someone else's. It reports on the
 // oldest that is left.
-func (c *call) deleteEach(ctx context.Context, seen sighting) (*feed.Report, error) {
-	var oldest *feed.Report
+func (c *call) deleteEach(ctx context.Context, seen sighting) (*watchcache.Report, error) {
+	var oldest *watchcache.Report
 	for i, found := range seen.found {
 		machine := found.Report()
 		if !c.owns(machine) {
@@ -151,7 +151,7 @@ func (c *call) deleteEach(ctx context.Context, seen sighting) (*feed.Report, err
 		case i == 0:
 			oldest = c.record(*left, seen.report.Duplicates, seen.report.Observed)
 		default:
-			oldest = &feed.Report{Machine: *left, Observed: seen.report.Observed}
+			oldest = &watchcache.Report{Machine: *left, Observed: seen.report.Observed}
 		}
 	}
 	return oldest, nil

@@ -10,7 +10,7 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
-	"github.com/cluster-api-lathe/lathe/server/internal/feed"
+	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
 // A follow-up takes a machine's remaining steps after its call has been answered, as when a clone ends
@@ -34,7 +34,7 @@ type job struct {
 }
 
 // done is true when there is nothing left that the job could do.
-func (j job) done(r *feed.Report) bool {
+func (j job) done(r *watchcache.Report) bool {
 	if r.Status.Final() || r.Created.After(j.asked) {
 		return true
 	}
@@ -42,7 +42,7 @@ func (j job) done(r *feed.Report) bool {
 }
 
 // due is true when a step can be taken now.
-func (j job) due(r *feed.Report) bool {
+func (j job) due(r *watchcache.Report) bool {
 	canDeliver := j.data != nil && stateOf(r.Machine).state == backend.Held
 	return canDeliver || r.Step.State == backend.StepDue
 }
@@ -100,7 +100,7 @@ func (f *followUps) stop(ctx context.Context) {
 }
 
 // followUp starts a follow-up if report leaves the job unfinished.
-func (c *call) followUp(report *feed.Report, j job) {
+func (c *call) followUp(report *watchcache.Report, j job) {
 	j.asked = c.now()
 	if report.Created.After(j.asked) {
 		// Another worker's clock is ahead.
@@ -141,11 +141,11 @@ func (s *Service) follow(req request, j job) (err error) {
 	}
 }
 
-// followUntilReload takes a step whenever the feed shows one due. A timer covers a broken watch and a
+// followUntilReload takes a step whenever the watch cache shows one due. A timer covers a broken watch and a
 // failed step. It releases the call.
 func (c *call) followUntilReload(j job) (done bool, err error) {
 	defer c.Release()
-	reader := c.Feed.Follow(c.ref.GetName())
+	reader := c.Cache.Follow(c.ref.GetName())
 	defer reader.Close()
 	timer := c.service.clock.NewTimer(retryDelay)
 	defer timer.Stop()
@@ -159,7 +159,7 @@ func (c *call) followUntilReload(j job) (done bool, err error) {
 			return false, nil
 		case <-timer.Chan():
 		case <-reader.Changed():
-			report, _ := c.Feed.Get(c.ref.GetName())
+			report, _ := c.Cache.Get(c.ref.GetName())
 			if report != nil && j.done(report) {
 				return true, nil
 			}
@@ -183,7 +183,7 @@ func (c *call) followUntilReload(j job) (done bool, err error) {
 	}
 }
 
-func (c *call) step(j job) (report *feed.Report, err error) {
+func (c *call) step(j job) (report *watchcache.Report, err error) {
 	ctx, cancel := context.WithTimeout(c.service.followUps.stepping, stepTimeout)
 	defer cancel()
 	err = c.change(ctx, c.bootstrapLane(), func(ctx context.Context) error {
@@ -202,7 +202,7 @@ func worthRepeating(err error) bool {
 	return cause.RetryAfter > 0 || cause.Reason == fault.TimedOut || cause.Reason == fault.BackendError
 }
 
-func restTime(report *feed.Report, err error) time.Duration {
+func restTime(report *watchcache.Report, err error) time.Duration {
 	switch {
 	case err != nil && fault.From(err).RetryAfter > 0:
 		return fault.From(err).RetryAfter

@@ -5,8 +5,8 @@ import (
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/access"
-	"github.com/cluster-api-lathe/lathe/server/internal/feed"
 	"github.com/cluster-api-lathe/lathe/server/internal/site"
+	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
 // Get answers from the watch where that is sound, and otherwise asks the platform.
@@ -38,10 +38,10 @@ func (s *Service) Get(ctx context.Context, req *lathev1.GetMachineRequest) (*lat
 }
 
 // cached returns the watch's report, or nil if the platform must be asked.
-func (c *call) cached() *feed.Report {
-	report, health := c.Feed.Get(c.ref.GetName())
+func (c *call) cached() *watchcache.Report {
+	report, health := c.Cache.Get(c.ref.GetName())
 	switch {
-	case report == nil || health.State != feed.Healthy:
+	case report == nil || health.State != watchcache.Healthy:
 		return nil
 	case report.Status.Final():
 		// Another worker may just have answered gone.

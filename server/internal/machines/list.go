@@ -10,8 +10,8 @@ import (
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
-	"github.com/cluster-api-lathe/lathe/server/internal/feed"
 	"github.com/cluster-api-lathe/lathe/server/internal/site"
+	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
 const (
@@ -34,14 +34,14 @@ func (s *Service) List(ctx context.Context, req *lathev1.ListMachinesRequest) (*
 		return nil, err
 	}
 	defer lease.Release()
-	if err := lease.Run(ctx, site.Reads, lease.Feed.Ready); err != nil {
+	if err := lease.Run(ctx, site.Reads, lease.Cache.Ready); err != nil {
 		return nil, err
 	}
 
 	v := view{site: selector.GetSite(), backend: lease.Driver.Name, scope: lease.Scope}
 	pageSize := int(cmp.Or(req.GetPageSize(), defaultPageSize))
 	page, size := &lathev1.ListMachinesResponse{}, 0
-	for _, report := range lease.Feed.List() {
+	for _, report := range lease.Cache.List() {
 		if report.Name <= after || !selects(selector, report) {
 			continue
 		}
@@ -71,7 +71,7 @@ func (s *Service) acquire(selector *lathev1.Selector, inline *lathev1.InlineSite
 	return s.sites.Acquire(site.Request{Name: selector.GetSite(), Inline: inline, Tenant: selector.GetTenant(), Scope: selector.GetScope()})
 }
 
-func selects(selector *lathev1.Selector, report *feed.Report) bool {
+func selects(selector *lathev1.Selector, report *watchcache.Report) bool {
 	fits := func(wanted, actual string) bool { return wanted == "" || wanted == actual }
 	return fits(selector.GetName(), report.Name) && fits(selector.GetOwner(), report.Owner) && fits(selector.GetTenant(), report.Tenant)
 }

@@ -10,20 +10,20 @@ import (
 
 var quotaTopic = backend.Topic{Name: "quota", Advice: "Ask for fewer machines, or raise the site's quotas."}
 
-// building has the tenant of each machine with a quota that this worker is creating, and that no feed shows yet.
+// building has the tenant of each machine with a quota that this worker is creating, and that no watch cache shows yet.
 type building struct {
 	mu      sync.Mutex
 	tenants map[identity]string
 }
 
-// reserve counts a new machine against its tenant's quota until release, by when the feed has it.
+// reserve counts a new machine against its tenant's quota until release, by when the watch cache has it.
 func (c *call) reserve(ctx context.Context) (release func(), err error) {
 	tenant, b := c.ref.GetTenant(), &c.service.building
 	limit, limited := c.Bounds.Quota(tenant)
 	if !limited {
 		return func() {}, nil
 	}
-	if err := c.Feed.Ready(ctx); err != nil {
+	if err := c.Cache.Ready(ctx); err != nil {
 		return nil, err
 	}
 	b.mu.Lock()
@@ -51,7 +51,7 @@ func (c *call) used() int {
 			names[machine.key.Name] = true
 		}
 	}
-	for _, report := range c.Feed.List() {
+	for _, report := range c.Cache.List() {
 		if report.Tenant == c.ref.GetTenant() && report.Status != backend.StatusFailedAndGone {
 			names[report.Name] = true
 		}
@@ -65,7 +65,7 @@ func (c *call) validateQuota(ctx context.Context, v *backend.Validation) error {
 	if !limited {
 		return nil
 	}
-	if err := c.Feed.Ready(ctx); err != nil {
+	if err := c.Cache.Ready(ctx); err != nil {
 		return err
 	}
 	wanted := 0

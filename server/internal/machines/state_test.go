@@ -7,7 +7,7 @@ import (
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
-	"github.com/cluster-api-lathe/lathe/server/internal/feed"
+	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
 // Callers compare the stages of workers of different releases, so the numbers here never change.
@@ -105,7 +105,7 @@ func TestStateSeverityAndStageFollowFromABackendsFacts(t *testing.T) {
 			if c.hasAddress {
 				facts.Addresses = []backend.Address{{Value: "192.0.2.1"}}
 			}
-			m := view{}.machine(&feed.Report{Machine: facts})
+			m := view{}.machine(&watchcache.Report{Machine: facts})
 			assert.Equal(t, c.want, outcome{state: m.GetState(), reason: m.GetReason(), severity: m.GetSeverity(), stage: m.GetStage()})
 		})
 	}

@@ -10,7 +10,7 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
-	"github.com/cluster-api-lathe/lathe/server/internal/feed"
+	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
 const (
@@ -27,22 +27,22 @@ type view struct {
 	platformID           backend.PlatformID
 }
 
-func (v view) ref(r *feed.Report) *lathev1.Ref {
+func (v view) ref(r *watchcache.Report) *lathev1.Ref {
 	return &lathev1.Ref{Site: v.site, Name: r.Name, Owner: r.Owner, Scope: v.scope, Tenant: r.Tenant}
 }
 
-func (v view) handle(r *feed.Report) string {
+func (v view) handle(r *watchcache.Report) string {
 	return handle{Backend: v.backend, PlatformID: v.platformID, Scope: v.scope, Name: r.Name, Created: createdMillis(r), LookupHint: r.LookupHint}.String()
 }
 
-func createdMillis(r *feed.Report) int64 {
+func createdMillis(r *watchcache.Report) int64 {
 	if r.Created.IsZero() {
 		return 0
 	}
 	return r.Created.UnixMilli()
 }
 
-func (v view) machine(r *feed.Report) *lathev1.Machine {
+func (v view) machine(r *watchcache.Report) *lathev1.Machine {
 	current := stateOf(r.Machine)
 	machine := &lathev1.Machine{
 		Ref:           v.ref(r),
@@ -70,7 +70,7 @@ func (v view) machine(r *feed.Report) *lathev1.Machine {
 	return machine
 }
 
-func bootstrapStatus(r *feed.Report) *lathev1.BootstrapStatus {
+func bootstrapStatus(r *watchcache.Report) *lathev1.BootstrapStatus {
 	status := func(state lathev1.BootstrapState, reason backend.Reason, message string) *lathev1.BootstrapStatus {
 		return &lathev1.BootstrapStatus{
 			State:     state,
@@ -107,7 +107,7 @@ func bootstrapStatus(r *feed.Report) *lathev1.BootstrapStatus {
 	}
 }
 
-func nextCall(r *feed.Report) *lathev1.NextCall {
+func nextCall(r *watchcache.Report) *lathev1.NextCall {
 	next := func(call lathev1.Call, after time.Duration) *lathev1.NextCall {
 		return &lathev1.NextCall{Call: call, After: durationpb.New(after)}
 	}
@@ -131,7 +131,7 @@ func nextCall(r *feed.Report) *lathev1.NextCall {
 }
 
 // stepDelay is how long to wait before the call that takes the machine's next step.
-func stepDelay(r *feed.Report) time.Duration {
+func stepDelay(r *watchcache.Report) time.Duration {
 	switch r.Step.State {
 	case backend.StepFailed:
 		return retryDelay

@@ -7,13 +7,13 @@ import (
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
-	"github.com/cluster-api-lathe/lathe/server/internal/feed"
+	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
 // maxStreams is the limit on open Watch streams at one worker.
 const maxStreams = 1000
 
-// Watch streams a feed until the caller leaves, or the site is no longer what it was.
+// Watch streams a watch cache until the caller leaves, or the site is no longer what it was.
 func (s *Service) Watch(req *lathev1.WatchMachinesRequest, out grpc.ServerStreamingServer[lathev1.WatchMachinesResponse]) error {
 	defer s.streams.Add(-1)
 	if s.streams.Add(1) > maxStreams {
@@ -26,9 +26,9 @@ func (s *Service) Watch(req *lathev1.WatchMachinesRequest, out grpc.ServerStream
 	}
 	defer lease.Release()
 	w := &stream{
-		out: out, selector: selector, feed: lease.Feed, reader: lease.Feed.Follow(selector.GetName()),
+		out: out, selector: selector, cache: lease.Cache, reader: lease.Cache.Follow(selector.GetName()),
 		view: view{site: selector.GetSite(), backend: lease.Driver.Name, scope: lease.Scope},
-		sent: map[string]*feed.Report{},
+		sent: map[string]*watchcache.Report{},
 	}
 	defer w.reader.Close()
 
@@ -46,7 +46,7 @@ func (s *Service) Watch(req *lathev1.WatchMachinesRequest, out grpc.ServerStream
 				return err
 			}
 			again.Release()
-			if again.Feed != lease.Feed {
+			if again.Cache != lease.Cache {
 				return fault.New(fault.StreamReset, "the site was reconfigured")
 			}
 			reloaded = again.Reloaded
@@ -58,30 +58,30 @@ func (s *Service) Watch(req *lathev1.WatchMachinesRequest, out grpc.ServerStream
 type stream struct {
 	out      grpc.ServerStreamingServer[lathev1.WatchMachinesResponse]
 	selector *lathev1.Selector
-	feed     *feed.Feed
-	reader   *feed.Reader
+	cache    *watchcache.Cache
+	reader   *watchcache.Reader
 	view     view
 
-	health feed.Health
+	health watchcache.Health
 	synced bool
-	sent   map[string]*feed.Report
+	sent   map[string]*watchcache.Report
 }
 
 func (w *stream) catchUp() error {
-	health := w.feed.Health()
+	health := w.cache.Health()
 	if w.synced && health.PlatformID != w.view.platformID {
 		return fault.New(fault.StreamReset, "the site now leads to another platform")
 	}
 	w.view.platformID = health.PlatformID
 
 	// Good health after an outage comes last, so that it never vouches for stale reports.
-	recovering := w.synced && health.State == feed.Healthy
+	recovering := w.synced && health.State == watchcache.Healthy
 	if !recovering {
 		if err := w.sendHealth(health); err != nil {
 			return err
 		}
 	}
-	if !w.synced && health.State != feed.Healthy {
+	if !w.synced && health.State != watchcache.Healthy {
 		return nil
 	}
 	for _, name := range w.reader.Take() {
@@ -101,7 +101,7 @@ func (w *stream) catchUp() error {
 	})
 }
 
-func (w *stream) sendHealth(health feed.Health) error {
+func (w *stream) sendHealth(health watchcache.Health) error {
 	if health == w.health {
 		return nil
 	}
@@ -109,9 +109,9 @@ func (w *stream) sendHealth(health feed.Health) error {
 	return w.out.Send(&lathev1.WatchMachinesResponse{Event: &lathev1.WatchMachinesResponse_Health{Health: health.Proto()}})
 }
 
-// sendMachine reads the feed only now, so that a slow reader gets the latest report.
+// sendMachine reads the watch cache only now, so that a slow reader gets the latest report.
 func (w *stream) sendMachine(name string) error {
-	report, health := w.feed.Get(name)
+	report, health := w.cache.Get(name)
 	if health.PlatformID != w.view.platformID {
 		return fault.New(fault.StreamReset, "the site now leads to another platform")
 	}
@@ -120,7 +120,7 @@ func (w *stream) sendMachine(name string) error {
 	}
 	last := w.sent[name]
 	switch {
-	case feed.Same(last, report):
+	case watchcache.Same(last, report):
 		return nil
 	case report == nil:
 		delete(w.sent, name)

@@ -12,7 +12,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/config"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
-	"github.com/cluster-api-lathe/lathe/server/internal/feed"
+	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
 const (
@@ -39,11 +39,11 @@ type connection struct {
 	watching sync.WaitGroup
 }
 
-// scope is a running feed.
+// scope is a running watch cache.
 type scope struct {
-	feed *feed.Feed
-	stop context.CancelFunc
-	use  usage
+	cache *watchcache.Cache
+	stop  context.CancelFunc
+	use   usage
 }
 
 // usage tells when something has been unused long enough to drop.
@@ -79,7 +79,7 @@ func (r *Registry) open(settings config.Connection, label string, replaced backe
 	return c
 }
 
-// acquire counts one more user of the connection and of a scope's feed, which it starts if need be.
+// acquire counts one more user of the connection and of a scope's watch cache, which it starts if need be.
 func (c *connection) acquire(name string) (*scope, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -90,9 +90,9 @@ func (c *connection) acquire(name string) (*scope, error) {
 		}
 		// A watch's few requests go first, or news would wait behind every queued call.
 		ctx, stop := context.WithCancel(context.WithValue(context.Background(), urgent{}, true))
-		s = &scope{feed: feed.New(c.clock), stop: stop}
+		s = &scope{cache: watchcache.New(c.clock), stop: stop}
 		c.scopes[name] = s
-		c.watching.Go(func() { s.feed.Run(ctx, c.backend, name, c.log.With("site", *c.label.Load(), "scope", name)) })
+		c.watching.Go(func() { s.cache.Run(ctx, c.backend, name, c.log.With("site", *c.label.Load(), "scope", name)) })
 	}
 	s.use.users++
 	c.use.users++
@@ -107,7 +107,7 @@ func (c *connection) release(s *scope) {
 	c.use.release(now)
 }
 
-// dropIdle stops the feeds that nobody uses, and reports whether the whole connection is unused.
+// dropIdle stops the watch caches that nobody uses, and reports whether the whole connection is unused.
 func (c *connection) dropIdle() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -12,7 +12,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/config"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
-	"github.com/cluster-api-lathe/lathe/server/internal/feed"
+	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
 // Request says which site a call is for, and on whose behalf.
@@ -33,7 +33,7 @@ type Lease struct {
 	Limits  config.Limits
 	Bounds  config.Bounds
 	Scope   string
-	Feed    *feed.Feed
+	Cache   *watchcache.Cache
 	// ProbesEndpoint is the Target's.
 	ProbesEndpoint bool
 	// Reloaded is closed when the config changes. A long call must then ask for its site again.
@@ -135,7 +135,7 @@ func (r *Registry) lend(site config.Site, request Request, scopeName string) (*L
 	}
 	c.leases.Add(1)
 	return &Lease{
-		Driver: site.Driver, Backend: c.backend, Limits: site.Limits, Bounds: site.Bounds, Scope: scopeName, Feed: s.feed, ProbesEndpoint: site.Target.ProbesEndpoint,
+		Driver: site.Driver, Backend: c.backend, Limits: site.Limits, Bounds: site.Bounds, Scope: scopeName, Cache: s.cache, ProbesEndpoint: site.Target.ProbesEndpoint,
 		Reloaded: r.reloaded, label: label, size: int64(request.Size), metrics: r.metrics, connection: c, scope: s,
 	}, nil
 }

@@ -3,7 +3,7 @@ package site
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/cluster-api-lathe/lathe/server/internal/feed"
+	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
 type metrics struct {
@@ -68,7 +68,7 @@ func (r *Registry) Collect(out chan<- prometheus.Metric) {
 	defer r.mu.RUnlock()
 	gauge(configValid, oneIf(r.configError == nil))
 	for name, home := range r.homes {
-		gauge(siteHealthy, oneIf(home.scope.feed.Health().State == feed.Healthy), name)
+		gauge(siteHealthy, oneIf(home.scope.cache.Health().State == watchcache.Healthy), name)
 	}
 	// Inline sites share a label, so their queues are added up.
 	waiting, running := map[[2]string]int64{}, map[[2]string]int64{}

@@ -37,7 +37,7 @@ type Registry struct {
 	config      *config.Config
 	configError error
 	connections map[config.Key]*connection
-	// homes has the default scope of each configured site, whose feed is the site's health.
+	// homes has the default scope of each configured site, whose watch cache is the site's health.
 	homes map[string]home
 	// reloaded is closed when config is replaced.
 	reloaded chan struct{}

@@ -35,7 +35,7 @@ func (s Service) List(ctx context.Context, _ *lathev1.ListSitesRequest) (*lathev
 			Name:         name,
 			Backend:      site.Driver.Name,
 			Endpoint:     site.Target.Endpoint,
-			Health:       r.homes[name].scope.feed.Health().Proto(),
+			Health:       r.homes[name].scope.cache.Health().Proto(),
 			Capabilities: site.Driver.Capabilities,
 		})
 	}

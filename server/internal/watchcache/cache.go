@@ -1,5 +1,5 @@
-// Package feed shares one backend watch among all the readers of a site and scope.
-package feed
+// Package watchcache shares one backend watch among all the readers of a site and scope.
+package watchcache
 
 import (
 	"slices"
@@ -15,8 +15,8 @@ import (
 // catchUpTime is how long a watch may lag behind what a call has read from the platform.
 const catchUpTime = 2 * time.Minute
 
-// Feed holds the latest report on each machine in one scope.
-type Feed struct {
+// Cache holds the latest report on each machine in one scope.
+type Cache struct {
 	clock clockwork.Clock
 	// retryNow cuts short the wait after a failed watch.
 	retryNow chan struct{}
@@ -49,9 +49,9 @@ func (e entry) present() *Report {
 	return nil
 }
 
-// New returns an empty feed, which Run fills.
-func New(clock clockwork.Clock) *Feed {
-	return &Feed{
+// New returns an empty watch cache, which Run fills.
+func New(clock clockwork.Clock) *Cache {
+	return &Cache{
 		clock:    clock,
 		retryNow: make(chan struct{}, 1),
 		entries:  map[string]entry{},
@@ -61,62 +61,62 @@ func New(clock clockwork.Clock) *Feed {
 }
 
 // Get returns the latest report on name, or nil, and the health that says how far to trust it.
-func (f *Feed) Get(name string) (*Report, Health) {
-	f.mu.RLock()
-	defer f.mu.RUnlock()
-	return f.entries[name].present(), f.health
+func (c *Cache) Get(name string) (*Report, Health) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.entries[name].present(), c.health
 }
 
 // Health says whether the watch is working.
-func (f *Feed) Health() Health {
-	f.mu.RLock()
-	defer f.mu.RUnlock()
-	return f.health
+func (c *Cache) Health() Health {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.health
 }
 
 // List returns every machine, in order of name.
-func (f *Feed) List() []*Report {
-	f.mu.RLock()
-	reports := make([]*Report, 0, len(f.entries))
-	for _, e := range f.entries {
+func (c *Cache) List() []*Report {
+	c.mu.RLock()
+	reports := make([]*Report, 0, len(c.entries))
+	for _, e := range c.entries {
 		if report := e.present(); report != nil {
 			reports = append(reports, report)
 		}
 	}
-	f.mu.RUnlock()
+	c.mu.RUnlock()
 	slices.SortFunc(reports, func(a, b *Report) int { return strings.Compare(a.Name, b.Name) })
 	return reports
 }
 
 // Record adds what a call has read from the platform.
-func (f *Feed) Record(report *Report) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.platformAnswered()
+func (c *Cache) Record(report *Report) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.platformAnswered()
 	// Nothing shows that an unmarked build is Lathe's, so only a caller who names it hears of it.
 	if report.Unmarked {
 		return
 	}
-	if e := f.entries[report.Name]; e.answered == nil || report.newerThan(e.answered) {
-		f.set(report.Name, entry{watched: e.watched, answered: report})
+	if e := c.entries[report.Name]; e.answered == nil || report.newerThan(e.answered) {
+		c.set(report.Name, entry{watched: e.watched, answered: report})
 	}
 }
 
 // RecordAbsent adds that a read which began at observed found no machine.
-func (f *Feed) RecordAbsent(name string, observed time.Time) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.platformAnswered()
-	e := f.entries[name]
+func (c *Cache) RecordAbsent(name string, observed time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.platformAnswered()
+	e := c.entries[name]
 	// A machine seen since the read began may have been made since.
 	if report := e.present(); report != nil && !report.Observed.After(observed) {
-		f.set(name, entry{watched: e.watched, answered: report.tombstone(observed)})
+		c.set(name, entry{watched: e.watched, answered: report.tombstone(observed)})
 	}
 }
 
-// watched takes the watch's word on one name. f.mu is held.
-func (f *Feed) watched(name string, machines []backend.Machine, now time.Time) {
-	e := f.entries[name]
+// watched takes the watch's word on one name. c.mu is held.
+func (c *Cache) watched(name string, machines []backend.Machine, now time.Time) {
+	e := c.entries[name]
 	switch {
 	case len(machines) > 0:
 		e.watched = NewReport(machines, now)
@@ -125,18 +125,18 @@ func (f *Feed) watched(name string, machines []backend.Machine, now time.Time) {
 	default:
 		return
 	}
-	f.set(name, e)
+	c.set(name, e)
 }
 
 // expire forgets calls' words and tombstones that the watch has had time to catch up with.
-func (f *Feed) expire() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.health.State != Healthy {
+func (c *Cache) expire() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.health.State != Healthy {
 		return
 	}
-	limit := f.clock.Now().Add(-catchUpTime)
-	for name, e := range f.entries {
+	limit := c.clock.Now().Add(-catchUpTime)
+	for name, e := range c.entries {
 		kept := e
 		if e.answered != nil && e.answered.Observed.Before(limit) {
 			kept.answered = nil
@@ -145,24 +145,24 @@ func (f *Feed) expire() {
 			kept.watched = nil
 		}
 		if kept != e {
-			f.set(name, kept)
+			c.set(name, kept)
 		}
 	}
 }
 
-// set stores an entry, and wakes its readers if they would see a change. f.mu is held.
-func (f *Feed) set(name string, e entry) {
-	before := f.entries[name].present()
+// set stores an entry, and wakes its readers if they would see a change. c.mu is held.
+func (c *Cache) set(name string, e entry) {
+	before := c.entries[name].present()
 	if e == (entry{}) {
-		delete(f.entries, name)
+		delete(c.entries, name)
 	} else {
-		f.entries[name] = e
+		c.entries[name] = e
 	}
 	if Same(before, e.present()) {
 		return
 	}
 	for _, followed := range []string{"", name} {
-		for reader := range f.readers[followed] {
+		for reader := range c.readers[followed] {
 			reader.changed[name] = struct{}{}
 			reader.wake()
 		}

@@ -1,4 +1,4 @@
-package feed
+package watchcache
 
 import (
 	"log/slog"
@@ -12,65 +12,65 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
 
-func newFeed() (*Feed, sink, *clockwork.FakeClock) {
+func newCache() (*Cache, sink, *clockwork.FakeClock) {
 	clock := clockwork.NewFakeClock()
-	f := New(clock)
-	watch := sink{feed: f, platformID: backend.PlatformID{Identity: "here"}, log: slog.New(slog.DiscardHandler)}
+	c := New(clock)
+	watch := sink{cache: c, platformID: backend.PlatformID{Identity: "here"}, log: slog.New(slog.DiscardHandler)}
 	watch.Snapshot(nil)
-	return f, watch, clock
+	return c, watch, clock
 }
 
 func machine(progress backend.Progress, message string) []backend.Machine {
 	return []backend.Machine{{Marks: backend.Marks{Name: "a", Created: time.Unix(1, 0)}, Progress: progress, Message: message}}
 }
 
-func messageIn(f *Feed) string {
-	if report, _ := f.Get("a"); report != nil {
+func messageIn(c *Cache) string {
+	if report, _ := c.Get("a"); report != nil {
 		return report.Message
 	}
 	return "absent"
 }
 
 func TestALaggingWatchDoesNotUndoAStep(t *testing.T) {
-	f, watch, clock := newFeed()
-	f.Record(NewReport(machine(backend.Progress{Phase: backend.PhaseBuilt}, "built"), clock.Now()))
+	c, watch, clock := newCache()
+	c.Record(NewReport(machine(backend.Progress{Phase: backend.PhaseBuilt}, "built"), clock.Now()))
 	clock.Advance(time.Second)
 	watch.Update("a", machine(backend.Progress{}, "cloning"))
-	assert.Equal(t, "built", messageIn(f))
+	assert.Equal(t, "built", messageIn(c))
 	watch.Update("a", machine(backend.Progress{Phase: backend.PhaseBuilt}, "news"))
-	assert.Equal(t, "news", messageIn(f))
+	assert.Equal(t, "news", messageIn(c))
 }
 
 func TestALateAnswerDoesNotBringAMachineBack(t *testing.T) {
-	f, watch, clock := newFeed()
+	c, watch, clock := newCache()
 	began := clock.Now()
 	watch.Update("a", machine(backend.Progress{}, "there"))
 	clock.Advance(time.Second)
 	watch.Update("a", nil)
-	f.Record(NewReport(machine(backend.Progress{Phase: backend.PhaseBuilt}, "late"), began))
-	assert.Equal(t, "absent", messageIn(f))
+	c.Record(NewReport(machine(backend.Progress{Phase: backend.PhaseBuilt}, "late"), began))
+	assert.Equal(t, "absent", messageIn(c))
 }
 
 func TestAnOldReadDoesNotHideANewMachine(t *testing.T) {
-	f, watch, clock := newFeed()
+	c, watch, clock := newCache()
 	began := clock.Now()
 	clock.Advance(time.Second)
 	watch.Update("a", machine(backend.Progress{}, "new"))
-	f.RecordAbsent("a", began)
-	assert.Equal(t, "new", messageIn(f))
+	c.RecordAbsent("a", began)
+	assert.Equal(t, "new", messageIn(c))
 }
 
 func TestWhatTheWatchNeverSeesExpires(t *testing.T) {
-	f, _, clock := newFeed()
-	f.Record(NewReport(machine(backend.Progress{}, "only answered"), clock.Now()))
+	c, _, clock := newCache()
+	c.Record(NewReport(machine(backend.Progress{}, "only answered"), clock.Now()))
 	clock.Advance(catchUpTime + time.Second)
-	f.expire()
-	assert.Empty(t, f.entries)
+	c.expire()
+	assert.Empty(t, c.entries)
 }
 
 func TestASlowReaderGetsEachNameOnce(t *testing.T) {
-	f, watch, _ := newFeed()
-	reader := f.Follow("")
+	c, watch, _ := newCache()
+	reader := c.Follow("")
 	defer reader.Close()
 	for _, message := range []string{"1", "2", "3"} {
 		watch.Update("a", machine(backend.Progress{}, message))

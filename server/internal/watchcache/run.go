@@ -1,4 +1,4 @@
-package feed
+package watchcache
 
 import (
 	"context"
@@ -20,23 +20,23 @@ const (
 )
 
 // Run keeps a watch on scope open until ctx ends.
-func (f *Feed) Run(ctx context.Context, platform backend.Backend, scope string, log *slog.Logger) {
+func (c *Cache) Run(ctx context.Context, platform backend.Backend, scope string, log *slog.Logger) {
 	var expiring sync.WaitGroup
 	defer expiring.Wait()
-	expiring.Go(func() { f.expireUntil(ctx) })
+	expiring.Go(func() { c.expireUntil(ctx) })
 
 	delay := firstRetry
 	for {
-		began := f.clock.Now()
-		err := f.watch(ctx, platform, scope, log)
+		began := c.clock.Now()
+		err := c.watch(ctx, platform, scope, log)
 		if ctx.Err() != nil {
 			return
 		}
-		if f.clock.Since(began) > steadyTime {
+		if c.clock.Since(began) > steadyTime {
 			delay = firstRetry
 		}
 		cause := fault.From(err)
-		f.failed(cause, log)
+		c.failed(cause, log)
 
 		wait := delay/2 + rand.N(delay/2)
 		if cause.Reason == fault.BackendThrottled {
@@ -45,84 +45,84 @@ func (f *Feed) Run(ctx context.Context, platform backend.Backend, scope string, 
 		select {
 		case <-ctx.Done():
 			return
-		case <-f.retryNow:
-		case <-f.clock.After(wait):
+		case <-c.retryNow:
+		case <-c.clock.After(wait):
 		}
 		delay = min(2*delay, lastRetry)
 	}
 }
 
-func (f *Feed) watch(ctx context.Context, platform backend.Backend, scope string, log *slog.Logger) (err error) {
+func (c *Cache) watch(ctx context.Context, platform backend.Backend, scope string, log *slog.Logger) (err error) {
 	defer fault.Recover(log, &err)
 	platformID, err := platform.Locate(ctx)
 	if err != nil {
 		return err
 	}
-	if err := platform.Watch(ctx, scope, sink{feed: f, platformID: platformID, log: log}); err != nil {
+	if err := platform.Watch(ctx, scope, sink{cache: c, platformID: platformID, log: log}); err != nil {
 		return err
 	}
 	return errors.New("the platform ended the watch")
 }
 
-func (f *Feed) failed(cause *fault.Error, log *slog.Logger) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
+func (c *Cache) failed(cause *fault.Error, log *slog.Logger) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	// An expired session cuts a watch too, so the site is unhealthy only if the next attempt also fails.
-	if f.health.State == Healthy {
-		f.setHealth(Connecting, nil)
+	if c.health.State == Healthy {
+		c.setHealth(Connecting, nil)
 		log.Info("watch cut", "error", cause)
-	} else if f.setHealth(Unhealthy, cause) {
+	} else if c.setHealth(Unhealthy, cause) {
 		log.Warn("site unhealthy", "reason", fault.Word(cause.Reason), "error", cause)
 	}
 }
 
-func (f *Feed) expireUntil(ctx context.Context) {
-	ticker := f.clock.NewTicker(catchUpTime / 4)
+func (c *Cache) expireUntil(ctx context.Context) {
+	ticker := c.clock.NewTicker(catchUpTime / 4)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.Chan():
-			f.expire()
+			c.expire()
 		}
 	}
 }
 
 // sink takes the reports of one backend watch.
 type sink struct {
-	feed       *Feed
+	cache      *Cache
 	platformID backend.PlatformID
 	log        *slog.Logger
 }
 
 func (s sink) Snapshot(machines map[string][]backend.Machine) {
-	f := s.feed
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	now := f.clock.Now()
-	if f.health.PlatformID.Known() && !f.health.PlatformID.Is(s.platformID) {
+	c := s.cache
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := c.clock.Now()
+	if c.health.PlatformID.Known() && !c.health.PlatformID.Is(s.platformID) {
 		// The address now leads to another platform, where nothing known so far holds.
-		for name := range f.entries {
-			f.set(name, entry{})
+		for name := range c.entries {
+			c.set(name, entry{})
 		}
 	}
-	f.health.PlatformID = s.platformID
-	for name := range f.entries {
+	c.health.PlatformID = s.platformID
+	for name := range c.entries {
 		if len(machines[name]) == 0 {
-			f.watched(name, nil, now)
+			c.watched(name, nil, now)
 		}
 	}
 	for name, named := range machines {
-		f.watched(name, named, now)
+		c.watched(name, named, now)
 	}
-	if f.setHealth(Healthy, nil) {
+	if c.setHealth(Healthy, nil) {
 		s.log.Info("site healthy", "machines", len(machines))
 	}
 }
 
 func (s sink) Update(name string, machines []backend.Machine) {
-	s.feed.mu.Lock()
-	defer s.feed.mu.Unlock()
-	s.feed.watched(name, machines, s.feed.clock.Now())
+	s.cache.mu.Lock()
+	defer s.cache.mu.Unlock()
+	s.cache.watched(name, machines, s.cache.clock.Now())
 }

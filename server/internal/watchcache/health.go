@@ -1,4 +1,4 @@
-package feed
+package watchcache
 
 import (
 	"context"
@@ -18,7 +18,7 @@ const (
 	Unhealthy  = lathev1.HealthState_HEALTH_STATE_UNHEALTHY
 )
 
-// Health is the state of a feed's watch. Two values are equal if nothing has changed between them.
+// Health is the state of a watch cache's watch. Two values are equal if nothing has changed between them.
 type Health struct {
 	State lathev1.HealthState
 	// Cause is set when the state is Unhealthy.
@@ -38,9 +38,9 @@ func (h Health) Proto() *lathev1.SiteHealth {
 }
 
 // Ready waits while the watch is connecting, then returns why it is unhealthy, if it is.
-func (f *Feed) Ready(ctx context.Context) error {
+func (c *Cache) Ready(ctx context.Context) error {
 	// No machine has this name, so only health wakes the reader.
-	reader := f.Follow("-")
+	reader := c.Follow("-")
 	defer reader.Close()
 	for {
 		select {
@@ -48,7 +48,7 @@ func (f *Feed) Ready(ctx context.Context) error {
 			return ctx.Err()
 		case <-reader.Changed():
 		}
-		if health := f.Health(); health.Cause != nil {
+		if health := c.Health(); health.Cause != nil {
 			return health.Cause
 		} else if health.State == Healthy {
 			return nil
@@ -56,17 +56,17 @@ func (f *Feed) Ready(ctx context.Context) error {
 	}
 }
 
-// setHealth wakes every reader, and reports true, if the health has changed. f.mu is held.
-func (f *Feed) setHealth(state lathev1.HealthState, cause *fault.Error) bool {
+// setHealth wakes every reader, and reports true, if the health has changed. c.mu is held.
+func (c *Cache) setHealth(state lathev1.HealthState, cause *fault.Error) bool {
 	// Only the reason counts: a network error's words name another port at each attempt.
-	if f.health.State == state && (cause == nil || cause.Reason == f.health.Cause.Reason) {
+	if c.health.State == state && (cause == nil || cause.Reason == c.health.Cause.Reason) {
 		return false
 	}
-	if f.health.State != state {
-		f.health.Since = f.clock.Now()
+	if c.health.State != state {
+		c.health.Since = c.clock.Now()
 	}
-	f.health.State, f.health.Cause = state, cause
-	for _, readers := range f.readers {
+	c.health.State, c.health.Cause = state, cause
+	for _, readers := range c.readers {
 		for reader := range readers {
 			reader.wake()
 		}
@@ -74,11 +74,11 @@ func (f *Feed) setHealth(state lathev1.HealthState, cause *fault.Error) bool {
 	return true
 }
 
-// platformAnswered ends the wait of a watch that could not reach the platform. f.mu is held.
-func (f *Feed) platformAnswered() {
-	if f.health.Cause != nil && f.health.Cause.Reason == fault.SiteUnreachable {
+// platformAnswered ends the wait of a watch that could not reach the platform. c.mu is held.
+func (c *Cache) platformAnswered() {
+	if c.health.Cause != nil && c.health.Cause.Reason == fault.SiteUnreachable {
 		select {
-		case f.retryNow <- struct{}{}:
+		case c.retryNow <- struct{}{}:
 		default:
 		}
 	}
