@@ -23,7 +23,7 @@ type locks struct {
 }
 
 type lock struct {
-	turn  chan struct{}
+	held  chan struct{}
 	users int
 }
 
@@ -34,7 +34,7 @@ func (l *locks) acquire(ctx context.Context, id identity) (release func(), err e
 	}
 	one := l.held[id]
 	if one == nil {
-		one = &lock{turn: make(chan struct{}, 1)}
+		one = &lock{held: make(chan struct{}, 1)}
 		l.held[id] = one
 	}
 	one.users++
@@ -48,8 +48,8 @@ func (l *locks) acquire(ctx context.Context, id identity) (release func(), err e
 		}
 	}
 	select {
-	case one.turn <- struct{}{}:
-		return func() { <-one.turn; leave() }, nil
+	case one.held <- struct{}{}:
+		return func() { <-one.held; leave() }, nil
 	case <-ctx.Done():
 		leave()
 		return nil, fmt.Errorf("waiting for another call on %q: %w", id.key.Name, ctx.Err())

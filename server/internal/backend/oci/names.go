@@ -9,7 +9,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/core"
 	"github.com/oracle/oci-go-sdk/v65/identity"
 
-	"github.com/cluster-api-lathe/lathe/server/internal/flight"
+	"github.com/cluster-api-lathe/lathe/server/internal/coalesce"
 )
 
 const nameLife = time.Minute
@@ -18,14 +18,14 @@ const nameLife = time.Minute
 type names struct {
 	mu      sync.Mutex
 	since   time.Time
-	matches flight.Memo[[]string]
+	matches coalesce.Memo[[]string]
 }
 
 // lookUp returns the matches under a key.
 func (c *compartment) lookUp(ctx context.Context, key string, read func() ([]string, error)) ([]string, error) {
 	c.names.mu.Lock()
 	if c.Clock.Since(c.names.since) > nameLife {
-		c.names.since, c.names.matches = c.Clock.Now(), flight.NewMemo[[]string]()
+		c.names.since, c.names.matches = c.Clock.Now(), coalesce.NewMemo[[]string]()
 	}
 	cache := c.names.matches
 	c.names.mu.Unlock()

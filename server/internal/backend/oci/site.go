@@ -7,7 +7,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/core"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
-	"github.com/cluster-api-lathe/lathe/server/internal/flight"
+	"github.com/cluster-api-lathe/lathe/server/internal/coalesce"
 )
 
 // site is the backend. It hands the work to a compartment.
@@ -21,8 +21,8 @@ type site struct {
 type compartment struct {
 	*site
 	id       string
-	listings *flight.Shared[map[string][]*instance]
-	surveys  *flight.Shared[struct{}]
+	listings *coalesce.Shared[map[string][]*instance]
+	surveys  *coalesce.Shared[struct{}]
 	names    names
 	// wake cuts the watch's wait short.
 	wake chan struct{}
@@ -41,7 +41,7 @@ func (s *site) compartment(id string) *compartment {
 	c, ok := s.compartments.Load(id)
 	if !ok {
 		c, _ = s.compartments.LoadOrStore(id, &compartment{
-			site: s, id: id, listings: flight.NewShared[map[string][]*instance](), surveys: flight.NewShared[struct{}](),
+			site: s, id: id, listings: coalesce.NewShared[map[string][]*instance](), surveys: coalesce.NewShared[struct{}](),
 			wake: make(chan struct{}, 1), machines: map[string]*machineMemory{}, known: map[string]*instanceMemory{},
 		})
 	}

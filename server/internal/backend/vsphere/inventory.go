@@ -9,7 +9,7 @@ import (
 
 	"github.com/vmware/govmomi/vim25/types"
 
-	"github.com/cluster-api-lathe/lathe/server/internal/flight"
+	"github.com/cluster-api-lathe/lathe/server/internal/coalesce"
 )
 
 const (
@@ -111,10 +111,10 @@ type inventory struct {
 	tree
 	taken time.Time
 
-	sources  flight.Memo[[]*source]
-	configs  flight.Memo[hardware]
-	policies flight.Memo[storagePolicy]
-	tags     flight.Memo[string]
+	sources  coalesce.Memo[[]*source]
+	configs  coalesce.Memo[hardware]
+	policies coalesce.Memo[storagePolicy]
+	tags     coalesce.Memo[string]
 }
 
 var (
@@ -166,8 +166,8 @@ func (d *datacenter) currentInventory(ctx context.Context, refresh bool) (*inven
 		}
 		taken := &inventory{
 			tree: newTree(objects, d.ref, d.path), taken: clock.Now(),
-			sources: flight.NewMemo[[]*source](), configs: flight.NewMemo[hardware](),
-			policies: flight.NewMemo[storagePolicy](), tags: flight.NewMemo[string](),
+			sources: coalesce.NewMemo[[]*source](), configs: coalesce.NewMemo[hardware](),
+			policies: coalesce.NewMemo[storagePolicy](), tags: coalesce.NewMemo[string](),
 		}
 		d.inventory.Store(taken)
 		return taken, nil

@@ -11,8 +11,8 @@ import (
 	"github.com/vmware/govmomi/vim25/soap"
 	"github.com/vmware/govmomi/vim25/types"
 
+	"github.com/cluster-api-lathe/lathe/server/internal/coalesce"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
-	"github.com/cluster-api-lathe/lathe/server/internal/flight"
 )
 
 // cleanupTimeout bounds a call that should be made even though its caller has gone.
@@ -106,10 +106,10 @@ func (s *site) findDatacenter(ctx context.Context, vim soap.RoundTripper, conten
 		path:      found.path,
 		vmFolder:  as[moref](found.values["vmFolder"]),
 		tasks:     newTaskLog(),
-		scans:     flight.NewShared[scan](),
-		censuses:  flight.NewShared[[]vmSummary](),
-		surveys:   flight.NewShared[*inventory](),
-		resurveys: flight.NewShared[*inventory](),
+		scans:     coalesce.NewShared[scan](),
+		censuses:  coalesce.NewShared[[]vmSummary](),
+		surveys:   coalesce.NewShared[*inventory](),
+		resurveys: coalesce.NewShared[*inventory](),
 	}, nil
 }
 

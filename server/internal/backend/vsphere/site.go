@@ -10,7 +10,7 @@ import (
 	"github.com/vmware/govmomi/vim25/types"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
-	"github.com/cluster-api-lathe/lathe/server/internal/flight"
+	"github.com/cluster-api-lathe/lathe/server/internal/coalesce"
 )
 
 // site is the backend. It logs in, and hands the work to the datacenter that it finds.
@@ -22,8 +22,8 @@ type site struct {
 	account *account
 	session atomic.Pointer[session]
 	// Calls that need a login at the same time share one attempt, and its error.
-	connects     *flight.Shared[*session]
-	restConnects *flight.Shared[*restLogin]
+	connects     *coalesce.Shared[*session]
+	restConnects *coalesce.Shared[*restLogin]
 	// ownLogin is the last login that this site made with its own password. It needs no lock, because
 	// connects runs one attempt at a time.
 	ownLogin *soapLogin
@@ -42,11 +42,11 @@ type datacenter struct {
 	vmFolder moref
 
 	tasks     *taskLog
-	scans     *flight.Shared[scan]
-	censuses  *flight.Shared[[]vmSummary]
+	scans     *coalesce.Shared[scan]
+	censuses  *coalesce.Shared[[]vmSummary]
 	inventory atomic.Pointer[inventory]
 	// A survey may settle for the cache, and a resurvey may not.
-	surveys, resurveys *flight.Shared[*inventory]
+	surveys, resurveys *coalesce.Shared[*inventory]
 	sightings          sightings
 	watch              atomic.Pointer[watch]
 }
@@ -57,8 +57,8 @@ func open(config settings, env backend.Env) backend.Backend {
 		Env:          env,
 		transport:    backend.NewTransport(config.trust.tlsConfig(), 2*time.Minute),
 		account:      newAccount(),
-		connects:     flight.NewShared[*session](),
-		restConnects: flight.NewShared[*restLogin](),
+		connects:     coalesce.NewShared[*session](),
+		restConnects: coalesce.NewShared[*restLogin](),
 	}
 }
 

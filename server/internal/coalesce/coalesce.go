@@ -1,5 +1,5 @@
-// Package flight lets concurrent callers share their reads of a platform.
-package flight
+// Package coalesce lets concurrent callers share their reads of a platform.
+package coalesce
 
 import (
 	"context"
@@ -7,26 +7,26 @@ import (
 	"sync/atomic"
 )
 
-// turn is a lock that may be held across network calls, because waiting for it ends with the caller's context.
-type turn chan struct{}
+// contextMutex is a lock that may be held across network calls, because waiting for it ends with the caller's context.
+type contextMutex chan struct{}
 
-func newTurn() turn { return make(turn, 1) }
+func newContextMutex() contextMutex { return make(contextMutex, 1) }
 
-func (t turn) take(ctx context.Context) error {
+func (m contextMutex) lock(ctx context.Context) error {
 	select {
-	case t <- struct{}{}:
+	case m <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return fmt.Errorf("waiting for the platform: %w", ctx.Err())
 	}
 }
 
-func (t turn) release() { <-t }
+func (m contextMutex) unlock() { <-m }
 
 // Shared lets concurrent callers share a read. Unlike with singleflight, nobody gets the result of a read
 // that began before they asked, and one caller's cancellation fails no other.
 type Shared[T any] struct {
-	turn  turn
+	mu    contextMutex
 	begun atomic.Int64
 
 	finished int64
@@ -35,16 +35,16 @@ type Shared[T any] struct {
 }
 
 // NewShared returns a Shared that has read nothing.
-func NewShared[T any]() *Shared[T] { return &Shared[T]{turn: newTurn()} }
+func NewShared[T any]() *Shared[T] { return &Shared[T]{mu: newContextMutex()} }
 
 // Fresh returns the result of a read that began after this call did.
 func (s *Shared[T]) Fresh(ctx context.Context, read func() (T, error)) (T, error) {
 	asked := s.begun.Load()
-	if err := s.turn.take(ctx); err != nil {
+	if err := s.mu.lock(ctx); err != nil {
 		var none T
 		return none, err
 	}
-	defer s.turn.release()
+	defer s.mu.unlock()
 	if s.finished > asked {
 		return s.result, s.err
 	}
@@ -58,19 +58,19 @@ func (s *Shared[T]) Fresh(ctx context.Context, read func() (T, error)) (T, error
 
 // Memo keeps the successful lookups of one kind.
 type Memo[T any] struct {
-	turn    turn
+	mu      contextMutex
 	results map[string]T
 }
 
 // NewMemo returns an empty Memo.
-func NewMemo[T any]() Memo[T] { return Memo[T]{turn: newTurn(), results: map[string]T{}} }
+func NewMemo[T any]() Memo[T] { return Memo[T]{mu: newContextMutex(), results: map[string]T{}} }
 
 // Get returns what is kept under key, looking it up first if need be.
 func (m Memo[T]) Get(ctx context.Context, key string, lookUp func() (T, error)) (result T, err error) {
-	if err := m.turn.take(ctx); err != nil {
+	if err := m.mu.lock(ctx); err != nil {
 		return result, err
 	}
-	defer m.turn.release()
+	defer m.mu.unlock()
 	result, known := m.results[key]
 	if !known {
 		if result, err = lookUp(); err == nil {
