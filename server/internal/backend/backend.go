@@ -51,11 +51,11 @@ type Backend interface {
 	Close(ctx context.Context)
 }
 
-// Heir is a backend that can carry on in the logins of the one that its site had before an edit.
-type Heir interface {
-	// TakeOver comes before every other call, and before the replaced backend is closed. It contacts nothing.
+// SessionInheritor is a backend that can carry on in the logins of the one that its site had before an edit.
+type SessionInheritor interface {
+	// InheritSessions comes before every other call, and before the replaced backend is closed. It contacts nothing.
 	// The replaced backend may be of any kind.
-	TakeOver(replaced Backend)
+	InheritSessions(replaced Backend)
 }
 
 // FindResult is what a platform has under one name. The zero value is a promise: the platform confirmed

@@ -46,15 +46,15 @@ type Target struct {
 
 // Env is what the worker lends a backend.
 type Env struct {
-	Log   *slog.Logger
-	Clock clockwork.Clock
-	Meter Meter
+	Log         *slog.Logger
+	Clock       clockwork.Clock
+	Interceptor Interceptor
 	// SettleTime is the site's bound on how long the platform takes to show work that it has accepted.
 	SettleTime time.Duration
 }
 
-// Meter stands before every request to a platform.
-type Meter interface {
+// Interceptor wraps every request to a platform, to limit, count and trace it.
+type Interceptor interface {
 	// Do waits for the site's rate limit, runs request, and counts and traces it under operation, which
 	// comes from a small fixed set of names.
 	Do(ctx context.Context, operation string, request func(context.Context) error) error

@@ -47,7 +47,7 @@ func (s *Service) Bootstrap(ctx context.Context, req *lathev1.BootstrapMachineRe
 
 // pursue reads the caller's machine, and advances it towards the goal that suits what was read.
 func (c *call) pursue(ctx context.Context, goal func(*watchcache.Report) backend.Goal) (report *watchcache.Report, err error) {
-	err = c.change(ctx, c.bootstrapLane(), func(ctx context.Context) error {
+	err = c.change(ctx, c.bootstrapQueue(), func(ctx context.Context) error {
 		seen, err := c.findOwn(ctx, "")
 		if err == nil {
 			report, err = c.advance(ctx, seen, goal(seen.report))
@@ -57,9 +57,9 @@ func (c *call) pursue(ctx context.Context, goal func(*watchcache.Report) backend
 	return report, err
 }
 
-func (c *call) bootstrapLane() site.Lane {
+func (c *call) bootstrapQueue() site.QueueName {
 	if known, _ := c.Cache.Get(c.ref.GetName()); known != nil {
-		return laneFor(known.Role, site.Bootstraps)
+		return queueFor(known.Role, site.Bootstraps)
 	}
 	return site.Bootstraps
 }

@@ -88,10 +88,10 @@ func (c *call) locate(ctx context.Context) error {
 	return nil
 }
 
-// change runs work in a lane, alone among this worker's changes to the machine. The lane comes first, so
+// change runs work in a queue, alone among this worker's changes to the machine. The queue comes first, so
 // that a delete never waits for a create that is itself still queued.
-func (c *call) change(ctx context.Context, lane site.Lane, work func(context.Context) error) error {
-	return c.Run(ctx, lane, func(ctx context.Context) error {
+func (c *call) change(ctx context.Context, queueName site.QueueName, work func(context.Context) error) error {
+	return c.Run(ctx, queueName, func(ctx context.Context) error {
 		if err := c.locate(ctx); err != nil {
 			return err
 		}

@@ -30,7 +30,7 @@ func (s *Service) Create(ctx context.Context, req *lathev1.CreateMachineRequest)
 	}
 
 	var report *watchcache.Report
-	err = c.change(ctx, laneFor(wanted.Marks.Role, site.Creates), func(ctx context.Context) (err error) {
+	err = c.change(ctx, queueFor(wanted.Marks.Role, site.Creates), func(ctx context.Context) (err error) {
 		report, err = c.create(ctx, wanted)
 		return err
 	})
@@ -41,7 +41,7 @@ func (s *Service) Create(ctx context.Context, req *lathev1.CreateMachineRequest)
 	return &lathev1.CreateMachineResponse{Machine: c.view().machine(report), Handle: c.view().handle(report)}, nil
 }
 
-func laneFor(role backend.Role, usual site.Lane) site.Lane {
+func queueFor(role backend.Role, usual site.QueueName) site.QueueName {
 	if role == backend.ControlPlane {
 		return site.ControlPlanes
 	}

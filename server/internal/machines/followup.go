@@ -186,7 +186,7 @@ func (c *call) followUntilReload(j job) (done bool, err error) {
 func (c *call) step(j job) (report *watchcache.Report, err error) {
 	ctx, cancel := context.WithTimeout(c.service.followUps.stepping, stepTimeout)
 	defer cancel()
-	err = c.change(ctx, c.bootstrapLane(), func(ctx context.Context) error {
+	err = c.change(ctx, c.bootstrapQueue(), func(ctx context.Context) error {
 		seen, err := c.findOwn(ctx, j.specHash)
 		if report = seen.report; err != nil || j.done(report) {
 			return err

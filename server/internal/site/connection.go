@@ -24,7 +24,7 @@ const (
 // names share one.
 type connection struct {
 	backend backend.Backend
-	queues  map[Lane]*queue
+	queues  map[QueueName]*queue
 	clock   clockwork.Clock
 	log     *slog.Logger
 	inline  bool
@@ -65,15 +65,15 @@ func (r *Registry) open(settings config.Connection, label string, replaced backe
 		scopes: map[string]*scope{},
 	}
 	c.label.Store(&label)
-	c.backend = settings.Target.Open(backend.Env{Log: c.log, Clock: r.clock, SettleTime: settings.Limits.SettleTime, Meter: &meter{
+	c.backend = settings.Target.Open(backend.Env{Log: c.log, Clock: r.clock, SettleTime: settings.Limits.SettleTime, Interceptor: &interceptor{
 		metrics: r.metrics,
 		backend: settings.Driver.Name,
 		site:    func() string { return *c.label.Load() },
 		all:     newLimiter(settings.Limits.RequestsPerSecond),
 		urgent:  newLimiter(settings.Limits.RequestsPerSecond),
 	}})
-	if heir, ok := c.backend.(backend.Heir); ok && replaced != nil {
-		heir.TakeOver(replaced)
+	if inheritor, ok := c.backend.(backend.SessionInheritor); ok && replaced != nil {
+		inheritor.InheritSessions(replaced)
 	}
 	r.connections[settings.Key] = c
 	return c

@@ -149,19 +149,19 @@ func (r *Registry) inlineSites() (count int) {
 	return count
 }
 
-// Run waits its turn in a lane, then runs work.
-func (l *Lease) Run(ctx context.Context, lane Lane, work func(context.Context) error) (err error) {
+// Run waits its turn in a queue, then runs work.
+func (l *Lease) Run(ctx context.Context, queueName QueueName, work func(context.Context) error) (err error) {
 	defer func() {
 		if err != nil {
 			l.metrics.errors.WithLabelValues(l.label, fault.Word(fault.From(err).Reason)).Inc()
 		}
 	}()
-	q := l.connection.queues[lane]
+	q := l.connection.queues[queueName]
 	if err := q.enter(ctx, l.size); err != nil {
 		return err
 	}
 	defer q.leave()
-	if lane == ControlPlanes || lane == Deletes {
+	if queueName == ControlPlanes || queueName == Deletes {
 		ctx = context.WithValue(ctx, urgent{}, true)
 	}
 	return work(ctx)

@@ -73,8 +73,8 @@ func (r *Registry) Collect(out chan<- prometheus.Metric) {
 	// Inline sites share a label, so their queues are added up.
 	waiting, running := map[[2]string]int64{}, map[[2]string]int64{}
 	for _, c := range r.connections {
-		for lane, q := range c.queues {
-			labels := [2]string{*c.label.Load(), string(lane)}
+		for queueName, q := range c.queues {
+			labels := [2]string{*c.label.Load(), string(queueName)}
 			waiting[labels] += q.waiting.Load()
 			running[labels] += q.running.Load()
 		}

@@ -17,10 +17,10 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// metered passes each request through the meter.
-type metered struct {
-	meter backend.Meter
-	next  http.RoundTripper
+// interceptedTransport passes each request through the interceptor.
+type interceptedTransport struct {
+	interceptor backend.Interceptor
+	next        http.RoundTripper
 }
 
 // lostRequest has no words of the network's, on seeing which client-go would quietly retry for ten seconds.
@@ -30,15 +30,15 @@ func (lostRequest) Error() string { return "the request failed" }
 
 var resourceInPath = regexp.MustCompile(`^.*?/v1[a-z0-9]*/(?:namespaces/[^/]+/)?([-a-z]+)`)
 
-func (m metered) RoundTrip(request *http.Request) (response *http.Response, err error) {
-	run, verb, kind := m.meter.Do, request.Method, "namespaces"
+func (m interceptedTransport) RoundTrip(request *http.Request) (response *http.Response, err error) {
+	run, verb, kind := m.interceptor.Do, request.Method, "namespaces"
 	if request.URL.Query().Has("watch") {
-		run, verb = m.meter.Poll, "WATCH"
+		run, verb = m.interceptor.Poll, "WATCH"
 	}
 	if match := resourceInPath.FindStringSubmatch(request.URL.Path); match != nil {
 		kind = match[1]
 	}
-	// The request keeps its own context, because its answer is read after the meter returns.
+	// The request keeps its own context, because its answer is read after the interceptor returns.
 	err = run(request.Context(), verb+" "+kind, func(context.Context) (err error) {
 		response, err = m.next.RoundTrip(request) //nolint:bodyclose // The caller's job.
 		if err == nil && (response.StatusCode >= http.StatusInternalServerError || response.StatusCode == http.StatusTooManyRequests) {

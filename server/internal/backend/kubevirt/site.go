@@ -47,11 +47,11 @@ type site struct {
 
 func open(endpoint string, transport http.RoundTripper, shared []string, env backend.Env) backend.Backend {
 	client := &http.Client{
-		Transport: metered{env.Meter, transport},
+		Transport: interceptedTransport{env.Interceptor, transport},
 		// A redirect would lead past the hosts that an inline site may reach.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
-	// The meter has the rate limit.
+	// The interceptor has the rate limit.
 	config := &rest.Config{Host: endpoint, QPS: -1, UserAgent: "lathe", WarningHandler: rest.NoWarnings{}}
 	// These fail only on a host that configure has already parsed.
 	objects, _ := dynamic.NewForConfigAndClient(config, client)

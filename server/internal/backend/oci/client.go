@@ -142,7 +142,7 @@ func call[Request, Response any](ctx context.Context, c *client, send func(conte
 		return response, fault.New(fault.BackendThrottled, "OCI has asked for fewer requests").After(left)
 	}
 	operation := strings.TrimSuffix(reflect.TypeFor[Request]().Name(), "Request")
-	err := c.Meter.Do(ctx, operation, func(ctx context.Context) (err error) {
+	err := c.Interceptor.Do(ctx, operation, func(ctx context.Context) (err error) {
 		response, err = send(context.WithValue(context.WithoutCancel(ctx), realContext{}, ctx), request)
 		return classify(ctx, operation, err)
 	})

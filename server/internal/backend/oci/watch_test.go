@@ -18,13 +18,13 @@ import (
 // slowLane marks a context with the operation that finds the rate limit used up.
 type slowLane struct{}
 
-// fullMeter keeps a marked request waiting until its context ends.
-type fullMeter struct {
-	backend.Meter
+// blockedInterceptor keeps a marked request waiting until its context ends.
+type blockedInterceptor struct {
+	backend.Interceptor
 	waiting chan struct{}
 }
 
-func (m fullMeter) Do(ctx context.Context, operation string, request func(context.Context) error) error {
+func (m blockedInterceptor) Do(ctx context.Context, operation string, request func(context.Context) error) error {
 	if ctx.Value(slowLane{}) == operation {
 		close(m.waiting)
 		<-ctx.Done()
@@ -39,15 +39,15 @@ func TestTheWatchWaitsBehindNoCall(t *testing.T) {
 	require.NoError(t, err)
 	// A call lists for a name that it does not know, and then reads the addresses of what it has found.
 	for _, operation := range []string{"ListInstances", "ListVnicAttachments"} {
-		meter := fullMeter{waiting: make(chan struct{})}
-		c := target.Open(backend.Env{Log: slog.New(slog.DiscardHandler), Clock: clockwork.NewRealClock(), Meter: meter}).(*site).compartment(l.sim.Compartment)
+		interceptor := blockedInterceptor{waiting: make(chan struct{})}
+		c := target.Open(backend.Env{Log: slog.New(slog.DiscardHandler), Clock: clockwork.NewRealClock(), Interceptor: interceptor}).(*site).compartment(l.sim.Compartment)
 		ctx, cancel := context.WithTimeout(t.Context(), wait.Patience)
 		var call sync.WaitGroup
 		call.Go(func() {
 			_, err := c.find(context.WithValue(ctx, slowLane{}, operation), "a", "")
 			assert.Error(t, err)
 		})
-		<-meter.waiting
+		<-interceptor.waiting
 
 		machines, _, err := c.poll(ctx)
 		cancel()

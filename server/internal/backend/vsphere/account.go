@@ -29,8 +29,8 @@ func newAccount() *account {
 	return a
 }
 
-// TakeOver makes s share the account of the site that it replaces, if that is the same user's at the same vCenter.
-func (s *site) TakeOver(replaced backend.Backend) {
+// InheritSessions makes s share the account of the site that it replaces, if that is the same user's at the same vCenter.
+func (s *site) InheritSessions(replaced backend.Backend) {
 	old, ok := replaced.(*site)
 	if !ok || old.url.String() != s.url.String() || old.username != s.username {
 		return

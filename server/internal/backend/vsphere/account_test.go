@@ -49,7 +49,7 @@ func (r *rotation) open(username, password string) *site {
 	block := &lathev1.VSphereSite{Url: r.sim.URL, Username: username, Password: password, Ca: r.sim.CA()}
 	target, err := configure(block, backend.Source{})
 	require.NoError(r.t, err)
-	return target.Open(backend.Env{Log: slog.New(slog.DiscardHandler), Clock: r.clock, Meter: unlimited{}}).(*site)
+	return target.Open(backend.Env{Log: slog.New(slog.DiscardHandler), Clock: r.clock, Interceptor: unlimited{}}).(*site)
 }
 
 // beforeAnswer runs do once, when vCenter has acted on a request whose path or body has the text, and the
@@ -77,7 +77,7 @@ func (r *rotation) editDuring(method string, old *site) *site {
 	watch, stopWatch := context.WithCancel(r.t.Context())
 	defer stopWatch()
 	r.beforeAnswer("<"+method+" ", func() {
-		edited.TakeOver(old)
+		edited.InheritSessions(old)
 		stopWatch()
 		if method == "Login" {
 			r.awaitCancelledLogin()
@@ -119,7 +119,7 @@ func (r *rotation) readTags(s *site) error {
 	})
 }
 
-// unlimited is a meter with no rate limit.
+// unlimited is an interceptor with no rate limit.
 type unlimited struct{}
 
 func (unlimited) Do(ctx context.Context, _ string, request func(context.Context) error) error {
@@ -147,7 +147,7 @@ func TestSecondEditWhileTheFirstConnectsKeepsTheLogin(t *testing.T) {
 			r := newRotation(t)
 			first, second := r.open(vcenter.Username, r.sim.Password()), r.open(vcenter.Username, "mistyped")
 			require.NoError(t, r.readInventory(first))
-			second.TakeOver(first)
+			second.InheritSessions(first)
 			first.Close(t.Context())
 			third := r.editDuring(method, second)
 			r.useAndClose(third)
@@ -158,7 +158,7 @@ func TestSecondEditWhileTheFirstConnectsKeepsTheLogin(t *testing.T) {
 func TestEditDuringARESTLoginKeepsThatLogin(t *testing.T) {
 	r := newRotation(t)
 	first, edited := r.open(vcenter.Username, r.sim.Password()), r.open(vcenter.Username, futurePassword)
-	r.beforeAnswer("/cis/session", func() { edited.TakeOver(first) })
+	r.beforeAnswer("/cis/session", func() { edited.InheritSessions(first) })
 	require.NoError(t, r.readTags(first))
 	first.Close(t.Context())
 
@@ -172,7 +172,7 @@ func TestEditedSiteThatNeverConnectedLogsOut(t *testing.T) {
 	first, edited := r.open(vcenter.Username, r.sim.Password()), r.open(vcenter.Username, futurePassword)
 	require.NoError(t, r.readInventory(first))
 	require.NoError(t, r.readTags(first))
-	edited.TakeOver(first)
+	edited.InheritSessions(first)
 	first.Close(t.Context())
 	assert.Equal(t, 2, r.sim.Sessions())
 	edited.Close(t.Context())
@@ -186,7 +186,7 @@ func TestLoginThatEndedBeforeAnEditIsReplaced(t *testing.T) {
 	require.NoError(t, r.readTags(first))
 	r.sim.SetPassword(futurePassword)
 	r.sim.ExpireSessions()
-	edited.TakeOver(first)
+	edited.InheritSessions(first)
 	first.Close(t.Context())
 
 	require.NoError(t, r.readInventory(edited))
@@ -213,12 +213,12 @@ func TestMistypedDatacenterKeepsTheLoginForTheNextEdit(t *testing.T) {
 
 	mistyped := r.open(vcenter.Username, futurePassword)
 	mistyped.datacenter = "DC9"
-	mistyped.TakeOver(first)
+	mistyped.InheritSessions(first)
 	first.Close(t.Context())
 	require.ErrorContains(t, r.readInventory(mistyped), `"DC9" was not found`)
 
 	mended := r.open(vcenter.Username, futurePassword)
-	mended.TakeOver(mistyped)
+	mended.InheritSessions(mistyped)
 	mistyped.Close(t.Context())
 	r.useAndClose(mended)
 }
@@ -228,7 +228,7 @@ func TestOldSiteThatOutlivesTheEditedOneKeepsItsLogin(t *testing.T) {
 	r := newRotation(t)
 	first, edited := r.open(vcenter.Username, r.sim.Password()), r.open(vcenter.Username, futurePassword)
 	require.NoError(t, r.readInventory(first))
-	edited.TakeOver(first)
+	edited.InheritSessions(first)
 	require.NoError(t, r.readInventory(edited))
 	edited.Close(t.Context())
 	r.useAndClose(first)
@@ -238,7 +238,7 @@ func TestAnotherUserGetsNoLoginFromAnEdit(t *testing.T) {
 	r := newRotation(t)
 	first, edited := r.open(vcenter.Username, r.sim.Password()), r.open("guest", r.sim.Password())
 	require.NoError(t, r.readInventory(first))
-	edited.TakeOver(first)
+	edited.InheritSessions(first)
 	require.ErrorContains(t, r.readInventory(edited), "refused the login of guest")
 	first.Close(t.Context())
 	assert.Zero(t, r.sim.Sessions())

@@ -60,7 +60,7 @@ func (s *site) logInSOAP(ctx context.Context) (*soapLogin, error) {
 	client := s.newSOAPClient(nil)
 	var content types.ServiceContent
 	err := s.refusal.guard(s, func() (err error) {
-		content, err = methods.GetServiceContent(ctx, meteredSOAP{s.Meter, client})
+		content, err = methods.GetServiceContent(ctx, interceptedSOAP{s.Interceptor, client})
 		if err != nil {
 			return err
 		}
@@ -86,10 +86,10 @@ func (s *site) logInSOAP(ctx context.Context) (*soapLogin, error) {
 	return s.ownLogin, nil
 }
 
-// sendLogin runs a login request through the meter. If ctx ends once the request is under way, it still waits
+// sendLogin runs a login request through the interceptor. If ctx ends once the request is under way, it still waits
 // cleanupTimeout for the answer. Without the answer, nobody could use or end the session that vCenter has made.
 func (s *site) sendLogin(ctx context.Context, operation string, request func(context.Context) error) error {
-	return s.Meter.Do(ctx, operation, func(ctx context.Context) error {
+	return s.Interceptor.Do(ctx, operation, func(ctx context.Context) error {
 		extended, cancel := context.WithCancel(context.WithoutCancel(ctx))
 		defer cancel()
 		cancelLater := func() { s.Clock.AfterFunc(cleanupTimeout, cancel) }
@@ -100,7 +100,7 @@ func (s *site) sendLogin(ctx context.Context, operation string, request func(con
 }
 
 func (s *site) logOutSOAP(ctx context.Context, login *soapLogin) {
-	vim := meteredSOAP{s.Meter, s.newSOAPClient(login.cookies)}
+	vim := interceptedSOAP{s.Interceptor, s.newSOAPClient(login.cookies)}
 	if _, err := methods.Logout(ctx, vim, &types.Logout{This: *login.content.SessionManager}); err != nil {
 		s.Log.Debug("could not log out of vCenter", "error", err)
 	}
@@ -108,7 +108,7 @@ func (s *site) logOutSOAP(ctx context.Context, login *soapLogin) {
 
 func (s *site) logInREST(ctx context.Context) (*restLogin, error) {
 	client := s.newRESTClient("")
-	// sendLogin meters the request, so the transport must not.
+	// sendLogin sends the request through the interceptor itself, so the transport must not.
 	client.Transport = statusChecker{s.transport}
 	err := s.restRefusal.guard(s, func() error {
 		err := s.sendLogin(ctx, "REST", func(ctx context.Context) error {
@@ -141,10 +141,10 @@ func (s *site) newSOAPClient(cookies []*http.Cookie) *soap.Client {
 	return client
 }
 
-// newRESTClient returns a client that uses the site's own connections, trust and meter.
+// newRESTClient returns a client that uses the site's own connections, trust and interceptor.
 func (s *site) newRESTClient(sessionID string) *rest.Client {
 	client := rest.NewClient(&vim25.Client{Client: s.newSOAPClient(nil)})
-	client.Transport = meteredREST{s.Meter, statusChecker{s.transport}}
+	client.Transport = interceptedREST{s.Interceptor, statusChecker{s.transport}}
 	client.SessionID(sessionID)
 	return client
 }

@@ -63,7 +63,7 @@ func (s *site) openSession(ctx context.Context) (*session, error) {
 		return nil, err
 	}
 	client := s.newSOAPClient(login.cookies)
-	vim := meteredSOAP{s.Meter, client}
+	vim := interceptedSOAP{s.Interceptor, client}
 	found, err := s.findDatacenter(ctx, vim, login.content)
 	switch {
 	case isFault[*types.NotAuthenticated](err):
@@ -81,7 +81,7 @@ func (s *site) openSession(ctx context.Context) (*session, error) {
 	}
 	policies := client.NewServiceClient(pbm.Path, pbm.Namespace)
 	policies.Transport, policies.Cookie = client.Transport, client.SessionCookie
-	return &session{login: login, vim: vim, policies: meteredSOAP{s.Meter, policies}, datacenter: found}, nil
+	return &session{login: login, vim: vim, policies: interceptedSOAP{s.Interceptor, policies}, datacenter: found}, nil
 }
 
 func (s *site) findDatacenter(ctx context.Context, vim soap.RoundTripper, content types.ServiceContent) (*datacenter, error) {

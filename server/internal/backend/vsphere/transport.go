@@ -49,16 +49,16 @@ func (c statusChecker) RoundTrip(request *http.Request) (*http.Response, error) 
 	return nil, &statusError{code: response.StatusCode, words: words}
 }
 
-// meteredSOAP passes each request through the meter, under its method's name, and classifies its error.
-type meteredSOAP struct {
-	meter  backend.Meter
-	client *soap.Client
+// interceptedSOAP passes each request through the interceptor, under its method's name, and classifies its error.
+type interceptedSOAP struct {
+	interceptor backend.Interceptor
+	client      *soap.Client
 }
 
-func (m meteredSOAP) RoundTrip(ctx context.Context, request, response soap.HasFault) error {
-	run := m.meter.Do
+func (m interceptedSOAP) RoundTrip(ctx context.Context, request, response soap.HasFault) error {
+	run := m.interceptor.Do
 	if _, long := request.(*methods.WaitForUpdatesExBody); long {
-		run = m.meter.Poll
+		run = m.interceptor.Poll
 	}
 	method := strings.TrimSuffix(reflect.TypeOf(request).Elem().Name(), "Body")
 	return run(ctx, method, func(ctx context.Context) error {
@@ -85,14 +85,14 @@ func endedSession(response soap.HasFault) error {
 	return nil
 }
 
-type meteredREST struct {
-	meter backend.Meter
-	next  http.RoundTripper
+type interceptedREST struct {
+	interceptor backend.Interceptor
+	next        http.RoundTripper
 }
 
-func (m meteredREST) RoundTrip(request *http.Request) (response *http.Response, err error) {
-	// The request keeps its own context, because its answer is read after the meter returns.
-	err = m.meter.Do(request.Context(), "REST", func(context.Context) (err error) {
+func (m interceptedREST) RoundTrip(request *http.Request) (response *http.Response, err error) {
+	// The request keeps its own context, because its answer is read after the interceptor returns.
+	err = m.interceptor.Do(request.Context(), "REST", func(context.Context) (err error) {
 		response, err = m.next.RoundTrip(request) //nolint:bodyclose // The caller's job.
 		return err
 	})

@@ -18,12 +18,12 @@ import (
 // polled is a platform whose watch makes one request.
 type polled struct {
 	backend.Backend
-	meter backend.Meter
-	sent  chan time.Time
+	interceptor backend.Interceptor
+	sent        chan time.Time
 }
 
 func (p *polled) send(ctx context.Context) error {
-	return p.meter.Do(ctx, "List", func(context.Context) error {
+	return p.interceptor.Do(ctx, "List", func(context.Context) error {
 		p.sent <- time.Now()
 		return nil
 	})
@@ -44,7 +44,7 @@ func TestAWatchGoesFirstAndCallsPayForIt(t *testing.T) {
 		platform, began := &polled{sent: make(chan time.Time, calls+2)}, time.Now()
 		registry := &Registry{clock: clockwork.NewRealClock(), log: slog.New(slog.DiscardHandler), metrics: newMetrics(), connections: map[config.Key]*connection{}}
 		c := registry.open(config.Connection{Limits: config.Limits{RequestsPerSecond: 1}, Target: backend.Target{Open: func(env backend.Env) backend.Backend {
-			platform.meter = env.Meter
+			platform.interceptor = env.Interceptor
 			return platform
 		}}}, "a", nil)
 		defer c.close()

@@ -16,11 +16,11 @@ import (
 )
 
 // urgent marks the context of a call that must not wait behind workers' creates. It travels in the
-// context because the meter sits below the platforms' SDKs.
+// context because the interceptor sits below the platforms' SDKs.
 type urgent struct{}
 
-// meter is a connection's backend.Meter.
-type meter struct {
+// interceptor is a connection's backend.Interceptor.
+type interceptor struct {
 	metrics *metrics
 	backend string
 	site    func() string
@@ -33,17 +33,17 @@ func newLimiter(perSecond float64) *rate.Limiter {
 	return rate.NewLimiter(rate.Limit(perSecond), int(math.Ceil(perSecond)))
 }
 
-func (m *meter) Do(ctx context.Context, operation string, request func(context.Context) error) error {
-	if err := m.wait(ctx); err != nil {
+func (i *interceptor) Do(ctx context.Context, operation string, request func(context.Context) error) error {
+	if err := i.wait(ctx); err != nil {
 		return err
 	}
-	ctx, span := otel.Tracer("lathe").Start(ctx, m.backend+" "+operation,
-		trace.WithSpanKind(trace.SpanKindClient), trace.WithAttributes(attribute.String("lathe.site", m.site())))
+	ctx, span := otel.Tracer("lathe").Start(ctx, i.backend+" "+operation,
+		trace.WithSpanKind(trace.SpanKindClient), trace.WithAttributes(attribute.String("lathe.site", i.site())))
 	defer span.End()
 
 	began := time.Now()
-	err := m.Poll(ctx, operation, request)
-	m.metrics.seconds.WithLabelValues(m.site(), m.backend, operation).Observe(time.Since(began).Seconds())
+	err := i.Poll(ctx, operation, request)
+	i.metrics.seconds.WithLabelValues(i.site(), i.backend, operation).Observe(time.Since(began).Seconds())
 	if err != nil {
 		// A platform's raw error can quote the request, so its words stay out of the trace.
 		span.SetStatus(codes.Error, "the request failed")
@@ -51,19 +51,19 @@ func (m *meter) Do(ctx context.Context, operation string, request func(context.C
 	return err
 }
 
-func (m *meter) Poll(ctx context.Context, operation string, request func(context.Context) error) error {
-	m.metrics.requests.WithLabelValues(m.site(), m.backend, operation).Inc()
+func (i *interceptor) Poll(ctx context.Context, operation string, request func(context.Context) error) error {
+	i.metrics.requests.WithLabelValues(i.site(), i.backend, operation).Inc()
 	err := request(ctx)
 	if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
-		m.metrics.failures.WithLabelValues(m.site(), m.backend, operation).Inc()
+		i.metrics.failures.WithLabelValues(i.site(), i.backend, operation).Inc()
 	}
 	return err
 }
 
-func (m *meter) wait(ctx context.Context) error {
-	limiter := m.all
+func (i *interceptor) wait(ctx context.Context) error {
+	limiter := i.all
 	if ctx.Value(urgent{}) != nil {
-		limiter = m.urgent
+		limiter = i.urgent
 	}
 	if err := limiter.Wait(ctx); err != nil {
 		if ctx.Err() != nil {
@@ -72,8 +72,8 @@ func (m *meter) wait(ctx context.Context) error {
 		return fault.New(fault.BackendThrottled,
 			"the site's limit of %g requests a second leaves no room before the deadline", float64(limiter.Limit()))
 	}
-	if limiter == m.urgent {
-		m.all.Reserve()
+	if limiter == i.urgent {
+		i.all.Reserve()
 	}
 	return nil
 }
