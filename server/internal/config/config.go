@@ -51,7 +51,7 @@ func load(path string, drivers Drivers, read func(string) ([]byte, error)) (*Con
 	if len(file.GetSites()) == 0 && file.GetInlineSites() == nil {
 		return nil, document.Errorf("sites", "is required unless inlineSites is set")
 	}
-	config, problems := build(file, drivers, func(name string) ([]byte, error) { return read(besides(path, name)) })
+	config, problems := build(file, drivers, func(name string) ([]byte, error) { return read(resolvePath(path, name)) })
 	var errs []error
 	for _, problem := range problems {
 		errs = append(errs, document.Errorf(problem.Path, "%s", problem.Problem))

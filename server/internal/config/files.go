@@ -10,9 +10,9 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/protofile"
 )
 
-// besides resolves a path in the config: `~/` is the home directory, and a relative path starts at the
+// resolvePath resolves a path in the config: `~/` is the home directory, and a relative path starts at the
 // config's own directory.
-func besides(configPath, name string) string {
+func resolvePath(configPath, name string) string {
 	if rest, ok := strings.CutPrefix(name, "~/"); ok {
 		if home, err := os.UserHomeDir(); err == nil {
 			return filepath.Join(home, rest)

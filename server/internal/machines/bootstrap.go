@@ -26,7 +26,7 @@ func (s *Service) Bootstrap(ctx context.Context, req *lathev1.BootstrapMachineRe
 	// While only the check is left, the platform has nothing to add to what the watch knows.
 	report := c.cached()
 	if report == nil || req.GetNodeJoined() || !onlyCheckLeft(report) || c.mayAdvance(report.Machine) != nil {
-		report, err = c.pursue(ctx, func(seen *watchcache.Report) backend.Goal {
+		report, err = c.findAndAdvance(ctx, func(seen *watchcache.Report) backend.Goal {
 			return backend.Goal{Data: data, Confirm: req.GetNodeJoined() && hasBooted(seen.Machine)}
 		})
 	}
@@ -45,8 +45,8 @@ func (s *Service) Bootstrap(ctx context.Context, req *lathev1.BootstrapMachineRe
 	return &lathev1.BootstrapMachineResponse{Machine: machine, Handle: c.view().handle(report)}, nil
 }
 
-// pursue reads the caller's machine, and advances it towards the goal that suits what was read.
-func (c *call) pursue(ctx context.Context, goal func(*watchcache.Report) backend.Goal) (report *watchcache.Report, err error) {
+// findAndAdvance reads the caller's machine, and advances it towards the goal that suits what was read.
+func (c *call) findAndAdvance(ctx context.Context, goal func(*watchcache.Report) backend.Goal) (report *watchcache.Report, err error) {
 	err = c.change(ctx, c.bootstrapQueue(), func(ctx context.Context) error {
 		seen, err := c.findOwn(ctx, "")
 		if err == nil {
@@ -65,7 +65,7 @@ func (c *call) bootstrapQueue() site.QueueName {
 }
 
 // findOwn reads a machine that must exist and be the caller's to advance.
-func (c *call) findOwn(ctx context.Context, hash string) (sighting, error) {
+func (c *call) findOwn(ctx context.Context, hash string) (observation, error) {
 	seen, err := c.findExisting(ctx)
 	if err != nil {
 		return seen, err
@@ -73,7 +73,7 @@ func (c *call) findOwn(ctx context.Context, hash string) (sighting, error) {
 	return seen, c.checkIsRequested(seen.report.Machine, hash)
 }
 
-func (c *call) advance(ctx context.Context, seen sighting, goal backend.Goal) (*watchcache.Report, error) {
+func (c *call) advance(ctx context.Context, seen observation, goal backend.Goal) (*watchcache.Report, error) {
 	if seen.report.Unmarked || seen.report.Status.Final() {
 		return seen.report, nil
 	}

@@ -104,8 +104,8 @@ func (c *call) change(ctx context.Context, queueName site.QueueName, work func(c
 	})
 }
 
-// sighting is what the platform had under the machine's name.
-type sighting struct {
+// observation is what the platform had under the machine's name.
+type observation struct {
 	// found is oldest first.
 	found []backend.Found
 	// report is on the oldest, or nil if there is none.
@@ -115,23 +115,23 @@ type sighting struct {
 }
 
 // find reads the machine from the platform, and tells the watch cache.
-func (c *call) find(ctx context.Context) (sighting, error) {
+func (c *call) find(ctx context.Context) (observation, error) {
 	began := c.now()
 	result, err := c.Backend.Find(ctx, c.key(), c.handle.LookupHint)
 	if err != nil {
-		return sighting{}, err
+		return observation{}, err
 	}
 	// Find may have logged in again, and the address may now lead somewhere else.
 	if err := c.locate(ctx); err != nil {
-		return sighting{}, err
+		return observation{}, err
 	}
 	if result.Unconfirmed != "" {
-		return sighting{unconfirmed: result.Unconfirmed}, nil
+		return observation{unconfirmed: result.Unconfirmed}, nil
 	}
 	found := result.Machines
 	if len(found) == 0 {
 		c.Cache.RecordAbsent(c.ref.GetName(), began)
-		return sighting{}, nil
+		return observation{}, nil
 	}
 	machines := make([]backend.Machine, len(found))
 	for i, one := range found {
@@ -139,19 +139,19 @@ func (c *call) find(ctx context.Context) (sighting, error) {
 	}
 	report := watchcache.NewReport(machines, began)
 	c.Cache.Record(report)
-	return sighting{found: found, report: report}, nil
+	return observation{found: found, report: report}, nil
 }
 
 // findExisting is find for a call that needs the machine. It fails if there is none.
-func (c *call) findExisting(ctx context.Context) (sighting, error) {
+func (c *call) findExisting(ctx context.Context) (observation, error) {
 	seen, err := c.find(ctx)
 	switch {
 	case err != nil:
-		return sighting{}, err
+		return observation{}, err
 	case seen.unconfirmed != "":
-		return sighting{}, fault.New(fault.BackendBusy, "%s", seen.unconfirmed)
+		return observation{}, fault.New(fault.BackendBusy, "%s", seen.unconfirmed)
 	case seen.report == nil:
-		return sighting{}, fault.New(fault.MachineNotFound, "there is no machine %q", c.ref.GetName())
+		return observation{}, fault.New(fault.MachineNotFound, "there is no machine %q", c.ref.GetName())
 	}
 	return seen, nil
 }

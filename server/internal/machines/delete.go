@@ -105,7 +105,7 @@ func (c *call) delete(ctx context.Context) (*watchcache.Report, error) {
 
 // findOrSweep is find, but where there is no machine it reports on what may still come of it: a build that might
 // be its own, or leftovers that have yet to go.
-func (c *call) findOrSweep(ctx context.Context) (sighting, *watchcache.Report, error) {
+func (c *call) findOrSweep(ctx context.Context) (observation, *watchcache.Report, error) {
 	seen, err := c.find(ctx)
 	if err != nil || seen.report != nil {
 		return seen, nil, err
@@ -121,7 +121,7 @@ func (c *call) findOrSweep(ctx context.Context) (sighting, *watchcache.Report, e
 }
 
 // firstOwned reports on the oldest machine that exists and is the caller's, if there is one.
-func (c *call) firstOwned(seen sighting) *watchcache.Report {
+func (c *call) firstOwned(seen observation) *watchcache.Report {
 	for _, found := range seen.found {
 		if machine := found.Report(); c.owns(machine) && machine.Status != backend.StatusFailedAndGone {
 			return &watchcache.Report{Machine: machine, Observed: seen.report.Observed}
@@ -132,7 +132,7 @@ func (c *call) firstOwned(seen sighting) *watchcache.Report {
 
 // deleteEach deletes the machine and its duplicates, but none that is someone else's. It reports on the
 // oldest that is left.
-func (c *call) deleteEach(ctx context.Context, seen sighting) (*watchcache.Report, error) {
+func (c *call) deleteEach(ctx context.Context, seen observation) (*watchcache.Report, error) {
 	var oldest *watchcache.Report
 	for i, found := range seen.found {
 		machine := found.Report()

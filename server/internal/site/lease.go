@@ -65,7 +65,7 @@ func (r *Registry) Acquire(request Request) (*Lease, error) {
 		r.mu.Lock()
 		if r.config == current {
 			defer r.mu.Unlock()
-			return r.lend(site, request, scopeName)
+			return r.newLease(site, request, scopeName)
 		}
 		r.mu.Unlock()
 	}
@@ -116,8 +116,8 @@ func admit(site config.Site, request Request) (string, error) {
 	return request.Scope, nil
 }
 
-// lend makes a lease. r.mu is held.
-func (r *Registry) lend(site config.Site, request Request, scopeName string) (*Lease, error) {
+// newLease makes a lease. r.mu is held.
+func (r *Registry) newLease(site config.Site, request Request, scopeName string) (*Lease, error) {
 	label := cmp.Or(request.Name, inlineLabel)
 	if r.closed {
 		return nil, fault.New(fault.StreamReset, "the worker is stopping")

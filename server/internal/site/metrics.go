@@ -67,8 +67,8 @@ func (r *Registry) Collect(out chan<- prometheus.Metric) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	gauge(configValid, oneIf(r.configError == nil))
-	for name, home := range r.homes {
-		gauge(siteHealthy, oneIf(home.scope.cache.Health().State == watchcache.Healthy), name)
+	for name, defaultScope := range r.defaultScopes {
+		gauge(siteHealthy, oneIf(defaultScope.scope.cache.Health().State == watchcache.Healthy), name)
 	}
 	// Inline sites share a label, so their queues are added up.
 	waiting, running := map[[2]string]int64{}, map[[2]string]int64{}

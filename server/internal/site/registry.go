@@ -37,14 +37,14 @@ type Registry struct {
 	config      *config.Config
 	configError error
 	connections map[config.Key]*connection
-	// homes has the default scope of each configured site, whose watch cache is the site's health.
-	homes map[string]home
+	// defaultScopes has the default scope of each configured site, whose watch cache is the site's health.
+	defaultScopes map[string]defaultScope
 	// reloaded is closed when config is replaced.
 	reloaded chan struct{}
 	closed   bool
 }
 
-type home struct {
+type defaultScope struct {
 	connection *connection
 	scope      *scope
 }
@@ -84,14 +84,14 @@ func (r *Registry) Clients() ([]*configpb.Client, <-chan struct{}) {
 
 // apply keeps each connection that next still has. r.mu is held.
 func (r *Registry) apply(next *config.Config) {
-	homes := map[string]home{}
+	defaultScopes := map[string]defaultScope{}
 	wanted := map[*connection]bool{}
 	for _, name := range slices.Sorted(maps.Keys(next.Sites)) {
 		settings := next.Sites[name].Connection
 		c := r.connections[settings.Key]
 		if c == nil {
 			var replaced backend.Backend
-			if old, edited := r.homes[name]; edited {
+			if old, edited := r.defaultScopes[name]; edited {
 				replaced = old.connection.backend
 			}
 			c = r.open(settings, name, replaced)
@@ -102,11 +102,11 @@ func (r *Registry) apply(next *config.Config) {
 		wanted[c] = true
 		// A connection's first scope is its default one and is never dropped, so the limit cannot refuse it.
 		s, _ := c.acquire(settings.Target.Scope)
-		homes[name] = home{connection: c, scope: s}
+		defaultScopes[name] = defaultScope{connection: c, scope: s}
 	}
-	for name, old := range r.homes {
+	for name, old := range r.defaultScopes {
 		old.connection.release(old.scope)
-		if _, kept := homes[name]; !kept {
+		if _, kept := defaultScopes[name]; !kept {
 			r.metrics.forget(name)
 		}
 	}
@@ -116,7 +116,7 @@ func (r *Registry) apply(next *config.Config) {
 		}
 	}
 	close(r.reloaded)
-	r.config, r.homes, r.reloaded = next, homes, make(chan struct{})
+	r.config, r.defaultScopes, r.reloaded = next, defaultScopes, make(chan struct{})
 }
 
 // retire lends a connection out no more, and closes it once its users have left. r.mu is held.

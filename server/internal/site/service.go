@@ -26,7 +26,7 @@ func (s Service) List(ctx context.Context, _ *lathev1.ListSitesRequest) (*lathev
 	if r.configError != nil && caller.MayUse("*") {
 		response.ConfigError = fault.Clip(r.configError.Error())
 	}
-	for _, name := range slices.Sorted(maps.Keys(r.homes)) {
+	for _, name := range slices.Sorted(maps.Keys(r.defaultScopes)) {
 		if !caller.MayUse(name) {
 			continue
 		}
@@ -35,7 +35,7 @@ func (s Service) List(ctx context.Context, _ *lathev1.ListSitesRequest) (*lathev
 			Name:         name,
 			Backend:      site.Driver.Name,
 			Endpoint:     site.Target.Endpoint,
-			Health:       r.homes[name].scope.cache.Health().Proto(),
+			Health:       r.defaultScopes[name].scope.cache.Health().Proto(),
 			Capabilities: site.Driver.Capabilities,
 		})
 	}

@@ -12,19 +12,19 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
 
-// verdict is a status and its cause. The zero verdict passes the question on.
-type verdict struct {
+// diagnosis is a status and its cause. The zero diagnosis passes the question on.
+type diagnosis struct {
 	status  backend.Status
 	reason  backend.Reason
 	message string
 }
 
-func pending(reason backend.Reason, message string) verdict {
-	return verdict{status: backend.StatusPending, reason: reason, message: message}
+func pending(reason backend.Reason, message string) diagnosis {
+	return diagnosis{status: backend.StatusPending, reason: reason, message: message}
 }
 
-func failed(reason backend.Reason, message string) verdict {
-	return verdict{status: backend.StatusFailed, reason: reason, message: message}
+func failed(reason backend.Reason, message string) diagnosis {
+	return diagnosis{status: backend.StatusFailed, reason: reason, message: message}
 }
 
 // forReport returns the stored progress as the worker knows it. A VM is built as soon as it exists, and the
@@ -64,13 +64,13 @@ func (p parts) report() backend.Machine {
 	_, planned := decode[plan](&p.vm.ObjectMeta, planKey)
 	v := p.ending()
 	switch {
-	case v != verdict{}:
+	case v != diagnosis{}:
 	case !intact:
 		v = failed(backend.ReasonConfigureFailed, "the VM's "+progressKey+" annotation is damaged")
 	case !done.Started && !planned:
 		v = failed(backend.ReasonConfigureFailed, "the VM's "+planKey+" annotation is damaged")
 	case !done.Started:
-		v = cmp.Or(p.refusal(), p.diskTrouble(), p.importing(), verdict{status: backend.StatusOff})
+		v = cmp.Or(p.refusal(), p.diskTrouble(), p.importing(), diagnosis{status: backend.StatusOff})
 	case p.instance != nil && p.instance.Status.Phase == virt.Running:
 		m.Addresses = p.addresses(marked.VirtualIP)
 		// The other strategies name the node too, while KubeVirt moves the instance by itself.
@@ -84,32 +84,32 @@ func (p parts) report() backend.Machine {
 	return m
 }
 
-func (p parts) ending() verdict {
+func (p parts) ending() diagnosis {
 	_, dead := p.vm.Labels[deadLabel]
 	if p.instance != nil && !dead {
 		_, dead = p.instance.Labels[deadLabel]
 	}
 	switch {
 	case p.vm.DeletionTimestamp != nil && p.instance != nil:
-		return verdict{status: backend.StatusDeleting, reason: backend.ReasonShuttingDown, message: "KubeVirt is shutting the VM down"}
+		return diagnosis{status: backend.StatusDeleting, reason: backend.ReasonShuttingDown, message: "KubeVirt is shutting the VM down"}
 	case p.vm.DeletionTimestamp != nil:
-		return verdict{status: backend.StatusDeleting, reason: backend.ReasonRemoving, message: "waiting for the VM's finalizers: " + strings.Join(p.vm.Finalizers, ", ")}
+		return diagnosis{status: backend.StatusDeleting, reason: backend.ReasonRemoving, message: "waiting for the VM's finalizers: " + strings.Join(p.vm.Finalizers, ", ")}
 	case dead:
 		return failed(backend.ReasonDeclaredDead, "an operator has set the label "+deadLabel)
 	}
-	return verdict{}
+	return diagnosis{}
 }
 
 // running is a VM whose instance is in phase Running.
-func (p parts) running() verdict {
+func (p parts) running() diagnosis {
 	paused := p.instance.Status.Conditions.find(string(virt.VirtualMachineInstancePaused), metav1.ConditionTrue)
 	switch {
 	case p.instance.DeletionTimestamp != nil:
-		return verdict{status: backend.StatusOff, message: "the VM's instance is being stopped"}
+		return diagnosis{status: backend.StatusOff, message: "the VM's instance is being stopped"}
 	case paused != condition{}:
-		return verdict{status: backend.StatusPaused, message: withWords("the VM is paused", paused.Message)}
+		return diagnosis{status: backend.StatusPaused, message: withWords("the VM is paused", paused.Message)}
 	}
-	return verdict{status: backend.StatusOn}
+	return diagnosis{status: backend.StatusOn}
 }
 
 func (p parts) strategy() virt.VirtualMachineRunStrategy {
@@ -120,7 +120,7 @@ func (p parts) strategy() virt.VirtualMachineRunStrategy {
 }
 
 // finished is a VM that its run strategy will not start again.
-func (p parts) finished() verdict {
+func (p parts) finished() diagnosis {
 	var phase virt.VirtualMachineInstancePhase
 	status, strategy := p.vm.Status, p.strategy()
 	if p.instance != nil && p.instance.DeletionTimestamp == nil {
@@ -128,36 +128,36 @@ func (p parts) finished() verdict {
 	}
 	// Under RerunOnFailure, KubeVirt removes an instance that shut down, and leaves only these signs.
 	removed := p.instance == nil && !status.Created && status.RunStrategy == strategy && status.PrintableStatus == virt.VirtualMachineStatusStopped &&
-		len(status.StateChangeRequests) == 0 && status.StartFailure == nil && p.refusal() == verdict{}
+		len(status.StateChangeRequests) == 0 && status.StartFailure == nil && p.refusal() == diagnosis{}
 	switch {
 	case strategy == virt.RunStrategyOnce && phase == virt.Failed:
 		return failed(backend.ReasonEnded, withWords("the VM failed, and run strategy Once does not start it again", p.instance.Status.Reason))
 	case strategy == virt.RunStrategyOnce && phase == virt.Succeeded, strategy == virt.RunStrategyRerunOnFailure && (phase == virt.Succeeded || removed):
 		return failed(backend.ReasonEnded, fmt.Sprintf("the VM shut down, and run strategy %s does not start it again", strategy))
 	}
-	return verdict{}
+	return diagnosis{}
 }
 
-func (p parts) stopped() verdict {
+func (p parts) stopped() diagnosis {
 	off := p.instance == nil || p.instance.Status.Phase == virt.Succeeded || p.instance.Status.Phase == virt.Failed
 	switch strategy := p.strategy(); {
 	case strategy == virt.RunStrategyHalted, strategy == virt.RunStrategyManual && off:
-		return verdict{status: backend.StatusOff, message: fmt.Sprintf("the VM is off, and its run strategy is now %s", strategy)}
+		return diagnosis{status: backend.StatusOff, message: fmt.Sprintf("the VM is off, and its run strategy is now %s", strategy)}
 	case p.instance != nil && p.instance.Status.Phase == virt.Unknown:
-		return verdict{status: backend.StatusUnknown, reason: backend.ReasonHostUnreachable, message: "KubeVirt has lost touch with the VM's node"}
+		return diagnosis{status: backend.StatusUnknown, reason: backend.ReasonHostUnreachable, message: "KubeVirt has lost touch with the VM's node"}
 	}
-	return verdict{}
+	return diagnosis{}
 }
 
 // refusal is an instance, disk or pod that KubeVirt was not allowed to make. Its printable status does not tell.
-func (p parts) refusal() verdict {
+func (p parts) refusal() diagnosis {
 	refused := p.vm.Status.Conditions.find(string(virt.VirtualMachineFailure), metav1.ConditionTrue)
 	if unsynced := p.instanceCondition(string(virt.VirtualMachineInstanceSynchronized)); refused == (condition{}) && unsynced.Reason == "FailedCreate" {
 		refused = unsynced
 	}
 	switch {
 	case refused == condition{}:
-		return verdict{}
+		return diagnosis{}
 	case strings.Contains(refused.Message, "exceeded quota"):
 		return trouble(backend.ReasonQuotaExceeded, "the namespace's quota has no room", refused.Message)
 	}
@@ -172,7 +172,7 @@ func (p parts) instanceCondition(kind string) condition {
 	return p.instance.Status.Conditions.find(kind, metav1.ConditionFalse)
 }
 
-func (p parts) diskTrouble() verdict {
+func (p parts) diskTrouble() diagnosis {
 	for _, disk := range p.disks {
 		stalled := disk.Status.Conditions.find("Running", metav1.ConditionFalse)
 		unbound := disk.Status.Conditions.find("Bound", metav1.ConditionFalse)
@@ -187,10 +187,10 @@ func (p parts) diskTrouble() verdict {
 	if status := p.vm.Status.PrintableStatus; status == virt.VirtualMachineStatusDataVolumeError || status == virt.VirtualMachineStatusPvcNotFound {
 		return trouble(backend.ReasonDiskFailed, "KubeVirt reports "+string(status), p.instanceCondition("PodScheduled").Message)
 	}
-	return verdict{}
+	return diagnosis{}
 }
 
-func (p parts) startTrouble() verdict {
+func (p parts) startTrouble() diagnosis {
 	unsynced := p.instanceCondition(string(virt.VirtualMachineInstanceSynchronized))
 	switch p.vm.Status.PrintableStatus {
 	case virt.VirtualMachineStatusUnschedulable:
@@ -203,16 +203,16 @@ func (p parts) startTrouble() verdict {
 	if unsynced.Message != "" {
 		return trouble(backend.ReasonStartFailed, "KubeVirt cannot start the VM", unsynced.Message)
 	}
-	return verdict{}
+	return diagnosis{}
 }
 
 // importing leaves out disks that wait for their first consumer, which only starting the VM gives them.
-func (p parts) importing() verdict {
+func (p parts) importing() diagnosis {
 	unseen := p.vm.Status.PrintableStatus == "" && len(p.vm.Spec.DataVolumeTemplates) > 0
 	if unseen || p.vm.Status.PrintableStatus == virt.VirtualMachineStatusProvisioning && !p.disksReady() {
 		return pending(backend.ReasonImportingDisks, "the VM's data volumes are being filled")
 	}
-	return verdict{}
+	return diagnosis{}
 }
 
 func (p parts) disksReady() bool {
@@ -222,7 +222,7 @@ func (p parts) disksReady() bool {
 }
 
 // trouble is never final, because KubeVirt keeps trying.
-func trouble(reason backend.Reason, what, words string) verdict {
+func trouble(reason backend.Reason, what, words string) diagnosis {
 	return pending(reason, withWords(what, words))
 }
 

@@ -54,7 +54,7 @@ func buildVM(req backend.CreateRequest, shared []string) (*unstructured.Unstruct
 	b.plan = plan{Secret: b.nameFor("bootstrap", b.suffix), NoCloud: wanted.GetDataSource() == "NoCloud", NetworkData: wanted.GetNetworkData()}
 	b.checkTop()
 	b.checkNamespaces()
-	b.holdOff()
+	b.deferRunStrategy()
 	b.renameDisks()
 	b.addCloudInit()
 	b.keepInDomain()
@@ -110,8 +110,8 @@ func (b *builder) checkTop() {
 	}
 }
 
-// holdOff moves the run strategy to the plan, from where it comes back once the VM has its data.
-func (b *builder) holdOff() {
+// deferRunStrategy moves the run strategy to the plan, from where it comes back once the VM has its data.
+func (b *builder) deferRunStrategy() {
 	spec := b.vm.at("spec")
 	b.plan.RunStrategy = cmp.Or(spec.text("runStrategy"), string(virt.RunStrategyAlways))
 	switch strategy := virt.VirtualMachineRunStrategy(b.plan.RunStrategy); {
@@ -210,17 +210,17 @@ func (b *builder) mark() {
 		labels[clusterLabel] = cluster
 	}
 	marked := map[string]string{marksKey: backend.Encode(b.marks)}
-	stamp(b.vm.ensure("spec", "template", "metadata"), labels, marked)
+	addMetadata(b.vm.ensure("spec", "template", "metadata"), labels, marked)
 	for _, disk := range b.vm.at("spec").items("dataVolumeTemplates") {
-		stamp(disk.ensure("metadata"), map[string]string{machineLabel: name}, marked)
+		addMetadata(disk.ensure("metadata"), map[string]string{machineLabel: name}, marked)
 	}
 	metadata := b.vm.ensure("metadata")
-	stamp(metadata, labels, map[string]string{marksKey: marked[marksKey], planKey: backend.Encode(b.plan), progressKey: backend.Encode(progress{})})
+	addMetadata(metadata, labels, map[string]string{marksKey: marked[marksKey], planKey: backend.Encode(b.plan), progressKey: backend.Encode(progress{})})
 	metadata.fields["name"] = name
 }
 
-// stamp adds labels and annotations, and refuses the user's own that they would replace.
-func stamp(metadata tree, labels, annotations map[string]string) {
+// addMetadata adds labels and annotations, and refuses the user's own that they would replace.
+func addMetadata(metadata tree, labels, annotations map[string]string) {
 	for kind, ours := range map[string]map[string]string{"labels": labels, "annotations": annotations} {
 		theirs := metadata.ensure(kind)
 		for _, key := range slices.Sorted(maps.Keys(theirs.fields)) {

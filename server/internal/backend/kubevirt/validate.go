@@ -93,14 +93,14 @@ func (v *validator) checkCluster() (known map[string]bool) {
 	if backend.OwnEndpoint(v.Cluster) != nil {
 		v.checkRights(services, "get")
 	} else if v.checkRights(services, "get", "create", "update", "delete") && len(bad) == 0 {
-		v.judge(serviceTopic, nil, clusterPath+"service", v.tryService())
+		v.recordRefusal(serviceTopic, nil, clusterPath+"service", v.tryService())
 	}
 	label := v.Cluster.GetKubevirt().GetFailureDomainLabel()
 	if label == "" || v.err != nil || len(validation.IsQualifiedName(label)) > 0 {
 		return nil
 	}
 	domains, err := v.site.failureDomains(v.ctx, label)
-	if v.judge(domainTopic, nil, domainLabelPath, err); err != nil {
+	if v.recordRefusal(domainTopic, nil, domainLabelPath, err); err != nil {
 		return nil
 	}
 	if len(domains) == 0 {
@@ -124,8 +124,8 @@ func (v *validator) tryService() error {
 	return found.write(v.ctx, found.wantedService(backend.ClusterRequest{Owner: v.Owner, Spec: v.Cluster}), dryRun)
 }
 
-// judge tells a refusal, which is a finding, from a failure to ask.
-func (v *validator) judge(topic backend.Topic, group *backend.Group, field string, err error) {
+// recordRefusal tells a refusal, which is a finding, from a failure to ask.
+func (v *validator) recordRefusal(topic backend.Topic, group *backend.Group, field string, err error) {
 	if err == nil {
 		return
 	}
@@ -143,14 +143,14 @@ func (v *validator) checkMachines(group *backend.Group, mayTry bool) {
 	v.Ran(typeTopic, storageTopic, networkTopic)
 	path := group.Path(templatePath)
 	wanted, err := buildVM(group.CreateRequest, v.site.shared)
-	v.judge(dryRunTopic, group, path, err)
+	v.recordRefusal(dryRunTopic, group, path, err)
 	if wanted != nil && mayTry && v.err == nil {
 		v.Ran(dryRunTopic)
 		_, err = v.site.objects.Resource(vms).Namespace(v.Scope).Create(v.ctx, wanted,
 			metav1.CreateOptions{FieldManager: fieldManager, FieldValidation: metav1.FieldValidationStrict, DryRun: dryRun})
 		// Admission comes before the name is looked at.
 		if !apierrors.IsAlreadyExists(err) {
-			v.judge(dryRunTopic, group, path, refusedTemplate(err))
+			v.recordRefusal(dryRunTopic, group, path, refusedTemplate(err))
 		}
 	}
 

@@ -38,19 +38,19 @@ func (c *compartment) needsAddresses(i *instance) bool {
 	if !i.up() || i.progress.Deleted {
 		return false
 	}
-	memory := c.recall(i)
+	memory := c.memoryOf(i)
 	// For a while, what is planned and missing is taken to be on its way.
 	young := c.Clock.Since(i.marks.Created) < time.Hour
 	missing := i.plan.PublicIP && len(memory.addresses.public) == 0 || i.progress.Finished && memory.addresses.vnics <= len(i.plan.Vnics)
-	return memory.addresses.primary == "" || young && missing || c.Clock.Since(memory.surveyed) > addressLife
+	return memory.addresses.primary == "" || young && missing || c.Clock.Since(memory.addressesListed) > addressLife
 }
 
-// refreshAddresses reads an instance's addresses if it needs them. Calls that wait at the same time share a survey.
-// It repeats if the shared survey left this instance out, as when it was for another one that needed nothing.
+// refreshAddresses reads an instance's addresses if it needs them. Calls that wait at the same time share a listing.
+// It repeats if the shared listing left this instance out, as when it was for another one that needed nothing.
 func (c *compartment) refreshAddresses(ctx context.Context, i *instance) error {
 	asked := c.Clock.Now()
-	for c.needsAddresses(i) && c.recall(i).surveyed.Before(asked) {
-		_, err := c.surveys.Fresh(ctx, func() (none struct{}, _ error) { return none, c.surveyAddresses(ctx, i) })
+	for c.needsAddresses(i) && c.memoryOf(i).addressesListed.Before(asked) {
+		_, err := c.surveys.Fresh(ctx, func() (none struct{}, _ error) { return none, c.listAddresses(ctx, i) })
 		if err != nil {
 			return err
 		}
@@ -58,12 +58,12 @@ func (c *compartment) refreshAddresses(ctx context.Context, i *instance) error {
 	return nil
 }
 
-// surveyAddresses reads the addresses of every running instance at once, if wanted needs its own. The cost grows
+// listAddresses reads the addresses of every running instance at once, if wanted needs its own. The cost grows
 // with subnets, not with machines.
 //
 // It goes by wanted as the caller read it. The remembered copy may come from a list that overtook the caller's
 // write, and so show an earlier state.
-func (c *compartment) surveyAddresses(ctx context.Context, wanted *instance) error {
+func (c *compartment) listAddresses(ctx context.Context, wanted *instance) error {
 	if !c.needsAddresses(wanted) {
 		return nil
 	}
@@ -75,23 +75,23 @@ func (c *compartment) surveyAddresses(ctx context.Context, wanted *instance) err
 		}
 	}
 	c.memoryMu.Unlock()
-	s := &survey{client: c.client, ctx: ctx, began: c.Clock.Now()}
+	s := &addressLister{client: c.client, ctx: ctx, began: c.Clock.Now()}
 	for _, i := range running {
 		addresses := s.addressesOf(i)
 		if s.err != nil {
 			return s.err
 		}
 		c.with(i, func(memory *instanceMemory) {
-			if !s.began.Before(memory.surveyed) {
-				memory.addresses, memory.surveyed = addresses, s.began
+			if !s.began.Before(memory.addressesListed) {
+				memory.addresses, memory.addressesListed = addresses, s.began
 			}
 		})
 	}
 	return nil
 }
 
-// survey reads each list at most once, and stops at its first error.
-type survey struct {
+// addressLister reads each list at most once, and stops at its first error.
+type addressLister struct {
 	*client
 	ctx   context.Context
 	began time.Time
@@ -107,7 +107,7 @@ type survey struct {
 type index[Item any] map[string]map[string][]Item
 
 func lookUp[Item, Request, Response any](
-	s *survey, lists *index[Item], asked string, send func(context.Context, Request) (Response, error), request Request, ownerOf func(Item) *string,
+	s *addressLister, lists *index[Item], asked string, send func(context.Context, Request) (Response, error), request Request, ownerOf func(Item) *string,
 ) map[string][]Item {
 	if *lists == nil {
 		*lists = index[Item]{}
@@ -127,7 +127,7 @@ func lookUp[Item, Request, Response any](
 	return (*lists)[asked]
 }
 
-func (s *survey) addressesOf(i *instance) (set addressSet) {
+func (s *addressLister) addressesOf(i *instance) (set addressSet) {
 	attachments := lookUp(s, &s.attachments, i.compartment, s.compute.ListVnicAttachments,
 		core.ListVnicAttachmentsRequest{CompartmentId: &i.compartment}, func(a core.VnicAttachment) *string { return a.InstanceId })[i.id]
 	// The primary VNIC is made at launch, so it is the oldest, wherever the list has it.
@@ -165,7 +165,7 @@ func (s *survey) addressesOf(i *instance) (set addressSet) {
 }
 
 // publicIPsOf looks among the ephemeral addresses, then among the reserved ones that may have replaced them.
-func (s *survey) publicIPsOf(private core.PrivateIp, domain string) (addresses []string) {
+func (s *addressLister) publicIPsOf(private core.PrivateIp, domain string) (addresses []string) {
 	for _, request := range []core.ListPublicIpsRequest{
 		{CompartmentId: private.CompartmentId, Scope: core.ListPublicIpsScopeAvailabilityDomain, AvailabilityDomain: &domain},
 		{CompartmentId: private.CompartmentId, Scope: core.ListPublicIpsScopeRegion},

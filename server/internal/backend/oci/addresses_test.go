@@ -27,8 +27,8 @@ func TestAFinishedMachineHasEveryAddressThoughAListOvertookItsMark(t *testing.T)
 	l := newLab(t, sim.Unverified{})
 	var marking atomic.Bool
 	var listsSinceMarking atomic.Int32
-	overtaken, surveyed := make(chan struct{}), make(chan struct{})
-	noteSurvey := sync.OnceFunc(func() { close(surveyed) })
+	overtaken, addressesListed := make(chan struct{}), make(chan struct{})
+	noteSurvey := sync.OnceFunc(func() { close(addressesListed) })
 	l.sim.Meddle(func(w http.ResponseWriter, r *http.Request, simulator http.Handler) {
 		switch resource := path.Base(r.URL.Path); {
 		case r.Method == http.MethodPut:
@@ -40,7 +40,7 @@ func TestAFinishedMachineHasEveryAddressThoughAListOvertookItsMark(t *testing.T)
 			count := listsSinceMarking.Add(1)
 			if count == 3 {
 				close(overtaken)
-				await(t, surveyed)
+				await(t, addressesListed)
 			}
 		case marking.Load() && resource == "vnicAttachments":
 			noteSurvey()

@@ -48,7 +48,7 @@ func (f *foundInstance) Advance(ctx context.Context, goal backend.Goal) (backend
 	}
 	// The steps may have added addresses, whether this worker finished them or a write found that another had.
 	if f.progress.Finished && !wasFinished {
-		if err := f.compartment.lookInto(ctx, f.instance); err != nil {
+		if err := f.compartment.fetchDetails(ctx, f.instance); err != nil {
 			return backend.Machine{}, err
 		}
 	}

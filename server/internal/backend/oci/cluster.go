@@ -30,15 +30,15 @@ func (s *site) Machines(ctx context.Context, scope string, owner backend.Owner) 
 }
 
 func (s *site) FindCluster(ctx context.Context, key backend.Key) (backend.FoundCluster, error) {
-	f, err := s.glanceAtCluster(ctx, key)
+	f, err := s.readClusterRoots(ctx, key)
 	if err != nil || f.find(vcns, networkRole).id == "" {
 		return f, err
 	}
 	return f, f.read(ctx, internetGateways, natGateways, routeTables, securityLists, securityGroups, subnets)
 }
 
-// glanceAtCluster reads only the parts that are in no other, which tell whether there is a cluster and whose it is.
-func (s *site) glanceAtCluster(ctx context.Context, key backend.Key) (*foundCluster, error) {
+// readClusterRoots reads only the parts that are in no other, which tell whether there is a cluster and whose it is.
+func (s *site) readClusterRoots(ctx context.Context, key backend.Key) (*foundCluster, error) {
 	f := &foundCluster{compartment: s.compartment(key.Scope), name: key.Name}
 	return f, f.read(ctx, vcns, networkBalancers, classicBalancers)
 }
@@ -114,9 +114,9 @@ func (f *foundCluster) Ensure(ctx context.Context, req backend.ClusterRequest) (
 	if why := f.mismatch(wanted); why != "" {
 		return backend.Cluster{}, fault.New(fault.SpecMismatch, "%s; put them back, or delete the cluster", why)
 	}
-	m := &maker{foundCluster: f, ctx: ctx, req: req, layout: wanted, report: backend.Cluster{FailureDomains: domains}}
-	m.makeAll()
-	return m.report, m.err
+	b := &clusterBuilder{foundCluster: f, ctx: ctx, req: req, layout: wanted, report: backend.Cluster{FailureDomains: domains}}
+	b.makeAll()
+	return b.report, b.err
 }
 
 // describe goes by the part that is made last.
@@ -130,7 +130,7 @@ func (f *foundCluster) describe(domains []*lathev1.FailureDomain) backend.Cluste
 			report.Endpoint = &lathev1.Endpoint{Host: last.address, Port: port}
 		}
 	}
-	if i := slices.IndexFunc(f.parts, part.going); i >= 0 {
+	if i := slices.IndexFunc(f.parts, part.deleting); i >= 0 {
 		report.Reason, report.Message = backend.ReasonRemoving, "removing "+f.parts[i].String()
 	} else if !last.usable() {
 		report.Reason, report.Message = backend.ReasonBuildingNetwork, "not all has been made; call Ensure, or Delete"
@@ -165,7 +165,7 @@ func (f *foundCluster) Delete(ctx context.Context, owner backend.Owner) (string,
 				continue
 			}
 			var err error
-			if !p.going() {
+			if !p.deleting() {
 				err = p.kind.remove(ctx, f.client, &p.id)
 			}
 			switch {

@@ -48,7 +48,7 @@ func (c *compartment) sweep(ctx context.Context, key backend.Key, owner backend.
 		return "", err
 	}
 	var hints []lookupHint
-	for _, i := range c.sightings(key.Name) {
+	for _, i := range c.knownInstances(key.Name) {
 		if i.id == given.Instance {
 			given = lookupHint{}
 		}

@@ -41,7 +41,7 @@ func (c *compartment) find(ctx context.Context, name, encodedHint string) (backe
 		if i.damaged {
 			return backend.FindResult{}, fault.New(fault.BackendError, "Lathe's tags or metadata on %s are damaged", i.id)
 		}
-		if err := c.lookInto(ctx, i); err != nil {
+		if err := c.fetchDetails(ctx, i); err != nil {
 			return backend.FindResult{}, err
 		}
 		found = append(found, &foundInstance{compartment: c, instance: i})
@@ -54,7 +54,7 @@ func (c *compartment) find(ctx context.Context, name, encodedHint string) (backe
 func (c *compartment) instancesOf(ctx context.Context, name, expected string) ([]*instance, error) {
 	var ids []string
 	byID := map[string]*instance{}
-	for _, i := range c.sightings(name) {
+	for _, i := range c.knownInstances(name) {
 		if i.terminated() {
 			byID[i.id] = i
 		} else {
@@ -100,16 +100,16 @@ func (c *compartment) worthReporting(instances []*instance) []*instance {
 	if len(left) > 0 || len(instances) == 0 {
 		return left
 	}
-	if last := instances[len(instances)-1]; last.died() && !last.damaged && !c.recall(last).dismissed {
+	if last := instances[len(instances)-1]; last.endedWithoutDelete() && !last.damaged && !c.memoryOf(last).dismissed {
 		return []*instance{last}
 	}
 	return nil
 }
 
-// lookInto fetches whatever the instance's report needs and this worker does not have yet.
-func (c *compartment) lookInto(ctx context.Context, i *instance) error {
-	if i.died() && c.recall(i).cause == nil {
-		cause, final, err := c.causeOfDeath(ctx, i)
+// fetchDetails fetches whatever the instance's report needs and this worker does not have yet.
+func (c *compartment) fetchDetails(ctx context.Context, i *instance) error {
+	if i.endedWithoutDelete() && c.memoryOf(i).cause == nil {
+		cause, final, err := c.terminationCause(ctx, i)
 		if final {
 			c.with(i, func(memory *instanceMemory) { memory.cause = &cause })
 		}
@@ -119,12 +119,12 @@ func (c *compartment) lookInto(ctx context.Context, i *instance) error {
 }
 
 func (c *compartment) report(i *instance) backend.Machine {
-	memory := c.recall(i)
+	memory := c.memoryOf(i)
 	return i.report(memory.addresses, value(memory.cause))
 }
 
-// causeOfDeath reads the launch's work request, the only place where OCI says why it failed.
-func (c *compartment) causeOfDeath(ctx context.Context, i *instance) (cause death, final bool, err error) {
+// terminationCause reads the launch's work request, the only place where OCI says why it failed.
+func (c *compartment) terminationCause(ctx context.Context, i *instance) (cause termination, final bool, err error) {
 	requests, err := list[workrequests.WorkRequestSummary](ctx, c.client, c.work.ListWorkRequests,
 		workrequests.ListWorkRequestsRequest{CompartmentId: &i.compartment, ResourceId: &i.id})
 	if isUnseen(err) {
@@ -143,5 +143,5 @@ func (c *compartment) causeOfDeath(ctx context.Context, i *instance) (cause deat
 	for _, problem := range problems {
 		words = append(words, value(problem.Message)+" ("+value(problem.Code)+")")
 	}
-	return death{launch: value(requests[launch].Id), words: strings.Join(words, "; ")}, err == nil, err
+	return termination{launch: value(requests[launch].Id), words: strings.Join(words, "; ")}, err == nil, err
 }

@@ -53,8 +53,8 @@ func (i *instance) ending() bool {
 	return i.terminated() || i.state == core.InstanceLifecycleStateTerminating
 }
 
-// died is true of an instance that ended without Delete.
-func (i *instance) died() bool { return i.ending() && !i.progress.Deleted }
+// endedWithoutDelete is true of an instance that ended without Delete.
+func (i *instance) endedWithoutDelete() bool { return i.ending() && !i.progress.Deleted }
 
 func (i *instance) up() bool {
 	return i.state == core.InstanceLifecycleStateRunning || i.state == core.InstanceLifecycleStateMoving
@@ -78,8 +78,8 @@ func sortByAge(instances []*instance) {
 	})
 }
 
-// death is how an instance came to end without Delete.
-type death struct {
+// termination is how an instance came to end without Delete.
+type termination struct {
 	// launch is the work request of a launch that failed, and words its errors.
 	launch, words string
 }
@@ -103,7 +103,7 @@ func (i *instance) providerID() string {
 	return "oci://" + i.id
 }
 
-func (i *instance) report(addresses addressSet, cause death) backend.Machine {
+func (i *instance) report(addresses addressSet, cause termination) backend.Machine {
 	m := backend.Machine{
 		Marks:         i.marks,
 		Progress:      i.bootstrapProgress(),
@@ -123,10 +123,10 @@ func (i *instance) report(addresses addressSet, cause death) backend.Machine {
 	switch {
 	case i.progress.Deleted:
 		m.SetStatus(backend.StatusDeleting, backend.ReasonShuttingDown, "the instance is being terminated")
-	case i.died() && cause.launch != "":
+	case i.endedWithoutDelete() && cause.launch != "":
 		m.SetStatus(failed, backend.ReasonLaunchFailed, fault.Clip("the launch failed: "+cause.words))
 		m.Task = cause.launch
-	case i.died():
+	case i.endedWithoutDelete():
 		m.SetStatus(failed, backend.ReasonTerminated, "the instance was terminated, and not by Lathe")
 	case i.state == core.InstanceLifecycleStateProvisioning:
 		m.SetStatus(backend.StatusPending, backend.ReasonLaunching, "OCI is launching the instance")

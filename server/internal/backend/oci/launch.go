@@ -50,7 +50,7 @@ func (c *compartment) create(ctx context.Context, req backend.CreateRequest) (ba
 		i, err := l.tryToken(ctx, token, token-firstOfMachine)
 		switch {
 		case err == nil:
-			err = c.lookInto(ctx, i)
+			err = c.fetchDetails(ctx, i)
 			return c.report(i), err
 		case errors.Is(err, errSpent):
 			c.withMachine(name, func(memory *machineMemory) {
@@ -74,9 +74,9 @@ func (c *compartment) create(ctx context.Context, req backend.CreateRequest) (ba
 // firstToken passes over the tokens of the terminated namesakes that Find has just seen. It also says which token
 // followed the last of them that had run.
 func (c *compartment) firstToken(name string) (token, firstOfMachine int) {
-	for _, i := range c.sightings(name) {
+	for _, i := range c.knownInstances(name) {
 		if i.terminated() && i.token >= token {
-			if token = i.token + 1; value(c.recall(i).cause).launch == "" {
+			if token = i.token + 1; value(c.memoryOf(i).cause).launch == "" {
 				firstOfMachine = token
 			}
 		}
@@ -193,10 +193,10 @@ func (l *launcher) launched(ctx context.Context, response core.LaunchInstanceRes
 		case age > l.SettleTime:
 			return nil, l.confirmGone(ctx, i)
 		}
-	} else if !l.recall(i).latest.terminated() {
+	} else if !l.memoryOf(i).latest.terminated() {
 		i = l.learn(response.Instance, response.Etag, began)
 	}
-	if l.recall(i).latest.terminated() {
+	if l.memoryOf(i).latest.terminated() {
 		return nil, errSpent
 	}
 	return i, nil

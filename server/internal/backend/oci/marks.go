@@ -124,7 +124,7 @@ type progress struct {
 	// Finished means that every step of the plan is done.
 	Finished  bool `json:"finished,omitempty"`
 	Confirmed bool `json:"confirmed,omitempty"`
-	// Deleted is stored before the instance is terminated, and tells that from a death.
+	// Deleted is stored before the instance is terminated, and tells that from a termination by someone else.
 	Deleted bool `json:"deleted,omitempty"`
 }
 

@@ -12,8 +12,8 @@ import (
 
 const joinStep = "joining the load balancer"
 
-// look reads a load balancer, and says whether nothing was under way before that, so that what it lacks is absent.
-func look(ctx context.Context, lb balancer) (state balancerState, settled bool, err error) {
+// readSettled reads a load balancer, and says whether nothing was under way before that, so that what it lacks is absent.
+func readSettled(ctx context.Context, lb balancer) (state balancerState, settled bool, err error) {
 	changing, err := lb.changing(ctx)
 	if err == nil {
 		state, err = lb.read(ctx)
@@ -30,13 +30,13 @@ func (f *foundInstance) join(ctx context.Context) (backend.Step, error) {
 	if m == (member{}) {
 		return backend.Step{}, nil
 	}
-	memory := c.recall(f.instance)
+	memory := c.memoryOf(f.instance)
 	ours := backendEntry{name: f.memberName(), ip: memory.addresses.primary, port: m.Port}
 	if err := f.store(ctx, func(done *progress, _ *backend.Check) { done.MemberIP = ours.ip }); err != nil || f.progress.Deleted {
 		return waitingFor(backend.ReasonJoiningEndpoint, joinStep), err
 	}
 	lb := c.balancer(m.Balancer)
-	state, settled, err := look(ctx, lb)
+	state, settled, err := readSettled(ctx, lb)
 	entries, hasSet := state.sets[m.Set]
 	here := func(e backendEntry) bool { return e.ip == ours.ip && e.port == ours.port }
 	// An instance that died may have left a member with this machine's name, or with the address that it now has.
@@ -82,7 +82,7 @@ func (c *compartment) leave(ctx context.Context, t lookupHint, name string, hold
 		return true, nil
 	}
 	lb := c.balancer(m.Balancer)
-	state, settled, err := look(ctx, lb)
+	state, settled, err := readSettled(ctx, lb)
 	if isUnseen(err) {
 		if listed, listErr := kindOfBalancer(m.Balancer).listed(ctx, c.client, m.Compartment, m.Balancer); listErr == nil && listed.id == "" {
 			return true, nil

@@ -7,19 +7,19 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/core"
 )
 
-// listPatience is how long an instance is expected in lists that do not show it.
-const listPatience = 5 * time.Minute
+// maxListLag is how long an instance is expected in lists that do not show it.
+const maxListLag = 5 * time.Minute
 
 // instanceMemory is what this worker has learnt of one instance.
 type instanceMemory struct {
 	latest *instance
 	seenAt time.Time
 
-	addresses addressSet
-	surveyed  time.Time
-	// cause is set once the reason for a death has been looked up.
-	cause *death
-	// endedAt is when this worker saw it die. dismissed means that its death is no longer news.
+	addresses       addressSet
+	addressesListed time.Time
+	// cause is set once the reason for a termination has been looked up.
+	cause *termination
+	// endedAt is when this worker saw it die. dismissed means that its termination is no longer news.
 	endedAt   time.Time
 	dismissed bool
 	// balancerWork is this worker's last work request for the instance's membership.
@@ -68,7 +68,9 @@ func (c *compartment) with(i *instance, use func(*instanceMemory)) instanceMemor
 	return *memory
 }
 
-func (c *compartment) recall(i *instance) instanceMemory { return c.with(i, func(*instanceMemory) {}) }
+func (c *compartment) memoryOf(i *instance) instanceMemory {
+	return c.with(i, func(*instanceMemory) {})
+}
 
 // remember notes what a read that began at a time has shown.
 func (c *compartment) remember(i *instance, began time.Time) {
@@ -104,8 +106,8 @@ func (c *compartment) learn(raw core.Instance, etag *string, began time.Time) *i
 	return i
 }
 
-// sightings returns the latest of each instance that was seen under a name.
-func (c *compartment) sightings(name string) (instances []*instance) {
+// knownInstances returns the latest of each instance that was seen under a name.
+func (c *compartment) knownInstances(name string) (instances []*instance) {
 	c.memoryMu.Lock()
 	defer c.memoryMu.Unlock()
 	if named := c.machines[name]; named != nil {
@@ -123,7 +125,7 @@ func (c *compartment) forgetUnlisted(began time.Time) {
 	defer c.memoryMu.Unlock()
 	for name, named := range c.machines {
 		named.instances = slices.DeleteFunc(named.instances, func(id string) bool {
-			stale := began.Sub(c.known[id].seenAt) > listPatience
+			stale := began.Sub(c.known[id].seenAt) > maxListLag
 			if stale {
 				delete(c.known, id)
 			}

@@ -24,9 +24,9 @@ type part struct {
 	private bool
 }
 
-func (p part) role() string { return p.tags[partTag] }
-func (p part) gone() bool   { return p.state == "TERMINATED" || p.state == "DELETED" }
-func (p part) going() bool  { return p.state == "TERMINATING" || p.state == "DELETING" }
+func (p part) role() string   { return p.tags[partTag] }
+func (p part) gone() bool     { return p.state == "TERMINATED" || p.state == "DELETED" }
+func (p part) deleting() bool { return p.state == "TERMINATING" || p.state == "DELETING" }
 
 // usable is true of a load balancer too while its members change.
 func (p part) usable() bool {

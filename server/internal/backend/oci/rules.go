@@ -83,12 +83,12 @@ func (r rule) details() core.AddSecurityRuleDetails {
 
 // keepRules leaves others' rules alone, and adds before it removes. Adding takes no retry token, so two workers may
 // both add a rule; the next call removes the younger.
-func (m *maker) keepRules(group, role string, wanted []rule) {
-	if m.err != nil {
+func (b *clusterBuilder) keepRules(group, role string, wanted []rule) {
+	if b.err != nil {
 		return
 	}
 	var present []core.SecurityRule
-	present, m.err = list[core.SecurityRule](m.ctx, m.client, m.network.ListNetworkSecurityGroupSecurityRules,
+	present, b.err = list[core.SecurityRule](b.ctx, b.client, b.network.ListNetworkSecurityGroupSecurityRules,
 		core.ListNetworkSecurityGroupSecurityRulesRequest{NetworkSecurityGroupId: &group})
 	slices.SortFunc(present, func(a, b core.SecurityRule) int {
 		return cmp.Or(value(a.TimeCreated).Compare(value(b.TimeCreated).Time), strings.Compare(value(a.Id), value(b.Id)))
@@ -111,29 +111,29 @@ func (m *maker) keepRules(group, role string, wanted []rule) {
 			extra = append(extra, value(old.Id))
 		}
 	}
-	if m.req.ReadOnly {
+	if b.req.ReadOnly {
 		if len(missing)+len(extra) > 0 {
-			m.await(backend.ReasonBuildingNetwork, "the rules of %s are not in step with the spec; call Ensure", *m.title(role))
+			b.await(backend.ReasonBuildingNetwork, "the rules of %s are not in step with the spec; call Ensure", *b.title(role))
 		}
 		return
 	}
 	for batch := range slices.Chunk(missing, rulesPerCall) {
-		if m.err == nil {
-			m.err = errorOf(call(m.ctx, m.client, m.network.AddNetworkSecurityGroupSecurityRules, core.AddNetworkSecurityGroupSecurityRulesRequest{
+		if b.err == nil {
+			b.err = errorOf(call(b.ctx, b.client, b.network.AddNetworkSecurityGroupSecurityRules, core.AddNetworkSecurityGroupSecurityRulesRequest{
 				NetworkSecurityGroupId: &group, AddNetworkSecurityGroupSecurityRulesDetails: core.AddNetworkSecurityGroupSecurityRulesDetails{SecurityRules: batch},
 			}))
 		}
 	}
 	for batch := range slices.Chunk(extra, rulesPerCall) {
-		if m.err == nil {
-			m.err = errorOf(call(m.ctx, m.client, m.network.RemoveNetworkSecurityGroupSecurityRules, core.RemoveNetworkSecurityGroupSecurityRulesRequest{
+		if b.err == nil {
+			b.err = errorOf(call(b.ctx, b.client, b.network.RemoveNetworkSecurityGroupSecurityRules, core.RemoveNetworkSecurityGroupSecurityRulesRequest{
 				NetworkSecurityGroupId: &group, RemoveNetworkSecurityGroupSecurityRulesDetails: core.RemoveNetworkSecurityGroupSecurityRulesDetails{SecurityRuleIds: batch},
 			}))
 		}
 		// Another worker may have removed one first, which the next list shows.
-		if refusalIn(m.err).code == "InvalidParameter" {
-			m.await(backend.ReasonBuildingNetwork, "removing rules from %s: %v", *m.title(role), m.err)
-			m.err = nil
+		if refusalIn(b.err).code == "InvalidParameter" {
+			b.await(backend.ReasonBuildingNetwork, "removing rules from %s: %v", *b.title(role), b.err)
+			b.err = nil
 		}
 	}
 }

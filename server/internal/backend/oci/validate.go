@@ -79,7 +79,7 @@ func (s *site) Validate(ctx context.Context, v *backend.Validation) error {
 // checkExisting compares the spec with what has been made under the cluster's name.
 func (s *site) checkExisting(ctx context.Context, v *backend.Validation, wanted layout) error {
 	v.Ran(existingTopic)
-	switch f, err := s.glanceAtCluster(ctx, v.Key); {
+	switch f, err := s.readClusterRoots(ctx, v.Key); {
 	case isUnseen(err):
 		v.Fail(compartmentTopic, "site.compartment_id", "a cluster needs the right to list VCNs and both kinds of load balancer: %v", err)
 	case err != nil || len(f.parts) == 0:

@@ -10,9 +10,9 @@ import (
 
 const (
 	busyPoll = 2 * time.Second
-	// mourning is how long the watch shows an instance that it saw die. OCI lists it for half a day, and no
+	// terminatedRetention is how long the watch shows an instance that it saw die. OCI lists it for half a day, and no
 	// worker can tell from that whether another has since answered Delete.
-	mourning = 10 * time.Minute
+	terminatedRetention = 10 * time.Minute
 )
 
 func (c *compartment) watch(ctx context.Context, sink backend.Sink) error {
@@ -71,18 +71,18 @@ func (c *compartment) poll(ctx context.Context) (machines map[string][]backend.M
 		return nil, false, err
 	}
 	machines, busy = map[string][]backend.Machine{}, c.awaited(began)
-	surveyed := false
+	addressesListed := false
 	for name, instances := range listed {
 		for _, i := range c.worthReporting(instances) {
-			if i.damaged || i.terminated() && c.Clock.Since(c.recall(i).endedAt) > mourning {
+			if i.damaged || i.terminated() && c.Clock.Since(c.memoryOf(i).endedAt) > terminatedRetention {
 				continue
 			}
 			switch {
-			case i.died():
-				err = c.lookInto(ctx, i)
-			case !surveyed && c.needsAddresses(i):
-				// One survey serves them all, also those for which it finds nothing.
-				surveyed, err = true, c.surveyAddresses(ctx, i)
+			case i.endedWithoutDelete():
+				err = c.fetchDetails(ctx, i)
+			case !addressesListed && c.needsAddresses(i):
+				// One listing serves them all, also those for which it finds nothing.
+				addressesListed, err = true, c.listAddresses(ctx, i)
 			}
 			if err != nil {
 				return nil, false, err

@@ -102,7 +102,7 @@ func (d *datacenter) machinesOf(ctx context.Context, owner backend.Owner) (names
 			names = append(names, clone.note.Marks.Name)
 		}
 	}
-	vms, err := d.census(ctx)
+	vms, err := d.listMachineVMs(ctx)
 	for _, vm := range vms {
 		if owner.Owns(vm.marks.Marks) {
 			names = append(names, vm.marks.Name)

@@ -29,7 +29,7 @@ func (b *builder) setCompute(from *source) {
 	cpus, cores := cmp.Or(b.spec.GetCpus(), inherited.cpus), b.spec.GetCoresPerSocket()
 	switch {
 	case cores != 0 && cpus%cores != 0:
-		b.doubt("cores_per_socket", "must divide the %d CPUs", cpus)
+		b.refuseFromInventory("cores_per_socket", "must divide the %d CPUs", cpus)
 	case cores == 0 && inherited.coresPerSocket != 0 && cpus%inherited.coresPerSocket != 0:
 		cores = cpus
 	}
@@ -48,9 +48,9 @@ func (b *builder) setCompute(from *source) {
 	switch {
 	case memory == 0 || wanted == nil || wanted.Reservation == nil:
 	case wanted.GetReservation() > memory:
-		b.doubt("memory_allocation.reservation", "is more than the %d MiB of memory", memory)
+		b.refuseFromInventory("memory_allocation.reservation", "is more than the %d MiB of memory", memory)
 	case wanted.GetReservation() < memory && len(b.spec.GetPciDevices()) > 0:
-		b.doubt("memory_allocation.reservation", "must be all %d MiB of memory, because of pci_devices", memory)
+		b.refuseFromInventory("memory_allocation.reservation", "must be all %d MiB of memory, because of pci_devices", memory)
 	}
 
 	b.config.NestedHVEnabled = b.spec.NestedVirtualization
@@ -60,7 +60,7 @@ func (b *builder) setCompute(from *source) {
 	}
 	b.plan.HardwareVersion = b.spec.GetHardwareVersion()
 	if wanted := b.plan.HardwareVersion; wanted != "" && hardwareNumber(wanted) < hardwareNumber(inherited.version) {
-		b.doubt("hardware_version", "is lower than the template's %s", inherited.version)
+		b.refuseFromInventory("hardware_version", "is lower than the template's %s", inherited.version)
 	}
 }
 
@@ -100,7 +100,7 @@ func (b *builder) setPCI(from *source) {
 		case planned.VendorID == 0 || planned.DeviceID == 0:
 			b.refuse(field, "needs both vendor_id and device_id, or vgpu_profile")
 		case from != nil && hardwareNumber(cmp.Or(b.plan.HardwareVersion, from.version)) < dynamicPCIHardware:
-			b.doubt(field, "needs hardware_version vmx-%d or later", dynamicPCIHardware)
+			b.refuseFromInventory(field, "needs hardware_version vmx-%d or later", dynamicPCIHardware)
 		}
 		b.plan.PCI = append(b.plan.PCI, planned)
 		b.config.MemoryReservationLockedToMax = new(true)

@@ -35,7 +35,7 @@ func (d *datacenter) create(ctx context.Context, req backend.CreateRequest) (bac
 			m, err = d.clone(ctx, req, request)
 		}
 		// Nothing is refused on the word of the cache alone.
-		if stale := b.doubtful || isGone(err); err == nil || !stale || refresh || known != cached {
+		if stale := b.inventoryMayBeStale || isGone(err); err == nil || !stale || refresh || known != cached {
 			return m, err
 		}
 	}
@@ -82,7 +82,7 @@ func (d *datacenter) namesake(ctx context.Context, folder moref, name string) (m
 			return m, true, err
 		}
 		if ours {
-			d.sightings.add(name, vms[0].lookupHint())
+			d.lastSeen.add(name, vms[0].lookupHint())
 			return (&foundVM{vm: vms[0], cloning: d.isCloning(name)}).Report(), true, nil
 		}
 	}
@@ -102,8 +102,8 @@ type builder struct {
 	bad fault.Fields
 	// badSite has the site's own defaults that name nothing.
 	badSite fault.Fields
-	// doubtful means that a newer inventory might refuse less.
-	doubtful bool
+	// inventoryMayBeStale means that a newer inventory might refuse less.
+	inventoryMayBeStale bool
 
 	request types.CloneVM_Task
 	config  types.VirtualMachineConfigSpec
@@ -118,9 +118,9 @@ func (b *builder) refuse(field, format string, args ...any) {
 	b.bad.Add(specPath+field, format, args...)
 }
 
-// doubt notes a field that does not fit the inventory.
-func (b *builder) doubt(field, format string, args ...any) {
-	b.doubtful = true
+// refuseFromInventory notes a field that does not fit the inventory.
+func (b *builder) refuseFromInventory(field, format string, args ...any) {
+	b.inventoryMayBeStale = true
 	b.refuse(field, format, args...)
 }
 

@@ -26,7 +26,7 @@ func (f *foundVM) Delete(ctx context.Context) (*backend.Machine, error) {
 		switch {
 		case err == nil:
 		case errors.Is(err, errVMGone):
-			f.datacenter.sightings.destroyed(f.vm.marks.Name, f.vm.ref)
+			f.datacenter.lastSeen.destroyed(f.vm.marks.Name, f.vm.ref)
 			return nil, nil
 		case errors.Is(err, errStillRunning), errors.Is(err, errGuestStopping):
 			return f.remains(), nil

@@ -85,12 +85,12 @@ func (b *builder) setDisks(from *source) {
 		switch {
 		case gib == 0, b.linked(from) && b.spec.GetCloneMode() == linkedIfPossible:
 		case i >= len(disks):
-			b.doubt(field, "is for disk %d, and the template has %d", i+1, len(disks))
+			b.refuseFromInventory(field, "is for disk %d, and the template has %d", i+1, len(disks))
 		case kib < capacityKiB(disks[i]):
-			b.doubt(field, "is less than the template's %g GiB, and a disk cannot shrink", float64(capacityKiB(disks[i]))/kibPerGiB)
+			b.refuseFromInventory(field, "is less than the template's %g GiB, and a disk cannot shrink", float64(capacityKiB(disks[i]))/kibPerGiB)
 		case kib == capacityKiB(disks[i]):
 		case b.linked(from):
-			b.doubt(field, "a linked clone cannot grow the template's %g GiB; use clone_mode Full", float64(capacityKiB(disks[i]))/kibPerGiB)
+			b.refuseFromInventory(field, "a linked clone cannot grow the template's %g GiB; use clone_mode Full", float64(capacityKiB(disks[i]))/kibPerGiB)
 		default:
 			b.plan.DiskKiB[b.marks.Disks[i]] = kib
 			b.config.DeviceChange = append(b.config.DeviceChange, resized(disks[i], kib))
@@ -105,7 +105,7 @@ func (b *builder) addDataDisks(devices object.VirtualDeviceList) {
 		if !ok {
 			added := b.newSCSIController(devices)
 			if added == nil {
-				b.doubt(fmt.Sprintf("data_disks[%d]", i), "does not fit on the VM's disk controllers")
+				b.refuseFromInventory(fmt.Sprintf("data_disks[%d]", i), "does not fit on the VM's disk controllers")
 				return
 			}
 			devices = append(devices, added)

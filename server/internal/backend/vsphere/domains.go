@@ -107,7 +107,7 @@ func (b *builder) enterDomain() {
 	}
 	var bad fault.Fields
 	if b.domain, bad = b.inventory.resolveDomain(path, all, i); len(bad) > 0 {
-		b.bad, b.doubtful = append(b.bad, bad...), true
+		b.bad, b.inventoryMayBeStale = append(b.bad, bad...), true
 		return
 	}
 	b.spec = proto.CloneOf(b.spec)

@@ -17,7 +17,7 @@ import (
 
 const (
 	unreadableRetry = 30 * time.Second
-	maxSightings    = 50_000
+	maxLastSeen     = 50_000
 )
 
 func (d *datacenter) find(ctx context.Context, name, encodedHint string) (backend.FindResult, error) {
@@ -25,7 +25,7 @@ func (d *datacenter) find(ctx context.Context, name, encodedHint string) (backen
 	if encodedHint != "" && json.Unmarshal([]byte(encodedHint), &given) != nil {
 		return backend.FindResult{}, fault.Invalid(fault.InvalidHandle, "handle", "is not from a vSphere site")
 	}
-	hints := d.sightings.of(name)
+	hints := d.lastSeen.of(name)
 	if given.VM != "" {
 		hints = append(hints, given)
 	}
@@ -45,7 +45,7 @@ func (d *datacenter) find(ctx context.Context, name, encodedHint string) (backen
 	if err := d.followTask(ctx, given.Task); err != nil {
 		return backend.FindResult{}, err
 	}
-	strangers := d.tasks.matching(func(t *task) bool { return runningClone(t) && untraced(t) })
+	unnamedClones := d.tasks.matching(func(t *task) bool { return runningClone(t) && untraced(t) })
 	clone, cloned, err := d.findClone(ctx, name)
 	if err != nil {
 		return backend.FindResult{}, err
@@ -58,13 +58,13 @@ func (d *datacenter) find(ctx context.Context, name, encodedHint string) (backen
 		return backend.FindResult{Machines: []backend.Found{foundClone{datacenter: d, clone: clone}}}, nil
 	case !folderReadable && scanned.unreadable != nil:
 		return backend.FindResult{}, scanned.unreadable
-	case len(strangers) > 0:
-		why := fmt.Sprintf("vCenter has not yet said which VM %s is cloning, so %s may be on its way", strangers[0].ref.Value, name)
+	case len(unnamedClones) > 0:
+		why := fmt.Sprintf("vCenter has not yet said which VM %s is cloning, so %s may be on its way", unnamedClones[0].ref.Value, name)
 		return backend.FindResult{Unconfirmed: why}, nil
 	case cloned && failedClone(&clone):
 		return backend.FindResult{Machines: []backend.Found{foundClone{datacenter: d, clone: clone}}}, nil
 	}
-	d.sightings.forget(name)
+	d.lastSeen.forget(name)
 	return backend.FindResult{}, nil
 }
 
@@ -128,7 +128,7 @@ func (d *datacenter) findVMs(ctx context.Context, name string, hints []lookupHin
 			return nil, false, err
 		}
 		if ours {
-			d.sightings.add(name, vm.lookupHint())
+			d.lastSeen.add(name, vm.lookupHint())
 			found = append(found, &foundVM{datacenter: d, vm: vm, cloning: d.isCloning(name)})
 		}
 	}
@@ -167,27 +167,27 @@ func (f foundClone) Delete(ctx context.Context) (*backend.Machine, error) {
 	return &m, nil
 }
 
-// sightings remembers where each machine was last seen. A VM that the site may no longer read vanishes from
+// lastSeen remembers where each machine was last seen. A VM that the site may no longer read vanishes from
 // searches and from the watch, and only asking for it by its id tells that from a deletion.
-type sightings struct {
+type lastSeen struct {
 	mu    sync.Mutex
 	hints map[string][]lookupHint
 }
 
-func (s *sightings) of(name string) []lookupHint {
+func (s *lastSeen) of(name string) []lookupHint {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Clone(s.hints[name])
 }
 
-func (s *sightings) add(name string, seen lookupHint) {
+func (s *lastSeen) add(name string, seen lookupHint) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.hints == nil {
 		s.hints = map[string][]lookupHint{}
 	}
 	for other := range s.hints {
-		if len(s.hints) < maxSightings {
+		if len(s.hints) < maxLastSeen {
 			break
 		}
 		delete(s.hints, other)
@@ -196,7 +196,7 @@ func (s *sightings) add(name string, seen lookupHint) {
 }
 
 // destroyed forgets one VM.
-func (s *sightings) destroyed(name string, vm moref) {
+func (s *lastSeen) destroyed(name string, vm moref) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if left := slices.DeleteFunc(s.hints[name], func(t lookupHint) bool { return t.VM == vm.Value }); len(left) > 0 {
@@ -206,7 +206,7 @@ func (s *sightings) destroyed(name string, vm moref) {
 	}
 }
 
-func (s *sightings) forget(name string) {
+func (s *lastSeen) forget(name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.hints, name)

@@ -49,11 +49,11 @@ func (b *builder) setNetwork(from *source) {
 
 func (b *builder) keepCards(cards []types.BaseVirtualEthernetCard) {
 	if len(cards) == 0 {
-		b.doubt("interfaces", "is required, because the template has no network card")
+		b.refuseFromInventory("interfaces", "is required, because the template has no network card")
 	}
 	for _, card := range cards {
 		if strings.EqualFold(card.GetVirtualEthernetCard().AddressType, string(types.VirtualEthernetCardMacTypeManual)) {
-			b.doubt("interfaces", "is required, because every clone would have the template's fixed MAC address")
+			b.refuseFromInventory("interfaces", "is required, because every clone would have the template's fixed MAC address")
 			return
 		}
 	}
@@ -93,7 +93,7 @@ func (b *builder) networkBacking(field, name string) types.BaseVirtualDeviceBack
 	case "DistributedVirtualPortgroup":
 		parent := b.inventory.tree[as[moref](network.values["config.distributedVirtualSwitch"])]
 		if parent == nil {
-			b.doubt(field, "the distributed switch of %s cannot be read", network.path)
+			b.refuseFromInventory(field, "the distributed switch of %s cannot be read", network.path)
 			return nil
 		}
 		return &types.VirtualEthernetCardDistributedVirtualPortBackingInfo{Port: types.DistributedVirtualSwitchPortConnection{
@@ -117,7 +117,7 @@ func (b *builder) planStaticAddresses() {
 		prefix, err := netip.ParsePrefix(static.GetAddress())
 		switch {
 		case int(static.GetInterface()) >= len(b.plan.Interfaces):
-			b.doubtful = true
+			b.inventoryMayBeStale = true
 			b.bad.Add(field+"interface", "is %d, and the machine has %d interfaces, counted from 0", static.GetInterface(), len(b.plan.Interfaces))
 		case err != nil || !prefix.Addr().IsGlobalUnicast() || prefix.Addr().Is4In6():
 			b.bad.Add(field+"address", "must be a unicast address, and neither loopback nor link-local")

@@ -28,7 +28,7 @@ func (b *builder) place(ctx context.Context, from *source) error {
 		if matches := b.inventory.match(home.Datastore, "Datastore"); len(matches) == 1 {
 			location.Datastore = &matches[0].ref
 		} else {
-			b.doubt("datastore", "is required, because the template's %s", mismatch("datastore", home.Datastore, matches))
+			b.refuseFromInventory("datastore", "is required, because the template's %s", mismatch("datastore", home.Datastore, matches))
 		}
 	}
 	return nil
@@ -40,10 +40,10 @@ func (b *builder) only(field, what, inSpec, name string, matches []*entity) *mor
 	case len(matches) == 1:
 		return &matches[0].ref
 	case inSpec == "" && name != "":
-		b.doubtful = true
+		b.inventoryMayBeStale = true
 		b.badSite.Add(field, "%s", mismatch(what, name, matches))
 	default:
-		b.doubt(field, "%s", mismatch(what, name, matches))
+		b.refuseFromInventory(field, "%s", mismatch(what, name, matches))
 	}
 	return nil
 }
@@ -117,7 +117,7 @@ func (b *builder) placeByPolicy(ctx context.Context) error {
 		return err
 	}
 	if policy.id == "" {
-		b.doubt("storage_policy", "storage policy %q was not found", name)
+		b.refuseFromInventory("storage_policy", "storage policy %q was not found", name)
 		return nil
 	}
 	b.profile = []types.BaseVirtualMachineProfileSpec{&types.VirtualMachineDefinedProfileSpec{ProfileId: policy.id}}
@@ -125,10 +125,10 @@ func (b *builder) placeByPolicy(ctx context.Context) error {
 	switch {
 	case b.spec.GetDatastore() == "":
 		if location.Datastore = b.emptiest(policy.datastores); location.Datastore == nil {
-			b.doubt("storage_policy", "no usable datastore of the resource pool's hosts fits %q", name)
+			b.refuseFromInventory("storage_policy", "no usable datastore of the resource pool's hosts fits %q", name)
 		}
 	case location.Datastore != nil && !slices.Contains(policy.datastores, *location.Datastore):
-		b.doubt("datastore", "%q does not fit storage policy %q", b.spec.GetDatastore(), name)
+		b.refuseFromInventory("datastore", "%q does not fit storage policy %q", b.spec.GetDatastore(), name)
 	}
 	return nil
 }
@@ -150,7 +150,7 @@ func (b *builder) emptiest(datastores []moref) *moref {
 func (b *builder) checkDatastoreInReach() {
 	compute, datastore := b.cluster(), b.request.Spec.Location.Datastore
 	if compute != nil && datastore != nil && b.inventory.outOfReach(compute, *datastore) {
-		b.doubt("datastore", "no host of %s has %s", compute.path, b.inventory.tree[*datastore].path)
+		b.refuseFromInventory("datastore", "no host of %s has %s", compute.path, b.inventory.tree[*datastore].path)
 	}
 }
 
@@ -186,7 +186,7 @@ func (b *builder) chooseHost(ctx context.Context) error {
 	}
 	hosts := b.usableHosts()
 	if len(hosts) == 0 {
-		b.doubtful = true
+		b.inventoryMayBeStale = true
 		return fault.New(fault.NoCapacity, "no host of %s that the VM may use is in service and has the datastore", cluster.path)
 	}
 	rand.Shuffle(len(hosts), func(i, j int) { hosts[i], hosts[j] = hosts[j], hosts[i] })

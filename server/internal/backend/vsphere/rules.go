@@ -44,9 +44,9 @@ func hostGroup(compute *entity, name string) []moref {
 	return nil
 }
 
-// census reads every machine's VM in the datacenter, newest first.
-func (d *datacenter) census(ctx context.Context) ([]vmSummary, error) {
-	return d.censuses.Fresh(ctx, func() (vms []vmSummary, err error) {
+// listMachineVMs reads every machine's VM in the datacenter, newest first.
+func (d *datacenter) listMachineVMs(ctx context.Context) ([]vmSummary, error) {
+	return d.vmLists.Fresh(ctx, func() (vms []vmSummary, err error) {
 		objects, err := retrieveUnder(ctx, d, d.content, d.ref, []string{"VirtualMachine"},
 			[]types.PropertySpec{{Type: "VirtualMachine", PathSet: slices.Concat(identityPaths, []string{"runtime.host"})}})
 		for _, read := range objects {
@@ -61,7 +61,7 @@ func (d *datacenter) census(ctx context.Context) ([]vmSummary, error) {
 
 // ruleMembers returns the VMs of one cluster of Lathe's in one compute cluster, newest first.
 func (d *datacenter) ruleMembers(ctx context.Context, of affinity) ([]vmSummary, error) {
-	vms, err := d.census(ctx)
+	vms, err := d.listMachineVMs(ctx)
 	return slices.DeleteFunc(slices.Clone(vms), func(vm vmSummary) bool {
 		return vm.marks.Affinity.Prefix != of.Prefix || vm.marks.Affinity.Compute != of.Compute
 	}), err

@@ -107,7 +107,7 @@ func (s *site) findDatacenter(ctx context.Context, vim soap.RoundTripper, conten
 		vmFolder:  as[moref](found.values["vmFolder"]),
 		tasks:     newTaskLog(),
 		scans:     coalesce.NewShared[scan](),
-		censuses:  coalesce.NewShared[[]vmSummary](),
+		vmLists:   coalesce.NewShared[[]vmSummary](),
 		surveys:   coalesce.NewShared[*inventory](),
 		resurveys: coalesce.NewShared[*inventory](),
 	}, nil

@@ -43,11 +43,11 @@ type datacenter struct {
 
 	tasks     *taskLog
 	scans     *coalesce.Shared[scan]
-	censuses  *coalesce.Shared[[]vmSummary]
+	vmLists   *coalesce.Shared[[]vmSummary]
 	inventory atomic.Pointer[inventory]
 	// A survey may settle for the cache, and a resurvey may not.
 	surveys, resurveys *coalesce.Shared[*inventory]
-	sightings          sightings
+	lastSeen           lastSeen
 	watch              atomic.Pointer[watch]
 }
 

@@ -73,11 +73,11 @@ func (b *builder) chooseSource(ctx context.Context) (*source, error) {
 		}
 	}
 	if len(matches) != 1 {
-		b.doubt("template", "%s", mismatch("template", name, matches))
+		b.refuseFromInventory("template", "%s", mismatch("template", name, matches))
 		return nil, nil
 	}
 	if from.biosUUID == "" {
-		b.doubtful = true
+		b.inventoryMayBeStale = true
 		return nil, fault.New(fault.BackendError, "vCenter cannot read the configuration of %s", from.entity.path).After(unreadableRetry)
 	}
 	b.request.This = from.ref
@@ -133,7 +133,7 @@ func (b *builder) chooseSnapshot(from *source) *moref {
 			return nil
 		}
 		if info.CurrentSnapshot == nil {
-			b.doubt("clone_mode", "a linked clone needs a snapshot, and the template has none")
+			b.refuseFromInventory("clone_mode", "a linked clone needs a snapshot, and the template has none")
 		}
 		return info.CurrentSnapshot
 	}
@@ -149,7 +149,7 @@ func (b *builder) chooseSnapshot(from *source) *moref {
 	add("", info.RootSnapshotList)
 	matches := snapshots.match(name, "VirtualMachineSnapshot")
 	if len(matches) != 1 {
-		b.doubt("snapshot", "%s", mismatch("snapshot", name, matches))
+		b.refuseFromInventory("snapshot", "%s", mismatch("snapshot", name, matches))
 		return nil
 	}
 	return &matches[0].ref
@@ -163,7 +163,7 @@ func (b *builder) readSnapshot(ctx context.Context, ref moref) (hardware, error)
 		}
 		read := mustExist(objects, ref)
 		if read.err != nil {
-			b.doubtful = true
+			b.inventoryMayBeStale = true
 			return hardware{}, fmt.Errorf("reading the template's snapshot: %w", read.err)
 		}
 		return newHardware(read), nil

@@ -46,7 +46,7 @@ func (b *builder) resolveTag(ctx context.Context, field, name string) (string, e
 		return "", fmt.Errorf("looking up tag %q: %w", name, err)
 	}
 	if id == "" {
-		b.doubt(field, "tag %q was not found", name)
+		b.refuseFromInventory(field, "tag %q was not found", name)
 	}
 	return id, nil
 }
@@ -69,7 +69,7 @@ func (b *builder) requireTemplateTags(ctx context.Context, from *source) error {
 			return err
 		}
 		if id != "" && from != nil && !slices.Contains(attached, id) {
-			b.doubt(field, "%s lacks tag %q", from.entity.path, name)
+			b.refuseFromInventory(field, "%s lacks tag %q", from.entity.path, name)
 		}
 	}
 	return nil

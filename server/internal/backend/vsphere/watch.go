@@ -205,7 +205,7 @@ func (w *watch) applyTask(ref moref, values map[string]any, left bool) {
 			w.changed[name] = true
 			if t.kind == destroyTask && t.state == types.TaskInfoStateSuccess {
 				w.removeVM(vm.ref)
-				w.datacenter.sightings.destroyed(name, vm.ref)
+				w.datacenter.lastSeen.destroyed(name, vm.ref)
 			}
 		}
 	}
@@ -229,7 +229,7 @@ func (w *watch) applyVM(ref moref, values map[string]any) {
 		w.machines[name] = append(w.machines[name], vm)
 		slices.SortFunc(w.machines[name], func(a, b *vmSummary) int { return compareAge(a.ref, b.ref) })
 		w.changed[name] = true
-		w.datacenter.sightings.add(name, vm.lookupHint())
+		w.datacenter.lastSeen.add(name, vm.lookupHint())
 	}
 }
 
