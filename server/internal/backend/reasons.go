@@ -36,12 +36,15 @@ func newReason(word string, severity lathev1.ReasonSeverity) Reason {
 func progress(word string) Reason {
 	return newReason(word, lathev1.ReasonSeverity_REASON_SEVERITY_PROGRESS)
 }
+
 func trouble(word string) Reason {
 	return newReason(word, lathev1.ReasonSeverity_REASON_SEVERITY_TROUBLE)
 }
+
 func unknown(word string) Reason {
 	return newReason(word, lathev1.ReasonSeverity_REASON_SEVERITY_UNKNOWN)
 }
+
 func external(word string) Reason {
 	return newReason(word, lathev1.ReasonSeverity_REASON_SEVERITY_EXTERNAL)
 }

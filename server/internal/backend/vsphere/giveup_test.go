@@ -13,52 +13,52 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/workertest"
 )
 
-// cloneOnly makes a VM whose first attempt at configuration failed for a passing reason.
-func (l *lab) cloneOnly(name string) {
+// cloneOnly makes VM "a", whose first attempt at configuration failed for a passing reason.
+func (l *lab) cloneOnly() {
 	l.t.Helper()
 	l.sim.FailNextTask("ReconfigVM_Task", "the file is locked", &types.FileLocked{})
-	require.NoError(l.t, l.create(name, plainSpec))
-	require.Equal(l.t, backend.Provisioning, l.Await(name, backend.ReasonConfigureFailed).GetState())
+	require.NoError(l.t, l.create("a", plainSpec))
+	require.Equal(l.t, backend.Provisioning, l.Await("a", backend.ReasonConfigureFailed).GetState())
 }
 
-func (l *lab) setKey(name, key, value string) {
+func (l *lab) setKey(key, value string) {
 	l.t.Helper()
-	require.NoError(l.t, l.sim.Reconfigure(name, types.VirtualMachineConfigSpec{ExtraConfig: []types.BaseOptionValue{option(key, value)}}))
+	require.NoError(l.t, l.sim.Reconfigure("a", types.VirtualMachineConfigSpec{ExtraConfig: []types.BaseOptionValue{option(key, value)}}))
 }
 
-func (l *lab) editPlan(name string, edit func(*plan)) {
+func (l *lab) editPlan(edit func(*plan)) {
 	l.t.Helper()
 	var todo plan
-	require.NoError(l.t, json.Unmarshal([]byte(l.vm(name).ExtraConfig()[planKey]), &todo))
+	require.NoError(l.t, json.Unmarshal([]byte(l.vm("a").ExtraConfig()[planKey]), &todo))
 	edit(&todo)
-	l.setKey(name, planKey, backend.Encode(todo))
+	l.setKey(planKey, backend.Encode(todo))
 }
 
 func TestVMThatCanNeverBeConfiguredHasFailed(t *testing.T) {
 	// Each case is named by what the machine's message must say.
 	for message, spoil := range map[string]func(*lab){
-		"key is damaged": func(l *lab) { l.setKey("a", planKey, "{") },
+		"key is damaged": func(l *lab) { l.setKey(planKey, "{") },
 		"network cards instead of 3": func(l *lab) {
-			l.editPlan("a", func(todo *plan) { todo.Interfaces = make([]ethernet, 3) })
+			l.editPlan(func(todo *plan) { todo.Interfaces = make([]ethernet, 3) })
 		},
 		"no disk at scsi0:9": func(l *lab) {
-			l.editPlan("a", func(todo *plan) { todo.DiskKiB = map[string]int64{"scsi0:9": 1} })
+			l.editPlan(func(todo *plan) { todo.DiskKiB = map[string]int64{"scsi0:9": 1} })
 		},
 		"no longer exists": func(l *lab) {
 			const deleted = "urn:vmomi:InventoryServiceTag:00000000-0000-0000-0000-000000000000:GLOBAL"
-			l.editPlan("a", func(todo *plan) { todo.Tags = []string{deleted} })
+			l.editPlan(func(todo *plan) { todo.Tags = []string{deleted} })
 		},
 		"Invalid configuration for device": func(l *lab) {
 			l.sim.FailNextTask("ReconfigVM_Task", "Invalid configuration for device '0'.", &types.InvalidDeviceSpec{})
 		},
 		"operation is not supported": func(l *lab) {
-			l.editPlan("a", func(todo *plan) { todo.HardwareVersion = "vmx-21" })
+			l.editPlan(func(todo *plan) { todo.HardwareVersion = "vmx-21" })
 			l.sim.FailNextTask("UpgradeVM_Task", "The operation is not supported on the object.", &types.NotSupported{})
 		},
 	} {
 		t.Run(message, func(t *testing.T) {
 			l := newLab(t)
-			l.cloneOnly("a")
+			l.cloneOnly()
 			spoil(l)
 			require.Equal(t, backend.Failed, l.Bootstrap("a", nil).GetState())
 
@@ -84,7 +84,7 @@ func TestRefusalThatMayPassIsNoFailure(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := newLab(t)
-			l.cloneOnly("a")
+			l.cloneOnly()
 			l.sim.FailNextTask("ReconfigVM_Task", name, cause)
 			assert.Equal(t, backend.Provisioning, l.Bootstrap("a", nil).GetState())
 			l.Bootstrap("a", nil)
@@ -96,7 +96,7 @@ func TestRefusalThatMayPassIsNoFailure(t *testing.T) {
 func TestStartedVMIsNeverGivenUp(t *testing.T) {
 	l := newLab(t)
 	l.run("a", plainSpec)
-	l.setKey("a", planKey, "{")
+	l.setKey(planKey, "{")
 	l.sim.FailNextTask("ReconfigVM_Task", "The operation is not supported on the object.", &types.NotSupported{})
 	confirm := &lathev1.BootstrapMachineRequest{Ref: workertest.Ref("a"), NodeJoined: true}
 	_, err := l.Machines.Bootstrap(t.Context(), confirm)

@@ -111,7 +111,9 @@ func (d *datacenter) machineName(v *vmSummary) string {
 func (v *vmSummary) reachable() bool {
 	return v.connection == types.VirtualMachineConnectionStateConnected
 }
-func (v *vmSummary) on() bool               { return v.power == types.VirtualMachinePowerStatePoweredOn }
+
+func (v *vmSummary) on() bool { return v.power == types.VirtualMachinePowerStatePoweredOn }
+
 func (v *vmSummary) off() bool              { return v.power == types.VirtualMachinePowerStatePoweredOff }
 func (v *vmSummary) lookupHint() lookupHint { return lookupHint{VM: v.ref.Value, Folder: v.folder} }
 
