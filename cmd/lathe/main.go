@@ -7,7 +7,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/cluster-api-lathe/lathe/internal/cli"
+	"github.com/cluster-api-lathe/lathe/clients/cli"
 )
 
 func main() {

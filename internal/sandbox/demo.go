@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/cluster-api-lathe/lathe/internal/cli"
+	"github.com/cluster-api-lathe/lathe/clients/cli"
 )
 
 // demoFiles are what the demo's commands name.

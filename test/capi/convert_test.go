@@ -63,7 +63,7 @@ func TestConvertedTemplatesGiveMachines(t *testing.T) {
 	for _, backend := range []string{"kubevirt", "oci", "vsphere"} {
 		t.Run(backend, func(t *testing.T) {
 			l := newLab(t)
-			files := []string{root + "/internal/convert/testdata/" + backend + ".yaml"}
+			files := []string{root + "/clients/cli/internal/convert/testdata/" + backend + ".yaml"}
 			if data := leftout.OutsideData(t, "the conversion of the older provider's own templates"); data != "" {
 				// The provider's plain template sorts last.
 				files = append(files, must(filepath.Glob(filepath.Join(data, "manifests", backend, "*.yaml")))...)
@@ -99,7 +99,7 @@ func TestConvertedTemplatesGiveMachines(t *testing.T) {
 
 func TestAConvertedClassGivesMachines(t *testing.T) {
 	l := newLab(t)
-	require.NoError(t, l.create(l.render(l.convert("-f", root+"/internal/convert/testdata/vsphere-class.yaml"))))
+	require.NoError(t, l.create(l.render(l.convert("-f", root+"/clients/cli/internal/convert/testdata/vsphere-class.yaml"))))
 	var cpus []int32
 	for _, name := range l.awaitRunning(2) {
 		cpus = append(cpus, box.VCenter.VMs(name)[0].Config.Hardware.NumCPU)

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/vmware/govmomi/vim25/types"
 
-	"github.com/cluster-api-lathe/lathe/internal/cli"
+	"github.com/cluster-api-lathe/lathe/clients/cli"
 	"github.com/cluster-api-lathe/lathe/internal/protofile"
 	"github.com/cluster-api-lathe/lathe/internal/sandbox"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"

@@ -1,4 +1,4 @@
-package cli
+package commands
 
 import (
 	"context"
@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cluster-api-lathe/lathe/internal/convert"
+	"github.com/cluster-api-lathe/lathe/clients/cli/internal/convert"
 )
 
 const maxManifestSize = 16 << 20

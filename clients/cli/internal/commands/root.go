@@ -1,5 +1,5 @@
-// Package cli has the commands of the lathe program.
-package cli
+// Package commands has the commands of the lathe program.
+package commands
 
 import (
 	"cmp"
