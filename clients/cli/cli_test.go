@@ -17,8 +17,8 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/clients/cli"
 	"github.com/cluster-api-lathe/lathe/internal/protofile"
-	"github.com/cluster-api-lathe/lathe/internal/sandbox"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/sandbox"
 )
 
 const spec = "vsphere: {template: ubuntu-2404}"

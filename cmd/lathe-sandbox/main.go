@@ -7,7 +7,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/cluster-api-lathe/lathe/internal/sandbox"
+	"github.com/cluster-api-lathe/lathe/sandbox"
 )
 
 func main() {

@@ -19,10 +19,10 @@ import (
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/internal/manifest"
-	"github.com/cluster-api-lathe/lathe/internal/sandbox"
 	"github.com/cluster-api-lathe/lathe/internal/sim/forklift"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/leftout"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
+	"github.com/cluster-api-lathe/lathe/sandbox"
 )
 
 func forkliftKind(kind string) schema.GroupVersionKind {

@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cluster-api-lathe/lathe/internal/sandbox"
 	"github.com/cluster-api-lathe/lathe/internal/sim/kube"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/guesttest"
+	"github.com/cluster-api-lathe/lathe/sandbox"
 )
 
 const (

@@ -15,8 +15,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/cluster-api-lathe/lathe/internal/sandbox"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
+	"github.com/cluster-api-lathe/lathe/sandbox"
 )
 
 // patience bounds each wait. Only a failing test uses it up, so it allows for a health check's five minutes on two busy cores.

@@ -15,8 +15,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/cluster-api-lathe/lathe/internal/sandbox"
 	"github.com/cluster-api-lathe/lathe/internal/sim/containers"
+	"github.com/cluster-api-lathe/lathe/sandbox"
 )
 
 // checkout is the repository's root, from a test's working directory.

@@ -3,13 +3,14 @@
 package guests
 
 import (
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-
-	"github.com/cluster-api-lathe/lathe/internal/sandbox"
+	"github.com/stretchr/testify/require"
 )
 
 // fromTemplate makes a cluster with one worker node as the manual says to, and waits until it is ready.
@@ -24,7 +25,10 @@ func (l *lab) fromTemplate(flavor string, controlPlanes int) *cluster {
 		"generate", "cluster", name, "--infrastructure", "lathe:"+releaseVersion, "--flavor", flavor, "--target-namespace", "default",
 		"--kubernetes-version", newerVersion, "--control-plane-machine-count", strconv.Itoa(controlPlanes), "--worker-machine-count", "1")
 	c := l.create(name, manifest)
-	c.workload.apply(string(sandbox.PodNetwork))
+	// The sandbox writes the manifest of its CNI beside the worker's config.
+	podNetwork, err := os.ReadFile(filepath.Join(filepath.Dir(l.Config), "pod-network.yaml"))
+	require.NoError(l, err)
+	c.workload.apply(string(podNetwork))
 	l.report("the API answers")
 	stop := c.callAPI()
 	c.awaitReady(controlPlanes+1, newerVersion)

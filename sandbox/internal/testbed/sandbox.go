@@ -1,5 +1,5 @@
-// Package sandbox runs a real worker against simulated platforms.
-package sandbox
+// Package testbed starts the simulators, the worker and the controller of a sandbox, and has the commands of lathe-sandbox.
+package testbed
 
 import (
 	"bytes"
