@@ -15,48 +15,65 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
-// clusterAnswer is any answer of ClusterService.
-type clusterAnswer interface {
+// clusterResponse is the response of any RPC of ClusterService.
+type clusterResponse interface {
 	proto.Message
 	GetCluster() *lathev1.Cluster
 }
 
-// clusterCall makes one call. The delay is nil once there is nothing to wait for.
-type clusterCall func(context.Context, *lathev1.EnsureClusterRequest) (clusterAnswer, *durationpb.Duration, error)
+// clusterCall makes one RPC of ClusterService. It also returns how long to wait before repeating the call, which is nil
+// when the work is done.
+type clusterCall func(context.Context, *lathev1.EnsureClusterRequest) (clusterResponse, *durationpb.Duration, error)
 
 func (a *app) clusterCommand() *cobra.Command {
-	command := group("cluster", "Make and delete a cluster's endpoint, network and failure domains",
+	command := commandGroup("cluster", "Make and delete a cluster's endpoint, network and failure domains",
 		a.clusterVerb("ensure", "Make a cluster, or bring it in step with its spec", "the cluster is ready",
-			func(ctx context.Context, r *lathev1.EnsureClusterRequest) (clusterAnswer, *durationpb.Duration, error) {
-				got, err := call(ctx, a.client.Clusters.Ensure, r)
+			func(ctx context.Context, r *lathev1.EnsureClusterRequest) (clusterResponse, *durationpb.Duration, error) {
+				got, err := callWithRetry(ctx, a.client.Clusters.Ensure, r)
 				return got, got.GetRetryAfter(), err
 			}),
 		a.clusterVerb("get", "Report on a cluster", "",
-			func(ctx context.Context, r *lathev1.EnsureClusterRequest) (clusterAnswer, *durationpb.Duration, error) {
-				got, err := call(ctx, a.client.Clusters.Get,
-					&lathev1.GetClusterRequest{Ref: r.GetRef(), InlineSite: r.GetInlineSite(), Handle: r.GetHandle(), Spec: r.GetSpec()})
+			func(ctx context.Context, r *lathev1.EnsureClusterRequest) (clusterResponse, *durationpb.Duration, error) {
+				got, err := callWithRetry(ctx, a.client.Clusters.Get, &lathev1.GetClusterRequest{
+					Ref:        r.GetRef(),
+					InlineSite: r.GetInlineSite(),
+					Handle:     r.GetHandle(),
+					Spec:       r.GetSpec(),
+				})
 				return got, nil, err
 			}),
 		a.clusterVerb("delete", "Delete what was made for a cluster that has no machines", "the cluster is gone",
-			func(ctx context.Context, r *lathev1.EnsureClusterRequest) (clusterAnswer, *durationpb.Duration, error) {
-				got, err := call(ctx, a.client.Clusters.Delete,
-					&lathev1.DeleteClusterRequest{Ref: r.GetRef(), InlineSite: r.GetInlineSite(), Handle: r.GetHandle(), NotAfter: r.GetNotAfter()})
+			func(ctx context.Context, r *lathev1.EnsureClusterRequest) (clusterResponse, *durationpb.Duration, error) {
+				got, err := callWithRetry(ctx, a.client.Clusters.Delete, &lathev1.DeleteClusterRequest{
+					Ref:        r.GetRef(),
+					InlineSite: r.GetInlineSite(),
+					Handle:     r.GetHandle(),
+					NotAfter:   r.GetNotAfter(),
+				})
 				return got, got.GetRetryAfter(), err
 			}))
 	command.Aliases = []string{"clusters"}
 	return command
 }
 
+// clusterVerb returns one subcommand of `lathe cluster`. until says what --wait waits for, and is empty for a command
+// without that flag.
 func (a *app) clusterVerb(verb, short, until string, send clusterCall) *cobra.Command {
-	in, w := &input{}, &waiting{}
-	command := &cobra.Command{Use: verb + " [NAME]", Short: short, Args: cobra.MaximumNArgs(1), ValidArgsFunction: cobra.NoFileCompletions}
+	in := &inputFlags{}
+	w := &waitFlags{}
+	command := &cobra.Command{
+		Use:               verb + " [NAME]",
+		Short:             short,
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
 	a.addRefFlags(command, in)
 	addFileFlags(command, in)
 	if until != "" {
-		// The work goes on only while someone repeats the call.
+		// --wait is the default, because the worker makes progress only while the call is repeated.
 		w.addFlags(command, true, until)
 	}
-	command.RunE = a.action(func(ctx context.Context, names []string) error {
+	command.RunE = a.runWithWorker(func(ctx context.Context, names []string) error {
 		r, err := a.clusterRequest(ctx, in, names)
 		if err != nil {
 			return err
@@ -64,17 +81,17 @@ func (a *app) clusterVerb(verb, short, until string, send clusterCall) *cobra.Co
 		got, delay, err := send(ctx, r)
 		if err == nil && w.wait && delay != nil {
 			named := request{CreateMachineRequest: &lathev1.CreateMachineRequest{Ref: r.GetRef()}}
-			f := a.follow(named, a.newProgress([]request{named}, true), *w)
-			ctx, cancel := f.limit(ctx)
+			waiter := a.newWaiter(named, a.newProgress([]request{named}, true), *w)
+			ctx, cancel := waiter.withTimeout(ctx)
 			defer cancel()
 			for err == nil && delay != nil {
-				f.show(fmt.Sprintf("%-12s  %s", clusterState(got.GetCluster()), got.GetCluster().GetMessage()))
-				err = f.next(ctx, delay.AsDuration(), nil, func() (err error) {
+				waiter.show(fmt.Sprintf("%-12s  %s", clusterState(got.GetCluster()), got.GetCluster().GetMessage()))
+				err = waiter.retry(ctx, delay.AsDuration(), nil, func() (err error) {
 					got, delay, err = send(ctx, r)
 					return err
 				})
 			}
-			f.progress.stop()
+			waiter.progress.stop()
 		}
 		if err != nil {
 			return err
@@ -84,8 +101,8 @@ func (a *app) clusterVerb(verb, short, until string, send clusterCall) *cobra.Co
 	return command
 }
 
-// clusterRequest takes a bare spec or a whole request. Flags and the name outrank the file.
-func (a *app) clusterRequest(ctx context.Context, in *input, names []string) (*lathev1.EnsureClusterRequest, error) {
+// clusterRequest builds a request from --file, which holds a spec or a whole request. Flags and the name override the file.
+func (a *app) clusterRequest(ctx context.Context, in *inputFlags, names []string) (*lathev1.EnsureClusterRequest, error) {
 	r := &lathev1.EnsureClusterRequest{}
 	if in.file != "" {
 		data, err := a.read(in.file, protofile.MaxSize)
@@ -101,9 +118,11 @@ func (a *app) clusterRequest(ctx context.Context, in *input, names []string) (*l
 			return nil, invalid("%v", err)
 		}
 	}
-	r.Ref, r.Handle = cmp.Or(r.GetRef(), &lathev1.Ref{}), cmp.Or(in.handle, r.GetHandle())
+	r.Ref = cmp.Or(r.GetRef(), &lathev1.Ref{})
+	r.Handle = cmp.Or(in.handle, r.GetHandle())
 	proto.Merge(r.Ref, &in.ref)
-	if r.Ref.Name = cmp.Or(strings.Join(names, ""), r.GetRef().GetName()); r.Ref.Name == "" {
+	r.Ref.Name = cmp.Or(strings.Join(names, ""), r.GetRef().GetName())
+	if r.Ref.Name == "" {
 		return nil, invalid("a cluster's name is required, as an argument or as ref.name in the file")
 	}
 	var err error

@@ -9,9 +9,9 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
-// completion asks the worker, and offers nothing rather than keep a shell waiting.
+// completion gets shell completions from the worker. After an error or two seconds it offers none, so the shell never hangs.
 func (a *app) completion(command *cobra.Command, ask func(context.Context) []string) ([]string, cobra.ShellCompDirective) {
-	if a.connect() != nil {
+	if err := a.connect(); err != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
 	ctx, cancel := context.WithTimeout(command.Context(), 2*time.Second)
@@ -21,15 +21,15 @@ func (a *app) completion(command *cobra.Command, ask func(context.Context) []str
 
 func (a *app) completeSites(command *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
 	return a.completion(command, func(ctx context.Context) (names []string) {
-		answer, _ := a.client.Sites.List(ctx, &lathev1.ListSitesRequest{})
-		for _, site := range answer.GetSites() {
+		response, _ := a.client.Sites.List(ctx, &lathev1.ListSitesRequest{})
+		for _, site := range response.GetSites() {
 			names = append(names, site.GetName())
 		}
 		return names
 	})
 }
 
-func (a *app) completeMachines(in *input) cobra.CompletionFunc {
+func (a *app) completeMachines(in *inputFlags) cobra.CompletionFunc {
 	return func(command *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
 		return a.completion(command, func(ctx context.Context) (names []string) {
 			all, _ := a.listMachines(ctx, in)

@@ -19,8 +19,10 @@ func (a *app) convertCommand() *cobra.Command {
 		options   convert.Options
 	)
 	command := &cobra.Command{
-		Use: "convert [-f FILE]", Short: "Turn manifests of the KubeVirt, OCI or vSphere provider into Lathe's", Args: cobra.NoArgs,
-		RunE: a.local(func(context.Context, []string) error {
+		Use:   "convert [-f FILE]",
+		Short: "Turn manifests of the KubeVirt, OCI or vSphere provider into Lathe's",
+		Args:  cobra.NoArgs,
+		RunE: a.runLocally(func(context.Context, []string) error {
 			data, err := a.read(file, maxManifestSize)
 			if err != nil {
 				return err
@@ -30,12 +32,12 @@ func (a *app) convertCommand() *cobra.Command {
 				return invalid("%s: %v", displayName(file), err)
 			}
 			for _, note := range result.Notes {
-				_, _ = fmt.Fprintln(a.stderr, "note:", plain(note.String()))
+				_, _ = fmt.Fprintln(a.stderr, "note:", sanitize(note.String()))
 			}
 			for _, loss := range result.Losses {
-				_, _ = fmt.Fprintln(a.stderr, "lost:", plain(loss.String()))
+				_, _ = fmt.Fprintln(a.stderr, "lost:", sanitize(loss.String()))
 			}
-			// Nothing is printed, so that a pipe into kubectl applies nothing.
+			// After a loss standard output stays empty, so that a pipe into kubectl applies nothing.
 			if len(result.Losses) > 0 && !allowLoss {
 				return invalid("%s has what Lathe has no equivalent of; --allow-loss prints the rest", displayName(file))
 			}
@@ -46,7 +48,8 @@ func (a *app) convertCommand() *cobra.Command {
 	flags := command.Flags()
 	flags.StringVarP(&file, "file", "f", "-", "a YAML or JSON `file`; - reads standard input")
 	flags.BoolVar(&allowLoss, "allow-loss", false, "print the result even if something has no equivalent")
-	flags.BoolVar(&options.Live, "live", false, "print only machine templates, each able to join the old provider's running cluster")
+	flags.BoolVar(&options.Live, "live", false,
+		"print only machine templates, each able to join the old provider's running cluster")
 	flags.StringVar(&options.Site, "site", "", "use the workers' site of this `name` in place of the input's credentials")
 	return command
 }

@@ -13,7 +13,7 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
-// Scripts depend on these. docs/clients.md lists them.
+// The program's exit codes. Scripts depend on them, and docs/clients.md lists them.
 const (
 	exitOK          = 0
 	exitOther       = 1
@@ -27,14 +27,15 @@ const (
 	exitInterrupted = 130
 )
 
-// exitError is an error of the program's own.
+// exitError is an error with an exit code. Other errors get theirs from their gRPC code.
 type exitError struct {
 	code int
 	error
 }
 
+// invalid returns an error for a bad flag, argument or file.
 func invalid(format string, args ...any) error {
-	return exitError{exitInvalid, fmt.Errorf(format, args...)}
+	return exitError{code: exitInvalid, error: fmt.Errorf(format, args...)}
 }
 
 func exitCode(err error) int {
@@ -59,7 +60,7 @@ func exitCode(err error) int {
 	}
 }
 
-// retryDelay says whether waiting can help, and for how long.
+// retryDelay returns how long to wait before a retry, and whether the error is transient.
 func retryDelay(err error) (time.Duration, bool) {
 	if delay := clients.RetryDelay(err); delay > 0 {
 		return delay, true
@@ -75,38 +76,42 @@ type namedError struct {
 
 func (e namedError) Unwrap() error { return e.error }
 
-func (a *app) explain(err error) {
+// printError prints an error to standard error. Each of several joined errors gets its own line.
+func (a *app) printError(err error) {
 	if several, ok := err.(interface{ Unwrap() []error }); ok {
 		for _, one := range several.Unwrap() {
-			a.explain(one)
+			a.printError(one)
 		}
 		return
 	}
 	prefix := "lathe: "
 	if named, ok := errors.AsType[namedError](err); ok {
-		prefix, err = prefix+named.name+": ", named.error
+		prefix += named.name + ": "
+		err = named.error
 	}
-	_, _ = fmt.Fprintln(a.stderr, prefix+a.describe(err))
+	_, _ = fmt.Fprintln(a.stderr, prefix+a.formatError(err))
 }
 
-func (a *app) describe(err error) string {
-	answer, fromWorker := status.FromError(err)
+// formatError returns an error's text. For a worker's error, that is its reason, then its message or its bad fields.
+func (a *app) formatError(err error) string {
+	response, fromWorker := status.FromError(err)
 	if !fromWorker {
 		return err.Error()
 	}
 	reason := clients.Reason(err)
 	word := strings.TrimPrefix(reason.String(), "ERROR_REASON_")
-	switch fields := clients.BadFields(err); {
-	case reason == lathev1.ErrorReason_ERROR_REASON_UNSPECIFIED && answer.Code() == codes.Unavailable:
-		return fmt.Sprintf("no worker answers at %s: %s", a.server, plain(answer.Message()))
+	fields := clients.BadFields(err)
+	switch {
+	case reason == lathev1.ErrorReason_ERROR_REASON_UNSPECIFIED && response.Code() == codes.Unavailable:
+		return fmt.Sprintf("no worker answers at %s: %s", a.server, sanitize(response.Message()))
 	case reason == lathev1.ErrorReason_ERROR_REASON_UNSPECIFIED:
-		return fmt.Sprintf("%s: %s", answer.Code(), plain(answer.Message()))
+		return fmt.Sprintf("%s: %s", response.Code(), sanitize(response.Message()))
 	case len(fields) > 1:
 		lines := []string{word + ":"}
 		for _, field := range fields {
-			lines = append(lines, "  "+plain(field.Path+": "+field.Problem))
+			lines = append(lines, "  "+sanitize(field.Path+": "+field.Problem))
 		}
 		return strings.Join(lines, "\n")
 	}
-	return word + ": " + plain(answer.Message())
+	return word + ": " + sanitize(response.Message())
 }

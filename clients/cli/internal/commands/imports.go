@@ -25,15 +25,27 @@ const (
 )
 
 func (a *app) importCommand() *cobra.Command {
-	return group("import", "Import VMware VMs into KubeVirt, through Forklift", a.importVMsCommand(), a.importStartCommand(), a.importStatusCommand())
+	return commandGroup(
+		"import",
+		"Import VMware VMs into KubeVirt, through Forklift",
+		a.importVMsCommand(),
+		a.importStartCommand(),
+		a.importStatusCommand(),
+	)
 }
 
-// objectCommand is about one object, given as NAMESPACE/NAME or as a name in the kubeconfig's namespace.
-func (a *app) objectCommand(use, short string, run func(ctx context.Context, m *management, name string) error) *cobra.Command {
-	m := &management{}
+// objectCommand returns a command that connects to the management cluster, and takes one object's name as its argument.
+func (a *app) objectCommand(
+	use, short string,
+	run func(ctx context.Context, m *managementCluster, name string) error,
+) *cobra.Command {
+	m := &managementCluster{}
 	command := &cobra.Command{
-		Use: use, Short: short, Args: cobra.ExactArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: a.local(func(ctx context.Context, args []string) error {
+		Use:               use,
+		Short:             short,
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: a.runLocally(func(ctx context.Context, args []string) error {
 			if err := m.connect(); err != nil {
 				return err
 			}
@@ -45,36 +57,55 @@ func (a *app) objectCommand(use, short string, run func(ctx context.Context, m *
 }
 
 func (a *app) importVMsCommand() *cobra.Command {
-	return a.objectCommand("vms [NAMESPACE/]SOURCE", "List the VMs of a LatheImportSource", func(ctx context.Context, m *management, name string) error {
-		var source infrav1.LatheImportSource
-		vms, err := m.readVMs(ctx, name, &source)
-		if apierrors.IsNotFound(err) {
-			// The list was replaced meanwhile.
-			vms, err = m.readVMs(ctx, name, &source)
-		}
-		if err != nil {
-			return err
-		}
-		if current := meta.FindStatusCondition(source.Status.Conditions, "InventoryCurrent"); current != nil && current.Status != metav1.ConditionTrue {
-			_, _ = fmt.Fprintln(a.stderr, "This list may be stale:", plain(current.Message))
-		}
-		rows := [][]string{{"ID", "NAME", "POWER", "CPUS", "MEMORY", "DISKS", "NETWORKS", "CONCERNS"}}
-		for _, vm := range vms {
-			rows = append(rows, []string{
-				vm.ID, vm.Name, vm.PowerState, fmt.Sprint(vm.CPUs), fmt.Sprint(vm.MemoryMiB, "Mi"), fmt.Sprint(vm.DiskGiB, "Gi"),
-				strings.Join(vm.Networks, ", "), strings.Join(vm.Concerns, "; "),
-			})
-		}
-		return showValue(a, rows, vms)
-	})
+	return a.objectCommand(
+		"vms [NAMESPACE/]SOURCE",
+		"List the VMs of a LatheImportSource",
+		func(ctx context.Context, m *managementCluster, name string) error {
+			var source infrav1.LatheImportSource
+			vms, err := m.readVMs(ctx, name, &source)
+			if apierrors.IsNotFound(err) {
+				// The controller may have replaced the inventory's ConfigMaps between two reads.
+				vms, err = m.readVMs(ctx, name, &source)
+			}
+			if err != nil {
+				return err
+			}
+			current := meta.FindStatusCondition(source.Status.Conditions, "InventoryCurrent")
+			if current != nil && current.Status != metav1.ConditionTrue {
+				_, _ = fmt.Fprintln(a.stderr, "This list may be stale:", sanitize(current.Message))
+			}
+			rows := [][]string{{"ID", "NAME", "POWER", "CPUS", "MEMORY", "DISKS", "NETWORKS", "CONCERNS"}}
+			for _, vm := range vms {
+				rows = append(rows, []string{
+					vm.ID,
+					vm.Name,
+					vm.PowerState,
+					fmt.Sprint(vm.CPUs),
+					fmt.Sprint(vm.MemoryMiB, "Mi"),
+					fmt.Sprint(vm.DiskGiB, "Gi"),
+					strings.Join(vm.Networks, ", "),
+					strings.Join(vm.Concerns, "; "),
+				})
+			}
+			return showValue(a, rows, vms)
+		},
+	)
 }
 
-func (m *management) readVMs(ctx context.Context, name string, source *infrav1.LatheImportSource) ([]infrav1.SourceVM, error) {
+// readVMs reads a LatheImportSource into source, and returns the VMs in its inventory's ConfigMaps.
+func (m *managementCluster) readVMs(
+	ctx context.Context,
+	name string,
+	source *infrav1.LatheImportSource,
+) ([]infrav1.SourceVM, error) {
 	if err := m.read(ctx, name, source); err != nil {
 		return nil, err
 	}
 	if source.Status.Inventory == nil {
-		return nil, exitError{exitUnavailable, fmt.Errorf("the source has no list of VMs yet: %s", readiness(source.Status.Conditions))}
+		return nil, exitError{
+			code:  exitUnavailable,
+			error: fmt.Errorf("the source has no list of VMs yet: %s", readiness(source.Status.Conditions)),
+		}
 	}
 	all := []infrav1.SourceVM{}
 	for _, pageName := range source.Status.Inventory.Pages {
@@ -82,13 +113,13 @@ func (m *management) readVMs(ctx context.Context, name string, source *infrav1.L
 			page corev1.ConfigMap
 			vms  []infrav1.SourceVM
 		)
-		err := m.Get(ctx, client.ObjectKey{Namespace: source.Namespace, Name: pageName}, &page)
-		if err == nil {
-			err = json.Unmarshal([]byte(page.Data[infrav1.InventoryKey]), &vms)
-		}
-		if all = append(all, vms...); err != nil {
+		if err := m.Get(ctx, client.ObjectKey{Namespace: source.Namespace, Name: pageName}, &page); err != nil {
 			return nil, err
 		}
+		if err := json.Unmarshal([]byte(page.Data[infrav1.InventoryKey]), &vms); err != nil {
+			return nil, err
+		}
+		all = append(all, vms...)
 	}
 	return all, nil
 }
@@ -106,70 +137,86 @@ func (a *app) importStartCommand() *cobra.Command {
 		spec                 infrav1.LatheImportSpec
 		names, ids, networks []string
 		warm                 bool
-		w                    waiting
+		w                    waitFlags
 	)
-	command := a.objectCommand("start [NAMESPACE/]NAME", "Start an import", func(ctx context.Context, m *management, name string) error {
-		for _, name := range names {
-			spec.VMs = append(spec.VMs, infrav1.VMChoice{Name: name})
-		}
-		for _, id := range ids {
-			spec.VMs = append(spec.VMs, infrav1.VMChoice{ID: id})
-		}
-		for _, pair := range networks {
-			at := strings.LastIndex(pair, "=")
-			if at < 1 {
-				return invalid("--network: %q must be SOURCE=Pod, SOURCE=Ignored or SOURCE=ATTACHMENT", pair)
+	command := a.objectCommand(
+		"start [NAMESPACE/]NAME",
+		"Start an import",
+		func(ctx context.Context, m *managementCluster, name string) error {
+			for _, name := range names {
+				spec.VMs = append(spec.VMs, infrav1.VMChoice{Name: name})
 			}
-			mapping := infrav1.NetworkMapping{Source: pair[:at], Type: pair[at+1:]}
-			if mapping.Type != "Pod" && mapping.Type != "Ignored" {
-				mapping.Type, mapping.Name = "Multus", mapping.Type
+			for _, id := range ids {
+				spec.VMs = append(spec.VMs, infrav1.VMChoice{ID: id})
 			}
-			spec.Networks = append(spec.Networks, mapping)
-		}
-		if warm {
-			spec.Mode = infrav1.ImportWarm
-		} else if !spec.PowerOffSource {
-			return invalid("a cold import powers the source VMs off: give --power-off-source to allow that")
-		}
-		key := m.key(name)
-		err := m.Create(ctx, &infrav1.LatheImport{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Spec: spec})
-		if apierrors.IsInvalid(err) {
-			return invalid("%v", err)
-		} else if err != nil {
-			return err
-		}
-		return a.showImport(ctx, m, name, w)
-	})
+			for _, pair := range networks {
+				at := strings.LastIndex(pair, "=")
+				if at < 1 {
+					return invalid("--network: %q must be SOURCE=Pod, SOURCE=Ignored or SOURCE=ATTACHMENT", pair)
+				}
+				mapping := infrav1.NetworkMapping{Source: pair[:at], Type: pair[at+1:]}
+				if mapping.Type != "Pod" && mapping.Type != "Ignored" {
+					mapping.Name = mapping.Type
+					mapping.Type = "Multus"
+				}
+				spec.Networks = append(spec.Networks, mapping)
+			}
+			if warm {
+				spec.Mode = infrav1.ImportWarm
+			} else if !spec.PowerOffSource {
+				return invalid("a cold import powers the source VMs off: give --power-off-source to allow that")
+			}
+			key := m.key(name)
+			err := m.Create(
+				ctx,
+				&infrav1.LatheImport{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Spec: spec},
+			)
+			if apierrors.IsInvalid(err) {
+				return invalid("%v", err)
+			}
+			if err != nil {
+				return err
+			}
+			return a.showImport(ctx, m, name, w)
+		},
+	)
 	command.Example = "  lathe import start web --source old --vm web-1 --storage-class fast --power-off-source --wait"
 	flags := command.Flags()
 	flags.StringVar(&spec.Source, "source", "", "the LatheImportSource's `name`")
 	flags.StringArrayVar(&names, "vm", nil, "a VM's `name`, or the end of its path; may be repeated")
 	flags.StringArrayVar(&ids, "id", nil, "a VM's `id`; may be repeated")
 	flags.StringVar(&spec.StorageClass, "storage-class", "", "the `class` of every disk")
-	flags.StringArrayVar(&networks, "network", nil, "`SOURCE=TO`, where TO is Pod, Ignored or a NetworkAttachmentDefinition; may be repeated")
+	flags.StringArrayVar(&networks, "network", nil,
+		"`SOURCE=TO`, where TO is Pod, Ignored or a NetworkAttachmentDefinition; may be repeated")
 	flags.BoolVar(&warm, "warm", false, "copy while the VMs run, until spec.cutover is set")
 	flags.BoolVar(&spec.PowerOffSource, "power-off-source", false, "allow the source VMs to be powered off")
 	w.addFlags(command, false, "the import has ended")
 	command.MarkFlagsOneRequired("vm", "id")
-	_, _ = command.MarkFlagRequired("source"), command.MarkFlagRequired("storage-class") // The flags exist.
+	// These fail only for a flag that does not exist.
+	_ = command.MarkFlagRequired("source")
+	_ = command.MarkFlagRequired("storage-class")
 	return command
 }
 
 func (a *app) importStatusCommand() *cobra.Command {
-	var w waiting
-	command := a.objectCommand("status [NAMESPACE/]NAME", "Show how far an import has come", func(ctx context.Context, m *management, name string) error {
-		return a.showImport(ctx, m, name, w)
-	})
+	var w waitFlags
+	command := a.objectCommand(
+		"status [NAMESPACE/]NAME",
+		"Show how far an import has come",
+		func(ctx context.Context, m *managementCluster, name string) error {
+			return a.showImport(ctx, m, name, w)
+		},
+	)
 	w.addFlags(command, false, "the import has ended")
 	return command
 }
 
-func bar(percent int32) string {
+func progressBar(percent int32) string {
 	filled := min(max(int(percent), 0), 100) * barWidth / 100
 	return fmt.Sprintf("[%s%s] %3d%%", strings.Repeat("#", filled), strings.Repeat(".", barWidth-filled), percent)
 }
 
-func (a *app) showImport(ctx context.Context, m *management, name string, w waiting) error {
+func (a *app) showImport(ctx context.Context, m *managementCluster, name string, w waitFlags) error {
 	var object infrav1.LatheImport
 	err := m.read(ctx, name, &object)
 	if err == nil && w.wait {
@@ -180,18 +227,21 @@ func (a *app) showImport(ctx context.Context, m *management, name string, w wait
 	}
 	rows := [][]string{{"VM", "PHASE", "PROGRESS", "VIRTUALMACHINE", "ERROR"}}
 	for _, vm := range object.Status.VMs {
-		rows = append(rows, []string{cmp.Or(vm.Name, vm.ID), vm.Phase, bar(vm.Percent), vm.VirtualMachine, vm.Error})
+		rows = append(rows, []string{cmp.Or(vm.Name, vm.ID), vm.Phase, progressBar(vm.Percent), vm.VirtualMachine, vm.Error})
 	}
 	if err == nil && object.Status.Finished && !meta.IsStatusConditionTrue(object.Status.Conditions, infrav1.ReadyCondition) {
-		err = exitError{exitFailed, errors.New("the import did not succeed")}
+		err = exitError{code: exitFailed, error: errors.New("the import did not succeed")}
 	}
-	_, _ = fmt.Fprintln(a.stderr, plain(readiness(object.Status.Conditions)))
-	return errors.Join(showValue(a, rows, object.Status), err)
+	_, _ = fmt.Fprintln(a.stderr, sanitize(readiness(object.Status.Conditions)))
+	printErr := showValue(a, rows, object.Status)
+	return errors.Join(printErr, err)
 }
 
-// awaitImport also ends at a mistake in the spec, which waiting would not mend.
-func (a *app) awaitImport(ctx context.Context, m *management, name string, w waiting, object *infrav1.LatheImport) error {
-	progress, began := a.progressOf([]string{name}, true), time.Now()
+// awaitImport polls a LatheImport into object until it has finished. It fails early if the import cannot start without
+// an edit.
+func (a *app) awaitImport(ctx context.Context, m *managementCluster, name string, w waitFlags, object *infrav1.LatheImport) error {
+	progress := a.newProgressForNames([]string{name}, true)
+	began := time.Now()
 	defer progress.stop()
 	for !object.Status.Finished {
 		percent := int32(0)
@@ -199,14 +249,16 @@ func (a *app) awaitImport(ctx context.Context, m *management, name string, w wai
 			percent += vm.Percent
 		}
 		state := readiness(object.Status.Conditions)
-		progress.set(name, bar(percent/int32(max(len(object.Status.VMs), 1)))+"  "+state)
+		progress.set(name, progressBar(percent/int32(max(len(object.Status.VMs), 1)))+"  "+state)
 		switch {
 		case strings.HasPrefix(state, "InvalidSpec:"), strings.HasPrefix(state, "NoVDDK:"):
 			return invalid("the import cannot start as it is; edit or delete it")
 		case w.timeout > 0 && time.Since(began) > w.timeout:
-			return exitError{exitTimedOut, fmt.Errorf("the import goes on after --timeout %s", w.timeout)}
-		case !pause(ctx, importPoll, nil):
-			return ctx.Err()
+			return exitError{code: exitTimedOut, error: fmt.Errorf("the import goes on after --timeout %s", w.timeout)}
+		}
+		sleep(ctx, importPoll, nil)
+		if err := ctx.Err(); err != nil {
+			return err
 		}
 		var next infrav1.LatheImport
 		if err := m.read(ctx, name, &next); err != nil {

@@ -21,15 +21,15 @@ const (
 	maxBootstrap = 512 << 10
 )
 
-// input is what a machine command was given, by flags and by a file.
-type input struct {
+// inputFlags holds the flags that name a machine or cluster, and the files to read for it.
+type inputFlags struct {
 	file, bootstrapFile, format string
 	ref                         lathev1.Ref
 	handle                      string
 	nodeJoined                  bool
 }
 
-func (a *app) addRefFlags(command *cobra.Command, in *input) {
+func (a *app) addRefFlags(command *cobra.Command, in *inputFlags) {
 	flags := command.Flags()
 	flags.StringVar(&in.ref.Site, "site", "", "the site's `name` (default: LATHE_SITE, else the only one that fits)")
 	flags.StringVar(&in.ref.Owner, "owner", "", "the `id` of whoever manages the machine or cluster")
@@ -38,18 +38,22 @@ func (a *app) addRefFlags(command *cobra.Command, in *input) {
 	_ = command.RegisterFlagCompletionFunc("site", a.completeSites)
 }
 
-func addFileFlags(command *cobra.Command, in *input) {
-	command.Flags().StringVarP(&in.file, "file", "f", "", "a YAML or JSON `file` with a spec or a whole request; - reads standard input")
+func addFileFlags(command *cobra.Command, in *inputFlags) {
+	command.Flags().StringVarP(&in.file, "file", "f", "",
+		"a YAML or JSON `file` with a spec or a whole request; - reads standard input")
 	command.Flags().StringVar(&in.handle, "handle", "", "the `handle` from an earlier answer")
 }
 
-func addBootstrapFlags(command *cobra.Command, in *input) {
-	command.Flags().StringVar(&in.bootstrapFile, "bootstrap", "", "a `file` of bootstrap data, sent byte for byte; - reads standard input")
-	command.Flags().StringVar(&in.format, "format", "", "the data's `format`: CloudConfig, Ignition or Opaque (default: by its content)")
+func addBootstrapFlags(command *cobra.Command, in *inputFlags) {
+	command.Flags().StringVar(&in.bootstrapFile, "bootstrap", "",
+		"a `file` of bootstrap data, sent byte for byte; - reads standard input")
+	command.Flags().StringVar(&in.format, "format", "",
+		"the data's `format`: CloudConfig, Ignition or Opaque (default: by its content)")
 	_ = command.RegisterFlagCompletionFunc("format",
 		cobra.FixedCompletions([]string{"CloudConfig", "Ignition", "Opaque"}, cobra.ShellCompDirectiveNoFileComp))
 }
 
+// read returns the content of a file, or of standard input if path is "-". It refuses more than limit bytes.
 func (a *app) read(path string, limit int64) ([]byte, error) {
 	source := a.stdin
 	if path != "-" {
@@ -77,13 +81,14 @@ func displayName(path string) string {
 	return path
 }
 
-// request is all that is known about the machine of one name. A create request has room for nearly all of it.
+// request holds the input for one machine. Every machine RPC's request is built from it, since CreateMachineRequest has
+// all their fields but nodeJoined.
 type request struct {
 	*lathev1.CreateMachineRequest
 	nodeJoined bool
 }
 
-// readFile takes a bare spec, or a request for any RPC about one machine.
+// readFile reads --file, which holds a machine's spec or the request of any RPC about one machine.
 func (a *app) readFile(path string) (request, error) {
 	r := request{CreateMachineRequest: &lathev1.CreateMachineRequest{}}
 	if path == "" {
@@ -93,17 +98,23 @@ func (a *app) readFile(path string) (request, error) {
 	if err != nil {
 		return r, err
 	}
-	switch name := displayName(path); {
+	name := displayName(path)
+	switch {
 	case protofile.HasKey(data, "nodeJoined", "node_joined"):
 		b := &lathev1.BootstrapMachineRequest{}
 		_, err = protofile.Decode(name, data, b)
-		r.Ref, r.InlineSite, r.Handle, r.Bootstrap, r.nodeJoined = b.GetRef(), b.GetInlineSite(), b.GetHandle(), b.GetBootstrap(), b.GetNodeJoined()
+		r.Ref = b.GetRef()
+		r.InlineSite = b.GetInlineSite()
+		r.Handle = b.GetHandle()
+		r.Bootstrap = b.GetBootstrap()
+		r.nodeJoined = b.GetNodeJoined()
 	case protofile.HasKey(data, "ref", "spec", "bootstrap", "inlineSite", "inline_site"):
 		_, err = protofile.Decode(name, data, r.CreateMachineRequest)
 	default:
 		r.Spec = &lathev1.MachineSpec{}
 		var document *protofile.Document
-		if document, err = protofile.Decode(name, data, r.Spec); err == nil {
+		document, err = protofile.Decode(name, data, r.Spec)
+		if err == nil {
 			err = document.Validate()
 		}
 	}
@@ -113,8 +124,8 @@ func (a *app) readFile(path string) (request, error) {
 	return r, nil
 }
 
-// requests returns one request for each name. Flags and names outrank the file.
-func (a *app) requests(ctx context.Context, in *input, names []string) ([]request, error) {
+// requests returns one request for each name. Flags and names override the file.
+func (a *app) requests(ctx context.Context, in *inputFlags, names []string) ([]request, error) {
 	if in.file == "-" && in.bootstrapFile == "-" {
 		return nil, invalid("--file and --bootstrap cannot both read standard input")
 	}
@@ -124,7 +135,8 @@ func (a *app) requests(ctx context.Context, in *input, names []string) ([]reques
 	}
 	base.Ref = cmp.Or(base.GetRef(), &lathev1.Ref{})
 	proto.Merge(base.Ref, &in.ref)
-	base.Handle, base.nodeJoined = cmp.Or(in.handle, base.GetHandle()), in.nodeJoined || base.nodeJoined
+	base.Handle = cmp.Or(in.handle, base.GetHandle())
+	base.nodeJoined = in.nodeJoined || base.nodeJoined
 	if err := a.addBootstrap(base, in); err != nil {
 		return nil, err
 	}
@@ -140,19 +152,20 @@ func (a *app) requests(ctx context.Context, in *input, names []string) ([]reques
 		return nil, invalid("a name is given twice")
 	}
 	if base.GetInlineSite() == nil {
-		if base.Ref.Site, err = a.siteFor(ctx, base.GetRef().GetSite(), backendOf(base.GetSpec())); err != nil {
+		base.Ref.Site, err = a.siteFor(ctx, base.GetRef().GetSite(), backendOf(base.GetSpec()))
+		if err != nil {
 			return nil, err
 		}
 	}
 	requests := make([]request, len(names))
 	for i, name := range names {
-		requests[i] = request{proto.CloneOf(base.CreateMachineRequest), base.nodeJoined}
+		requests[i] = request{CreateMachineRequest: proto.CloneOf(base.CreateMachineRequest), nodeJoined: base.nodeJoined}
 		requests[i].Ref.Name = name
 	}
 	return requests, nil
 }
 
-func (a *app) addBootstrap(r request, in *input) error {
+func (a *app) addBootstrap(r request, in *inputFlags) error {
 	if in.bootstrapFile != "" {
 		data, err := a.read(in.bootstrapFile, maxBootstrap)
 		if err != nil {
@@ -169,6 +182,7 @@ func (a *app) addBootstrap(r request, in *input) error {
 	return nil
 }
 
+// siteFor returns the given site, or else LATHE_SITE, or else the worker's only site of that backend.
 func (a *app) siteFor(ctx context.Context, given, backend string) (string, error) {
 	if site := cmp.Or(given, os.Getenv("LATHE_SITE")); site != "" {
 		return site, nil
@@ -176,6 +190,7 @@ func (a *app) siteFor(ctx context.Context, given, backend string) (string, error
 	return a.chooseSite(ctx, backend)
 }
 
+// backendOf returns the name of the backend whose block a spec has, or "" if it has none.
 func backendOf(spec proto.Message) string {
 	message := spec.ProtoReflect()
 	if block := message.WhichOneof(message.Descriptor().Oneofs().ByName("backend")); block != nil {

@@ -2,7 +2,6 @@ package commands
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -20,20 +19,21 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/target"
 )
 
-// management is the cluster that has Lathe's objects.
-type management struct {
+// managementCluster is a client for the Kubernetes cluster that has Lathe's objects, with the flags that select that cluster.
+type managementCluster struct {
 	client.Client
 	kubeconfig, context string
-	// namespace is the context's.
+	// namespace is the default namespace of the kubeconfig's context.
 	namespace string
 }
 
-func (m *management) addFlags(command *cobra.Command) {
-	command.Flags().StringVar(&m.kubeconfig, "kubeconfig", "", "the management cluster's `file` (default: KUBECONFIG or ~/.kube/config)")
+func (m *managementCluster) addFlags(command *cobra.Command) {
+	command.Flags().StringVar(&m.kubeconfig, "kubeconfig", "",
+		"the management cluster's `file` (default: KUBECONFIG or ~/.kube/config)")
 	command.Flags().StringVar(&m.context, "context", "", "the kubeconfig's `context` (default: its current one)")
 }
 
-func (m *management) connect() error {
+func (m *managementCluster) connect() error {
 	log.SetLogger(logr.Discard())
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = m.kubeconfig
@@ -42,47 +42,61 @@ func (m *management) connect() error {
 	if err != nil {
 		return invalid("--kubeconfig: %v", err)
 	}
-	config.Timeout, config.QPS = callTimeout, -1
-	kinds := runtime.NewScheme()
-	if m.namespace, _, err = loader.Namespace(); err == nil {
-		err = errors.Join(corev1.AddToScheme(kinds), authentication.AddToScheme(kinds), infrav1.AddToScheme(kinds))
+	config.Timeout = callTimeout
+	config.QPS = -1
+	m.namespace, _, err = loader.Namespace()
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		m.Client, err = client.New(config, client.Options{Scheme: kinds})
+	scheme := runtime.NewScheme()
+	builder := runtime.NewSchemeBuilder(corev1.AddToScheme, authentication.AddToScheme, infrav1.AddToScheme)
+	if err := builder.AddToScheme(scheme); err != nil {
+		return err
 	}
+	m.Client, err = client.New(config, client.Options{Scheme: scheme})
 	return err
 }
 
-// key reads NAMESPACE/NAME, or a name in the context's namespace.
-func (m *management) key(name string) client.ObjectKey {
+// key parses NAMESPACE/NAME, or a name in the default namespace.
+func (m *managementCluster) key(name string) client.ObjectKey {
 	if namespace, name, found := strings.Cut(name, "/"); found {
 		return client.ObjectKey{Namespace: namespace, Name: name}
 	}
 	return client.ObjectKey{Namespace: m.namespace, Name: name}
 }
 
-func (m *management) read(ctx context.Context, name string, into client.Object) error {
+func (m *managementCluster) read(ctx context.Context, name string, into client.Object) error {
 	key := m.key(name)
 	err := m.Get(ctx, key, into)
 	if apierrors.IsNotFound(err) {
-		return exitError{exitNotFound, fmt.Errorf("namespace %s: %w", key.Namespace, err)}
+		return exitError{code: exitNotFound, error: fmt.Errorf("namespace %s: %w", key.Namespace, err)}
 	}
 	return err
 }
 
-// target is where the controller sends its calls about a binding.
-func (m *management) target(ctx context.Context, namespace string, binding *infrav1.Binding, backend string) (t target.Target, err error) {
-	t = target.Target{Site: binding.Site.Name, Tenant: namespace, Scope: binding.Scope}
-	if name := binding.Site.SecretName; name != "" {
-		var secret corev1.Secret
-		if err = m.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, &secret); err == nil {
-			t.Inline, t.Backend, err = target.Inline(binding.Site, backend, secret.Data)
-		}
-		if err != nil {
-			err = fmt.Errorf("the site's Secret %s/%s: %w", namespace, name, err)
-		}
+// target returns the site, tenant and scope that the controller puts in its calls for a binding. If the site's Secret
+// cannot be read, it returns them without credentials, and the error.
+func (m *managementCluster) target(
+	ctx context.Context,
+	namespace string,
+	binding *infrav1.Binding,
+	backend string,
+) (target.Target, error) {
+	t := target.Target{Site: binding.Site.Name, Tenant: namespace, Scope: binding.Scope}
+	key := client.ObjectKey{Namespace: namespace, Name: binding.Site.SecretName}
+	if key.Name == "" {
+		return t, nil
 	}
-	return t, err
+	var secret corev1.Secret
+	err := m.Get(ctx, key, &secret)
+	if err != nil {
+		return t, fmt.Errorf("the site's Secret %s: %w", key, err)
+	}
+	t.Inline, t.Backend, err = target.Inline(binding.Site, backend, secret.Data)
+	if err != nil {
+		return t, fmt.Errorf("the site's Secret %s: %w", key, err)
+	}
+	return t, nil
 }
 
 func siteLabel(namespace string, site infrav1.Site) string {

@@ -11,17 +11,20 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
-func (a *app) selector(ctx context.Context, in *input) (*lathev1.Selector, error) {
+func (a *app) selector(ctx context.Context, in *inputFlags) (*lathev1.Selector, error) {
 	site, err := a.siteFor(ctx, in.ref.GetSite(), "")
 	return &lathev1.Selector{Site: site, Owner: in.ref.GetOwner(), Scope: in.ref.GetScope(), Tenant: in.ref.GetTenant()}, err
 }
 
 func (a *app) listCommand() *cobra.Command {
-	in := &input{}
+	in := &inputFlags{}
 	command := &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List the machines of a site",
-		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: a.action(func(ctx context.Context, _ []string) error {
+		Use:               "list",
+		Aliases:           []string{"ls"},
+		Short:             "List the machines of a site",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: a.runWithWorker(func(ctx context.Context, _ []string) error {
 			all, err := a.listMachines(ctx, in)
 			if err != nil {
 				return err
@@ -33,7 +36,7 @@ func (a *app) listCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) listMachines(ctx context.Context, in *input) (*lathev1.ListMachinesResponse, error) {
+func (a *app) listMachines(ctx context.Context, in *inputFlags) (*lathev1.ListMachinesResponse, error) {
 	selector, err := a.selector(ctx, in)
 	if err != nil {
 		return nil, err
@@ -42,34 +45,38 @@ func (a *app) listMachines(ctx context.Context, in *input) (*lathev1.ListMachine
 }
 
 func (a *app) listPages(ctx context.Context, request *lathev1.ListMachinesRequest) (*lathev1.ListMachinesResponse, error) {
-	for all := (&lathev1.ListMachinesResponse{}); ; {
-		page, err := call(ctx, a.client.Machines.List, request)
+	all := &lathev1.ListMachinesResponse{}
+	for {
+		page, err := callWithRetry(ctx, a.client.Machines.List, request)
 		if err != nil {
 			return nil, err
 		}
 		all.Machines = append(all.Machines, page.GetMachines()...)
-		if request.PageToken = page.GetNextPageToken(); request.GetPageToken() == "" {
+		request.PageToken = page.GetNextPageToken()
+		if request.GetPageToken() == "" {
 			return all, nil
 		}
 	}
 }
 
 func (a *app) watchCommand() *cobra.Command {
-	in := &input{}
+	in := &inputFlags{}
 	command := &cobra.Command{
-		Use: "watch [NAME]", Short: "Print the machines of a site, then each change, until interrupted",
-		Args: cobra.MaximumNArgs(1), ValidArgsFunction: a.completeMachines(in),
-		RunE: a.action(func(ctx context.Context, names []string) error {
+		Use:               "watch [NAME]",
+		Short:             "Print the machines of a site, then each change, until interrupted",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: a.completeMachines(in),
+		RunE: a.runWithWorker(func(ctx context.Context, names []string) error {
 			selector, err := a.selector(ctx, in)
 			if err != nil {
 				return err
 			}
 			selector.Name = strings.Join(names, "")
 			for event, err := range a.client.Watch(ctx, &lathev1.WatchMachinesRequest{Ref: selector}) {
-				if err == nil {
-					err = a.printEvent(selector.GetSite(), event)
-				}
 				if err != nil {
+					return err
+				}
+				if err := a.printEvent(selector.GetSite(), event); err != nil {
 					return err
 				}
 			}
@@ -85,17 +92,26 @@ func (a *app) printEvent(site string, event *lathev1.WatchMachinesResponse) erro
 		return a.printMessage(event)
 	}
 	var name, state, reason, message string
-	switch m, health := event.GetMachine(), event.GetHealth(); {
+	m := event.GetMachine()
+	health := event.GetHealth()
+	switch {
 	case m != nil:
-		name, state, reason, message = m.GetRef().GetName(), stateOf(m), m.GetReason(), strings.TrimSpace(messageOf(m)+" "+addressOf(m))
+		name = m.GetRef().GetName()
+		state = stateOf(m)
+		reason = m.GetReason()
+		message = strings.TrimSpace(messageOf(m) + " " + addressOf(m))
 	case event.GetRemoved() != nil:
-		name, state = event.GetRemoved().GetName(), "REMOVED"
+		name = event.GetRemoved().GetName()
+		state = "REMOVED"
 	case health != nil:
-		name, state, reason, message = "site/"+site, healthOf(health), health.GetReason(), health.GetMessage()
+		name = "site/" + site
+		state = healthOf(health)
+		reason = health.GetReason()
+		message = health.GetMessage()
 	default:
 		return nil
 	}
 	line := fmt.Sprintf("%s  %-24s  %-12s  %-20s  %s", time.Now().Format(time.TimeOnly), name, state, reason, message)
-	_, err := fmt.Fprintln(a.stdout, strings.TrimSpace(plain(line)))
+	_, err := fmt.Fprintln(a.stdout, strings.TrimSpace(sanitize(line)))
 	return err
 }

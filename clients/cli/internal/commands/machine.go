@@ -18,25 +18,26 @@ const (
 )
 
 func (a *app) machineCommand() *cobra.Command {
-	command := group("machine", "Create, watch and delete machines",
+	command := commandGroup("machine", "Create, watch and delete machines",
 		a.createCommand(), a.getCommand(), a.listCommand(), a.watchCommand(), a.bootstrapCommand(), a.deleteCommand(),
 		a.describeCommand(), a.orphansCommand())
 	command.Aliases = []string{"machines"}
 	return command
 }
 
-// waiting has the flags of a command that can wait.
-type waiting struct {
+// waitFlags holds --wait and --timeout.
+type waitFlags struct {
 	wait    bool
 	timeout time.Duration
 }
 
-func (w *waiting) addFlags(command *cobra.Command, byDefault bool, until string) {
+func (w *waitFlags) addFlags(command *cobra.Command, byDefault bool, until string) {
 	command.Flags().BoolVar(&w.wait, "wait", byDefault, "wait until "+until+", and show progress")
 	command.Flags().DurationVar(&w.timeout, "timeout", 30*time.Minute, "the longest that --wait waits; 0 is for ever")
 }
 
-func (a *app) namedCommand(verb, short string, in *input) *cobra.Command {
+// namedCommand returns a command that takes machines' names as its arguments.
+func (a *app) namedCommand(verb, short string, in *inputFlags) *cobra.Command {
 	command := &cobra.Command{Use: verb + " [NAME...]", Short: short, ValidArgsFunction: a.completeMachines(in)}
 	a.addRefFlags(command, in)
 	addFileFlags(command, in)
@@ -44,37 +45,40 @@ func (a *app) namedCommand(verb, short string, in *input) *cobra.Command {
 }
 
 func (a *app) createCommand() *cobra.Command {
-	in, w := &input{}, &waiting{}
+	in := &inputFlags{}
+	w := &waitFlags{}
 	command := a.namedCommand("create", "Create machines; without bootstrap data they are built and held", in)
 	command.Example = "  lathe machine create node-1 -f spec.yaml --bootstrap user-data --wait"
 	command.ValidArgsFunction = cobra.NoFileCompletions
 	addBootstrapFlags(command, in)
 	w.addFlags(command, false, "the machine runs or is held")
-	command.RunE = a.action(func(ctx context.Context, names []string) error {
+	command.RunE = a.runWithWorker(func(ctx context.Context, names []string) error {
 		if in.file == "" {
 			return invalid("--file is required: it has the machine's spec")
 		}
-		return a.advanceEach(ctx, in, names, *w, func(ctx context.Context, r request) (answer, error) {
+		return a.callForEach(ctx, in, names, *w, func(ctx context.Context, r request) (machineResponse, error) {
 			if r.nodeJoined {
 				return nil, invalid("nodeJoined belongs to bootstrap, not to create")
 			}
-			return call(ctx, a.client.Machines.Create, r.CreateMachineRequest)
+			return callWithRetry(ctx, a.client.Machines.Create, r.CreateMachineRequest)
 		})
 	})
 	return command
 }
 
 func (a *app) bootstrapCommand() *cobra.Command {
-	in, w := &input{}, &waiting{}
+	in := &inputFlags{}
+	w := &waitFlags{}
 	command := a.namedCommand("bootstrap", "Give machines their data and start them, or confirm that they have joined", in)
 	command.Example = "  lathe machine bootstrap node-1 --bootstrap user-data --wait"
 	addBootstrapFlags(command, in)
 	command.Flags().BoolVar(&in.nodeJoined, "node-joined", false, "confirm that the node has joined, so that its data is erased")
 	w.addFlags(command, false, "bootstrap has succeeded")
-	command.RunE = a.action(func(ctx context.Context, names []string) error {
-		return a.advanceEach(ctx, in, names, *w, func(ctx context.Context, r request) (answer, error) {
-			got, err := call(ctx, a.client.Machines.Bootstrap, r.bootstrap())
-			if err == nil && r.GetBootstrap() == nil && got.GetMachine().GetBootstrap().GetState() == lathev1.BootstrapState_BOOTSTRAP_STATE_WAITING {
+	command.RunE = a.runWithWorker(func(ctx context.Context, names []string) error {
+		return a.callForEach(ctx, in, names, *w, func(ctx context.Context, r request) (machineResponse, error) {
+			got, err := callWithRetry(ctx, a.client.Machines.Bootstrap, r.bootstrap())
+			needsData := got.GetMachine().GetBootstrap().GetState() == lathev1.BootstrapState_BOOTSTRAP_STATE_WAITING
+			if err == nil && needsData && r.GetBootstrap() == nil {
 				return nil, invalid("the machine has no bootstrap data yet, so --bootstrap is required")
 			}
 			return got, err
@@ -84,79 +88,95 @@ func (a *app) bootstrapCommand() *cobra.Command {
 }
 
 func (a *app) getCommand() *cobra.Command {
-	in := &input{}
+	in := &inputFlags{}
 	command := a.namedCommand("get", "Report on machines", in)
-	command.RunE = a.action(func(ctx context.Context, names []string) error {
-		return a.advanceEach(ctx, in, names, waiting{}, func(ctx context.Context, r request) (answer, error) {
-			return call(ctx, a.client.Machines.Get, r.get())
+	command.RunE = a.runWithWorker(func(ctx context.Context, names []string) error {
+		return a.callForEach(ctx, in, names, waitFlags{}, func(ctx context.Context, r request) (machineResponse, error) {
+			return callWithRetry(ctx, a.client.Machines.Get, r.get())
 		})
 	})
 	return command
 }
 
 func (a *app) deleteCommand() *cobra.Command {
-	in, w := &input{}, &waiting{}
+	in := &inputFlags{}
+	w := &waitFlags{}
 	command := a.namedCommand("delete", "Delete machines, with all that was made for them", in)
-	// Deletion goes on only while someone repeats the call.
+	// --wait is the default, because deletion makes progress only while the call is repeated.
 	w.addFlags(command, true, "the machine is gone")
-	command.RunE = a.action(func(ctx context.Context, names []string) error {
+	command.RunE = a.runWithWorker(func(ctx context.Context, names []string) error {
 		requests, err := a.requests(ctx, in, names)
 		if err != nil {
 			return err
 		}
 		progress := a.newProgress(requests, w.wait)
-		done, answers, failure := each(requests, func(r request) (*lathev1.DeleteMachineResponse, error) {
-			got, err := call(ctx, a.client.Machines.Delete, r.delete())
+		done, responses, failure := inParallel(requests, func(r request) (*lathev1.DeleteMachineResponse, error) {
+			got, err := callWithRetry(ctx, a.client.Machines.Delete, r.delete())
 			if err != nil || !w.wait {
 				return got, err
 			}
-			return a.follow(r, progress, *w).untilGone(ctx, got)
+			return a.newWaiter(r, progress, *w).untilGone(ctx, got)
 		})
 		progress.stop()
 		rows := [][]string{{"NAME", "STATE", "REASON", "MESSAGE"}}
-		for i, got := range answers {
-			row := []string{done[i].GetRef().GetName(), "GONE", "", ""}
-			if m := got.GetMachine(); !got.GetGone() {
-				row[1], row[2], row[3] = stateOf(m), m.GetReason(), m.GetMessage()+"; delete again until it is gone"
+		for i, got := range responses {
+			name := done[i].GetRef().GetName()
+			if got.GetGone() {
+				rows = append(rows, []string{name, "GONE", "", ""})
+				continue
 			}
-			rows = append(rows, row)
+			m := got.GetMachine()
+			rows = append(rows, []string{name, stateOf(m), m.GetReason(), m.GetMessage() + "; delete again until it is gone"})
 		}
-		if len(answers) == 0 {
+		if len(responses) == 0 {
 			return failure
 		}
-		return errors.Join(show(a, rows, answers...), failure)
+		printErr := show(a, rows, responses...)
+		return errors.Join(printErr, failure)
 	})
 	return command
 }
 
-// advanceEach makes a call about each machine, waits if asked to, and prints the last answers.
-func (a *app) advanceEach(ctx context.Context, in *input, names []string, w waiting, first func(context.Context, request) (answer, error)) error {
+// callForEach calls first for each named machine, waits for the machines if --wait is set, and prints the last responses.
+func (a *app) callForEach(
+	ctx context.Context,
+	in *inputFlags,
+	names []string,
+	w waitFlags,
+	first func(context.Context, request) (machineResponse, error),
+) error {
 	requests, err := a.requests(ctx, in, names)
 	if err != nil {
 		return err
 	}
 	progress := a.newProgress(requests, w.wait)
-	_, answers, failure := each(requests, func(r request) (answer, error) {
+	_, responses, failure := inParallel(requests, func(r request) (machineResponse, error) {
 		got, err := first(ctx, r)
 		if err != nil || !w.wait {
 			return got, err
 		}
-		return a.follow(r, progress, w).untilSettled(ctx, got)
+		return a.newWaiter(r, progress, w).untilDone(ctx, got)
 	})
 	progress.stop()
-	if len(answers) == 0 {
+	if len(responses) == 0 {
 		return failure
 	}
-	machines := make([]*lathev1.Machine, len(answers))
-	for i, got := range answers {
+	machines := make([]*lathev1.Machine, len(responses))
+	for i, got := range responses {
 		machines[i] = got.GetMachine()
 	}
-	return errors.Join(show(a, machineRows(machines...), answers...), failure)
+	printErr := show(a, machineRows(machines...), responses...)
+	return errors.Join(printErr, failure)
 }
 
-// each works on the requests side by side. It returns those that succeeded with their answers, in order.
-func each[Answer any](requests []request, work func(request) (Answer, error)) (done []request, answers []Answer, failure error) {
-	all, errs := make([]Answer, len(requests)), make([]error, len(requests))
+// inParallel runs work for all requests concurrently. It returns the requests that succeeded and their responses, in the
+// original order, and the others' errors joined.
+func inParallel[Response any](
+	requests []request,
+	work func(request) (Response, error),
+) (done []request, responses []Response, failure error) {
+	all := make([]Response, len(requests))
+	errs := make([]error, len(requests))
 	var working sync.WaitGroup
 	for i, r := range requests {
 		working.Go(func() { all[i], errs[i] = work(r) })
@@ -164,12 +184,13 @@ func each[Answer any](requests []request, work func(request) (Answer, error)) (d
 	working.Wait()
 	for i, r := range requests {
 		if errs[i] == nil {
-			done, answers = append(done, r), append(answers, all[i])
+			done = append(done, r)
+			responses = append(responses, all[i])
 		} else if len(requests) > 1 {
-			errs[i] = namedError{r.GetRef().GetName(), errs[i]}
+			errs[i] = namedError{name: r.GetRef().GetName(), error: errs[i]}
 		}
 	}
-	return done, answers, errors.Join(errs...)
+	return done, responses, errors.Join(errs...)
 }
 
 func (r request) get() *lathev1.GetMachineRequest {
@@ -178,10 +199,19 @@ func (r request) get() *lathev1.GetMachineRequest {
 
 func (r request) bootstrap() *lathev1.BootstrapMachineRequest {
 	return &lathev1.BootstrapMachineRequest{
-		Ref: r.GetRef(), InlineSite: r.GetInlineSite(), Handle: r.GetHandle(), Bootstrap: r.GetBootstrap(), NodeJoined: r.nodeJoined,
+		Ref:        r.GetRef(),
+		InlineSite: r.GetInlineSite(),
+		Handle:     r.GetHandle(),
+		Bootstrap:  r.GetBootstrap(),
+		NodeJoined: r.nodeJoined,
 	}
 }
 
 func (r request) delete() *lathev1.DeleteMachineRequest {
-	return &lathev1.DeleteMachineRequest{Ref: r.GetRef(), InlineSite: r.GetInlineSite(), Handle: r.GetHandle(), NotAfter: r.GetNotAfter()}
+	return &lathev1.DeleteMachineRequest{
+		Ref:        r.GetRef(),
+		InlineSite: r.GetInlineSite(),
+		Handle:     r.GetHandle(),
+		NotAfter:   r.GetNotAfter(),
+	}
 }

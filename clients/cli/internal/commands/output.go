@@ -19,13 +19,13 @@ import (
 
 var formats = []string{"table", "json", "yaml"}
 
-// show prints an answer as the rows of a table, or as the worker sent it.
-func show[M proto.Message](a *app, rows [][]string, answers ...M) error {
+// show prints the rows as a table, or the responses as JSON or YAML, as --output says.
+func show[M proto.Message](a *app, rows [][]string, responses ...M) error {
 	if a.output == "table" {
 		return a.printTable(rows)
 	}
-	for _, answer := range answers {
-		if err := a.printMessage(answer); err != nil {
+	for _, response := range responses {
+		if err := a.printMessage(response); err != nil {
 			return err
 		}
 	}
@@ -38,9 +38,9 @@ func (a *app) printTable(rows [][]string) error {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			cells[i] = cmp.Or(plain(cell), "-")
+			cells[i] = cmp.Or(sanitize(cell), "-")
 		}
-		_, _ = fmt.Fprintln(columns, strings.Join(cells, "\t")) // A buffer takes everything.
+		_, _ = fmt.Fprintln(columns, strings.Join(cells, "\t")) // Writing to a buffer cannot fail.
 	}
 	_ = columns.Flush()
 	_, err := table.WriteTo(a.stdout)
@@ -48,35 +48,41 @@ func (a *app) printTable(rows [][]string) error {
 }
 
 func (a *app) printMessage(message proto.Message) error {
-	return a.printJSON(protojson.Marshal(message))
+	compact, err := protojson.Marshal(message)
+	if err != nil {
+		return err
+	}
+	return a.printJSON(compact)
 }
 
-// showValue is show for what is no message of a worker's.
+// showValue is like show, for a value that is not a protobuf message.
 func showValue[T any](a *app, rows [][]string, value T) error {
 	if a.output == "table" {
 		return a.printTable(rows)
 	}
-	return a.printJSON(json.Marshal(value))
-}
-
-func (a *app) printJSON(compact []byte, err error) error {
+	compact, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
+	return a.printJSON(compact)
+}
+
+// printJSON prints compact JSON as indented JSON or as YAML, as --output says.
+func (a *app) printJSON(compact []byte) error {
 	var text bytes.Buffer
 	if a.output == "json" {
-		err = json.Indent(&text, compact, "", "  ")
+		if err := json.Indent(&text, compact, "", "  "); err != nil {
+			return err
+		}
 		text.WriteString("\n")
-	} else {
-		err = jsonToYAML(&text, compact)
+	} else if err := jsonToYAML(&text, compact); err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = text.WriteTo(a.stdout)
-	}
+	_, err := text.WriteTo(a.stdout)
 	return err
 }
 
-// jsonToYAML goes through nodes, which keep the order of the keys.
+// jsonToYAML writes JSON as a YAML document. It works on yaml.Node, which keeps the order of the keys.
 func jsonToYAML(out *bytes.Buffer, compact []byte) error {
 	var document yaml.Node
 	if err := yaml.Unmarshal(compact, &document); err != nil {
@@ -105,8 +111,9 @@ func jsonToYAML(out *bytes.Buffer, compact []byte) error {
 	return encoder.Encode(&document)
 }
 
-// plain keeps a platform's or a guest's words from breaking a line or steering the terminal.
-func plain(text string) string {
+// sanitize replaces control characters with spaces, so that text from a platform or a guest cannot break a line or send
+// escape sequences to the terminal.
+func sanitize(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {
 			return ' '
@@ -122,7 +129,7 @@ func machineRows(machines ...*lathev1.Machine) [][]string {
 	for _, m := range machines {
 		age := ""
 		if m.GetCreatedAt() != nil {
-			age = roughly(time.Since(m.GetCreatedAt().AsTime()))
+			age = formatAge(time.Since(m.GetCreatedAt().AsTime()))
 		}
 		rows = append(rows, []string{
 			m.GetRef().GetName(), stateOf(m), m.GetReason(),
@@ -140,7 +147,7 @@ func healthOf(health *lathev1.SiteHealth) string {
 	return strings.TrimPrefix(health.GetState().String(), "HEALTH_STATE_")
 }
 
-// messageOf prefers what bootstrap has to say once the machine itself is fine.
+// messageOf returns a machine's message, or its bootstrap's message if the machine runs and bootstrap has not succeeded.
 func messageOf(m *lathev1.Machine) string {
 	message := m.GetMessage()
 	if m.GetState() == running && m.GetBootstrap().GetState() != succeeded {
@@ -152,16 +159,18 @@ func messageOf(m *lathev1.Machine) string {
 	return message
 }
 
+// addressOf returns a machine's first IP address, or "".
 func addressOf(m *lathev1.Machine) string {
 	for _, address := range m.GetAddresses() {
-		if kind := address.GetType(); kind == lathev1.AddressType_ADDRESS_TYPE_INTERNAL_IP || kind == lathev1.AddressType_ADDRESS_TYPE_EXTERNAL_IP {
+		switch address.GetType() {
+		case lathev1.AddressType_ADDRESS_TYPE_INTERNAL_IP, lathev1.AddressType_ADDRESS_TYPE_EXTERNAL_IP:
 			return address.GetAddress()
 		}
 	}
 	return ""
 }
 
-func roughly(d time.Duration) string {
+func formatAge(d time.Duration) string {
 	switch {
 	case d < 2*time.Minute:
 		return fmt.Sprintf("%ds", max(0, int(d.Seconds())))

@@ -20,8 +20,10 @@ import (
 func (a *app) planCommand() *cobra.Command {
 	var file string
 	render := &cobra.Command{
-		Use: "render -f FILE", Short: "Print the objects that a LatheClusterPlan makes, with no cluster at hand", Args: cobra.NoArgs,
-		RunE: a.local(func(context.Context, []string) error {
+		Use:   "render -f FILE",
+		Short: "Print the objects that a LatheClusterPlan makes, with no cluster at hand",
+		Args:  cobra.NoArgs,
+		RunE: a.runLocally(func(context.Context, []string) error {
 			data, err := a.read(file, protofile.MaxSize)
 			if err != nil {
 				return err
@@ -35,21 +37,21 @@ func (a *app) planCommand() *cobra.Command {
 	}
 	render.Flags().StringVarP(&file, "file", "f", "", "the plan's `file`; - reads standard input")
 	_ = render.MarkFlagRequired("file") // The flag exists.
-	return group("plan", "Work with LatheClusterPlans", render)
+	return commandGroup("plan", "Work with LatheClusterPlans", render)
 }
 
-// readPlan takes a file with one plan, and perhaps other objects.
+// readPlan returns the only LatheClusterPlan in a file. Other objects in the file are ignored.
 func readPlan(file string, data []byte) (*infrav1.LatheClusterPlan, error) {
-	all, err := manifest.Read(data)
-	all = slices.DeleteFunc(all, func(object *manifest.Object) bool { return object.GetKind() != "LatheClusterPlan" })
-	if err == nil && len(all) != 1 {
-		err = fmt.Errorf("it has %d LatheClusterPlans, and must have one", len(all))
+	objects, err := manifest.Read(data)
+	if err != nil {
+		return nil, invalid("%s: %v", displayName(file), err)
+	}
+	plans := slices.DeleteFunc(objects, func(object *manifest.Object) bool { return object.GetKind() != "LatheClusterPlan" })
+	if len(plans) != 1 {
+		return nil, invalid("%s: it has %d LatheClusterPlans, and must have one", displayName(file), len(plans))
 	}
 	wanted := &infrav1.LatheClusterPlan{}
-	if err == nil {
-		err = manifest.Decode(all[0], wanted)
-	}
-	if err != nil {
+	if err := manifest.Decode(plans[0], wanted); err != nil {
 		return nil, invalid("%s: %v", displayName(file), err)
 	}
 	return wanted, nil
@@ -57,35 +59,36 @@ func readPlan(file string, data []byte) (*infrav1.LatheClusterPlan, error) {
 
 func (a *app) render(wanted *infrav1.LatheClusterPlan) error {
 	objects := plan.Render(wanted, nil)
-	var mistakes []error
+	var problems []error
 	for _, finding := range objects.Findings {
-		mistakes = append(mistakes, fmt.Errorf("%s: %s", finding.Field, finding.Message))
+		problems = append(problems, fmt.Errorf("%s: %s", finding.Field, finding.Message))
 	}
-	if len(mistakes) > 0 {
-		return invalid("%v", errors.Join(mistakes...))
+	if len(problems) > 0 {
+		return invalid("%v", errors.Join(problems...))
 	}
 	for _, name := range plan.Secrets(wanted.Spec) {
 		_, _ = fmt.Fprintf(a.stderr, "The copy of Secret %s is left out: only the controller reads it.\n", name)
 	}
 	for _, object := range objects.All() {
 		text, err := yaml.Marshal(object)
-		if err == nil {
-			_, err = fmt.Fprintf(a.stdout, "---\n%s", text)
-		}
 		if err != nil {
+			return err
+		}
+		if _, err := fmt.Fprintf(a.stdout, "---\n%s", text); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// validatePlan asks each of a plan's sites. It reads the management cluster only for a site's Secret.
-func (a *app) validatePlan(ctx context.Context, in *input, m *management, data []byte) error {
+// validatePlan calls Validate for each site of a plan, and prints all findings together. It connects to the management
+// cluster only if a site's credentials are in a Secret.
+func (a *app) validatePlan(ctx context.Context, in *inputFlags, m *managementCluster, data []byte) error {
 	wanted, err := readPlan(in.file, data)
 	if err != nil {
 		return err
 	}
-	if in.ref.GetSite()+in.ref.GetScope()+in.ref.GetOwner() != "" {
+	if in.ref.GetSite() != "" || in.ref.GetScope() != "" || in.ref.GetOwner() != "" {
 		return invalid("a plan has its own site, scope and owner")
 	}
 	objects := plan.Render(wanted, nil)
@@ -96,25 +99,36 @@ func (a *app) validatePlan(ctx context.Context, in *input, m *management, data [
 	all := &lathev1.ValidateResponse{Valid: len(objects.Findings) == 0, Checks: []string{"plan"}}
 	for _, f := range objects.Findings {
 		all.Findings = append(all.Findings, &lathev1.Finding{
-			Severity: lathev1.Severity_SEVERITY_ERROR, Check: "plan", Field: f.Field, Message: f.Message, Advice: "Correct the plan.",
+			Severity: lathev1.Severity_SEVERITY_ERROR,
+			Check:    "plan",
+			Field:    f.Field,
+			Message:  f.Message,
+			Advice:   "Correct the plan.",
 		})
 	}
 	for _, check := range checks {
-		answer, err := a.askSite(ctx, m, check, cmp.Or(in.ref.GetTenant(), wanted.Namespace))
+		response, err := a.validateSite(ctx, m, check, cmp.Or(in.ref.GetTenant(), wanted.Namespace))
 		if err != nil {
-			return namedError{check.SiteField(), err}
+			return namedError{name: check.SiteField(), error: err}
 		}
-		for _, finding := range answer.GetFindings() {
+		for _, finding := range response.GetFindings() {
 			finding.Field = check.Field(finding.GetField())
 		}
-		all.Valid, all.Findings = all.GetValid() && answer.GetValid(), append(all.Findings, answer.GetFindings()...)
-		all.Checks = append(all.Checks, slices.DeleteFunc(answer.GetChecks(), func(name string) bool { return slices.Contains(all.GetChecks(), name) })...)
+		all.Valid = all.GetValid() && response.GetValid()
+		all.Findings = append(all.Findings, response.GetFindings()...)
+		isListed := func(name string) bool { return slices.Contains(all.GetChecks(), name) }
+		all.Checks = append(all.Checks, slices.DeleteFunc(response.GetChecks(), isListed)...)
 	}
 	slices.SortStableFunc(all.Findings, func(a, b *lathev1.Finding) int { return cmp.Compare(a.GetSeverity(), b.GetSeverity()) })
-	return a.showVerdict(all)
+	return a.showValidation(all)
 }
 
-func (a *app) askSite(ctx context.Context, m *management, check *plan.Check, namespace string) (*lathev1.ValidateResponse, error) {
+func (a *app) validateSite(
+	ctx context.Context,
+	m *managementCluster,
+	check *plan.Check,
+	namespace string,
+) (*lathev1.ValidateResponse, error) {
 	if check.Site.SecretName != "" {
 		if err := m.connect(); err != nil {
 			return nil, err
@@ -125,5 +139,5 @@ func (a *app) askSite(ctx context.Context, m *management, check *plan.Check, nam
 	if err != nil {
 		return nil, err
 	}
-	return call(ctx, a.client.Sites.Validate, check.Request(where))
+	return callWithRetry(ctx, a.client.Sites.Validate, check.Request(where))
 }

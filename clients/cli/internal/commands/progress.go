@@ -12,13 +12,13 @@ import (
 	"golang.org/x/term"
 )
 
-// progress shows where each machine is. A terminal gets one line per machine, redrawn; anything else gets a
-// line per change.
+// progress shows the state of each machine while a command waits. On a terminal it redraws one line per machine.
+// Elsewhere it prints a line for each change.
 type progress struct {
 	out   io.Writer
 	began time.Time
 	names []string
-	// columns is zero unless the lines can be redrawn.
+	// columns is the terminal's width, or zero if the lines are not redrawn.
 	columns int
 	stopped chan struct{}
 	ticking sync.WaitGroup
@@ -33,10 +33,10 @@ func (a *app) newProgress(requests []request, live bool) *progress {
 	for _, r := range requests {
 		names = append(names, r.GetRef().GetName())
 	}
-	return a.progressOf(names, live)
+	return a.newProgressForNames(names, live)
 }
 
-func (a *app) progressOf(names []string, live bool) *progress {
+func (a *app) newProgressForNames(names []string, live bool) *progress {
 	p := &progress{out: a.stderr, began: time.Now(), names: names, texts: map[string]string{}, stopped: make(chan struct{})}
 	if file, ok := a.stderr.(*os.File); ok && live && os.Getenv("TERM") != "dumb" {
 		if columns, rows, err := term.GetSize(int(file.Fd())); err == nil && rows > len(p.names) {
@@ -48,7 +48,8 @@ func (a *app) progressOf(names []string, live bool) *progress {
 }
 
 func (p *progress) tick() {
-	for ticker := time.Tick(100 * time.Millisecond); ; {
+	ticker := time.Tick(100 * time.Millisecond)
+	for {
 		select {
 		case <-p.stopped:
 			return
@@ -61,7 +62,8 @@ func (p *progress) tick() {
 func (p *progress) set(name, text string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if text = plain(text); p.texts[name] != text {
+	text = sanitize(text)
+	if p.texts[name] != text {
 		p.texts[name] = text
 		if p.columns == 0 {
 			_, _ = fmt.Fprintln(p.out, p.line(name))
@@ -71,7 +73,7 @@ func (p *progress) set(name, text string) {
 
 func (p *progress) line(name string) string {
 	width := len(slices.MaxFunc(p.names, func(a, b string) int { return len(a) - len(b) }))
-	return fmt.Sprintf("%6.1fs  %-*s  %s", time.Since(p.began).Seconds(), width, plain(name), p.texts[name])
+	return fmt.Sprintf("%6.1fs  %-*s  %s", time.Since(p.began).Seconds(), width, sanitize(name), p.texts[name])
 }
 
 func (p *progress) draw() {
@@ -82,14 +84,14 @@ func (p *progress) draw() {
 		fmt.Fprintf(&screen, "\x1b[%dA", len(p.names))
 	}
 	for _, name := range p.names {
-		// A line that wrapped would throw the count of lines off.
+		// Each line is cut to the terminal's width, because the cursor is moved up by one row per machine.
 		fmt.Fprintf(&screen, "\r\x1b[K%.*s\n", max(p.columns-1, 1), p.line(name))
 	}
 	_, _ = io.WriteString(p.out, screen.String())
 	p.drawn = true
 }
 
-// stop clears the live lines, for the result to take their place.
+// stop ends the redrawing and erases its lines, so that the result is printed in their place.
 func (p *progress) stop() {
 	close(p.stopped)
 	p.ticking.Wait()

@@ -18,19 +18,19 @@ import (
 
 const (
 	callTimeout = 2 * time.Minute
-	// quickRetry is the longest wait that a person should sit through with nothing on the screen.
+	// quickRetry is the longest delay before a silent retry. An error that asks for a longer one is shown instead.
 	quickRetry = 2 * time.Second
 	maxTries   = 3
 )
 
-// app is one run of the program.
+// app holds the streams, global flags and worker connection of one run of the program.
 type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	server, output string
 	tlsDir         string
 	client         *clients.Client
-	// parsed is set once the command line has been understood.
+	// parsed is set once the command line has been parsed. An error before that is a usage error.
 	parsed bool
 }
 
@@ -52,29 +52,45 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	case !a.parsed:
 		err = invalid("%v\nSee '%s --help'.", err, command.CommandPath())
 	}
-	a.explain(err)
+	a.printError(err)
 	return exitCode(err)
 }
 
 func (a *app) rootCommand() *cobra.Command {
-	root := group("lathe", "Create, watch and delete machines through Lathe's workers",
-		a.machineCommand(), a.clusterCommand(), a.validateCommand(), a.siteCommand(), a.certsCommand(), a.planCommand(), a.importCommand(), a.convertCommand())
-	root.Version, root.SilenceUsage, root.SilenceErrors = version.String(), true, true
+	root := commandGroup(
+		"lathe",
+		"Create, watch and delete machines through Lathe's workers",
+		a.machineCommand(),
+		a.clusterCommand(),
+		a.validateCommand(),
+		a.siteCommand(),
+		a.certsCommand(),
+		a.planCommand(),
+		a.importCommand(),
+		a.convertCommand(),
+	)
+	root.Version = version.String()
+	root.SilenceUsage = true
+	root.SilenceErrors = true
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.server, "server", cmp.Or(os.Getenv("LATHE_SERVER"), "127.0.0.1:7443"),
 		"the worker's `address`, or several with commas; also LATHE_SERVER")
-	flags.StringVar(&a.tlsDir, "tls-dir", os.Getenv("LATHE_TLS_DIR"), "`directory` with tls.crt, tls.key and ca.crt; also LATHE_TLS_DIR")
+	flags.StringVar(&a.tlsDir, "tls-dir", os.Getenv("LATHE_TLS_DIR"),
+		"`directory` with tls.crt, tls.key and ca.crt; also LATHE_TLS_DIR")
 	flags.StringVarP(&a.output, "output", "o", "table", "`format`: table, json or yaml")
 	_ = root.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
 	return root
 }
 
-// group is a command that only holds others. Left to itself, cobra takes a misspelt one for a wish for help.
-func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+// commandGroup returns a command that only holds subcommands. It refuses an unknown one, for which cobra would print the help
+// and succeed.
+func commandGroup(name, short string, commands ...*cobra.Command) *cobra.Command {
 	command := &cobra.Command{
-		Use: name, Short: short, SuggestionsMinimumDistance: 2,
+		Use:                        name,
+		Short:                      short,
+		SuggestionsMinimumDistance: 2,
 		RunE: func(command *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return command.Help()
@@ -89,9 +105,9 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	return command
 }
 
-// action is the body of a command that talks to a worker.
-func (a *app) action(run func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
-	return a.local(func(ctx context.Context, args []string) error {
+// runWithWorker makes a cobra RunE for a command that calls a worker. It sets a.client before it calls run.
+func (a *app) runWithWorker(run func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+	return a.runLocally(func(ctx context.Context, args []string) error {
 		if err := a.connect(); err != nil {
 			return err
 		}
@@ -99,8 +115,8 @@ func (a *app) action(run func(ctx context.Context, args []string) error) func(*c
 	})
 }
 
-// local is the body of a command that needs no worker.
-func (a *app) local(run func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+// runLocally makes a cobra RunE that checks the global flags, and does not connect to a worker.
+func (a *app) runLocally(run func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
 	return func(command *cobra.Command, args []string) error {
 		if !slices.Contains(formats, a.output) {
 			return fmt.Errorf("--output: %q is none of: table, json, yaml", a.output)
@@ -111,31 +127,40 @@ func (a *app) local(run func(ctx context.Context, args []string) error) func(*co
 }
 
 func (a *app) connect() (err error) {
-	if a.client, err = clients.New(a.server, clients.WithTLSDir(a.tlsDir), clients.WithTimeout(callTimeout), clients.WithMaxAttempts(1)); err != nil {
+	a.client, err = clients.New(
+		a.server,
+		clients.WithTLSDir(a.tlsDir),
+		clients.WithTimeout(callTimeout),
+		clients.WithMaxAttempts(1),
+	)
+	if err != nil {
 		return invalid("--server or --tls-dir: %v", err)
 	}
 	return nil
 }
 
-// call repeats a call through a brief failure, and reports a longer one at once.
-func call[Request, Answer, Option any](
-	ctx context.Context, rpc func(context.Context, Request, ...Option) (Answer, error), request Request,
-) (Answer, error) {
+// callWithRetry makes an RPC, and retries it a few times if the error is transient and the delay is short.
+func callWithRetry[Request, Response, Option any](
+	ctx context.Context, rpc func(context.Context, Request, ...Option) (Response, error), request Request,
+) (Response, error) {
 	for try := 1; ; try++ {
-		answer, err := rpc(ctx, request)
+		response, err := rpc(ctx, request)
 		delay, transient := retryDelay(err)
-		if !transient || delay > quickRetry || try == maxTries || !pause(ctx, delay, nil) {
-			return answer, err
+		if !transient || delay > quickRetry || try == maxTries {
+			return response, err
+		}
+		sleep(ctx, delay, nil)
+		if ctx.Err() != nil {
+			return response, err
 		}
 	}
 }
 
-// pause waits for the delay or a wake-up, and reports whether ctx is still live.
-func pause(ctx context.Context, delay time.Duration, wake <-chan struct{}) bool {
+// sleep returns when the delay has passed, wake has a value, or ctx ends. wake may be nil.
+func sleep(ctx context.Context, delay time.Duration, wake <-chan struct{}) {
 	select {
 	case <-time.After(delay):
 	case <-wake:
 	case <-ctx.Done():
 	}
-	return ctx.Err() == nil
 }

@@ -11,38 +11,50 @@ import (
 )
 
 func (a *app) siteCommand() *cobra.Command {
-	command := group("site", "See where machines can be made", &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List the worker's sites and their health",
-		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions, RunE: a.action(a.listSites),
+	command := commandGroup("site", "See where machines can be made", &cobra.Command{
+		Use:               "list",
+		Aliases:           []string{"ls"},
+		Short:             "List the worker's sites and their health",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE:              a.runWithWorker(a.listSites),
 	}, a.checkSiteCommand())
 	command.Aliases = []string{"sites"}
 	return command
 }
 
 func (a *app) listSites(ctx context.Context, _ []string) error {
-	answer, err := call(ctx, a.client.Sites.List, &lathev1.ListSitesRequest{})
+	response, err := callWithRetry(ctx, a.client.Sites.List, &lathev1.ListSitesRequest{})
 	if err != nil {
 		return err
 	}
-	if problem := answer.GetConfigError(); problem != "" {
-		_, _ = fmt.Fprintln(a.stderr, "lathe: the worker refused the latest edit of its config:", plain(problem))
+	if problem := response.GetConfigError(); problem != "" {
+		_, _ = fmt.Fprintln(a.stderr, "lathe: the worker refused the latest edit of its config:", sanitize(problem))
 	}
 	rows := [][]string{{"NAME", "BACKEND", "ENDPOINT", "HEALTH", "REASON", "MESSAGE"}}
-	for _, site := range answer.GetSites() {
+	for _, site := range response.GetSites() {
 		health := site.GetHealth()
-		rows = append(rows, []string{site.GetName(), site.GetBackend(), site.GetEndpoint(), healthOf(health), health.GetReason(), health.GetMessage()})
+		rows = append(rows, []string{
+			site.GetName(),
+			site.GetBackend(),
+			site.GetEndpoint(),
+			healthOf(health),
+			health.GetReason(),
+			health.GetMessage(),
+		})
 	}
-	return show(a, rows, answer)
+	return show(a, rows, response)
 }
 
-// chooseSite returns the only site that could be meant. With a backend, only its sites count.
+// chooseSite returns the worker's only site, or its only site of the backend if one is given. It fails unless there is
+// exactly one.
 func (a *app) chooseSite(ctx context.Context, backend string) (string, error) {
-	answer, err := call(ctx, a.client.Sites.List, &lathev1.ListSitesRequest{})
+	response, err := callWithRetry(ctx, a.client.Sites.List, &lathev1.ListSitesRequest{})
 	if err != nil {
 		return "", err
 	}
 	var all, fitting []string
-	for _, site := range answer.GetSites() {
+	for _, site := range response.GetSites() {
 		all = append(all, site.GetName())
 		if backend == "" || site.GetBackend() == backend {
 			fitting = append(fitting, site.GetName())

@@ -18,15 +18,19 @@ import (
 )
 
 func (a *app) validateCommand() *cobra.Command {
-	in, m := &input{}, &management{}
+	in := &inputFlags{}
+	m := &managementCluster{}
 	command := &cobra.Command{
-		Use: "validate -f FILE", Short: "Find every mistake in a cluster's and its machines' specs, and change nothing",
-		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		Use:               "validate -f FILE",
+		Short:             "Find every mistake in a cluster's and its machines' specs, and change nothing",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	a.addRefFlags(command, in)
-	command.Flags().StringVarP(&in.file, "file", "f", "", "a YAML or JSON `file` with cluster and machines, one spec, or a LatheClusterPlan; - reads standard input")
+	command.Flags().StringVarP(&in.file, "file", "f", "",
+		"a YAML or JSON `file` with cluster and machines, one spec, or a LatheClusterPlan; - reads standard input")
 	m.addFlags(command)
-	command.RunE = a.action(func(ctx context.Context, _ []string) error {
+	command.RunE = a.runWithWorker(func(ctx context.Context, _ []string) error {
 		if in.file == "" {
 			return invalid("--file is required: it has the specs")
 		}
@@ -46,38 +50,19 @@ func (a *app) validateCommand() *cobra.Command {
 	return command
 }
 
-// isManifest tells Kubernetes objects from a request. A plan counts as one even if it cannot be read.
+// isManifest reports whether a file holds Kubernetes objects, not a request. A malformed file that mentions
+// LatheClusterPlan counts too, so that its errors are reported as a plan's.
 func isManifest(data []byte) bool {
 	objects, err := manifest.Read(data)
-	return len(objects) > 0 || err != nil && bytes.Contains(data, []byte("LatheClusterPlan"))
+	if err != nil {
+		return bytes.Contains(data, []byte("LatheClusterPlan"))
+	}
+	return len(objects) > 0
 }
 
-// validateRequest also takes the files that `machine create` and `cluster ensure` take.
-func (a *app) validateRequest(ctx context.Context, in *input, data []byte) (_ *lathev1.ValidateRequest, err error) {
-	r, machine, cluster := &lathev1.ValidateRequest{}, &lathev1.CreateMachineRequest{}, &lathev1.EnsureClusterRequest{}
-	decode := func(into proto.Message) error {
-		_, err := protofile.Decode(displayName(in.file), data, into)
-		return err
-	}
-	whole := protofile.HasKey(data, "spec")
-	if !whole && protofile.HasKey(data, "machines", "cluster", "ref", "inlineSite", "inline_site") {
-		err = decode(r)
-	} else {
-		var asMachine, asCluster proto.Message = machine, cluster
-		if !whole {
-			machine.Spec, cluster.Spec = &lathev1.MachineSpec{}, &lathev1.ClusterSpec{}
-			asMachine, asCluster = machine.Spec, cluster.Spec
-		}
-		// Only an empty block could be either, and a machine's never is.
-		if clusterErr := decode(asCluster); clusterErr == nil {
-			r.Ref, r.InlineSite, r.Cluster = selectorOf(cluster.GetRef()), cluster.GetInlineSite(), cluster.GetSpec()
-		} else if err = decode(asMachine); err == nil {
-			r.Ref, r.InlineSite, r.Cluster = selectorOf(machine.GetRef()), machine.GetInlineSite(), machine.GetCluster().GetSpec()
-			r.Ref.Name, r.Machines, r.ExistingCluster = "", []*lathev1.MachineGroup{{Spec: machine.GetSpec()}}, true
-		} else if err.Error() != clusterErr.Error() {
-			err = fmt.Errorf("as a machine's spec:\n%w\nas a cluster's spec:\n%w", err, clusterErr)
-		}
-	}
+// validateRequest builds a request from --file. Flags override the file.
+func (a *app) validateRequest(ctx context.Context, in *inputFlags, data []byte) (*lathev1.ValidateRequest, error) {
+	r, err := decodeValidateRequest(displayName(in.file), data)
 	if err != nil {
 		return nil, invalid("%v", err)
 	}
@@ -93,52 +78,118 @@ func (a *app) validateRequest(ctx context.Context, in *input, data []byte) (_ *l
 	return r, err
 }
 
+// decodeValidateRequest reads a ValidateRequest, or any file that `cluster ensure` or `machine create` takes.
+func decodeValidateRequest(name string, data []byte) (*lathev1.ValidateRequest, error) {
+	hasSpecKey := protofile.HasKey(data, "spec")
+	if !hasSpecKey && protofile.HasKey(data, "machines", "cluster", "ref", "inlineSite", "inline_site") {
+		r := &lathev1.ValidateRequest{}
+		_, err := protofile.Decode(name, data, r)
+		return r, err
+	}
+
+	machine := &lathev1.CreateMachineRequest{}
+	cluster := &lathev1.EnsureClusterRequest{}
+	var asMachine, asCluster proto.Message = machine, cluster
+	if !hasSpecKey {
+		machine.Spec = &lathev1.MachineSpec{}
+		cluster.Spec = &lathev1.ClusterSpec{}
+		asMachine = machine.Spec
+		asCluster = cluster.Spec
+	}
+
+	// Only a spec with an empty backend block decodes as both. That is valid for a cluster alone, so a cluster is tried first.
+	_, clusterErr := protofile.Decode(name, data, asCluster)
+	if clusterErr == nil {
+		return &lathev1.ValidateRequest{
+			Ref:        selectorOf(cluster.GetRef()),
+			InlineSite: cluster.GetInlineSite(),
+			Cluster:    cluster.GetSpec(),
+		}, nil
+	}
+	_, machineErr := protofile.Decode(name, data, asMachine)
+	if machineErr == nil {
+		ref := selectorOf(machine.GetRef())
+		ref.Name = "" // In a ValidateRequest this would name a cluster.
+		return &lathev1.ValidateRequest{
+			Ref:             ref,
+			InlineSite:      machine.GetInlineSite(),
+			Cluster:         machine.GetCluster().GetSpec(),
+			Machines:        []*lathev1.MachineGroup{{Spec: machine.GetSpec()}},
+			ExistingCluster: true,
+		}, nil
+	}
+	if machineErr.Error() == clusterErr.Error() {
+		return nil, machineErr
+	}
+	return nil, fmt.Errorf("as a machine's spec:\n%w\nas a cluster's spec:\n%w", machineErr, clusterErr)
+}
+
 func selectorOf(ref *lathev1.Ref) *lathev1.Selector {
-	return &lathev1.Selector{Site: ref.GetSite(), Name: ref.GetName(), Owner: ref.GetOwner(), Scope: ref.GetScope(), Tenant: ref.GetTenant()}
+	return &lathev1.Selector{
+		Site:   ref.GetSite(),
+		Name:   ref.GetName(),
+		Owner:  ref.GetOwner(),
+		Scope:  ref.GetScope(),
+		Tenant: ref.GetTenant(),
+	}
 }
 
 func (a *app) validate(ctx context.Context, r *lathev1.ValidateRequest) error {
-	answer, err := call(ctx, a.client.Sites.Validate, r)
+	response, err := callWithRetry(ctx, a.client.Sites.Validate, r)
 	if err != nil {
 		return err
 	}
-	return a.showVerdict(answer)
+	return a.showValidation(response)
 }
 
-func (a *app) showVerdict(answer *lathev1.ValidateResponse) (err error) {
+// showValidation prints the result of a validation, and returns an error if it found any.
+func (a *app) showValidation(response *lathev1.ValidateResponse) (err error) {
 	if a.output == "table" {
-		_, err = io.WriteString(a.stdout, checklist(answer))
+		_, err = io.WriteString(a.stdout, checklist(response))
 	} else {
-		err = a.printMessage(answer)
+		err = a.printMessage(response)
 	}
-	if err == nil && !answer.GetValid() {
+	if err == nil && !response.GetValid() {
 		err = invalid("validation found errors")
 	}
 	return err
 }
 
-func checklist(answer *lathev1.ValidateResponse) string {
+var severityMarks = map[lathev1.Severity]string{
+	lathev1.Severity_SEVERITY_ERROR:   "FAIL",
+	lathev1.Severity_SEVERITY_WARNING: "warn",
+}
+
+// checklist returns a line for each check with its findings below it, and then the machines' capacities.
+func checklist(response *lathev1.ValidateResponse) string {
 	var out strings.Builder
-	for _, check := range answer.GetChecks() {
+	for _, check := range response.GetChecks() {
 		var lines, advice string
 		mark := "ok"
-		for _, finding := range answer.GetFindings() {
+		for _, finding := range response.GetFindings() {
 			if finding.GetCheck() != check {
 				continue
 			}
-			// Errors come first.
+			// Findings are sorted with errors first, so the first one decides the check's mark.
 			if mark == "ok" {
-				mark = map[lathev1.Severity]string{lathev1.Severity_SEVERITY_ERROR: "FAIL", lathev1.Severity_SEVERITY_WARNING: "warn"}[finding.GetSeverity()]
+				mark = severityMarks[finding.GetSeverity()]
 			}
-			lines += fmt.Sprintf("        %s: %s\n", plain(finding.GetField()), plain(finding.GetMessage()))
-			advice = fmt.Sprintf("        -> %s\n", plain(finding.GetAdvice()))
+			lines += fmt.Sprintf("        %s: %s\n", sanitize(finding.GetField()), sanitize(finding.GetMessage()))
+			advice = fmt.Sprintf("        -> %s\n", sanitize(finding.GetAdvice()))
 		}
-		fmt.Fprintf(&out, "%-4s  %s\n%s%s", mark, plain(check), lines, advice)
+		fmt.Fprintf(&out, "%-4s  %s\n%s%s", mark, sanitize(check), lines, advice)
 	}
-	for i, size := range answer.GetCapacities() {
+	for i, size := range response.GetCapacities() {
 		if size.GetCpus() > 0 {
-			fmt.Fprintf(&out, "machines[%d]: %d CPUs, %d MiB, %d GPUs, %s\n",
-				i, size.GetCpus(), size.GetMemoryMib(), size.GetGpus(), cmp.Or(plain(size.GetArchitecture()), "any architecture"))
+			fmt.Fprintf(
+				&out,
+				"machines[%d]: %d CPUs, %d MiB, %d GPUs, %s\n",
+				i,
+				size.GetCpus(),
+				size.GetMemoryMib(),
+				size.GetGpus(),
+				cmp.Or(sanitize(size.GetArchitecture()), "any architecture"),
+			)
 		}
 	}
 	return out.String()
@@ -146,28 +197,30 @@ func checklist(answer *lathev1.ValidateResponse) string {
 
 func (a *app) checkSiteCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "check [NAME...]", Short: "Check that sites can be reached, trusted, logged in to and used; by default, all",
-		ValidArgsFunction: a.completeSites, RunE: a.action(a.checkSites),
+		Use:               "check [NAME...]",
+		Short:             "Check that sites can be reached, trusted, logged in to and used; by default, all",
+		ValidArgsFunction: a.completeSites,
+		RunE:              a.runWithWorker(a.checkSites),
 	}
 }
 
 func (a *app) checkSites(ctx context.Context, names []string) error {
 	if len(names) == 0 {
-		answer, err := call(ctx, a.client.Sites.List, &lathev1.ListSitesRequest{})
+		response, err := callWithRetry(ctx, a.client.Sites.List, &lathev1.ListSitesRequest{})
 		if err != nil {
 			return err
 		}
-		for _, site := range answer.GetSites() {
+		for _, site := range response.GetSites() {
 			names = append(names, site.GetName())
 		}
 	}
 	var errs []error
 	for _, name := range names {
 		if a.output == "table" {
-			_, _ = fmt.Fprintf(a.stdout, "site %s\n", plain(name))
+			_, _ = fmt.Fprintf(a.stdout, "site %s\n", sanitize(name))
 		}
 		if err := a.validate(ctx, &lathev1.ValidateRequest{Ref: &lathev1.Selector{Site: name}}); err != nil {
-			errs = append(errs, namedError{name, err})
+			errs = append(errs, namedError{name: name, error: err})
 		}
 	}
 	return errors.Join(errs...)

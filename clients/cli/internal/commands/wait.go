@@ -13,52 +13,55 @@ import (
 )
 
 const (
-	// idleDelay is the wait between calls when the worker names none.
+	// idleDelay is the wait between calls when the worker's response suggests none.
 	idleDelay = 5 * time.Second
-	// shortestDelay keeps a step that is due and does not take from being repeated in a tight loop.
+	// shortestDelay prevents a tight loop when the worker keeps asking for a call at once.
 	shortestDelay = 50 * time.Millisecond
 )
 
-// answer is that of Create, Get or Bootstrap.
-type answer interface {
+// machineResponse is the response of Create, Get or Bootstrap.
+type machineResponse interface {
 	proto.Message
 	GetMachine() *lathev1.Machine
 	GetHandle() string
 }
 
-// follower makes the calls that one machine asks for, as soon as a watch shows that it has changed.
-type follower struct {
+// waiter implements --wait for one machine. It makes the next call that each response asks for, after the suggested
+// delay or as soon as a watch reports a change.
+type waiter struct {
 	app      *app
 	request  request
 	progress *progress
 	timeout  time.Duration
 	changed  chan struct{}
-	// last is what the progress last showed.
+	// last is the latest progress text, for the error after a timeout.
 	last string
 }
 
-func (a *app) follow(r request, p *progress, w waiting) *follower {
-	return &follower{app: a, request: r, progress: p, timeout: w.timeout, changed: make(chan struct{}, 1)}
+func (a *app) newWaiter(r request, p *progress, w waitFlags) *waiter {
+	return &waiter{app: a, request: r, progress: p, timeout: w.timeout, changed: make(chan struct{}, 1)}
 }
 
-func (f *follower) limit(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, cmp.Or(f.timeout, 100*365*24*time.Hour))
+// withTimeout applies --timeout to ctx. A timeout of zero means no limit.
+func (w *waiter) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, cmp.Or(w.timeout, 100*365*24*time.Hour))
 }
 
-func (f *follower) begin(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := f.limit(ctx)
-	ref := f.request.GetRef()
+// startWatch applies --timeout to ctx, and watches the machine until the returned context ends. Each event signals w.changed.
+func (w *waiter) startWatch(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := w.withTimeout(ctx)
+	ref := w.request.GetRef()
 	go func() {
-		for event, err := range f.app.client.Watch(ctx, &lathev1.WatchMachinesRequest{
+		for event, err := range w.app.client.Watch(ctx, &lathev1.WatchMachinesRequest{
 			Ref:        &lathev1.Selector{Site: ref.GetSite(), Name: ref.GetName(), Scope: ref.GetScope(), Tenant: ref.GetTenant()},
-			InlineSite: f.request.GetInlineSite(),
+			InlineSite: w.request.GetInlineSite(),
 		}) {
 			if err != nil {
-				return // The timers do the job.
+				return // Polling goes on without the watch.
 			}
 			if event.GetMachine() != nil || event.GetRemoved() != nil {
 				select {
-				case f.changed <- struct{}{}:
+				case w.changed <- struct{}{}:
 				default:
 				}
 			}
@@ -67,62 +70,69 @@ func (f *follower) begin(ctx context.Context) (context.Context, context.CancelFu
 	return ctx, cancel
 }
 
-func (f *follower) show(text string) {
-	f.last = text
-	f.progress.set(f.request.GetRef().GetName(), text)
+func (w *waiter) show(text string) {
+	w.last = text
+	w.progress.set(w.request.GetRef().GetName(), text)
 }
 
-func (f *follower) showMachine(m *lathev1.Machine) {
-	f.show(fmt.Sprintf("%-12s  %s", stateOf(m), messageOf(m)))
+func (w *waiter) showMachine(m *lathev1.Machine) {
+	w.show(fmt.Sprintf("%-12s  %s", stateOf(m), messageOf(m)))
 }
 
-// next waits, then repeats attempt through errors that waiting can help.
-func (f *follower) next(ctx context.Context, delay time.Duration, wake <-chan struct{}, attempt func() error) error {
-	for pause(ctx, max(delay, shortestDelay), wake) {
+// retry waits for the delay or for wake, and then calls attempt. It retries transient errors until ctx ends.
+func (w *waiter) retry(ctx context.Context, delay time.Duration, wake <-chan struct{}, attempt func() error) error {
+	for {
+		sleep(ctx, max(delay, shortestDelay), wake)
+		if ctx.Err() != nil {
+			break
+		}
 		err := attempt()
 		if ctx.Err() != nil {
 			break
 		}
 		var transient bool
-		if delay, transient = retryDelay(err); !transient {
+		delay, transient = retryDelay(err)
+		if !transient {
 			return err
 		}
 		wake = nil
-		f.show("trying again: " + f.app.describe(err))
+		w.show("trying again: " + w.app.formatError(err))
 	}
-	return exitError{exitTimedOut, fmt.Errorf("gave up after %s, at: %s", f.timeout, plain(f.last))}
+	return exitError{code: exitTimedOut, error: fmt.Errorf("gave up after %s, at: %s", w.timeout, sanitize(w.last))}
 }
 
-// wakeFor lets events cut a wait short, unless the wait follows a failed step, which is an event itself.
-func (f *follower) wakeFor(next *lathev1.NextCall) <-chan struct{} {
+// wakeFor returns the channel that may cut the wait before the next call short. It is nil when the worker is backing off
+// after a failed step: the failure is itself a watch event, and would cancel the back-off.
+func (w *waiter) wakeFor(next *lathev1.NextCall) <-chan struct{} {
 	if next.GetCall() != lathev1.Call_CALL_GET && next.GetAfter().AsDuration() > idleDelay {
 		return nil
 	}
-	return f.changed
+	return w.changed
 }
 
-func (f *follower) untilSettled(ctx context.Context, latest answer) (answer, error) {
-	ctx, cancel := f.begin(ctx)
+// untilDone repeats Get or Bootstrap until the machine is ready, is held without data, or has failed.
+func (w *waiter) untilDone(ctx context.Context, latest machineResponse) (machineResponse, error) {
+	ctx, cancel := w.startWatch(ctx)
 	defer cancel()
 	for {
 		m := latest.GetMachine()
-		f.showMachine(m)
-		if done, err := f.settled(m); done {
+		w.showMachine(m)
+		if done, err := w.isDone(m); done {
 			return latest, err
 		}
-		f.request.Handle = latest.GetHandle()
+		w.request.Handle = latest.GetHandle()
 		delay := idleDelay
 		if m.GetNext() != nil {
 			delay = m.GetNext().GetAfter().AsDuration()
 		} else if m.GetState() == running {
 			delay = 0
 		}
-		err := f.next(ctx, delay, f.wakeFor(m.GetNext()), func() (err error) {
-			var got answer
-			if m.GetNext().GetCall() == lathev1.Call_CALL_BOOTSTRAP || f.request.nodeJoined {
-				got, err = f.app.client.Machines.Bootstrap(ctx, f.request.bootstrap())
+		err := w.retry(ctx, delay, w.wakeFor(m.GetNext()), func() (err error) {
+			var got machineResponse
+			if m.GetNext().GetCall() == lathev1.Call_CALL_BOOTSTRAP || w.request.nodeJoined {
+				got, err = w.app.client.Machines.Bootstrap(ctx, w.request.bootstrap())
 			} else {
-				got, err = f.app.client.Machines.Get(ctx, f.request.get())
+				got, err = w.app.client.Machines.Get(ctx, w.request.get())
 			}
 			if err == nil && !clients.Newer(m, got.GetMachine()) {
 				latest = got
@@ -135,34 +145,44 @@ func (f *follower) untilSettled(ctx context.Context, latest answer) (answer, err
 	}
 }
 
-func (f *follower) settled(m *lathev1.Machine) (bool, error) {
+// isDone reports whether the wait is over, with an error if the machine or its bootstrap has failed.
+func (w *waiter) isDone(m *lathev1.Machine) (bool, error) {
 	bootstrap := m.GetBootstrap()
+	state := m.GetState()
+	staysStopped := state == lathev1.MachineState_MACHINE_STATE_STOPPED && m.GetNext() == nil
 	switch {
-	case m.GetState() == lathev1.MachineState_MACHINE_STATE_FAILED, m.GetState() == lathev1.MachineState_MACHINE_STATE_DELETING,
-		m.GetState() == lathev1.MachineState_MACHINE_STATE_STOPPED && m.GetNext() == nil:
-		return true, exitError{exitFailed, fmt.Errorf("the machine is %s: %s: %s", stateOf(m), m.GetReason(), plain(m.GetMessage()))}
+	case state == lathev1.MachineState_MACHINE_STATE_FAILED, state == lathev1.MachineState_MACHINE_STATE_DELETING, staysStopped:
+		return true, exitError{
+			code:  exitFailed,
+			error: fmt.Errorf("the machine is %s: %s: %s", stateOf(m), m.GetReason(), sanitize(m.GetMessage())),
+		}
 	case bootstrap.GetState() == lathev1.BootstrapState_BOOTSTRAP_STATE_FAILED:
-		return true, exitError{exitFailed, fmt.Errorf("bootstrap failed: %s: %s", bootstrap.GetReason(), plain(bootstrap.GetMessage()))}
-	case m.GetState() == lathev1.MachineState_MACHINE_STATE_HELD:
-		return f.request.GetBootstrap() == nil, nil
+		return true, exitError{
+			code:  exitFailed,
+			error: fmt.Errorf("bootstrap failed: %s: %s", bootstrap.GetReason(), sanitize(bootstrap.GetMessage())),
+		}
+	case state == lathev1.MachineState_MACHINE_STATE_HELD:
+		return w.request.GetBootstrap() == nil, nil
 	}
-	return m.GetState() == running && bootstrap.GetState() == succeeded && (bootstrap.GetConfirmed() || !f.request.nodeJoined), nil
+	awaitsConfirmation := w.request.nodeJoined && !bootstrap.GetConfirmed()
+	return state == running && bootstrap.GetState() == succeeded && !awaitsConfirmation, nil
 }
 
-func (f *follower) untilGone(ctx context.Context, latest *lathev1.DeleteMachineResponse) (*lathev1.DeleteMachineResponse, error) {
-	ctx, cancel := f.begin(ctx)
+// untilGone repeats Delete until the worker says that the machine is gone.
+func (w *waiter) untilGone(ctx context.Context, latest *lathev1.DeleteMachineResponse) (*lathev1.DeleteMachineResponse, error) {
+	ctx, cancel := w.startWatch(ctx)
 	defer cancel()
 	for !latest.GetGone() {
-		f.showMachine(latest.GetMachine())
-		f.request.Handle = latest.GetHandle()
-		err := f.next(ctx, latest.GetRetryAfter().AsDuration(), f.wakeFor(latest.GetMachine().GetNext()), func() (err error) {
-			latest, err = f.app.client.Machines.Delete(ctx, f.request.delete())
+		w.showMachine(latest.GetMachine())
+		w.request.Handle = latest.GetHandle()
+		err := w.retry(ctx, latest.GetRetryAfter().AsDuration(), w.wakeFor(latest.GetMachine().GetNext()), func() (err error) {
+			latest, err = w.app.client.Machines.Delete(ctx, w.request.delete())
 			return err
 		})
 		if err != nil {
 			return nil, err
 		}
 	}
-	f.show("GONE")
+	w.show("GONE")
 	return latest, nil
 }
