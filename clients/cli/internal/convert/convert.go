@@ -13,58 +13,76 @@ import (
 type Options struct {
 	// Site, if set, is the one site in the workers' config that everything uses.
 	Site string
-	// Live gives only machine templates, each able to join the old provider's running cluster.
+	// Live limits the output to machine templates, each of which can join a cluster that the old provider still runs.
 	Live bool
 }
 
-// Result is a conversion.
+// Result is the converted text, and what the user should know about it.
 type Result struct {
 	Text string
-	// Losses have no equivalent, and Notes tell of what is left to do or works differently.
-	Losses, Notes []Remark
+	// Losses are the fields and objects that Lathe has no equivalent of.
+	Losses []Message
+	// Notes say what the user still has to do, and what works differently in Lathe.
+	Notes []Message
 }
 
-// Remark is about one field, or with no Path about a whole object.
-type Remark struct{ Object, Path, Text string }
+// Message is a loss or a note about one field, or about a whole object if Path is empty.
+type Message struct{ Object, Path, Text string }
 
-func (r Remark) String() string {
-	return strings.Join(slices.DeleteFunc([]string{r.Object, r.Path, r.Text}, func(part string) bool { return part == "" }), ": ")
+func (m Message) String() string {
+	return strings.Join(slices.DeleteFunc([]string{m.Object, m.Path, m.Text}, func(part string) bool { return part == "" }), ": ")
 }
 
-// provider is one of those whose objects are read.
+// provider describes a Cluster API provider whose objects can be converted.
 type provider struct {
 	backend, prefix string
 	versions        []string
 	// cluster and machine fill a Lathe spec from the old one.
-	cluster, machine func(*job)
-	// helpers are the kinds that become parts of others.
+	cluster, machine func(*conversion)
+	// helpers are the kinds, such as identities, whose content is folded into the objects that refer to them.
 	helpers []string
 }
 
 var providers []*provider
 
-// The rules refer back to this list, so it cannot be a variable's own value.
+// The conversion functions refer to providers, so setting it in its declaration would be an initialization cycle.
 func init() {
 	providers = []*provider{
-		{"kubevirt", "Kubevirt", []string{"v1alpha1"}, kubevirtCluster, kubevirtMachine, nil},
-		{"oci", "OCI", []string{"v1beta1", "v1beta2"}, ociCluster, ociMachine, []string{"OCIClusterIdentity"}},
 		{
-			"vsphere", "VSphere",
-			[]string{"v1alpha3", "v1alpha4", "v1beta1", "v1beta2"},
-			vsphereCluster, vsphereMachine,
-			[]string{"VSphereClusterIdentity", "VSphereDeploymentZone", "VSphereFailureDomain"},
+			backend:  "kubevirt",
+			prefix:   "Kubevirt",
+			versions: []string{"v1alpha1"},
+			cluster:  kubevirtCluster,
+			machine:  kubevirtMachine,
+		},
+		{
+			backend:  "oci",
+			prefix:   "OCI",
+			versions: []string{"v1beta1", "v1beta2"},
+			cluster:  ociCluster,
+			machine:  ociMachine,
+			helpers:  []string{"OCIClusterIdentity"},
+		},
+		{
+			backend:  "vsphere",
+			prefix:   "VSphere",
+			versions: []string{"v1alpha3", "v1alpha4", "v1beta1", "v1beta2"},
+			cluster:  vsphereCluster,
+			machine:  vsphereMachine,
+			helpers:  []string{"VSphereClusterIdentity", "VSphereDeploymentZone", "VSphereFailureDomain"},
 		},
 	}
 }
 
 var group = infrav1.GroupVersion.Group
 
-// latheKind returns a kind's provider, and what the kind becomes. That is "" for one that has no object of its own.
+// latheKind returns the provider of an old kind, or nil, and the Lathe kind that replaces it, or "" if none does.
 func latheKind(kind string) (*provider, string) {
 	for _, p := range providers {
-		// A kind in the wrong case must not pass for another provider's.
+		// Case is ignored here, so that a misspelt kind is reported and not passed on as some other provider's.
 		if strings.HasPrefix(strings.ToLower(kind), p.backend) {
-			if rest := strings.TrimPrefix(kind, p.prefix); slices.Contains([]string{"Cluster", "ClusterTemplate", "Machine", "MachineTemplate"}, rest) {
+			rest := strings.TrimPrefix(kind, p.prefix)
+			if slices.Contains([]string{"Cluster", "ClusterTemplate", "Machine", "MachineTemplate"}, rest) {
 				return p, "Lathe" + rest
 			}
 			return p, ""
@@ -73,8 +91,8 @@ func latheKind(kind string) (*provider, string) {
 	return nil, ""
 }
 
-// run is one conversion.
-type run struct {
+// converter holds the state of one call of Convert.
+type converter struct {
 	Options
 	Result
 	variables *variables
@@ -82,59 +100,66 @@ type run struct {
 	sites     []*namedSite
 }
 
-// Convert returns an error only for text that cannot be read.
+// Convert converts YAML or JSON manifests. It fails only for text that cannot be parsed. What it cannot convert is listed
+// in the result's Losses.
 func Convert(text []byte, options Options) (Result, error) {
-	r := &run{Options: options, variables: &variables{}}
-	documents, err := r.read(text)
+	cv := &converter{Options: options, variables: &variables{}}
+	documents, err := cv.read(text)
 	if err != nil {
 		return Result{}, err
 	}
-	for _, o := range r.objects {
-		r.classify(o)
+	for _, o := range cv.objects {
+		cv.classify(o)
 	}
-	for _, o := range r.objects {
-		if o.kind == "ClusterClass" && !r.Live {
-			r.expectPatches(o)
+	for _, o := range cv.objects {
+		if o.kind == "ClusterClass" && !cv.Live {
+			cv.prepareForPatches(o)
 		}
 	}
-	for _, o := range r.objects {
-		if o.becomes != "" && !o.isMachine() && !r.Live {
-			o.output = r.convert(o).object
+	for _, o := range cv.objects {
+		// Clusters go before machines, which add their scope to the site that their cluster was given.
+		if o.newKind != "" && !o.isMachine() && !cv.Live {
+			o.output = cv.convert(o).object
 		}
 	}
-	for _, o := range r.objects {
+	for _, o := range cv.objects {
 		if o.isMachine() {
-			o.output = r.convert(o).object
+			o.output = cv.convert(o).object
 		}
 	}
-	for _, o := range r.objects {
-		if o.provider == nil && !r.Live {
-			r.followReferences(o)
+	for _, o := range cv.objects {
+		if o.provider == nil && !cv.Live {
+			cv.rewriteReferences(o)
 		}
 	}
-	for _, o := range r.objects {
-		r.account(o)
+	for _, o := range cv.objects {
+		cv.reportLeftovers(o)
 	}
-	if r.Text, err = r.print(documents); err != nil {
+	cv.Text, err = cv.print(documents)
+	if err != nil {
 		return Result{}, err
 	}
-	for _, remarks := range [][]Remark{r.Losses, r.Notes} {
-		for i, remark := range remarks {
-			remarks[i] = Remark{r.variables.restore(remark.Object), r.variables.restore(remark.Path), r.variables.restore(remark.Text)}
+	for _, messages := range [][]Message{cv.Losses, cv.Notes} {
+		for i, message := range messages {
+			messages[i] = Message{
+				Object: cv.variables.unmask(message.Object),
+				Path:   cv.variables.unmask(message.Path),
+				Text:   cv.variables.unmask(message.Text),
+			}
 		}
 	}
-	return r.Result, nil
+	return cv.Result, nil
 }
 
-// classify finds out whose an object is, and what becomes of it.
-func (r *run) classify(o *object) {
+// classify sets an object's provider and new kind, or reports why it is left as it is.
+func (cv *converter) classify(o *object) {
 	apiGroup, version, _ := strings.Cut(o.root.at("apiVersion").peek(), "/")
-	p, becomes := latheKind(o.kind)
+	p, newKind := latheKind(o.kind)
 	if p == nil || !strings.HasSuffix(apiGroup, group) {
 		return
 	}
 	o.provider = p
-	keep := func(format string, args ...any) { o.lose("is left as it is: "+format, args...) }
+	keep := func(format string, args ...any) { o.reportLoss("is left as it is: "+format, args...) }
 	switch {
 	case apiGroup != group:
 		keep("Lathe has no equivalent of the supervisor API")
@@ -142,12 +167,12 @@ func (r *run) classify(o *object) {
 		keep("its version %q is none of %s", version, strings.Join(p.versions, ", "))
 	case slices.Contains(p.helpers, o.kind):
 		o.helper = true
-	case becomes == "LatheMachine" && o.root.at("spec.providerID").has():
-		if !r.Live {
+	case newKind == "LatheMachine" && o.root.at("spec.providerID").hasValue():
+		if !cv.Live {
 			keep("Lathe adopts no machine that exists; replace it from a template")
 		}
-	case becomes != "":
-		o.becomes = becomes
+	case newKind != "":
+		o.newKind = newKind
 	case strings.Contains(o.kind, "MachinePool"):
 		keep("Lathe has no machine pools, and a pool needs its own provider's cluster; use a MachineDeployment")
 	default:
@@ -155,16 +180,17 @@ func (r *run) classify(o *object) {
 	}
 }
 
-// account lists whatever nothing has read.
-func (r *run) account(o *object) {
+// reportLeftovers reports as lost each field of a converted object that no rule has read, and each helper that nothing uses.
+func (cv *converter) reportLeftovers(o *object) {
 	switch {
 	case o.output != nil:
-		o.root.unread()
-		r.validate(o)
-	case !o.helper || r.Live:
-	case o.needed:
-		o.root.at("spec").unread()
+		o.root.reportUnread()
+		cv.validate(o)
+	case !o.helper || cv.Live:
+		// The object is passed on or left out whole.
+	case o.used:
+		o.root.at("spec").reportUnread()
 	default:
-		o.lose("is left as it is: it would become part of a cluster, and none in the input uses it")
+		o.reportLoss("is left as it is: it would become part of a cluster, and none in the input uses it")
 	}
 }

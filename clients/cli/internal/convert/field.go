@@ -9,15 +9,17 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// field is a place in an old object, which may hold nothing. Reading one marks it, so that whatever no rule has
-// read can be listed. No field is dropped by being forgotten.
+// field is a path in an input object, and the node there. The node is nil if the object has no such field.
+//
+// Most ways to get a field's value mark it as read. What is still unread after the conversion is reported as lost, so a
+// field that no rule knows is never dropped silently.
 type field struct {
 	object    *object
 	key, node *yaml.Node
 	path      string
 }
 
-// at follows keys with dots between them.
+// at returns the field at a dotted path below f.
 func (f field) at(path string) field {
 	for key := range strings.SplitSeq(path, ".") {
 		f = f.child(key)
@@ -39,7 +41,7 @@ func (f field) pathTo(key string) string { return strings.TrimPrefix(f.path+"."+
 func (f field) entries() (entries []field) {
 	if f.node != nil && f.node.Kind == yaml.MappingNode {
 		for pair := range slices.Chunk(f.node.Content, 2) {
-			entries = append(entries, field{f.object, pair[0], pair[1], f.pathTo(pair[0].Value)})
+			entries = append(entries, field{object: f.object, key: pair[0], node: pair[1], path: f.pathTo(pair[0].Value)})
 		}
 	}
 	return entries
@@ -56,23 +58,23 @@ func (f field) items() (items []field) {
 
 func (f field) children() []field { return append(f.entries(), f.items()...) }
 
-// present is also true of an empty object.
+// present reports whether the field exists and is not null. An empty mapping or list is present.
 func (f field) present() bool { return f.node != nil && f.node.Tag != "!!null" }
 
-// has is true if there is a value here or below.
-func (f field) has() bool {
-	return f.present() && (f.node.Value != "" || slices.ContainsFunc(f.children(), field.has))
+// hasValue reports whether the field, or any field below it, is a scalar that is not empty.
+func (f field) hasValue() bool {
+	return f.present() && (f.node.Value != "" || slices.ContainsFunc(f.children(), field.hasValue))
 }
 
-// or returns the first that has a value.
+// or returns f if it has a value, and otherwise other.
 func (f field) or(other field) field {
-	if f.has() {
+	if f.hasValue() {
 		return f
 	}
 	return other
 }
 
-// peek returns a scalar's text, and leaves it unread.
+// peek returns a scalar's text, and does not mark it as read.
 func (f field) peek() string {
 	if !f.present() {
 		return ""
@@ -80,24 +82,25 @@ func (f field) peek() string {
 	return f.node.Value
 }
 
+// text returns a scalar's text, and marks it as read.
 func (f field) text() string {
 	if f.peek() != "" {
-		f.skip()
+		f.markRead()
 	}
 	return f.peek()
 }
 
-// skip marks all below as read, for what needs no equivalent.
-func (f field) skip(paths ...string) {
+// markRead marks the fields at the given paths as read, with all below them. Without paths it marks f itself.
+func (f field) markRead(paths ...string) {
 	for _, path := range paths {
-		f.at(path).skip()
+		f.at(path).markRead()
 	}
 	if len(paths) == 0 && f.node != nil {
 		f.object.read[f.node] = true
 	}
 }
 
-// isTrue leaves a variable unread, since its value is not known.
+// isTrue reads a boolean. For a clusterctl variable it returns false and leaves the field unread, so that it is reported.
 func (f field) isTrue() bool {
 	if hasVariable(f.peek()) {
 		return false
@@ -105,60 +108,72 @@ func (f field) isTrue() bool {
 	return slices.Contains([]string{"true", "yes", "on", "y"}, strings.ToLower(f.text()))
 }
 
-// choose translates one of a few words. The word for "" is the old default.
-func (f field) choose(words map[string]string) string {
+// translate maps the old provider's enum value to Lathe's, and reports a loss for one that words lacks. The key "" stands
+// for an absent field.
+func (f field) translate(words map[string]string) string {
 	word, known := words[f.text()]
 	switch {
 	case known:
 	case hasVariable(f.peek()):
-		f.lose("its values are spelt differently in Lathe, so a variable cannot stand for it")
+		f.reportLoss("its values are spelt differently in Lathe, so a variable cannot stand for it")
 	default:
-		f.lose("%q has no equivalent", f.peek())
+		f.reportLoss("%q has no equivalent", f.peek())
 	}
 	return word
 }
 
-// asNumber is for a number that the old provider keeps as text.
+// asNumber returns a copy of the field as a YAML integer, for a number that the old provider keeps as a string.
 func (f field) asNumber() field {
 	if f.peek() == "" {
 		return f
 	}
 	number := *f.node
-	number.Style, number.Tag = 0, ""
+	number.Style = 0
+	number.Tag = ""
 	if hasVariable(f.peek()) {
-		number.Value, f.object.retyped = f.object.run.variables.unquoted(f.text()), append(f.object.retyped, f.peek())
+		number.Value = f.object.converter.variables.unquoted(f.text())
+		f.object.retyped = append(f.object.retyped, f.peek())
 	} else if value, err := strconv.ParseFloat(f.text(), 64); err == nil && value == float64(int64(value)) {
 		number.Value = strconv.FormatInt(int64(value), 10)
 	} else {
-		f.lose("%q is not a whole number", f.peek())
+		f.reportLoss("%q is not a whole number", f.peek())
 		return field{object: f.object}
 	}
-	return field{f.object, f.key, &number, f.path}
+	return field{object: f.object, key: f.key, node: &number, path: f.path}
 }
 
-func (f field) remark(list *[]Remark, format string, args ...any) {
-	f.skip()
-	if remark := (Remark{f.object.String(), f.path, fmt.Sprintf(format, args...)}); !f.object.listed[remark] {
-		f.object.listed[remark], *list = true, append(*list, remark)
+// report marks the field as read, and adds a message about it to list, unless that message was added before.
+func (f field) report(list *[]Message, format string, args ...any) {
+	f.markRead()
+	message := Message{Object: f.object.String(), Path: f.path, Text: fmt.Sprintf(format, args...)}
+	if !f.object.reported[message] {
+		f.object.reported[message] = true
+		*list = append(*list, message)
 	}
 }
 
-func (f field) lose(format string, args ...any) { f.remark(&f.object.run.Losses, format, args...) }
-func (f field) note(format string, args ...any) { f.remark(&f.object.run.Notes, format, args...) }
+func (f field) reportLoss(format string, args ...any) {
+	f.report(&f.object.converter.Losses, format, args...)
+}
 
-// unread lists as lost each value that has not been read, by the widest path that has only such.
-func (f field) unread() {
+func (f field) addNote(format string, args ...any) {
+	f.report(&f.object.converter.Notes, format, args...)
+}
+
+// reportUnread reports each unread value as lost. A subtree in which nothing was read is reported once, at its root.
+func (f field) reportUnread() {
 	switch {
-	case !f.has() || f.object.read[f.node]:
-	case f.touched():
+	case !f.hasValue() || f.object.read[f.node]:
+	case f.anyRead():
 		for _, child := range f.children() {
-			child.unread()
+			child.reportUnread()
 		}
 	default:
-		f.lose("has no equivalent, or is not one of the old provider's fields")
+		f.reportLoss("has no equivalent, or is not one of the old provider's fields")
 	}
 }
 
-func (f field) touched() bool {
-	return f.object.read[f.node] || slices.ContainsFunc(f.children(), field.touched)
+// anyRead reports whether the field, or any field below it, has been read.
+func (f field) anyRead() bool {
+	return f.object.read[f.node] || slices.ContainsFunc(f.children(), field.anyRead)
 }

@@ -11,39 +11,48 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/manifest"
 )
 
-// object is one of the input's.
+// object is one Kubernetes object of the input.
 type object struct {
-	run                   *run
+	converter             *converter
 	root                  field
 	kind, name, namespace string
 
-	// provider is nil for an object that is only passed on.
+	// provider is nil unless the object is of an old provider's kind.
 	provider *provider
-	// becomes is a Lathe kind. A helper becomes part of other objects, if one has needed it.
-	becomes        string
-	helper, needed bool
-	output         *yaml.Node
+	// newKind is the Lathe kind that the object is converted to, or "" if it is not converted.
+	newKind string
+	// helper is true of a kind in provider.helpers.
+	helper bool
+	// used is true of a helper that a converted object refers to.
+	used bool
+	// output is the converted object.
+	output *yaml.Node
 
-	read   map[*yaml.Node]bool
-	listed map[Remark]bool
-	// patched has the fields of a template that a class's patches set.
+	// read has the nodes that have been read, and reported the losses and notes so far, so that none is repeated.
+	read     map[*yaml.Node]bool
+	reported map[Message]bool
+	// patched has the fields of a template that a ClusterClass's patches set.
 	patched []string
-	// retyped has the variables that were text and are now numbers.
+	// retyped has the variables that were strings in the input and are numbers in the output.
 	retyped []string
-	// edits replace words in an object that is passed on. One that is reshaped has had more done to it.
-	edits    []edit
-	reshaped bool
+	// edits replace single values in the text of an object that is not converted, such as the kind in a reference.
+	edits []edit
+	// needsEncoding is true if edits cannot express the object's changes.
+	needsEncoding bool
 }
 
+// edit replaces the scalar old, at a line and column of a document, with next.
 type edit struct {
 	line, column int
 	old, next    string
 }
 
-func newObject(r *run, node *yaml.Node) *object {
-	o := &object{run: r, read: map[*yaml.Node]bool{}, listed: map[Remark]bool{}}
+func newObject(cv *converter, node *yaml.Node) *object {
+	o := &object{converter: cv, read: map[*yaml.Node]bool{}, reported: map[Message]bool{}}
 	o.root = field{object: o, node: node}
-	o.kind, o.name, o.namespace = o.root.at("kind").peek(), o.root.at("metadata.name").peek(), o.root.at("metadata.namespace").peek()
+	o.kind = o.root.at("kind").peek()
+	o.name = o.root.at("metadata.name").peek()
+	o.namespace = o.root.at("metadata.namespace").peek()
 	return o
 }
 
@@ -51,14 +60,19 @@ func (o *object) String() string {
 	return o.kind + " " + strings.TrimPrefix(o.namespace+"/"+o.name, "/")
 }
 
-// lose and note are about the whole object, and mark nothing as read.
-func (o *object) lose(format string, args ...any) { field{object: o}.lose(format, args...) }
-func (o *object) note(format string, args ...any) { field{object: o}.note(format, args...) }
+// reportLoss reports a loss about the whole object. It marks no field as read.
+func (o *object) reportLoss(format string, args ...any) { field{object: o}.reportLoss(format, args...) }
 
-func (o *object) isMachine() bool { return strings.HasPrefix(o.becomes, "LatheMachine") }
+// addNote adds a note about the whole object. It marks no field as read.
+func (o *object) addNote(format string, args ...any) { field{object: o}.addNote(format, args...) }
 
-// exists is true of what `kubectl get` has printed.
-func (o *object) exists() bool { return o.root.at("metadata.uid").has() }
+// isFoldedIn reports whether the object's content has become part of converted objects, so that it is not printed.
+func (o *object) isFoldedIn() bool { return o.helper && o.used }
+
+func (o *object) isMachine() bool { return strings.HasPrefix(o.newKind, "LatheMachine") }
+
+// exists reports whether the object was read from a live cluster, as by `kubectl get`.
+func (o *object) exists() bool { return o.root.at("metadata.uid").hasValue() }
 
 func (o *object) specPath() string {
 	if strings.HasSuffix(o.kind, "Template") {
@@ -67,7 +81,7 @@ func (o *object) specPath() string {
 	return "spec"
 }
 
-// spec is empty if there is no object.
+// spec returns the object's spec, or a template's inner spec. It is empty if o is nil.
 func (o *object) spec() field {
 	if o == nil {
 		return field{}
@@ -75,12 +89,12 @@ func (o *object) spec() field {
 	return o.root.at(o.specPath())
 }
 
-// sameNamespace is true also if either is left to kubectl.
+// sameNamespace treats an empty namespace as matching any, since kubectl fills it in later.
 func sameNamespace(a, b string) bool { return a == b || a == "" || b == "" }
 
-// job is the conversion of one cluster, machine or template.
-type job struct {
-	*run
+// conversion holds the input and the output for one cluster, machine or template.
+type conversion struct {
+	*converter
 	source *object
 	// old is the source's spec, and spec the one that is being written.
 	old    field
@@ -91,80 +105,116 @@ type job struct {
 	role    role
 }
 
-// recordKeys are annotations that tell of the old object alone.
-var recordKeys = []string{
-	"kubectl.kubernetes.io/last-applied-configuration", "cluster.x-k8s.io/cloned-from-name", "cluster.x-k8s.io/cloned-from-groupkind",
+// droppedAnnotations are the annotations that record the old object's history, and would be wrong on the new one.
+var droppedAnnotations = []string{
+	"kubectl.kubernetes.io/last-applied-configuration",
+	"cluster.x-k8s.io/cloned-from-name",
+	"cluster.x-k8s.io/cloned-from-groupkind",
 	"cluster.x-k8s.io/conversion-data",
 }
 
-func (r *run) convert(o *object) *job {
-	out, metadata := newTree(), o.root.at("metadata")
-	out.copyAll(o.root, "apiVersion", "kind", "metadata.name", "metadata.generateName", "metadata.namespace", "metadata.labels", "metadata.annotations")
-	out.get("apiVersion").node.Value, out.get("kind").node.Value = infrav1.GroupVersion.String(), o.becomes
-	out.at("metadata").removeFrom("annotations", recordKeys...)
-	metadata.skip("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "finalizers", "ownerReferences", "selfLink")
-	o.root.skip("status")
+func (cv *converter) convert(o *object) *conversion {
+	out := newTree()
+	metadata := o.root.at("metadata")
+	out.copyAll(
+		o.root,
+		"apiVersion",
+		"kind",
+		"metadata.name",
+		"metadata.generateName",
+		"metadata.namespace",
+		"metadata.labels",
+		"metadata.annotations",
+	)
+	out.get("apiVersion").node.Value = infrav1.GroupVersion.String()
+	out.get("kind").node.Value = o.newKind
+	out.at("metadata").removeFrom("annotations", droppedAnnotations...)
+	metadata.markRead(
+		"uid",
+		"resourceVersion",
+		"generation",
+		"creationTimestamp",
+		"managedFields",
+		"finalizers",
+		"ownerReferences",
+		"selfLink",
+	)
+	o.root.markRead("status")
 	if strings.HasSuffix(o.kind, "Template") {
 		out.copyAll(o.root, "spec.template.metadata.labels", "spec.template.metadata.annotations")
 	}
-	j := &job{run: r, source: o, old: o.spec(), spec: out.at(o.specPath()), object: out.node, cluster: o}
+	c := &conversion{converter: cv, source: o, old: o.spec(), spec: out.at(o.specPath()), object: out.node, cluster: o}
 	if !o.isMachine() {
-		o.provider.cluster(j)
-		return j
+		o.provider.cluster(c)
+		return c
 	}
-	j.cluster, j.role = r.usersOf(o)
-	if r.Live && j.cluster == nil {
-		o.lose("--live needs the template's %sCluster in the input, with its Cluster if there are several", o.provider.prefix)
+	c.cluster, c.role = cv.usersOf(o)
+	if cv.Live && c.cluster == nil {
+		o.reportLoss("--live needs the template's %sCluster in the input, with its Cluster if there are several", o.provider.prefix)
 	}
-	if r.Live {
-		// No topology has made the new template.
+	if cv.Live {
+		// The new template is not managed by a ClusterClass, even if the old one was.
 		out.at("metadata").removeFrom("labels", "topology.cluster.x-k8s.io/owned")
 	}
-	o.provider.machine(j)
-	return j
+	o.provider.machine(c)
+	return c
 }
 
-// copyEndpoint leaves out the empty one that `kubectl get` shows.
-func (j *job) copyEndpoint() {
-	endpoint := j.old.at("controlPlaneEndpoint")
+// copyEndpoint copies controlPlaneEndpoint, without the empty host and zero port that `kubectl get` shows for an unset one.
+func (c *conversion) copyEndpoint() {
+	endpoint := c.old.at("controlPlaneEndpoint")
 	if endpoint.node != nil && endpoint.node.Kind == yaml.ScalarNode {
-		j.spec.copy("controlPlaneEndpoint", endpoint)
+		c.spec.copy("controlPlaneEndpoint", endpoint)
 	}
-	j.spec.copy("controlPlaneEndpoint.host", endpoint.at("host"))
+	c.spec.copy("controlPlaneEndpoint.host", endpoint.at("host"))
 	if endpoint.at("port").text() != "0" {
-		j.spec.copy("controlPlaneEndpoint.port", endpoint.at("port"))
+		c.spec.copy("controlPlaneEndpoint.port", endpoint.at("port"))
 	}
 }
 
-// validate lists what Lathe's schema would refuse, such as a value over a limit.
-func (r *run) validate(o *object) {
+// validate reports as lost whatever the new object's CRD would refuse, such as a value over a limit.
+func (cv *converter) validate(o *object) {
 	known := expand(o.output, false)
-	partial := dropVariables(tree{known}.at("spec").node)
-	var objects []*manifest.Object
-	encoded, err := encode(known)
-	if err == nil {
-		objects, err = manifest.Read([]byte(encoded))
-	}
-	if err == nil {
-		objects[0].SetName(cmp.Or(objects[0].GetName(), objects[0].GetGenerateName()))
-		err = manifest.Decode(objects[0], &struct{}{})
-	}
+	hadVariables := dropVariables(tree{node: known}.at("spec").node)
+	err := checkSchema(known)
 	if err == nil {
 		return
 	}
 	for problem := range strings.Lines(err.Error()) {
-		if !partial || !strings.Contains(problem, "is required") && !strings.Contains(problem, "should have at least") {
-			o.lose("as a %s, %s", o.becomes, strings.Replace(strings.TrimSpace(problem), " in body", "", 1))
+		isMissing := strings.Contains(problem, "is required") || strings.Contains(problem, "should have at least")
+		if hadVariables && isMissing {
+			continue // The missing value may be one of the variables.
 		}
+		o.reportLoss("as a %s, %s", o.newKind, strings.Replace(strings.TrimSpace(problem), " in body", "", 1))
 	}
 }
 
-// dropVariables removes the values that are not known yet, and reports whether there were any.
+// checkSchema checks one of Lathe's objects against its CRD's schema. The error has a line for each problem.
+func checkSchema(node *yaml.Node) error {
+	encoded, err := encode(node)
+	if err != nil {
+		return err
+	}
+	objects, err := manifest.Read([]byte(encoded))
+	if err != nil {
+		return err
+	}
+	object := objects[0]
+	object.SetName(cmp.Or(object.GetName(), object.GetGenerateName()))
+	return manifest.Decode(object, &struct{}{})
+}
+
+// dropVariables removes each key or value that has a clusterctl variable, and reports whether there were any.
 func dropVariables(node *yaml.Node) (dropped bool) {
 	for _, child := range (field{node: node}).children() {
-		if hasVariable(child.peek()) || child.key != nil && hasVariable(child.key.Value) {
-			node.Content, dropped = slices.DeleteFunc(node.Content, func(n *yaml.Node) bool { return n == child.key || n == child.node }), true
-		} else if dropVariables(child.node) {
+		keyHasVariable := child.key != nil && hasVariable(child.key.Value)
+		if keyHasVariable || hasVariable(child.peek()) {
+			node.Content = slices.DeleteFunc(node.Content, func(n *yaml.Node) bool { return n == child.key || n == child.node })
+			dropped = true
+			continue
+		}
+		droppedBelow := dropVariables(child.node)
+		if droppedBelow {
 			dropped = true
 		}
 	}

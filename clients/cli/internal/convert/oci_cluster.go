@@ -1,54 +1,63 @@
 package convert
 
-// oldBackendSet is where the old provider puts control-plane machines.
+// oldBackendSet is the load balancer's backend set to which the old provider adds control-plane machines.
 const oldBackendSet = "apiserver-lb-backendset"
 
-func (j *job) ociSite() site {
-	cluster, s := j.cluster.spec(), newSite("oci")
-	s.block.copy("compartmentId", cluster.at("compartmentId").or(j.old.at("compartmentId")))
+func (c *conversion) ociSite() site {
+	cluster := c.cluster.spec()
+	s := newSite("oci")
+	s.block.copy("compartmentId", cluster.at("compartmentId").or(c.old.at("compartmentId")))
 	s.block.copyAll(cluster, "region")
 	ref := cluster.at("identityRef")
-	ref.skip("apiVersion", "kind", "namespace")
-	identity := j.helper("OCIClusterIdentity", ref.at("namespace").peek(), ref.at("name").peek())
-	if ref.has() {
+	ref.markRead("apiVersion", "kind", "namespace")
+	identity := c.helper("OCIClusterIdentity", ref.at("namespace").peek(), ref.at("name").peek())
+	if ref.hasValue() {
 		s.name = ref.at("name").text()
 	}
 	auth := ""
-	if identity.has() {
-		auth = identity.at("type").choose(map[string]string{"UserPrincipal": "", "InstancePrincipal": "InstancePrincipal", "Workload": "WorkloadIdentity"})
+	if identity.hasValue() {
+		auth = identity.at("type").translate(map[string]string{
+			"UserPrincipal":     "",
+			"InstancePrincipal": "InstancePrincipal",
+			"Workload":          "WorkloadIdentity",
+		})
 	}
 	secret := identity.at("principalSecret")
-	if secret.skip("name", "namespace"); auth == "" && secret.has() && j.Site == "" && sameNamespace(secret.at("namespace").peek(), j.source.namespace) {
-		// A Secret serves only its own namespace.
-		identity.skip("allowedNamespaces")
+	secret.markRead("name", "namespace")
+	hasLocalSecret := secret.hasValue() && sameNamespace(secret.at("namespace").peek(), c.source.namespace)
+	if auth == "" && hasLocalSecret && c.Site == "" {
+		// Lathe lets only a Secret's own namespace use it, so allowedNamespaces is not needed.
+		identity.markRead("allowedNamespaces")
 		s.secret = secret.at("name").peek()
 		return s
 	}
-	if !s.block.get("compartmentId").has() {
+	if !s.block.get("compartmentId").hasValue() {
 		s.credentials.setText("compartmentId", "COMPARTMENT_ID")
 	}
 	s.tenants = tenantsOf(identity.at("allowedNamespaces"))
-	if s.credentials.setText("auth", auth); auth == "" {
+	s.credentials.setText("auth", auth)
+	if auth == "" {
 		s.credentials.setText("configFile", "OCI_CONFIG_FILE")
-	} else if !s.block.get("region").has() {
+	} else if !s.block.get("region").hasValue() {
 		s.credentials.setText("region", "REGION")
 	}
 	return s
 }
 
-// ociNetwork is what an old cluster says of its network.
+// ociNetwork holds the parts of an OCICluster's networkSpec.
 type ociNetwork struct{ spec, vcn, balancer field }
 
 func networkOf(cluster *object) ociNetwork {
 	spec := cluster.spec().at("networkSpec")
-	return ociNetwork{spec, spec.at("vcn"), spec.at("apiServerLoadBalancer")}
+	return ociNetwork{spec: spec, vcn: spec.at("vcn"), balancer: spec.at("apiServerLoadBalancer")}
 }
 
 func (n ociNetwork) groups() []field {
 	return append(n.vcn.at("networkSecurityGroup.list").items(), n.vcn.at("networkSecurityGroups").items()...)
 }
 
-func where(all []field, key, value string) (found []field) {
+// filter returns the items whose field key has the given value.
+func filter(all []field, key, value string) (found []field) {
 	for _, one := range all {
 		if one.at(key).peek() == value {
 			found = append(found, one)
@@ -57,39 +66,41 @@ func where(all []field, key, value string) (found []field) {
 	return found
 }
 
-// subnet is the first that has a role, as in the old provider.
+// subnet returns the first subnet with a role, which is the one that the old provider uses.
 func (n ociNetwork) subnet(role string) field {
-	for _, first := range where(n.vcn.at("subnets").items(), "role", role) {
+	for _, first := range filter(n.vcn.at("subnets").items(), "role", role) {
 		return first
 	}
 	return field{}
 }
 
-func (n ociNetwork) exists() bool { return n.subnet("control-plane").at("id").has() }
+func (n ociNetwork) exists() bool { return n.subnet("control-plane").at("id").hasValue() }
 
-// place writes a role's subnet and security groups.
-func (n ociNetwork) place(out tree, role string) {
+// writePlacement writes a role's subnet and security groups.
+func (n ociNetwork) writePlacement(out tree, role string) {
 	out.copy("subnet", n.subnet(role).at("id"))
-	for _, group := range where(n.groups(), "role", role) {
-		if group.at("id").has() {
+	for _, group := range filter(n.groups(), "role", role) {
+		if group.at("id").hasValue() {
 			out.add("networkSecurityGroups", text(group.at("id").text()))
 		}
 	}
 }
 
-func ociCluster(j *job) {
-	j.setSite(j.ociSite())
-	j.setScope(j.old.at("compartmentId"))
-	j.copyEndpoint()
+func ociCluster(c *conversion) {
+	c.setSite(c.ociSite())
+	c.setScope(c.old.at("compartmentId"))
+	c.copyEndpoint()
 	// The old provider writes these itself.
-	j.old.skip("ociResourceIdentifier", "availabilityDomains")
-	out, n := j.spec.at("oci"), networkOf(j.source)
-	if tags := j.old.at("definedTags"); tags.has() {
-		tags.lose("only the machines get these, and not the network or load balancer")
+	c.old.markRead("ociResourceIdentifier", "availabilityDomains")
+	out := c.spec.at("oci")
+	n := networkOf(c.source)
+	if tags := c.old.at("definedTags"); tags.hasValue() {
+		tags.reportLoss("only the machines get these, and not the network or load balancer")
 	}
-	makesBalancer := !n.balancer.at("loadBalancerId").has() && !j.old.at("controlPlaneEndpoint.host").has()
-	if j.old.skip("freeformTags"); makesBalancer || !n.exists() {
-		out.copyAll(j.old, "freeformTags")
+	makesBalancer := !n.balancer.at("loadBalancerId").hasValue() && !c.old.at("controlPlaneEndpoint.host").hasValue()
+	c.old.markRead("freeformTags")
+	if makesBalancer || !n.exists() {
+		out.copyAll(c.old, "freeformTags")
 	}
 	if n.exists() {
 		useNetwork(out, n, makesBalancer)
@@ -97,70 +108,82 @@ func ociCluster(j *job) {
 		makeNetwork(out, n)
 	}
 	if makesBalancer {
-		out.setText("loadBalancer.type", n.balancer.at("loadBalancerType").choose(map[string]string{"": "Network", "nlb": "Network", "lb": "Classic"}))
-	} else if id := n.balancer.at("loadBalancerId"); id.has() {
-		n.balancer.skip()
+		balancerType := n.balancer.at("loadBalancerType")
+		out.setText("loadBalancer.type", balancerType.translate(map[string]string{"": "Network", "nlb": "Network", "lb": "Classic"}))
+	} else if id := n.balancer.at("loadBalancerId"); id.hasValue() {
+		n.balancer.markRead()
 		out.copy("loadBalancer.id", id)
 		out.setText("loadBalancer.backendSet", oldBackendSet)
 	}
-	if j.source.exists() && n.exists() {
-		j.source.note("Lathe uses its network and load balancer as they are, and deleting the OCICluster deletes those that it made")
+	if c.source.exists() && n.exists() {
+		c.source.addNote(
+			"Lathe uses its network and load balancer as they are, and deleting the OCICluster deletes those that it made",
+		)
 	}
 }
 
-// useNetwork is for a network that exists. What describes its parts stays true of them.
+// useNetwork points the cluster at the subnets and security groups of an existing network. Their other settings are not
+// lost, since Lathe leaves that network as it is.
 func useNetwork(out tree, n ociNetwork, makesBalancer bool) {
 	if makesBalancer {
-		n.place(out.at("subnets.endpoint"), "control-plane-endpoint")
+		n.writePlacement(out.at("subnets.endpoint"), "control-plane-endpoint")
 	}
-	n.place(out.at("subnets.controlPlane"), "control-plane")
-	if n.subnet("worker").at("id").has() {
-		n.place(out.at("subnets.workers"), "worker")
+	n.writePlacement(out.at("subnets.controlPlane"), "control-plane")
+	if n.subnet("worker").at("id").hasValue() {
+		n.writePlacement(out.at("subnets.workers"), "worker")
 	}
-	unmanaged, groups := n.spec.at("skipNetworkManagement").isTrue(), n.vcn.at("networkSecurityGroup")
+	unmanaged := n.spec.at("skipNetworkManagement").isTrue()
+	groups := n.vcn.at("networkSecurityGroup")
 	noGroups := groups.at("skip").isTrue()
 	for _, part := range append(n.vcn.at("subnets").items(), n.groups()...) {
-		if !part.at("id").has() && !unmanaged {
-			part.lose("Lathe makes nothing in a network of yours; make this, and give its id")
+		if !part.at("id").hasValue() && !unmanaged {
+			part.reportLoss("Lathe makes nothing in a network of yours; make this, and give its id")
 		}
 	}
 	if len(n.groups()) == 0 && !unmanaged && !noGroups {
-		groups.lose("Lathe makes no security groups in a network of yours; make them, and name them under oci.subnets")
+		groups.reportLoss("Lathe makes no security groups in a network of yours; make them, and name them under oci.subnets")
 	}
-	n.vcn.skip()
+	n.vcn.markRead()
 }
 
-// makeNetwork is for one that Lathe makes, which has its own names and layout.
+// makeNetwork converts the settings of a network that Lathe will create, with its own names and layout.
 func makeNetwork(out tree, n ociNetwork) {
 	out.copyAll(n.vcn, "cidr")
 	if ranges := n.vcn.at("cidrs").items(); len(ranges) > 0 {
 		out.copy("cidr", ranges[0])
 	}
-	n.spec.object.note("Lathe's network has no subnet for Services' load balancers; give the cloud controller the endpoint's")
+	n.spec.object.addNote("Lathe's network has no subnet for Services' load balancers; give the cloud controller the endpoint's")
 	for _, subnet := range n.vcn.at("subnets").items() {
-		subnet.skip("name")
-		switch role, kind := subnet.at("role").text(), subnet.at("type"); {
+		subnet.markRead("name")
+		role := subnet.at("role").text()
+		kind := subnet.at("type")
+		switch {
 		case role == "control-plane-endpoint" && kind.text() == "private":
-			out.set("loadBalancer.private", plain("true"))
+			out.set("loadBalancer.private", plainScalar("true"))
 		case role == "control-plane" || role == "worker":
 			if kind.text() == "public" {
-				kind.lose("the machines' subnets in Lathe's network are private; for public ones, bring your own under oci.subnets")
+				kind.reportLoss(
+					"the machines' subnets in Lathe's network are private; for public ones, bring your own under oci.subnets",
+				)
 			}
 		case role == "service-lb":
-			kind.skip()
+			kind.markRead()
 		case role != "control-plane-endpoint":
-			subnet.lose("Lathe's network has no subnet for the role %s", role)
+			subnet.reportLoss("Lathe's network has no subnet for the role %s", role)
 		}
 	}
 	for _, group := range n.groups() {
-		group.skip("name")
+		group.markRead("name")
 		role := map[string]string{"control-plane": "ControlPlane", "worker": "Worker"}[group.at("role").text()]
 		for _, rule := range group.at("ingressRules").items() {
-			if rule = rule.at("ingressRule"); role != "" {
+			rule = rule.at("ingressRule")
+			forEndpoint := group.at("role").peek() == "control-plane-endpoint"
+			forAPIServer := rule.at("tcpOptions.destinationPortRange.min").peek() == "6443"
+			if role != "" {
 				addRule(out, role, rule)
-			} else if group.at("role").peek() == "control-plane-endpoint" && rule.at("tcpOptions.destinationPortRange.min").peek() == "6443" {
+			} else if forEndpoint && forAPIServer {
 				out.addOnce("apiSources", rule.at("source").peek())
-				rule.skip()
+				rule.markRead()
 			}
 		}
 	}
@@ -168,11 +191,13 @@ func makeNetwork(out tree, n ociNetwork) {
 
 func addRule(out tree, role string, rule field) {
 	protocol := map[string]string{"6": "TCP", "17": "UDP", "1": "ICMP", "all": "All"}[rule.at("protocol").peek()]
-	if kind := rule.at("sourceType").peek(); protocol == "" || kind != "" && kind != "CIDR_BLOCK" || rule.at("isStateless").isTrue() {
-		rule.lose("Lathe's rules are stateful, from an IPv4 range, for TCP, UDP or ICMP")
+	sourceType := rule.at("sourceType").peek()
+	fromRange := sourceType == "" || sourceType == "CIDR_BLOCK"
+	if protocol == "" || !fromRange || rule.at("isStateless").isTrue() {
+		rule.reportLoss("Lathe's rules are stateful, from an IPv4 range, for TCP, UDP or ICMP")
 		return
 	}
-	rule.skip("protocol", "sourceType", "description")
+	rule.markRead("protocol", "sourceType", "description")
 	made := out.addTree("rules")
 	made.setText("role", role)
 	made.setText("protocol", protocol)

@@ -2,52 +2,73 @@ package convert
 
 import "strings"
 
-func ociMachine(j *job) {
-	old, cluster := j.old, j.cluster.spec()
-	if j.Live {
-		j.setSite(j.ociSite())
+func ociMachine(c *conversion) {
+	old := c.old
+	cluster := c.cluster.spec()
+	if c.Live {
+		c.setSite(c.ociSite())
 	}
-	// A machine gets its subnet and load balancer from a LatheCluster only in that one's compartment.
+	// A LatheCluster gives a machine its subnet and load balancer only in its own compartment. A machine in another one,
+	// or in a cluster that the old provider still runs, is standalone: its own spec must name them.
 	compartment := old.at("compartmentId").or(cluster.at("compartmentId"))
-	alone := j.cluster != nil && (j.Live || compartment.text() != cluster.at("compartmentId").peek())
-	if alone || j.cluster == nil {
-		j.setScope(compartment)
+	standalone := c.cluster != nil && (c.Live || compartment.text() != cluster.at("compartmentId").peek())
+	if standalone || c.cluster == nil {
+		c.setScope(compartment)
 	}
-	out := j.spec.at("oci")
+	out := c.spec.at("oci")
 	out.copyAll(old, "imageId>image", "shape")
 	out.copy("shapeConfig.ocpus", old.at("shapeConfig.ocpus").asNumber())
 	out.copy("shapeConfig.memoryGB", old.at("shapeConfig.memoryInGBs").asNumber())
 	out.copy("bootVolume.sizeGB", old.at("bootVolumeSizeInGBs").asNumber())
-	out.copyAll(old, "shapeConfig.baselineOcpuUtilization", "shapeConfig.nvmes", "ipxeScript",
-		"instanceSourceViaImageConfig.kmsKeyId>bootVolume.kmsKeyId", "instanceSourceViaImageConfig.bootVolumeVpusPerGB>bootVolume.vpusPerGB",
-		"preserveBootVolume>bootVolume.preserve", "preserveDataVolumesCreatedAtLaunch>preserveVolumes", "isPvEncryptionInTransitEnabled>pvEncryptionInTransit",
-		"capacityReservationId", "dedicatedVmHostId", "computeClusterId",
-		"availabilityConfig.isLiveMigrationPreferred>liveMigrationPreferred", "availabilityConfig.recoveryAction>recoveryAction",
-		"launchOptions.bootVolumeType", "launchOptions.firmware", "launchOptions.networkType", "launchOptions.remoteDataVolumeType",
-		"launchOptions.isConsistentVolumeNamingEnabled>launchOptions.consistentVolumeNaming", "instanceOptions.areLegacyImdsEndpointsDisabled>legacyImdsDisabled",
-		"agentConfig.isMonitoringDisabled>agentConfig.monitoringDisabled", "agentConfig.isManagementDisabled>agentConfig.managementDisabled",
-		"agentConfig.areAllPluginsDisabled>agentConfig.allPluginsDisabled", "metadata", "extendedMetadata")
+	out.copyAll(
+		old,
+		"shapeConfig.baselineOcpuUtilization",
+		"shapeConfig.nvmes",
+		"ipxeScript",
+		"instanceSourceViaImageConfig.kmsKeyId>bootVolume.kmsKeyId",
+		"instanceSourceViaImageConfig.bootVolumeVpusPerGB>bootVolume.vpusPerGB",
+		"preserveBootVolume>bootVolume.preserve",
+		"preserveDataVolumesCreatedAtLaunch>preserveVolumes",
+		"isPvEncryptionInTransitEnabled>pvEncryptionInTransit",
+		"capacityReservationId",
+		"dedicatedVmHostId",
+		"computeClusterId",
+		"availabilityConfig.isLiveMigrationPreferred>liveMigrationPreferred",
+		"availabilityConfig.recoveryAction>recoveryAction",
+		"launchOptions.bootVolumeType",
+		"launchOptions.firmware",
+		"launchOptions.networkType",
+		"launchOptions.remoteDataVolumeType",
+		"launchOptions.isConsistentVolumeNamingEnabled>launchOptions.consistentVolumeNaming",
+		"instanceOptions.areLegacyImdsEndpointsDisabled>legacyImdsDisabled",
+		"agentConfig.isMonitoringDisabled>agentConfig.monitoringDisabled",
+		"agentConfig.isManagementDisabled>agentConfig.managementDisabled",
+		"agentConfig.areAllPluginsDisabled>agentConfig.allPluginsDisabled",
+		"metadata",
+		"extendedMetadata",
+	)
 	for _, path := range []string{"shapeConfig.nvmes", "ipxeScript", "networkDetails.subnetName"} {
-		if old.at(path).has() {
-			old.at(path).note("the old provider never sent this to OCI, and Lathe does")
+		if old.at(path).hasValue() {
+			old.at(path).addNote("the old provider never sent this to OCI, and Lathe does")
 		}
 	}
 	for _, plugin := range old.at("agentConfig.pluginsConfigs").items() {
-		if on := plugin.at("desiredState").choose(map[string]string{"ENABLED": "true", "DISABLED": "false"}); on != "" {
-			out.at("agentConfig.plugins").put(plugin.at("name").text(), plain(on))
+		on := plugin.at("desiredState").translate(map[string]string{"ENABLED": "true", "DISABLED": "false"})
+		if on != "" {
+			out.at("agentConfig.plugins").put(plugin.at("name").text(), plainScalar(on))
 		}
 	}
 	if action := old.at("preemptibleInstanceConfig.terminatePreemptionAction"); action.present() {
-		out.set("preemptible", plain("true"))
+		out.set("preemptible", plainScalar("true"))
 		if keep := action.at("preserveBootVolume"); keep.isTrue() != old.at("preserveBootVolume").isTrue() {
-			keep.lose("Lathe has one setting, bootVolume.preserve, for preemption and deletion")
+			keep.reportLoss("Lathe has one setting, bootVolume.preserve, for preemption and deletion")
 		}
 	}
-	// The cluster's tags are on its machines too.
+	// The old provider puts the cluster's tags on its machines too.
 	setTags(out, cluster, old)
 	setPlatform(out, old.at("platformConfig"))
 	addVolumes(out, old)
-	j.setVnics(out, alone)
+	c.setVnics(out, standalone)
 }
 
 func setTags(out tree, specs ...field) {
@@ -70,12 +91,21 @@ func setPlatform(out tree, config field) {
 	kind := config.at("platformConfigType")
 	out.copy("platformConfig.type", kind)
 	for _, variant := range config.entries() {
-		// AMD_ROME_BM has its settings in amdRomeBmPlatformConfig.
+		// Each type has its own key for its settings: AMD_ROME_BM has amdRomeBmPlatformConfig.
 		if strings.EqualFold(variant.key.Value, strings.ReplaceAll(kind.peek(), "_", "")+"PlatformConfig") {
-			out.at("platformConfig").copyAll(variant, "isSecureBootEnabled>secureBoot", "isTrustedPlatformModuleEnabled>trustedPlatformModule",
-				"isMeasuredBootEnabled>measuredBoot", "isMemoryEncryptionEnabled>memoryEncryption", "isSymmetricMultiThreadingEnabled>symmetricMultiThreading",
-				"isAccessControlServiceEnabled>accessControlService", "areVirtualInstructionsEnabled>virtualInstructions",
-				"isInputOutputMemoryManagementUnitEnabled>iommu", "percentageOfCoresEnabled>percentageOfCores", "numaNodesPerSocket")
+			out.at("platformConfig").copyAll(
+				variant,
+				"isSecureBootEnabled>secureBoot",
+				"isTrustedPlatformModuleEnabled>trustedPlatformModule",
+				"isMeasuredBootEnabled>measuredBoot",
+				"isMemoryEncryptionEnabled>memoryEncryption",
+				"isSymmetricMultiThreadingEnabled>symmetricMultiThreading",
+				"isAccessControlServiceEnabled>accessControlService",
+				"areVirtualInstructionsEnabled>virtualInstructions",
+				"isInputOutputMemoryManagementUnitEnabled>iommu",
+				"percentageOfCoresEnabled>percentageOfCores",
+				"numaNodesPerSocket",
+			)
 		}
 	}
 }
@@ -85,20 +115,30 @@ func addVolumes(out tree, old field) {
 		volume := out.addTree("volumes")
 		volume.copyAll(attachment, "volumeType>type")
 		details := attachment.at("launchIscsiVolumeAttachment").or(attachment.at("launchParavirtualizedVolumeAttachment"))
-		volume.copyAll(details, "volumeId", "device", "isReadOnly>readOnly", "isShareable>shareable", "useChap", "isAgentAutoIscsiLoginEnabled>agentLogin",
-			"isPvEncryptionInTransitEnabled>encryptionInTransit")
-		if on := details.at("encryptionInTransitType").choose(map[string]string{"": "", "NONE": "", "BM_ENCRYPTION_IN_TRANSIT": "true"}); on != "" {
-			volume.set("encryptionInTransit", plain(on))
+		volume.copyAll(
+			details,
+			"volumeId",
+			"device",
+			"isReadOnly>readOnly",
+			"isShareable>shareable",
+			"useChap",
+			"isAgentAutoIscsiLoginEnabled>agentLogin",
+			"isPvEncryptionInTransitEnabled>encryptionInTransit",
+		)
+		encryption := details.at("encryptionInTransitType")
+		on := encryption.translate(map[string]string{"": "", "NONE": "", "BM_ENCRYPTION_IN_TRANSIT": "true"})
+		if on != "" {
+			volume.set("encryptionInTransit", plainScalar(on))
 		}
 		setNewVolume(volume, details.at("launchCreateVolumeFromAttributes").or(details.at("launchCreateVolumeDetails")))
 	}
-	if separate := old.at("blockvolumeSpec"); separate.has() {
+	if separate := old.at("blockvolumeSpec"); separate.hasValue() {
 		volume := out.addTree("volumes")
 		setNewVolume(volume, separate)
 		volume.copyAll(separate, "volumeType>type")
 		for _, policy := range separate.at("autotunePolicies").items() {
 			if policy.at("autotuneType").text() == "DETACHED_VOLUME" {
-				volume.set("autotuneDetached", plain("true"))
+				volume.set("autotuneDetached", plainScalar("true"))
 			}
 			volume.copy("autotuneMaxVpusPerGB", policy.at("maxVPUsPerGB").or(policy.at("maxVpusPerGB")))
 		}
@@ -110,29 +150,33 @@ func setNewVolume(volume tree, from field) {
 	volume.copyAll(from, "vpusPerGB", "kmsKeyId")
 }
 
-// setVnics turns the cluster's own names for subnets and groups into ids. A machine that is alone gets from the old
-// cluster what a LatheCluster would give it.
-func (j *job) setVnics(out tree, alone bool) {
-	n, details := networkOf(j.cluster), j.old.at("networkDetails")
-	if alone {
-		j.joinOldCluster(out, n)
+// setVnics writes a machine's VNICs, and resolves the old cluster's names of subnets and security groups to ids. A
+// standalone machine also gets its subnet and load balancer from the old cluster.
+func (c *conversion) setVnics(out tree, standalone bool) {
+	n := networkOf(c.cluster)
+	details := c.old.at("networkDetails")
+	if standalone {
+		c.joinOldCluster(out, n)
 	}
 	idOf := func(all []field, name field) string {
-		for _, found := range where(all, "name", name.text()) {
-			if id := found.at("id"); id.has() {
+		for _, found := range filter(all, "name", name.text()) {
+			if id := found.at("id"); id.hasValue() {
 				return id.peek()
 			}
 		}
-		name.lose("the cluster in the input gives no id for %q, and Lathe's own network has one subnet and group for each role", name.peek())
+		name.reportLoss(
+			"the cluster in the input gives no id for %q, and Lathe's own network has one subnet and group for each role",
+			name.peek(),
+		)
 		return ""
 	}
 	subnets := n.vcn.at("subnets").items()
-	if name := j.old.at("subnetName").or(details.at("subnetName")); name.has() {
+	if name := c.old.at("subnetName").or(details.at("subnetName")); name.hasValue() {
 		out.setText("vnic.subnet", idOf(subnets, name))
 	}
 	var groups []string
 	for _, id := range append(details.at("nsgIds").items(), details.at("nsgId")) {
-		if id.has() {
+		if id.hasValue() {
 			groups = append(groups, id.text())
 		}
 	}
@@ -147,16 +191,24 @@ func (j *job) setVnics(out tree, alone bool) {
 	for _, id := range groups {
 		out.addOnce("vnic.networkSecurityGroups", id)
 	}
-	out.copyAll(details, "subnetId>vnic.subnet", "assignPublicIp>vnic.publicIp", "assignIpv6Ip>vnic.ipv6", "skipSourceDestCheck>vnic.skipSourceDestCheck",
-		"hostnameLabel>vnic.hostnameLabel", "displayName>vnic.displayName", "assignPrivateDnsRecord>vnic.privateDnsRecord")
-	for _, attachment := range j.old.at("vnicAttachments").items() {
-		attachment.skip("vnicAttachmentId")
+	out.copyAll(
+		details,
+		"subnetId>vnic.subnet",
+		"assignPublicIp>vnic.publicIp",
+		"assignIpv6Ip>vnic.ipv6",
+		"skipSourceDestCheck>vnic.skipSourceDestCheck",
+		"hostnameLabel>vnic.hostnameLabel",
+		"displayName>vnic.displayName",
+		"assignPrivateDnsRecord>vnic.privateDnsRecord",
+	)
+	for _, attachment := range c.old.at("vnicAttachments").items() {
+		attachment.markRead("vnicAttachmentId")
 		subnet := n.subnet("worker").at("id").peek()
-		if name := attachment.at("subnetName"); name.has() {
+		if name := attachment.at("subnetName"); name.hasValue() {
 			subnet = idOf(subnets, name)
 		}
 		if subnet == "" {
-			attachment.lose("a secondary VNIC needs a subnet that exists")
+			attachment.reportLoss("a secondary VNIC needs a subnet that exists")
 			continue
 		}
 		vnic := out.addTree("secondaryVnics")
@@ -165,24 +217,28 @@ func (j *job) setVnics(out tree, alone bool) {
 	}
 }
 
-func (j *job) joinOldCluster(out tree, n ociNetwork) {
+func (c *conversion) joinOldCluster(out tree, n ociNetwork) {
 	balancer := n.balancer.at("loadBalancerId")
 	switch {
 	case !n.exists():
-		j.source.lose("it must name its own subnet, and the OCICluster in the input has no subnet ids; use the output of kubectl get")
-	case j.role == unknownRole:
-		j.source.lose("its subnet depends on its role, so the input needs the control plane or MachineDeployment that uses it")
-	case j.role == workerRole:
-		n.place(out.at("vnic"), "worker")
+		c.source.reportLoss(
+			"it must name its own subnet, and the OCICluster in the input has no subnet ids; use the output of kubectl get",
+		)
+	case c.role == unknownRole:
+		c.source.reportLoss(
+			"its subnet depends on its role, so the input needs the control plane or MachineDeployment that uses it",
+		)
+	case c.role == workerRole:
+		n.writePlacement(out.at("vnic"), "worker")
 	default:
-		n.place(out.at("vnic"), "control-plane")
-		if !balancer.has() {
-			j.source.lose("the OCICluster in the input has no load balancer's id, so its machines would join none")
+		n.writePlacement(out.at("vnic"), "control-plane")
+		if !balancer.hasValue() {
+			c.source.reportLoss("the OCICluster in the input has no load balancer's id, so its machines would join none")
 			return
 		}
 		out.copy("loadBalancer.id", balancer)
 		out.setText("loadBalancer.backendSet", oldBackendSet)
-		if port := j.cluster.spec().at("controlPlaneEndpoint.port"); port.peek() != "0" {
+		if port := c.cluster.spec().at("controlPlaneEndpoint.port"); port.peek() != "0" {
 			out.copy("loadBalancer.port", port)
 		}
 	}

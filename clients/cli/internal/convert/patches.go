@@ -8,67 +8,76 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// followPatches gives a ClusterClass's patches the paths that their fields have in Lathe, and drops those that have none.
-func (r *run) followPatches(class *object) {
+// rewritePatches changes the paths in a ClusterClass's patches to those of Lathe's fields. It drops each patch whose field
+// has no equivalent.
+func (cv *converter) rewritePatches(class *object) {
 	drop := func(list, item field) {
-		list.node.Content, class.reshaped = slices.DeleteFunc(list.node.Content, func(n *yaml.Node) bool { return n == item.node }), true
+		list.node.Content = slices.DeleteFunc(list.node.Content, func(n *yaml.Node) bool { return n == item.node })
+		class.needsEncoding = true
 	}
 	patches := class.root.at("spec.patches")
 	for _, patch := range patches.items() {
-		if patch.at("external").has() {
-			patch.at("external").note("this extension must learn Lathe's kinds, if it patches the old provider's")
+		if patch.at("external").hasValue() {
+			patch.at("external").addNote("this extension must learn Lathe's kinds, if it patches the old provider's")
 			continue
 		}
 		for _, definition := range patch.at("definitions").items() {
-			selector, changes := definition.at("selector"), definition.at("jsonPatches")
+			selector := definition.at("selector")
+			changes := definition.at("jsonPatches")
 			if len(references(selector)) == 0 {
 				continue
 			}
 			for _, change := range changes.items() {
-				if !r.followPatch(r.templatesOf(class, selector.at("kind").peek()), changes, change) {
+				templates := cv.templatesOf(class, selector.at("kind").peek())
+				rewritten := cv.rewritePatch(templates, changes, change)
+				if !rewritten {
 					drop(changes, change)
 				}
 			}
-			if !changes.has() {
+			if !changes.hasValue() {
 				drop(patch.at("definitions"), definition)
 			}
 		}
-		if !patch.at("definitions").has() {
+		if !patch.at("definitions").hasValue() {
 			drop(patches, patch)
 		}
 	}
 }
 
-func (r *run) templatesOf(class *object, kind string) (templates []*object) {
+func (cv *converter) templatesOf(class *object, kind string) (templates []*object) {
 	for _, ref := range references(class.root.at("spec")) {
-		if found := r.target(ref); found != nil && found.kind == kind && found.becomes != "" {
+		if found := cv.target(ref); found != nil && found.kind == kind && found.newKind != "" {
 			templates = append(templates, found)
 		}
 	}
 	return templates
 }
 
-// followPatch finds the new path by converting a template with a marker at the old one, so there is one set of rules.
-func (r *run) followPatch(templates []*object, changes, change field) bool {
+// rewritePatch changes the path of one JSON patch, and reports whether it could. To find the new path, it puts a marker
+// at the old path in a copy of the template, converts the copy, and looks for the marker. So patches need no rules of
+// their own.
+func (cv *converter) rewritePatch(templates []*object, changes, change field) bool {
 	old := change.at("path").peek()
 	if len(templates) == 0 {
-		change.lose("its template is not in the input, so the patch of %s cannot follow", old)
+		change.reportLoss("its template is not in the input, so the patch of %s cannot follow", old)
 		return false
 	}
-	marker := r.variables.word("${marker}")
-	trial := &run{Options: r.Options, variables: r.variables}
-	for _, o := range r.objects {
+	marker := cv.variables.token("${marker}")
+	trial := &converter{Options: cv.Options, variables: cv.variables}
+	for _, o := range cv.objects {
 		copied := newObject(trial, expand(o.root.node, false))
-		trial.objects, copied.patched = append(trial.objects, copied), o.patched
+		trial.objects = append(trial.objects, copied)
+		copied.patched = o.patched
 		trial.classify(copied)
 	}
-	marked := trial.objects[slices.Index(r.objects, templates[0])]
+	marked := trial.objects[slices.Index(cv.objects, templates[0])]
 	var paths [][]string
-	if plant(marked.root.node, strings.Split(strings.TrimPrefix(old, "/"), "/"), marker) {
+	markerSet := setAtPointer(marked.root.node, strings.Split(strings.TrimPrefix(old, "/"), "/"), marker)
+	if markerSet {
 		paths = pathsTo(field{node: trial.convert(marked).object}, marker)
 	}
 	if len(paths) == 0 {
-		change.lose("%s has no equivalent that takes the same value, so the patch needs rewriting by hand", old)
+		change.reportLoss("%s has no equivalent that takes the same value, so the patch needs rewriting by hand", old)
 		return false
 	}
 	if slices.Contains(marked.retyped, marker) {
@@ -76,13 +85,14 @@ func (r *run) followPatch(templates []*object, changes, change field) bool {
 	}
 	for i, path := range paths {
 		for _, template := range templates {
-			// A patch adds only to what is there.
+			// A JSON patch fails if the parent of its path is missing, so the template gets an empty one.
 			if parent := path[:len(path)-1]; !slices.ContainsFunc(parent, isIndex) {
-				tree{template.output}.at(strings.Join(parent, "."))
+				tree{node: template.output}.at(strings.Join(parent, "."))
 			}
 		}
 		if i > 0 {
-			change.node, change.object.reshaped = expand(change.node, false), true
+			change.node = expand(change.node, false)
+			change.object.needsEncoding = true
 			changes.node.Content = append(changes.node.Content, change.node)
 		}
 		change.at("path").replace("/" + strings.Join(path, "/"))
@@ -95,26 +105,32 @@ func isIndex(key string) bool {
 	return err == nil
 }
 
-// plant puts a marker at a JSON pointer, and reports whether the way there exists or could be made.
-func plant(node *yaml.Node, keys []string, marker string) bool {
+// setAtPointer sets the value at a JSON pointer, given as its keys, to marker. It creates missing mappings on the way, and
+// reports whether it succeeded.
+func setAtPointer(node *yaml.Node, keys []string, marker string) bool {
 	if node.Kind == yaml.SequenceNode {
 		i, err := strconv.Atoi(keys[0])
-		return err == nil && i >= 0 && i < len(node.Content) && len(keys) > 1 && plant(node.Content[i], keys[1:], marker)
+		inRange := err == nil && i >= 0 && i < len(node.Content)
+		if !inRange || len(keys) == 1 {
+			return false
+		}
+		return setAtPointer(node.Content[i], keys[1:], marker)
 	}
 	if node.Kind != yaml.MappingNode {
 		return false
 	}
 	key := strings.NewReplacer("~1", "/", "~0", "~").Replace(keys[0])
 	if len(keys) == 1 {
-		tree{node}.put(key, text(marker))
+		tree{node: node}.put(key, text(marker))
 		return true
 	}
 	if !(field{node: node}).child(key).present() {
-		tree{node}.put(key, newTree().node)
+		tree{node: node}.put(key, newTree().node)
 	}
-	return plant(field{node: node}.child(key).node, keys[1:], marker)
+	return setAtPointer(field{node: node}.child(key).node, keys[1:], marker)
 }
 
+// pathsTo returns the keys of each JSON pointer below f whose value is marker.
 func pathsTo(f field, marker string) (paths [][]string) {
 	if f.peek() == marker {
 		return [][]string{nil}
@@ -131,15 +147,16 @@ func pathsTo(f field, marker string) (paths [][]string) {
 	return paths
 }
 
-// retype makes a patch's text a number. What a template gives is read as YAML.
+// retype makes a patch give a number where it gave a string. A variable is wrapped in a template, because Cluster API
+// parses a template's output as YAML.
 func retype(change field) {
-	change.object.reshaped = true
-	out := tree{change.node}
+	change.object.needsEncoding = true
+	out := tree{node: change.node}
 	out.copy("value", change.at("value").asNumber())
 	if name := change.at("valueFrom.variable").peek(); name != "" {
 		out.at("valueFrom").remove("variable")
 		out.setText("valueFrom.template", "{{ ."+name+" }}")
-	} else if template := change.at("valueFrom.template"); template.has() {
+	} else if template := change.at("valueFrom.template"); template.hasValue() {
 		template.node.Value = strings.Trim(template.peek(), "\"' \n")
 	}
 }

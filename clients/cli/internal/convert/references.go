@@ -17,10 +17,11 @@ const (
 	controlPlaneRole
 )
 
-// references returns whatever in a spec names a kind that is converted, whichever of Cluster API's versions it is in.
+// references returns each reference below f to a kind that is converted. It accepts apiVersion as well as apiGroup,
+// since Cluster API's versions differ in that.
 func references(f field) (found []field) {
 	apiGroup, _, _ := strings.Cut(cmp.Or(f.at("apiGroup").peek(), f.at("apiVersion").peek()), "/")
-	if _, becomes := latheKind(f.at("kind").peek()); becomes != "" && apiGroup == group {
+	if _, newKind := latheKind(f.at("kind").peek()); newKind != "" && apiGroup == group {
 		found = append(found, f)
 	}
 	for _, child := range f.children() {
@@ -29,9 +30,9 @@ func references(f field) (found []field) {
 	return found
 }
 
-// find returns nil if the input has no such object.
-func (r *run) find(kind, namespace, name string) *object {
-	for _, o := range r.objects {
+// find returns an object of the input, or nil.
+func (cv *converter) find(kind, namespace, name string) *object {
+	for _, o := range cv.objects {
 		if o.kind == kind && o.name == name && sameNamespace(o.namespace, namespace) {
 			return o
 		}
@@ -39,46 +40,57 @@ func (r *run) find(kind, namespace, name string) *object {
 	return nil
 }
 
-// helper returns the spec of an identity or failure domain, which is empty if the input does not have it.
-func (r *run) helper(kind, namespace, name string) field {
-	found := r.find(kind, namespace, name)
+// helper returns the spec of a helper object, such as an identity, and marks the object as used. The spec is empty if
+// the input does not have the object.
+func (cv *converter) helper(kind, namespace, name string) field {
+	found := cv.find(kind, namespace, name)
 	if found == nil || !found.helper {
 		return field{}
 	}
-	found.needed = true
+	found.used = true
 	return found.spec()
 }
 
-func (r *run) target(ref field) *object {
-	return r.find(ref.at("kind").peek(), cmp.Or(ref.at("namespace").peek(), ref.object.namespace), ref.at("name").peek())
+// target returns the object that a reference points at, or nil if the input does not have it.
+func (cv *converter) target(ref field) *object {
+	return cv.find(ref.at("kind").peek(), cmp.Or(ref.at("namespace").peek(), ref.object.namespace), ref.at("name").peek())
 }
 
 // usersOf finds a machine template's old cluster and its role, through the objects that refer to it.
-func (r *run) usersOf(template *object) (cluster *object, use role) {
-	holders := []*object{r.clusterOf(template)}
-	for _, o := range r.objects {
+func (cv *converter) usersOf(template *object) (cluster *object, use role) {
+	holders := []*object{cv.clusterOf(template)}
+	for _, o := range cv.objects {
 		for _, ref := range references(o.root.at("spec")) {
-			if o.provider != nil || r.target(ref) != template {
+			if o.provider != nil || cv.target(ref) != template {
 				continue
 			}
-			holders, use = append(holders, o, r.clusterOf(o)), max(use, workerRole)
-			if strings.HasPrefix(ref.path, "spec.machineTemplate.") || strings.HasPrefix(ref.path, "spec.controlPlane.") ||
-				o.root.at("metadata.labels").child("cluster.x-k8s.io/control-plane").node != nil {
+			holders = append(holders, o, cv.clusterOf(o))
+			use = max(use, workerRole)
+			inControlPlaneField := strings.HasPrefix(ref.path, "spec.machineTemplate.") ||
+				strings.HasPrefix(ref.path, "spec.controlPlane.")
+			hasControlPlaneLabel := o.root.at("metadata.labels").child("cluster.x-k8s.io/control-plane").node != nil
+			if inControlPlaneField || hasControlPlaneLabel {
 				use = controlPlaneRole
 			}
 		}
 	}
 	isCluster := func(o *object) bool {
-		return o != nil && o.provider == template.provider && o.becomes != "" && !o.isMachine()
+		return o != nil && o.provider == template.provider && o.newKind != "" && !o.isMachine()
 	}
 	for _, holder := range slices.DeleteFunc(holders, func(o *object) bool { return o == nil }) {
 		for _, ref := range references(holder.root.at("spec")) {
-			if isCluster(r.target(ref)) {
-				return r.target(ref), use
+			if isCluster(cv.target(ref)) {
+				return cv.target(ref), use
 			}
 		}
 	}
-	candidates := slices.DeleteFunc(slices.Clone(r.objects), func(o *object) bool { return !isCluster(o) || !sameNamespace(o.namespace, template.namespace) })
+	// With no reference to go by, the template belongs to its namespace's only cluster.
+	var candidates []*object
+	for _, o := range cv.objects {
+		if isCluster(o) && sameNamespace(o.namespace, template.namespace) {
+			candidates = append(candidates, o)
+		}
+	}
 	if len(candidates) == 1 {
 		return candidates[0], use
 	}
@@ -86,43 +98,46 @@ func (r *run) usersOf(template *object) (cluster *object, use role) {
 }
 
 // clusterOf returns the Cluster that an object belongs to, or nil.
-func (r *run) clusterOf(o *object) *object {
+func (cv *converter) clusterOf(o *object) *object {
 	name := cmp.Or(o.root.at("spec.clusterName").peek(), o.root.at("metadata.labels").child("cluster.x-k8s.io/cluster-name").peek())
 	for _, owner := range o.root.at("metadata.ownerReferences").items() {
 		if owner.at("kind").peek() == "Cluster" {
 			name = owner.at("name").peek()
 		}
 	}
-	for _, cluster := range r.objects {
-		if cluster.kind == "Cluster" && r.target(cluster.root.at("spec.controlPlaneRef")) == o {
+	for _, cluster := range cv.objects {
+		if cluster.kind == "Cluster" && cv.target(cluster.root.at("spec.controlPlaneRef")) == o {
 			return cluster
 		}
 	}
-	return r.find("Cluster", o.namespace, name)
+	return cv.find("Cluster", o.namespace, name)
 }
 
-// followReferences points an object that is passed on at Lathe's kinds.
-func (r *run) followReferences(o *object) {
+// rewriteReferences changes the references in an object that is not converted, so that they name Lathe's kinds.
+func (cv *converter) rewriteReferences(o *object) {
 	if o.kind == "ClusterClass" {
-		r.followPatches(o)
+		cv.rewritePatches(o)
 	}
 	for _, ref := range references(o.root.at("spec")) {
-		if target := r.target(ref); target != nil && target.becomes == "" || o.root.at("spec.providerID").has() {
+		target := cv.target(ref)
+		targetStays := target != nil && target.newKind == ""
+		isProvisioned := o.root.at("spec.providerID").hasValue()
+		if targetStays || isProvisioned {
 			continue
 		}
 		if o.kind == "Cluster" && o.exists() {
-			ref.note("apply this only as a new cluster; for the one that runs, use --live")
+			ref.addNote("apply this only as a new cluster; for the one that runs, use --live")
 		}
-		_, becomes := latheKind(ref.at("kind").peek())
-		ref.at("kind").replace(becomes)
+		_, newKind := latheKind(ref.at("kind").peek())
+		ref.at("kind").replace(newKind)
 		ref.at("apiVersion").replace(infrav1.GroupVersion.String())
 	}
 }
 
-// replace changes a word of an object that is passed on.
+// replace changes a scalar of an object that is not converted, and records the edit for the object's original text.
 func (f field) replace(next string) {
-	if f.has() && f.peek() != next {
-		f.object.edits = append(f.object.edits, edit{f.node.Line, f.node.Column, f.node.Value, next})
+	if f.hasValue() && f.peek() != next {
+		f.object.edits = append(f.object.edits, edit{line: f.node.Line, column: f.node.Column, old: f.node.Value, next: next})
 		f.node.Value = next
 	}
 }

@@ -8,76 +8,84 @@ import (
 
 // site is where an old object's machines are made.
 type site struct {
-	// secret has the credentials, if that is in the object's own namespace. Otherwise the workers need a site called name.
-	secret, name string
-	// block has what both kinds of site have. credentials has the rest of the workers' one.
-	block, credentials tree
-	// tenants are an identity's, if it says who may use it.
+	// secret names a Secret with the credentials in the object's own namespace, if there is one.
+	secret string
+	// name is for the site in the config of Lathe's workers, which is needed when there is no such Secret.
+	name string
+	// block has the settings that are the same for a site with a Secret and a site in the config.
+	block tree
+	// credentials has the settings that only a site in the config needs.
+	credentials tree
+	// tenants are the namespaces that the old identity allows, if it lists any.
 	tenants []string
 }
 
 func newSite(name string) site { return site{name: name, block: newTree(), credentials: newTree()} }
 
-// namedSite is one that the user must add to the workers' config.
+// namedSite is a site that the user must add to the config of Lathe's workers.
 type namedSite struct {
-	name, wanted, settings string
-	config                 tree
+	// name is wanted, with a number after it if a different site has that name already.
+	name, wanted string
+	// settings is the site's block as YAML, by which sites are compared.
+	settings string
+	config   tree
 }
 
 // setSite writes spec.site.
-func (j *job) setSite(s site) {
-	backend := j.source.provider.backend
-	if s.secret != "" && j.Site == "" {
-		j.spec.setText("site.secretName", s.secret)
-		j.spec.set("site."+backend, s.block.node)
+func (c *conversion) setSite(s site) {
+	backend := c.source.provider.backend
+	if s.secret != "" && c.Site == "" {
+		c.spec.setText("site.secretName", s.secret)
+		c.spec.set("site."+backend, s.block.node)
 		return
 	}
 	s.block.node.Content = append(s.block.node.Content, s.credentials.node.Content...)
-	named := j.nameSite(cmp.Or(j.Site, strings.ReplaceAll(s.name, ".", "-")), backend, s.block)
+	named := c.nameSite(cmp.Or(c.Site, strings.ReplaceAll(s.name, ".", "-")), backend, s.block)
 	if len(s.tenants) == 0 {
-		s.tenants = []string{cmp.Or(j.source.namespace, "NAMESPACE")}
+		s.tenants = []string{cmp.Or(c.source.namespace, "NAMESPACE")}
 	}
 	for _, tenant := range s.tenants {
 		named.config.addOnce("tenants", tenant)
 	}
-	j.spec.setText("site.name", named.name)
+	c.spec.setText("site.name", named.name)
 }
 
-// nameSite numbers a name that an unlike site already has.
-func (j *job) nameSite(wanted, backend string, block tree) *namedSite {
-	settings, _ := encode(block.node) // It was parsed, or made here.
-	namesakes := 0
-	for _, known := range j.sites {
+// nameSite returns the named site with these settings, and adds it if it is new.
+func (c *conversion) nameSite(wanted, backend string, block tree) *namedSite {
+	settings, _ := encode(block.node) // A node that was parsed or built here always encodes.
+	sameName := 0
+	for _, known := range c.sites {
 		if known.wanted != wanted {
 			continue
 		}
 		if known.settings == settings {
 			return known
 		}
-		if namesakes++; j.Site != "" {
-			j.source.lose("its site is not that of an earlier object, and --site names only one")
+		sameName++
+		if c.Site != "" {
+			c.source.reportLoss("its site is not that of an earlier object, and --site names only one")
 			return known
 		}
 	}
 	named := &namedSite{name: wanted, wanted: wanted, settings: settings, config: newTree()}
-	if namesakes > 0 {
-		named.name = fmt.Sprint(wanted, "-", namesakes+1)
+	if sameName > 0 {
+		named.name = fmt.Sprint(wanted, "-", sameName+1)
 	}
 	named.config.set(backend, block.node)
-	j.sites = append(j.sites, named)
-	j.source.note("the workers need a site %q; the output's last comment has it", named.name)
+	c.sites = append(c.sites, named)
+	c.source.addNote("the workers need a site %q; the output's last comment has it", named.name)
 	return named
 }
 
-// setScope also has the workers' site list the scope.
-func (j *job) setScope(scope field) {
-	j.spec.copy("scope", scope)
-	name := j.spec.get("site.name").peek()
-	if name == "" && j.cluster != nil && j.cluster.output != nil {
-		name = tree{j.cluster.output}.get(j.cluster.specPath() + ".site.name").peek()
+// setScope writes spec.scope, and adds the scope to those that the object's named site allows.
+func (c *conversion) setScope(scope field) {
+	c.spec.copy("scope", scope)
+	name := c.spec.get("site.name").peek()
+	if name == "" && c.cluster != nil && c.cluster.output != nil {
+		name = tree{node: c.cluster.output}.get(c.cluster.specPath() + ".site.name").peek()
 	}
-	for _, named := range j.sites {
-		if named.name == name && scope.has() {
+	for _, named := range c.sites {
+		if named.name == name && scope.hasValue() {
 			named.config.addOnce("scopes", scope.peek())
 		}
 	}
@@ -92,13 +100,13 @@ func (t tree) addOnce(path, value string) {
 	t.add(path, text(value))
 }
 
-// siteAdvice is a comment, since the workers' config is one file that the user already has.
-func (r *run) siteAdvice() (string, error) {
-	if len(r.sites) == 0 {
+// sitesComment returns the named sites as a YAML comment, which the user merges into the config of Lathe's workers.
+func (cv *converter) sitesComment() (string, error) {
+	if len(cv.sites) == 0 {
 		return "", nil
 	}
 	config := newTree()
-	for _, named := range r.sites {
+	for _, named := range cv.sites {
 		config.at("sites").put(named.name, named.config.node)
 	}
 	encoded, err := encode(config.node)

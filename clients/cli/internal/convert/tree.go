@@ -7,24 +7,24 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// tree is a mapping that is being written. Paths have dots between their keys.
+// tree is a YAML mapping of the output. The paths that its methods take have dots between their keys.
 type tree struct{ node *yaml.Node }
 
-func newTree() tree { return tree{&yaml.Node{Kind: yaml.MappingNode}} }
+func newTree() tree { return tree{node: &yaml.Node{Kind: yaml.MappingNode}} }
 
 func (t tree) get(path string) field { return field{node: t.node}.at(path) }
 
-// text is a value that Kubernetes reads as text, whatever a variable in it turns out to be.
+// text returns a string node. It is quoted if Kubernetes might read it as another type, as after a variable is filled in.
 func text(value string) *yaml.Node {
 	node := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: value}
-	if hasVariable(value) || oldBoolean.MatchString(value) {
+	if hasVariable(value) || yaml11Boolean.MatchString(value) {
 		node.Style = yaml.DoubleQuotedStyle
 	}
 	return node
 }
 
-// plain is a number or a boolean.
-func plain(value string) *yaml.Node { return &yaml.Node{Kind: yaml.ScalarNode, Value: value} }
+// plainScalar returns an unquoted node, for a number or a boolean.
+func plainScalar(value string) *yaml.Node { return &yaml.Node{Kind: yaml.ScalarNode, Value: value} }
 
 // put sets one key, and returns that key's node.
 func (t tree) put(key string, value *yaml.Node) *yaml.Node {
@@ -42,7 +42,7 @@ func (t tree) at(path string) tree {
 		if next := t.get(key).node; next == nil || next.Kind != yaml.MappingNode {
 			t.put(key, newTree().node)
 		}
-		t = tree{t.get(key).node}
+		t = tree{node: t.get(key).node}
 	}
 	return t
 }
@@ -54,7 +54,7 @@ func (t tree) set(path string, value *yaml.Node) *yaml.Node {
 	return t.put(path, value)
 }
 
-// setText leaves empty text out.
+// setText sets a string, unless it is empty.
 func (t tree) setText(path, value string) {
 	if value != "" {
 		t.set(path, text(value))
@@ -77,19 +77,21 @@ func (t tree) addTree(path string) tree {
 	return item
 }
 
-// copy takes a field as it is written, with its comments. A map's keys count even with empty values, as a label's do.
+// copy copies an input field with its comments, and marks it as read. It skips a field without a value, but not a
+// mapping whose values are all empty, since labels can be.
 func (t tree) copy(path string, from field) {
-	if !from.has() && len(from.entries()) == 0 {
+	if !from.hasValue() && len(from.entries()) == 0 {
 		return
 	}
-	from.skip()
+	from.markRead()
 	key := t.set(path, expand(from.node, false))
 	if from.key != nil {
-		key.HeadComment, key.LineComment = from.key.HeadComment, from.key.LineComment
+		key.HeadComment = from.key.HeadComment
+		key.LineComment = from.key.LineComment
 	}
 }
 
-// copyAll takes several fields. Each is given by its path, or as "old>new" if that changes.
+// copyAll copies several fields. Each is given by its path, or as "old>new" if the path changes.
 func (t tree) copyAll(from field, paths ...string) {
 	for _, path := range paths {
 		old, next, renamed := strings.Cut(path, ">")
@@ -100,7 +102,6 @@ func (t tree) copyAll(from field, paths ...string) {
 	}
 }
 
-// remove takes a key out.
 func (t tree) remove(key string) {
 	if old := (field{node: t.node}).child(key); old.node != nil {
 		i := slices.Index(t.node.Content, old.key)
@@ -108,11 +109,11 @@ func (t tree) remove(key string) {
 	}
 }
 
-// removeFrom takes keys out of a map, and the map too if that empties it.
+// removeFrom removes keys from the mapping under name, and the mapping too if it is then empty.
 func (t tree) removeFrom(name string, keys ...string) {
 	if inner := t.get(name); len(inner.entries()) > 0 {
 		for _, key := range keys {
-			tree{inner.node}.remove(key)
+			tree{node: inner.node}.remove(key)
 		}
 		if len(inner.entries()) == 0 {
 			t.remove(name)

@@ -7,34 +7,35 @@ import (
 	"strings"
 )
 
-// variables stands a plain word in for each of clusterctl's ${...}, which YAML would misread in many places.
-// The same variable gets the same word, so values can still be compared.
+// variables replaces each of clusterctl's ${...} with a plain token before parsing, because YAML would misread them in
+// many places. The same variable always gets the same token, so values can still be compared.
 type variables struct {
-	texts []string
-	words map[string]string
+	texts  []string
+	tokens map[string]string
 }
 
-var standIn = regexp.MustCompile(`zlathe(\d+)z`)
+var tokenPattern = regexp.MustCompile(`zlathe(\d+)z`)
 
-func hasVariable(text string) bool { return standIn.MatchString(text) }
+func hasVariable(text string) bool { return tokenPattern.MatchString(text) }
 
-func (v *variables) word(text string) string {
-	if v.words[text] == "" {
-		if v.words == nil {
-			v.words = map[string]string{}
+func (v *variables) token(text string) string {
+	if v.tokens[text] == "" {
+		if v.tokens == nil {
+			v.tokens = map[string]string{}
 		}
-		v.words[text], v.texts = fmt.Sprintf("zlathe%dz", len(v.texts)), append(v.texts, text)
+		v.tokens[text] = fmt.Sprintf("zlathe%dz", len(v.texts))
+		v.texts = append(v.texts, text)
 	}
-	return v.words[text]
+	return v.tokens[text]
 }
 
-// variable allows one level of nesting, as in ${A:=${B}}. Text that looks like a stand-in gets one too.
-var variable = regexp.MustCompile(`\$\{(?:[^{}\n]|\{[^{}\n]*\})*\}|` + standIn.String())
+// variable matches a variable, with one level of nesting as in ${A:=${B}}. Text that looks like a token is masked too.
+var variable = regexp.MustCompile(`\$\{(?:[^{}\n]|\{[^{}\n]*\})*\}|` + tokenPattern.String())
 
-func (v *variables) hide(text string) string { return variable.ReplaceAllStringFunc(text, v.word) }
+func (v *variables) mask(text string) string { return variable.ReplaceAllStringFunc(text, v.token) }
 
-func (v *variables) restore(text string) string {
-	return standIn.ReplaceAllStringFunc(text, func(word string) string {
+func (v *variables) unmask(text string) string {
+	return tokenPattern.ReplaceAllStringFunc(text, func(word string) string {
 		if i, err := strconv.Atoi(strings.Trim(word, "zlathe")); err == nil && i < len(v.texts) {
 			return v.texts[i]
 		}
@@ -44,7 +45,7 @@ func (v *variables) restore(text string) string {
 
 var quotedDefault = regexp.MustCompile(`([=-])["']([^"']*)["']\}$`)
 
-// unquoted takes the quotes off a variable's default, which would make a number text.
+// unquoted removes the quotes around a variable's default, which would turn a number into a string.
 func (v *variables) unquoted(word string) string {
-	return v.hide(quotedDefault.ReplaceAllString(v.restore(word), "$1$2}"))
+	return v.mask(quotedDefault.ReplaceAllString(v.unmask(word), "$1$2}"))
 }

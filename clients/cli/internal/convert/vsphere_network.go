@@ -5,26 +5,37 @@ import (
 	"strings"
 )
 
-func (j *job) setInterfaces(out tree) {
-	network := j.old.at("network")
+func (c *conversion) setInterfaces(out tree) {
+	network := c.old.at("network")
 	for i, device := range network.at("devices").items() {
 		nic := out.addTree("interfaces")
-		// Lathe's default is DHCP.
 		nic.copyAll(device, "networkName>network")
-		nic.set("dhcp4", plain("false"))
+		// DHCP is on by default in Lathe and off in the old provider. The copy below overrides this if the input sets it.
+		nic.set("dhcp4", plainScalar("false"))
 		nic.copyAll(device, "dhcp4", "dhcp6", "deviceName", "macAddr>macAddress", "nameservers", "searchDomains")
 		if device.at("mtu").text() != "0" {
 			nic.copyAll(device, "mtu")
 		}
-		// Lathe waits for no one interface's address.
-		device.skip("skipIPAllocation")
+		// Lathe does not wait for any particular interface to get an address, so this setting is not needed.
+		device.markRead("skipIPAllocation")
 		for _, key := range []string{"dhcp4Overrides", "dhcp6Overrides"} {
-			if overrides := device.at(key); overrides.has() {
-				nic.at(key).copyAll(overrides, "useDNS>useDns", "useRoutes", "useMTU>useMtu", "useNTP>useNtp", "useHostname", "routeMetric",
-					"useDomains", "sendHostname", "hostname")
-				// The old provider keeps this one boolean as text.
-				if routes := nic.get(key + ".useRoutes"); routes.has() {
-					routes.node.Style, routes.node.Tag = 0, ""
+			if overrides := device.at(key); overrides.hasValue() {
+				nic.at(key).copyAll(
+					overrides,
+					"useDNS>useDns",
+					"useRoutes",
+					"useMTU>useMtu",
+					"useNTP>useNtp",
+					"useHostname",
+					"routeMetric",
+					"useDomains",
+					"sendHostname",
+					"hostname",
+				)
+				// The old provider keeps useRoutes as a string, and Lathe as a boolean.
+				if routes := nic.get(key + ".useRoutes"); routes.hasValue() {
+					routes.node.Style = 0
+					routes.node.Tag = ""
 				}
 			}
 		}
@@ -35,31 +46,43 @@ func (j *job) setInterfaces(out tree) {
 		for _, route := range routes {
 			nic.addTree("routes").copyAll(route, "to", "via", "metric")
 		}
-		j.addAddresses(nic, device, strconv.Itoa(i))
+		c.addAddresses(nic, device, strconv.Itoa(i))
 	}
 }
 
-func (j *job) addAddresses(nic tree, device field, position string) {
-	gateways := map[bool]field{false: device.at("gateway4"), true: device.at("gateway6")}
-	given := map[bool]bool{}
-	for _, address := range device.at("ipAddrs").items() {
-		static := j.spec.addTree("staticAddresses")
-		static.set("interface", plain(position))
-		static.copy("address", address)
-		v6 := strings.Contains(address.peek(), ":") || hasVariable(address.peek()) && !gateways[false].has()
-		static.copy("gateway", gateways[v6])
-		given[v6] = true
+// addAddresses converts a device's static addresses, gateways and IPAM pools. position is the device's index.
+func (c *conversion) addAddresses(nic tree, device field, position string) {
+	type family struct {
+		gateway      field
+		defaultRoute string
+		hasAddress   bool
 	}
-	for i, everywhere := range []string{"0.0.0.0/0", "::/0"} {
-		if v6 := i == 1; gateways[v6].has() && !given[v6] {
+	ipv4 := &family{gateway: device.at("gateway4"), defaultRoute: "0.0.0.0/0"}
+	ipv6 := &family{gateway: device.at("gateway6"), defaultRoute: "::/0"}
+	for _, address := range device.at("ipAddrs").items() {
+		static := c.spec.addTree("staticAddresses")
+		static.set("interface", plainScalar(position))
+		static.copy("address", address)
+		// A variable's family is unknown, so it is taken for IPv4 only if there is an IPv4 gateway.
+		assumeIPv6 := hasVariable(address.peek()) && !ipv4.gateway.hasValue()
+		own := ipv4
+		if assumeIPv6 || strings.Contains(address.peek(), ":") {
+			own = ipv6
+		}
+		static.copy("gateway", own.gateway)
+		own.hasAddress = true
+	}
+	// A gateway without a static address of its family becomes a default route.
+	for _, f := range []*family{ipv4, ipv6} {
+		if f.gateway.hasValue() && !f.hasAddress {
 			route := nic.addTree("routes")
-			route.setText("to", everywhere)
-			route.copy("via", gateways[v6])
+			route.setText("to", f.defaultRoute)
+			route.copy("via", f.gateway)
 		}
 	}
 	for _, pool := range device.at("addressesFromPools").items() {
-		claim := j.spec.addTree("addressesFromPools")
-		claim.set("interface", plain(position))
+		claim := c.spec.addTree("addressesFromPools")
+		claim.set("interface", plainScalar(position))
 		claim.at("poolRef").copyAll(pool, "apiGroup", "kind", "name")
 	}
 }

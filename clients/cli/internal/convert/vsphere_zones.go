@@ -7,57 +7,71 @@ import (
 )
 
 // zonesOf returns the specs of the deployment zones that a cluster selects. Without a selector it has none.
-func (j *job) zonesOf(cluster *object) (zones []field) {
+func (c *conversion) zonesOf(cluster *object) (zones []field) {
 	given := cluster.spec().at("failureDomainSelector")
 	if !given.present() {
 		return nil
 	}
 	var wanted metav1.LabelSelector
-	encoded, _ := encode(given.node) // It was parsed.
-	if yaml.UnmarshalStrict([]byte(encoded), &wanted) != nil {
+	encoded, _ := encode(given.node) // A node that was parsed always encodes.
+	if err := yaml.UnmarshalStrict([]byte(encoded), &wanted); err != nil {
 		return nil
 	}
 	selector, err := metav1.LabelSelectorAsSelector(&wanted)
-	for _, o := range j.objects {
-		has := labels.Set{}
-		for _, label := range o.root.at("metadata.labels").entries() {
-			has[label.key.Value] = label.peek()
+	if err != nil {
+		return nil
+	}
+	for _, o := range c.objects {
+		if !o.helper || o.kind != "VSphereDeploymentZone" {
+			continue
 		}
-		if err == nil && o.helper && o.kind == "VSphereDeploymentZone" && selector.Matches(has) && o.spec().at("server").peek() == cluster.spec().at("server").peek() {
-			o.needed, zones = true, append(zones, o.spec())
+		zoneLabels := labels.Set{}
+		for _, label := range o.root.at("metadata.labels").entries() {
+			zoneLabels[label.key.Value] = label.peek()
+		}
+		sameServer := o.spec().at("server").peek() == cluster.spec().at("server").peek()
+		if sameServer && selector.Matches(zoneLabels) {
+			o.used = true
+			zones = append(zones, o.spec())
 		}
 	}
 	return zones
 }
 
-// addZones gives a cluster its failure domains, or a machine that joins the old provider's cluster its own copy.
-func (j *job) addZones(out tree) {
-	selector, zones := j.cluster.spec().at("failureDomainSelector"), j.zonesOf(j.cluster)
-	if selector.skip(); selector.present() && len(zones) == 0 {
-		selector.lose("the input has no VSphereDeploymentZone of this server that it selects")
+// addZones writes the old cluster's zones as failure domains. out is a cluster's block, or with --live a machine's.
+func (c *conversion) addZones(out tree) {
+	selector := c.cluster.spec().at("failureDomainSelector")
+	zones := c.zonesOf(c.cluster)
+	selector.markRead()
+	if selector.present() && len(zones) == 0 {
+		selector.reportLoss("the input has no VSphereDeploymentZone of this server that it selects")
 	}
 	for _, zone := range zones {
-		zone.skip("server")
-		domain := j.helper("VSphereFailureDomain", "", zone.at("failureDomain").text())
+		zone.markRead("server")
+		domain := c.helper("VSphereFailureDomain", "", zone.at("failureDomain").text())
 		topology := domain.at("topology")
-		switch datacenter := j.datacenterOf(j.cluster).peek(); {
-		case !domain.has():
-			zone.lose("the input does not have its VSphereFailureDomain")
+		datacenter := c.datacenterOf(c.cluster).peek()
+		switch {
+		case !domain.hasValue():
+			zone.reportLoss("the input does not have its VSphereFailureDomain")
 			continue
 		case topology.at("datacenter").text() != datacenter:
-			domain.lose("a cluster's domains are all in its site's datacenter, %s; give this one's machines a site of their own", datacenter)
-			zone.skip()
+			domain.reportLoss(
+				"a cluster's domains are all in its site's datacenter, %s; give this one's machines a site of their own",
+				datacenter,
+			)
+			zone.markRead()
 			continue
-		case !topology.at("computeCluster").has():
-			domain.lose("a failure domain needs a compute cluster")
-			zone.skip()
+		case !topology.at("computeCluster").hasValue():
+			domain.reportLoss("a failure domain needs a compute cluster")
+			zone.markRead()
 			continue
 		}
-		// These name tags in vCenter, which the cloud provider goes on reading.
+		// These name vCenter tags that stay in place for the cloud controller. Lathe does not need them.
 		for _, level := range []string{"region", "zone"} {
-			domain.at(level).skip("name", "type", "tagCategory")
+			domain.at(level).markRead("name", "type", "tagCategory")
 			if automatic := domain.at(level + ".autoConfigure"); automatic.isTrue() {
-				automatic.lose("Lathe makes no tags")
+				automatic.reportLoss("Lathe makes no tags")
 			}
 		}
 		made := out.addTree("failureDomains")
@@ -67,11 +81,11 @@ func (j *job) addZones(out tree) {
 		for _, network := range topology.at("networkConfigurations").items() {
 			made.add("networks", text(network.at("networkName").text()))
 		}
-		if hosts := topology.at("hosts"); j.Live && hosts.has() {
-			hosts.lose("Lathe keeps VMs on a host group only in a cluster of its own")
+		if hosts := topology.at("hosts"); c.Live && hosts.hasValue() {
+			hosts.reportLoss("Lathe keeps VMs on a host group only in a cluster of its own")
 		} else {
-			// Lathe keeps a VM group of its own.
-			hosts.skip("vmGroupName")
+			// Lathe creates its own VM group, so the old one's name is not needed.
+			hosts.markRead("vmGroupName")
 			made.copyAll(hosts, "hostGroupName>hostGroup")
 		}
 	}
