@@ -58,13 +58,19 @@ func buildCluster(ctx context.Context, s *Sandbox, began time.Time) error {
 	p := progress{reader: s.Management.Client, began: began, shown: map[string]string{}}
 	err := wait.PollUntilContextTimeout(ctx, time.Second, clusterTimeout, true, p.show)
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // Ctrl-C is no failure.
+		return nil //nolint:nilerr // Ctrl-C is not a failure.
 	}
 	if err != nil {
 		dir, saveErr := s.SaveLogs("cluster-logs")
 		return errors.Join(fmt.Errorf("waiting for the cluster: %w; the logs are in %s", err, dir), saveErr)
 	}
-	fmt.Printf(clusterIsReady, shellescape.Quote(s.Kubectl()), shellescape.Quote(filepath.Join(s.dir, kubeconfigFile(demoCluster))), shellescape.Quote(s.Kubeconfig))
+	workloadKubeconfig := filepath.Join(s.dir, kubeconfigFile(demoCluster))
+	fmt.Printf(
+		clusterIsReady,
+		shellescape.Quote(s.Kubectl()),
+		shellescape.Quote(workloadKubeconfig),
+		shellescape.Quote(s.Kubeconfig),
+	)
 	<-ctx.Done()
 	return nil
 }
@@ -73,11 +79,11 @@ func buildCluster(ctx context.Context, s *Sandbox, began time.Time) error {
 type progress struct {
 	reader client.Reader
 	began  time.Time
-	// shown has the last state that was printed for each thing.
+	// shown has the last state that was printed for the plan and for each Machine.
 	shown map[string]string
 }
 
-// show reports whether the plan and all its Nodes are ready.
+// show prints what has changed, and reports whether the plan and all its Nodes are ready.
 func (p progress) show(ctx context.Context) (bool, error) {
 	var plan infrav1.LatheClusterPlan
 	if err := p.reader.Get(ctx, demoCluster, &plan); err != nil {
@@ -99,10 +105,10 @@ func (p progress) show(ctx context.Context) (bool, error) {
 	return ready.Status == metav1.ConditionTrue && !slices.ContainsFunc(machines.Items, notReady), nil
 }
 
-func (p progress) print(thing, state string) {
-	if p.shown[thing] != state {
-		p.shown[thing] = state
-		fmt.Printf("%4.0fs  %s: %s\n", time.Since(p.began).Seconds(), thing, state)
+func (p progress) print(subject, state string) {
+	if p.shown[subject] != state {
+		p.shown[subject] = state
+		fmt.Printf("%4.0fs  %s: %s\n", time.Since(p.began).Seconds(), subject, state)
 	}
 }
 
@@ -115,7 +121,7 @@ func machineState(machine clusterv1.Machine) string {
 	case machine.Spec.ProviderID != "":
 		return "VM is running"
 	}
-	// This is Lathe's own message, and so says why a VM is stuck.
+	// Cluster API mirrors the LatheMachine's message in this condition, so it says why a VM is stuck.
 	infrastructure := meta.FindStatusCondition(machine.Status.Conditions, clusterv1.MachineInfrastructureReadyCondition)
 	if infrastructure != nil && infrastructure.Status == metav1.ConditionFalse && infrastructure.Message != "" {
 		return infrastructure.Message

@@ -10,7 +10,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/clients/cli"
 )
 
-// demoFiles are what the demo's commands name.
+// demoFiles are the files that the demo's commands read, by name.
 var demoFiles = map[string]string{
 	"vsphere.yaml": "vsphere:\n  template: ubuntu-2404\n  cpus: 4\n  memoryMiB: 8192\n",
 	"oci.yaml":     "oci:\n  image: ubuntu-2404\n  shape: VM.Standard.E5.Flex\n  vnic: {subnet: nodes}\n",
@@ -18,17 +18,23 @@ var demoFiles = map[string]string{
 }
 
 var demoSteps = []struct{ about, command string }{
-	{"The worker's sites, all simulated", "site list"},
-	{"Create two machines with their bootstrap data", "machine create node-1 node-2 --site vsphere -f vsphere.yaml --bootstrap user-data --wait"},
-	{"Without data, a machine is built and held", "machine create node-3 --site vsphere -f vsphere.yaml --wait"},
-	{"It starts when its data comes", "machine bootstrap node-3 --site vsphere --bootstrap user-data --wait"},
-	{"All three run", "machine list --site vsphere"},
-	{"The same on Oracle Cloud", "machine create node-4 node-5 --site oci -f oci.yaml --bootstrap user-data --wait"},
-	{"Delete them", "machine delete node-1 node-2 node-3 --site vsphere"},
-	{"And those on Oracle Cloud", "machine delete node-4 node-5 --site oci"},
+	{about: "The worker's sites, all simulated", command: "site list"},
+	{
+		about:   "Create two machines with their bootstrap data",
+		command: "machine create node-1 node-2 --site vsphere -f vsphere.yaml --bootstrap user-data --wait",
+	},
+	{about: "Without data, a machine is built and held", command: "machine create node-3 --site vsphere -f vsphere.yaml --wait"},
+	{about: "It starts when its data comes", command: "machine bootstrap node-3 --site vsphere --bootstrap user-data --wait"},
+	{about: "All three run", command: "machine list --site vsphere"},
+	{
+		about:   "The same on Oracle Cloud",
+		command: "machine create node-4 node-5 --site oci -f oci.yaml --bootstrap user-data --wait",
+	},
+	{about: "Delete them", command: "machine delete node-1 node-2 node-3 --site vsphere"},
+	{about: "And those on Oracle Cloud", command: "machine delete node-4 node-5 --site oci"},
 }
 
-// demo runs the lathe program's own commands.
+// demo takes a few machines from create to delete, by running the commands of the lathe program in this process.
 func demo(ctx context.Context, s *Sandbox) error {
 	dir, err := os.MkdirTemp("", "lathe-demo-")
 	if err != nil {
@@ -49,7 +55,8 @@ func demo(ctx context.Context, s *Sandbox) error {
 			}
 			args = append(args, word)
 		}
-		if code := cli.Run(ctx, args, os.Stdin, os.Stdout, os.Stderr); code != 0 {
+		code := cli.Run(ctx, args, os.Stdin, os.Stdout, os.Stderr)
+		if code != 0 {
 			return fmt.Errorf("the command ended with exit code %d", code)
 		}
 	}

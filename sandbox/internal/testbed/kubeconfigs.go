@@ -19,7 +19,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/sim/containers"
 )
 
-// kubeconfigFile is the name of the file with which the host reaches a workload cluster.
+// kubeconfigFile returns the name of the kubeconfig with which the host reaches a workload cluster.
 func kubeconfigFile(cluster client.ObjectKey) string {
 	return cluster.Namespace + "." + cluster.Name + ".kubeconfig"
 }
@@ -33,7 +33,7 @@ func (s *Sandbox) WorkloadKubeconfig(ctx context.Context, cluster client.ObjectK
 
 // publishClusters keeps a kubeconfig for each workload cluster in the sandbox's directory, until ctx ends.
 func (s *Sandbox) publishClusters(ctx context.Context, logger *slog.Logger) {
-	// published has the function that withdraws each cluster.
+	// published has, for each cluster, the function that stops its forwarding and removes its kubeconfig.
 	published := map[types.UID]func(){}
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		var clusters clusterv1.ClusterList
@@ -44,9 +44,9 @@ func (s *Sandbox) publishClusters(ctx context.Context, logger *slog.Logger) {
 		for _, cluster := range clusters.Items {
 			exists[cluster.UID] = true
 		}
-		for uid, withdraw := range published {
+		for uid, unpublish := range published {
 			if !exists[uid] {
-				withdraw()
+				unpublish()
 				delete(published, uid)
 			}
 		}
@@ -57,7 +57,7 @@ func (s *Sandbox) publishClusters(ctx context.Context, logger *slog.Logger) {
 			key := client.ObjectKeyFromObject(&cluster)
 			kubeconfig, err := s.WorkloadKubeconfig(ctx, key)
 			if err != nil {
-				continue // It comes once the cluster has an endpoint.
+				continue // Cluster API writes the kubeconfig only once the cluster has an endpoint.
 			}
 			published[cluster.UID], err = publishCluster(ctx, kubeconfig, filepath.Join(s.dir, kubeconfigFile(key)))
 			if err != nil {
@@ -65,14 +65,14 @@ func (s *Sandbox) publishClusters(ctx context.Context, logger *slog.Logger) {
 			}
 		}
 	}, time.Second)
-	for _, withdraw := range published {
-		withdraw()
+	for _, unpublish := range published {
+		unpublish()
 	}
 }
 
 // publishCluster serves a cluster's endpoint on the host's loopback, and writes a kubeconfig for that. It returns the
 // function that undoes this, even with an error.
-func publishCluster(ctx context.Context, kubeconfig []byte, path string) (withdraw func(), err error) {
+func publishCluster(ctx context.Context, kubeconfig []byte, path string) (unpublish func(), err error) {
 	ctx, stop := context.WithCancel(ctx)
 	config, err := clientcmd.Load(kubeconfig)
 	if err != nil {

@@ -8,7 +8,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/sim/containers"
 )
 
-// logFile is where LogToFile sends the log of an isolated process.
+// logFile returns the path to which LogToFile sends the log of an isolated process.
 func logFile() string { return filepath.Join(containers.SharedDir(), "lathe.log") }
 
 // LogToFile sends the log of a worker and a controller that start afterwards to logFile, in place of standard error.
@@ -22,8 +22,8 @@ func LogToFile() (restore func(), err error) {
 	return func() { os.Stderr = terminal }, nil
 }
 
-// SaveLogs copies the logs of Lathe, Cluster API and the guests to a folder below the checkout's bin, where they outlast
-// an isolated sandbox. It returns the folder's path.
+// SaveLogs copies the logs of Lathe, Cluster API and the guests to a folder below the checkout's bin, because an isolated
+// sandbox's own files vanish when it stops. It returns the folder's path.
 func (s *Sandbox) SaveLogs(folder string) (string, error) {
 	dir := filepath.Join(filepath.Dir(s.Management.Tools), "bin", folder)
 	if err := os.RemoveAll(dir); err != nil {

@@ -25,8 +25,10 @@ func Main(ctx context.Context, args []string) int {
 		logs    telemetry.LogFlags
 		code    int
 	)
-	with := func(work func(context.Context, *Sandbox) error) (err error) {
-		if options.Logger, err = logs.Logger(os.Stderr); err != nil {
+	// withSandbox starts a sandbox, runs work, and stops it. With --guests, the program first runs itself again in isolation.
+	withSandbox := func(work func(context.Context, *Sandbox) error) (err error) {
+		options.Logger, err = logs.Logger(os.Stderr)
+		if err != nil {
 			return err
 		}
 		if options.BootTime < 0 {
@@ -45,29 +47,38 @@ func Main(ctx context.Context, args []string) int {
 		}
 		defer s.Stop()
 		if options.Guests {
-			if err := s.openToHost(options); err != nil {
+			if err := s.forwardPorts(options); err != nil {
 				return err
 			}
 		}
 		return work(ctx, s)
 	}
 	root := &cobra.Command{
-		Use: "lathe-sandbox", Short: "Run a real Lathe worker against simulated platforms",
-		Version: version.String(), Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
-		RunE: func(*cobra.Command, []string) error { return with(serve) },
+		Use:           "lathe-sandbox",
+		Short:         "Run a real Lathe worker against simulated platforms",
+		Version:       version.String(),
+		Args:          cobra.NoArgs,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+		RunE:          func(*cobra.Command, []string) error { return withSandbox(serve) },
 	}
 	root.AddCommand(&cobra.Command{
-		Use: "demo", Short: "Take a few machines through their whole life, then exit", Args: cobra.NoArgs,
+		Use:   "demo",
+		Short: "Take a few machines through their whole life, then exit",
+		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			keepOutOfTheWay(command)
-			return with(demo)
+			setQuietDefaults(command)
+			return withSandbox(demo)
 		},
 	})
 	root.AddCommand(&cobra.Command{
-		Use: "cluster", Short: "Build a Kubernetes cluster on real guests, and keep it until Ctrl-C", Args: cobra.NoArgs,
+		Use:   "cluster",
+		Short: "Build a Kubernetes cluster on real guests, and keep it until Ctrl-C",
+		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			keepOutOfTheWay(command)
-			options.Kubernetes, options.Guests = true, true
+			setQuietDefaults(command)
+			options.Kubernetes = true
+			options.Guests = true
 			began := time.Now()
 			if containers.IsIsolated() {
 				restore, err := LogToFile()
@@ -76,7 +87,7 @@ func Main(ctx context.Context, args []string) int {
 				}
 				defer restore()
 			}
-			return with(func(ctx context.Context, s *Sandbox) error { return buildCluster(ctx, s, began) })
+			return withSandbox(func(ctx context.Context, s *Sandbox) error { return buildCluster(ctx, s, began) })
 		},
 	})
 	flags := root.PersistentFlags()
@@ -84,7 +95,8 @@ func Main(ctx context.Context, args []string) int {
 	flags.StringVar(&options.MetricsListen, "metrics-listen", "", "`address` for the worker's metrics (default: none)")
 	flags.StringVar(&options.Dir, "dir", "", "`directory` for lathe.yaml, which other workers can use (default: a temporary one)")
 	flags.DurationVar(&options.BootTime, "boot-time", time.Second, "how long a simulated guest takes to get its address")
-	flags.BoolVar(&options.Kubernetes, "kubernetes", false, "add a real etcd and kube-apiserver, site kubevirt, Cluster API and the controller")
+	flags.BoolVar(&options.Kubernetes, "kubernetes", false,
+		"add a real etcd and kube-apiserver, site kubevirt, Cluster API and the controller")
 	flags.BoolVar(&options.Guests, "guests", false, "run a real Linux guest for each machine; needs --kubernetes, Linux and root")
 	logs.Register(flags)
 
@@ -96,8 +108,9 @@ func Main(ctx context.Context, args []string) int {
 	return code
 }
 
-// keepOutOfTheWay lets a command work beside a running sandbox, and keeps the log from burying its progress.
-func keepOutOfTheWay(command *cobra.Command) {
+// setQuietDefaults changes two defaults for a command that prints its own progress: a free port, so that it can run beside
+// another sandbox, and a quieter log.
+func setQuietDefaults(command *cobra.Command) {
 	for name, value := range map[string]string{"listen": "127.0.0.1:0", "log-level": "warn"} {
 		if !command.Flags().Changed(name) {
 			_ = command.Flags().Set(name, value) // Both flags exist, and take any text.
@@ -130,8 +143,10 @@ In another terminal:
 
 `
 
+// serve prints how to use the sandbox, and waits until ctx ends.
 func serve(ctx context.Context, s *Sandbox) error {
-	fmt.Printf("worker: %s\nsites: %s\nconfig: %s\n", s.Worker.Addr(), strings.Join(slices.Sorted(maps.Keys(s.sites)), ", "), s.Config)
+	sites := slices.Sorted(maps.Keys(s.sites))
+	fmt.Printf("worker: %s\nsites: %s\nconfig: %s\n", s.Worker.Addr(), strings.Join(sites, ", "), s.Config)
 	if s.Kubeconfig != "" {
 		fmt.Println("kubeconfig:", s.Kubeconfig)
 	}

@@ -2,8 +2,8 @@ package testbed
 
 import (
 	"context"
-	"errors"
 	"log/slog"
+	"time"
 
 	authentication "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -18,10 +18,10 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/sim/vcenter"
 )
 
-// LegacyVM is a VM that Lathe did not make, for importing.
+// LegacyVM names a VM on the simulated vCenter that Lathe did not make, and that can be imported.
 const LegacyVM = "legacy-app"
 
-// startManagement makes the control plane a management cluster too.
+// startManagement starts Cluster API's managers on the KubeVirt site's API server, which so becomes the management cluster.
 func (s *Sandbox) startManagement(ctx context.Context, options Options) (err error) {
 	if !options.Kubernetes {
 		return nil
@@ -35,38 +35,47 @@ func (s *Sandbox) startManagement(ctx context.Context, options Options) (err err
 	if err != nil {
 		return err
 	}
-	s.undo = append(s.undo, s.Management.Close)
+	s.cleanups = append(s.cleanups, s.Management.Close)
 	if !options.Guests {
-		if err := s.startStandIns(options); err != nil {
+		if err := s.startFakes(options); err != nil {
 			return err
 		}
 	}
-	// It finds only the kinds that exist when it starts, until its next look half a minute later.
+	// The garbage collector starts last, because it looks for new kinds only every 30 seconds.
 	if err := plane.CollectGarbage(s.Kubeconfig); err != nil {
 		options.Logger.Warn("only what VMs own is garbage-collected", "error", err)
 	}
 	return nil
 }
 
-// startStandIns has the control plane serve as every workload cluster's too, with made-up Nodes, and adds what stands
-// in for the Helm add-on provider and for Forklift.
-func (s *Sandbox) startStandIns(options Options) (err error) {
+// startFakes starts what replaces real guests and add-ons. The one API server also serves as every workload cluster's,
+// with simulated Nodes, and simulators replace the Helm add-on provider and Forklift.
+func (s *Sandbox) startFakes(options Options) (err error) {
 	s.background(func(ctx context.Context) { s.nodes.Run(ctx, s.Management.Client) })
 	if err := s.Management.RunStandIn(s.Management.Kubeconfig); err != nil {
 		return err
 	}
-	if s.Forklift, err = forklift.Start(s.Management, s.KubeVirt.Client, s.VCenter); err != nil {
+	s.Forklift, err = forklift.Start(s.Management, s.KubeVirt.Client, s.VCenter)
+	if err != nil {
 		return err
 	}
-	s.undo = append(s.undo, s.Forklift.Close)
-	err = errors.Join(s.VCenter.Copy(vcenter.Template, LegacyVM, false), s.VCenter.PowerOn(LegacyVM))
-	if !options.WithoutLathe {
-		err = errors.Join(err, s.Management.RunHelm(s.Management.Client), s.Forklift.Install(s.Management))
+	s.cleanups = append(s.cleanups, s.Forklift.Close)
+	if err := s.VCenter.Copy(vcenter.Template, LegacyVM, false); err != nil {
+		return err
 	}
-	return err
+	if err := s.VCenter.PowerOn(LegacyVM); err != nil {
+		return err
+	}
+	if options.WithoutLathe {
+		return nil
+	}
+	if err := s.Management.RunHelm(s.Management.Client); err != nil {
+		return err
+	}
+	return s.Forklift.Install(s.Management)
 }
 
-// background runs work until Stop.
+// background runs work in a goroutine. Stop cancels its context, and waits for it to return.
 func (s *Sandbox) background(work func(context.Context)) {
 	ctx, stop := context.WithCancel(context.Background())
 	done := make(chan struct{})
@@ -74,7 +83,7 @@ func (s *Sandbox) background(work func(context.Context)) {
 		defer close(done)
 		work(ctx)
 	}()
-	s.undo = append(s.undo, func() {
+	s.cleanups = append(s.cleanups, func() {
 		stop()
 		<-done
 	})
@@ -85,15 +94,22 @@ func (s *Sandbox) startController(ctx context.Context, options Options) error {
 		return nil
 	}
 	hooks, err := s.Management.InstallWebhooks(ctx, deploy.Files, "managed/webhooks.yaml", "")
-	health, portErr := loopback.FreeAddress()
-	inventory, flagErr := s.inventoryFlags(ctx)
-	if err = errors.Join(err, portErr, flagErr); err != nil {
+	if err != nil {
+		return err
+	}
+	health, err := loopback.FreeAddress()
+	if err != nil {
+		return err
+	}
+	inventory, err := s.inventoryFlags(ctx)
+	if err != nil {
 		return err
 	}
 	level := "warn"
 	if options.Logger.Enabled(ctx, slog.LevelDebug) {
 		level = "info"
 	}
+	// If the controller exits while it starts, the wait for its readiness ends too.
 	starting, failed := context.WithCancel(ctx)
 	defer failed()
 	s.background(func(ctx context.Context) {
@@ -106,18 +122,33 @@ func (s *Sandbox) startController(ctx context.Context, options Options) error {
 	return capi.AwaitReady(starting, health)
 }
 
-// inventoryFlags lets the controller read Forklift's inventory, which takes a token and no certificate.
+// inventoryFlags returns the controller's flags for Forklift's inventory. The inventory needs a bearer token, and the
+// sandbox's kubeconfig has only a client certificate, so this makes a ServiceAccount.
 func (s *Sandbox) inventoryFlags(ctx context.Context) ([]string, error) {
 	if s.Forklift == nil {
 		return nil, nil
 	}
 	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "lathe-sandbox"}}
 	binding := &rbacv1.ClusterRoleBinding{
-		ObjectMeta: metav1.ObjectMeta{Name: account.Name}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
-		Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: account.Namespace, Name: account.Name}},
+		ObjectMeta: metav1.ObjectMeta{Name: account.Name},
+		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
+		Subjects:   []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: account.Namespace, Name: account.Name}},
 	}
-	token, admin := &authentication.TokenRequest{Spec: authentication.TokenRequestSpec{ExpirationSeconds: new(int64(30 * 24 * 3600))}}, s.Management.Client
-	err := errors.Join(admin.Create(ctx, account), admin.Create(ctx, binding), admin.SubResource("token").Create(ctx, account, token))
-	flags, writeErr := s.Forklift.Flags(s.Management.Dir, token.Status.Token)
-	return append(flags, "--vddk-image", "registry.example.com/vddk"), errors.Join(err, writeErr)
+	lifetime := 30 * 24 * time.Hour
+	token := &authentication.TokenRequest{Spec: authentication.TokenRequestSpec{ExpirationSeconds: new(int64(lifetime.Seconds()))}}
+	admin := s.Management.Client
+	if err := admin.Create(ctx, account); err != nil {
+		return nil, err
+	}
+	if err := admin.Create(ctx, binding); err != nil {
+		return nil, err
+	}
+	if err := admin.SubResource("token").Create(ctx, account, token); err != nil {
+		return nil, err
+	}
+	flags, err := s.Forklift.Flags(s.Management.Dir, token.Status.Token)
+	if err != nil {
+		return nil, err
+	}
+	return append(flags, "--vddk-image", "registry.example.com/vddk"), nil
 }

@@ -13,25 +13,40 @@ func (s *Sandbox) startVSphere(_ context.Context, options Options) (err error) {
 	if err != nil {
 		return err
 	}
-	s.undo = append(s.undo, s.VCenter.Close)
+	s.cleanups = append(s.cleanups, s.VCenter.Close)
 	s.addSite("vsphere", site{VSphere: map[string]string{
-		"url": s.VCenter.URL, "datacenter": vcenter.Datacenter,
-		"username": vcenter.Username, "password": s.VCenter.Password(), "ca": s.VCenter.CA(),
+		"url":        s.VCenter.URL,
+		"datacenter": vcenter.Datacenter,
+		"username":   vcenter.Username,
+		"password":   s.VCenter.Password(),
+		"ca":         s.VCenter.CA(),
 	}})
 	return nil
 }
 
 func (s *Sandbox) startOCI(_ context.Context, options Options) error {
-	cloud, err := oci.Start(oci.Options{BootTime: options.BootTime, WorkTime: options.BootTime / 5, OnBoot: s.onBoot, Guests: s.guestHost()})
+	cloud, err := oci.Start(
+		oci.Options{BootTime: options.BootTime, WorkTime: options.BootTime / 5, OnBoot: s.onBoot, Guests: s.guestHost()},
+	)
 	if err != nil {
 		return err
 	}
-	s.OCI, s.undo = cloud, append(s.undo, cloud.Close)
-	s.addSite("oci", site{Scopes: []string{cloud.OtherCompartment}, OCI: map[string]any{
-		"compartmentId": cloud.Compartment, "region": oci.Region,
-		"tenancy": oci.Tenancy, "user": oci.User, "fingerprint": oci.Fingerprint, "key": oci.Key(),
-		"endpoints": map[string]string{"all": cloud.URL}, "ca": cloud.CA(), "pollInterval": "250ms",
-	}})
+	s.OCI = cloud
+	s.cleanups = append(s.cleanups, cloud.Close)
+	s.addSite("oci", site{
+		Scopes: []string{cloud.OtherCompartment},
+		OCI: map[string]any{
+			"compartmentId": cloud.Compartment,
+			"region":        oci.Region,
+			"tenancy":       oci.Tenancy,
+			"user":          oci.User,
+			"fingerprint":   oci.Fingerprint,
+			"key":           oci.Key(),
+			"endpoints":     map[string]string{"all": cloud.URL},
+			"ca":            cloud.CA(),
+			"pollInterval":  "250ms",
+		},
+	})
 	return nil
 }
 
@@ -47,8 +62,9 @@ func (s *Sandbox) startKubeVirt(_ context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	s.undo = append(s.undo, func() {
-		// The API server can take a minute to stop. An isolated one ends with the process, and its files with the namespace.
+	s.cleanups = append(s.cleanups, func() {
+		// The API server can take a minute to stop. An isolated one need not be stopped: it ends with this process, and its
+		// files vanish with the mount namespace.
 		if options.Guests {
 			cluster.Freeze()
 			return
@@ -57,11 +73,15 @@ func (s *Sandbox) startKubeVirt(_ context.Context, options Options) error {
 			options.Logger.Warn("could not stop the control plane", "error", err)
 		}
 	})
-	if s.Kubeconfig, err = s.writeFile("kubeconfig", cluster.Kubeconfig); err != nil {
+	s.Kubeconfig, err = s.writeFile("kubeconfig", cluster.Kubeconfig)
+	if err != nil {
 		return err
 	}
 	s.KubeVirt = cluster
-	s.addSite("kubevirt", site{KubeVirt: map[string]string{"kubeconfig": s.Kubeconfig, "namespace": "default"}, Scopes: []string{"*"}})
+	s.addSite(
+		"kubevirt",
+		site{KubeVirt: map[string]string{"kubeconfig": s.Kubeconfig, "namespace": "default"}, Scopes: []string{"*"}},
+	)
 	return nil
 }
 

@@ -27,7 +27,7 @@ import (
 
 const drainTime = 5 * time.Second
 
-// Options are a sandbox's settings. Each is also a flag of lathe-sandbox.
+// Options are a sandbox's settings. Most are also flags of lathe-sandbox.
 type Options struct {
 	Listen, MetricsListen string
 	// Dir is where the config goes. The default is a temporary directory.
@@ -37,7 +37,7 @@ type Options struct {
 	Kubernetes bool
 	// Guests runs a real guest for each machine that is on. It needs Kubernetes, and a process that Isolate has started.
 	Guests bool
-	// WithoutLathe, which is no flag, leaves the worker, the controller and the add-ons' stand-ins for a test to start.
+	// WithoutLathe starts no worker, controller or simulated add-on, so that a test can start its own. It has no flag.
 	WithoutLathe bool
 	Logger       *slog.Logger
 }
@@ -47,7 +47,7 @@ type Sandbox struct {
 	Worker  *server.Server
 	VCenter *vcenter.VCenter
 	OCI     *oci.Cloud
-	// These three are nil without Kubernetes.
+	// KubeVirt, Management and Forklift are nil without Options.Kubernetes. Forklift is also nil with Options.Guests.
 	KubeVirt   *kubevirt.Cluster
 	Management *capi.Management
 	Forklift   *forklift.Forklift
@@ -63,8 +63,14 @@ type Sandbox struct {
 	limits limits
 	// nodes stands in for kubelets when there is Kubernetes and no real guests.
 	nodes *capi.Guests
-	// undo has what Stop runs, last first.
-	undo []func()
+	// cleanups has the functions that Stop runs, in reverse order.
+	cleanups []func()
+}
+
+// workerConfig is the content of the worker's config file.
+type workerConfig struct {
+	Sites       map[string]site `yaml:"sites"`
+	InlineSites inlineSites     `yaml:"inlineSites"`
 }
 
 // site is a site in the worker's config.
@@ -83,7 +89,8 @@ type limits struct {
 	CheckNetworks     []string      `yaml:"checkNetworks"`
 }
 
-// A simulated guest's address is made up, so the SSH check must not dial it.
+// sandboxLimits are the limits of every site. The SSH check may dial only loopback, because a simulated guest's address
+// is made up and could belong to a real host.
 var sandboxLimits = limits{RequestsPerSecond: 10000, SettleTime: time.Second, CheckNetworks: []string{"127.0.0.0/8", "::1/128"}}
 
 type inlineSites struct {
@@ -91,7 +98,7 @@ type inlineSites struct {
 	Limits limits   `yaml:"limits"`
 }
 
-// Start returns once every site is healthy.
+// Start starts a sandbox, and returns once every site is healthy. The caller must call Stop.
 func Start(ctx context.Context, options Options) (*Sandbox, error) {
 	s := &Sandbox{sites: map[string]site{}, limits: sandboxLimits}
 	if options.Kubernetes && !options.Guests {
@@ -116,30 +123,42 @@ func Start(ctx context.Context, options Options) (*Sandbox, error) {
 
 // Stop ends everything, and removes every file that the sandbox wrote.
 func (s *Sandbox) Stop() {
-	for _, undo := range slices.Backward(s.undo) {
-		undo()
+	for _, cleanup := range slices.Backward(s.cleanups) {
+		cleanup()
 	}
-	s.undo = nil
+	s.cleanups = nil
 }
 
-func (s *Sandbox) makeDir(_ context.Context, options Options) (err error) {
-	if options.Dir == "" {
-		s.dir, err = os.MkdirTemp(containers.SharedDir(), "lathe-sandbox-")
-	} else if s.dir, err = filepath.Abs(options.Dir); err == nil {
-		if _, err := os.Stat(s.dir); err == nil {
-			return nil
-		}
-		err = os.MkdirAll(s.dir, 0o700)
-	}
+func (s *Sandbox) makeDir(_ context.Context, options Options) error {
+	dir, created, err := ensureDir(options.Dir)
 	if err != nil {
 		return fmt.Errorf("--dir: %w", err)
 	}
-	// This leaves a directory in which the user has put something meanwhile.
-	s.undo = append(s.undo, func() { _ = os.Remove(s.dir) })
+	s.dir = dir
+	if created {
+		// Remove fails for a directory that is not empty, so a user's own files in it are kept.
+		s.cleanups = append(s.cleanups, func() { _ = os.Remove(dir) })
+	}
 	return nil
 }
 
-// fileHeader starts each file that the sandbox writes, and so may replace.
+// ensureDir returns a directory's absolute path, and creates it if need be. An empty path means a temporary directory.
+func ensureDir(path string) (dir string, created bool, err error) {
+	if path == "" {
+		dir, err = os.MkdirTemp(containers.SharedDir(), "lathe-sandbox-")
+		return dir, true, err
+	}
+	dir, err = filepath.Abs(path)
+	if err != nil {
+		return "", false, err
+	}
+	if _, err := os.Stat(dir); err == nil {
+		return dir, false, nil
+	}
+	return dir, true, os.MkdirAll(dir, 0o700)
+}
+
+// fileHeader starts each file that the sandbox writes. It never replaces a file without this header.
 const fileHeader = "# Written by lathe-sandbox, which removes it when it stops.\n"
 
 // writeFile writes a file that Stop removes, and returns its path.
@@ -148,12 +167,13 @@ func (s *Sandbox) writeFile(name string, content []byte) (string, error) {
 	if err := writeOwnFile(path, content); err != nil {
 		return "", err
 	}
-	s.undo = append(s.undo, func() { _ = os.Remove(path) })
+	s.cleanups = append(s.cleanups, func() { _ = os.Remove(path) })
 	return path, nil
 }
 
 func writeOwnFile(path string, content []byte) error {
-	if old, err := os.ReadFile(path); err == nil && !bytes.HasPrefix(old, []byte(fileHeader)) {
+	old, err := os.ReadFile(path)
+	if err == nil && !bytes.HasPrefix(old, []byte(fileHeader)) {
 		return fmt.Errorf("--dir: %s is not the sandbox's own, so it will not be replaced", path)
 	}
 	if err := os.WriteFile(path, append([]byte(fileHeader), content...), 0o600); err != nil {
@@ -163,28 +183,36 @@ func writeOwnFile(path string, content []byte) error {
 }
 
 func (s *Sandbox) addSite(name string, added site) {
-	added.Tenants, added.Limits = []string{"*"}, s.limits
+	added.Tenants = []string{"*"}
+	added.Limits = s.limits
 	s.sites[name] = added
 }
 
 func (s *Sandbox) startWorker(ctx context.Context, options Options) error {
-	config, err := yaml.Marshal(struct {
-		Sites       map[string]site `yaml:"sites"`
-		InlineSites inlineSites     `yaml:"inlineSites"`
-	}{s.sites, inlineSites{Hosts: []string{"127.0.0.1"}, Limits: s.limits}})
-	if err != nil {
-		return err
-	}
-	if s.Config, err = s.writeFile("lathe.yaml", config); err != nil || options.WithoutLathe {
-		return err
-	}
-	s.Worker, err = server.Start(server.Options{
-		Config: s.Config, Listen: options.Listen, MetricsListen: options.MetricsListen, Logger: options.Logger,
+	config, err := yaml.Marshal(workerConfig{
+		Sites:       s.sites,
+		InlineSites: inlineSites{Hosts: []string{"127.0.0.1"}, Limits: s.limits},
 	})
 	if err != nil {
 		return err
 	}
-	s.undo = append(s.undo, func() {
+	s.Config, err = s.writeFile("lathe.yaml", config)
+	if err != nil {
+		return err
+	}
+	if options.WithoutLathe {
+		return nil
+	}
+	s.Worker, err = server.Start(server.Options{
+		Config:        s.Config,
+		Listen:        options.Listen,
+		MetricsListen: options.MetricsListen,
+		Logger:        options.Logger,
+	})
+	if err != nil {
+		return err
+	}
+	s.cleanups = append(s.cleanups, func() {
 		ctx, cancel := context.WithTimeout(context.Background(), drainTime)
 		defer cancel()
 		s.Worker.Stop(ctx)
@@ -204,5 +232,6 @@ func (s *Sandbox) awaitSites(ctx context.Context) error {
 			errs = append(errs, fmt.Errorf("site %s: %w", name, err))
 		}
 	}
-	return errors.Join(append(errs, client.Close())...)
+	errs = append(errs, client.Close())
+	return errors.Join(errs...)
 }
