@@ -19,12 +19,13 @@ import (
 // Object is an object of any kind.
 type Object = unstructured.Unstructured
 
-// Decode reads one of Lathe's objects into its type, and refuses what its CRD's schema would. It runs no CEL rule.
+// Decode checks one of Lathe's objects against its CRD's schema, and reads it into its Go type. It runs no CEL rule.
 func Decode[T any](object *Object, into *T) error {
 	kind := object.GroupVersionKind()
 	crds, err := ReadFile(deploy.Files, "crds/"+kind.Group+"_"+strings.ToLower(kind.Kind)+"s.yaml")
 	if err != nil {
-		return fmt.Errorf("Lathe has no kind %s in %s", kind.Kind, object.GetAPIVersion()) //nolint:staticcheck // It starts with a name.
+		//nolint:staticcheck // The message starts with a name.
+		return fmt.Errorf("Lathe has no kind %s in %s", kind.Kind, object.GetAPIVersion())
 	}
 	var crd struct {
 		Spec struct {
@@ -38,8 +39,9 @@ func Decode[T any](object *Object, into *T) error {
 		return err
 	}
 	version := crd.Spec.Versions[0]
-	problems := unknown("", object.Object, version.Schema.OpenAPIV3Schema)
-	problems = append(problems, validate.NewSchemaValidator(&version.Schema.OpenAPIV3Schema, nil, "", strfmt.Default).Validate(object.Object).Errors...)
+	problems := unknownFields("", object.Object, version.Schema.OpenAPIV3Schema)
+	validator := validate.NewSchemaValidator(&version.Schema.OpenAPIV3Schema, nil, "", strfmt.Default)
+	problems = append(problems, validator.Validate(object.Object).Errors...)
 	if kind.Version != version.Name {
 		problems = append(problems, fmt.Errorf("apiVersion: must end in %s", version.Name))
 	}
@@ -60,19 +62,24 @@ func convert[T any](from map[string]any, into *T) error {
 	return json.Unmarshal(text, into)
 }
 
-func unknown(path string, value any, schema spec.Schema) (problems []error) {
+// unknownFields returns an error for each field below value that the schema does not have.
+func unknownFields(path string, value any, schema spec.Schema) (problems []error) {
 	switch value := value.(type) {
 	case []any:
-		for i := 0; i < len(value) && schema.Items != nil; i++ {
-			problems = append(problems, unknown(fmt.Sprintf("%s[%d]", path, i), value[i], *schema.Items.Schema)...)
+		if schema.Items == nil {
+			return nil
+		}
+		for i := range value {
+			problems = append(problems, unknownFields(fmt.Sprintf("%s[%d]", path, i), value[i], *schema.Items.Schema)...)
 		}
 	case map[string]any:
 		for _, key := range slices.Sorted(maps.Keys(value)) {
 			at := strings.TrimPrefix(path+"."+key, ".")
 			if property, known := schema.Properties[key]; known {
-				problems = append(problems, unknown(at, value[key], property)...)
+				problems = append(problems, unknownFields(at, value[key], property)...)
 			} else if len(schema.Properties) > 0 {
-				problems = append(problems, fmt.Errorf("%s: is not a field; those here are %s", at, strings.Join(slices.Sorted(maps.Keys(schema.Properties)), ", ")))
+				names := slices.Sorted(maps.Keys(schema.Properties))
+				problems = append(problems, fmt.Errorf("%s: is not a field; those here are %s", at, strings.Join(names, ", ")))
 			}
 		}
 	}

@@ -16,28 +16,45 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// Read returns the objects in YAML or JSON text. It refuses a key that is given twice.
-func Read(text []byte) (objects []*unstructured.Unstructured, _ error) {
+// Read returns the objects in YAML or JSON text. It skips empty documents, and refuses a duplicate key.
+func Read(text []byte) ([]*unstructured.Unstructured, error) {
+	var objects []*unstructured.Unstructured
 	reader := stream.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
 	for number := 1; ; number++ {
 		document, err := reader.Read()
 		if errors.Is(err, io.EOF) {
 			return objects, nil
 		}
-		if err == nil {
-			document, err = yaml.YAMLToJSONStrict(document)
-		}
-		if err == nil && string(document) != "null" {
-			object := &unstructured.Unstructured{}
-			objects, err = append(objects, object), object.UnmarshalJSON(document)
-		}
 		if err != nil {
 			return nil, fmt.Errorf("document %d: %w", number, err)
+		}
+		object, err := parseDocument(document)
+		if err != nil {
+			return nil, fmt.Errorf("document %d: %w", number, err)
+		}
+		if object != nil {
+			objects = append(objects, object)
 		}
 	}
 }
 
-// ReadFile is Read for a file.
+// parseDocument returns the object in one YAML document, or nil if the document is empty.
+func parseDocument(document []byte) (*unstructured.Unstructured, error) {
+	asJSON, err := yaml.YAMLToJSONStrict(document)
+	if err != nil {
+		return nil, err
+	}
+	if string(asJSON) == "null" {
+		return nil, nil
+	}
+	object := &unstructured.Unstructured{}
+	if err := object.UnmarshalJSON(asJSON); err != nil {
+		return nil, err
+	}
+	return object, nil
+}
+
+// ReadFile returns the objects in a file, as Read does.
 func ReadFile(files fs.FS, path string) ([]*unstructured.Unstructured, error) {
 	text, err := fs.ReadFile(files, path)
 	if err != nil {
@@ -46,8 +63,8 @@ func ReadFile(files fs.FS, path string) ([]*unstructured.Unstructured, error) {
 	return Read(text)
 }
 
-// Digest tells apart values that have another JSON form.
+// Digest returns the SHA-256 of a value's JSON, in hexadecimal. The value must be one that JSON can encode.
 func Digest[T any](value T) string {
-	text, _ := json.Marshal(value) // It was read from JSON.
+	text, _ := json.Marshal(value) // Callers pass only values that encode.
 	return fmt.Sprintf("%x", sha256.Sum256(text))
 }

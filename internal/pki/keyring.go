@@ -5,25 +5,25 @@ import (
 	"fmt"
 )
 
-// Where a keyring keeps the CAs besides the one that signs.
+// The files of a keyring's next and previous CAs. The CA that signs is in CertFile and KeyFile.
 const (
-	nextCert = "next.crt"
-	nextKey  = "next.key"
-	previous = "previous.crt"
+	nextCert      = "next.crt"
+	nextKey       = "next.key"
+	previousCerts = "previous.crt"
 )
 
 // KeyringFiles has the name of each of a keyring's files.
-var KeyringFiles = []string{previous, CertFile, KeyFile, nextCert, nextKey}
+var KeyringFiles = []string{previousCerts, CertFile, KeyFile, nextCert, nextKey}
 
-// Keyring is a CA through its rotations. A new CA is trusted as Next before it signs, and an old one as Previous
-// until its leaves have been replaced.
+// Keyring holds the CAs that are trusted during a rotation. A new CA is trusted as Next before it signs. An old one is
+// trusted as Previous until the certificates that it signed have been replaced.
 type Keyring struct {
-	// Either may be nil.
+	// Signing issues certificates, and Next will after Promote. Either may be nil.
 	Signing, Next *Pair
 	Previous      Bundle
 }
 
-// ReadKeyring returns all that it can read, and says what it cannot.
+// ReadKeyring parses a keyring's files. If some are damaged, it returns the CAs of the others as well as an error.
 func ReadKeyring(files map[string][]byte) (k Keyring, damage error) {
 	read := func(cert, key string) *Pair {
 		if len(files[cert])+len(files[key]) == 0 {
@@ -31,34 +31,38 @@ func ReadKeyring(files map[string][]byte) (k Keyring, damage error) {
 		}
 		pair, err := ReadPair(files[cert], files[key])
 		if err == nil && !pair.Leaf.IsCA {
-			pair, err = nil, errors.New("it is not a CA")
+			pair = nil
+			err = errors.New("it is not a CA")
 		}
 		if err != nil {
 			damage = errors.Join(damage, fmt.Errorf("%s: %w", cert, err))
 		}
 		return pair
 	}
-	k.Signing, k.Next = read(CertFile, KeyFile), read(nextCert, nextKey)
-	k.Previous, _ = ReadBundle(files[previous])
+	k.Signing = read(CertFile, KeyFile)
+	k.Next = read(nextCert, nextKey)
+	k.Previous, _ = ReadBundle(files[previousCerts])
 	return k, damage
 }
 
-// Files is the keyring as it is stored.
+// Files returns the keyring's files by name, for a directory or a Secret.
 func (k Keyring) Files() map[string][]byte {
 	files := map[string][]byte{}
 	if k.Signing != nil {
-		files[CertFile], files[KeyFile] = k.Signing.CertPEM, k.Signing.KeyPEM
+		files[CertFile] = k.Signing.CertPEM
+		files[KeyFile] = k.Signing.KeyPEM
 	}
 	if k.Next != nil {
-		files[nextCert], files[nextKey] = k.Next.CertPEM, k.Next.KeyPEM
+		files[nextCert] = k.Next.CertPEM
+		files[nextKey] = k.Next.KeyPEM
 	}
 	if len(k.Previous) > 0 {
-		files[previous] = k.Previous.PEM()
+		files[previousCerts] = k.Previous.PEM()
 	}
 	return files
 }
 
-// Bundle has all that must be trusted, oldest first, so that it stays the same when Next is promoted.
+// Bundle returns every CA that must be trusted. The oldest comes first, so that Promote does not change the bundle.
 func (k Keyring) Bundle() Bundle {
 	bundle := append(Bundle{}, k.Previous...)
 	for _, ca := range []*Pair{k.Signing, k.Next} {
@@ -69,10 +73,11 @@ func (k Keyring) Bundle() Bundle {
 	return bundle
 }
 
-// Promote has Next sign.
+// Promote makes Next the CA that signs, and moves the one that signed to Previous.
 func (k *Keyring) Promote() {
 	if k.Signing != nil {
 		k.Previous = append(k.Previous, k.Signing.Leaf)
 	}
-	k.Signing, k.Next = k.Next, nil
+	k.Signing = k.Next
+	k.Next = nil
 }

@@ -14,13 +14,14 @@ import (
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 )
 
-// nestedTunnelPort is none of the usual ones, 8472, 4789 and 6081, which the host cluster's nodes would take for their own.
+// nestedTunnelPort is the CNI's tunnel port in a cluster whose machines are pods of another cluster. It avoids 8472, 4789
+// and 6081, because the outer cluster's CNI would take traffic on those ports for its own.
 const nestedTunnelPort = 8223
 
-// CNIName is that of a plan's HelmChartProxy or ClusterResourceSet for the CNI.
+// CNIName returns the name of the HelmChartProxy or ClusterResourceSet that installs a plan's CNI.
 func CNIName(plan string) string { return plan + "-cni" }
 
-// Secrets has the names of the Secrets with a plan's drivers' credentials.
+// Secrets returns the names of the Secrets with the credentials of a plan's cloud controller and CSI driver.
 func Secrets(spec infrav1.LatheClusterPlanSpec) (names []string) {
 	for _, driver := range []*infrav1.Driver{spec.CloudController, spec.CSI} {
 		if driver != nil && driver.Credentials != nil {
@@ -30,7 +31,7 @@ func Secrets(spec infrav1.LatheClusterPlanSpec) (names []string) {
 	return names
 }
 
-// Sites has each site that a plan names.
+// Sites returns the plan's site, and that of each group of worker nodes that has its own.
 func Sites(spec infrav1.LatheClusterPlanSpec) []*infrav1.Site {
 	sites := []*infrav1.Site{&spec.Site}
 	for _, workers := range spec.Workers {
@@ -44,7 +45,11 @@ func Sites(spec infrav1.LatheClusterPlanSpec) []*infrav1.Site {
 func (r renderer) addons() {
 	r.cni()
 	if backends := r.backends(); r.spec.CloudController != nil && len(backends) > 1 {
-		r.refuse("spec.cloudController", "would delete the Nodes that it does not know, and the plan has machines on %s", strings.Join(backends, " and "))
+		r.addFinding(
+			"spec.cloudController",
+			"would delete the Nodes that it does not know, and the plan has machines on %s",
+			strings.Join(backends, " and "),
+		)
 	}
 	r.driver("spec.cloudController", r.plan.Name+"-cloud-controller", r.spec.CloudController)
 	r.driver("spec.csi", r.plan.Name+"-csi", r.spec.CSI)
@@ -52,21 +57,30 @@ func (r renderer) addons() {
 
 func (r renderer) cni() {
 	const path = "spec.cni"
-	wanted, values := r.spec.CNI, map[string]any{}
+	wanted := r.spec.CNI
+	values := map[string]any{}
 	if wanted.None {
 		if wanted.Helm != nil || len(wanted.Manifests) > 0 || wanted.DaemonSet != "" {
-			r.refuse(path+".none", "cannot go with any other field")
+			r.addFinding(path+".none", "cannot go with any other field")
 		}
 		return
 	}
-	if r.DaemonSet = wanted.DaemonSet; wanted.Helm == nil && len(wanted.Manifests) == 0 {
+	r.DaemonSet = wanted.DaemonSet
+	if wanted.Helm == nil && len(wanted.Manifests) == 0 {
 		wanted.Helm = &infrav1.Chart{}
 	}
 	if chart := wanted.Helm; chart != nil && chart.Name == "" {
-		chart.Name, chart.RepoURL, chart.Version = "cilium", cmp.Or(chart.RepoURL, "https://helm.cilium.io"), cmp.Or(chart.Version, r.made.CiliumVersion)
-		r.DaemonSet = cmp.Or(r.DaemonSet, cmp.Or(chart.Namespace, metav1.NamespaceSystem)+"/cilium")
-		// With the last, a changed setting restarts the agents.
-		values = map[string]any{"ipam": map[string]any{"mode": "kubernetes"}, "operator": map[string]any{"replicas": 1}, "rollOutCiliumPods": true}
+		chart.Name = "cilium"
+		chart.RepoURL = cmp.Or(chart.RepoURL, "https://helm.cilium.io")
+		chart.Version = cmp.Or(chart.Version, r.defaults.CiliumVersion)
+		namespace := cmp.Or(chart.Namespace, metav1.NamespaceSystem)
+		r.DaemonSet = cmp.Or(r.DaemonSet, namespace+"/cilium")
+		// rollOutCiliumPods restarts the agents when a setting changes.
+		values = map[string]any{
+			"ipam":              map[string]any{"mode": "kubernetes"},
+			"operator":          map[string]any{"replicas": 1},
+			"rollOutCiliumPods": true,
+		}
 		if r.nested() {
 			values["tunnelPort"] = nestedTunnelPort
 		}
@@ -80,38 +94,50 @@ func (r renderer) driver(path, name string, wanted *infrav1.Driver) {
 	}
 	var first []addonsv1.ResourceRef
 	if credentials := wanted.Credentials; credentials != nil {
-		if slices.ContainsFunc(Sites(r.spec), func(site *infrav1.Site) bool { return site.SecretName == credentials.SecretName }) {
-			r.refuse(path+".credentials.secretName", "is a site's, which can make machines; give the cluster credentials of its own")
+		usesSecret := func(site *infrav1.Site) bool { return site.SecretName == credentials.SecretName }
+		if slices.ContainsFunc(Sites(r.spec), usesSecret) {
+			r.addFinding(
+				path+".credentials.secretName",
+				"is a site's, which can make machines; give the cluster credentials of its own",
+			)
 		}
 		first = []addonsv1.ResourceRef{{Kind: "Secret", Name: name + "-copy"}}
 		if data, read := r.secrets[credentials.SecretName]; read {
-			r.Addons = append(r.Addons, r.object(Secret, first[0].Name, carrier(credentials, data)))
+			r.Addons = append(r.Addons, r.object(Secret, first[0].Name, resourceSetSecret(credentials, data)))
 		}
 	}
 	r.install(path, name, wanted.Addon, map[string]any{}, first)
 }
 
-// carrier is a Secret from which a ClusterResourceSet makes another in the cluster.
-func carrier(credentials *infrav1.Credentials, data map[string][]byte) *corev1.Secret {
+// resourceSetSecret returns the Secret from which a ClusterResourceSet copies a driver's credentials into the workload cluster.
+func resourceSetSecret(credentials *infrav1.Credentials, data map[string][]byte) *corev1.Secret {
 	namespace := cmp.Or(credentials.Namespace, metav1.NamespaceSystem)
 	objects := []any{&corev1.Secret{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}, ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: credentials.SecretName}, Data: data,
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: credentials.SecretName},
+		Data:       data,
 	}}
 	if namespace != metav1.NamespaceSystem {
-		objects = append(objects, map[string]any{"apiVersion": "v1", "kind": "Namespace", "metadata": map[string]string{"name": namespace}})
+		objects = append(
+			objects,
+			map[string]any{"apiVersion": "v1", "kind": "Namespace", "metadata": map[string]string{"name": namespace}},
+		)
 	}
 	text, _ := json.Marshal(objects) // These always encode.
 	return &corev1.Secret{Type: addonsv1.ClusterResourceSetSecretType, Data: map[string][]byte{"objects.json": text}}
 }
 
-// install takes either route. The first resources come before the user's own, and also beside a chart.
+// install adds the objects that install an add-on: a HelmChartProxy for a chart, or a ClusterResourceSet for manifests.
+// The resources in first go before the add-on's manifests, and get a ClusterResourceSet even if the add-on is a chart.
 func (r renderer) install(path, name string, addon infrav1.Addon, values map[string]any, first []addonsv1.ResourceRef) {
 	if (addon.Helm == nil) == (len(addon.Manifests) == 0) {
-		r.refuse(path, "needs exactly one of helm and manifests")
+		r.addFinding(path, "needs exactly one of helm and manifests")
 	}
 	if resources := append(first, addon.Manifests...); len(resources) > 0 {
 		r.Addons = append(r.Addons, r.object(ResourceSet, name, &addonsv1.ClusterResourceSet{Spec: addonsv1.ClusterResourceSetSpec{
-			ClusterSelector: r.ownCluster(), Resources: resources, Strategy: string(addonsv1.ClusterResourceSetStrategyReconcile),
+			ClusterSelector: r.clusterSelector(),
+			Resources:       resources,
+			Strategy:        string(addonsv1.ClusterResourceSetStrategyReconcile),
 		}}))
 	}
 	chart := addon.Helm
@@ -119,20 +145,24 @@ func (r renderer) install(path, name string, addon infrav1.Addon, values map[str
 		return
 	}
 	if chart.Name == "" || chart.RepoURL == "" || chart.Version == "" {
-		r.refuse(path+".helm", "needs a repoURL, a name and a version")
+		r.addFinding(path+".helm", "needs a repoURL, a name and a version")
 	}
 	if chart.Values != nil {
 		var given map[string]any
 		if err := kubejson.Unmarshal(chart.Values.Raw, &given); err != nil {
-			r.refuse(path+".helm.values", "%v", err)
+			r.addFinding(path+".helm.values", "%v", err)
 		}
-		overlay(values, given)
+		mergeValues(values, given)
 	}
 	text, _ := json.Marshal(values) // It was read from JSON.
 	r.Addons = append(r.Addons, r.object(HelmChartProxy, name, &helmChartProxy{Spec: chartSpec{
-		ClusterSelector: r.ownCluster(), RepoURL: chart.RepoURL, ChartName: chart.Name, ReleaseName: chart.Name, Version: chart.Version,
-		Namespace: cmp.Or(chart.Namespace, metav1.NamespaceSystem),
-		// The provider runs this as a Go template.
+		ClusterSelector: r.clusterSelector(),
+		RepoURL:         chart.RepoURL,
+		ChartName:       chart.Name,
+		ReleaseName:     chart.Name,
+		Version:         chart.Version,
+		Namespace:       cmp.Or(chart.Namespace, metav1.NamespaceSystem),
+		// The Helm add-on provider runs this as a Go template, so any braces in the values are escaped.
 		ValuesTemplate: strings.ReplaceAll(string(text), "{{", `{{"{{"}}`),
 	}}))
 }
@@ -151,11 +181,12 @@ type chartSpec struct {
 	ValuesTemplate  string               `json:"valuesTemplate"`
 }
 
-func overlay(base, over map[string]any) {
+// mergeValues merges over into base. Maps are merged key by key, and any other value replaces the one in base.
+func mergeValues(base, over map[string]any) {
 	for key, value := range over {
 		below, wasMap := base[key].(map[string]any)
 		if above, isMap := value.(map[string]any); wasMap && isMap {
-			overlay(below, above)
+			mergeValues(below, above)
 		} else {
 			base[key] = value
 		}

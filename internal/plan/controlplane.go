@@ -16,50 +16,62 @@ import (
 
 const apiServerPort = 6443
 
-// ControlPlaneName is that of a plan's KubeadmControlPlane.
+// ControlPlaneName returns the name of a plan's KubeadmControlPlane.
 func ControlPlaneName(plan string) string { return plan + "-control-plane" }
 
 func (r renderer) controlPlane() {
 	const path = "spec.controlPlane"
-	wanted, name := r.spec.ControlPlane, ControlPlaneName(r.plan.Name)
+	wanted := r.spec.ControlPlane
+	name := ControlPlaneName(r.plan.Name)
 	replicas := cmp.Or(wanted.Replicas, 3)
 	if wanted.Machine.Site != nil || wanted.Machine.Scope != "" {
-		r.refuse(path+".machine", "can have no site or scope of its own: the endpoint is at the plan's")
+		r.addFinding(path+".machine", "can have no site or scope of its own: the endpoint is at the plan's")
 	}
 	for i, key := range r.spec.SSHKeys {
-		// Cluster API writes a key into YAML as it is.
+		// Cluster API puts a key into the cloud-config without quoting it, so the key must be a plain YAML string.
 		if _, _, _, _, err := ssh.ParseAuthorizedKey([]byte(key)); err != nil || !plainInYAML(key) {
-			r.refuse(fmt.Sprintf("spec.sshKeys[%d]", i), "must be one public key as in authorized_keys, with no line break or `: `")
+			r.addFinding(
+				fmt.Sprintf("spec.sshKeys[%d]", i),
+				"must be one public key as in authorized_keys, with no line break or `: `",
+			)
 		}
 	}
 	config := r.kubeadm(path, wanted.Kubeadm)
 	r.useCloudController(&config.InitConfiguration.NodeRegistration)
 	if len(wanted.ExternalEtcd) > 0 {
 		config.ClusterConfiguration.Etcd.External = bootstrapv1.ExternalEtcd{
-			Endpoints: wanted.ExternalEtcd, CAFile: "/etc/kubernetes/pki/etcd/ca.crt",
-			CertFile: "/etc/kubernetes/pki/apiserver-etcd-client.crt", KeyFile: "/etc/kubernetes/pki/apiserver-etcd-client.key",
+			Endpoints: wanted.ExternalEtcd,
+			CAFile:    "/etc/kubernetes/pki/etcd/ca.crt",
+			CertFile:  "/etc/kubernetes/pki/apiserver-etcd-client.crt",
+			KeyFile:   "/etc/kubernetes/pki/apiserver-etcd-client.key",
 		}
 	}
 	if replicas%2 == 0 && len(config.ClusterConfiguration.Etcd.External.Endpoints) == 0 {
-		r.refuse(path+".replicas", "must be odd, for etcd's quorum")
+		r.addFinding(path+".replicas", "must be odd, for etcd's quorum")
 	}
 	if platforms[r.backends()[0]].virtualIP {
 		r.addKubeVIP(&config)
 	} else if wanted.KubeVIPImage != "" {
-		r.refuse(path+".kubeVIPImage", "is not used on %s", r.backends()[0])
+		r.addFinding(path+".kubeVIPImage", "is not used on %s", r.backends()[0])
 	}
-	template := r.machineTemplate(name, group{path: path, machine: wanted.Machine, controlPlane: true, count: replicas})
+	template := r.machineTemplate(name, machineGroup{path: path, machine: wanted.Machine, controlPlane: true, count: replicas})
 	plane := r.object(KubeadmControlPlane, name, &controlplanev1.KubeadmControlPlane{Spec: controlplanev1.KubeadmControlPlaneSpec{
-		Replicas: &replicas, Version: r.spec.Version, KubeadmConfigSpec: config,
+		Replicas:          &replicas,
+		Version:           r.spec.Version,
+		KubeadmConfigSpec: config,
 		MachineTemplate: controlplanev1.KubeadmControlPlaneMachineTemplate{
 			Spec: controlplanev1.KubeadmControlPlaneMachineTemplateSpec{
 				InfrastructureRef: referenceTo(template),
-				Deletion:          controlplanev1.KubeadmControlPlaneMachineTemplateDeletionSpec{NodeDeletionTimeoutSeconds: new(nodeDeletionTimeoutSeconds)},
+				Deletion: controlplanev1.KubeadmControlPlaneMachineTemplateDeletionSpec{
+					NodeDeletionTimeoutSeconds: new(nodeDeletionTimeoutSeconds),
+				},
 			},
 		},
 	}})
 	cluster := r.object(Cluster, r.plan.Name, &clusterv1.Cluster{Spec: clusterv1.ClusterSpec{
-		ClusterNetwork: r.network(), InfrastructureRef: referenceTo(r.Infrastructure), ControlPlaneRef: referenceTo(plane),
+		ClusterNetwork:    r.network(),
+		InfrastructureRef: referenceTo(r.Infrastructure),
+		ControlPlaneRef:   referenceTo(plane),
 	}})
 	r.ControlPlane = []*unstructured.Unstructured{template, plane, cluster}
 	r.healthChecks()
@@ -69,15 +81,22 @@ func (r renderer) controlPlane() {
 // default of 10, it leaves the Node behind if the endpoint is moving just then. A change to this rolls no machine.
 const nodeDeletionTimeoutSeconds int32 = 1800
 
+// plainInYAML reports whether text, without quotes, is read as one string in a YAML list.
 func plainInYAML(text string) bool {
+	if strings.ContainsAny(text, "\r\n") {
+		return false
+	}
 	var read []string
-	return !strings.ContainsAny(text, "\r\n") && yaml.Unmarshal([]byte("- "+text), &read) == nil && len(read) == 1
+	err := yaml.Unmarshal([]byte("- "+text), &read)
+	return err == nil && len(read) == 1
 }
 
 func (r renderer) network() clusterv1.ClusterNetwork {
-	pods, services := "192.168.0.0/16", "10.96.0.0/12"
+	pods := "192.168.0.0/16"
+	services := "10.96.0.0/12"
 	if r.nested() {
-		pods, services = "10.243.0.0/16", "10.95.0.0/16"
+		pods = "10.243.0.0/16"
+		services = "10.95.0.0/16"
 	}
 	var taken []netip.Prefix
 	if address, err := netip.ParseAddr(r.spec.Endpoint.Host); err == nil {
@@ -90,16 +109,19 @@ func (r renderer) network() clusterv1.ClusterNetwork {
 		for _, text := range given {
 			prefix, err := netip.ParsePrefix(text)
 			if err != nil {
-				r.refuse("spec.network."+field, "%q is not a range such as %s", text, usual)
+				r.addFinding("spec.network."+field, "%q is not a range such as %s", text, usual)
 			}
 			for _, other := range taken {
 				if prefix.Overlaps(other) {
-					r.refuse("spec.network."+field, "%s overlaps %s, which is the endpoint or another range", prefix, other)
+					r.addFinding("spec.network."+field, "%s overlaps %s, which is the endpoint or another range", prefix, other)
 				}
 			}
 			taken = append(taken, prefix)
 		}
 		return clusterv1.NetworkRanges{CIDRBlocks: given}
 	}
-	return clusterv1.ClusterNetwork{Pods: ranges("pods", pods, r.spec.Network.Pods), Services: ranges("services", services, r.spec.Network.Services)}
+	return clusterv1.ClusterNetwork{
+		Pods:     ranges("pods", pods, r.spec.Network.Pods),
+		Services: ranges("services", services, r.spec.Network.Services),
+	}
 }

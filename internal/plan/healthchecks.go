@@ -16,14 +16,14 @@ const (
 // healthChecks adds one MachineHealthCheck for the worker nodes and one for the control plane. The control plane's has
 // no limit on unhealthy machines, because the KubeadmControlPlane protects etcd's quorum itself.
 func (r renderer) healthChecks() {
-	// An older cluster has one check for all machines, under the plan's name. The workers' check takes that name and is
+	// An older cluster has one check for all machines, under the plan's name. The worker nodes' check takes that name and is
 	// applied first, so that no machine is ever selected twice.
 	r.workerHealthCheck = r.healthCheck(r.plan.Name, metav1.LabelSelectorOpDoesNotExist)
 	controlPlane := r.healthCheck(ControlPlaneName(r.plan.Name), metav1.LabelSelectorOpExists)
 	r.ControlPlane = append(r.ControlPlane, r.workerHealthCheck, controlPlane)
 
 	if err := r.SetWorkerCount(r.minWorkerCount()); err != nil {
-		r.refuse("spec.workers", "%v", err)
+		r.addFinding("spec.workers", "%v", err)
 	}
 }
 
@@ -33,8 +33,10 @@ func (r renderer) healthCheck(name string, controlPlaneLabel metav1.LabelSelecto
 	return r.object(MachineHealthCheck, name, &clusterv1.MachineHealthCheck{Spec: clusterv1.MachineHealthCheckSpec{
 		ClusterName: r.plan.Name,
 		Selector: metav1.LabelSelector{
-			MatchLabels:      map[string]string{clusterv1.ClusterNameLabel: r.plan.Name},
-			MatchExpressions: []metav1.LabelSelectorRequirement{{Key: clusterv1.MachineControlPlaneLabel, Operator: controlPlaneLabel}},
+			MatchLabels: map[string]string{clusterv1.ClusterNameLabel: r.plan.Name},
+			MatchExpressions: []metav1.LabelSelectorRequirement{
+				{Key: clusterv1.MachineControlPlaneLabel, Operator: controlPlaneLabel},
+			},
 		},
 		Checks: clusterv1.MachineHealthCheckChecks{
 			NodeStartupTimeoutSeconds: new(nodeStartupTimeoutSeconds),

@@ -14,7 +14,8 @@ import (
 
 const vipManifest = "/etc/kubernetes/manifests/kube-vip.yaml"
 
-// vipPod is text, so that no library's way of printing a Pod can roll a control plane.
+// vipPod is kube-vip's static Pod. It is text, not a corev1.Pod, because a library update could change how that is
+// printed, and a changed file rolls the control plane.
 const vipPod = `apiVersion: v1
 kind: Pod
 metadata: {name: kube-vip, namespace: kube-system}
@@ -58,21 +59,22 @@ func leaseEnv(lease infrav1.KubeVIPLease) string {
 func (r renderer) addKubeVIP(config *bootstrapv1.KubeadmConfigSpec) {
 	address, err := netip.ParseAddr(r.spec.Endpoint.Host)
 	if err != nil || address.Zone() != "" {
-		r.refuse("spec.endpoint.host", "must be a free IP address, for kube-vip to take")
+		r.addFinding("spec.endpoint.host", "must be a free IP address, for kube-vip to take")
 	}
 	if port := r.spec.Endpoint.Port; port != 0 && port != apiServerPort {
-		r.refuse("spec.endpoint.port", "must be %d, since kube-vip gives the API server itself the address", apiServerPort)
+		r.addFinding("spec.endpoint.port", "must be %d, since kube-vip gives the API server itself the address", apiServerPort)
 	}
-	image := strconv.Quote(cmp.Or(r.spec.ControlPlane.KubeVIPImage, r.made.KubeVIPImage))
-	pod := fmt.Sprintf(vipPod, image, address, address.BitLen(), leaseEnv(r.made.KubeVIPLease))
+	image := strconv.Quote(cmp.Or(r.spec.ControlPlane.KubeVIPImage, r.defaults.KubeVIPImage))
+	pod := fmt.Sprintf(vipPod, image, address, address.BitLen(), leaseEnv(r.defaults.KubeVIPLease))
 	config.Files = append(config.Files, bootstrapv1.File{Path: vipManifest, Content: pod})
 	// Since Kubernetes 1.29, admin.conf has no rights until kubeadm init has reached the endpoint that kube-vip serves.
 	swap := func(from, to string) string {
 		return fmt.Sprintf("sed -i 's#path: /etc/kubernetes/%s#path: /etc/kubernetes/%s#' %s", from, to, vipManifest)
 	}
 	if version, err := semver.ParseSemantic(r.spec.Version); err != nil || version.Minor() >= 29 {
-		config.PreKubeadmCommands = append(config.PreKubeadmCommands,
-			"if grep -qs InitConfiguration /run/kubeadm/kubeadm.yaml /etc/kubeadm.yml; then "+swap("admin.conf", "super-admin.conf")+"; fi")
+		const isInit = "grep -qs InitConfiguration /run/kubeadm/kubeadm.yaml /etc/kubeadm.yml"
+		useSuperAdmin := "if " + isInit + "; then " + swap("admin.conf", "super-admin.conf") + "; fi"
+		config.PreKubeadmCommands = append(config.PreKubeadmCommands, useSuperAdmin)
 		config.PostKubeadmCommands = append(config.PostKubeadmCommands, swap("super-admin.conf", "admin.conf"))
 	}
 }

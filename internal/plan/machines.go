@@ -18,36 +18,48 @@ import (
 
 var imageName = regexp.MustCompile(`^\$\(([-._a-zA-Z0-9]+)\)$`)
 
-// machineTemplate also notes the group for validation, unless it lacks its image.
-func (r renderer) machineTemplate(prefix string, g group) *unstructured.Unstructured {
-	images, named, missing := r.spec.Images[r.spec.Version], 0, false
+// machineTemplate returns a group's LatheMachineTemplate, with each $(NAME) replaced by that image from spec.images.
+// It also adds the group to those that a site validates, unless the group lacks a backend or one of its images.
+func (r renderer) machineTemplate(prefix string, g machineGroup) *unstructured.Unstructured {
+	images := r.spec.Images[r.spec.Version]
+	namesImage := false
+	missing := false
 	for backend, block := range g.machine.Blocks {
 		var tree any
 		decoder := json.NewDecoder(bytes.NewReader(block))
 		decoder.UseNumber()
 		if err := decoder.Decode(&tree); err != nil {
-			r.refuse(g.path+".machine."+backend, "%v", err)
+			r.addFinding(g.path+".machine."+backend, "%v", err)
 		}
 		tree = replaceText(tree, func(text string) string {
-			name := imageName.FindStringSubmatch(text)
-			if name == nil {
+			match := imageName.FindStringSubmatch(text)
+			if match == nil {
 				return text
 			}
-			if named++; images[name[1]] == "" {
-				if missing = true; len(images) > 0 {
-					r.refuse(g.path+".machine."+backend, "names the image %s, which spec.images lacks for %s", name[1], r.spec.Version)
+			name := match[1]
+			namesImage = true
+			if images[name] == "" {
+				missing = true
+				// Render has already reported a version that has no images at all.
+				if len(images) > 0 {
+					r.addFinding(
+						g.path+".machine."+backend,
+						"names the image %s, which spec.images lacks for %s",
+						name,
+						r.spec.Version,
+					)
 				}
 			}
-			return images[name[1]]
+			return images[name]
 		})
 		g.machine.Blocks[backend], _ = json.Marshal(tree) // It was read from JSON.
 	}
 	switch {
 	case g.machine.Blocks.Backend() == "":
-		r.refuse(g.path+".machine", "needs the block of one backend")
-	case named == 0:
-		r.refuse(g.path+".machine", "must give its image as $(NAME), from spec.images, so that it follows the version")
-		fallthrough
+		r.addFinding(g.path+".machine", "needs the block of one backend")
+	case !namesImage:
+		r.addFinding(g.path+".machine", "must give its image as $(NAME), from spec.images, so that it follows the version")
+		r.groups = append(r.groups, g)
 	case !missing:
 		r.groups = append(r.groups, g)
 	}
@@ -72,20 +84,23 @@ func replaceText(node any, replace func(string) string) any {
 	return node
 }
 
-// kubeadm has the user's settings, and what every machine of the plan gets.
+// kubeadm returns the user's kubeadm settings, with the SSH keys and kubelet flags that every machine of the plan gets.
 func (r renderer) kubeadm(path string, given *runtime.RawExtension) (config bootstrapv1.KubeadmConfigSpec) {
 	if given != nil {
 		unknown, err := strict.UnmarshalStrict(given.Raw, &config)
 		for _, problem := range append(unknown, err) {
 			if problem != nil {
-				r.refuse(path+".kubeadm", "%v", problem)
+				r.addFinding(path+".kubeadm", "%v", problem)
 			}
 		}
 	}
-	// A spec may not be empty.
+	// Cluster API refuses an empty KubeadmConfigSpec, so the default format is written out.
 	config.Format = cmp.Or(config.Format, bootstrapv1.CloudConfig)
 	if len(r.spec.SSHKeys) > 0 {
-		config.Users = append(config.Users, bootstrapv1.User{Name: "lathe", Shell: "/bin/bash", Sudo: "ALL=(ALL) NOPASSWD:ALL", SSHAuthorizedKeys: r.spec.SSHKeys})
+		config.Users = append(
+			config.Users,
+			bootstrapv1.User{Name: "lathe", Shell: "/bin/bash", Sudo: "ALL=(ALL) NOPASSWD:ALL", SSHAuthorizedKeys: r.spec.SSHKeys},
+		)
 	}
 	r.useCloudController(&config.JoinConfiguration.NodeRegistration)
 	return config

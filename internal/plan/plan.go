@@ -21,7 +21,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/manifest"
 )
 
-// Label has the plan's name on each of its objects.
+// Label is the label that has the plan's name on each of its objects.
 const Label = "lathe.cluster.x-k8s.io/plan"
 
 // The kinds that a plan makes or reads.
@@ -39,7 +39,8 @@ var (
 	Secret              = corev1.SchemeGroupVersion.WithKind("Secret")
 )
 
-// Defaults are those of a new cluster, which then keeps them.
+// Defaults are the versions and timings that a new cluster gets. They are saved in its plan's spec.made, so a later
+// change here does not affect it.
 var Defaults = infrav1.Made{
 	// Cilium 1.19 is tested with Kubernetes 1.32 to 1.35.
 	CiliumVersion: "1.19.11",
@@ -58,43 +59,49 @@ type platform struct {
 
 var platforms = map[string]platform{"vsphere": {virtualIP: true}, "kubevirt": {nested: true}}
 
-// Objects are a plan's, phase by phase, in the order in which to apply them.
+// Objects are the objects that a plan makes, by phase, in the order in which to apply them.
 type Objects struct {
 	Infrastructure                *unstructured.Unstructured
 	ControlPlane, Addons, Workers []*unstructured.Unstructured
-	// DaemonSet is the NAMESPACE/NAME that tells whether the CNI is ready, if any does.
+	// DaemonSet is the NAMESPACE/NAME of the DaemonSet that shows whether the CNI is ready, or "" if there is none.
 	DaemonSet string
-	// Findings has the mistakes that need no site to find. With one, the objects are not to be applied.
+	// Findings has the mistakes that were found without asking a site. If there are any, do not apply the objects.
 	Findings []infrav1.Finding
 
-	groups []group
+	groups []machineGroup
 	// workerHealthCheck is also in ControlPlane.
 	workerHealthCheck *unstructured.Unstructured
 }
 
-// All has every object.
+// All returns every object, in the order in which to apply them.
 func (o *Objects) All() []*unstructured.Unstructured {
 	return slices.Concat([]*unstructured.Unstructured{o.Infrastructure}, o.ControlPlane, o.Addons, o.Workers)
 }
 
 type renderer struct {
 	*Objects
-	plan *infrav1.LatheClusterPlan
-	spec infrav1.LatheClusterPlanSpec
-	made infrav1.Made
+	plan     *infrav1.LatheClusterPlan
+	spec     infrav1.LatheClusterPlanSpec
+	defaults infrav1.Made
 	// secrets has the data of the drivers' credentials, by the Secret's name.
 	secrets map[string]map[string][]byte
 }
 
-// Render gives the same objects for the same plan in every release, since a difference would roll users' machines.
-// A driver's credentials are left out unless secrets has them.
+// Render returns the objects that a plan makes. They must be the same for the same plan in every release, since a
+// difference would roll users' machines. A driver's credentials are left out unless secrets has them.
 func Render(plan *infrav1.LatheClusterPlan, secrets map[string]map[string][]byte) *Objects {
-	r := renderer{&Objects{}, plan, *plan.Spec.DeepCopy(), *cmp.Or(plan.Spec.Made, &Defaults), secrets}
+	r := renderer{
+		Objects:  &Objects{},
+		plan:     plan,
+		spec:     *plan.Spec.DeepCopy(),
+		defaults: *cmp.Or(plan.Spec.Made, &Defaults),
+		secrets:  secrets,
+	}
 	if r.spec.Endpoint.Host != "" {
 		r.spec.Endpoint.Port = cmp.Or(r.spec.Endpoint.Port, apiServerPort)
 	}
 	if len(r.spec.Images[r.spec.Version]) == 0 {
-		r.refuse("spec.images", "has no images for %s, and the kubelet is baked into them", r.spec.Version)
+		r.addFinding("spec.images", "has no images for %s, and the kubelet is baked into them", r.spec.Version)
 	}
 	r.Infrastructure = r.object(LatheCluster, plan.Name, &infrav1.LatheCluster{Spec: r.clusterSpec()})
 	r.controlPlane()
@@ -106,14 +113,19 @@ func Render(plan *infrav1.LatheClusterPlan, secrets map[string]map[string][]byte
 }
 
 func (r renderer) clusterSpec() infrav1.LatheClusterSpec {
-	return infrav1.LatheClusterSpec{Site: r.spec.Site, Scope: r.spec.Scope, Blocks: r.spec.Blocks, ControlPlaneEndpoint: r.spec.Endpoint}
+	return infrav1.LatheClusterSpec{
+		Site:                 r.spec.Site,
+		Scope:                r.spec.Scope,
+		Blocks:               r.spec.Blocks,
+		ControlPlaneEndpoint: r.spec.Endpoint,
+	}
 }
 
-func (r renderer) refuse(field, format string, args ...any) {
+func (r renderer) addFinding(field, format string, args ...any) {
 	r.Findings = append(r.Findings, infrav1.Finding{Field: field, Message: fmt.Sprintf(format, args...)})
 }
 
-// backends has the control plane's first, and each once.
+// backends returns each backend that the plan uses once, starting with the control plane's.
 func (r renderer) backends() []string {
 	all := []string{r.spec.ControlPlane.Machine.Blocks.Backend()}
 	for _, workers := range r.spec.Workers {
@@ -128,11 +140,11 @@ func (r renderer) nested() bool {
 	return slices.ContainsFunc(r.backends(), func(backend string) bool { return platforms[backend].nested })
 }
 
-// object gives a typed or plain object its kind, name and label.
+// object converts a typed object to an unstructured one without status, and sets its kind, name and labels.
 func (r renderer) object(kind schema.GroupVersionKind, name string, typed any) *unstructured.Unstructured {
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
 	if err != nil {
-		r.refuse("spec", "%s %s: %v", kind.Kind, name, err)
+		r.addFinding("spec", "%s %s: %v", kind.Kind, name, err)
 	}
 	delete(content, "status")
 	object := &unstructured.Unstructured{Object: content}
@@ -147,7 +159,8 @@ func (r renderer) object(kind schema.GroupVersionKind, name string, typed any) *
 	return object
 }
 
-// template is named after its content, so that a change makes another and starts a rollout.
+// template is like object, but ends the name with a hash of the spec. So a change makes a new template, which starts a
+// rollout.
 func (r renderer) template(kind schema.GroupVersionKind, prefix string, typed any) *unstructured.Unstructured {
 	object := r.object(kind, prefix, typed)
 	object.SetName(prefix + "-" + manifest.Digest(object.Object["spec"])[:8])
@@ -155,14 +168,18 @@ func (r renderer) template(kind schema.GroupVersionKind, prefix string, typed an
 }
 
 func referenceTo(object *unstructured.Unstructured) clusterv1.ContractVersionedObjectReference {
-	return clusterv1.ContractVersionedObjectReference{APIGroup: object.GroupVersionKind().Group, Kind: object.GetKind(), Name: object.GetName()}
+	return clusterv1.ContractVersionedObjectReference{
+		APIGroup: object.GroupVersionKind().Group,
+		Kind:     object.GetKind(),
+		Name:     object.GetName(),
+	}
 }
 
-func (r renderer) ownCluster() metav1.LabelSelector {
+func (r renderer) clusterSelector() metav1.LabelSelector {
 	return metav1.LabelSelector{MatchLabels: map[string]string{Label: r.plan.Name}}
 }
 
-// Find returns the first object of a kind.
+// Find returns the first object of a kind. It panics if there is none.
 func (o *Objects) Find(kind schema.GroupVersionKind) *unstructured.Unstructured {
 	all := o.All()
 	return all[slices.IndexFunc(all, func(object *unstructured.Unstructured) bool { return object.GroupVersionKind() == kind })]

@@ -13,26 +13,28 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
-// group is the control plane's or a worker group's machines, with their images in place.
-type group struct {
+// machineGroup describes the machines of the control plane, or of one group of worker nodes, with their images filled in.
+type machineGroup struct {
 	path, failureDomain string
 	machine             infrav1.LatheMachineSpec
 	controlPlane        bool
 	count               int32
 }
 
-// Check is what one site must validate.
+// Check is one Validate call, for the machines of a plan that are in one site and scope.
 type Check struct {
 	Site           infrav1.Site
 	Scope, Backend string
 
-	// path is that of the field that holds the site, and paths has each group's.
-	path    string
+	// path is the path, in the plan, of the field that holds the site.
+	path string
+	// paths has the path of each group of machines in the request.
 	paths   []string
 	request *lathev1.ValidateRequest
 }
 
-// Checks has one for each site and scope, the plan's own first. existing is the plan's LatheCluster, if it has one.
+// Checks returns a check for each site and scope, starting with the plan's own. existing is the plan's LatheCluster, or
+// nil if it has none yet.
 func (o *Objects) Checks(plan *infrav1.LatheClusterPlan, existing *infrav1.LatheCluster) ([]*Check, error) {
 	spec := plan.Spec
 	cluster, err := target.ClusterSpec(infrav1.LatheClusterSpec{Blocks: spec.Blocks, ControlPlaneEndpoint: spec.Endpoint})
@@ -41,11 +43,16 @@ func (o *Objects) Checks(plan *infrav1.LatheClusterPlan, existing *infrav1.Lathe
 	}
 	own := &lathev1.ValidateRequest{Ref: &lathev1.Selector{}, Cluster: cluster, ExistingCluster: spec.Made != nil}
 	if existing != nil && existing.Spec.Binding != nil {
-		own.Ref.Name, own.Ref.Owner, own.ExistingCluster = existing.Spec.Binding.Name, existing.Spec.Binding.Owner, true
+		own.Ref.Name = existing.Spec.Binding.Name
+		own.Ref.Owner = existing.Spec.Binding.Owner
+		own.ExistingCluster = true
 	}
-	checks := []*Check{{Site: spec.Site, Scope: spec.Scope, Backend: spec.ControlPlane.Machine.Blocks.Backend(), path: "spec", request: own}}
+	checks := []*Check{
+		{Site: spec.Site, Scope: spec.Scope, Backend: spec.ControlPlane.Machine.Blocks.Backend(), path: "spec", request: own},
+	}
 	for _, g := range o.groups {
-		site, scope := cmp.Or(g.machine.Site, &spec.Site), g.machine.Scope
+		site := cmp.Or(g.machine.Site, &spec.Site)
+		scope := g.machine.Scope
 		if g.machine.Site == nil {
 			scope = cmp.Or(scope, spec.Scope)
 		}
@@ -53,7 +60,11 @@ func (o *Objects) Checks(plan *infrav1.LatheClusterPlan, existing *infrav1.Lathe
 		if i < 0 {
 			i = len(checks)
 			checks = append(checks, &Check{
-				Site: *site, Scope: scope, Backend: g.machine.Blocks.Backend(), path: g.path + ".machine", request: &lathev1.ValidateRequest{Ref: &lathev1.Selector{}},
+				Site:    *site,
+				Scope:   scope,
+				Backend: g.machine.Blocks.Backend(),
+				path:    g.path + ".machine",
+				request: &lathev1.ValidateRequest{Ref: &lathev1.Selector{}},
 			})
 		}
 		if err := checks[i].add(g, own.GetExistingCluster()); err != nil {
@@ -63,40 +74,48 @@ func (o *Objects) Checks(plan *infrav1.LatheClusterPlan, existing *infrav1.Lathe
 	return checks, nil
 }
 
-func (c *Check) add(g group, exists bool) error {
+func (c *Check) add(g machineGroup, exists bool) error {
 	spec, err := target.MachineSpec(g.machine)
 	if err != nil {
 		return fmt.Errorf("%s.machine: %w", g.path, err)
 	}
-	if spec.FailureDomain = g.failureDomain; g.controlPlane {
+	spec.FailureDomain = g.failureDomain
+	if g.controlPlane {
 		spec.Role = "ControlPlane"
 	}
 	if exists {
-		// Its machines would count twice against the site's room.
+		// The site's usage already includes an existing cluster's machines, so they must not count against its capacity again.
 		g.count = 0
 	}
-	c.paths, c.request.Machines = append(c.paths, g.path), append(c.request.Machines, &lathev1.MachineGroup{Spec: spec, Count: &g.count})
+	c.paths = append(c.paths, g.path)
+	c.request.Machines = append(c.request.Machines, &lathev1.MachineGroup{Spec: spec, Count: &g.count})
 	return nil
 }
 
-// Request is the call for the check's site.
+// Request returns the check's Validate request, addressed to the given site.
 func (c *Check) Request(where target.Target) *lathev1.ValidateRequest {
-	c.request.Ref.Site, c.request.Ref.Scope, c.request.Ref.Tenant, c.request.InlineSite = where.Site, where.Scope, where.Tenant, where.Inline
+	c.request.Ref.Site = where.Site
+	c.request.Ref.Scope = where.Scope
+	c.request.Ref.Tenant = where.Tenant
+	c.request.InlineSite = where.Inline
 	return c.request
 }
 
-// SiteField is the path of the check's site in the plan.
+// SiteField returns the path of the check's site in the plan.
 func (c *Check) SiteField() string { return c.path + ".site" }
 
-// Field turns a finding's path into the plan's.
+// Field turns the path of a field in the Validate request into the path of that field in the plan.
 func (c *Check) Field(field string) string {
 	field = target.FieldPath(field)
 	for i, path := range c.paths {
-		if rest, found := strings.CutPrefix(field, fmt.Sprintf("machines[%d].spec", i)); found && rest == ".failureDomain" {
-			return path + rest
-		} else if found {
-			return path + ".machine" + rest
+		rest, found := strings.CutPrefix(field, fmt.Sprintf("machines[%d].spec", i))
+		if !found {
+			continue
 		}
+		if rest == ".failureDomain" {
+			return path + rest
+		}
+		return path + ".machine" + rest
 	}
 	if strings.HasPrefix(field, "site") {
 		return c.path + "." + field
@@ -107,11 +126,14 @@ func (c *Check) Field(field string) string {
 	return "spec"
 }
 
-// Findings has an answer's, with the plan's paths.
+// Findings returns the findings of a Validate response, with their paths in the plan.
 func (c *Check) Findings(answer *lathev1.ValidateResponse) (findings []infrav1.Finding) {
 	for _, f := range answer.GetFindings() {
 		findings = append(findings, infrav1.Finding{
-			Warning: f.GetSeverity() == lathev1.Severity_SEVERITY_WARNING, Field: c.Field(f.GetField()), Message: f.GetMessage(), Advice: f.GetAdvice(),
+			Warning: f.GetSeverity() == lathev1.Severity_SEVERITY_WARNING,
+			Field:   c.Field(f.GetField()),
+			Message: f.GetMessage(),
+			Advice:  f.GetAdvice(),
 		})
 	}
 	return findings

@@ -9,27 +9,27 @@ import (
 	"google.golang.org/protobuf/types/descriptorpb"
 )
 
-// decoder walks nodes and descriptors together, and carries on after a problem.
+// decoder walks YAML nodes and protobuf descriptors together. It collects every problem, and does not stop at the first.
 type decoder struct {
 	lines    map[string]int
 	problems []problem
 }
 
-// place is where in the message a node goes.
-type place struct {
+// location is the path of a field in the message.
+type location struct {
 	path string
 	// secret is set in and under a debug_redact field, where even keys are not shown.
 	secret bool
 }
 
-func (p place) field(field protoreflect.FieldDescriptor) place {
+func (p location) field(field protoreflect.FieldDescriptor) location {
 	if p.path != "" {
 		p.path += "."
 	}
-	return place{path: p.path + string(field.Name()), secret: p.secret || isSecret(field)}
+	return location{path: p.path + string(field.Name()), secret: p.secret || isSecret(field)}
 }
 
-func (p place) item(subscript string) place {
+func (p location) item(subscript string) location {
 	if !p.secret {
 		p.path += "[" + subscript + "]"
 	}
@@ -41,7 +41,7 @@ func isSecret(field protoreflect.FieldDescriptor) bool {
 	return ok && options.GetDebugRedact()
 }
 
-func (d *decoder) fail(node *yaml.Node, at place, format string, args ...any) {
+func (d *decoder) fail(node *yaml.Node, at location, format string, args ...any) {
 	d.problems = append(d.problems, problem{line: node.Line, path: at.path, text: fmt.Sprintf(format, args...)})
 }
 
@@ -52,7 +52,7 @@ var kindNames = map[yaml.Kind]string{
 }
 
 // expect reports whether a node is of the given kind, and notes a problem if it is not.
-func (d *decoder) expect(node *yaml.Node, at place, kind yaml.Kind) bool {
+func (d *decoder) expect(node *yaml.Node, at location, kind yaml.Kind) bool {
 	switch {
 	case hasForeignTag(node):
 		d.fail(node, at, "a value that starts with ! is a YAML tag, and this one is not supported; %s", quoteHint)
@@ -76,8 +76,12 @@ func hasForeignTag(node *yaml.Node) bool {
 	return true
 }
 
-func (d *decoder) message(node *yaml.Node, at place, into protoreflect.Message) {
-	if d.wellKnown(node, at, into) || !d.expect(node, at, yaml.MappingNode) {
+func (d *decoder) message(node *yaml.Node, at location, into protoreflect.Message) {
+	decoded := d.wellKnown(node, at, into)
+	if decoded {
+		return
+	}
+	if !d.expect(node, at, yaml.MappingNode) {
 		return
 	}
 	fields := into.Descriptor().Fields()
@@ -92,7 +96,7 @@ func (d *decoder) message(node *yaml.Node, at place, into protoreflect.Message) 
 	for _, entry := range d.entries(node, at, identity) {
 		field := lookUp(fields, entry.key.Value)
 		if field == nil {
-			// In {password: a,b} the b is a key to YAML, but the rest of the password to its author.
+			// YAML reads the b in {password: a,b} as a key. It is probably the rest of the password, so it must not be shown.
 			split := afterSecret && node.Style&yaml.FlowStyle != 0 && entry.key.Style == 0
 			d.fail(entry.key, at, "%s", unknownKey(entry.key.Value, fields, at.secret || split))
 			continue
@@ -115,14 +119,14 @@ func (d *decoder) message(node *yaml.Node, at place, into protoreflect.Message) 
 }
 
 // checkUnset refuses a null that was probably meant as text, as in `text: #cloud-config` or `password: &x`.
-func (d *decoder) checkUnset(entry entry, at place) {
+func (d *decoder) checkUnset(entry entry, at location) {
 	deliberate := entry.value.Style&yaml.TaggedStyle != 0
 	if !deliberate && (at.secret || entry.value.Anchor != "") {
 		d.fail(entry.key, at, "has no value: YAML reads null, ~ and words that start with # or & as nothing; %s", quoteHint)
 	}
 }
 
-func (d *decoder) field(node *yaml.Node, at place, field protoreflect.FieldDescriptor, into protoreflect.Message) {
+func (d *decoder) field(node *yaml.Node, at location, field protoreflect.FieldDescriptor, into protoreflect.Message) {
 	switch {
 	case field.IsMap():
 		d.mapField(node, at, field, into.Mutable(field).Map())
@@ -137,7 +141,7 @@ func (d *decoder) field(node *yaml.Node, at place, field protoreflect.FieldDescr
 	}
 }
 
-func (d *decoder) list(node *yaml.Node, at place, field protoreflect.FieldDescriptor, into protoreflect.List) {
+func (d *decoder) list(node *yaml.Node, at location, field protoreflect.FieldDescriptor, into protoreflect.List) {
 	if !d.expect(node, at, yaml.SequenceNode) {
 		return
 	}
@@ -152,7 +156,7 @@ func (d *decoder) list(node *yaml.Node, at place, field protoreflect.FieldDescri
 	}
 }
 
-func (d *decoder) mapField(node *yaml.Node, at place, field protoreflect.FieldDescriptor, into protoreflect.Map) {
+func (d *decoder) mapField(node *yaml.Node, at location, field protoreflect.FieldDescriptor, into protoreflect.Map) {
 	if !d.expect(node, at, yaml.MappingNode) {
 		return
 	}
@@ -182,7 +186,7 @@ func (d *decoder) mapField(node *yaml.Node, at place, field protoreflect.FieldDe
 	}
 }
 
-func (d *decoder) scalar(node *yaml.Node, at place, field protoreflect.FieldDescriptor) (protoreflect.Value, bool) {
+func (d *decoder) scalar(node *yaml.Node, at location, field protoreflect.FieldDescriptor) (protoreflect.Value, bool) {
 	if !d.expect(node, at, yaml.ScalarNode) {
 		return protoreflect.Value{}, false
 	}

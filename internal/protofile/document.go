@@ -1,7 +1,7 @@
 // Package protofile reads YAML and JSON files, as people save them, into protobuf messages.
 //
 // Its errors name a file, a line and a field. They never quote a value, because any value might be a
-// secret that a slip of the hand put in the wrong place.
+// secret that was put in the wrong field.
 package protofile
 
 import (
@@ -39,7 +39,7 @@ func Decode(name string, data []byte, into proto.Message) (*Document, error) {
 	doc.lines[""] = root.Line
 	d := decoder{lines: doc.lines}
 	decoded := into.ProtoReflect().New()
-	d.message(root, place{}, decoded)
+	d.message(root, location{}, decoded)
 	if len(d.problems) > 0 {
 		return nil, doc.join(d.problems)
 	}
@@ -61,7 +61,8 @@ func (d *Document) Validate() error {
 		path := protovalidate.FieldPathString(violation.Proto.GetField())
 		text := violation.Proto.GetMessage()
 		if oneof := d.oneofOf(violation); oneof != nil {
-			path, text = parent(path), "needs one of: "+strings.Join(keys(oneof.Fields()), ", ")
+			path = parent(path)
+			text = "needs one of: " + strings.Join(keys(oneof.Fields()), ", ")
 		} else if violation.Proto.GetForKey() {
 			text = "bad key: " + text
 		}
@@ -84,12 +85,14 @@ func (d *Document) line(path string) int {
 	return d.lines[path]
 }
 
-// parent drops a path's last step. A cut inside a quoted key gives a path that no field has.
+// parent drops a path's last step. If it cuts inside a quoted map key, no field has the resulting path, so a caller that
+// looks for the nearest known field just goes on.
 func parent(path string) string {
 	return path[:max(0, strings.LastIndexAny(path, ".["))]
 }
 
-// oneofOf returns the oneof that a violation is about, if any. Its name means nothing to a file's author.
+// oneofOf returns the oneof that a violation is about, or nil. A file never has a oneof's name, so Validate lists its
+// fields instead.
 func (d *Document) oneofOf(violation *protovalidate.Violation) protoreflect.OneofDescriptor {
 	message := d.message.ProtoReflect().Descriptor()
 	for _, step := range violation.Proto.GetField().GetElements() {

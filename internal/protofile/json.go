@@ -40,7 +40,8 @@ func (p *jsonParser) next() (json.Token, *problem) {
 }
 
 func (p *jsonParser) value(depth int) (*yaml.Node, *problem) {
-	if p.nodes++; p.nodes > maxNodes {
+	p.nodes++
+	if p.nodes > maxNodes {
 		return nil, tooBig()
 	}
 	if depth > maxDepth {
@@ -59,9 +60,12 @@ func (p *jsonParser) value(depth int) (*yaml.Node, *problem) {
 		}
 		return node, p.children(node, depth)
 	case string:
-		node.Value, node.Style = token, yaml.DoubleQuotedStyle
+		node.Value = token
+		node.Style = yaml.DoubleQuotedStyle
 	case nil:
-		node.Value, node.Tag, node.Style = "null", "!!null", yaml.TaggedStyle
+		node.Value = "null"
+		node.Tag = "!!null"
+		node.Style = yaml.TaggedStyle
 	default:
 		node.Value = fmt.Sprint(token)
 	}

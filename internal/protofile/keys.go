@@ -16,12 +16,13 @@ type entry struct{ key, value *yaml.Node }
 
 // entries returns a mapping's own entries, then those that its merge keys add. Two keys are the same if
 // identity gives the same for both.
-func (d *decoder) entries(node *yaml.Node, at place, identity func(string) string) []entry {
+func (d *decoder) entries(node *yaml.Node, at location, identity func(string) string) []entry {
 	var entries []entry
 	var merged []*yaml.Node
 	seen := map[string]int{}
 	for i := 0; i+1 < len(node.Content); i += 2 {
-		key, value := resolve(node.Content[i]), resolve(node.Content[i+1])
+		key := resolve(node.Content[i])
+		value := resolve(node.Content[i+1])
 		id := identity(key.Value)
 		switch {
 		case key.Kind != yaml.ScalarNode || len(key.Value) > maxKey || hasForeignTag(key):
@@ -36,11 +37,12 @@ func (d *decoder) entries(node *yaml.Node, at place, identity func(string) strin
 			d.fail(key, at, "duplicate key %q, first set on line %d", firstWord(key.Value), seen[id])
 		default:
 			seen[id] = key.Line
-			entries = append(entries, entry{key, value})
+			entries = append(entries, entry{key: key, value: value})
 		}
 	}
 	for _, source := range merged {
-		if source = resolve(source); source.Kind != yaml.MappingNode {
+		source = resolve(source)
+		if source.Kind != yaml.MappingNode {
 			d.fail(source, at, "<< needs keys with values, or a list of such")
 			continue
 		}
@@ -69,7 +71,7 @@ func keys(fields protoreflect.FieldDescriptors) []string {
 	return names
 }
 
-// firstWord cuts a key where a value may have run into it, as in {password:hunter2}.
+// firstWord cuts a key at the first colon, equals sign or space, so that the value in {password:hunter2} is not shown.
 func firstWord(key string) string {
 	end := strings.IndexFunc(key, func(r rune) bool { return r == ':' || r == '=' || unicode.IsSpace(r) })
 	if end < 0 {
@@ -101,7 +103,8 @@ var punctuation = strings.NewReplacer("_", "", "-", "", ".", "")
 // closest returns the known key that is most like key, or "" if none is much like it.
 func closest(key string, known []string) string {
 	key = strings.ToLower(punctuation.Replace(key))
-	best, least := "", min(3, len(key)/3+1)+1
+	best := ""
+	least := min(3, len(key)/3+1) + 1
 	for _, candidate := range known {
 		lower := strings.ToLower(candidate)
 		distance := editDistance(key, lower)
@@ -109,12 +112,14 @@ func closest(key string, known []string) string {
 			distance = min(distance, 2)
 		}
 		if distance < least {
-			best, least = candidate, distance
+			best = candidate
+			least = distance
 		}
 	}
 	return best
 }
 
+// editDistance returns the Levenshtein distance between a and b.
 func editDistance(a, b string) int {
 	row := make([]int, len(b)+1)
 	for j := range row {
@@ -127,7 +132,9 @@ func editDistance(a, b string) int {
 			if a[i] != b[j] {
 				diagonal++
 			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+			above := row[j+1]
+			row[j+1] = min(diagonal, row[j]+1, above+1)
+			diagonal = above
 		}
 	}
 	return row[len(b)]

@@ -86,9 +86,11 @@ func yamlDocuments(text []byte) ([]*yaml.Node, error) {
 	stream := yaml.NewDecoder(bytes.NewReader(text))
 	for len(roots) < 2 {
 		var document yaml.Node
-		if err := stream.Decode(&document); errors.Is(err, io.EOF) {
+		err := stream.Decode(&document)
+		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		if len(document.Content) > 0 && !isNull(document.Content[0]) {
@@ -98,8 +100,8 @@ func yamlDocuments(text []byte) ([]*yaml.Node, error) {
 	return roots, nil
 }
 
-// failingLine finds the shortest start of the file that fails as the whole did. The parser's own line is
-// often absent, or that of the enclosing block.
+// failingLine returns the line of a syntax error, by searching for the shortest prefix of the file that fails with the
+// same error. The parser's own line number is often absent, or is that of the enclosing block.
 func failingLine(text []byte, failure error) int {
 	var ends []int
 	end := 0
@@ -115,7 +117,7 @@ func failingLine(text []byte, failure error) int {
 
 var yamlErrorPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
 
-// explain rewords a parser's error. Only the one about anchors has any of the file's text in it.
+// explain rewords a YAML parser's error. It replaces the one about an unknown anchor, which would quote the file's text.
 func explain(err error) string {
 	text := yamlErrorPrefix.ReplaceAllString(err.Error(), "")
 	switch {
@@ -127,7 +129,7 @@ func explain(err error) string {
 	return "not valid YAML or JSON: " + text
 }
 
-// size measures a document with its aliases expanded, so that a small file cannot cost much to decode.
+// size measures a document with its aliases expanded, to refuse a small file that expands to a huge one.
 type size struct{ nodes, text int }
 
 func (s *size) add(node *yaml.Node, depth int) *problem {

@@ -48,7 +48,8 @@ func parseScalar(text string, field protoreflect.FieldDescriptor) (protoreflect.
 func parseInteger[T int64 | uint64](text string, parse func(string, int, int) (T, error), bits int) (T, error) {
 	base := 10
 	if digits, ok := strings.CutPrefix(strings.ToLower(text), "0x"); ok && !strings.ContainsAny(digits, "+-") {
-		text, base = digits, 16
+		text = digits
+		base = 16
 	}
 	n, err := parse(text, base, bits)
 	switch {

@@ -23,7 +23,7 @@ func (f *LogFlags) Register(flags *pflag.FlagSet) {
 // Logger returns the logger that the flags ask for.
 func (f *LogFlags) Logger(out io.Writer) (*slog.Logger, error) {
 	var level slog.Level
-	if level.UnmarshalText([]byte(f.level)) != nil {
+	if err := level.UnmarshalText([]byte(f.level)); err != nil {
 		return nil, fmt.Errorf("--log-level: %q is none of: debug, info, warn, error", f.level)
 	}
 	options := &slog.HandlerOptions{Level: level}

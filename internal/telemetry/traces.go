@@ -49,13 +49,16 @@ func StartTracing(ctx context.Context, service string, log *slog.Logger) (flush 
 	}, nil
 }
 
+// exporterFromEnv returns the exporter that the OTEL_* variables ask for, or nil if tracing is off.
 func exporterFromEnv(ctx context.Context) (sdktrace.SpanExporter, error) {
 	otlp := func(setting string) string {
 		return cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_"+setting), os.Getenv("OTEL_EXPORTER_OTLP_"+setting))
 	}
 	kind := os.Getenv("OTEL_TRACES_EXPORTER")
+	disabled := strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true") || kind == "none"
+	configured := kind != "" || otlp("ENDPOINT") != ""
 	switch {
-	case strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true"), kind == "none", kind == "" && otlp("ENDPOINT") == "":
+	case disabled || !configured:
 		return nil, nil
 	case kind == "console":
 		return stdouttrace.New()
