@@ -42,22 +42,27 @@ func main() {
 	}
 }
 
-func read(path string) (files []protoreflect.FileDescriptor, _ error) {
-	var set descriptorpb.FileDescriptorSet
+// read returns the files of package lathe.v1 in a `buf build` image, sorted by path.
+func read(path string) ([]protoreflect.FileDescriptor, error) {
 	image, err := os.ReadFile(path)
-	if err == nil {
-		err = proto.Unmarshal(image, &set)
-	}
 	if err != nil {
 		return nil, err
 	}
+	var set descriptorpb.FileDescriptorSet
+	if err := proto.Unmarshal(image, &set); err != nil {
+		return nil, err
+	}
 	all, err := protodesc.NewFiles(&set)
+	if err != nil {
+		return nil, err
+	}
+	var files []protoreflect.FileDescriptor
 	all.RangeFilesByPackage("lathe.v1", func(file protoreflect.FileDescriptor) bool {
 		files = append(files, file)
 		return true
 	})
 	slices.SortFunc(files, func(a, b protoreflect.FileDescriptor) int { return strings.Compare(a.Path(), b.Path()) })
-	return files, err
+	return files, nil
 }
 
 type list[T any] interface {
@@ -72,9 +77,11 @@ func each[T any](items list[T], visit func(T)) {
 }
 
 func comment(d protoreflect.Descriptor) string {
-	return strings.TrimSpace(strings.ReplaceAll(d.ParentFile().SourceLocations().ByDescriptor(d).LeadingComments, "\n ", "\n"))
+	text := d.ParentFile().SourceLocations().ByDescriptor(d).LeadingComments
+	return strings.TrimSpace(strings.ReplaceAll(text, "\n ", "\n"))
 }
 
+// cell returns a descriptor's comment on one line, for a cell of a Markdown table.
 func cell(d protoreflect.Descriptor) string {
 	return strings.ReplaceAll(strings.Join(strings.Fields(comment(d)), " "), "|", `\|`)
 }
@@ -93,7 +100,14 @@ func printService(service protoreflect.ServiceDescriptor) {
 		if method.IsStreamingServer() {
 			answer = "a stream of " + answer
 		}
-		fmt.Printf("\n### %s/%s\n\nTakes %s, and gives %s.\n\n%s\n", service.Name(), method.Name(), link(method.Input()), answer, comment(method))
+		fmt.Printf(
+			"\n### %s/%s\n\nTakes %s, and gives %s.\n\n%s\n",
+			service.Name(),
+			method.Name(),
+			link(method.Input()),
+			answer,
+			comment(method),
+		)
 	})
 }
 

@@ -29,11 +29,13 @@ func messageSchema(message protoreflect.MessageDescriptor) schema {
 		return schema{Type: "string", Pattern: `^[0-9]{1,9}(\.[0-9]{1,9})?s$`}
 	}
 	s := schema{Type: "object", Properties: map[string]schema{}}
-	// A site's Secret may hold any of its fields, and must hold the secret ones.
+	// A site's fields may come from its Secret, so the CRD requires none of them. Secret fields may come only from there.
 	site := strings.HasSuffix(string(message.Name()), "Site")
 	for i := range message.Fields().Len() {
 		field := message.Fields().Get(i)
-		if field.Options().(*descriptorpb.FieldOptions).GetDebugRedact() || strings.Contains(commentOf(field), "refused in an inline site") {
+		isSecret := field.Options().(*descriptorpb.FieldOptions).GetDebugRedact()
+		isConfigOnly := strings.Contains(commentOf(field), "refused in an inline site")
+		if isSecret || isConfigOnly {
 			continue
 		}
 		s.Properties[field.JSONName()] = fieldSchema(field)
@@ -45,18 +47,22 @@ func messageSchema(message protoreflect.MessageDescriptor) schema {
 }
 
 func fieldSchema(field protoreflect.FieldDescriptor) (s schema) {
-	switch rules := rulesOf(field); {
+	rules := rulesOf(field)
+	switch {
 	case field.IsMap():
 		values := valueSchema(field.MapValue(), rules.GetMap().GetValues())
 		s = schema{
-			Type: "object", MaxProperties: limit(rules.GetMap().GetMaxPairs()),
+			Type:                 "object",
+			MaxProperties:        limit(rules.GetMap().GetMaxPairs()),
 			AdditionalProperties: &apiextensions.JSONSchemaPropsOrBool{Allows: true, Schema: &values},
 		}
 	case field.IsList():
 		items := valueSchema(field, rules.GetRepeated().GetItems())
 		s = schema{
-			Type: "array", MaxItems: limit(rules.GetRepeated().GetMaxItems()), XListType: new("atomic"),
-			Items: &apiextensions.JSONSchemaPropsOrArray{Schema: &items},
+			Type:      "array",
+			MaxItems:  limit(rules.GetRepeated().GetMaxItems()),
+			XListType: new("atomic"),
+			Items:     &apiextensions.JSONSchemaPropsOrArray{Schema: &items},
 		}
 	default:
 		s = valueSchema(field, rules)
@@ -65,7 +71,8 @@ func fieldSchema(field protoreflect.FieldDescriptor) (s schema) {
 	return s
 }
 
-// valueSchema has the rules that a schema can state. The worker holds a spec to all of them.
+// valueSchema returns the schema of one value, with those protovalidate rules that OpenAPI can express. The worker still
+// checks all of the rules.
 func valueSchema(field protoreflect.FieldDescriptor, rules *validate.FieldRules) schema {
 	switch field.Kind() {
 	case protoreflect.MessageKind:
@@ -83,7 +90,12 @@ func valueSchema(field protoreflect.FieldDescriptor, rules *validate.FieldRules)
 		return s
 	case protoreflect.StringKind:
 		text := rules.GetString()
-		s := schema{Type: "string", Pattern: text.GetPattern(), MinLength: limit(text.GetMinLen()), MaxLength: limit(cmp.Or(text.GetMaxLen(), text.GetMaxBytes()))}
+		s := schema{
+			Type:      "string",
+			Pattern:   text.GetPattern(),
+			MinLength: limit(text.GetMinLen()),
+			MaxLength: limit(cmp.Or(text.GetMaxLen(), text.GetMaxBytes())),
+		}
 		for _, choice := range text.GetIn() {
 			s.Enum = append(s.Enum, apiextensions.JSON{Raw: must(json.Marshal(choice))})
 		}

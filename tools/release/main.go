@@ -4,7 +4,6 @@ package main
 import (
 	"bytes"
 	"crypto/sha256"
-	"errors"
 	"flag"
 	"fmt"
 	"io/fs"
@@ -36,13 +35,24 @@ func main() {
 	}
 }
 
-func release() error {
-	series := regexp.MustCompile(`^v(\d+)\.(\d+)\.\d+(-[-.0-9A-Za-z]+)?$`).FindStringSubmatch(*version)
+// checkVersion refuses a version whose release series is not in metadata.yaml, since clusterctl would not install it.
+func checkVersion() error {
 	metadata, err := os.ReadFile(filepath.Join(*source, "deploy/templates/metadata.yaml"))
-	if err != nil || series == nil || !bytes.Contains(metadata, fmt.Appendf(nil, "major: %s, minor: %s,", series[1], series[2])) {
-		return errors.Join(err, fmt.Errorf("VERSION: %q must be a version such as v0.1.0, of a series in deploy/templates/metadata.yaml", *version))
+	if err != nil {
+		return err
 	}
-	// This is the layout of a local repository of clusterctl's.
+	series := regexp.MustCompile(`^v(\d+)\.(\d+)\.\d+(-[-.0-9A-Za-z]+)?$`).FindStringSubmatch(*version)
+	if series == nil || !bytes.Contains(metadata, fmt.Appendf(nil, "major: %s, minor: %s,", series[1], series[2])) {
+		return fmt.Errorf("VERSION: %q must be a version such as v0.1.0, of a series in deploy/templates/metadata.yaml", *version)
+	}
+	return nil
+}
+
+func release() error {
+	if err := checkVersion(); err != nil {
+		return err
+	}
+	// clusterctl expects this layout in a local repository.
 	folder, err := filepath.Abs(filepath.Join(*out, "infrastructure-lathe", *version))
 	if err != nil {
 		return err
@@ -61,7 +71,9 @@ func release() error {
 
 func run(env []string, program string, args ...string) ([]byte, error) {
 	command := exec.Command(program, args...) //nolint:gosec // The Makefile names the programs.
-	command.Dir, command.Env, command.Stderr = *source, append(os.Environ(), env...), os.Stderr
+	command.Dir = *source
+	command.Env = append(os.Environ(), env...)
+	command.Stderr = os.Stderr
 	return command.Output()
 }
 
@@ -98,8 +110,9 @@ func buildPrograms(folder string) error {
 	for platform := range strings.FieldsSeq(*platforms) {
 		system, arch, _ := strings.Cut(platform, "/")
 		for _, program := range []string{"lathe", "lathe-server", "lathe-controller", "lathe-sandbox"} {
-			args := append(append([]string{"build"}, strings.Fields(*buildFlags)...),
-				"-ldflags", "-s -w -X "+module+"/internal/version.release="+*version, "-o", programFile(folder, program, platform), "./cmd/"+program)
+			args := append([]string{"build"}, strings.Fields(*buildFlags)...)
+			args = append(args, "-ldflags", "-s -w -X "+module+"/internal/version.release="+*version)
+			args = append(args, "-o", programFile(folder, program, platform), "./cmd/"+program)
 			if _, err := run([]string{"CGO_ENABLED=0", "GOOS=" + system, "GOARCH=" + arch}, "go", args...); err != nil {
 				return fmt.Errorf("building %s for %s: %w", program, platform, err)
 			}
@@ -111,10 +124,16 @@ func buildPrograms(folder string) error {
 func writeChecksums(folder string) error {
 	files := os.DirFS(folder)
 	names, err := fs.Glob(files, "*")
+	if err != nil {
+		return err
+	}
 	var sums []byte
 	for _, name := range names {
-		content, readErr := fs.ReadFile(files, name)
-		sums, err = fmt.Appendf(sums, "%x  %s\n", sha256.Sum256(content), name), errors.Join(err, readErr)
+		content, err := fs.ReadFile(files, name)
+		if err != nil {
+			return err
+		}
+		sums = fmt.Appendf(sums, "%x  %s\n", sha256.Sum256(content), name)
 	}
-	return errors.Join(err, os.WriteFile(filepath.Join(folder, "checksums.txt"), sums, 0o600))
+	return os.WriteFile(filepath.Join(folder, "checksums.txt"), sums, 0o600)
 }
