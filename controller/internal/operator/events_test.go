@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"k8s.io/client-go/tools/events"
+	clocktesting "k8s.io/utils/clock/testing"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
@@ -21,19 +22,19 @@ func (brokenAPI) Get(ctx context.Context, _ client.ObjectKey, _ client.Object, _
 }
 
 func TestAFailureIsAnEventUnlessTheOperatorIsStopping(t *testing.T) {
-	shipped, err := readShipment(usual)
+	embedded, err := readManifests(usual)
 	require.NoError(t, err)
 	recorder := events.NewFakeRecorder(1)
-	broken := operator{Options: usual, live: brokenAPI{}, events: recorder, shipped: shipped}
-	first := shipped.objects[0]
+	broken := operator{Options: usual, live: brokenAPI{}, events: recorder, clock: clocktesting.NewFakePassiveClock(start), manifests: embedded}
+	first := embedded.objects[0]
 	for name, test := range map[string]struct {
 		reconciler reconcile.Reconciler
 		request    reconcile.Request
 		reason     string
 	}{
-		"a shipped object": {repairer{broken}, requestFor(first.GetKind(), first.GetName()), "RepairFailed"},
-		"a renamed role":   {repairer{broken}, requestFor("ClusterRole", "lathe-controller"), "RepairFailed"},
-		"the certificates": {issuer{broken}, requestFor("", caSecret), "CertificatesFailed"},
+		"a shipped object": {repairer{operator: broken}, requestFor(first.GetKind(), first.GetName()), "RepairFailed"},
+		"a renamed role":   {repairer{operator: broken}, requestFor("ClusterRole", "lathe-controller"), "RepairFailed"},
+		"the certificates": {issuer{operator: broken}, certificatesRequest, "CertificatesFailed"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			ctx, stop := context.WithCancel(t.Context())

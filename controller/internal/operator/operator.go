@@ -1,115 +1,135 @@
-// Package operator keeps an installation working: its certificates current, and its objects as they were shipped.
+// Package operator keeps an installation of Lathe working. It has two reconcilers: the issuer rotates the certificates,
+// and the repairer undoes drift in the objects of deploy/managed. Each one reads what is there, has a function without
+// side effects decide what to do (certificates.go and drift.go), and then does it.
 package operator
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"strings"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/client-go/util/workqueue"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 )
 
-// Term is how long a certificate is valid, and how long before its end it is replaced.
-type Term struct{ Lifetime, RenewBefore time.Duration }
+// deploymentName is that of the operator's own Deployment.
+const deploymentName = "lathe-operator"
 
-// Options are the operator's flags.
-type Options struct {
-	Namespace            string
-	Repair, CertManager  bool
-	WorkerServices       []string
-	CA, Leaf             Term
-	Propagation, Overlap time.Duration
-}
-
-// Check refuses times with which a call could fail, or rotation would never rest.
-func (o Options) Check() (err error) {
-	for _, rule := range []struct {
-		holds bool
-		text  string
-	}{
-		{o.Propagation >= time.Second, "--propagation must be at least 1s"},
-		{o.Overlap >= o.Propagation, "--ca-overlap must be at least --propagation, or the old CA goes before its certificates do"},
-		{o.CA.RenewBefore >= o.Propagation+o.Overlap, "--ca-renew-before must be at least --propagation and --ca-overlap together"},
-		{o.CA.Lifetime-o.CA.RenewBefore > o.Propagation+o.Overlap, "--ca-lifetime must exceed --ca-renew-before by more than a rotation takes: --propagation and --ca-overlap"},
-		{o.Leaf.RenewBefore > o.Propagation, "--leaf-renew-before must be longer than --propagation"},
-		{o.Leaf.Lifetime-o.Leaf.RenewBefore > o.Propagation, "--leaf-lifetime must exceed --leaf-renew-before by more than --propagation"},
-		{o.Leaf.Lifetime <= o.CA.Lifetime, "--leaf-lifetime must not be longer than --ca-lifetime"},
-		{o.CA.Lifetime <= 20*365*24*time.Hour, "--ca-lifetime must be at most 20 years"},
-		{o.CA.Lifetime%time.Second == 0 && o.Leaf.Lifetime%time.Second == 0, "--ca-lifetime and --leaf-lifetime must be whole seconds"},
-	} {
-		if !rule.holds {
-			err = errors.Join(err, errors.New(rule.text))
-		}
-	}
-	for _, name := range append([]string{o.Namespace}, o.WorkerServices...) {
-		if len(validation.IsDNS1123Label(name)) > 0 {
-			err = errors.Join(err, fmt.Errorf("--namespace or --worker-services: %q is not a DNS label", name))
-		}
-	}
-	return err
-}
-
-// LimitCache keeps the watches to the installation's namespace. They are of metadata alone: all is read live.
-func (o Options) LimitCache(settings *cache.Options) {
-	settings.DefaultNamespaces = map[string]cache.Config{o.Namespace: {}}
-	settings.ByObject = map[client.Object]cache.ByObject{&corev1.Namespace{}: {Field: fields.OneTermEqualSelector("metadata.name", o.Namespace)}}
-}
+var deploymentKind = appsv1.SchemeGroupVersion.WithKind("Deployment")
 
 // operator is what both reconcilers work with.
 type operator struct {
 	Options
-	client  client.Client
-	live    client.Reader
-	events  events.EventRecorder
-	shipped *shipment
+	client client.Client
+	// live reads from the API server, not from the cache.
+	live      client.Reader
+	events    events.EventRecorder
+	clock     clock.PassiveClock
+	manifests *manifests
 }
 
 // Add registers the reconcilers that the options ask for.
 func Add(runner manager.Manager, options Options) error {
-	shipped, err := readShipment(options)
+	embedded, err := readManifests(options)
 	if err != nil {
-		return err
+		return fmt.Errorf("reading the embedded manifests: %w", err)
 	}
-	o := operator{options, client.WithFieldOwner(runner.GetClient(), "lathe-operator"), runner.GetAPIReader(), runner.GetEventRecorder("lathe-operator"), shipped}
+	o := operator{
+		Options:   options,
+		client:    client.WithFieldOwner(runner.GetClient(), "lathe-operator"),
+		live:      runner.GetAPIReader(),
+		events:    runner.GetEventRecorder("lathe-operator"),
+		clock:     clock.RealClock{},
+		manifests: embedded,
+	}
 	if options.Repair {
-		err = repairer{o}.add(runner)
+		if err := (repairer{operator: o}).setupWithManager(runner); err != nil {
+			return fmt.Errorf("adding the repairer: %w", err)
+		}
 	}
 	if !options.CertManager {
-		err = errors.Join(err, issuer{o}.add(runner))
+		if err := (issuer{operator: o}).setupWithManager(runner); err != nil {
+			return fmt.Errorf("adding the issuer: %w", err)
+		}
 	}
-	return err
+	return nil
 }
 
-// retrySoon is in place of a back-off that grows to a quarter of an hour.
-func retrySoon() controller.Options {
+// controllerOptions caps the back-off at 30 seconds. The default grows to a quarter of an hour.
+func controllerOptions() controller.Options {
 	return controller.Options{RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, 30*time.Second)}
 }
 
-// deservesEvent is false for a conflict, which the retry settles, and for a call that the operator's shutdown cut short.
-func deservesEvent(ctx context.Context, err error) bool {
-	return !apierrors.IsConflict(err) && ctx.Err() == nil
+// atStart queues requests when a controller starts, since an object that is missing causes no watch event.
+func atStart(requests ...reconcile.Request) source.Source {
+	return source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+		for _, request := range requests {
+			queue.Add(request)
+		}
+		return nil
+	})
 }
 
-// tell makes an event on the operator's Deployment, which is where people look, and is never a Secret.
-func (o operator) tell(kind, reason, format string, args ...any) {
-	subject := &metav1.PartialObjectMetadata{
-		TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"}, ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: deploymentName},
+// metadataOf returns an empty object with which to read or watch only the metadata of a kind.
+func metadataOf(kind schema.GroupVersionKind) *metav1.PartialObjectMetadata {
+	object := &metav1.PartialObjectMetadata{}
+	object.SetGroupVersionKind(kind)
+	return object
+}
+
+// event is a Kubernetes event to record.
+type event struct{ eventType, reason, message string }
+
+func normal(reason, format string, args ...any) *event {
+	return &event{eventType: corev1.EventTypeNormal, reason: reason, message: fmt.Sprintf(format, args...)}
+}
+
+func warning(reason, format string, args ...any) *event {
+	return &event{eventType: corev1.EventTypeWarning, reason: reason, message: fmt.Sprintf(format, args...)}
+}
+
+// reportAction logs something that the operator has done, and records it as an event.
+func (o operator) reportAction(ctx context.Context, done *event) {
+	log.FromContext(ctx).Info(done.message, "reason", done.reason)
+	o.record(done)
+}
+
+// reportFailure records a Warning event for an error that controller-runtime is about to log. It leaves out a
+// conflict, which the retry settles, and a request that the operator's shutdown has cut short.
+func (o operator) reportFailure(ctx context.Context, reason string, err error) {
+	if apierrors.IsConflict(err) || ctx.Err() != nil {
+		return
 	}
-	// Events that differ only in their text are counted as one, so the text goes in the action too.
-	text := fmt.Sprintf(format, args...)
-	o.events.Eventf(subject, nil, kind, reason, verdict.Clip(text, 128), "%s", verdict.Clip(text, 1024))
+	o.record(warning(reason, "%v", err))
+}
+
+// record puts an event on the operator's Deployment, which is where people look for it.
+func (o operator) record(e *event) {
+	// These are the API server's limits on an event's action and note.
+	const maxAction, maxNote = 128, 1024
+	deployment := metadataOf(deploymentKind)
+	deployment.Namespace = o.Namespace
+	deployment.Name = deploymentName
+	// The recorder merges events that differ only in their note, so the message is the action too.
+	o.events.Eventf(deployment, nil, e.eventType, e.reason, truncate(e.message, maxAction), "%s", truncate(e.message, maxNote))
+}
+
+func truncate(text string, maxBytes int) string {
+	if len(text) <= maxBytes {
+		return text
+	}
+	return strings.ToValidUTF8(text[:maxBytes-3], "") + "..."
 }

@@ -5,10 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -33,7 +30,7 @@ func (r repairer) deleteRenamed(ctx context.Context, kind, name string) error {
 	if err := r.live.Get(ctx, client.ObjectKey{Name: name}, old); err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	if !r.shipped.supersedes(old) || old.DeletionTimestamp != nil {
+	if !r.manifests.isFromOlderRelease(old) || old.DeletionTimestamp != nil {
 		return nil
 	}
 	for _, newKind := range renamedKinds {
@@ -45,12 +42,6 @@ func (r repairer) deleteRenamed(ctx context.Context, kind, name string) error {
 	if err := r.client.Delete(ctx, old, client.Preconditions{UID: &old.UID}); err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	r.tell(corev1.EventTypeNormal, "Removed", "%s %s has been deleted, since %s replaces it", kind, name, renamed[name])
+	r.reportAction(ctx, normal("Removed", "%s %s has been deleted, since %s replaces it", kind, name, renamed[name]))
 	return nil
-}
-
-// supersedes is true for an object that an earlier release of Lathe installed.
-func (s *shipment) supersedes(object metav1.Object) bool {
-	isLathes := labels.SelectorFromSet(s.labels).Matches(labels.Set(object.GetLabels()))
-	return isLathes && revisionOf(object.GetAnnotations()) < s.revision
 }
