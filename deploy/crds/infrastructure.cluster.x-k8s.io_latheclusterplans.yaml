@@ -1765,17 +1765,20 @@ spec:
                         description: durationSeconds is how long the other machines
                           wait before one takes the address over.
                         format: int32
+                        maximum: 2147483647
                         minimum: 1
                         type: integer
                       renewDeadlineSeconds:
                         description: renewDeadlineSeconds is how long the leader tries
                           to renew its lease before it gives the address up.
                         format: int32
+                        maximum: 2147483647
                         minimum: 1
                         type: integer
                       retryPeriodSeconds:
                         description: retryPeriodSeconds is the pause between tries.
                         format: int32
+                        maximum: 2147483647
                         minimum: 1
                         type: integer
                     required:
@@ -3709,6 +3712,9 @@ spec:
                             description: TimeAdded represents the time at which the
                               taint was added.
                             format: date-time
+                            maxItems: 0
+                            minItems: 1
+                            pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.,][0-9]+)?(Z|[+-]([01][0-9]|2[0-4]):([0-5][0-9]|60))$
                             type: string
                           value:
                             description: The taint value corresponding to the taint
@@ -3759,6 +3765,9 @@ spec:
                         lastTransitionTime is the last time the condition transitioned from one status to another.
                         This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      maxItems: 0
+                      minItems: 1
+                      pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.,][0-9]+)?(Z|[+-]([01][0-9]|2[0-4]):([0-5][0-9]|60))$
                       type: string
                     message:
                       description: |-
@@ -3834,6 +3843,9 @@ spec:
               since:
                 description: since is when the Ready condition got its present reason.
                 format: date-time
+                maxItems: 0
+                minItems: 1
+                pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.,][0-9]+)?(Z|[+-]([01][0-9]|2[0-4]):([0-5][0-9]|60))$
                 type: string
               validated:
                 description: validated is a digest of the last spec that was valid.

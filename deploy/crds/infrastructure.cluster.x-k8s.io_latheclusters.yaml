@@ -85,6 +85,8 @@ spec:
                     description: madeEndpointPort is the port that was asked for,
                       and is set only if Lathe made controlPlaneEndpoint.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   name:
                     description: name is the name at the site.
@@ -94,6 +96,9 @@ spec:
                     description: notAfter is the latest time at which a request that
                       was sent can start building.
                     format: date-time
+                    maxItems: 0
+                    minItems: 1
+                    pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.,][0-9]+)?(Z|[+-]([01][0-9]|2[0-4]):([0-5][0-9]|60))$
                     type: string
                   object:
                     description: |-
@@ -113,6 +118,11 @@ spec:
                     type: string
                   site:
                     description: site is the site that calls go to.
+                    properties:
+                      name:
+                        type: string
+                      secretName:
+                        type: string
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 required:
@@ -628,6 +638,9 @@ spec:
                         lastTransitionTime is the last time the condition transitioned from one status to another.
                         This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      maxItems: 0
+                      minItems: 1
+                      pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.,][0-9]+)?(Z|[+-]([01][0-9]|2[0-4]):([0-5][0-9]|60))$
                       type: string
                     message:
                       description: |-
@@ -718,6 +731,9 @@ spec:
               since:
                 description: since is when the Ready condition got its present reason.
                 format: date-time
+                maxItems: 0
+                minItems: 1
+                pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.,][0-9]+)?(Z|[+-]([01][0-9]|2[0-4]):([0-5][0-9]|60))$
                 type: string
             type: object
         required:

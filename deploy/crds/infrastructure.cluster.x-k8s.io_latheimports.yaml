@@ -63,6 +63,9 @@ spec:
                 description: 'cutover is when a warm import powers the source VMs
                   off, and copies the rest. Default: not yet.'
                 format: date-time
+                maxItems: 0
+                minItems: 1
+                pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.,][0-9]+)?(Z|[+-]([01][0-9]|2[0-4]):([0-5][0-9]|60))$
                 type: string
               mode:
                 default: Cold
@@ -120,6 +123,9 @@ spec:
                 description: started is written by the controller. An import that
                   has it starts nothing again.
                 format: date-time
+                maxItems: 0
+                minItems: 1
+                pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.,][0-9]+)?(Z|[+-]([01][0-9]|2[0-4]):([0-5][0-9]|60))$
                 type: string
               storageClass:
                 description: storageClass is that of every disk.
@@ -178,6 +184,9 @@ spec:
                         lastTransitionTime is the last time the condition transitioned from one status to another.
                         This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      maxItems: 0
+                      minItems: 1
+                      pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.,][0-9]+)?(Z|[+-]([01][0-9]|2[0-4]):([0-5][0-9]|60))$
                       type: string
                     message:
                       description: |-
@@ -245,6 +254,8 @@ spec:
                       type: string
                     percent:
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     phase:
                       description: phase is Forklift's, and at the end Succeeded,

@@ -141,6 +141,9 @@ spec:
                         lastTransitionTime is the last time the condition transitioned from one status to another.
                         This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      maxItems: 0
+                      minItems: 1
+                      pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.,][0-9]+)?(Z|[+-]([01][0-9]|2[0-4]):([0-5][0-9]|60))$
                       type: string
                     message:
                       description: |-
@@ -197,6 +200,8 @@ spec:
                 properties:
                   count:
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   pages:
                     description: pages are ConfigMaps in this namespace, in order.

@@ -1,5 +1,6 @@
 // Command crdblocks completes controller-gen's CRDs with the backends' blocks, from a `buf build` image. A schema
-// whose title is a message's name gets that message's `backend` choices.
+// whose title is a message's name gets that message's `backend` choices. It also narrows the other schemas to what
+// their Go types can decode.
 //
 //	crdblocks IMAGE CRD...
 package main
@@ -28,6 +29,7 @@ func main() {
 		check(yaml.UnmarshalStrict(must(os.ReadFile(path)), &crd))
 		isTemplate := crd.Spec.Names.Kind != "LatheMachine" && crd.Spec.Names.Kind != "LatheCluster"
 		for _, version := range crd.Spec.Versions {
+			refuseUndecodable(version.Schema.OpenAPIV3Schema)
 			complete(version.Schema.OpenAPIV3Schema, files, isTemplate)
 		}
 		text, _, _ := strings.Cut(string(must(yaml.Marshal(crd))), "\nstatus:\n")
@@ -78,10 +80,12 @@ func complete(s *schema, files *protoregistry.Files, template bool) {
 }
 
 // hideBlocks replaces the schema of a binding's site with an open object, so that a CRD does not have a site's schema twice.
+// Only the fields that the Go type decodes keep a type.
 func hideBlocks(binding *schema) {
 	binding.Properties["site"] = schema{
 		Type:                   "object",
 		Description:            binding.Properties["site"].Description,
+		Properties:             map[string]schema{"name": {Type: "string"}, "secretName": {Type: "string"}},
 		XPreserveUnknownFields: new(true),
 	}
 }

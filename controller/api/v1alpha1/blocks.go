@@ -5,6 +5,8 @@ import (
 	"maps"
 	"reflect"
 	"strings"
+
+	kjson "k8s.io/apimachinery/pkg/util/json"
 )
 
 // Blocks holds a backend's part of a spec under the backend's name, such as "vsphere", as the JSON form of its
@@ -46,7 +48,8 @@ func split[Fields any](text []byte, fields *Fields) (Blocks, error) {
 	if len(others) == 0 {
 		others = nil
 	}
-	return others, json.Unmarshal(text, fields)
+	// Like the API server, and unlike encoding/json, this takes "Name" and "name" for different keys.
+	return others, kjson.Unmarshal(text, fields)
 }
 
 // These have the fields of their originals, without the methods below.
