@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"strconv"
 	"time"
 
@@ -37,24 +38,37 @@ import (
 	"github.com/cluster-api-lathe/lathe/controller/internal/plan"
 	"github.com/cluster-api-lathe/lathe/controller/internal/secrets"
 	"github.com/cluster-api-lathe/lathe/controller/internal/template"
+	"github.com/cluster-api-lathe/lathe/controller/internal/undecodable"
 	"github.com/cluster-api-lathe/lathe/controller/internal/webhooks"
 	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
 	"github.com/cluster-api-lathe/lathe/internal/pki"
 	"github.com/cluster-api-lathe/lathe/internal/target"
 )
 
-// managerOptions has what follows from the common flags.
+// managerOptions returns the options that the controller's and the operator's managers share.
 func (c *common) managerOptions(logger logr.Logger, lease string) (manager.Options, error) {
 	kinds := runtime.NewScheme()
-	err := errors.Join(scheme.AddToScheme(kinds), clusterv1.AddToScheme(kinds), ipamv1.AddToScheme(kinds), infrav1.AddToScheme(kinds))
+	schemes := runtime.NewSchemeBuilder(scheme.AddToScheme, clusterv1.AddToScheme, ipamv1.AddToScheme, infrav1.AddToScheme)
+	if err := schemes.AddToScheme(kinds); err != nil {
+		return manager.Options{}, fmt.Errorf("registering the kinds: %w", err)
+	}
 	return manager.Options{
-		Scheme: kinds, Logger: logger, Controller: config.Controller{SkipNameValidation: new(true)},
-		Metrics: metrics.Options{BindAddress: cmp.Or(c.metricsListen, "0")}, HealthProbeBindAddress: c.healthListen,
-		LeaderElection: c.leaderElect, LeaderElectionID: lease, LeaderElectionNamespace: c.leaseNamespace, LeaderElectionReleaseOnCancel: true,
-		Cache: cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
-	}, err
+		Scheme:     kinds,
+		Logger:     logger,
+		Controller: config.Controller{SkipNameValidation: new(true)},
+		Cache:      cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
+		// The address "0" turns the metrics off.
+		Metrics:                metrics.Options{BindAddress: cmp.Or(c.metricsListen, "0")},
+		HealthProbeBindAddress: c.healthListen,
+
+		LeaderElection:                c.leaderElect,
+		LeaderElectionID:              lease,
+		LeaderElectionNamespace:       c.leaseNamespace,
+		LeaderElectionReleaseOnCancel: true,
+	}, nil
 }
 
+// run runs the controller until ctx ends.
 func (o options) run(ctx context.Context) error {
 	if o.timing.Grace < 0 || o.timing.CallTimeout < time.Second || o.timing.CallTimeout > 2*time.Minute {
 		return errors.New("--outage-grace must not be negative, and --call-timeout must be from 1s to 2m")
@@ -82,49 +96,99 @@ func (o options) run(ctx context.Context) error {
 	if err := o.addReconcilers(ctx, runner, env); err != nil {
 		return err
 	}
-	ready := healthz.Ping
-	if o.webhookListen != "" {
-		ready, err = runner.GetWebhookServer().StartedChecker(), webhooks.Add(runner)
+	if err := undecodable.AddReporters(runner, o.watchFilter, o.cachedCustomKinds()...); err != nil {
+		return err
 	}
-	if err = errors.Join(err, runner.AddHealthzCheck("ping", healthz.Ping), runner.AddReadyzCheck("serving", ready)); err != nil {
+	serving := healthz.Ping
+	if o.webhookListen != "" {
+		if err := webhooks.Add(runner); err != nil {
+			return fmt.Errorf("adding the webhooks: %w", err)
+		}
+		serving = runner.GetWebhookServer().StartedChecker()
+	}
+	if err := addHealthChecks(runner, "serving", serving); err != nil {
 		return err
 	}
 	return runner.Start(ctx)
 }
 
+// cachedCustomKinds returns the custom resources that the reconcilers read from the manager's cache.
+func (o options) cachedCustomKinds() []client.Object {
+	kinds := []client.Object{
+		&infrav1.LatheCluster{}, &infrav1.LatheMachine{}, &infrav1.LatheMachineTemplate{}, &infrav1.LatheClusterPlan{},
+		&clusterv1.Cluster{}, &clusterv1.Machine{}, &ipamv1.IPAddressClaim{},
+	}
+	if o.imports {
+		kinds = append(kinds, &infrav1.LatheImportSource{}, &infrav1.LatheImport{})
+	}
+	return kinds
+}
+
+// addHealthChecks sets up /healthz, and /readyz with the program's own check and one that the caches have synced.
+// A replica that stands by has started its cache too, so readiness does not depend on being the leader.
+func addHealthChecks(runner manager.Manager, name string, ready healthz.Checker) error {
+	if err := runner.AddHealthzCheck("ping", healthz.Ping); err != nil {
+		return err
+	}
+	if err := runner.AddReadyzCheck(name, ready); err != nil {
+		return err
+	}
+	return runner.AddReadyzCheck("caches", func(request *http.Request) error {
+		ctx, cancel := context.WithTimeout(request.Context(), time.Second)
+		defer cancel()
+		if !runner.GetCache().WaitForCacheSync(ctx) {
+			return errors.New("the caches have not synced")
+		}
+		return nil
+	})
+}
+
 func (o options) newManager(config *rest.Config, logger logr.Logger) (manager.Manager, error) {
 	lease := "lathe-controller"
 	if o.namespace != "" || o.watchFilter != "" {
-		// Controllers that share the objects out between them each need a leader.
+		// Controllers that reconcile different objects each need a leader of their own.
 		lease = target.Distinct(lease, o.namespace+"/"+o.watchFilter)
 	}
 	settings, err := o.managerOptions(logger, lease)
-	ours, labelErr := labels.Parse(objects.CacheLabel)
-	if err = errors.Join(err, labelErr); err != nil {
+	if err != nil {
+		return nil, err
+	}
+	usedByLathe, err := labels.Parse(objects.CacheLabel)
+	if err != nil {
 		return nil, err
 	}
 	settings.Cache.ByObject = map[client.Object]cache.ByObject{
-		&corev1.Secret{}: {Label: ours}, &ipamv1.IPAddressClaim{}: {Label: ours}, &clusterv1.Machine{}: {Transform: machine.Slim},
+		&corev1.Secret{}:         {Label: usedByLathe},
+		&ipamv1.IPAddressClaim{}: {Label: usedByLathe},
+		&clusterv1.Machine{}:     {Transform: machine.Slim},
 	}
 	if o.namespace != "" {
 		settings.Cache.DefaultNamespaces = map[string]cache.Config{o.namespace: {}}
 	}
 	if o.webhookListen != "" {
-		host, portText, _ := net.SplitHostPort(o.webhookListen)
-		port, err := strconv.ParseUint(portText, 10, 16)
-		if err != nil || port == 0 || o.webhookCertDir == "" {
-			return nil, fmt.Errorf("--webhook-listen: %q must be host:port, and needs --webhook-cert-dir", o.webhookListen)
-		}
-		files, err := pki.Open(o.webhookCertDir, slog.New(logr.ToSlogHandler(logger)))
+		settings.WebhookServer, err = o.newWebhookServer(logger)
 		if err != nil {
-			return nil, fmt.Errorf("--webhook-cert-dir: %w", err)
+			return nil, err
 		}
-		// controller-runtime's own watcher can be ten seconds late.
-		settings.WebhookServer = webhook.NewServer(webhook.Options{Host: host, Port: int(port), TLSOpts: []func(*tls.Config){func(config *tls.Config) {
-			config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return files.Certificate(), nil }
-		}}})
 	}
-	return manager.New(config, settings)
+	return undecodable.NewManager(config, settings)
+}
+
+func (o options) newWebhookServer(logger logr.Logger) (webhook.Server, error) {
+	host, portText, _ := net.SplitHostPort(o.webhookListen) // A bad address has no port, which is refused below.
+	port, err := strconv.ParseUint(portText, 10, 16)
+	if err != nil || port == 0 || o.webhookCertDir == "" {
+		return nil, fmt.Errorf("--webhook-listen: %q must be host:port, and needs --webhook-cert-dir", o.webhookListen)
+	}
+	files, err := pki.Open(o.webhookCertDir, slog.New(logr.ToSlogHandler(logger)))
+	if err != nil {
+		return nil, fmt.Errorf("--webhook-cert-dir: %w", err)
+	}
+	// controller-runtime's own certificate watcher can take ten seconds to notice a rotation.
+	useCurrentCertificate := func(config *tls.Config) {
+		config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return files.Certificate(), nil }
+	}
+	return webhook.NewServer(webhook.Options{Host: host, Port: int(port), TLSOpts: []func(*tls.Config){useCurrentCertificate}}), nil
 }
 
 func (o options) addReconcilers(ctx context.Context, runner manager.Manager, env objects.Env) error {

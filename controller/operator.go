@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -13,17 +12,21 @@ import (
 	"github.com/cluster-api-lathe/lathe/controller/internal/operator"
 )
 
+// operatorCommand is `lathe-controller operator`, which runs in a Deployment of its own, with rights of its own.
 func operatorCommand(ctx context.Context, shared *common) *cobra.Command {
 	var (
 		o      operator.Options
 		issuer string
 	)
 	command := &cobra.Command{
-		Use: "operator", Short: "Issue and rotate an installation's certificates, and repair its objects", Args: cobra.NoArgs,
+		Use:   "operator",
+		Short: "Issue and rotate an installation's certificates, and repair its objects",
+		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			if o.CertManager = issuer == "cert-manager"; !o.CertManager && issuer != "operator" {
+			if issuer != "operator" && issuer != "cert-manager" {
 				return fmt.Errorf("--certificates: %q is none of: operator, cert-manager", issuer)
 			}
+			o.CertManager = issuer == "cert-manager"
 			return runOperator(ctx, shared, o)
 		},
 	}
@@ -59,7 +62,10 @@ func runOperator(ctx context.Context, shared *common, o operator.Options) error 
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(operator.Add(runner, o), runner.AddHealthzCheck("ping", healthz.Ping), runner.AddReadyzCheck("ping", healthz.Ping)); err != nil {
+	if err := operator.Add(runner, o); err != nil {
+		return err
+	}
+	if err := addHealthChecks(runner, "ping", healthz.Ping); err != nil {
 		return err
 	}
 	return runner.Start(ctx)

@@ -39,7 +39,8 @@ spec:
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
           ports: [{name: webhooks, containerPort: 9443}, {name: metrics, containerPort: 8080}, {name: health, containerPort: 8081}]
           livenessProbe: {httpGet: {path: /healthz, port: health}, periodSeconds: 20, timeoutSeconds: 5}
-          readinessProbe: {httpGet: {path: /readyz, port: health}, periodSeconds: 5, timeoutSeconds: 3}
+          # The webhooks need no cache, so a cache that cannot sync must not take the pod out of their Service.
+          readinessProbe: {httpGet: {path: "/readyz?exclude=caches", port: health}, periodSeconds: 5, timeoutSeconds: 3}
           resources: {requests: {cpu: 100m, memory: 128Mi}, limits: {memory: 1Gi}}
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           volumeMounts:
