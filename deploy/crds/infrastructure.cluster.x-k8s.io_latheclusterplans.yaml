@@ -43,7 +43,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: 'LatheClusterPlan is a whole cluster: validated first, then its
-          control plane, CNI and workers in order.'
+          control plane, CNI and worker nodes in order.'
         properties:
           apiVersion:
             description: |-
@@ -68,8 +68,8 @@ spec:
             properties:
               cloudController:
                 description: |-
-                  cloudController has kubelets wait for the one that it installs. A plan that spans backends cannot have one.
-                  Default: none.
+                  cloudController installs a cloud controller manager, and makes the kubelets wait for it. A plan that spans
+                  backends cannot have one. Default: none.
                 properties:
                   credentials:
                     description: 'credentials copies a Secret into the cluster. Default:
@@ -82,7 +82,7 @@ spec:
                         type: string
                       secretName:
                         description: secretName is a Secret in this namespace. It
-                          cannot be a site's.
+                          cannot be one with a site's credentials.
                         maxLength: 253
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         type: string
@@ -97,15 +97,16 @@ spec:
                         maxLength: 53
                         type: string
                       namespace:
-                        description: 'namespace is the release''s. Default: kube-system.'
+                        description: 'namespace is where the Helm release is installed.
+                          Default: kube-system.'
                         maxLength: 63
                         type: string
                       repoURL:
                         maxLength: 1024
                         type: string
                       values:
-                        description: values are the chart's, and outrank the plan's
-                          own for Cilium.
+                        description: values are the chart's values. For Cilium they
+                          override those that the plan sets.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       version:
@@ -157,15 +158,16 @@ spec:
                         maxLength: 53
                         type: string
                       namespace:
-                        description: 'namespace is the release''s. Default: kube-system.'
+                        description: 'namespace is where the Helm release is installed.
+                          Default: kube-system.'
                         maxLength: 63
                         type: string
                       repoURL:
                         maxLength: 1024
                         type: string
                       values:
-                        description: values are the chart's, and outrank the plan's
-                          own for Cilium.
+                        description: values are the chart's values. For Cilium they
+                          override those that the plan sets.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       version:
@@ -216,8 +218,8 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   kubeVIPImage:
-                    description: 'kubeVIPImage is for vSphere. Default: the one in
-                      made.'
+                    description: 'kubeVIPImage is the image of kube-vip, which serves
+                      the endpoint on vSphere. Default: spec.made.kubeVIPImage.'
                     maxLength: 512
                     type: string
                   kubeadm:
@@ -226,7 +228,8 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   machine:
-                    description: machine is what each is made of, at the plan's site.
+                    description: machine is the spec of each control-plane machine.
+                      They are at the plan's site.
                     properties:
                       addressesFromPools:
                         description: addressesFromPools claims one more static address
@@ -820,8 +823,8 @@ spec:
                         type: object
                       scope:
                         description: |-
-                          scope is a namespace or compartment that the site lists. Default: the LatheCluster's if the site is, else the
-                          site's own.
+                          scope is a namespace or compartment that the site lists. Default: the LatheCluster's scope if the machine
+                          uses the LatheCluster's site, and otherwise the site's default.
                         maxLength: 255
                         pattern: ^[-._a-zA-Z0-9]*$
                         type: string
@@ -861,8 +864,8 @@ spec:
                                 type: boolean
                             type: object
                           name:
-                            description: name is a site in the workers' config, which
-                              must list this namespace under its tenants.
+                            description: name is a site in lathe-server's config,
+                              which must list this namespace under its tenants.
                             maxLength: 63
                             minLength: 1
                             type: string
@@ -959,7 +962,7 @@ spec:
                           secretName:
                             description: |-
                               secretName is a Secret in this namespace with the credentials. The backend's block here has the rest of the
-                              site, and outranks a key of the same name in the Secret.
+                              site, and overrides a key of the same name in the Secret.
                             maxLength: 253
                             pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                             type: string
@@ -1034,8 +1037,8 @@ spec:
                           Default: no check.
                         properties:
                           port:
-                            description: 'port is that of the guest''s sshd. Default:
-                              22.'
+                            description: 'port is where the guest''s sshd listens.
+                              Default: 22.'
                             format: int32
                             maximum: 65535
                             minimum: 1
@@ -1617,7 +1620,7 @@ spec:
                         type: string
                       secretName:
                         description: secretName is a Secret in this namespace. It
-                          cannot be a site's.
+                          cannot be one with a site's credentials.
                         maxLength: 253
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         type: string
@@ -1632,15 +1635,16 @@ spec:
                         maxLength: 53
                         type: string
                       namespace:
-                        description: 'namespace is the release''s. Default: kube-system.'
+                        description: 'namespace is where the Helm release is installed.
+                          Default: kube-system.'
                         maxLength: 63
                         type: string
                       repoURL:
                         maxLength: 1024
                         type: string
                       values:
-                        description: values are the chart's, and outrank the plan's
-                          own for Cilium.
+                        description: values are the chart's values. For Cilium they
+                          override those that the plan sets.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       version:
@@ -1748,7 +1752,7 @@ spec:
                 type: object
               made:
                 description: made is written by the controller once it has made the
-                  Cluster. A plan that has it makes no other.
+                  Cluster. A plan that has it never makes another.
                 properties:
                   ciliumVersion:
                     maxLength: 64
@@ -2020,7 +2024,7 @@ spec:
                         type: boolean
                     type: object
                   name:
-                    description: name is a site in the workers' config, which must
+                    description: name is a site in lathe-server's config, which must
                       list this namespace under its tenants.
                     maxLength: 63
                     minLength: 1
@@ -2115,7 +2119,7 @@ spec:
                   secretName:
                     description: |-
                       secretName is a Secret in this namespace with the credentials. The backend's block here has the rest of the
-                      site, and outranks a key of the same name in the Secret.
+                      site, and overrides a key of the same name in the Secret.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     type: string
@@ -2189,8 +2193,8 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               version:
-                description: version is Kubernetes's. It can rise by one minor version
-                  at a time.
+                description: version is the Kubernetes version. It can rise by one
+                  minor version at a time.
                 maxLength: 64
                 pattern: ^v[0-9]+\.[0-9]+\.[0-9]+([-+][-.+0-9A-Za-z]+)?$
                 type: string
@@ -2261,13 +2265,14 @@ spec:
                     x-kubernetes-list-type: atomic
                 type: object
               workers:
-                description: workers each become a MachineDeployment. A group that
-                  is dropped is deleted.
+                description: workers are groups of worker nodes, each of which becomes
+                  a MachineDeployment. Removing a group deletes it.
                 items:
                   description: WorkerGroup becomes a MachineDeployment.
                   properties:
                     autoscale:
-                      description: autoscale leaves the number to the cluster autoscaler.
+                      description: autoscale leaves the number of machines to the
+                        cluster autoscaler.
                       properties:
                         max:
                           format: int32
@@ -2284,8 +2289,8 @@ spec:
                       - min
                       type: object
                     failureDomain:
-                      description: 'failureDomain is one of the cluster''s. Default:
-                        the backend''s choice.'
+                      description: 'failureDomain is one of the cluster''s failure
+                        domains. Default: the backend''s choice.'
                       maxLength: 256
                       type: string
                     kubeadm:
@@ -2300,8 +2305,8 @@ spec:
                       maxProperties: 64
                       type: object
                     machine:
-                      description: machine is what each is made of, and may have a
-                        site of its own.
+                      description: machine is the spec of each of the group's machines.
+                        It may have a site of its own.
                       properties:
                         addressesFromPools:
                           description: addressesFromPools claims one more static address
@@ -2901,8 +2906,8 @@ spec:
                           type: object
                         scope:
                           description: |-
-                            scope is a namespace or compartment that the site lists. Default: the LatheCluster's if the site is, else the
-                            site's own.
+                            scope is a namespace or compartment that the site lists. Default: the LatheCluster's scope if the machine
+                            uses the LatheCluster's site, and otherwise the site's default.
                           maxLength: 255
                           pattern: ^[-._a-zA-Z0-9]*$
                           type: string
@@ -2942,7 +2947,7 @@ spec:
                                   type: boolean
                               type: object
                             name:
-                              description: name is a site in the workers' config,
+                              description: name is a site in lathe-server's config,
                                 which must list this namespace under its tenants.
                               maxLength: 63
                               minLength: 1
@@ -3041,7 +3046,7 @@ spec:
                             secretName:
                               description: |-
                                 secretName is a Secret in this namespace with the credentials. The backend's block here has the rest of the
-                                site, and outranks a key of the same name in the Secret.
+                                site, and overrides a key of the same name in the Secret.
                               maxLength: 253
                               pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                               type: string
@@ -3116,8 +3121,8 @@ spec:
                             Default: no check.
                           properties:
                             port:
-                              description: 'port is that of the guest''s sshd. Default:
-                                22.'
+                              description: 'port is where the guest''s sshd listens.
+                                Default: 22.'
                               format: int32
                               maximum: 65535
                               minimum: 1
@@ -3681,7 +3686,8 @@ spec:
                         rule: '(has(self.vsphere) ? 1 : 0) + (has(self.kubevirt) ?
                           1 : 0) + (has(self.oci) ? 1 : 0) == 1'
                     name:
-                      description: name follows the plan's in the MachineDeployment's.
+                      description: name is appended to the plan's name to name the
+                        MachineDeployment.
                       maxLength: 20
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
@@ -3819,10 +3825,10 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               findings:
-                description: findings are the first hundred that validation had, errors
-                  first.
+                description: findings are the first hundred errors and warnings from
+                  validation, errors first.
                 items:
-                  description: Finding is one mistake or risk.
+                  description: Finding is one error or warning from validation.
                   properties:
                     advice:
                       type: string

@@ -49,8 +49,8 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: 'LatheCluster is what a Cluster''s machines share: a site, an
-          endpoint and failure domains.'
+        description: 'LatheCluster is the infrastructure that a Cluster''s machines
+          share: a site, an endpoint and failure domains.'
         properties:
           apiVersion:
             description: |-
@@ -77,8 +77,8 @@ spec:
                   anything.
                 properties:
                   handle:
-                    description: handle is the worker's note of where the thing was
-                      made.
+                    description: handle is lathe-server's opaque ID for the machine
+                      or cluster. The controller sends it back with each call.
                     maxLength: 2048
                     type: string
                   madeEndpointPort:
@@ -89,12 +89,13 @@ spec:
                     minimum: -2147483648
                     type: integer
                   name:
-                    description: name is the name at the site.
+                    description: name is the machine's or cluster's name at the site.
                     maxLength: 63
                     type: string
                   notAfter:
-                    description: notAfter is the latest time at which a request that
-                      was sent can start building.
+                    description: |-
+                      notAfter is the latest time at which a request that has been sent may still start building. Deletion waits
+                      until then, so that a late request leaks nothing.
                     format: date-time
                     maxItems: 0
                     minItems: 1
@@ -113,7 +114,7 @@ spec:
                     type: string
                   scope:
                     description: scope is the namespace or compartment, unless it
-                      is the site's own.
+                      is the site's default.
                     maxLength: 255
                     type: string
                   site:
@@ -359,8 +360,8 @@ spec:
                 type: string
               site:
                 description: |-
-                  site is where the cluster is made, and its machines unless they have their own. It may change to another name
-                  or other credentials for the same platform.
+                  site is where the cluster's infrastructure is created, and each machine that has no site of its own. It may
+                  change to another name or other credentials for the same platform.
                 properties:
                   kubevirt:
                     description: A Kubernetes cluster that runs KubeVirt.
@@ -392,7 +393,7 @@ spec:
                         type: boolean
                     type: object
                   name:
-                    description: name is a site in the workers' config, which must
+                    description: name is a site in lathe-server's config, which must
                       list this namespace under its tenants.
                     maxLength: 63
                     minLength: 1
@@ -487,7 +488,7 @@ spec:
                   secretName:
                     description: |-
                       secretName is a Secret in this namespace with the credentials. The backend's block here has the rest of the
-                      site, and outranks a key of the same name in the Secret.
+                      site, and overrides a key of the same name in the Secret.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     type: string
@@ -722,7 +723,8 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               initialization:
-                description: initialization says whether machines could ever be made.
+                description: initialization tells Cluster API that the infrastructure
+                  has been provisioned, so that machines can be created.
                 properties:
                   provisioned:
                     description: provisioned turns true once, and stays so.

@@ -47,7 +47,8 @@ spec:
             description: LatheClusterTemplateSpec holds the template.
             properties:
               template:
-                description: ClusterTemplate is a LatheCluster to be.
+                description: ClusterTemplate has the metadata and spec of the LatheClusters
+                  that are created from a template.
                 properties:
                   metadata:
                     description: |-
@@ -334,8 +335,8 @@ spec:
                         type: string
                       site:
                         description: |-
-                          site is where the cluster is made, and its machines unless they have their own. It may change to another name
-                          or other credentials for the same platform.
+                          site is where the cluster's infrastructure is created, and each machine that has no site of its own. It may
+                          change to another name or other credentials for the same platform.
                         properties:
                           kubevirt:
                             description: A Kubernetes cluster that runs KubeVirt.
@@ -369,8 +370,8 @@ spec:
                                 type: boolean
                             type: object
                           name:
-                            description: name is a site in the workers' config, which
-                              must list this namespace under its tenants.
+                            description: name is a site in lathe-server's config,
+                              which must list this namespace under its tenants.
                             maxLength: 63
                             minLength: 1
                             type: string
@@ -467,7 +468,7 @@ spec:
                           secretName:
                             description: |-
                               secretName is a Secret in this namespace with the credentials. The backend's block here has the rest of the
-                              site, and outranks a key of the same name in the Secret.
+                              site, and overrides a key of the same name in the Secret.
                             maxLength: 253
                             pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                             type: string

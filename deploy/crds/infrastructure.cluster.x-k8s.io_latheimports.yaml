@@ -77,10 +77,11 @@ spec:
                 type: string
               networks:
                 default: []
-                description: networks says where the VMs' networks lead. A VM with
-                  one NIC needs no entry, and gets the pod network.
+                description: networks maps the source's networks to KubeVirt's. A
+                  VM with one NIC needs no entry, and gets the pod network.
                 items:
-                  description: NetworkMapping leads one of the source's networks somewhere.
+                  description: NetworkMapping says what the NICs on one of the source's
+                    networks are connected to after the import.
                   properties:
                     name:
                       description: name is a NetworkAttachmentDefinition in this namespace.
@@ -120,15 +121,15 @@ spec:
                 minLength: 1
                 type: string
               started:
-                description: started is written by the controller. An import that
-                  has it starts nothing again.
+                description: started is written by the controller when it starts the
+                  import. An import that has it is never started again.
                 format: date-time
                 maxItems: 0
                 minItems: 1
                 pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.,][0-9]+)?(Z|[+-]([01][0-9]|2[0-4]):([0-5][0-9]|60))$
                 type: string
               storageClass:
-                description: storageClass is that of every disk.
+                description: storageClass is the StorageClass of every imported disk.
                 maxLength: 253
                 minLength: 1
                 type: string
@@ -137,12 +138,14 @@ spec:
                   description: VMChoice names one VM of the source.
                   properties:
                     id:
-                      description: id is the VM's in vCenter, such as vm-42.
+                      description: id is the VM's managed object ID in vCenter, such
+                        as vm-42.
                       maxLength: 63
                       pattern: ^[-a-zA-Z0-9]+$
                       type: string
                     name:
-                      description: name is the VM's, or the end of its path.
+                      description: name is the VM's name, or the end of its inventory
+                        path.
                       maxLength: 1024
                       minLength: 1
                       type: string
@@ -238,15 +241,15 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               finished:
-                description: finished is true, for good, once the import has succeeded,
-                  failed or been cancelled.
+                description: finished turns true, and stays true, once the import
+                  has succeeded, failed or been cancelled.
                 type: boolean
               vms:
                 items:
-                  description: ImportedVM is how far one VM has come.
+                  description: ImportedVM is the progress of one VM's import.
                   properties:
                     error:
-                      description: error has Forklift's own words.
+                      description: error is Forklift's error message.
                       type: string
                     id:
                       type: string
@@ -258,12 +261,12 @@ spec:
                       minimum: -2147483648
                       type: integer
                     phase:
-                      description: phase is Forklift's, and at the end Succeeded,
-                        Failed or Canceled.
+                      description: phase is Forklift's phase for the VM, and at the
+                        end Succeeded, Failed or Canceled.
                       type: string
                     virtualMachine:
-                      description: virtualMachine is the name of the result, in this
-                        namespace.
+                      description: virtualMachine is the name of the resulting VirtualMachine,
+                        in this namespace.
                       type: string
                   required:
                   - id

@@ -63,8 +63,9 @@ spec:
                 minLength: 1
                 type: string
               hosts:
-                description: 'hosts have disks copied over another address than the
-                  one that vCenter knows. Default: none.'
+                description: |-
+                  hosts are the ESXi hosts whose disks are copied over another address than the one that vCenter knows.
+                  Default: none.
                 items:
                   description: TransferHost is an ESXi host's address for copying
                     disks.
@@ -80,7 +81,8 @@ spec:
                       minLength: 1
                       type: string
                     id:
-                      description: id is the host's in vCenter, such as host-12.
+                      description: id is the host's managed object ID in vCenter,
+                        such as host-12.
                       maxLength: 63
                       pattern: ^[-a-zA-Z0-9]+$
                       type: string
@@ -116,7 +118,7 @@ spec:
                 pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 type: string
               url:
-                description: url is vCenter's, such as https://vcenter.example.com/sdk.
+                description: url is vCenter's URL, such as https://vcenter.example.com/sdk.
                 maxLength: 512
                 pattern: ^https://[^@/?#\s]+(/sdk)?/?$
                 type: string

@@ -136,17 +136,18 @@ spec:
                   anything.
                 properties:
                   handle:
-                    description: handle is the worker's note of where the thing was
-                      made.
+                    description: handle is lathe-server's opaque ID for the machine
+                      or cluster. The controller sends it back with each call.
                     maxLength: 2048
                     type: string
                   name:
-                    description: name is the name at the site.
+                    description: name is the machine's or cluster's name at the site.
                     maxLength: 63
                     type: string
                   notAfter:
-                    description: notAfter is the latest time at which a request that
-                      was sent can start building.
+                    description: |-
+                      notAfter is the latest time at which a request that has been sent may still start building. Deletion waits
+                      until then, so that a late request leaks nothing.
                     format: date-time
                     maxItems: 0
                     minItems: 1
@@ -165,7 +166,7 @@ spec:
                     type: string
                   scope:
                     description: scope is the namespace or compartment, unless it
-                      is the site's own.
+                      is the site's default.
                     maxLength: 255
                     type: string
                   site:
@@ -711,8 +712,8 @@ spec:
                 type: string
               scope:
                 description: |-
-                  scope is a namespace or compartment that the site lists. Default: the LatheCluster's if the site is, else the
-                  site's own.
+                  scope is a namespace or compartment that the site lists. Default: the LatheCluster's scope if the machine
+                  uses the LatheCluster's site, and otherwise the site's default.
                 maxLength: 255
                 pattern: ^[-._a-zA-Z0-9]*$
                 type: string
@@ -750,7 +751,7 @@ spec:
                         type: boolean
                     type: object
                   name:
-                    description: name is a site in the workers' config, which must
+                    description: name is a site in lathe-server's config, which must
                       list this namespace under its tenants.
                     maxLength: 63
                     minLength: 1
@@ -845,7 +846,7 @@ spec:
                   secretName:
                     description: |-
                       secretName is a Secret in this namespace with the credentials. The backend's block here has the rest of the
-                      site, and outranks a key of the same name in the Secret.
+                      site, and overrides a key of the same name in the Secret.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     type: string
@@ -915,7 +916,8 @@ spec:
                   Default: no check.
                 properties:
                   port:
-                    description: 'port is that of the guest''s sshd. Default: 22.'
+                    description: 'port is where the guest''s sshd listens. Default:
+                      22.'
                     format: int32
                     maximum: 65535
                     minimum: 1
@@ -1459,7 +1461,7 @@ spec:
               Bootstrapped and Paused.
             properties:
               addresses:
-                description: addresses are the last that were known.
+                description: addresses are the machine's last known addresses.
                 items:
                   description: MachineAddress contains information for the node's
                     address.
@@ -1551,14 +1553,15 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               failure:
-                description: failure is set, for good, once the machine will not recover.
+                description: failure is set once the machine will not recover, and
+                  is never cleared.
                 properties:
                   message:
-                    description: message has the backend's own words.
+                    description: message is the backend's error message.
                     maxLength: 4096
                     type: string
                   reason:
-                    description: reason is that of the Ready condition.
+                    description: reason is the Ready condition's reason.
                     maxLength: 256
                     type: string
                   replace:

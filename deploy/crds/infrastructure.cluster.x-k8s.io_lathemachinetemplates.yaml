@@ -63,7 +63,8 @@ spec:
             description: LatheMachineTemplateSpec holds the template.
             properties:
               template:
-                description: MachineTemplate is a LatheMachine to be.
+                description: MachineTemplate has the metadata and spec of the LatheMachines
+                  that are created from a template.
                 properties:
                   metadata:
                     description: |-
@@ -110,7 +111,7 @@ spec:
                         type: object
                     type: object
                   spec:
-                    description: spec cannot change, but for its site.
+                    description: spec is immutable, except for its site.
                     properties:
                       addressesFromPools:
                         description: addressesFromPools claims one more static address
@@ -704,8 +705,8 @@ spec:
                         type: object
                       scope:
                         description: |-
-                          scope is a namespace or compartment that the site lists. Default: the LatheCluster's if the site is, else the
-                          site's own.
+                          scope is a namespace or compartment that the site lists. Default: the LatheCluster's scope if the machine
+                          uses the LatheCluster's site, and otherwise the site's default.
                         maxLength: 255
                         pattern: ^[-._a-zA-Z0-9]*$
                         type: string
@@ -745,8 +746,8 @@ spec:
                                 type: boolean
                             type: object
                           name:
-                            description: name is a site in the workers' config, which
-                              must list this namespace under its tenants.
+                            description: name is a site in lathe-server's config,
+                              which must list this namespace under its tenants.
                             maxLength: 63
                             minLength: 1
                             type: string
@@ -843,7 +844,7 @@ spec:
                           secretName:
                             description: |-
                               secretName is a Secret in this namespace with the credentials. The backend's block here has the rest of the
-                              site, and outranks a key of the same name in the Secret.
+                              site, and overrides a key of the same name in the Secret.
                             maxLength: 253
                             pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                             type: string
@@ -918,8 +919,8 @@ spec:
                           Default: no check.
                         properties:
                           port:
-                            description: 'port is that of the guest''s sshd. Default:
-                              22.'
+                            description: 'port is where the guest''s sshd listens.
+                              Default: 22.'
                             format: int32
                             maximum: 65535
                             minimum: 1
@@ -1484,8 +1485,9 @@ spec:
             - template
             type: object
           status:
-            description: LatheMachineTemplateStatus is the site's verdict, and what
-              the autoscaler needs to scale from zero.
+            description: |-
+              LatheMachineTemplateStatus says whether the site accepts the template, and has what the cluster autoscaler needs
+              to scale from zero.
             properties:
               capacity:
                 additionalProperties:

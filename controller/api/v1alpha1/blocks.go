@@ -10,10 +10,11 @@ import (
 )
 
 // Blocks holds a backend's part of a spec under the backend's name, such as "vsphere", as the JSON form of its
-// message in package lathe.v1. In an object it stands beside the other fields.
+// message in package lathe.v1. In JSON each block is inlined among the spec's other fields. The controller passes
+// blocks on without decoding them, so a new backend needs no change here.
 type Blocks map[string]json.RawMessage
 
-// Backend returns the name of the only block, or "".
+// Backend returns the backend's name if there is exactly one block, and otherwise "".
 func (b Blocks) Backend() string {
 	for name := range b {
 		if len(b) == 1 {
@@ -23,7 +24,8 @@ func (b Blocks) Backend() string {
 	return ""
 }
 
-func (b Blocks) beside(fields any) ([]byte, error) {
+// marshalWith returns one JSON object that has both the fields of a struct and the blocks.
+func (b Blocks) marshalWith(fields any) ([]byte, error) {
 	text, err := json.Marshal(fields)
 	if err != nil || len(b) == 0 {
 		return text, err
@@ -35,8 +37,8 @@ func (b Blocks) beside(fields any) ([]byte, error) {
 	return json.Marshal(all)
 }
 
-// split reads the keys that fields has into it, and returns the others.
-func split[Fields any](text []byte, fields *Fields) (Blocks, error) {
+// unmarshalWithBlocks decodes a JSON object into a struct, and returns the keys that are not its fields as blocks.
+func unmarshalWithBlocks[Fields any](text []byte, fields *Fields) (Blocks, error) {
 	var others Blocks
 	if err := json.Unmarshal(text, &others); err != nil {
 		return nil, err
@@ -52,7 +54,7 @@ func split[Fields any](text []byte, fields *Fields) (Blocks, error) {
 	return others, kjson.Unmarshal(text, fields)
 }
 
-// These have the fields of their originals, without the methods below.
+// These types have the same fields and no methods, so that MarshalJSON and UnmarshalJSON do not call themselves.
 type (
 	// +kubebuilder:object:generate=false
 	siteFields Site
@@ -64,38 +66,38 @@ type (
 	planFields LatheClusterPlanSpec
 )
 
-// MarshalJSON puts the blocks beside the other fields.
-func (s Site) MarshalJSON() ([]byte, error) { return s.Blocks.beside(siteFields(s)) }
+// MarshalJSON inlines the blocks among the other fields.
+func (s Site) MarshalJSON() ([]byte, error) { return s.Blocks.marshalWith(siteFields(s)) }
 
-// UnmarshalJSON keeps every other key as a block.
+// UnmarshalJSON keeps each key that is not a field as a block.
 func (s *Site) UnmarshalJSON(text []byte) (err error) {
-	s.Blocks, err = split(text, (*siteFields)(s))
+	s.Blocks, err = unmarshalWithBlocks(text, (*siteFields)(s))
 	return err
 }
 
-// MarshalJSON puts the blocks beside the other fields.
-func (s LatheMachineSpec) MarshalJSON() ([]byte, error) { return s.Blocks.beside(machineFields(s)) }
+// MarshalJSON inlines the blocks among the other fields.
+func (s LatheMachineSpec) MarshalJSON() ([]byte, error) { return s.Blocks.marshalWith(machineFields(s)) }
 
-// UnmarshalJSON keeps every other key as a block.
+// UnmarshalJSON keeps each key that is not a field as a block.
 func (s *LatheMachineSpec) UnmarshalJSON(text []byte) (err error) {
-	s.Blocks, err = split(text, (*machineFields)(s))
+	s.Blocks, err = unmarshalWithBlocks(text, (*machineFields)(s))
 	return err
 }
 
-// MarshalJSON puts the blocks beside the other fields.
-func (s LatheClusterSpec) MarshalJSON() ([]byte, error) { return s.Blocks.beside(clusterFields(s)) }
+// MarshalJSON inlines the blocks among the other fields.
+func (s LatheClusterSpec) MarshalJSON() ([]byte, error) { return s.Blocks.marshalWith(clusterFields(s)) }
 
-// UnmarshalJSON keeps every other key as a block.
+// UnmarshalJSON keeps each key that is not a field as a block.
 func (s *LatheClusterSpec) UnmarshalJSON(text []byte) (err error) {
-	s.Blocks, err = split(text, (*clusterFields)(s))
+	s.Blocks, err = unmarshalWithBlocks(text, (*clusterFields)(s))
 	return err
 }
 
-// MarshalJSON puts the blocks beside the other fields.
-func (s LatheClusterPlanSpec) MarshalJSON() ([]byte, error) { return s.Blocks.beside(planFields(s)) }
+// MarshalJSON inlines the blocks among the other fields.
+func (s LatheClusterPlanSpec) MarshalJSON() ([]byte, error) { return s.Blocks.marshalWith(planFields(s)) }
 
-// UnmarshalJSON keeps every other key as a block.
+// UnmarshalJSON keeps each key that is not a field as a block.
 func (s *LatheClusterPlanSpec) UnmarshalJSON(text []byte) (err error) {
-	s.Blocks, err = split(text, (*planFields)(s))
+	s.Blocks, err = unmarshalWithBlocks(text, (*planFields)(s))
 	return err
 }

@@ -5,7 +5,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
-// LatheCluster is what a Cluster's machines share: a site, an endpoint and failure domains.
+// LatheCluster is the infrastructure that a Cluster's machines share: a site, an endpoint and failure domains.
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:categories=cluster-api,shortName=lc
 // +kubebuilder:metadata:labels="cluster.x-k8s.io/v1beta2=v1alpha1"
@@ -40,8 +40,8 @@ type LatheClusterList struct {
 // LatheClusterSpec says what a cluster's machines share.
 // +kubebuilder:title=lathe.v1.ClusterSpec
 type LatheClusterSpec struct {
-	// site is where the cluster is made, and its machines unless they have their own. It may change to another name
-	// or other credentials for the same platform.
+	// site is where the cluster's infrastructure is created, and each machine that has no site of its own. It may
+	// change to another name or other credentials for the same platform.
 	// +required
 	Site Site `json:"site"`
 
@@ -64,7 +64,7 @@ type LatheClusterSpec struct {
 	Binding *ClusterBinding `json:"binding,omitempty"`
 }
 
-// ClusterBinding is the controller's record of a cluster.
+// ClusterBinding records which infrastructure at a site belongs to a LatheCluster.
 type ClusterBinding struct {
 	Binding `json:",inline"`
 
@@ -77,7 +77,7 @@ type ClusterBinding struct {
 type LatheClusterStatus struct {
 	Progress `json:",inline"`
 
-	// initialization says whether machines could ever be made.
+	// initialization tells Cluster API that the infrastructure has been provisioned, so that machines can be created.
 	// +optional
 	Initialization Initialization `json:"initialization,omitempty,omitzero"`
 

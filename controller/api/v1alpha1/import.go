@@ -47,13 +47,13 @@ type LatheImportSpec struct {
 	// +kubebuilder:validation:MaxItems=100
 	VMs []VMChoice `json:"vms"`
 
-	// storageClass is that of every disk.
+	// storageClass is the StorageClass of every imported disk.
 	// +required
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=253
 	StorageClass string `json:"storageClass"`
 
-	// networks says where the VMs' networks lead. A VM with one NIC needs no entry, and gets the pod network.
+	// networks maps the source's networks to KubeVirt's. A VM with one NIC needs no entry, and gets the pod network.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:default={}
@@ -74,7 +74,7 @@ type LatheImportSpec struct {
 	// +optional
 	Cutover *metav1.Time `json:"cutover,omitempty"`
 
-	// started is written by the controller. An import that has it starts nothing again.
+	// started is written by the controller when it starts the import. An import that has it is never started again.
 	// +optional
 	Started *metav1.Time `json:"started,omitempty"`
 }
@@ -92,20 +92,20 @@ const (
 // VMChoice names one VM of the source.
 // +kubebuilder:validation:XValidation:rule="has(self.name) != has(self.id)",message="set exactly one of name and id"
 type VMChoice struct {
-	// name is the VM's, or the end of its path.
+	// name is the VM's name, or the end of its inventory path.
 	// +optional
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=1024
 	Name string `json:"name,omitempty"`
 
-	// id is the VM's in vCenter, such as vm-42.
+	// id is the VM's managed object ID in vCenter, such as vm-42.
 	// +optional
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[-a-zA-Z0-9]+$`
 	ID string `json:"id,omitempty"`
 }
 
-// NetworkMapping leads one of the source's networks somewhere.
+// NetworkMapping says what the NICs on one of the source's networks are connected to after the import.
 // +kubebuilder:validation:XValidation:rule="(self.type == 'Multus') == has(self.name)",message="name goes with type Multus, and only with that"
 type NetworkMapping struct {
 	// source is the network's name or id in vCenter.
@@ -134,7 +134,7 @@ type LatheImportStatus struct {
 	// +kubebuilder:validation:MaxItems=32
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 
-	// finished is true, for good, once the import has succeeded, failed or been cancelled.
+	// finished turns true, and stays true, once the import has succeeded, failed or been cancelled.
 	// +optional
 	Finished bool `json:"finished,omitempty"`
 
@@ -144,25 +144,25 @@ type LatheImportStatus struct {
 	VMs []ImportedVM `json:"vms,omitempty"`
 }
 
-// ImportedVM is how far one VM has come.
+// ImportedVM is the progress of one VM's import.
 type ImportedVM struct {
 	// +required
 	ID string `json:"id"`
 	// +optional
 	Name string `json:"name,omitempty"`
 
-	// phase is Forklift's, and at the end Succeeded, Failed or Canceled.
+	// phase is Forklift's phase for the VM, and at the end Succeeded, Failed or Canceled.
 	// +required
 	Phase string `json:"phase"`
 
 	// +required
 	Percent int32 `json:"percent"`
 
-	// error has Forklift's own words.
+	// error is Forklift's error message.
 	// +optional
 	Error string `json:"error,omitempty"`
 
-	// virtualMachine is the name of the result, in this namespace.
+	// virtualMachine is the name of the resulting VirtualMachine, in this namespace.
 	// +optional
 	VirtualMachine string `json:"virtualMachine,omitempty"`
 }

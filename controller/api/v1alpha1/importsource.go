@@ -32,7 +32,7 @@ type LatheImportSourceList struct {
 
 // LatheImportSourceSpec says how Forklift reaches a vCenter.
 type LatheImportSourceSpec struct {
-	// url is vCenter's, such as https://vcenter.example.com/sdk.
+	// url is vCenter's URL, such as https://vcenter.example.com/sdk.
 	// +required
 	// +kubebuilder:validation:MaxLength=512
 	// +kubebuilder:validation:Pattern=`^https://[^@/?#\s]+(/sdk)?/?$`
@@ -40,7 +40,8 @@ type LatheImportSourceSpec struct {
 
 	Login `json:",inline"`
 
-	// hosts have disks copied over another address than the one that vCenter knows. Default: none.
+	// hosts are the ESXi hosts whose disks are copied over another address than the one that vCenter knows.
+	// Default: none.
 	// +optional
 	// +listType=map
 	// +listMapKey=id
@@ -48,7 +49,7 @@ type LatheImportSourceSpec struct {
 	Hosts []TransferHost `json:"hosts,omitempty"`
 }
 
-// Login is the credentials and the trust for one server.
+// Login has the credentials for one server, and says how to verify its certificate.
 // +kubebuilder:validation:XValidation:rule="has(self.ca) != (has(self.insecure) && self.insecure)",message="set exactly one of ca and insecure"
 type Login struct {
 	// secretName is a Secret in this namespace with the keys username and password.
@@ -70,7 +71,7 @@ type Login struct {
 
 // TransferHost is an ESXi host's address for copying disks.
 type TransferHost struct {
-	// id is the host's in vCenter, such as host-12.
+	// id is the host's managed object ID in vCenter, such as host-12.
 	// +required
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[-a-zA-Z0-9]+$`
@@ -109,7 +110,7 @@ type Inventory struct {
 	Pages []string `json:"pages,omitempty"`
 }
 
-// InventoryKey has the array of SourceVMs in each of an inventory's pages.
+// InventoryKey is the key under which each of an inventory's ConfigMaps has its JSON array of SourceVMs.
 const InventoryKey = "vms.json"
 
 // SourceVM is one VM that could be imported.
@@ -122,8 +123,8 @@ type SourceVM struct {
 	CPUs       int32  `json:"cpus,omitempty"`
 	MemoryMiB  int64  `json:"memoryMiB,omitempty"`
 	DiskGiB    int64  `json:"diskGiB,omitempty"`
-	// Networks has each NIC's network's name.
+	// Networks has the name of the network of each NIC.
 	Networks []string `json:"networks,omitempty"`
-	// Concerns are Forklift's, with their category.
+	// Concerns are Forklift's warnings about importing the VM, each with its category.
 	Concerns []string `json:"concerns,omitempty"`
 }

@@ -47,8 +47,8 @@ type LatheMachineSpec struct {
 	// +optional
 	Site *Site `json:"site,omitempty"`
 
-	// scope is a namespace or compartment that the site lists. Default: the LatheCluster's if the site is, else the
-	// site's own.
+	// scope is a namespace or compartment that the site lists. Default: the LatheCluster's scope if the machine
+	// uses the LatheCluster's site, and otherwise the site's default.
 	// +optional
 	// +kubebuilder:validation:MaxLength=255
 	// +kubebuilder:validation:Pattern=`^[-._a-zA-Z0-9]*$`
@@ -139,7 +139,7 @@ type PoolAddress struct {
 
 // SSHCheck adds a login to the bootstrap data, which can only read whether bootstrap has finished.
 type SSHCheck struct {
-	// port is that of the guest's sshd. Default: 22.
+	// port is where the guest's sshd listens. Default: 22.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=65535
@@ -160,7 +160,7 @@ type LatheMachineStatus struct {
 	// +optional
 	Initialization Initialization `json:"initialization,omitempty,omitzero"`
 
-	// addresses are the last that were known.
+	// addresses are the machine's last known addresses.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=256
@@ -171,19 +171,19 @@ type LatheMachineStatus struct {
 	// +kubebuilder:validation:MaxLength=256
 	FailureDomain string `json:"failureDomain,omitempty"`
 
-	// failure is set, for good, once the machine will not recover.
+	// failure is set once the machine will not recover, and is never cleared.
 	// +optional
 	Failure *Failure `json:"failure,omitempty"`
 }
 
 // Failure says why a machine will not recover.
 type Failure struct {
-	// reason is that of the Ready condition.
+	// reason is the Ready condition's reason.
 	// +required
 	// +kubebuilder:validation:MaxLength=256
 	Reason string `json:"reason"`
 
-	// message has the backend's own words.
+	// message is the backend's error message.
 	// +required
 	// +kubebuilder:validation:MaxLength=4096
 	Message string `json:"message"`

@@ -1,8 +1,9 @@
 package v1alpha1
 
-// The types of condition, besides Cluster API's own Paused.
+// The condition types. Objects also have Cluster API's Paused condition.
 const (
-	// ReadyCondition sums an object up. It is Unknown, never False, while a worker or site cannot be reached.
+	// ReadyCondition summarises an object. While lathe-server or the site cannot be reached it is Unknown, not False,
+	// so that a health check does not replace a healthy machine.
 	ReadyCondition = "Ready"
 	// ProvisionedCondition is true while a machine is on and has an address.
 	ProvisionedCondition = "Provisioned"
@@ -14,13 +15,13 @@ const (
 
 // Annotations that users set. Each takes effect with the value "true".
 const (
-	// AbandonAnnotation lets a deleted LatheMachine or LatheCluster go without asking its site, which keeps whatever
-	// it holds.
+	// AbandonAnnotation removes the finalizer of a deleted LatheMachine or LatheCluster without calling its site.
+	// Whatever was created there is left behind.
 	AbandonAnnotation = "lathe.cluster.x-k8s.io/abandon"
-	// DeleteOnFailureAnnotation, on a LatheMachine or its Machine, has the Machine deleted where it would be marked
-	// for remediation.
+	// DeleteOnFailureAnnotation, on a LatheMachine or its Machine, makes the controller delete a failed Machine
+	// instead of marking it for remediation.
 	DeleteOnFailureAnnotation = "lathe.cluster.x-k8s.io/delete-on-failure"
 )
 
-// Finalizer holds an object until what was made for it is gone, and a Secret or address claim while it is in use.
+// Finalizer keeps an object until its infrastructure is deleted, and a Secret or IPAddressClaim while it is in use.
 const Finalizer = "lathe.cluster.x-k8s.io/cleanup"

@@ -8,7 +8,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
-// LatheClusterPlan is a whole cluster: validated first, then its control plane, CNI and workers in order.
+// LatheClusterPlan is a whole cluster: validated first, then its control plane, CNI and worker nodes in order.
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:categories=cluster-api,shortName=lcp
 // +kubebuilder:metadata:labels="clusterctl.cluster.x-k8s.io/move-hierarchy="
@@ -54,7 +54,7 @@ type LatheClusterPlanSpec struct {
 	// Blocks has at most one block of lathe.v1.ClusterSpec.
 	Blocks Blocks `json:"-"`
 
-	// version is Kubernetes's. It can rise by one minor version at a time.
+	// version is the Kubernetes version. It can rise by one minor version at a time.
 	// +required
 	// +kubebuilder:validation:MaxLength=64
 	// +kubebuilder:validation:Pattern=`^v[0-9]+\.[0-9]+\.[0-9]+([-+][-.+0-9A-Za-z]+)?$`
@@ -85,7 +85,7 @@ type LatheClusterPlanSpec struct {
 	// +required
 	ControlPlane ControlPlane `json:"controlPlane"`
 
-	// workers each become a MachineDeployment. A group that is dropped is deleted.
+	// workers are groups of worker nodes, each of which becomes a MachineDeployment. Removing a group deletes it.
 	// +optional
 	// +listType=map
 	// +listMapKey=name
@@ -96,8 +96,8 @@ type LatheClusterPlanSpec struct {
 	// +optional
 	CNI CNI `json:"cni,omitempty,omitzero"`
 
-	// cloudController has kubelets wait for the one that it installs. A plan that spans backends cannot have one.
-	// Default: none.
+	// cloudController installs a cloud controller manager, and makes the kubelets wait for it. A plan that spans
+	// backends cannot have one. Default: none.
 	// +optional
 	CloudController *Driver `json:"cloudController,omitempty"`
 
@@ -105,7 +105,7 @@ type LatheClusterPlanSpec struct {
 	// +optional
 	CSI *Driver `json:"csi,omitempty"`
 
-	// made is written by the controller once it has made the Cluster. A plan that has it makes no other.
+	// made is written by the controller once it has made the Cluster. A plan that has it never makes another.
 	// +optional
 	Made *Made `json:"made,omitempty"`
 }
@@ -139,7 +139,7 @@ type ControlPlane struct {
 	// +kubebuilder:validation:Maximum=15
 	Replicas int32 `json:"replicas,omitempty"`
 
-	// machine is what each is made of, at the plan's site.
+	// machine is the spec of each control-plane machine. They are at the plan's site.
 	// +required
 	Machine LatheMachineSpec `json:"machine"`
 
@@ -156,7 +156,7 @@ type ControlPlane struct {
 	// +kubebuilder:validation:items:MaxLength=512
 	ExternalEtcd []string `json:"externalEtcd,omitempty"`
 
-	// kubeVIPImage is for vSphere. Default: the one in made.
+	// kubeVIPImage is the image of kube-vip, which serves the endpoint on vSphere. Default: spec.made.kubeVIPImage.
 	// +optional
 	// +kubebuilder:validation:MaxLength=512
 	KubeVIPImage string `json:"kubeVIPImage,omitempty"`
@@ -165,7 +165,7 @@ type ControlPlane struct {
 // WorkerGroup becomes a MachineDeployment.
 // +kubebuilder:validation:XValidation:rule="has(self.replicas) != has(self.autoscale)",message="set exactly one of replicas and autoscale"
 type WorkerGroup struct {
-	// name follows the plan's in the MachineDeployment's.
+	// name is appended to the plan's name to name the MachineDeployment.
 	// +required
 	// +kubebuilder:validation:MaxLength=20
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
@@ -177,11 +177,11 @@ type WorkerGroup struct {
 	// +kubebuilder:validation:Maximum=10000
 	Replicas *int32 `json:"replicas,omitempty"`
 
-	// autoscale leaves the number to the cluster autoscaler.
+	// autoscale leaves the number of machines to the cluster autoscaler.
 	// +optional
 	Autoscale *Bounds `json:"autoscale,omitempty"`
 
-	// failureDomain is one of the cluster's. Default: the backend's choice.
+	// failureDomain is one of the cluster's failure domains. Default: the backend's choice.
 	// +optional
 	// +kubebuilder:validation:MaxLength=256
 	FailureDomain string `json:"failureDomain,omitempty"`
@@ -197,7 +197,7 @@ type WorkerGroup struct {
 	// +kubebuilder:validation:MaxItems=32
 	Taints []corev1.Taint `json:"taints,omitempty"`
 
-	// machine is what each is made of, and may have a site of its own.
+	// machine is the spec of each of the group's machines. It may have a site of its own.
 	// +required
 	Machine LatheMachineSpec `json:"machine"`
 
@@ -207,7 +207,7 @@ type WorkerGroup struct {
 	Kubeadm *runtime.RawExtension `json:"kubeadm,omitempty"`
 }
 
-// Bounds are the cluster autoscaler's for one group.
+// Bounds are the sizes between which the cluster autoscaler keeps one group.
 type Bounds struct {
 	// +required
 	// +kubebuilder:validation:Minimum=0
@@ -219,7 +219,7 @@ type Bounds struct {
 	Max int32 `json:"max"`
 }
 
-// Addon is something to install in the cluster, by one of two routes.
+// Addon is something to install in the cluster, from a Helm chart or from manifests.
 type Addon struct {
 	// helm installs a chart through Cluster API's Helm add-on provider.
 	// +optional
@@ -248,7 +248,7 @@ type CNI struct {
 	DaemonSet string `json:"daemonSet,omitempty"`
 }
 
-// Driver is a platform's own add-on.
+// Driver is a platform's cloud controller manager or CSI driver.
 type Driver struct {
 	Addon `json:",inline"`
 
@@ -259,7 +259,7 @@ type Driver struct {
 
 // Credentials is a Secret to copy into the cluster, under the same name.
 type Credentials struct {
-	// secretName is a Secret in this namespace. It cannot be a site's.
+	// secretName is a Secret in this namespace. It cannot be one with a site's credentials.
 	// +required
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$`
@@ -284,18 +284,19 @@ type Chart struct {
 	// +kubebuilder:validation:MaxLength=64
 	Version string `json:"version,omitempty"`
 
-	// namespace is the release's. Default: kube-system.
+	// namespace is where the Helm release is installed. Default: kube-system.
 	// +optional
 	// +kubebuilder:validation:MaxLength=63
 	Namespace string `json:"namespace,omitempty"`
 
-	// values are the chart's, and outrank the plan's own for Cilium.
+	// values are the chart's values. For Cilium they override those that the plan sets.
 	// +optional
 	// +kubebuilder:pruning:PreserveUnknownFields
 	Values *runtime.RawExtension `json:"values,omitempty"`
 }
 
-// Made has the defaults that a cluster was made with, so that a later release's roll nothing.
+// Made records the defaults that a cluster was created with, so that new defaults in a later release of Lathe
+// replace no machine.
 type Made struct {
 	// +required
 	// +kubebuilder:validation:MaxLength=64
@@ -334,7 +335,7 @@ type KubeVIPLease struct {
 type LatheClusterPlanStatus struct {
 	Progress `json:",inline"`
 
-	// findings are the first hundred that validation had, errors first.
+	// findings are the first hundred errors and warnings from validation, errors first.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=100
@@ -346,7 +347,7 @@ type LatheClusterPlanStatus struct {
 	Validated string `json:"validated,omitempty"`
 }
 
-// Finding is one mistake or risk.
+// Finding is one error or warning from validation.
 type Finding struct {
 	// warning is true if building may work all the same.
 	// +optional

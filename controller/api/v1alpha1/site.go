@@ -2,18 +2,18 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// Site is a place where machines are made: one that the workers know by name, or one with credentials of its own.
+// Site is a place where machines are made: one that lathe-server knows by name, or one with credentials of its own.
 // +kubebuilder:title=lathe.v1.InlineSite
 // +kubebuilder:validation:XValidation:rule="has(self.name) != has(self.secretName)",message="set exactly one of name and secretName"
 type Site struct {
-	// name is a site in the workers' config, which must list this namespace under its tenants.
+	// name is a site in lathe-server's config, which must list this namespace under its tenants.
 	// +optional
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=63
 	Name string `json:"name,omitempty"`
 
 	// secretName is a Secret in this namespace with the credentials. The backend's block here has the rest of the
-	// site, and outranks a key of the same name in the Secret.
+	// site, and overrides a key of the same name in the Secret.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$`
@@ -23,7 +23,8 @@ type Site struct {
 	Blocks Blocks `json:"-"`
 }
 
-// Binding is the controller's record of what it made. It is in the spec, so that it survives a move or a restore.
+// Binding records which resource at a site belongs to an object. It is in the spec, not the status, so that it
+// survives clusterctl move and a restore from backup.
 type Binding struct {
 	// object is the name of the object that this was written for, so that a renamed copy cannot delete the original's
 	// machine.
@@ -35,7 +36,7 @@ type Binding struct {
 	// +required
 	Site Site `json:"site"`
 
-	// name is the name at the site.
+	// name is the machine's or cluster's name at the site.
 	// +required
 	// +kubebuilder:validation:MaxLength=63
 	Name string `json:"name"`
@@ -45,29 +46,30 @@ type Binding struct {
 	// +kubebuilder:validation:MaxLength=128
 	Owner string `json:"owner"`
 
-	// scope is the namespace or compartment, unless it is the site's own.
+	// scope is the namespace or compartment, unless it is the site's default.
 	// +optional
 	// +kubebuilder:validation:MaxLength=255
 	Scope string `json:"scope,omitempty"`
 
-	// handle is the worker's note of where the thing was made.
+	// handle is lathe-server's opaque ID for the machine or cluster. The controller sends it back with each call.
 	// +optional
 	// +kubebuilder:validation:MaxLength=2048
 	Handle string `json:"handle,omitempty"`
 
-	// notAfter is the latest time at which a request that was sent can start building.
+	// notAfter is the latest time at which a request that has been sent may still start building. Deletion waits
+	// until then, so that a late request leaks nothing.
 	// +optional
 	NotAfter metav1.Time `json:"notAfter,omitempty,omitzero"`
 }
 
-// Initialization is what Cluster API waits for.
+// Initialization is the part of a status that Cluster API's contract uses to wait for infrastructure.
 type Initialization struct {
 	// provisioned turns true once, and stays so.
 	// +optional
 	Provisioned *bool `json:"provisioned,omitempty"`
 }
 
-// Progress is the part of a status that says how things stand.
+// Progress is the part of a status that has the conditions.
 type Progress struct {
 	// conditions are the object's conditions.
 	// +optional

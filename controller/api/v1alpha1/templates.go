@@ -40,16 +40,17 @@ type LatheMachineTemplateSpec struct {
 	Template MachineTemplate `json:"template"`
 }
 
-// MachineTemplate is a LatheMachine to be.
+// MachineTemplate has the metadata and spec of the LatheMachines that are created from a template.
 type MachineTemplate struct {
 	// +optional
 	ObjectMeta clusterv1.ObjectMeta `json:"metadata,omitempty,omitzero"`
-	// spec cannot change, but for its site.
+	// spec is immutable, except for its site.
 	// +required
 	Spec LatheMachineSpec `json:"spec"`
 }
 
-// LatheMachineTemplateStatus is the site's verdict, and what the autoscaler needs to scale from zero.
+// LatheMachineTemplateStatus says whether the site accepts the template, and has what the cluster autoscaler needs
+// to scale from zero.
 type LatheMachineTemplateStatus struct {
 	// conditions has Valid.
 	// +optional
@@ -106,7 +107,7 @@ type LatheClusterTemplateSpec struct {
 	Template ClusterTemplate `json:"template"`
 }
 
-// ClusterTemplate is a LatheCluster to be.
+// ClusterTemplate has the metadata and spec of the LatheClusters that are created from a template.
 type ClusterTemplate struct {
 	// +optional
 	ObjectMeta clusterv1.ObjectMeta `json:"metadata,omitempty,omitzero"`
