@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ipamv1 "sigs.k8s.io/cluster-api/api/ipam/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -37,6 +38,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/plan"
 	"github.com/cluster-api-lathe/lathe/controller/internal/secrets"
+	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
 	"github.com/cluster-api-lathe/lathe/controller/internal/template"
 	"github.com/cluster-api-lathe/lathe/controller/internal/undecodable"
 	"github.com/cluster-api-lathe/lathe/controller/internal/webhooks"
@@ -91,7 +93,7 @@ func (o options) run(ctx context.Context) error {
 	}
 	env := objects.Env{
 		Client: runner.GetClient(), Live: runner.GetAPIReader(), Events: runner.GetEventRecorder("lathe-controller"),
-		Hub: workers.NewHub(ctx, pools, o.timing), WatchFilter: o.watchFilter, Namespace: o.namespace,
+		Hub: workers.NewHub(ctx, pools, o.timing), Sites: sites.NewHub(ctx, sites.Pools(pools), sites.Timing(o.timing)), Clock: clock.RealClock{}, WatchFilter: o.watchFilter, Namespace: o.namespace,
 	}
 	if err := o.addReconcilers(ctx, runner, env); err != nil {
 		return err

@@ -18,8 +18,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
@@ -56,7 +56,7 @@ func Add(runner manager.Manager, env objects.Env) error {
 	}
 	return builder.ControllerManagedBy(runner).For(&infrav1.LatheCluster{}).
 		WithOptions(controller.Options{MaxConcurrentReconciles: 4}).
-		Watches(&clusterv1.Cluster{}, env.InCluster(list), objects.WhenClusterTurns()).
+		Watches(&clusterv1.Cluster{}, env.InCluster(list), objects.WhenClusterChanges()).
 		Watches(&infrav1.LatheMachine{}, env.InCluster(list), builder.WithPredicates(onlyDeletions)).
 		Watches(&corev1.Secret{}, env.UsingSecret(list)).
 		WatchesRawSource(r.tracker).
@@ -90,7 +90,7 @@ type pass struct {
 	cluster *clusterv1.Cluster
 	site    *infrav1.Site
 	view    workers.View
-	ready   verdict.Verdict
+	ready   condition.Condition
 }
 
 func (p *pass) run(ctx context.Context) (err error) {
@@ -101,7 +101,7 @@ func (p *pass) run(ctx context.Context) (err error) {
 	// Pause comes before deletion, since a move deletes the objects that it has paused.
 	if objects.Paused(p.Object, p.cluster) {
 		p.session.Detach()
-		objects.SetReady(p.Object, &p.Object.Status.Progress, verdict.Verdict{}, true)
+		objects.SetReady(p.Object, &p.Object.Status.Progress, condition.Condition{}, true)
 		return p.SaveStatus(ctx)
 	}
 	step := p.keep
@@ -148,10 +148,10 @@ func (p *pass) attach(ctx context.Context) error {
 
 func (p *pass) publish(ctx context.Context) error {
 	status := &p.Object.Status
-	if len(status.Conditions) == 0 && !p.ready.True() && !p.ready.Trouble && p.Settling() {
+	if len(status.Conditions) == 0 && !p.ready.IsTrue() && !p.ready.Warning && p.Settling() {
 		return nil
 	}
-	if p.ready.True() {
+	if p.ready.IsTrue() {
 		status.Initialization.Provisioned, status.FailureDomains = new(true), nil
 		domains := p.memory.report.GetFailureDomains()
 		for _, domain := range domains[:min(len(domains), maxFailureDomains)] {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/clients"
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
@@ -19,14 +19,14 @@ func (p *pass) delete(ctx context.Context) error {
 	m := p.memory
 	switch binding := p.binding(); {
 	case binding == nil || m.deletion.GetGone() || !controllerutil.ContainsFinalizer(p.Object, infrav1.Finalizer):
-		return p.release(ctx, verdict.Verdict{})
-	case objects.Asks(p.Object, infrav1.AbandonAnnotation):
-		return p.release(ctx, verdict.Abandoned.Trouble("what was made for cluster %s of owner %s is left at its site", binding.Name, binding.Owner))
+		return p.release(ctx, condition.Condition{})
+	case objects.IsAnnotated(p.Object, infrav1.AbandonAnnotation):
+		return p.release(ctx, condition.Abandoned.Trouble("what was made for cluster %s of owner %s is left at its site", binding.Name, binding.Owner))
 	case clients.Reason(p.session.Err) == lathev1.ErrorReason_ERROR_REASON_NOT_OWNED && m.deletion != nil:
-		return p.release(ctx, verdict.NotOwned.Trouble("the cluster is left alone: %s", verdict.OfError(p.session.Err).Message))
+		return p.release(ctx, condition.NotOwned.Trouble("the cluster is left alone: %s", condition.FromError(p.session.Err).Message))
 	}
 	if name := objects.ClusterName(p.Object); name != "" && len(p.Lookup(ctx, &infrav1.LatheMachineList{}, p.Object.Namespace, objects.ByCluster, name)) > 0 {
-		return objects.Hindrance{Verdict: verdict.WaitingForMachines.Waiting("waiting for the cluster's LatheMachines to be deleted")}
+		return condition.BlockedError{Condition: condition.WaitingForMachines.Waiting("waiting for the cluster's LatheMachines to be deleted")}
 	}
 	p.binding().Handle = cmp.Or(m.handle, p.binding().Handle)
 	if err := p.Save(ctx); err != nil {
@@ -39,9 +39,9 @@ func (p *pass) delete(ctx context.Context) error {
 		// An earlier call's failure is no reason to wait.
 		p.session.Forgive()
 	}
-	p.ready = cmp.Or(verdict.OfError(p.session.Err), p.view.Outage, verdict.Deleting.Waiting("asking the site to delete the cluster"))
+	p.ready = cmp.Or(condition.FromError(p.session.Err), p.view.Outage, condition.Deleting.Waiting("asking the site to delete the cluster"))
 	if left := m.deletion.GetCluster(); left != nil && p.session.Err == nil {
-		p.ready = verdict.OfCluster(left)
+		p.ready = condition.FromCluster(left)
 	}
 	due := p.session.Ended.Add(m.deletion.GetRetryAfter().AsDuration())
 	if p.view.Client == nil || p.session.Busy() || p.Wait(max(p.session.RetryIn(), time.Until(due))) {
@@ -55,7 +55,7 @@ func (p *pass) delete(ctx context.Context) error {
 	return nil
 }
 
-func (p *pass) release(ctx context.Context, why verdict.Verdict) error {
+func (p *pass) release(ctx context.Context, why condition.Condition) error {
 	if err := p.DropFinalizer(ctx); err != nil {
 		return err
 	}

@@ -12,8 +12,8 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/clients"
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
 	"github.com/cluster-api-lathe/lathe/internal/target"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
@@ -25,7 +25,7 @@ const recheck = 10 * time.Minute
 // keep takes a cluster that is wanted one step further.
 func (p *pass) keep(ctx context.Context) error {
 	if p.cluster == nil {
-		return objects.Hindrance{Verdict: verdict.WaitingForOwner.Waiting("waiting for a Cluster to own this object")}
+		return condition.BlockedError{Condition: condition.WaitingForOwner.Waiting("waiting for a Cluster to own this object")}
 	}
 	if err := cmp.Or(p.saveAnswer(ctx), p.KeepFinalizer(ctx, p.binding() != nil)); err != nil {
 		return err
@@ -36,14 +36,14 @@ func (p *pass) keep(ctx context.Context) error {
 	}
 	spec, err := target.ClusterSpec(p.Object.Spec)
 	if err != nil {
-		return objects.Hindrance{Verdict: verdict.InvalidSpec.Trouble("spec: %v", err)}
+		return condition.BlockedError{Condition: condition.InvalidSpec.Trouble("spec: %v", err)}
 	}
 	m, about := p.memory, target.Fingerprint(spec, p.view.Selector(), p.view.Inline)
 	if p.session.Track(about); m.about != about || p.view.RemovedAt.After(p.session.Began) {
 		m.report, m.next = nil, time.Time{}
 	}
-	if p.ready = verdict.OfError(p.session.Err); m.report != nil {
-		p.ready = cmp.Or(p.ready, verdict.OfCluster(m.report))
+	if p.ready = condition.FromError(p.session.Err); m.report != nil {
+		p.ready = cmp.Or(p.ready, condition.FromCluster(m.report))
 	}
 	if p.session.Busy() || !p.takeOtherName() && (p.Wait(p.session.RetryIn()) || p.session.Err == nil && p.Wait(time.Until(m.next))) {
 		return nil
@@ -84,7 +84,7 @@ func (p *pass) takeOtherName() bool {
 		binding == nil || binding.Handle != "" || binding.Name != target.Name(p.cluster.Name) {
 		return false
 	}
-	binding.Name, p.ready = target.Distinct(p.cluster.Name, binding.Owner), verdict.Verdict{}
+	binding.Name, p.ready = target.Distinct(p.cluster.Name, binding.Owner), condition.Condition{}
 	p.session.Forgive()
 	return true
 }
@@ -131,7 +131,7 @@ func (p *pass) ensure(ctx context.Context, spec *lathev1.ClusterSpec, about stri
 		return err
 	}
 	workers.Call(session, p.view.Client.Clusters.Ensure, request, func(answer *lathev1.EnsureClusterResponse, err error) {
-		session.Unanswered = session.Unanswered || verdict.MayTakeEffect(err)
+		session.Unanswered = session.Unanswered || condition.MayTakeEffect(err)
 		if err == nil {
 			m.record(about, answer.GetCluster(), answer.GetHandle(), answer.GetRetryAfter().AsDuration())
 		}

@@ -9,8 +9,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 	"github.com/cluster-api-lathe/lathe/internal/target"
 )
 
@@ -105,26 +105,26 @@ var (
 )
 
 // Judge gives Forklift's verdict on an object's latest spec and, unless that is nil, on its Secret as it is now.
-func Judge(what string, object, secret *owned.Object) (verdict.Verdict, error) {
+func Judge(what string, object, secret *owned.Object) (condition.Condition, error) {
 	read, err := owned.As[struct {
 		Status Status `json:"status"`
 	}](object)
-	status, untested := read.Status, verdict.NotTested.Waiting("Forklift has not tested %s yet", what).AsUnknown()
+	status, untested := read.Status, condition.NotTested.Waiting("Forklift has not tested %s yet", what).AsUnknown()
 	if err != nil || status.ObservedGeneration != object.GetGeneration() || secret != nil && status.SecretResourceVersion != secret.GetResourceVersion() {
 		return untested, err
 	}
-	problems, reason := status.Conditions.In("Critical", "Error"), verdict.ForkliftRefused
+	problems, reason := status.Conditions.In("Critical", "Error"), condition.ForkliftRefused
 	switch {
 	case len(problems) == 0 && status.Conditions.Has("Ready"):
-		return verdict.Ready.Good(status.Conditions.In("Warn").Words()), nil
+		return condition.Ready.Good(status.Conditions.In("Warn").Words()), nil
 	case len(problems) == 0:
 		return untested, nil
 	case problems.Has("ConnectionAuthFailed"), problems.Has("ConnectionTestFailed") && aboutLogin.MatchString(problems.Words()):
-		reason = verdict.LoginRefused
+		reason = condition.LoginRefused
 	case problems.Has("ConnectionTestFailed") && aboutTrust.MatchString(problems.Words()):
-		reason = verdict.Untrusted
+		reason = condition.Untrusted
 	case problems.Has("ConnectionTestFailed"):
-		reason = verdict.ConnectionFailed
+		reason = condition.ConnectionFailed
 	}
 	return reason.Trouble("%s: %s", what, problems.Words()), nil
 }

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 )
 
 // Settings are the platform's, and no tenant's to choose.
@@ -59,12 +59,12 @@ const NoVDDK = "the controller has no --vddk-image, so warm imports are ruled ou
 const Poll = 5 * time.Second
 
 // Explain is objects.Explain, and also says whether the cause must be polled for.
-func Explain(err error) (_ verdict.Verdict, poll bool, _ error) {
+func Explain(err error) (_ condition.Condition, poll bool, _ error) {
 	switch {
 	case errors.Is(err, owned.ErrNotInstalled):
-		return verdict.ForkliftMissing.Trouble("%v; install Forklift in this cluster", err), true, nil
+		return condition.ForkliftMissing.Trouble("%v; install Forklift in this cluster", err), true, nil
 	case errors.Is(err, owned.ErrForeign):
-		return verdict.NotOwned.Trouble("%v", err), true, nil
+		return condition.NotOwned.Trouble("%v", err), true, nil
 	}
 	found, err := objects.Explain(err)
 	return found, false, err

@@ -13,10 +13,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/forklift"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
 )
 
@@ -75,17 +75,17 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 // run keeps the finalizer only while Forklift may be at work. That is also what holds the source.
 func (p *pass) run(ctx context.Context) error {
 	deleted := p.Object.DeletionTimestamp != nil
-	if p.Object.Status.Finished || deleted && objects.Asks(p.Object, infrav1.AbandonAnnotation) {
+	if p.Object.Status.Finished || deleted && objects.IsAnnotated(p.Object, infrav1.AbandonAnnotation) {
 		return p.DropFinalizer(ctx)
 	}
 	migration, err := p.keeper.Get(ctx, p.Object, forklift.Migration, p.name())
 	absent := migration == nil && (err == nil || errors.Is(err, owned.ErrNotInstalled) || errors.Is(err, owned.ErrForeign))
-	var found verdict.Verdict
+	var found condition.Condition
 	switch {
 	case absent && deleted:
 		return p.DropFinalizer(ctx)
 	case absent && p.Object.Spec.Started != nil:
-		p.finished, found, err = true, verdict.MigrationLost.Trouble("its Migration is gone, and an import never runs twice; look for the VMs in this namespace"), nil
+		p.finished, found, err = true, condition.MigrationLost.Trouble("its Migration is gone, and an import never runs twice; look for the VMs in this namespace"), nil
 	case migration != nil:
 		found, err = p.follow(ctx, migration)
 	case err == nil:

@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/forklift"
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 )
 
 // The ways in which a Migration, or one VM of it, ends.
@@ -57,14 +57,14 @@ func (p *pass) migration(cancel []any) *owned.Object {
 }
 
 // follow reports on the Migration, and passes a cutover or a cancellation on.
-func (p *pass) follow(ctx context.Context, migration *owned.Object) (verdict.Verdict, error) {
+func (p *pass) follow(ctx context.Context, migration *owned.Object) (condition.Condition, error) {
 	// This comes after the Migration, so that a crash between the two cannot leave an import that never runs.
 	p.Object.Spec.Started = cmp.Or(p.Object.Spec.Started, new(metav1.Now().Rfc3339Copy()))
 	read, err := owned.As[struct {
 		Status migrationStatus `json:"status"`
 	}](migration)
 	if err = cmp.Or(err, p.Save(ctx)); err != nil {
-		return verdict.Verdict{}, err
+		return condition.Condition{}, err
 	}
 	found := p.report(read.Status)
 	if p.finished {
@@ -82,13 +82,13 @@ func (p *pass) follow(ctx context.Context, migration *owned.Object) (verdict.Ver
 		for _, vm := range vms {
 			cancel = append(cancel, forklift.Fields{"id": vm.(forklift.Fields)["id"]})
 		}
-		found = verdict.Deleting.Waiting("waiting for Forklift to cancel the import")
+		found = condition.Deleting.Waiting("waiting for Forklift to cancel the import")
 	}
 	_, err = p.keeper.Apply(ctx, p.Object, p.migration(cancel))
 	return found, err
 }
 
-func (p *pass) report(status migrationStatus) verdict.Verdict {
+func (p *pass) report(status migrationStatus) condition.Condition {
 	if len(status.VMs) > 0 {
 		p.vms = nil
 	}
@@ -106,21 +106,21 @@ func (p *pass) report(status migrationStatus) verdict.Verdict {
 	p.finished = slices.ContainsFunc([]string{succeeded, failed, canceled}, all.Has)
 	switch problems := all.In("Critical", "Error"); {
 	case all.Has(succeeded) && done == len(p.vms):
-		return verdict.Imported.Good(count)
+		return condition.Imported.Good(count)
 	case all.Has(failed):
-		return verdict.ImportFailed.Trouble("%s", strings.Join(append([]string{count}, failures...), "; "))
+		return condition.ImportFailed.Trouble("%s", strings.Join(append([]string{count}, failures...), "; "))
 	case p.finished:
-		return verdict.ImportCanceled.Trouble("%s, and the rest were cancelled", count)
+		return condition.ImportCanceled.Trouble("%s, and the rest were cancelled", count)
 	case len(problems) > 0:
-		return verdict.ForkliftRefused.Trouble("the Migration: %s", problems.Words())
+		return condition.ForkliftRefused.Trouble("the Migration: %s", problems.Words())
 	case p.Object.Spec.Mode == infrav1.ImportWarm && p.Object.Spec.Cutover == nil:
-		return verdict.WaitingForCutover.Waiting("the disks are copied again and again until spec.cutover is set")
+		return condition.WaitingForCutover.Waiting("the disks are copied again and again until spec.cutover is set")
 	}
-	return verdict.Importing.Waiting("%s; %d%% in all", count, percent/int32(max(len(p.vms), 1)))
+	return condition.Importing.Waiting("%s; %d%% in all", count, percent/int32(max(len(p.vms), 1)))
 }
 
 func describeVM(from vmStatus) infrav1.ImportedVM {
-	vm := infrav1.ImportedVM{ID: from.ID, Name: from.Name, Phase: from.Phase, Error: verdict.Clip(strings.Join(from.Error.Reasons, "; "), 2048)}
+	vm := infrav1.ImportedVM{ID: from.ID, Name: from.Name, Phase: from.Phase, Error: condition.Clip(strings.Join(from.Error.Reasons, "; "), 2048)}
 	// A disk's step counts in megabytes, and any other as one, so the copying weighs most.
 	var completed, total int64
 	for _, step := range from.Pipeline {

@@ -9,9 +9,8 @@ import (
 	"strings"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/forklift"
-	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 )
 
 const podNetwork = "Pod"
@@ -54,7 +53,7 @@ func resolve(inventory forklift.Inventory, spec infrav1.LatheImportSpec) (*choic
 		}
 	}
 	if len(c.mistakes) > 0 {
-		return nil, objects.Hindrance{Verdict: verdict.InvalidSpec.Trouble("%s", strings.Join(c.mistakes, "; "))}
+		return nil, condition.BlockedError{Condition: condition.InvalidSpec.Trouble("%s", strings.Join(c.mistakes, "; "))}
 	}
 	c.datastores = slices.Compact(slices.Sorted(slices.Values(c.datastores)))
 	return c, nil

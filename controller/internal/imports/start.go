@@ -13,10 +13,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/forklift"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
 	"github.com/cluster-api-lathe/lathe/internal/manifest"
 )
@@ -28,20 +28,20 @@ type memory struct {
 }
 
 // start makes the maps and the Plan and, once Forklift finds them ready, the Migration.
-func (p *pass) start(ctx context.Context) (verdict.Verdict, error) {
+func (p *pass) start(ctx context.Context) (condition.Condition, error) {
 	if p.Object.Spec.Mode == infrav1.ImportWarm && p.settings.VDDKImage == "" {
-		return verdict.NoVDDK.Trouble(forklift.NoVDDK), nil
+		return condition.NoVDDK.Trouble(forklift.NoVDDK), nil
 	}
 	source, err := p.readSource(ctx, p.Client)
 	if err != nil {
 		// An import that has not started must not hold its source.
-		return verdict.Verdict{}, cmp.Or(p.DropFinalizer(ctx), err)
+		return condition.Condition{}, cmp.Or(p.DropFinalizer(ctx), err)
 	}
 	chosen, err := p.choose(ctx, source)
 	if err != nil {
-		return verdict.Verdict{}, err
+		return condition.Condition{}, err
 	}
-	var found verdict.Verdict
+	var found condition.Condition
 	for _, object := range p.describe(chosen) {
 		live, err := p.keeper.Apply(ctx, p.Object, object)
 		if err != nil {
@@ -51,11 +51,11 @@ func (p *pass) start(ctx context.Context) (verdict.Verdict, error) {
 		if err != nil {
 			return found, err
 		}
-		if !judged.True() && !found.Trouble {
+		if !judged.IsTrue() && !found.Warning {
 			found = judged
 		}
 	}
-	if found.Given() {
+	if found.IsSet() {
 		return found, nil
 	}
 	if err := p.KeepFinalizer(ctx, true); err != nil {
@@ -89,7 +89,7 @@ func (p *pass) readSource(ctx context.Context, reader client.Reader) (*infrav1.L
 			return source, nil
 		}
 	}
-	return nil, objects.Hindrance{Verdict: verdict.WaitingForSource.Waiting("LatheImportSource %s %s", name, why)}
+	return nil, condition.BlockedError{Condition: condition.WaitingForSource.Waiting("LatheImportSource %s %s", name, why)}
 }
 
 // choose returns what the inventory says of the spec, or a hindrance until it has.
@@ -113,14 +113,14 @@ func (p *pass) choose(ctx context.Context, source *infrav1.LatheImportSource) (*
 			}
 		})
 	}
-	if refusal, refused := errors.AsType[objects.Hindrance](p.session.Err); refused {
+	if refusal, refused := errors.AsType[condition.BlockedError](p.session.Err); refused {
 		return nil, refusal
 	}
 	why := "looking the VMs up"
 	if p.session.Err != nil {
 		why = p.session.Err.Error()
 	}
-	return nil, objects.Hindrance{Verdict: verdict.WaitingForInventory.Waiting("%s", why).AsUnknown()}
+	return nil, condition.BlockedError{Condition: condition.WaitingForInventory.Waiting("%s", why).AsUnknown()}
 }
 
 func (p *pass) describe(chosen *choice) []*owned.Object {

@@ -16,10 +16,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/forklift"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
 )
 
@@ -79,9 +79,9 @@ func (p *pass) keep(ctx context.Context) error {
 	p.Wait(p.settings.Recheck)
 	ready, readyErr := p.explain(p.connect(ctx))
 	current, listErr := p.explain(p.publishVMs(ctx))
-	vddk := verdict.Ready.Good("warm and cold imports are possible")
+	vddk := condition.Ready.Good("warm and cold imports are possible")
 	if p.settings.VDDKImage == "" {
-		vddk = verdict.NoVDDK.Waiting(forklift.NoVDDK)
+		vddk = condition.NoVDDK.Waiting(forklift.NoVDDK)
 	}
 	objects.Set(p.Object, &p.Object.Status.Conditions, "VDDKConfigured", vddk)
 	objects.Set(p.Object, &p.Object.Status.Conditions, "InventoryCurrent", current)
@@ -91,7 +91,7 @@ func (p *pass) keep(ctx context.Context) error {
 	return errors.Join(readyErr, listErr, p.prunePages(ctx))
 }
 
-func (p *pass) explain(found verdict.Verdict, err error) (verdict.Verdict, error) {
+func (p *pass) explain(found condition.Condition, err error) (condition.Condition, error) {
 	hindrance, poll, err := forklift.Explain(err)
 	if poll {
 		p.Wait(forklift.Poll)
@@ -114,7 +114,7 @@ func (p *pass) delete(ctx context.Context) error {
 		}
 	}
 	if len(users) > 0 {
-		return p.SaveReady(ctx, &p.Object.Status.Conditions, verdict.WaitingForImports.Waiting("the source goes once these imports have ended: %s", strings.Join(users, ", ")))
+		return p.SaveReady(ctx, &p.Object.Status.Conditions, condition.WaitingForImports.Waiting("the source goes once these imports have ended: %s", strings.Join(users, ", ")))
 	}
 	return p.DropFinalizer(ctx)
 }

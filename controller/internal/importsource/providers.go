@@ -15,28 +15,28 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/forklift"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 	"github.com/cluster-api-lathe/lathe/internal/manifest"
 )
 
 var secretKind = corev1.SchemeGroupVersion.WithKind("Secret")
 
 // connect keeps all of Forklift's objects, whatever is wrong with one of them, and sums its verdicts up.
-func (p *pass) connect(ctx context.Context) (verdict.Verdict, error) {
+func (p *pass) connect(ctx context.Context) (condition.Condition, error) {
 	var (
-		verdicts []verdict.Verdict
+		verdicts []condition.Condition
 		errs     []error
 	)
-	note := func(found verdict.Verdict, err error) {
+	note := func(found condition.Condition, err error) {
 		found, err = p.explain(found, err)
 		verdicts, errs = append(verdicts, found), append(errs, err)
 	}
 	// Until Forklift is there, no credentials are copied.
 	note(p.keepDestination(ctx))
-	if verdicts[0].Reason == string(verdict.ForkliftMissing) {
+	if verdicts[0].Reason == string(condition.ForkliftMissing) {
 		return verdicts[0], nil
 	}
 	note(p.keepSource(ctx))
@@ -44,10 +44,10 @@ func (p *pass) connect(ctx context.Context) (verdict.Verdict, error) {
 		note(p.keepHost(ctx, host))
 	}
 	errs = append(errs, p.pruneHosts(ctx))
-	if i := slices.IndexFunc(verdicts, func(v verdict.Verdict) bool { return v.Trouble }); i >= 0 {
+	if i := slices.IndexFunc(verdicts, func(v condition.Condition) bool { return v.Warning }); i >= 0 {
 		return verdicts[i], errors.Join(errs...)
 	}
-	if i := slices.IndexFunc(verdicts, func(v verdict.Verdict) bool { return !v.True() }); i >= 0 {
+	if i := slices.IndexFunc(verdicts, func(v condition.Condition) bool { return !v.IsTrue() }); i >= 0 {
 		return verdicts[i], errors.Join(errs...)
 	}
 	words := []string{"Forklift is connected"}
@@ -56,32 +56,32 @@ func (p *pass) connect(ctx context.Context) (verdict.Verdict, error) {
 			words = append(words, found.Message)
 		}
 	}
-	return verdict.Ready.Good(strings.Join(words, "; ")), errors.Join(errs...)
+	return condition.Ready.Good(strings.Join(words, "; ")), errors.Join(errs...)
 }
 
 func (p *pass) name(role string) string { return forklift.Name(p.Object.Name, role) }
 
 func (p *pass) ref(name string) forklift.Fields { return forklift.Ref(p.Object.Namespace, name) }
 
-func (p *pass) keepDestination(ctx context.Context) (verdict.Verdict, error) {
+func (p *pass) keepDestination(ctx context.Context) (condition.Condition, error) {
 	live, err := p.keeper.Apply(ctx, p.Object,
 		forklift.New(forklift.Provider, p.name(forklift.Destination), forklift.Fields{"type": "openshift", "url": "", "secret": forklift.Fields{}}))
 	if err != nil {
-		return verdict.Verdict{}, err
+		return condition.Condition{}, err
 	}
 	return forklift.Judge("this cluster as a destination", live, nil)
 }
 
-func (p *pass) keepSource(ctx context.Context) (verdict.Verdict, error) {
+func (p *pass) keepSource(ctx context.Context) (condition.Condition, error) {
 	name, spec := p.name(forklift.Source), p.Object.Spec
 	address, err := url.Parse(spec.URL)
 	if err != nil || !p.settings.Allows(address.Hostname()) {
-		return verdict.Verdict{}, notAllowed("spec.url", spec.URL)
+		return condition.Condition{}, notAllowed("spec.url", spec.URL)
 	}
 	address.Path = "/sdk"
 	secret, err := p.project(ctx, spec.Login, map[string]string{"url": address.String()}, func(string) string { return name })
 	if err != nil {
-		return verdict.Verdict{}, err
+		return condition.Condition{}, err
 	}
 	wanted := forklift.Fields{"type": "vsphere", "url": address.String(), "secret": p.ref(name)}
 	if image := p.settings.VDDKImage; image != "" {
@@ -89,22 +89,22 @@ func (p *pass) keepSource(ctx context.Context) (verdict.Verdict, error) {
 	}
 	live, err := p.keeper.Apply(ctx, p.Object, forklift.New(forklift.Provider, name, wanted))
 	if err != nil {
-		return verdict.Verdict{}, err
+		return condition.Condition{}, err
 	}
 	found, err := forklift.Judge("vCenter", live, secret)
-	if found.True() {
+	if found.IsTrue() {
 		p.provider = live
 	}
 	return found, err
 }
 
 func notAllowed(field, address string) error {
-	return objects.Hindrance{Verdict: verdict.InvalidSpec.Trouble("%s: %q is malformed, or not among the controller's --import-addresses", field, address)}
+	return condition.BlockedError{Condition: condition.InvalidSpec.Trouble("%s: %q is malformed, or not among the controller's --import-addresses", field, address)}
 }
 
-func (p *pass) keepHost(ctx context.Context, host infrav1.TransferHost) (verdict.Verdict, error) {
+func (p *pass) keepHost(ctx context.Context, host infrav1.TransferHost) (condition.Condition, error) {
 	if _, err := netip.ParseAddr(host.Address); err != nil || !p.settings.Allows(host.Address) {
-		return verdict.Verdict{}, notAllowed("spec.hosts", host.Address)
+		return condition.Condition{}, notAllowed("spec.hosts", host.Address)
 	}
 	provider := p.name(forklift.Source)
 	// A Host does not say which Secret it has tested. So each version gets another name, which changes the Host's generation.
@@ -112,13 +112,13 @@ func (p *pass) keepHost(ctx context.Context, host infrav1.TransferHost) (verdict
 		return p.name(host.ID + "-" + manifest.Digest([]any{version, host.Login})[:8])
 	})
 	if err != nil {
-		return verdict.Verdict{}, err
+		return condition.Condition{}, err
 	}
 	live, err := p.keeper.Apply(ctx, p.Object, forklift.New(forklift.Host, p.name(host.ID), forklift.Fields{
 		"id": host.ID, "ipAddress": host.Address, "provider": p.ref(provider), "secret": p.ref(secret.GetName()),
 	}))
 	if err != nil {
-		return verdict.Verdict{}, err
+		return condition.Condition{}, err
 	}
 	return forklift.Judge("host "+host.ID, live, nil)
 }
@@ -131,14 +131,14 @@ func (p *pass) project(ctx context.Context, login infrav1.Login, data map[string
 		return nil, err
 	}
 	if own == nil {
-		return nil, objects.Hindrance{Verdict: verdict.WaitingForSecret.Waiting("waiting for Secret %s to exist in this namespace", login.SecretName)}
+		return nil, condition.BlockedError{Condition: condition.WaitingForSecret.Waiting("waiting for Secret %s to exist in this namespace", login.SecretName)}
 	}
 	text := func(key string) string {
 		return strings.TrimSuffix(strings.TrimSuffix(string(own.Data[key]), "\n"), "\r")
 	}
 	data["user"], data["password"], data["insecureSkipVerify"] = cmp.Or(text("username"), text("user")), text("password"), strconv.FormatBool(login.Insecure)
 	if data["user"] == "" || data["password"] == "" {
-		return nil, objects.Hindrance{Verdict: verdict.InvalidSecret.Trouble("Secret %s needs the keys username and password", login.SecretName)}
+		return nil, condition.BlockedError{Condition: condition.InvalidSecret.Trouble("Secret %s needs the keys username and password", login.SecretName)}
 	}
 	if login.CA != "" {
 		// Forklift before 2.12 reads only the second.

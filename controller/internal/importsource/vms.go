@@ -11,9 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/forklift"
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
 	"github.com/cluster-api-lathe/lathe/internal/manifest"
 )
@@ -41,11 +41,11 @@ type memory struct {
 }
 
 // publishVMs keeps the last list when it cannot get another, and gives the InventoryCurrent condition.
-func (p *pass) publishVMs(ctx context.Context) (verdict.Verdict, error) {
+func (p *pass) publishVMs(ctx context.Context) (condition.Condition, error) {
 	m := p.memory
 	if p.provider == nil {
 		*m = memory{}
-		return verdict.InventoryStale.Waiting("the VMs are listed only while Forklift is connected to vCenter"), nil
+		return condition.InventoryStale.Waiting("the VMs are listed only while Forklift is connected to vCenter"), nil
 	}
 	about := manifest.Digest([]any{p.provider.GetUID(), p.provider.GetGeneration()})
 	if p.session.Track(about); m.about != about {
@@ -63,13 +63,13 @@ func (p *pass) publishVMs(ctx context.Context) (verdict.Verdict, error) {
 	}
 	switch err := p.session.Err; {
 	case errors.Is(err, forklift.ErrLoading):
-		return verdict.InventoryStale.Waiting("%v", err), nil
+		return condition.InventoryStale.Waiting("%v", err), nil
 	case err != nil:
-		return verdict.InventoryStale.Trouble("%v", err), nil
+		return condition.InventoryStale.Trouble("%v", err), nil
 	case m.listing == nil:
-		return verdict.Verdict{}, nil
+		return condition.Condition{}, nil
 	}
-	return verdict.Ready.Good("the list is Forklift's latest"), p.applyPages(ctx, m.listing)
+	return condition.Ready.Good("the list is Forklift's latest"), p.applyPages(ctx, m.listing)
 }
 
 // applyPages names each page after its content, so that the status goes from one whole list to another.
@@ -116,7 +116,7 @@ func list(inventory forklift.Inventory) (*listing, error) {
 }
 
 func summarize(vm forklift.VM, networks map[string]string) infrav1.SourceVM {
-	clip := func(text string) string { return verdict.Clip(text, maxText) }
+	clip := func(text string) string { return condition.Clip(text, maxText) }
 	entry := infrav1.SourceVM{
 		ID: clip(vm.ID), Name: clip(vm.Name), Path: clip(vm.Path), PowerState: clip(vm.PowerState), Guest: clip(vm.GuestName), CPUs: vm.CPUCount, MemoryMiB: vm.MemoryMB,
 	}

@@ -14,8 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 	"github.com/cluster-api-lathe/lathe/internal/target"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
@@ -52,7 +52,7 @@ func (p *pass) addPoolAddresses(ctx context.Context, spec *lathev1.MachineSpec) 
 		})
 	}
 	if len(pending) > 0 {
-		return objects.Hindrance{Verdict: verdict.WaitingForIPAddress.Waiting("waiting for %s", strings.Join(pending, "; "))}
+		return condition.BlockedError{Condition: condition.WaitingForIPAddress.Waiting("waiting for %s", strings.Join(pending, "; "))}
 	}
 	return nil
 }

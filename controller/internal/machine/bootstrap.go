@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
@@ -31,18 +31,18 @@ func (p *pass) bootstrap(ctx context.Context) (err error) {
 	joined := (hasJoined(p.machine) || m.node != "") && !status.GetConfirmed() && p.report.GetState() == lathev1.MachineState_MACHINE_STATE_RUNNING
 	joined = joined && !p.defersConfirmation()
 	noData := p.awaitData()
-	if lacksData && noData.Given() {
+	if lacksData && noData.IsSet() {
 		p.bootstrapped = noData
 		if p.report.GetState() == lathev1.MachineState_MACHINE_STATE_HELD {
 			return nil
 		}
 	}
-	news := lacksData && !noData.Given() && !m.sentData || joined && !m.confirmed
+	news := lacksData && !noData.IsSet() && !m.sentData || joined && !m.confirmed
 	if !news && !joined && p.report.GetNext().GetCall() != lathev1.Call_CALL_BOOTSTRAP {
 		return nil
 	}
-	failure := verdict.OfError(p.session.Err)
-	if p.hinder(failure); failure.Given() && p.bootstrapped.True() {
+	failure := condition.FromError(p.session.Err)
+	if p.hinder(failure); failure.IsSet() && p.bootstrapped.IsTrue() {
 		p.bootstrapped.Message += "; the last Bootstrap failed: " + failure.Message
 	}
 	if !p.ready() || !news && p.Wait(time.Until(p.nextBootstrap())) {
@@ -51,7 +51,7 @@ func (p *pass) bootstrap(ctx context.Context) (err error) {
 	request := &lathev1.BootstrapMachineRequest{NodeJoined: joined}
 	if lacksData {
 		request.Bootstrap, noData, err = p.readData(ctx)
-		if p.bootstrapped = cmp.Or(noData, p.bootstrapped); noData.Given() && news {
+		if p.bootstrapped = cmp.Or(noData, p.bootstrapped); noData.IsSet() && news {
 			return nil
 		}
 	} else if p.Object.Spec.SSHCheck != nil && !joined {
@@ -87,19 +87,19 @@ func (p *pass) sendBootstrap(request *lathev1.BootstrapMachineRequest) {
 }
 
 // awaitData says why the Machine names no bootstrap Secret, if it does not.
-func (p *pass) awaitData() verdict.Verdict {
+func (p *pass) awaitData() condition.Condition {
 	switch {
 	case ptr.Deref(p.machine.Spec.Bootstrap.DataSecretName, "") != "":
-		return verdict.Verdict{}
+		return condition.Condition{}
 	case !isControlPlane(p.machine) && !objects.HasControlPlane(p.cluster):
-		return verdict.WaitingForControlPlane.Waiting("waiting for the control plane of Cluster %s to be initialised", p.cluster.Name)
+		return condition.WaitingForControlPlane.Waiting("waiting for the control plane of Cluster %s to be initialised", p.cluster.Name)
 	}
-	return verdict.WaitingForBootstrapData.Waiting("waiting for the bootstrap provider to make the data of Machine %s", p.machine.Name)
+	return condition.WaitingForBootstrapData.Waiting("waiting for the bootstrap provider to make the data of Machine %s", p.machine.Name)
 }
 
 // readData returns the bootstrap data with its check, or else why there is none.
-func (p *pass) readData(ctx context.Context) (data *lathev1.BootstrapData, none verdict.Verdict, err error) {
-	if none = p.awaitData(); none.Given() {
+func (p *pass) readData(ctx context.Context) (data *lathev1.BootstrapData, none condition.Condition, err error) {
+	if none = p.awaitData(); none.IsSet() {
 		return nil, none, nil
 	}
 	name := *p.machine.Spec.Bootstrap.DataSecretName
@@ -109,7 +109,7 @@ func (p *pass) readData(ctx context.Context) (data *lathev1.BootstrapData, none 
 		return nil, none, err
 	case secret == nil || len(secret.Data["value"]) == 0:
 		p.Wait(dataPoll)
-		return nil, verdict.WaitingForBootstrapData.Waiting("waiting for Secret %s to exist with the key value", name), nil
+		return nil, condition.WaitingForBootstrapData.Waiting("waiting for Secret %s to exist with the key value", name), nil
 	}
 	format, known := formats[string(secret.Data["format"])]
 	if !known {

@@ -45,8 +45,8 @@ func Add(ctx context.Context, runner manager.Manager, env objects.Env, workloads
 		WithOptions(controller.Options{MaxConcurrentReconciles: concurrency}).
 		Owns(&ipamv1.IPAddressClaim{}).
 		Watches(&clusterv1.Machine{}, handler.EnqueueRequestsFromMapFunc(infrastructureOf), objects.WhenChanged(relevantPart)).
-		Watches(&clusterv1.Cluster{}, env.InCluster(list), objects.WhenClusterTurns()).
-		Watches(&infrav1.LatheCluster{}, env.InCluster(list), objects.WhenInfrastructureTurns()).
+		Watches(&clusterv1.Cluster{}, env.InCluster(list), objects.WhenClusterChanges()).
+		Watches(&infrav1.LatheCluster{}, env.InCluster(list), objects.WhenLatheClusterChanges()).
 		Watches(&corev1.Secret{}, env.UsingSecret(list)).
 		WatchesRawSource(r.tracker).
 		WatchesRawSource(workloads.GetClusterSource("lathemachine", func(ctx context.Context, cluster client.Object) []reconcile.Request {

@@ -13,8 +13,8 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/clients"
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
 	"github.com/cluster-api-lathe/lathe/internal/target"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
@@ -23,32 +23,32 @@ import (
 // create asks for a machine that has no provider ID yet.
 func (p *pass) create(ctx context.Context) error {
 	if p.machine.DeletionTimestamp != nil {
-		return objects.Hindrance{Verdict: verdict.Deleting.Waiting("its Machine is being deleted, so nothing is built")}
+		return condition.BlockedError{Condition: condition.Deleting.Waiting("its Machine is being deleted, so nothing is built")}
 	}
 	request, err := p.order()
 	if err != nil {
-		return objects.Hindrance{Verdict: verdict.InvalidSpec.Trouble("%v", err)}
+		return condition.BlockedError{Condition: condition.InvalidSpec.Trouble("%v", err)}
 	}
 	noData := p.awaitData()
 	needsData := p.Object.Spec.Build == infrav1.BuildWithData || p.view.CannotHold
-	if noData.Given() && needsData {
-		return objects.Hindrance{Verdict: noData}
+	if noData.IsSet() && needsData {
+		return condition.BlockedError{Condition: noData}
 	}
 	p.session.Track(target.Fingerprint(request) + noData.Reason)
-	p.hinder(verdict.OfError(p.session.Err))
+	p.hinder(condition.FromError(p.session.Err))
 	// An answer that gave no handle was about a build whose marks cannot be read yet.
 	if !p.ready() || p.memory.answer != nil && p.Wait(time.Until(p.session.Ended.Add(time.Second))) {
 		// Most calls are answered before this would be worth a write.
 		if p.session.Err == nil && !p.Wait(time.Second-time.Since(p.session.Began)) {
-			p.hinder(verdict.Creating.Waiting("waiting for a worker to start on the machine"))
+			p.hinder(condition.Creating.Waiting("waiting for a worker to start on the machine"))
 		}
 		return nil
 	}
 	if request.Bootstrap, noData, err = p.readData(ctx); err != nil {
 		return err
 	}
-	if noData.Given() && needsData {
-		return objects.Hindrance{Verdict: noData}
+	if noData.IsSet() && needsData {
+		return condition.BlockedError{Condition: noData}
 	}
 	if err := p.addPoolAddresses(ctx, request.GetSpec()); err != nil {
 		return err
@@ -88,7 +88,7 @@ func (p *pass) send(ctx context.Context, request *lathev1.CreateMachineRequest) 
 	workers.Call(session, p.view.Client.Machines.Create, request, func(answer *lathev1.CreateMachineResponse, err error) {
 		record(answer, err)
 		m.sentData = err == nil && withData
-		session.Unanswered = session.Unanswered || verdict.MayTakeEffect(err)
+		session.Unanswered = session.Unanswered || condition.MayTakeEffect(err)
 		if clients.Reason(err) == lathev1.ErrorReason_ERROR_REASON_BOOTSTRAP_DATA_REQUIRED {
 			session.NoteCannotHold()
 		}

@@ -9,8 +9,8 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/clients"
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
@@ -21,11 +21,11 @@ func (p *pass) delete(ctx context.Context) error {
 	m := p.memory
 	switch binding := p.Object.Spec.Binding; {
 	case binding == nil || m.deletion.GetGone() || !controllerutil.ContainsFinalizer(p.Object, infrav1.Finalizer):
-		return p.release(ctx, verdict.Verdict{})
-	case objects.Asks(p.Object, infrav1.AbandonAnnotation):
-		return p.release(ctx, verdict.Abandoned.Trouble("machine %s of owner %s is left at its site, if it exists", binding.Name, binding.Owner))
+		return p.release(ctx, condition.Condition{})
+	case objects.IsAnnotated(p.Object, infrav1.AbandonAnnotation):
+		return p.release(ctx, condition.Abandoned.Trouble("machine %s of owner %s is left at its site, if it exists", binding.Name, binding.Owner))
 	case clients.Reason(p.session.Err) == lathev1.ErrorReason_ERROR_REASON_NOT_OWNED && m.deletion != nil:
-		return p.release(ctx, verdict.NotOwned.Trouble("the machine is left alone: %s", verdict.OfError(p.session.Err).Message))
+		return p.release(ctx, condition.NotOwned.Trouble("the machine is left alone: %s", condition.FromError(p.session.Err).Message))
 	}
 	if err := p.saveHandle(ctx); err != nil {
 		return err
@@ -37,9 +37,9 @@ func (p *pass) delete(ctx context.Context) error {
 		// An earlier call's failure is no reason to wait.
 		p.session.Forgive()
 	}
-	p.provisioned = cmp.Or(verdict.OfError(p.session.Err), p.view.Outage, verdict.Deleting.Waiting("asking the site to delete the machine"))
+	p.provisioned = cmp.Or(condition.FromError(p.session.Err), p.view.Outage, condition.Deleting.Waiting("asking the site to delete the machine"))
 	if left := m.deletion.GetMachine(); left != nil && p.session.Err == nil {
-		p.provisioned = verdict.OfMachine(left)
+		p.provisioned = condition.FromMachine(left)
 	}
 	if p.view.Client != nil && p.ready() && !p.Wait(p.nextDelete()) {
 		p.sendDelete()
@@ -67,7 +67,7 @@ func (p *pass) sendDelete() {
 	})
 }
 
-func (p *pass) release(ctx context.Context, why verdict.Verdict) error {
+func (p *pass) release(ctx context.Context, why condition.Condition) error {
 	if err := p.releaseAddresses(ctx); err != nil {
 		return err
 	}

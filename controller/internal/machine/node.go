@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 )
 
 // byNodeKey indexes a machine by what its Node may be found by: its names and its provider ID.
@@ -104,10 +104,10 @@ func (p *pass) findNodeByName(ctx context.Context, workload client.Client) error
 		case node.Spec.ProviderID == "" && node.UID != p.memory.node:
 			p.unclaimed = &unclaimedNode{node, workload}
 			if refusal := p.memory.claimRefusal; refusal != nil {
-				p.bootstrapped = verdict.KubernetesError.Trouble("%v", refusal).AsUnknown()
+				p.bootstrapped = condition.KubernetesError.Trouble("%v", refusal).AsUnknown()
 			}
 		case node.Spec.ProviderID != "":
-			p.bootstrapped = verdict.ProviderIDMismatch.Trouble("Node %s has the provider ID %q, and the machine has %q", name, node.Spec.ProviderID, id)
+			p.bootstrapped = condition.ProviderIDMismatch.Trouble("Node %s has the provider ID %q, and the machine has %q", name, node.Spec.ProviderID, id)
 		}
 		return nil
 	}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/clients"
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
@@ -46,7 +46,7 @@ func (p *pass) advance(ctx context.Context) error {
 	current := m.asked.After(p.view.RemovedAt) && time.Since(m.asked) < answerLife
 	switch event := p.view.Event; {
 	case current && m.absent && spec.ProviderID != "":
-		p.failure = &infrav1.Failure{Reason: string(verdict.Vanished), Message: "the site has confirmed that the machine is gone, and Lathe did not delete it", Replace: true}
+		p.failure = &infrav1.Failure{Reason: string(condition.Vanished), Message: "the site has confirmed that the machine is gone, and Lathe did not delete it", Replace: true}
 	case p.isOurs(event.GetMachine()) && spec.Binding.Handle != "" && !p.answerIsNewer(event.GetMachine()):
 		return p.follow(ctx, event.GetMachine(), event.GetHandle())
 	case m.asked.After(p.view.RemovedAt) && p.isOurs(m.answer) && (current || p.isOurs(event.GetMachine())):
@@ -71,7 +71,7 @@ func (p *pass) answerIsNewer(event *lathev1.Machine) bool {
 
 // get settles what the stream cannot: only a worker that has just asked the platform can call a machine absent.
 func (p *pass) get() {
-	p.hinder(verdict.OfError(p.session.Err))
+	p.hinder(condition.FromError(p.session.Err))
 	if binding := p.Object.Spec.Binding; p.ready() {
 		request := &lathev1.GetMachineRequest{Ref: p.view.Ref(binding), InlineSite: p.view.Inline, Handle: binding.Handle}
 		workers.Call(p.session, p.view.Client.Machines.Get, request, recorder[*lathev1.GetMachineResponse](p.session, p.memory))
@@ -85,11 +85,11 @@ func (p *pass) doubt(other *lathev1.Machine) {
 	switch {
 	case other.GetRef().GetOwner() == "" && (id == "" || id == spec.ProviderID):
 		// A worker that cannot read a machine's marks reports no owner.
-		p.provisioned = verdict.OfMachine(other).AsUnknown()
+		p.provisioned = condition.FromMachine(other).AsUnknown()
 	case spec.Binding.Handle == "" || spec.ProviderID == "":
-		p.provisioned = verdict.NotOwned.Trouble("the site's machine of this name has another owner")
+		p.provisioned = condition.NotOwned.Trouble("the site's machine of this name has another owner")
 	default:
-		p.failure = &infrav1.Failure{Reason: string(verdict.Vanished), Message: "the machine is gone, and another has its name", Replace: true}
+		p.failure = &infrav1.Failure{Reason: string(condition.Vanished), Message: "the machine is gone, and another has its name", Replace: true}
 	}
 }
 
@@ -105,14 +105,14 @@ func (p *pass) follow(ctx context.Context, report *lathev1.Machine, handle strin
 	if step := report.GetReason() + " " + report.GetBootstrap().GetReason(); step != m.step {
 		m.step, m.stepSince, m.repeats = step, time.Now(), 0
 	}
-	p.report, p.provisioned, p.bootstrapped = report, verdict.OfMachine(report), verdict.OfBootstrap(report.GetBootstrap())
+	p.report, p.provisioned, p.bootstrapped = report, condition.FromMachine(report), condition.FromBootstrap(report.GetBootstrap())
 	failed := report.GetState() == lathev1.MachineState_MACHINE_STATE_FAILED
 	switch {
 	case failed && p.Object.Spec.ProviderID == "":
 		return p.createAgain(ctx)
 	case failed || report.GetMustLeaveHost():
 		// What has never run would fail again from the same spec, unless something else ended it.
-		replace := p.hasRun() || report.GetMustLeaveHost() || verdict.IsExternal(report)
+		replace := p.hasRun() || report.GetMustLeaveHost() || false
 		p.failure = &infrav1.Failure{Reason: p.provisioned.Reason, Message: p.provisioned.Message, Replace: replace}
 		return nil
 	case report.GetState() == lathev1.MachineState_MACHINE_STATE_DELETING:

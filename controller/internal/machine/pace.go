@@ -7,7 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 )
 
 // Each write of a status makes Cluster API write the Machine's too. So the more machines are on their way, the longer
@@ -46,24 +46,24 @@ func (p *pass) defersConfirmation() bool {
 	if p.memory.confirmAt.IsZero() {
 		p.memory.confirmAt = time.Now().Add(p.underway.patience())
 	}
-	return p.bootstrapped.True() && !isControlPlane(p.machine) && p.Wait(time.Until(p.memory.confirmAt))
+	return p.bootstrapped.IsTrue() && !isControlPlane(p.machine) && p.Wait(time.Until(p.memory.confirmAt))
 }
 
 // holdsBack is true while a step is too young to be worth a write.
-func (p *pass) holdsBack(ready verdict.Verdict) bool {
+func (p *pass) holdsBack(ready condition.Condition) bool {
 	m, first := p.memory, len(p.Object.Status.Conditions) == 0
-	progress := ready.Status != metav1.ConditionTrue && ready.Status != metav1.ConditionUnknown && !ready.Trouble && !p.hasRun() && p.Object.DeletionTimestamp == nil
+	progress := ready.Status != metav1.ConditionTrue && ready.Status != metav1.ConditionUnknown && !ready.Warning && !p.hasRun() && p.Object.DeletionTimestamp == nil
 	p.underway.set(p.key(), progress)
-	if ready.Given() && ready.Reason != m.reason {
+	if ready.IsSet() && ready.Reason != m.reason {
 		m.reason, m.reasonSince = ready.Reason, time.Now()
 	}
-	if first && !ready.True() && !ready.Trouble && p.Settling() {
+	if first && !ready.IsTrue() && !ready.Warning && p.Settling() {
 		return true
 	}
 	if progress && (first || m.showsProgress) && p.Wait(min(p.underway.patience()-time.Since(m.reasonSince), crowdRecheck)) {
 		return true
 	}
-	if ready.Given() {
+	if ready.IsSet() {
 		m.showsProgress = progress
 	}
 	return false

@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 )
 
 // paced is one machine in a crowd of so many that are on their way.
@@ -48,7 +48,7 @@ func (m *paced) until(t *testing.T, waits func(*pass) bool) time.Duration {
 }
 
 // delay returns how long it took until the verdict was shown.
-func (m *paced) delay(t *testing.T, ready verdict.Verdict) time.Duration {
+func (m *paced) delay(t *testing.T, ready condition.Condition) time.Duration {
 	defer objects.SetReady(&m.object, &m.object.Status.Progress, ready, false)
 	return m.until(t, func(p *pass) bool { return p.holdsBack(ready) })
 }
@@ -56,7 +56,7 @@ func (m *paced) delay(t *testing.T, ready verdict.Verdict) time.Duration {
 func TestStepsAreShownLaterInACrowd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for size, want := range map[int]time.Duration{1: 250 * time.Millisecond, 40: 10 * time.Second, 1000: time.Minute} {
-			assert.Equal(t, want, inCrowd(size).delay(t, verdict.Creating.Waiting("")), size)
+			assert.Equal(t, want, inCrowd(size).delay(t, condition.Creating.Waiting("")), size)
 		}
 	})
 }
@@ -64,23 +64,23 @@ func TestStepsAreShownLaterInACrowd(t *testing.T) {
 func TestTroubleItsEndAndReadinessAreShownAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := inCrowd(1000)
-		assert.Zero(t, m.delay(t, verdict.InvalidSpec.Trouble("")))
-		assert.Zero(t, m.delay(t, verdict.Creating.Waiting("")))
-		assert.Equal(t, time.Minute, m.delay(t, verdict.WaitingForBootstrapData.Waiting("")))
-		assert.Zero(t, m.delay(t, verdict.WorkerUnreachable.Trouble("").AsUnknown()))
-		assert.Zero(t, m.delay(t, verdict.Ready.Good("")))
+		assert.Zero(t, m.delay(t, condition.InvalidSpec.Trouble("")))
+		assert.Zero(t, m.delay(t, condition.Creating.Waiting("")))
+		assert.Equal(t, time.Minute, m.delay(t, condition.WaitingForBootstrapData.Waiting("")))
+		assert.Zero(t, m.delay(t, condition.WorkerUnreachable.Trouble("").AsUnknown()))
+		assert.Zero(t, m.delay(t, condition.Ready.Good("")))
 		assert.Len(t, m.reconciler.underway.machines, 999)
 	})
 }
 
 func TestOnlyAReadyWorkersConfirmationGivesWayToACrowd(t *testing.T) {
-	once := func(bootstrapped verdict.Verdict) func(*pass) bool {
+	once := func(bootstrapped condition.Condition) func(*pass) bool {
 		return func(p *pass) bool {
 			p.bootstrapped = bootstrapped
 			return p.defersConfirmation()
 		}
 	}
-	ready, checking := once(verdict.Ready.Good("")), once(verdict.Creating.Waiting(""))
+	ready, checking := once(condition.Ready.Good("")), once(condition.Creating.Waiting(""))
 	synctest.Test(t, func(t *testing.T) {
 		for size, want := range map[int]time.Duration{1: 0, 41: 10 * time.Second, 1000: time.Minute} {
 			assert.Equal(t, want, inCrowd(size).until(t, ready), size)

@@ -14,8 +14,8 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/clients"
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
 	"github.com/cluster-api-lathe/lathe/internal/target"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
@@ -72,7 +72,7 @@ type pass struct {
 
 	// What was found, for the status.
 	report                    *lathev1.Machine
-	provisioned, bootstrapped verdict.Verdict
+	provisioned, bootstrapped condition.Condition
 	failure                   *infrav1.Failure
 }
 
@@ -87,7 +87,7 @@ func (p *pass) run(ctx context.Context) error {
 		p.rest()
 		p.memory.showsProgress = false
 		p.underway.set(p.key(), false)
-		objects.SetReady(p.Object, &p.Object.Status.Progress, verdict.Verdict{}, true)
+		objects.SetReady(p.Object, &p.Object.Status.Progress, condition.Condition{}, true)
 		return p.SaveStatus(ctx)
 	}
 	step := p.keep
@@ -132,8 +132,8 @@ func (p *pass) keep(ctx context.Context) error {
 	if err := cmp.Or(p.saveHandle(ctx), p.KeepFinalizer(ctx, p.Object.Spec.Binding != nil)); err != nil {
 		return err
 	}
-	if waiting := p.awaitOwners(); waiting.Given() {
-		return objects.Hindrance{Verdict: waiting}
+	if waiting := p.awaitOwners(); waiting.IsSet() {
+		return condition.BlockedError{Condition: waiting}
 	}
 	err := p.attach(ctx)
 	switch {
@@ -150,18 +150,18 @@ func (p *pass) keep(ctx context.Context) error {
 	return cmp.Or(p.tendNode(ctx), err)
 }
 
-func (p *pass) awaitOwners() verdict.Verdict {
+func (p *pass) awaitOwners() condition.Condition {
 	switch {
 	case p.machine == nil:
-		return verdict.WaitingForOwner.Waiting("waiting for a Machine to own this object")
+		return condition.WaitingForOwner.Waiting("waiting for a Machine to own this object")
 	case p.cluster == nil:
-		return verdict.WaitingForOwner.Waiting("waiting for Cluster %s to exist", p.machine.Spec.ClusterName)
+		return condition.WaitingForOwner.Waiting("waiting for Cluster %s to exist", p.machine.Spec.ClusterName)
 	case p.Object.Spec.Binding != nil:
-		return verdict.Verdict{}
+		return condition.Condition{}
 	case !ptr.Deref(p.cluster.Status.Initialization.InfrastructureProvisioned, false) || !p.infraIsBound():
-		return verdict.WaitingForClusterInfrastructure.Waiting("waiting for the infrastructure of Cluster %s", p.cluster.Name)
+		return condition.WaitingForClusterInfrastructure.Waiting("waiting for the infrastructure of Cluster %s", p.cluster.Name)
 	}
-	return verdict.Verdict{}
+	return condition.Condition{}
 }
 
 // infraIsBound is false while the cache lacks the owner id that the machine must share.
@@ -183,7 +183,7 @@ func (p *pass) attach(ctx context.Context) error {
 		scope, name = spec.Binding.Scope, spec.Binding.Name
 	}
 	if p.site = p.session.SiteFor(named, spec.Binding).DeepCopy(); p.site == nil {
-		return objects.Hindrance{Verdict: verdict.NoSite.Trouble("spec.site is required, since Cluster %s has no LatheCluster", p.cluster.Name)}
+		return condition.BlockedError{Condition: condition.NoSite.Trouble("spec.site is required, since Cluster %s has no LatheCluster", p.cluster.Name)}
 	}
 	where, err := p.Resolve(ctx, p.Object.Namespace, *p.site, spec.Blocks.Backend(), scope)
 	if err != nil {
@@ -225,11 +225,11 @@ func (p *pass) isOurs(report *lathev1.Machine) bool {
 }
 
 // hinder shows what keeps the controller from the machine. That is never held against one that exists.
-func (p *pass) hinder(v verdict.Verdict) {
+func (p *pass) hinder(v condition.Condition) {
 	switch {
-	case !v.Given():
+	case !v.IsSet():
 	case p.report != nil && p.Object.DeletionTimestamp == nil:
-		if !p.bootstrapped.True() {
+		if !p.bootstrapped.IsTrue() {
 			p.bootstrapped = v
 		}
 	case p.Object.Spec.ProviderID != "" && p.Object.DeletionTimestamp == nil:

@@ -10,8 +10,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
@@ -29,7 +29,7 @@ const maxAddressLength = 256
 func (p *pass) publish(ctx context.Context) error {
 	status := &p.Object.Status
 	if p.failure != nil {
-		p.provisioned = verdict.Reason(p.failure.Reason).Trouble("%s", p.failure.Message)
+		p.provisioned = condition.Reason(p.failure.Reason).Trouble("%s", p.failure.Message)
 		status.Failure = p.failure
 	}
 	ready := p.summary()
@@ -40,7 +40,7 @@ func (p *pass) publish(ctx context.Context) error {
 		status.Initialization.Provisioned = new(true)
 	}
 	status.Addresses, status.FailureDomain = p.addresses(), cmp.Or(p.report.GetFailureDomain(), status.FailureDomain)
-	if p.report == nil && p.Object.Spec.ProviderID == "" && p.provisioned.Given() {
+	if p.report == nil && p.Object.Spec.ProviderID == "" && p.provisioned.IsSet() {
 		p.bootstrapped = p.provisioned
 	}
 	objects.Set(p.Object, &status.Conditions, infrav1.ProvisionedCondition, p.provisioned)
@@ -52,13 +52,13 @@ func (p *pass) publish(ctx context.Context) error {
 }
 
 // summary is the Ready condition: the first thing that stands in the machine's way.
-func (p *pass) summary() verdict.Verdict {
-	held := p.report.GetState() == lathev1.MachineState_MACHINE_STATE_HELD && !p.provisioned.Trouble
+func (p *pass) summary() condition.Condition {
+	held := p.report.GetState() == lathev1.MachineState_MACHINE_STATE_HELD && !p.provisioned.Warning
 	switch {
-	case held, p.provisioned.True() && !p.bootstrapped.True():
+	case held, p.provisioned.IsTrue() && !p.bootstrapped.IsTrue():
 		return p.bootstrapped
-	case p.provisioned.True():
-		return verdict.Ready.Good(p.provisioned.Message)
+	case p.provisioned.IsTrue():
+		return condition.Ready.Good(p.provisioned.Message)
 	}
 	return p.provisioned
 }
@@ -85,7 +85,7 @@ func (p *pass) replace(ctx context.Context) error {
 	if p.failure == nil || !p.failure.Replace || p.machine == nil || p.machine.DeletionTimestamp != nil {
 		return nil
 	}
-	if objects.Asks(p.Object, infrav1.DeleteOnFailureAnnotation) || objects.Asks(p.machine, infrav1.DeleteOnFailureAnnotation) {
+	if objects.IsAnnotated(p.Object, infrav1.DeleteOnFailureAnnotation) || objects.IsAnnotated(p.machine, infrav1.DeleteOnFailureAnnotation) {
 		return client.IgnoreNotFound(p.Client.Delete(ctx, p.machine, client.Preconditions{UID: &p.machine.UID}))
 	}
 	if metav1.HasAnnotation(p.machine.ObjectMeta, clusterv1.RemediateMachineAnnotation) {

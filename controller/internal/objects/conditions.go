@@ -10,15 +10,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 )
 
 // maxNote is the API server's limit on an event's text.
 const maxNote = 1024
 
 // Set puts a verdict in a condition, and reports whether its status or reason is new.
-func Set(object client.Object, conditions *[]metav1.Condition, kind string, v verdict.Verdict) (turned bool) {
-	if !v.Given() {
+func Set(object client.Object, conditions *[]metav1.Condition, kind string, v condition.Condition) (turned bool) {
+	if !v.IsSet() {
 		return false
 	}
 	old := meta.FindStatusCondition(*conditions, kind)
@@ -30,10 +30,10 @@ func Set(object client.Object, conditions *[]metav1.Condition, kind string, v ve
 }
 
 // SetReady also keeps the time of the present step, and the Paused condition.
-func SetReady(object client.Object, progress *infrav1.Progress, v verdict.Verdict, paused bool) (turned bool) {
-	pause := verdict.Verdict{Status: metav1.ConditionFalse, Reason: clusterv1.NotPausedReason}
+func SetReady(object client.Object, progress *infrav1.Progress, v condition.Condition, paused bool) (turned bool) {
+	pause := condition.Condition{Status: metav1.ConditionFalse, Reason: clusterv1.NotPausedReason}
 	if paused {
-		pause = verdict.Verdict{Status: metav1.ConditionTrue, Reason: clusterv1.PausedReason}
+		pause = condition.Condition{Status: metav1.ConditionTrue, Reason: clusterv1.PausedReason}
 	}
 	Set(object, &progress.Conditions, clusterv1.PausedCondition, pause)
 	if turned = Set(object, &progress.Conditions, infrav1.ReadyCondition, v); turned {
@@ -43,12 +43,12 @@ func SetReady(object client.Object, progress *infrav1.Progress, v verdict.Verdic
 }
 
 // SaveReady sets Ready among the object's conditions, writes the status, and announces a turn.
-func (e *Edit[T]) SaveReady(ctx context.Context, conditions *[]metav1.Condition, ready verdict.Verdict) error {
+func (e *Edit[T]) SaveReady(ctx context.Context, conditions *[]metav1.Condition, ready condition.Condition) error {
 	return e.SaveTurn(ctx, Set(e.Object, conditions, infrav1.ReadyCondition, ready), ready)
 }
 
 // SaveTurn writes the status, and then announces a verdict that is new.
-func (e *Edit[T]) SaveTurn(ctx context.Context, turned bool, v verdict.Verdict) error {
+func (e *Edit[T]) SaveTurn(ctx context.Context, turned bool, v condition.Condition) error {
 	err := e.SaveStatus(ctx)
 	if err == nil && turned {
 		e.Announce(e.Object, v)
@@ -57,12 +57,12 @@ func (e *Edit[T]) SaveTurn(ctx context.Context, turned bool, v verdict.Verdict) 
 }
 
 // Announce makes an event of good or bad news. Steps on the way show only in conditions.
-func (e Env) Announce(object client.Object, v verdict.Verdict) {
+func (e Env) Announce(object client.Object, v condition.Condition) {
 	kind := corev1.EventTypeNormal
-	if v.Trouble {
+	if v.Warning {
 		kind = corev1.EventTypeWarning
 	}
-	if v.Trouble || v.True() {
-		e.Events.Eventf(object, nil, kind, v.Reason, "Reconcile", "%s", verdict.Clip(v.Message, maxNote))
+	if v.Warning || v.IsTrue() {
+		e.Events.Eventf(object, nil, kind, v.Reason, "Reconcile", "%s", condition.Clip(v.Message, maxNote))
 	}
 }

@@ -15,9 +15,6 @@ import (
 	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
 )
 
-// ErrStale ends a reconcile whose object has changed or gone. The watch brings another.
-var ErrStale = errors.New("the object has changed")
-
 // Edit is one reconcile's work on an object. Changes to the spec and metadata are saved before any to the status is
 // made, since saving reads the status back.
 type Edit[T client.Object] struct {

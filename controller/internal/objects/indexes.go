@@ -2,7 +2,7 @@ package objects
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -17,13 +17,13 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/plan"
 )
 
-// The indexes of the kinds that name credentials.
+// The cache's indexes on each kind of SecretUsers.
 const (
 	ByCluster = "cluster"
 	BySecret  = "secret"
 )
 
-// SecretUsers has an empty object and list of each kind that names credentials.
+// SecretUsers returns an empty object and list of each kind that can name a Secret with credentials.
 func SecretUsers() map[client.Object]client.ObjectList {
 	return map[client.Object]client.ObjectList{
 		&infrav1.LatheCluster{}:         &infrav1.LatheClusterList{},
@@ -34,21 +34,18 @@ func SecretUsers() map[client.Object]client.ObjectList {
 	}
 }
 
-// AddIndexes comes before any reconciler.
-func AddIndexes(ctx context.Context, indexer client.FieldIndexer) (err error) {
+// AddIndexes must be called before any reconciler is added.
+func AddIndexes(ctx context.Context, indexer client.FieldIndexer) error {
+	clusterNames := func(object client.Object) []string { return []string{ClusterName(object)} }
 	for kind := range SecretUsers() {
-		err = errors.Join(err, indexer.IndexField(ctx, kind, BySecret, Secrets),
-			indexer.IndexField(ctx, kind, ByCluster, func(object client.Object) []string { return []string{ClusterName(object)} }))
+		if err := indexer.IndexField(ctx, kind, BySecret, Secrets); err != nil {
+			return fmt.Errorf("indexing %T by Secret: %w", kind, err)
+		}
+		if err := indexer.IndexField(ctx, kind, ByCluster, clusterNames); err != nil {
+			return fmt.Errorf("indexing %T by cluster: %w", kind, err)
+		}
 	}
-	return err
-}
-
-// ClusterName returns the name of the Cluster that an object belongs to, or "".
-func ClusterName(object client.Object) string {
-	if name := OwnerName(object, "Cluster"); name != "" {
-		return name
-	}
-	return object.GetLabels()[clusterv1.ClusterNameLabel]
+	return nil
 }
 
 // Secrets returns the names of the Secrets with credentials that an object needs.
@@ -60,11 +57,13 @@ func Secrets(object client.Object) (names []string) {
 	}
 	switch object := object.(type) {
 	case *infrav1.LatheCluster:
-		if add(&object.Spec.Site); object.Spec.Binding != nil {
+		add(&object.Spec.Site)
+		if object.Spec.Binding != nil {
 			add(&object.Spec.Binding.Site)
 		}
 	case *infrav1.LatheMachine:
-		if add(object.Spec.Site); object.Spec.Binding != nil {
+		add(object.Spec.Site)
+		if object.Spec.Binding != nil {
 			add(&object.Spec.Binding.Site)
 		}
 	case *infrav1.LatheMachineTemplate:
@@ -83,7 +82,7 @@ func Secrets(object client.Object) (names []string) {
 	return names
 }
 
-// Lookup returns requests for the cached objects of a list's kind that have a value in an index.
+// Lookup returns a request for each cached object of a list's kind that has a value in an index.
 func (e Env) Lookup(ctx context.Context, kind client.ObjectList, namespace, index, value string) (requests []reconcile.Request) {
 	list := kind.DeepCopyObject().(client.ObjectList)
 	err := e.Client.List(ctx, list, client.InNamespace(namespace), client.MatchingFields{index: value}, client.UnsafeDisableDeepCopy)
@@ -94,16 +93,16 @@ func (e Env) Lookup(ctx context.Context, kind client.ObjectList, namespace, inde
 		})
 	}
 	if err != nil && ctx.Err() == nil {
-		log.FromContext(ctx).Error(err, "could not read the cache")
+		log.FromContext(ctx).Error(err, "Could not read the cache")
 	}
 	return requests
 }
 
-// InCluster leads from a Cluster, or an object of one, to that cluster's objects of a kind.
+// InCluster maps an event on a Cluster, or on an object of one, to that cluster's objects of a kind.
 func (e Env) InCluster(kind client.ObjectList) handler.EventHandler {
 	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, object client.Object) []reconcile.Request {
 		name := ClusterName(object)
-		if _, itself := object.(*clusterv1.Cluster); itself {
+		if _, isCluster := object.(*clusterv1.Cluster); isCluster {
 			name = object.GetName()
 		}
 		if name == "" {
@@ -113,13 +112,15 @@ func (e Env) InCluster(kind client.ObjectList) handler.EventHandler {
 	})
 }
 
-// UsingSecret leads from a Secret to the objects of a kind that name it, or whose cluster does.
+// UsingSecret maps an event on a Secret to the objects of a kind that name it, or whose LatheCluster does.
 func (e Env) UsingSecret(kind client.ObjectList) handler.EventHandler {
 	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, secret client.Object) []reconcile.Request {
-		requests := e.Lookup(ctx, kind, secret.GetNamespace(), BySecret, secret.GetName())
-		for _, found := range e.Lookup(ctx, &infrav1.LatheClusterList{}, secret.GetNamespace(), BySecret, secret.GetName()) {
-			if infra, _ := Find[infrav1.LatheCluster](ctx, e.Client, found.Namespace, found.Name); infra != nil && ClusterName(infra) != "" {
-				requests = append(requests, e.Lookup(ctx, kind, found.Namespace, ByCluster, ClusterName(infra))...)
+		namespace := secret.GetNamespace()
+		requests := e.Lookup(ctx, kind, namespace, BySecret, secret.GetName())
+		for _, user := range e.Lookup(ctx, &infrav1.LatheClusterList{}, namespace, BySecret, secret.GetName()) {
+			latheCluster, _ := Find[infrav1.LatheCluster](ctx, e.Client, namespace, user.Name)
+			if latheCluster != nil && ClusterName(latheCluster) != "" {
+				requests = append(requests, e.Lookup(ctx, kind, namespace, ByCluster, ClusterName(latheCluster))...)
 			}
 		}
 		return requests

@@ -13,16 +13,16 @@ import (
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 	"github.com/cluster-api-lathe/lathe/internal/plan"
 )
 
 // applyAddons runs before the control plane is available, because it may not become so without them: with an external
 // cloud provider a Node has no address until the cloud controller runs, and Cluster API reaches etcd through the Node.
 // A missing add-on provider is reported, and holds up neither the other add-ons nor the control plane.
-func (p *pass) applyAddons(ctx context.Context) (verdict.Verdict, error) {
+func (p *pass) applyAddons(ctx context.Context) (condition.Condition, error) {
 	for _, object := range p.wanted.Addons {
 		live, err := p.apply(ctx, object)
 		if errors.Is(err, owned.ErrNotInstalled) {
@@ -30,7 +30,7 @@ func (p *pass) applyAddons(ctx context.Context) (verdict.Verdict, error) {
 			continue
 		}
 		if err != nil {
-			return verdict.Verdict{}, err
+			return condition.Condition{}, err
 		}
 		if object.GroupVersionKind() != plan.Secret {
 			p.addons = append(p.addons, live)
@@ -40,31 +40,31 @@ func (p *pass) applyAddons(ctx context.Context) (verdict.Verdict, error) {
 		return p.explain(p.missingProvider)
 	}
 	if err := p.keeper.Prune(ctx, p.Object, p.wanted.Addons, plan.HelmChartProxy, plan.ResourceSet, plan.Secret); err != nil {
-		return verdict.Verdict{}, err
+		return condition.Condition{}, err
 	}
-	return verdict.Applied.Good("the add-ons are as planned"), nil
+	return condition.Applied.Good("the add-ons are as planned"), nil
 }
 
 // checkAddons does not hold the workers up for readiness, since a CNI may need them to become ready.
-func (p *pass) checkAddons(ctx context.Context) (verdict.Verdict, error) {
+func (p *pass) checkAddons(ctx context.Context) (condition.Condition, error) {
 	if p.missingProvider != nil {
-		return verdict.Verdict{}, p.missingProvider
+		return condition.Condition{}, p.missingProvider
 	}
 	pending, err := whyAnyPending(p.addons)
 	if err != nil {
-		return verdict.Verdict{}, err
+		return condition.Condition{}, err
 	}
 	if pending == "" {
 		pending = p.whyUnready(ctx)
 	}
 	if pending != "" {
-		return verdict.WaitingForCNI.Waiting("%s", pending), nil
+		return condition.WaitingForCNI.Waiting("%s", pending), nil
 	}
 	p.workloads.Release(wanter(client.ObjectKeyFromObject(p.Object)))
 	if p.Object.Spec.CNI.None {
-		return verdict.Ready.Good("the plan installs no CNI"), nil
+		return condition.Ready.Good("the plan installs no CNI"), nil
 	}
-	return verdict.Ready.Good("the CNI has rolled out"), nil
+	return condition.Ready.Good("the CNI has rolled out"), nil
 }
 
 // whyAnyPending explains the first add-on that is not installed yet, and is empty if all are.

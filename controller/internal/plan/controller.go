@@ -19,10 +19,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/nodes"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
 	"github.com/cluster-api-lathe/lathe/internal/plan"
 )
@@ -66,7 +66,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		r.workloads.Release(wanter(request.NamespacedName))
 		return reconcile.Result{}, err
 	}
-	p := &pass{Edit: edit, reconciler: r, session: tracked.Session, memory: &tracked.Memory, verdicts: map[string]verdict.Verdict{}}
+	p := &pass{Edit: edit, reconciler: r, session: tracked.Session, memory: &tracked.Memory, verdicts: map[string]condition.Condition{}}
 	p.findings, p.validated = p.Object.Status.Findings, p.Object.Status.Validated
 	return p.Result(p.run(ctx))
 }
@@ -87,7 +87,7 @@ type pass struct {
 	missingProvider error
 
 	// What was found, for the status.
-	verdicts  map[string]verdict.Verdict
+	verdicts  map[string]condition.Condition
 	findings  []infrav1.Finding
 	validated string
 }
@@ -95,7 +95,7 @@ type pass struct {
 // A phase lets the next one run unless it fails. To wait, it fails with a hindrance.
 type phase struct {
 	condition string
-	run       func(*pass, context.Context) (verdict.Verdict, error)
+	run       func(*pass, context.Context) (condition.Condition, error)
 }
 
 const cniCondition = "CNIReady"
@@ -122,12 +122,12 @@ func (p *pass) run(ctx context.Context) error {
 	}
 	switch {
 	case objects.Paused(p.Object, p.cluster):
-		return p.idle(ctx, verdict.Verdict{}, true)
+		return p.idle(ctx, condition.Condition{}, true)
 	case p.Object.DeletionTimestamp != nil:
 		return p.delete(ctx, live)
 	case p.cluster == nil && p.Object.Spec.Made != nil || p.cluster != nil && p.cluster.DeletionTimestamp != nil:
 		// A move brings the plan first, and its Cluster later.
-		return p.idle(ctx, verdict.ClusterAbsent.Waiting(
+		return p.idle(ctx, condition.ClusterAbsent.Waiting(
 			"the Cluster that this plan made is absent or being deleted; if a clusterctl move is under way, let it finish; otherwise remove spec.made to make another"), false)
 	}
 	if err := p.restoreMade(ctx); err != nil {
@@ -141,46 +141,46 @@ func (p *pass) run(ctx context.Context) error {
 }
 
 // runPhases returns the first verdict that is not good.
-func (p *pass) runPhases(ctx context.Context) (ready verdict.Verdict, _ error) {
+func (p *pass) runPhases(ctx context.Context) (ready condition.Condition, _ error) {
 	for _, phase := range phases {
 		found, stop := phase.run(p, ctx)
 		hindrance, err := p.explain(stop)
 		found = cmp.Or(hindrance, found)
-		if p.verdicts[phase.condition] = found; !found.True() {
+		if p.verdicts[phase.condition] = found; !found.IsTrue() {
 			ready = cmp.Or(ready, found)
 		}
 		if stop != nil {
 			return ready, err
 		}
 	}
-	return cmp.Or(ready, verdict.Ready.Good("the cluster is as planned")), nil
+	return cmp.Or(ready, condition.Ready.Good("the cluster is as planned")), nil
 }
 
-func (p *pass) explain(err error) (verdict.Verdict, error) {
+func (p *pass) explain(err error) (condition.Condition, error) {
 	switch {
 	case errors.Is(err, owned.ErrNotInstalled):
 		p.Wait(poll)
-		return verdict.ProviderMissing.Trouble("%v; `clusterctl init --bootstrap kubeadm --control-plane kubeadm --addon helm` installs what a plan needs", err), nil
+		return condition.ProviderMissing.Trouble("%v; `clusterctl init --bootstrap kubeadm --control-plane kubeadm --addon helm` installs what a plan needs", err), nil
 	case errors.Is(err, owned.ErrForeign):
 		p.Wait(poll)
-		return verdict.NotOwned.Trouble("%v", err), nil
+		return condition.NotOwned.Trouble("%v", err), nil
 	}
 	return objects.Explain(err)
 }
 
-func (p *pass) idle(ctx context.Context, why verdict.Verdict, paused bool) error {
+func (p *pass) idle(ctx context.Context, why condition.Condition, paused bool) error {
 	p.session.Detach()
 	p.workloads.Release(wanter(client.ObjectKeyFromObject(p.Object)))
 	return p.publish(ctx, why, paused)
 }
 
-func (p *pass) publish(ctx context.Context, ready verdict.Verdict, paused bool) error {
+func (p *pass) publish(ctx context.Context, ready condition.Condition, paused bool) error {
 	status := &p.Object.Status
 	status.Findings, status.Validated = p.findings, p.validated
 	for _, phase := range phases {
 		found := p.verdicts[phase.condition]
 		if meta.FindStatusCondition(status.Conditions, phase.condition) == nil {
-			found = cmp.Or(found, verdict.Pending.Waiting("an earlier phase has to finish first"))
+			found = cmp.Or(found, condition.Pending.Waiting("an earlier phase has to finish first"))
 		}
 		objects.Set(p.Object, &status.Conditions, phase.condition, found)
 	}
@@ -196,5 +196,5 @@ func (p *pass) delete(ctx context.Context, cluster *owned.Object) error {
 	if deleting := meta.FindStatusCondition(p.cluster.Status.Conditions, clusterv1.DeletingCondition); deleting != nil && deleting.Message != "" {
 		progress += ": " + deleting.Message
 	}
-	return errors.Join(p.keeper.Delete(ctx, cluster), p.idle(ctx, verdict.Deleting.Waiting("%s", progress), false))
+	return errors.Join(p.keeper.Delete(ctx, cluster), p.idle(ctx, condition.Deleting.Waiting("%s", progress), false))
 }

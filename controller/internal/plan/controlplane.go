@@ -14,9 +14,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 	"github.com/cluster-api-lathe/lathe/internal/plan"
 )
 
@@ -35,22 +35,22 @@ func (p *pass) apply(ctx context.Context, object *owned.Object, options ...clien
 }
 
 // applyInfrastructure applies the LatheCluster, which has the failure domains. One that was dropped goes with that.
-func (p *pass) applyInfrastructure(ctx context.Context) (verdict.Verdict, error) {
+func (p *pass) applyInfrastructure(ctx context.Context) (condition.Condition, error) {
 	if err := p.KeepFinalizer(ctx, true); err != nil {
-		return verdict.Verdict{}, err
+		return condition.Condition{}, err
 	}
 	_, err := p.apply(ctx, p.wanted.Infrastructure)
-	return verdict.Applied.Good("LatheCluster " + p.Object.Name + " has them"), err
+	return condition.Applied.Good("LatheCluster " + p.Object.Name + " has them"), err
 }
 
-func (p *pass) applyControlPlane(ctx context.Context) (verdict.Verdict, error) {
+func (p *pass) applyControlPlane(ctx context.Context) (condition.Condition, error) {
 	if err := p.annotateMade(); err != nil {
-		return verdict.Verdict{}, err
+		return condition.Condition{}, err
 	}
 	for _, object := range p.wanted.ControlPlane {
 		live, err := p.apply(ctx, object)
 		if err != nil {
-			return verdict.Verdict{}, err
+			return condition.Condition{}, err
 		}
 		if object.GroupVersionKind() == plan.KubeadmControlPlane {
 			p.controlPlane = live
@@ -60,13 +60,13 @@ func (p *pass) applyControlPlane(ctx context.Context) (verdict.Verdict, error) {
 	if p.Object.Spec.Made == nil {
 		p.Object.Spec.Made = new(plan.Defaults)
 	}
-	return verdict.Applied.Good("KubeadmControlPlane " + p.controlPlane.GetName() + " is as planned"), p.Save(ctx)
+	return condition.Applied.Good("KubeadmControlPlane " + p.controlPlane.GetName() + " is as planned"), p.Save(ctx)
 }
 
-func (p *pass) awaitControlPlane(ctx context.Context) (verdict.Verdict, error) {
+func (p *pass) awaitControlPlane(ctx context.Context) (condition.Condition, error) {
 	plane, err := owned.As[controlplanev1.KubeadmControlPlane](p.controlPlane)
 	if err != nil {
-		return verdict.Verdict{}, err
+		return condition.Condition{}, err
 	}
 	wanted, status := p.Object.Spec.Version, plane.Status
 	available := meta.FindStatusCondition(status.Conditions, clusterv1.AvailableCondition)
@@ -79,7 +79,7 @@ func (p *pass) awaitControlPlane(ctx context.Context) (verdict.Verdict, error) {
 	case !slices.Equal(versionsOf(plane), []string{wanted}):
 		why = "not all of its machines have " + wanted
 	default:
-		return verdict.Ready.Good("the control plane is available at " + wanted), nil
+		return condition.Ready.Good("the control plane is available at " + wanted), nil
 	}
 	infra, err := p.Infrastructure(ctx, p.cluster)
 	if infra != nil {
@@ -87,7 +87,7 @@ func (p *pass) awaitControlPlane(ctx context.Context) (verdict.Verdict, error) {
 			why = "its LatheCluster is at " + ready.Reason + ": " + ready.Message
 		}
 	}
-	return verdict.Verdict{}, cmp.Or(err, error(objects.Hindrance{Verdict: verdict.WaitingForControlPlane.Waiting("waiting for the control plane: %s", why)}))
+	return condition.Condition{}, cmp.Or(err, error(condition.BlockedError{Condition: condition.WaitingForControlPlane.Waiting("waiting for the control plane: %s", why)}))
 }
 
 // versionsOf has the versions that a control plane's machines have.

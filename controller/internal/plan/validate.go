@@ -18,9 +18,9 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/clients"
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
 	"github.com/cluster-api-lathe/lathe/internal/manifest"
 	"github.com/cluster-api-lathe/lathe/internal/plan"
@@ -47,13 +47,13 @@ var refusals = []lathev1.ErrorReason{
 }
 
 // validate runs again only for another spec, so that a site's outage holds up no plan that was valid.
-func (p *pass) validate(ctx context.Context) (verdict.Verdict, error) {
+func (p *pass) validate(ctx context.Context) (condition.Condition, error) {
 	if err := p.render(ctx); err != nil {
-		return verdict.Verdict{}, err
+		return condition.Condition{}, err
 	}
 	spec, m := p.Object.Spec, p.memory
 	spec.Made = nil
-	digest, valid := manifest.Digest(spec), verdict.Valid.Good("no mistake was found")
+	digest, valid := manifest.Digest(spec), condition.Valid.Good("no mistake was found")
 	if digest == p.validated && len(p.wanted.Findings) == 0 {
 		return valid, nil
 	}
@@ -64,9 +64,9 @@ func (p *pass) validate(ctx context.Context) (verdict.Verdict, error) {
 		m.answers, m.next = map[string][]infrav1.Finding{}, time.Time{}
 	}
 	found, unfinished := p.collect(ctx)
-	if hindrance, waiting := errors.AsType[objects.Hindrance](unfinished); waiting && hindrance.Reason == string(verdict.Validating) && m.repeats > 0 {
+	if hindrance, waiting := errors.AsType[condition.BlockedError](unfinished); waiting && hindrance.Reason == string(condition.Validating) && m.repeats > 0 {
 		// The last round's findings stand until this one is over.
-		return verdict.Verdict{}, cmp.Or(judge(p.findings), unfinished)
+		return condition.Condition{}, cmp.Or(judge(p.findings), unfinished)
 	}
 	slices.SortStableFunc(found, func(a, b infrav1.Finding) int { return cmp.Compare(fmt.Sprint(a.Warning), fmt.Sprint(b.Warning)) })
 	p.findings = found[:min(len(found), maxFindings)]
@@ -76,10 +76,10 @@ func (p *pass) validate(ctx context.Context) (verdict.Verdict, error) {
 			m.repeats++
 			p.Wait(time.Until(m.next))
 		}
-		return verdict.Verdict{}, err
+		return condition.Condition{}, err
 	}
 	if unfinished != nil {
-		return verdict.Verdict{}, unfinished
+		return condition.Condition{}, unfinished
 	}
 	p.validated, *m = digest, memory{}
 	p.session.Detach()
@@ -96,7 +96,7 @@ func judge(findings []infrav1.Finding) error {
 	if len(mistakes) > 1 {
 		message += fmt.Sprintf("; status.findings has %d more", len(mistakes)-1)
 	}
-	return objects.Hindrance{Verdict: verdict.InvalidSpec.Trouble("%s", message)}
+	return condition.BlockedError{Condition: condition.InvalidSpec.Trouble("%s", message)}
 }
 
 func (p *pass) render(ctx context.Context) error {
@@ -107,7 +107,7 @@ func (p *pass) render(ctx context.Context) error {
 			return err
 		}
 		if secret == nil {
-			return objects.Hindrance{Verdict: verdict.WaitingForSecret.Waiting("waiting for the credentials in Secret %s to exist", name).AsUnknown()}
+			return condition.BlockedError{Condition: condition.WaitingForSecret.Waiting("waiting for the credentials in Secret %s to exist", name).AsUnknown()}
 		}
 		secrets[name] = secret.Data
 	}
@@ -153,7 +153,7 @@ func (p *pass) collect(ctx context.Context) ([]infrav1.Finding, error) {
 // ask returns a site's findings, or a hindrance until it has them.
 func (p *pass) ask(ctx context.Context, check *plan.Check) ([]infrav1.Finding, error) {
 	where, err := p.Resolve(ctx, p.Object.Namespace, check.Site, check.Backend, check.Scope)
-	if hindrance, hindered := errors.AsType[objects.Hindrance](err); hindered && hindrance.Trouble {
+	if hindrance, hindered := errors.AsType[condition.BlockedError](err); hindered && hindrance.Warning {
 		return []infrav1.Finding{{Field: check.SiteField(), Message: hindrance.Message}}, nil
 	} else if err != nil {
 		return nil, err
@@ -170,16 +170,16 @@ func (p *pass) ask(ctx context.Context, check *plan.Check) ([]infrav1.Finding, e
 			if err == nil {
 				answers[key] = check.Findings(answer)
 			} else if slices.Contains(refusals, clients.Reason(err)) {
-				answers[key] = []infrav1.Finding{{Field: check.SiteField(), Message: verdict.OfError(err).Message}}
+				answers[key] = []infrav1.Finding{{Field: check.SiteField(), Message: condition.FromError(err).Message}}
 				session.Forgive()
 			}
 		})
 	}
-	var outage verdict.Verdict
+	var outage condition.Condition
 	if view.Client == nil {
 		outage = view.Outage
 	}
-	return nil, objects.Hindrance{Verdict: cmp.Or(verdict.OfError(session.Err), outage, verdict.Validating.Waiting("asking the sites")).AsUnknown()}
+	return nil, condition.BlockedError{Condition: cmp.Or(condition.FromError(session.Err), outage, condition.Validating.Waiting("asking the sites")).AsUnknown()}
 }
 
 // dryRun has the API server and the providers' webhooks judge every object before any is applied.
@@ -190,7 +190,7 @@ func (p *pass) dryRun(ctx context.Context) (found []infrav1.Finding, _ error) {
 		case errors.Is(err, owned.ErrNotInstalled) && object.GroupVersionKind() == plan.HelmChartProxy:
 			// Its phase says so, and the control plane need not wait.
 		case errors.Is(err, owned.ErrForeign), apierrors.IsInvalid(err), apierrors.IsBadRequest(err), apierrors.IsForbidden(err):
-			found = append(found, infrav1.Finding{Field: "spec", Message: verdict.Clip(err.Error(), 2048)})
+			found = append(found, infrav1.Finding{Field: "spec", Message: condition.Clip(err.Error(), 2048)})
 		case err != nil:
 			return nil, err
 		}

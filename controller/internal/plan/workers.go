@@ -10,24 +10,24 @@ import (
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 	"github.com/cluster-api-lathe/lathe/internal/plan"
 )
 
-func (p *pass) applyWorkers(ctx context.Context) (verdict.Verdict, error) {
+func (p *pass) applyWorkers(ctx context.Context) (condition.Condition, error) {
 	var behind []string
 	for _, object := range p.wanted.Workers {
 		live, err := p.apply(ctx, object)
 		if err != nil {
-			return verdict.Verdict{}, err
+			return condition.Condition{}, err
 		}
 		if object.GroupVersionKind() != plan.MachineDeployment {
 			continue
 		}
 		deployment, err := owned.As[clusterv1.MachineDeployment](live)
 		if err != nil {
-			return verdict.Verdict{}, err
+			return condition.Condition{}, err
 		}
 		status, wanted := deployment.Status, ptr.Deref(deployment.Spec.Replicas, 0)
 		ready := min(ptr.Deref(status.ReadyReplicas, 0), ptr.Deref(status.UpToDateReplicas, 0))
@@ -36,12 +36,12 @@ func (p *pass) applyWorkers(ctx context.Context) (verdict.Verdict, error) {
 		}
 	}
 	if err := p.prune(ctx); err != nil {
-		return verdict.Verdict{}, err
+		return condition.Condition{}, err
 	}
 	if len(behind) > 0 {
-		return verdict.WaitingForWorkers.Waiting("%s", strings.Join(behind, "; ")), nil
+		return condition.WaitingForWorkers.Waiting("%s", strings.Join(behind, "; ")), nil
 	}
-	return verdict.Ready.Good("every group is ready and up to date"), nil
+	return condition.Ready.Good("every group is ready and up to date"), nil
 }
 
 // updateWorkerCount fits the workers' health check to the live MachineDeployments, which the autoscaler may have resized.

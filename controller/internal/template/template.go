@@ -17,8 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
 	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
 	"github.com/cluster-api-lathe/lathe/internal/target"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
@@ -48,8 +48,8 @@ type reconciler struct {
 func Add(runner manager.Manager, env objects.Env) error {
 	r, list := reconciler{env, &objects.Tracker[memory]{Hub: env.Hub}}, &infrav1.LatheMachineTemplateList{}
 	return builder.ControllerManagedBy(runner).For(&infrav1.LatheMachineTemplate{}).
-		Watches(&clusterv1.Cluster{}, env.InCluster(list), objects.WhenClusterTurns()).
-		Watches(&infrav1.LatheCluster{}, env.InCluster(list), objects.WhenInfrastructureTurns()).
+		Watches(&clusterv1.Cluster{}, env.InCluster(list), objects.WhenClusterChanges()).
+		Watches(&infrav1.LatheCluster{}, env.InCluster(list), objects.WhenLatheClusterChanges()).
 		Watches(&corev1.Secret{}, env.UsingSecret(list)).
 		WatchesRawSource(r.tracker).
 		Complete(r)
@@ -75,29 +75,29 @@ func (r reconciler) Reconcile(ctx context.Context, request reconcile.Request) (r
 	p := pass{edit, tracked.Session, &tracked.Memory}
 	valid, err := p.validate(ctx, cluster)
 	hindrance, err := objects.Explain(err)
-	if valid = cmp.Or(hindrance.AsUnknown(), valid); hindrance.Given() && !hindrance.Trouble && p.Settling() {
+	if valid = cmp.Or(hindrance.AsUnknown(), valid); hindrance.IsSet() && !hindrance.Warning && p.Settling() {
 		return p.Result(nil)
 	}
 	turned := objects.Set(p.Object, &p.Object.Status.Conditions, infrav1.ValidCondition, valid)
-	if err = errors.Join(err, p.SaveStatus(ctx)); err == nil && turned && valid.Trouble {
+	if err = errors.Join(err, p.SaveStatus(ctx)); err == nil && turned && valid.Warning {
 		p.Announce(p.Object, valid)
 	}
 	return p.Result(err)
 }
 
-func (p pass) validate(ctx context.Context, cluster *clusterv1.Cluster) (verdict.Verdict, error) {
+func (p pass) validate(ctx context.Context, cluster *clusterv1.Cluster) (condition.Condition, error) {
 	where, request, err := p.request(ctx, cluster)
 	if err != nil {
 		p.session.Detach()
-		return verdict.Verdict{}, err
+		return condition.Condition{}, err
 	}
 	m, about := p.memory, target.Fingerprint(request)
 	if p.session.Track(about) {
 		m.repeats = 0
 	}
-	var valid verdict.Verdict
+	var valid condition.Condition
 	if m.about == about {
-		if valid = p.apply(m.answer); valid.True() || p.Wait(time.Until(m.next)) {
+		if valid = p.apply(m.answer); valid.IsTrue() || p.Wait(time.Until(m.next)) {
 			p.session.Detach()
 			return valid, nil
 		}
@@ -112,7 +112,7 @@ func (p pass) validate(ctx context.Context, cluster *clusterv1.Cluster) (verdict
 			}
 		})
 	}
-	return cmp.Or(valid, verdict.OfError(p.session.Err).AsUnknown(), view.Outage), nil
+	return cmp.Or(valid, condition.FromError(p.session.Err).AsUnknown(), view.Outage), nil
 }
 
 func (p pass) request(ctx context.Context, cluster *clusterv1.Cluster) (where target.Target, _ *lathev1.ValidateRequest, _ error) {
@@ -126,7 +126,7 @@ func (p pass) request(ctx context.Context, cluster *clusterv1.Cluster) (where ta
 		site, scope = &infra.Spec.Site, cmp.Or(scope, infra.Spec.Scope)
 	}
 	if site == nil {
-		return where, nil, objects.Hindrance{Verdict: verdict.NoSite.Waiting("the template names no site, and no Cluster with a LatheCluster uses it yet")}
+		return where, nil, condition.BlockedError{Condition: condition.NoSite.Waiting("the template names no site, and no Cluster with a LatheCluster uses it yet")}
 	}
 	if where, err = p.Resolve(ctx, p.Object.Namespace, *site, own.Blocks.Backend(), scope); err != nil {
 		return where, nil, err
@@ -138,13 +138,13 @@ func (p pass) request(ctx context.Context, cluster *clusterv1.Cluster) (where ta
 		request.Cluster, err = target.ClusterSpec(infra.Spec)
 	}
 	if err != nil {
-		err = objects.Hindrance{Verdict: verdict.InvalidSpec.Trouble("%v", err)}
+		err = condition.BlockedError{Condition: condition.InvalidSpec.Trouble("%v", err)}
 	}
 	return where, request, err
 }
 
 // apply puts the machine's size in the status, and sums up the findings. The cluster's are its own to report.
-func (p pass) apply(answer *lathev1.ValidateResponse) verdict.Verdict {
+func (p pass) apply(answer *lathev1.ValidateResponse) condition.Condition {
 	for _, size := range answer.GetCapacities() {
 		status := &p.Object.Status
 		status.NodeInfo, status.Capacity = infrav1.NodeInfo{Architecture: size.GetArchitecture(), OperatingSystem: "linux"}, corev1.ResourceList{}
@@ -165,7 +165,7 @@ func (p pass) apply(answer *lathev1.ValidateResponse) verdict.Verdict {
 		}
 	}
 	if len(mistakes) > 0 {
-		return verdict.InvalidSpec.Trouble("%s", strings.Join(mistakes, "; "))
+		return condition.InvalidSpec.Trouble("%s", strings.Join(mistakes, "; "))
 	}
-	return verdict.Valid.Good("the site found no mistake")
+	return condition.Valid.Good("the site found no mistake")
 }

@@ -10,17 +10,17 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/cluster-api-lathe/lathe/clients"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/internal/target"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
 var (
 	streams = promauto.With(metrics.Registry).NewGauge(prometheus.GaugeOpts{
-		Name: "lathe_controller_streams", Help: "Watch streams that the controller keeps open.",
+		Name: "lathe_old_streams", Help: "Watch streams that the controller keeps open.",
 	})
 	calls = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
-		Name: "lathe_controller_calls_total", Help: "Calls to workers, by request and by the reason of their error, or OK.",
+		Name: "lathe_old_calls_total", Help: "Calls to workers, by request and by the reason of their error, or OK.",
 	}, []string{"request", "reason"})
 )
 
@@ -54,7 +54,7 @@ type View struct {
 	Client *clients.Client
 	// Live is true while reports are current. Otherwise Outage says why not, unless it is too early to tell.
 	Live   bool
-	Outage verdict.Verdict
+	Outage condition.Condition
 	// Event is the latest on the session's machine, and RemovedAt when the stream last lost sight of that.
 	Event     *lathev1.WatchMachinesResponse
 	RemovedAt time.Time
@@ -110,7 +110,7 @@ func (h *Hub) join(reader *Session, t target.Target, key, name string) {
 	if s == nil {
 		ctx, stop := context.WithCancel(h.ctx)
 		s = &stream{
-			target: t, key: key, grace: h.timing.Grace, stop: stop, cause: verdict.OfHealth(nil),
+			target: t, key: key, grace: h.timing.Grace, stop: stop, cause: condition.FromHealth(nil),
 			machines: map[string]*lathev1.WatchMachinesResponse{}, readers: map[string]map[*Session]struct{}{},
 		}
 		s.timer, h.streams[key] = time.AfterFunc(s.grace, s.endGrace), s

@@ -14,7 +14,7 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/clients"
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 )
 
 // Session is one object's dealings with workers: a place on a stream, and at most one call at a time. Only that
@@ -61,7 +61,7 @@ func Call[Request proto.Message, Answer any](
 ) {
 	Go(s, s.hub.timing.CallTimeout, func(ctx context.Context) (Answer, error) {
 		answer, err := rpc(ctx, request)
-		calls.WithLabelValues(strings.TrimSuffix(string(proto.MessageName(request).Name()), "Request"), cmp.Or(verdict.OfError(err).Reason, "OK")).Inc()
+		calls.WithLabelValues(strings.TrimSuffix(string(proto.MessageName(request).Name()), "Request"), cmp.Or(condition.FromError(err).Reason, "OK")).Inc()
 		return answer, err
 	}, then)
 }

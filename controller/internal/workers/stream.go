@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/cluster-api-lathe/lathe/clients"
-	"github.com/cluster-api-lathe/lathe/controller/internal/verdict"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/internal/target"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
@@ -33,7 +33,7 @@ type stream struct {
 	// recoveries counts how often the stream has turned live.
 	recoveries int
 	// cause says why it is not live. That counts as an outage once the timer has run.
-	cause  verdict.Verdict
+	cause  condition.Condition
 	timer  *time.Timer
 	outage bool
 }
@@ -49,7 +49,7 @@ func (s *stream) run(ctx context.Context, pools Pools) {
 		s.locked(func() {
 			s.synced = false
 			clear(s.machines)
-			s.lose(verdict.OfError(err).AsUnknown())
+			s.lose(condition.FromError(err).AsUnknown())
 		})
 		select {
 		case <-ctx.Done():
@@ -98,13 +98,13 @@ func (s *stream) apply(event *lathev1.WatchMachinesResponse) {
 	case event.GetHealth() != nil:
 		health := event.GetHealth()
 		if s.healthy = health.GetState() == lathev1.HealthState_HEALTH_STATE_HEALTHY; !s.healthy {
-			s.lose(verdict.OfHealth(health))
+			s.lose(condition.FromHealth(health))
 		}
 	}
 	switch {
 	case !s.live && s.synced && s.healthy:
 		s.timer.Stop()
-		s.live, s.outage, s.cause = true, false, verdict.Verdict{}
+		s.live, s.outage, s.cause = true, false, condition.Condition{}
 		s.recoveries++
 		s.wakeAll()
 	case s.live && name != "":
@@ -128,12 +128,12 @@ func urgencyOf(before, now *lathev1.Machine) Urgency {
 
 // lose notes why reports are not current. Streams are cut all the time, as workers come and go, so only a loss that
 // outlasts the grace is an outage. A site that has never worked gets no grace once a worker has said why.
-func (s *stream) lose(cause verdict.Verdict) {
+func (s *stream) lose(cause condition.Condition) {
 	if s.live {
 		s.live = false
 		s.timer.Reset(s.grace)
 	}
-	unreachable := cause.Reason == string(verdict.WorkerUnreachable)
+	unreachable := cause.Reason == string(condition.WorkerUnreachable)
 	// gRPC's words differ from one attempt to the next, and each change would be written to every object.
 	if cause == s.cause || s.outage && unreachable && cause.Reason == s.cause.Reason {
 		return

@@ -1,4 +1,4 @@
-package verdict
+package condition
 
 // The controller's own reasons. docs/troubleshooting.md explains each.
 const (
@@ -17,6 +17,9 @@ const (
 	InvalidSpec                     Reason = "InvalidSpec"
 	NotOwned                        Reason = "NotOwned"
 	WorkerUnreachable               Reason = "WorkerUnreachable"
+	TimedOut                        Reason = "TimedOut"
+	UnknownProviderID               Reason = "UnknownProviderID"
+	ChangingSite                    Reason = "ChangingSite"
 	KubernetesError                 Reason = "KubernetesError"
 	Vanished                        Reason = "Vanished"
 	ProviderIDMismatch              Reason = "ProviderIDMismatch"

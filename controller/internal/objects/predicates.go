@@ -2,7 +2,6 @@ package objects
 
 import (
 	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -20,27 +19,28 @@ func WhenChanged[T client.Object, Part any](part func(T) Part) builder.Predicate
 	}})
 }
 
-// WhenClusterTurns skips the counts in a Cluster's status, which change with every machine.
-func WhenClusterTurns() builder.Predicates {
+// WhenClusterChanges skips the counts in a Cluster's status, which change with every machine.
+func WhenClusterChanges() builder.Predicates {
 	type part struct {
 		Generation                   int64
 		Infrastructure, ControlPlane bool
 	}
 	return WhenChanged(func(cluster *clusterv1.Cluster) part {
-		return part{cluster.Generation, ptr.Deref(cluster.Status.Initialization.InfrastructureProvisioned, false), HasControlPlane(cluster)}
+		return part{
+			Generation:     cluster.Generation,
+			Infrastructure: ptr.Deref(cluster.Status.Initialization.InfrastructureProvisioned, false),
+			ControlPlane:   HasControlPlane(cluster),
+		}
 	})
 }
 
-// HasControlPlane reads the condition, since the field of the same name is never set for a control plane of bare Machines.
-func HasControlPlane(cluster *clusterv1.Cluster) bool {
-	return meta.IsStatusConditionTrue(cluster.Status.Conditions, clusterv1.ClusterControlPlaneInitializedCondition)
-}
-
-// WhenInfrastructureTurns skips a LatheCluster's status.
-func WhenInfrastructureTurns() builder.Predicates {
+// WhenLatheClusterChanges skips a LatheCluster's status.
+func WhenLatheClusterChanges() builder.Predicates {
 	type part struct {
 		Generation int64
 		Cluster    string
 	}
-	return WhenChanged(func(infra *infrav1.LatheCluster) part { return part{infra.Generation, ClusterName(infra)} })
+	return WhenChanged(func(latheCluster *infrav1.LatheCluster) part {
+		return part{Generation: latheCluster.Generation, Cluster: ClusterName(latheCluster)}
+	})
 }

@@ -1,4 +1,4 @@
-package verdict
+package condition
 
 import (
 	"os"
@@ -30,11 +30,11 @@ func TestTheTableHasEveryStateAndOnlyRealReasons(t *testing.T) {
 }
 
 func TestWhatIsNotUnderstoodIsUnknown(t *testing.T) {
-	for _, v := range []Verdict{
-		OfMachine(&lathev1.Machine{State: 99, Reason: "FROM_A_LATER_WORKER"}),
-		OfMachine(&lathev1.Machine{State: lathev1.MachineState_MACHINE_STATE_STOPPED, Reason: "HOST_UNREACHABLE"}),
-		OfError(status.Error(codes.Unavailable, strings.Repeat("é", 5000))),
-		OfHealth(&lathev1.SiteHealth{Reason: "SITE_LOGIN_REFUSED"}),
+	for _, v := range []Condition{
+		FromMachine(&lathev1.Machine{State: 99, Reason: "FROM_A_LATER_WORKER"}),
+		FromMachine(&lathev1.Machine{State: lathev1.MachineState_MACHINE_STATE_STOPPED, Reason: "HOST_UNREACHABLE"}),
+		FromError(status.Error(codes.Unavailable, strings.Repeat("é", 5000))),
+		FromHealth(&lathev1.SiteHealth{Reason: "SITE_LOGIN_REFUSED"}),
 	} {
 		assert.Equal(t, metav1.ConditionUnknown, v.Status)
 		assert.Regexp(t, `^[A-Z][a-zA-Z]+$`, v.Reason)

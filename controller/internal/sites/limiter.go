@@ -1,0 +1,108 @@
+package sites
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+)
+
+// A reconcile waits for its call, so a site that hangs keeps reconciles busy until their calls time out. These limits
+// leave most of a controller's reconciles free for other sites, and half of a site's share for other namespaces.
+const (
+	// Concurrency is the MaxConcurrentReconciles of a controller that uses a Limiter.
+	Concurrency       = 256
+	callsPerQueue     = 16
+	callsPerNamespace = 8
+)
+
+// ErrBusy means that a call has to wait for its turn. The object is reconciled when that comes.
+var ErrBusy = errors.New("too many calls are waiting on the site")
+
+// Limiter bounds the calls that one controller has in flight, without ever blocking a reconcile. Add it to the
+// controller with WatchesRawSource. The zero value is ready for use.
+type Limiter struct {
+	mu        sync.Mutex
+	workqueue workqueue.TypedInterface[reconcile.Request]
+	queues    map[string]*callQueue
+}
+
+// callQueue has the calls in flight that share a limit, and the objects that wait to make one.
+type callQueue struct {
+	total       int
+	byNamespace map[string]int
+	waiting     []types.NamespacedName
+}
+
+// Start is called by the controller before any reconcile.
+func (l *Limiter) Start(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+	l.workqueue = queue
+	return nil
+}
+
+// String names the source in logs.
+func (l *Limiter) String() string { return "sites" }
+
+func (l *Limiter) enqueue(object types.NamespacedName) {
+	l.workqueue.Add(reconcile.Request{NamespacedName: object})
+}
+
+// Acquire takes a place in the queue of that name for one call, or fails with ErrBusy. The caller releases the place
+// once the call has ended.
+func (l *Limiter) Acquire(object types.NamespacedName, queue string) (release func(), err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.queues == nil {
+		l.queues = map[string]*callQueue{}
+	}
+	q := l.queues[queue]
+	if q == nil {
+		q = &callQueue{byNamespace: map[string]int{}}
+		l.queues[queue] = q
+	}
+	if q.total >= callsPerQueue || q.byNamespace[object.Namespace] >= callsPerNamespace {
+		if !slices.Contains(q.waiting, object) {
+			q.waiting = append(q.waiting, object)
+		}
+		return nil, ErrBusy
+	}
+	q.stopWaiting(object)
+	q.total++
+	q.byNamespace[object.Namespace]++
+	return func() { l.release(object, queue) }, nil
+}
+
+func (l *Limiter) release(object types.NamespacedName, queue string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	q := l.queues[queue]
+	q.total--
+	q.byNamespace[object.Namespace]--
+
+	// An object may no longer need its call when its turn comes, and then passes the turn to nobody. So the last
+	// call to end wakes all that are left.
+	if q.total == 0 {
+		for _, waiting := range q.waiting {
+			l.enqueue(waiting)
+		}
+		delete(l.queues, queue)
+		return
+	}
+	if len(q.waiting) == 0 {
+		return
+	}
+	// The turn goes to the namespace with the fewest calls in flight, and within it to the longest wait.
+	next := slices.MinFunc(q.waiting, func(a, b types.NamespacedName) int {
+		return q.byNamespace[a.Namespace] - q.byNamespace[b.Namespace]
+	})
+	q.stopWaiting(next)
+	l.enqueue(next)
+}
+
+func (q *callQueue) stopWaiting(object types.NamespacedName) {
+	q.waiting = slices.DeleteFunc(q.waiting, func(waiting types.NamespacedName) bool { return waiting == object })
+}
