@@ -110,6 +110,12 @@ func FromHealth(health *lathev1.SiteHealth) Condition {
 	return fromWorker(severityUnknown, false, health.GetReason(), health.GetMessage())
 }
 
+// PreviousSiteOutage explains an outage of a site that an object no longer names, and cannot leave yet.
+func PreviousSiteOutage(outage Condition) Condition {
+	const format = "the previous site, in spec.binding.site, must first confirm that it holds nothing for this object: %s"
+	return Reason(outage.Reason).Trouble(format, outage.Message).AsUnknown()
+}
+
 // FromError returns the condition for a failed action: a BlockedError's own, a gRPC error's, or else KubernetesError.
 // It is unset for nil.
 func FromError(err error) Condition {

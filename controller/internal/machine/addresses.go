@@ -1,115 +1,88 @@
 package machine
 
 import (
-	"context"
-	"fmt"
-	"strings"
+	"net/netip"
+	"slices"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	ipamv1 "sigs.k8s.io/cluster-api/api/ipam/v1beta2"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
-	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
-	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
-	"github.com/cluster-api-lathe/lathe/internal/target"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
-func (p *pass) claimName(i int) string {
-	return fmt.Sprintf("%s-lathe-%d", target.Name(p.Object.Name), i)
+var addressTypes = map[lathev1.AddressType]clusterv1.MachineAddressType{
+	lathev1.AddressType_ADDRESS_TYPE_INTERNAL_IP:  clusterv1.MachineInternalIP,
+	lathev1.AddressType_ADDRESS_TYPE_EXTERNAL_IP:  clusterv1.MachineExternalIP,
+	lathev1.AddressType_ADDRESS_TYPE_HOSTNAME:     clusterv1.MachineHostName,
+	lathev1.AddressType_ADDRESS_TYPE_INTERNAL_DNS: clusterv1.MachineInternalDNS,
+	lathev1.AddressType_ADDRESS_TYPE_EXTERNAL_DNS: clusterv1.MachineExternalDNS,
 }
 
-// addPoolAddresses claims the machine's addresses, all at once, and adds them to its spec.
-func (p *pass) addPoolAddresses(ctx context.Context, spec *lathev1.MachineSpec) error {
-	if len(p.Object.Spec.AddressesFromPools) == 0 {
-		return nil
-	}
-	if err := p.bind(ctx); err != nil {
-		return err
-	}
-	var pending []string
-	for i, wanted := range p.Object.Spec.AddressesFromPools {
-		claim, err := p.claim(ctx, p.claimName(i), wanted.PoolRef)
-		if err != nil {
-			return err
+// maxAddressLength is the limit in Cluster API's schema.
+const maxAddressLength = 256
+
+// reportedAddresses returns those of a VM's addresses that fit in a status.
+func reportedAddresses(vm *lathev1.Machine) (addresses []clusterv1.MachineAddress) {
+	for _, address := range vm.GetAddresses() {
+		addressType, text := addressTypes[address.GetType()], address.GetAddress()
+		if addressType != "" && text != "" && len(text) <= maxAddressLength {
+			addresses = append(addresses, clusterv1.MachineAddress{Type: addressType, Address: text})
 		}
-		if claim.Status.AddressRef.Name == "" {
-			pending = append(pending, describePending(claim))
-			continue
-		}
-		var address ipamv1.IPAddress
-		if err := p.Live.Get(ctx, client.ObjectKey{Namespace: claim.Namespace, Name: claim.Status.AddressRef.Name}, &address); err != nil {
-			return err
-		}
-		spec.StaticAddresses = append(spec.StaticAddresses, &lathev1.StaticAddress{
-			Interface: ptr.Deref(wanted.Interface, 0), Gateway: address.Spec.Gateway,
-			Address: fmt.Sprintf("%s/%d", address.Spec.Address, ptr.Deref(address.Spec.Prefix, 0)),
-		})
 	}
-	if len(pending) > 0 {
-		return condition.BlockedError{Condition: condition.WaitingForIPAddress.Waiting("waiting for %s", strings.Join(pending, "; "))}
-	}
-	return nil
+	return addresses
 }
 
-func describePending(claim *ipamv1.IPAddressClaim) string {
-	text := fmt.Sprintf("%s %s to serve IPAddressClaim %s", claim.Spec.PoolRef.Kind, claim.Spec.PoolRef.Name, claim.Name)
-	if ready := meta.FindStatusCondition(claim.Status.Conditions, clusterv1.ReadyCondition); ready != nil && ready.Message != "" {
-		text += ": " + ready.Message
+// virtualIP returns the address of the cluster's control-plane endpoint. It returns the zero address if the endpoint
+// is unknown, is a host name, or is a static address of the machine.
+func virtualIP(cluster *clusterv1.Cluster, spec infrav1.LatheMachineSpec) netip.Addr {
+	if cluster == nil {
+		return netip.Addr{}
 	}
-	return text
+	endpoint, err := netip.ParseAddr(cluster.Spec.ControlPlaneEndpoint.Host)
+	if err != nil {
+		return netip.Addr{}
+	}
+	for _, static := range spec.StaticAddresses {
+		prefix, err := netip.ParsePrefix(static.Address)
+		if err == nil && prefix.Addr() == endpoint {
+			return netip.Addr{}
+		}
+	}
+	return endpoint
 }
 
-func (p *pass) claim(ctx context.Context, name string, pool ipamv1.IPPoolReference) (*ipamv1.IPAddressClaim, error) {
-	for _, reader := range []client.Reader{p.Client, p.Live} {
-		claim, err := objects.Find[ipamv1.IPAddressClaim](ctx, reader, p.Object.Namespace, name)
-		if claim != nil && !metav1.IsControlledBy(claim, p.Object) {
-			err = fmt.Errorf("IPAddressClaim %s belongs to something else", name)
-		}
-		if claim != nil || err != nil {
-			return claim, err
-		}
+// ownAddresses chooses the addresses for a status: those reported, without the virtual IP. During a reboot or a guest
+// agent's silence none is reported, and the last known stay.
+//
+// A lathe-server leaves the virtual IP out only if it can tell, which it may not for a machine at a site of its own or one
+// that an earlier release made. If the endpoint is reported as the only address of its family that the machine is
+// known to have, it is the machine's own, as with a DHCP reservation.
+func ownAddresses(reported, lastKnown []clusterv1.MachineAddress, virtualIP netip.Addr) []clusterv1.MachineAddress {
+	isVirtual := func(address clusterv1.MachineAddress) bool {
+		return virtualIP.IsValid() && internalIP(address) == virtualIP
 	}
-	claim := &ipamv1.IPAddressClaim{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: p.Object.Namespace, Name: name, Finalizers: []string{infrav1.Finalizer},
-			Labels: map[string]string{objects.CacheLabel: "address", clusterv1.ClusterNameLabel: p.cluster.Name},
-		},
-		Spec: ipamv1.IPAddressClaimSpec{ClusterName: p.cluster.Name, PoolRef: pool},
+	isOtherOfFamily := func(address clusterv1.MachineAddress) bool {
+		ip := internalIP(address)
+		return ip.IsValid() && ip != virtualIP && ip.Is4() == virtualIP.Is4()
 	}
-	if p.WatchFilter != "" {
-		claim.Labels[clusterv1.WatchLabel] = p.WatchFilter
+	if slices.ContainsFunc(reported, isOtherOfFamily) || slices.ContainsFunc(lastKnown, isOtherOfFamily) {
+		reported = slices.DeleteFunc(slices.Clone(reported), isVirtual)
 	}
-	if err := controllerutil.SetControllerReference(p.Object, claim, p.Client.Scheme()); err != nil {
-		return nil, err
+	if slices.ContainsFunc(reported, isIP) {
+		return reported
 	}
-	return claim, p.Client.Create(ctx, claim)
+	return slices.DeleteFunc(slices.Clone(lastKnown), isVirtual)
 }
 
-// releaseAddresses comes only once the machine is gone, so that no other gets an address that is in use.
-func (p *pass) releaseAddresses(ctx context.Context) error {
-	for i := range p.Object.Spec.AddressesFromPools {
-		claim, err := objects.Find[ipamv1.IPAddressClaim](ctx, p.Live, p.Object.Namespace, p.claimName(i))
-		if err != nil {
-			return err
-		}
-		if claim == nil || !metav1.IsControlledBy(claim, p.Object) {
-			continue
-		}
-		if base := claim.DeepCopy(); controllerutil.RemoveFinalizer(claim, infrav1.Finalizer) {
-			err = p.Client.Patch(ctx, claim, client.MergeFromWithOptions(base, client.MergeFromWithOptimisticLock{}))
-		}
-		if err == nil {
-			err = p.Client.Delete(ctx, claim, client.Preconditions{UID: &claim.UID})
-		}
-		if client.IgnoreNotFound(err) != nil {
-			return err
-		}
+// internalIP returns the zero address for any other type of address.
+func internalIP(address clusterv1.MachineAddress) netip.Addr {
+	ip, err := netip.ParseAddr(address.Address)
+	if err != nil || address.Type != clusterv1.MachineInternalIP {
+		return netip.Addr{}
 	}
-	return nil
+	return ip
+}
+
+func isIP(address clusterv1.MachineAddress) bool {
+	return address.Type == clusterv1.MachineInternalIP || address.Type == clusterv1.MachineExternalIP
 }

@@ -9,36 +9,51 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
-	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 )
 
-// byNodeKey indexes a machine by what its Node may be found by: its names and its provider ID.
-const byNodeKey = "nodeKey"
+// nodeLookupAnnotation has the time at which Cluster API was last prompted to look for the machine's Node.
+const nodeLookupAnnotation = "lathe.cluster.x-k8s.io/node-lookup"
 
-// hasJoined is true once Cluster API has found a Node with the provider ID.
-func hasJoined(machine *clusterv1.Machine) bool { return machine.Status.NodeRef.IsDefined() }
+// observedNode is what the workload cluster has for a machine. It is empty while that cluster cannot be reached.
+type observedNode struct {
+	// byName is the Node that is named after the machine.
+	byName *corev1.Node
+	// missed is a Node of any name that has the machine's provider ID, and that Cluster API may not be watching for.
+	missed *corev1.Node
+	err    error
+}
+
+// needsNode is false once Cluster API has found the Node, so that the workload cluster's connection can be closed.
+func (o *observed) needsNode() bool {
+	if o.isDeleting() || !o.needsSite() || o.object.Spec.ProviderID == "" {
+		return false
+	}
+	return o.machine.DeletionTimestamp == nil && awaitsNode(o.machine)
+}
+
+func hasNodeRef(machine *clusterv1.Machine) bool { return machine.Status.NodeRef.IsDefined() }
 
 // awaitsNode is also true after the Node was deleted, since a kubelet then registers anew.
 func awaitsNode(machine *clusterv1.Machine) bool {
 	ready := meta.FindStatusCondition(machine.Status.Conditions, clusterv1.MachineNodeReadyCondition)
-	return !hasJoined(machine) || ready != nil && ready.Reason == clusterv1.MachineNodeDeletedReason
+	isDeleted := ready != nil && ready.Reason == clusterv1.MachineNodeDeletedReason
+	return !hasNodeRef(machine) || isDeleted
 }
 
-// nodeNames has what a kubelet on the machine may call its Node.
-func nodeNames(binding *infrav1.Binding, addresses []clusterv1.MachineAddress) []string {
+// nodeNames returns what a kubelet on the machine may call its Node.
+func nodeNames(object *infrav1.LatheMachine) []string {
+	binding := object.Spec.Binding
 	if binding == nil {
 		return nil
 	}
 	names := []string{binding.Name}
-	for _, address := range addresses {
+	for _, address := range object.Status.Addresses {
 		// A guest reports its own host name, which may still be its template's.
 		name := strings.ToLower(address.Address)
 		if strings.HasPrefix(name, binding.Name+".") && !slices.Contains(names, name) {
@@ -48,97 +63,56 @@ func nodeNames(binding *infrav1.Binding, addresses []clusterv1.MachineAddress) [
 	return names
 }
 
-func indexNodeKeys(object client.Object) []string {
-	machine := object.(*infrav1.LatheMachine)
-	keys := nodeNames(machine.Spec.Binding, machine.Status.Addresses)
-	if id := machine.Spec.ProviderID; id != "" {
-		keys = append(keys, id)
+func (r *reconciler) observeNode(ctx context.Context, o *observed) observedNode {
+	cluster := client.ObjectKeyFromObject(o.cluster)
+	r.workloads.Want(client.ObjectKeyFromObject(o.object), cluster)
+	workload, err := r.workloads.Connect(ctx, cluster, r.nodeWatcher(cluster.Namespace))
+	if err != nil || workload == nil {
+		return observedNode{err: err}
 	}
-	return keys
-}
 
-func (r *reconciler) nodeWatcher(namespace string) clustercache.Watcher {
-	return clustercache.NewWatcher(clustercache.WatcherOptions{
-		Name: "lathemachine-nodes", Watcher: r.controller, Kind: &corev1.Node{},
-		EventHandler: handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, node client.Object) []reconcile.Request {
-			list := &infrav1.LatheMachineList{}
-			byName := r.env.Lookup(ctx, list, namespace, byNodeKey, node.GetName())
-			byProviderID := r.env.Lookup(ctx, list, namespace, byNodeKey, node.(*corev1.Node).Spec.ProviderID)
-			return slices.Concat(byName, byProviderID)
-		}),
-	})
-}
-
-// tendNode finds the machine's Node, which needs its provider ID unless a cloud controller or the kubelet has set it.
-func (p *pass) tendNode(ctx context.Context) error {
-	id := p.Object.Spec.ProviderID
-	if id == "" || p.failure != nil || !awaitsNode(p.machine) || p.machine.DeletionTimestamp != nil {
-		p.workloads.Release(p.key())
-		return nil
-	}
-	cluster := client.ObjectKeyFromObject(p.cluster)
-	p.workloads.Want(p.key(), cluster)
-	workload, err := p.workloads.Connect(ctx, cluster, p.nodeWatcher(cluster.Namespace))
-	// A Node from before the machine ran is not the machine's.
-	if workload == nil || err != nil || !p.hasRun() {
-		return err
-	}
-	if err := p.findNodeByName(ctx, workload); err != nil {
-		return err
-	}
-	return p.promptNodeLookup(ctx, workload)
-}
-
-// findNodeByName looks at the Node that is named after the machine, if there is one.
-func (p *pass) findNodeByName(ctx context.Context, workload client.Client) error {
-	id := p.Object.Spec.ProviderID
-	for _, name := range nodeNames(p.Object.Spec.Binding, p.addresses()) {
-		node, err := objects.Find[corev1.Node](ctx, workload, "", name)
-		switch {
-		case err != nil:
-			return fmt.Errorf("reading Node %s: %w", name, err)
-		case node == nil:
-			continue
-		case node.Spec.ProviderID == id:
-			p.noteNode(node)
-		case node.Spec.ProviderID == "" && node.UID != p.memory.node:
-			p.unclaimed = &unclaimedNode{node, workload}
-			if refusal := p.memory.claimRefusal; refusal != nil {
-				p.bootstrapped = condition.KubernetesError.Trouble("%v", refusal).AsUnknown()
-			}
-		case node.Spec.ProviderID != "":
-			p.bootstrapped = condition.ProviderIDMismatch.Trouble("Node %s has the provider ID %q, and the machine has %q", name, node.Spec.ProviderID, id)
+	var found observedNode
+	for _, name := range nodeNames(o.object) {
+		found.byName, err = objects.Find[corev1.Node](ctx, workload, "", name)
+		if err != nil {
+			return observedNode{err: fmt.Errorf("reading Node %s: %w", name, err)}
 		}
-		return nil
+		if found.byName != nil {
+			break
+		}
+	}
+	if hasNodeRef(o.machine) || objects.HasControlPlane(o.cluster) {
+		return found
+	}
+
+	var nodes corev1.NodeList
+	if err := workload.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
+		return observedNode{err: fmt.Errorf("listing Nodes: %w", err)}
+	}
+	for i, node := range nodes.Items {
+		if node.Spec.ProviderID == o.object.Spec.ProviderID {
+			found.missed = &nodes.Items[i]
+		}
+	}
+	return found
+}
+
+// setNodeProviderID needs no lock, since the API server lets a Node's provider ID be set only once.
+func (r *reconciler) setNodeProviderID(ctx context.Context, o *observed) error {
+	workload, err := r.workloads.GetClient(ctx, client.ObjectKeyFromObject(o.cluster))
+	if err != nil {
+		return fmt.Errorf("reaching the workload cluster: %w", err)
+	}
+	node := o.node.byName.DeepCopy()
+	node.Spec.ProviderID = o.object.Spec.ProviderID
+	if err := workload.Patch(ctx, node, client.MergeFrom(o.node.byName)); err != nil {
+		return fmt.Errorf("setting the provider ID of Node %s: %w", o.node.byName.Name, err)
 	}
 	return nil
 }
 
-// unclaimedNode has no provider ID.
-type unclaimedNode struct {
-	node     *corev1.Node
-	workload client.Client
-}
-
-// claimNode sets the provider ID, which the API server allows only once. The next pass shows a refusal.
-func (p *pass) claimNode(ctx context.Context) error {
-	if p.unclaimed == nil {
-		return nil
-	}
-	node, base := p.unclaimed.node, p.unclaimed.node.DeepCopy()
-	node.Spec.ProviderID = p.Object.Spec.ProviderID
-	if err := p.unclaimed.workload.Patch(ctx, node, client.MergeFrom(base)); err != nil {
-		p.memory.claimRefusal = fmt.Errorf("setting the provider ID of Node %s: %w", base.Name, err)
-		return p.memory.claimRefusal
-	}
-	p.noteNode(node)
-	return nil
-}
-
-// noteNode has the next pass confirm the bootstrap, without waiting for Cluster API to find the Node.
-func (p *pass) noteNode(node *corev1.Node) {
-	if p.memory.node != node.UID {
-		p.memory.node, p.memory.claimRefusal = node.UID, nil
-		p.Wait(time.Millisecond)
-	}
+func (r *reconciler) promptNodeLookup(ctx context.Context, o *observed) error {
+	changed := o.object.DeepCopy()
+	metav1.SetMetaDataAnnotation(&changed.ObjectMeta, nodeLookupAnnotation, o.now.UTC().Format(time.RFC3339))
+	return r.Patch(ctx, o.object, changed)
 }

@@ -1,122 +1,238 @@
 package machine
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"time"
 
-	"github.com/cluster-api-lathe/lathe/clients"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/utils/ptr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
 	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
-	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
+	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
+	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
+	"github.com/cluster-api-lathe/lathe/internal/target"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
-// answerLife is how long an answer is believed while the stream does not show the machine.
-const answerLife = 30 * time.Second
+// observed is all that one reconcile knows.
+type observed struct {
+	now    time.Time
+	object *infrav1.LatheMachine
+	// Each of these is nil if there is none.
+	machine      *clusterv1.Machine
+	cluster      *clusterv1.Cluster
+	latheCluster *infrav1.LatheCluster
 
-// answered is what Create, Get and Bootstrap give.
-type answered interface {
-	GetMachine() *lathev1.Machine
-	GetHandle() string
+	// site is where calls go, with the stream's latest report on the machine.
+	site sites.Site
+	// attempts has how each action last ended, and inputs is the fingerprint that they are kept under.
+	attempts map[action]backoff.Attempt[answer]
+	inputs   string
+
+	// These are read only while the machine may need them.
+	newOwnerID    string
+	bootstrapData *corev1.Secret
+	poolAddresses []poolAddress
+	node          observedNode
+
+	// readErr says why the site, or something that the machine needs to be built, could not be read.
+	readErr error
 }
 
-// recorder returns what takes a call's outcome into memory.
-func recorder[Answer answered](session *workers.Session, m *memory) func(Answer, error) {
-	return func(answer Answer, err error) {
-		absent := clients.Reason(err) == lathev1.ErrorReason_ERROR_REASON_MACHINE_NOT_FOUND
-		if err == nil || absent {
-			m.answer, m.handle, m.absent, m.asked = answer.GetMachine(), answer.GetHandle(), absent, session.Began
-			session.Forgive()
-		}
+// observe reads all that decide needs. It also subscribes to the site and the workload cluster, so that their news
+// brings the next reconcile.
+func (r *reconciler) observe(ctx context.Context, object *infrav1.LatheMachine) (*observed, error) {
+	key := client.ObjectKeyFromObject(object)
+	o := &observed{now: r.Clock.Now(), object: object}
+	if err := r.observeOwners(ctx, o); err != nil {
+		return nil, err
 	}
+
+	if o.needsSite() {
+		o.site, o.readErr = r.observeSite(ctx, o)
+	}
+	if !o.needsSite() || o.readErr != nil {
+		r.sites.Unsubscribe(key)
+	}
+	o.inputs = fingerprintInputs(o)
+	o.attempts = r.history.Get(key, o.inputs)
+
+	if o.site.Live && !o.isDeleting() {
+		o.readErr = r.observeBuildInputs(ctx, o)
+	}
+	if o.needsNode() {
+		o.node = r.observeNode(ctx, o)
+	} else {
+		r.workloads.Release(key)
+	}
+	return o, nil
 }
 
-// advance acts on the newest that is known of the machine, or finds out.
-func (p *pass) advance(ctx context.Context) error {
-	spec, m := &p.Object.Spec, p.memory
-	if spec.ProviderID == "" && (spec.Binding == nil || spec.Binding.Handle == "") {
-		return p.create(ctx)
+func (r *reconciler) observeOwners(ctx context.Context, o *observed) error {
+	var err error
+	o.machine, err = util.GetOwnerMachine(ctx, r.Client, o.object.ObjectMeta)
+	if client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("reading the Machine: %w", err)
 	}
-	if spec.Binding == nil {
-		// Someone has brought a provider ID. Whatever has it is looked at, and nothing is created.
-		if err := p.bind(ctx); err != nil {
-			return err
-		}
+	clusterName := objects.ClusterName(o.object)
+	if o.machine != nil {
+		clusterName = o.machine.Spec.ClusterName
 	}
-	current := m.asked.After(p.view.RemovedAt) && time.Since(m.asked) < answerLife
-	switch event := p.view.Event; {
-	case current && m.absent && spec.ProviderID != "":
-		p.failure = &infrav1.Failure{Reason: string(condition.Vanished), Message: "the site has confirmed that the machine is gone, and Lathe did not delete it", Replace: true}
-	case p.isOurs(event.GetMachine()) && spec.Binding.Handle != "" && !p.answerIsNewer(event.GetMachine()):
-		return p.follow(ctx, event.GetMachine(), event.GetHandle())
-	case m.asked.After(p.view.RemovedAt) && p.isOurs(m.answer) && (current || p.isOurs(event.GetMachine())):
-		if !p.isOurs(event.GetMachine()) {
-			p.Wait(answerLife - time.Since(m.asked))
-		}
-		return p.follow(ctx, m.answer, spec.Binding.Handle)
-	case current && m.absent:
-		return p.create(ctx)
-	case current && m.answer != nil:
-		p.doubt(m.answer)
-	default:
-		p.get()
+	o.cluster, err = objects.Find[clusterv1.Cluster](ctx, r.Client, o.object.Namespace, clusterName)
+	if err != nil {
+		return fmt.Errorf("reading the Cluster: %w", err)
+	}
+	o.latheCluster, err = r.Infrastructure(ctx, o.cluster)
+	if err != nil {
+		return fmt.Errorf("reading the LatheCluster: %w", err)
 	}
 	return nil
 }
 
-// answerIsNewer prefers an answer to an event of the same moment, since only an answer says why a check has not passed.
-func (p *pass) answerIsNewer(event *lathev1.Machine) bool {
-	return p.memory.asked.After(p.view.RemovedAt) && p.isOurs(p.memory.answer) && !clients.Newer(event, p.memory.answer)
-}
-
-// get settles what the stream cannot: only a worker that has just asked the platform can call a machine absent.
-func (p *pass) get() {
-	p.hinder(condition.FromError(p.session.Err))
-	if binding := p.Object.Spec.Binding; p.ready() {
-		request := &lathev1.GetMachineRequest{Ref: p.view.Ref(binding), InlineSite: p.view.Inline, Handle: binding.Handle}
-		workers.Call(p.session, p.view.Client.Machines.Get, request, recorder[*lathev1.GetMachineResponse](p.session, p.memory))
+func (r *reconciler) observeSite(ctx context.Context, o *observed) (sites.Site, error) {
+	site, scope := o.wantedSite()
+	name := target.Name(o.object.Name)
+	backend := o.object.Spec.Blocks.Backend()
+	if binding := o.object.Spec.Binding; binding != nil {
+		name, scope = binding.Name, binding.Scope
+		site = cmp.Or(site, &binding.Site)
 	}
-}
-
-// doubt deals with a report that is not known to be about this machine.
-func (p *pass) doubt(other *lathev1.Machine) {
-	spec, id := p.Object.Spec, other.GetProviderId()
-	p.Wait(answerLife - time.Since(p.memory.asked))
-	switch {
-	case other.GetRef().GetOwner() == "" && (id == "" || id == spec.ProviderID):
-		// A worker that cannot read a machine's marks reports no owner.
-		p.provisioned = condition.FromMachine(other).AsUnknown()
-	case spec.Binding.Handle == "" || spec.ProviderID == "":
-		p.provisioned = condition.NotOwned.Trouble("the site's machine of this name has another owner")
-	default:
-		p.failure = &infrav1.Failure{Reason: string(condition.Vanished), Message: "the machine is gone, and another has its name", Replace: true}
+	if o.isChangingSite() {
+		site = &o.object.Spec.Binding.Site
+		// The spec's block may be the new site's already.
+		backend = ""
 	}
+	if site == nil {
+		noSite := condition.NoSite.Trouble("spec.site is required, since Cluster %s has no LatheCluster", o.cluster.Name)
+		return sites.Site{}, condition.BlockedError{Condition: noSite}
+	}
+	resolved, err := r.Resolve(ctx, o.object.Namespace, *site, backend, scope)
+	if err != nil {
+		return sites.Site{}, err
+	}
+	return r.sites.Subscribe(client.ObjectKeyFromObject(o.object), resolved, name), nil
 }
 
-// follow acts on a report.
-func (p *pass) follow(ctx context.Context, report *lathev1.Machine, handle string) error {
-	if spec := &p.Object.Spec; spec.ProviderID == "" && report.GetProviderId() != "" {
-		spec.ProviderID, spec.Binding.Handle = report.GetProviderId(), handle
-		if err := p.Save(ctx); err != nil {
+// observeBuildInputs reads what a VM is made from. Little of that is cached, so none is read for a VM that has it.
+func (r *reconciler) observeBuildInputs(ctx context.Context, o *observed) error {
+	var err error
+	if o.object.Spec.Binding == nil {
+		o.newOwnerID, err = r.ownerID(ctx, o)
+		if err != nil {
 			return err
 		}
 	}
-	m := p.memory
-	if step := report.GetReason() + " " + report.GetBootstrap().GetReason(); step != m.step {
-		m.step, m.stepSince, m.repeats = step, time.Now(), 0
+	mayCreate := o.object.Spec.ProviderID == ""
+	if mayCreate {
+		o.poolAddresses, err = r.observePoolAddresses(ctx, o.object)
+		if err != nil {
+			return err
+		}
 	}
-	p.report, p.provisioned, p.bootstrapped = report, condition.FromMachine(report), condition.FromBootstrap(report.GetBootstrap())
-	failed := report.GetState() == lathev1.MachineState_MACHINE_STATE_FAILED
+	if mayCreate || lacksData(latestReport(o).Machine) {
+		secret, err := objects.Find[corev1.Secret](ctx, r.Live, o.object.Namespace, o.dataSecretName())
+		if err != nil {
+			return fmt.Errorf("reading the bootstrap data: %w", err)
+		}
+		if secret != nil && len(secret.Data["value"]) > 0 {
+			o.bootstrapData = secret
+		}
+	}
+	return nil
+}
+
+// ownerID returns the owner id that a cluster's machines share. A move changes the Cluster's UID, from which a new id
+// is made, so an id that is in use comes first.
+func (r *reconciler) ownerID(ctx context.Context, o *observed) (string, error) {
+	if o.latheCluster != nil && o.latheCluster.Spec.Binding != nil {
+		return o.latheCluster.Spec.Binding.Owner, nil
+	}
+	var siblings infrav1.LatheMachineList
+	inCluster := client.MatchingFields{objects.ByCluster: o.cluster.Name}
+	if err := r.Client.List(ctx, &siblings, client.InNamespace(o.object.Namespace), inCluster, client.UnsafeDisableDeepCopy); err != nil {
+		return "", fmt.Errorf("listing the cluster's LatheMachines: %w", err)
+	}
+	for _, sibling := range siblings.Items {
+		if sibling.Spec.Binding != nil {
+			return sibling.Spec.Binding.Owner, nil
+		}
+	}
+	return objects.NewOwnerID(o.cluster), nil
+}
+
+// fingerprintInputs covers what could change the result of an action, so that a correction is tried at once.
+func fingerprintInputs(o *observed) string {
+	name := ""
+	if o.object.Spec.Binding != nil {
+		name = o.object.Spec.Binding.Name
+	}
+	inputs := fmt.Sprintln(o.object.UID, name, o.site.Epoch, o.isDeleting(), o.isChangingSite())
+	if o.isDeleting() || o.machine == nil || o.cluster == nil {
+		return inputs
+	}
+	// An invalid spec gives no request, and decideCreate reports it.
+	request, _ := createRequest(o)
+	return inputs + o.dataSecretName() + target.Fingerprint(request)
+}
+
+func (o *observed) isPaused() bool { return objects.Paused(o.object, o.cluster) }
+
+func (o *observed) isDeleting() bool { return o.object.DeletionTimestamp != nil }
+
+func (o *observed) needsSite() bool {
 	switch {
-	case failed && p.Object.Spec.ProviderID == "":
-		return p.createAgain(ctx)
-	case failed || report.GetMustLeaveHost():
-		// What has never run would fail again from the same spec, unless something else ended it.
-		replace := p.hasRun() || report.GetMustLeaveHost() || false
-		p.failure = &infrav1.Failure{Reason: p.provisioned.Reason, Message: p.provisioned.Message, Replace: replace}
-		return nil
-	case report.GetState() == lathev1.MachineState_MACHINE_STATE_DELETING:
-		return nil
+	case o.isPaused():
+		return false
+	case o.isDeleting():
+		return o.object.Spec.Binding != nil
+	default:
+		return o.object.Status.Failure == nil && !waitingForOwners(o).IsSet()
 	}
-	return p.bootstrap(ctx)
+}
+
+// wantedSite returns the machine's own site and scope, or else its LatheCluster's. The site is nil if there is neither.
+func (o *observed) wantedSite() (*infrav1.Site, string) {
+	spec := o.object.Spec
+	if spec.Site != nil || o.latheCluster == nil {
+		return spec.Site, spec.Scope
+	}
+	return &o.latheCluster.Spec.Site, cmp.Or(spec.Scope, o.latheCluster.Spec.Scope)
+}
+
+// siteDiffersFromBinding is true if the user has named another site, or other credentials, since the binding was saved.
+func (o *observed) siteDiffersFromBinding() bool {
+	wanted, _ := o.wantedSite()
+	binding := o.object.Spec.Binding
+	return wanted != nil && binding != nil && !equality.Semantic.DeepEqual(*wanted, binding.Site)
+}
+
+// isChangingSite is true if the site was changed before a Create succeeded. Calls then still go to the old site, where
+// a Create may have left something. A machine with a handle can change over at once, since a worker refuses a handle
+// from another platform.
+func (o *observed) isChangingSite() bool { return o.siteDiffersFromBinding() && !o.isCreated() }
+
+// isCreated is true once a Create has succeeded, or the user has given the provider ID of a VM that exists.
+func (o *observed) isCreated() bool { return o.object.Spec.ProviderID != "" || o.handle() != "" }
+
+func (o *observed) handle() string {
+	if o.object.Spec.Binding == nil {
+		return ""
+	}
+	return o.object.Spec.Binding.Handle
+}
+
+func (o *observed) dataSecretName() string {
+	return ptr.Deref(o.machine.Spec.Bootstrap.DataSecretName, "")
+}
+
+func lacksData(vm *lathev1.Machine) bool {
+	return vm.GetBootstrap().GetState() == lathev1.BootstrapState_BOOTSTRAP_STATE_WAITING
 }

@@ -20,16 +20,16 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
-// check returns the SSH check with the cluster's key, or nil if the machine asks for none.
-func (p *pass) check(ctx context.Context) (*lathev1.BootstrapCheck, error) {
-	asked := p.Object.Spec.SSHCheck
+// sshCheck returns the SSH check with the cluster's key, or nil if the machine asks for none.
+func (r *reconciler) sshCheck(ctx context.Context, o *observed) (*lathev1.BootstrapCheck, error) {
+	asked := o.object.Spec.SSHCheck
 	if asked == nil {
 		return nil, nil
 	}
-	name := p.cluster.Name + "-lathe-ssh"
-	secret, err := objects.Find[corev1.Secret](ctx, p.Client, p.cluster.Namespace, name)
+	name := o.cluster.Name + "-lathe-ssh"
+	secret, err := objects.Find[corev1.Secret](ctx, r.Client, o.cluster.Namespace, name)
 	if err == nil && secret == nil {
-		secret, err = p.makeKey(ctx, name)
+		secret, err = r.createSSHKey(ctx, o.cluster, name)
 	}
 	if err != nil {
 		return nil, err
@@ -45,8 +45,8 @@ func (p *pass) check(ctx context.Context) (*lathev1.BootstrapCheck, error) {
 	return check, nil
 }
 
-// makeKey gives the Secret to the Cluster, with which it moves and goes.
-func (p *pass) makeKey(ctx context.Context, name string) (*corev1.Secret, error) {
+// createSSHKey makes the Secret with a cluster's key. The Cluster owns it, so it is moved and deleted with that.
+func (r *reconciler) createSSHKey(ctx context.Context, cluster *clusterv1.Cluster, name string) (*corev1.Secret, error) {
 	_, key, err := ed25519.GenerateKey(nil)
 	if err != nil {
 		return nil, err
@@ -57,17 +57,22 @@ func (p *pass) makeKey(ctx context.Context, name string) (*corev1.Secret, error)
 	}
 	secret := &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: p.cluster.Namespace, Name: name,
-			Labels: map[string]string{objects.CacheLabel: "ssh-key", clusterv1.ClusterNameLabel: p.cluster.Name},
+			Namespace: cluster.Namespace,
+			Name:      name,
+			Labels:    map[string]string{objects.CacheLabel: "ssh-key", clusterv1.ClusterNameLabel: cluster.Name},
 		},
-		Type: corev1.SecretTypeSSHAuth, Data: map[string][]byte{corev1.SSHAuthPrivateKey: pem.EncodeToMemory(block)},
+		Type: corev1.SecretTypeSSHAuth,
+		Data: map[string][]byte{corev1.SSHAuthPrivateKey: pem.EncodeToMemory(block)},
 	}
-	if err := controllerutil.SetOwnerReference(p.cluster, secret, p.Client.Scheme()); err != nil {
+	if err := controllerutil.SetOwnerReference(cluster, secret, r.Client.Scheme()); err != nil {
 		return nil, err
 	}
-	if err = p.Client.Create(ctx, secret); apierrors.IsAlreadyExists(err) {
+	err = r.Client.Create(ctx, secret)
+	if apierrors.IsAlreadyExists(err) {
+		// Another machine of the cluster was first.
 		existing := &corev1.Secret{}
-		return existing, p.Live.Get(ctx, client.ObjectKeyFromObject(secret), existing)
+		err = r.Live.Get(ctx, client.ObjectKeyFromObject(secret), existing)
+		return existing, err
 	}
 	return secret, err
 }

@@ -20,6 +20,9 @@ import (
 // ErrStale means that a write was refused because the object has changed or gone. The watch brings another reconcile.
 var ErrStale = errors.New("the object has changed")
 
+// FieldManager names the controller in PatchIfUnchanged's writes, which is how the webhooks know them.
+const FieldManager = "lathe-controller"
+
 const (
 	cachePollInterval = 3 * time.Millisecond
 	cacheTimeout      = time.Minute
@@ -50,7 +53,7 @@ func (e Env) Patch(ctx context.Context, before, after client.Object) error {
 // fails with ErrStale otherwise. Cluster API's patch helper has no such lock. On success, after is the stored object.
 func (e Env) PatchIfUnchanged(ctx context.Context, before, after client.Object) error {
 	locked := client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})
-	return waitingClient{e.Client}.Patch(ctx, after, locked)
+	return waitingClient{e.Client}.Patch(ctx, after, locked, client.FieldOwner(FieldManager))
 }
 
 // RemoveFinalizer lets a deleted object go.

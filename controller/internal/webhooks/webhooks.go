@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/cluster-api/util/topology"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -19,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 )
 
 // rules are one kind's.
@@ -58,12 +60,23 @@ func (r rules[T]) ValidateUpdate(ctx context.Context, old, next T) (admission.Wa
 	if err != nil || topology.IsDryRunRequest(request, next) {
 		return nil, err
 	}
+	if isFromController(request) {
+		return nil, nil
+	}
 	r.defaults(old)
 	r.defaults(next)
 	if refused := r.changes(old, next); len(refused) > 0 {
 		return nil, apierrors.NewInvalid(infrav1.GroupVersion.WithKind(request.Kind.Kind).GroupKind(), next.GetName(), refused)
 	}
 	return nil, nil
+}
+
+// isFromController is true of the controller's own writes, which rename or drop a binding once nothing at the site
+// depends on it. Anyone can send that field manager's name: these webhooks guard against mistakes, and grant no rights.
+func isFromController(request admission.Request) bool {
+	var options metav1.UpdateOptions
+	err := json.Unmarshal(request.Options.Raw, &options)
+	return err == nil && options.FieldManager == objects.FieldManager
 }
 
 func machineDefaults(spec *infrav1.LatheMachineSpec) {

@@ -12,14 +12,14 @@ import (
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 )
 
-var machines = prometheus.NewDesc("lathe_controller_machines", "LatheMachines by their Ready condition.", []string{"ready", "reason"}, nil)
+var machinesDesc = prometheus.NewDesc("lathe_controller_machines", "LatheMachines by their Ready condition.", []string{"ready", "reason"}, nil)
 
-// census counts the cache's machines at each scrape.
-type census struct{ objects.Env }
+// machineCollector counts the cache's machines at each scrape.
+type machineCollector struct{ objects.Env }
 
-func (census) Describe(out chan<- *prometheus.Desc) { out <- machines }
+func (machineCollector) Describe(out chan<- *prometheus.Desc) { out <- machinesDesc }
 
-func (c census) Collect(out chan<- prometheus.Metric) {
+func (c machineCollector) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	var list infrav1.LatheMachineList
@@ -27,11 +27,12 @@ func (c census) Collect(out chan<- prometheus.Metric) {
 	_ = c.Client.List(ctx, &list, client.UnsafeDisableDeepCopy)
 	counts := map[[2]string]float64{}
 	for i := range list.Items {
-		if ready := meta.FindStatusCondition(list.Items[i].Status.Conditions, infrav1.ReadyCondition); ready != nil && c.Watches(&list.Items[i]) {
+		ready := meta.FindStatusCondition(list.Items[i].Status.Conditions, infrav1.ReadyCondition)
+		if ready != nil && c.Watches(&list.Items[i]) {
 			counts[[2]string{string(ready.Status), ready.Reason}]++
 		}
 	}
 	for labels, count := range counts {
-		out <- prometheus.MustNewConstMetric(machines, prometheus.GaugeValue, count, labels[:]...)
+		out <- prometheus.MustNewConstMetric(machinesDesc, prometheus.GaugeValue, count, labels[:]...)
 	}
 }

@@ -1,0 +1,137 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
+	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
+	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
+)
+
+// apply patches the status, and then performs the next action if it is due. The status comes first, so that it is true
+// while a call hangs. The next reconcile decides on the action's result.
+func (r *reconciler) apply(ctx context.Context, o *observed, d decision) (reconcile.Result, error) {
+	changed, readyChanged := withStatus(o, d)
+	if err := r.Patch(ctx, o.object, changed); err != nil {
+		return reconcile.Result{}, objects.IgnoreStale(err)
+	}
+	if readyChanged {
+		r.RecordEvent(changed, d.ready())
+	}
+
+	switch {
+	case d.next.action == "":
+		return reconcile.Result{}, nil
+	case d.next.at.After(o.now):
+		return r.RequeueAt(d.next.at), nil
+	// An action is performed only on the version of the object that it was decided on.
+	case !r.IsCurrent(ctx, o.object):
+		return objects.Requeue(), nil
+	}
+
+	key := client.ObjectKeyFromObject(o.object)
+	if queue := queueFor(o, d.next.action); queue != "" {
+		release, err := r.sites.Acquire(key, queue)
+		if errors.Is(err, sites.ErrBusy) {
+			// The object is reconciled again when its turn comes.
+			return reconcile.Result{}, nil
+		}
+		defer release()
+	}
+
+	attempt := backoff.Attempt[answer]{Started: r.Clock.Now()}
+	attempt.Answer, attempt.Err = r.perform(ctx, o, d)
+	attempt.Ended = r.Clock.Now()
+	if !errors.Is(attempt.Err, objects.ErrStale) {
+		objects.LogAction(ctx, string(d.next.action), attempt.Err)
+		r.history.Record(key, o.inputs, d.next.action, attempt)
+	}
+	return objects.Requeue(), nil
+}
+
+// queueFor returns the queue of an action that leaves the management cluster, and so may hang. Deletes and
+// control-plane machines never wait behind the creation of other machines.
+func queueFor(o *observed, next action) string {
+	switch next {
+	case setNodeProviderID:
+		return "workload cluster " + client.ObjectKeyFromObject(o.cluster).String()
+	case deleteVM:
+		return o.site.Queue("urgent")
+	case createVM, getVM, deliverData, advanceBootstrap, confirmJoin:
+		if util.IsControlPlaneMachine(o.machine) {
+			return o.site.Queue("urgent")
+		}
+		if next == createVM {
+			return o.site.Queue("create")
+		}
+		return o.site.Queue("other")
+	default:
+		return ""
+	}
+}
+
+func (r *reconciler) perform(ctx context.Context, o *observed, d decision) (answer, error) {
+	switch d.next.action {
+	case createVM:
+		return r.createVM(ctx, o)
+	case getVM:
+		return r.getVM(ctx, o)
+	case deliverData, advanceBootstrap, confirmJoin:
+		return r.bootstrapVM(ctx, o, d.next.action)
+	case deleteVM:
+		return r.deleteVM(ctx, o)
+	case saveBinding:
+		return answer{}, r.saveBinding(ctx, o, d)
+	case claimAddresses:
+		return answer{}, r.claimAddresses(ctx, o)
+	case setNodeProviderID:
+		return answer{}, r.setNodeProviderID(ctx, o)
+	case promptNodeLookup:
+		return answer{}, r.promptNodeLookup(ctx, o)
+	case markForRemediation:
+		return answer{}, r.markForRemediation(ctx, o.machine)
+	case deleteOwnerMachine:
+		return answer{}, client.IgnoreNotFound(r.Client.Delete(ctx, o.machine, client.Preconditions{UID: &o.machine.UID}))
+	case removeFinalizer, abandon:
+		return answer{}, r.finalize(ctx, o, d)
+	default:
+		return answer{}, fmt.Errorf("action %s cannot be performed", d.next.action)
+	}
+}
+
+func (r *reconciler) saveBinding(ctx context.Context, o *observed, d decision) error {
+	changed := o.object.DeepCopy()
+	controllerutil.AddFinalizer(changed, infrav1.Finalizer)
+	changed.Spec.Binding = d.binding.DeepCopy()
+	changed.Spec.ProviderID = d.providerID
+	return r.PatchIfUnchanged(ctx, o.object, changed)
+}
+
+func (r *reconciler) markForRemediation(ctx context.Context, machine *clusterv1.Machine) error {
+	marked := machine.DeepCopy()
+	metav1.SetMetaDataAnnotation(&marked.ObjectMeta, clusterv1.RemediateMachineAnnotation, "")
+	return r.Patch(ctx, machine, marked)
+}
+
+// finalize lets a deleted object go. Its addresses are freed, unless the VM is abandoned and may still use them.
+func (r *reconciler) finalize(ctx context.Context, o *observed, d decision) error {
+	keepClaims := d.next.action == abandon
+	if err := r.releaseClaims(ctx, o.object, keepClaims); err != nil {
+		return err
+	}
+	if err := r.RemoveFinalizer(ctx, o.object); err != nil {
+		return err
+	}
+	r.RecordEvent(o.object, d.event)
+	return nil
+}

@@ -1,0 +1,113 @@
+package machine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/cluster-api-lathe/lathe/clients"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
+	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+)
+
+// createVM calls Create, and stores the handle.
+//
+// A Create whose answer is lost may still build a VM, until its not_after. So that time is stored in the binding
+// before the call, and taken back once the call is answered. Delete waits for a time that remains.
+func (r *reconciler) createVM(ctx context.Context, o *observed) (answer, error) {
+	request, err := createRequest(o)
+	if err != nil {
+		return answer{}, err
+	}
+	request.Spec.StaticAddresses = append(request.Spec.StaticAddresses, staticAddresses(o.poolAddresses)...)
+	if o.bootstrapData != nil {
+		request.Bootstrap, err = r.bootstrapData(ctx, o)
+		if err != nil {
+			return answer{}, err
+		}
+	}
+
+	before := o.object.DeepCopy()
+	before.Spec.Binding.NotAfter = r.sites.NotAfter(r.Clock.Now())
+	if err := r.PatchIfUnchanged(ctx, o.object, before); err != nil {
+		return answer{}, fmt.Errorf("saving spec.binding.notAfter: %w", err)
+	}
+	request.Ref = o.site.Ref(before.Spec.Binding)
+	request.InlineSite = o.site.Inline
+	request.Handle = o.handle()
+	request.NotAfter = sites.NotAfterOf(before.Spec.Binding)
+
+	response, callErr := sites.Call(ctx, r.sites, o.site.Client.Machines.Create, request)
+	if condition.MayTakeEffect(callErr) && !isDataRequired(callErr) {
+		return answer{}, callErr
+	}
+
+	after := before.DeepCopy()
+	after.Spec.Binding.NotAfter = o.object.Spec.Binding.NotAfter
+	if isOwnVM(o.object, response.GetMachine()) {
+		after.Spec.Binding.Handle = response.GetHandle()
+		after.Spec.ProviderID = response.GetMachine().GetProviderId()
+	}
+	if err := r.Patch(ctx, before, after); err != nil {
+		return answer{}, fmt.Errorf("saving the result of Create: %w", err)
+	}
+
+	// This refusal is no failure: it tells the machines of the site to wait for their data.
+	if isDataRequired(callErr) && request.GetBootstrap() == nil {
+		r.sites.NoteNeedsDataAtCreate(client.ObjectKeyFromObject(o.object))
+		return answer{}, nil
+	}
+	return answer{vm: response.GetMachine(), handle: response.GetHandle()}, callErr
+}
+
+func isDataRequired(err error) bool {
+	return clients.Reason(err) == lathev1.ErrorReason_ERROR_REASON_BOOTSTRAP_DATA_REQUIRED
+}
+
+func (r *reconciler) getVM(ctx context.Context, o *observed) (answer, error) {
+	request := &lathev1.GetMachineRequest{
+		Ref:        o.site.Ref(o.object.Spec.Binding),
+		InlineSite: o.site.Inline,
+		Handle:     o.handle(),
+	}
+	response, err := sites.Call(ctx, r.sites, o.site.Client.Machines.Get, request)
+	return answer{vm: response.GetMachine(), handle: response.GetHandle()}, err
+}
+
+// bootstrapVM calls Bootstrap, with what the action has to tell the worker.
+func (r *reconciler) bootstrapVM(ctx context.Context, o *observed, purpose action) (answer, error) {
+	request := &lathev1.BootstrapMachineRequest{
+		Ref:        o.site.Ref(o.object.Spec.Binding),
+		InlineSite: o.site.Inline,
+		Handle:     o.handle(),
+		NodeJoined: purpose == confirmJoin,
+	}
+	var err error
+	switch {
+	case purpose == deliverData:
+		request.Bootstrap, err = r.bootstrapData(ctx, o)
+	// A worker does not store the check's private key, so each call that may run the check carries it.
+	case purpose == advanceBootstrap && o.object.Spec.SSHCheck != nil:
+		request.Bootstrap = &lathev1.BootstrapData{}
+		request.Bootstrap.Check, err = r.sshCheck(ctx, o)
+	}
+	if err != nil {
+		return answer{}, err
+	}
+	response, err := sites.Call(ctx, r.sites, o.site.Client.Machines.Bootstrap, request)
+	return answer{vm: response.GetMachine(), handle: response.GetHandle()}, err
+}
+
+func (r *reconciler) deleteVM(ctx context.Context, o *observed) (answer, error) {
+	request := &lathev1.DeleteMachineRequest{
+		Ref:        o.site.Ref(o.object.Spec.Binding),
+		InlineSite: o.site.Inline,
+		Handle:     cmp.Or(o.attempts[deleteVM].Answer.handle, o.handle()),
+		NotAfter:   sites.NotAfterOf(o.object.Spec.Binding),
+	}
+	response, err := sites.Call(ctx, r.sites, o.site.Client.Machines.Delete, request)
+	return answer{vm: response.GetMachine(), handle: response.GetHandle(), gone: response.GetGone()}, err
+}

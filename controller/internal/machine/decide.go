@@ -1,0 +1,199 @@
+package machine
+
+import (
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/cluster-api/util/annotations"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
+	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
+	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+)
+
+// decide says what the conditions are and what to do next. It reads nothing but its argument, and changes nothing.
+func decide(o *observed) decision {
+	spec := o.object.Spec
+	waiting := waitingForOwners(o)
+	switch {
+	// Pause comes before deletion, since clusterctl move deletes the objects that it has paused.
+	case o.isPaused():
+		return decision{}
+	case o.isDeleting():
+		return decideDelete(o)
+	// Someone has taken the finalizer off.
+	case spec.Binding != nil && !controllerutil.ContainsFinalizer(o.object, infrav1.Finalizer):
+		return save(o, spec.Binding, spec.ProviderID)
+	case o.object.Status.Failure != nil:
+		return decideFailed(o, *o.object.Status.Failure)
+	case waiting.IsSet():
+		return blocked(o, waiting)
+	}
+
+	d := decideVM(o)
+	if d.failure == nil {
+		decideNode(o, &d)
+	}
+	return d
+}
+
+// waitingForOwners says what Cluster API still has to do before anything is built. It is unset if that is nothing.
+func waitingForOwners(o *observed) condition.Condition {
+	switch {
+	case o.machine == nil:
+		return condition.WaitingForOwner.Waiting("waiting for a Machine to own this object")
+	case o.cluster == nil:
+		return condition.WaitingForOwner.Waiting("waiting for Cluster %s to exist", o.machine.Spec.ClusterName)
+	case o.object.Spec.Binding == nil && !hasInfrastructure(o):
+		return condition.WaitingForClusterInfrastructure.Waiting("waiting for the infrastructure of Cluster %s", o.cluster.Name)
+	default:
+		return condition.Condition{}
+	}
+}
+
+func hasInfrastructure(o *observed) bool {
+	switch {
+	case !ptr.Deref(o.cluster.Status.Initialization.InfrastructureProvisioned, false):
+		return false
+	case objects.LatheClusterName(o.cluster) == "":
+		return true
+	case o.latheCluster == nil:
+		return false
+	default:
+		// The cache may not have the LatheCluster's binding yet, whose owner id the machine must share.
+		return o.latheCluster.Spec.Binding != nil || annotations.IsExternallyManaged(o.latheCluster)
+	}
+}
+
+// decideVM takes the VM one step towards running with its bootstrap data.
+func decideVM(o *observed) decision {
+	spec := o.object.Spec
+	switch {
+	case o.readErr != nil:
+		return unreadable(o)
+	case o.isChangingSite():
+		return decideChangeSite(o)
+	// No binding is saved for a site that is not known to work, so a mistake in naming it is free to correct.
+	case !o.site.Live && !o.site.Outage.IsSet() && spec.Binding == nil:
+		return blocked(o, condition.Creating.Waiting("connecting to the site"))
+	case !o.site.Live:
+		return blocked(o, o.site.Outage)
+	case !o.isCreated():
+		return decideCreate(o)
+	// The user has given a provider ID. The VM is looked for, and nothing is created.
+	case spec.Binding == nil:
+		return save(o, newBinding(o), spec.ProviderID)
+	case o.siteDiffersFromBinding():
+		site, _ := o.wantedSite()
+		binding := spec.Binding.DeepCopy()
+		binding.Site = *site
+		return save(o, binding, spec.ProviderID)
+	case isConfirmedAbsent(o):
+		return decideAbsent(o)
+	}
+
+	report := latestReport(o)
+	if report.Machine == nil {
+		return decideUnreported(o)
+	}
+	d := decideFromReport(o, report)
+	if !isOwnVM(o.object, o.site.Report.Machine) {
+		// The report is an answer, and no event will replace it until the stream shows the VM.
+		d.alsoConsider(step{action: recheck, at: report.Received.Add(answerLife)})
+	}
+	return d
+}
+
+// decideFromReport follows what a worker says of the VM.
+func decideFromReport(o *observed, report sites.Report) decision {
+	vm := report.Machine
+	hasProviderID := o.object.Spec.ProviderID != ""
+	isRecorded := hasProviderID && o.handle() != ""
+	if !isRecorded && vm.GetProviderId() != "" {
+		return saveReported(o, report)
+	}
+
+	d := decision{
+		vm:           vm,
+		provisioned:  condition.FromMachine(vm),
+		bootstrapped: condition.FromBootstrap(vm.GetBootstrap()),
+	}
+	switch {
+	case vm.GetState() == stateFailed && !hasProviderID:
+		decideCreateAgain(o, &d, report)
+	case vm.GetState() == stateFailed || vm.GetMustLeaveHost():
+		// A VM that has never run would fail again from the same spec, unless something outside ended it.
+		isExternal := vm.GetSeverity() == lathev1.ReasonSeverity_REASON_SEVERITY_EXTERNAL
+		replace := hasRun(o, vm) || vm.GetMustLeaveHost() || isExternal
+		failed := decideFailed(o, infrav1.Failure{Reason: d.provisioned.Reason, Message: d.provisioned.Message, Replace: replace})
+		failed.vm, failed.bootstrapped = d.vm, d.bootstrapped
+		return failed
+	case vm.GetState() == stateDeleting:
+		// Someone else is deleting it. Once it has gone, it counts as vanished.
+	default:
+		decideBootstrap(o, &d, report)
+	}
+	return d
+}
+
+// saveReported is the decision to store the handle and the provider ID of a report.
+func saveReported(o *observed, report sites.Report) decision {
+	binding := o.object.Spec.Binding.DeepCopy()
+	binding.Handle = report.Handle
+	return save(o, binding, report.Machine.GetProviderId())
+}
+
+// decideUnreported asks about a VM that the stream does not show. Only a worker that has just asked the platform can
+// call it absent.
+func decideUnreported(o *observed) decision {
+	var d decision
+	call := lastCall(o)
+	other := call.Answer.vm
+	if other == nil || isOwnVM(o.object, other) {
+		d.schedule(o, getVM, o.now)
+		return d
+	}
+
+	// The site has a VM of this name that is not known to be this object's.
+	switch {
+	// A worker that cannot read a VM's marks reports no owner.
+	case other.GetRef().GetOwner() == "" && !hasOtherProviderID(o.object, other):
+		d.provisioned = condition.FromMachine(other).AsUnknown()
+	case o.handle() == "":
+		d.provisioned = unknownProviderID(o)
+	case o.object.Spec.ProviderID == "":
+		d.provisioned = condition.NotOwned.Trouble("the site's machine of this name has another owner")
+	default:
+		return vanished(o, "the machine is gone, and another has its name")
+	}
+	d.schedule(o, getVM, call.Ended.Add(answerLife))
+	return d
+}
+
+// decideAbsent acts on the site's word that there is no VM of this name.
+func decideAbsent(o *observed) decision {
+	switch {
+	case o.object.Spec.ProviderID == "":
+		return decideCreate(o)
+	// Lathe stores a provider ID together with a handle, so this one is the user's, and Lathe never had the VM.
+	case o.handle() == "":
+		var d decision
+		d.schedule(o, getVM, o.now)
+		d.provisioned = unknownProviderID(o)
+		return d
+	default:
+		return vanished(o, "the site has confirmed that the machine is gone, and Lathe did not delete it")
+	}
+}
+
+// unknownProviderID is Unknown, since the VM may well be running, and a health check must not replace it.
+func unknownProviderID(o *observed) condition.Condition {
+	return condition.UnknownProviderID.Trouble(
+		"spec.providerID is %q, but Lathe made no such machine under the name %s for this cluster; nothing is built while it is set",
+		o.object.Spec.ProviderID, o.object.Spec.Binding.Name).AsUnknown()
+}
+
+func vanished(o *observed, message string) decision {
+	return decideFailed(o, infrav1.Failure{Reason: string(condition.Vanished), Message: message, Replace: true})
+}

@@ -1,0 +1,105 @@
+package machine
+
+import (
+	"cmp"
+	"time"
+
+	"sigs.k8s.io/cluster-api/util/annotations"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/cluster-api-lathe/lathe/clients"
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
+	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
+)
+
+// decideDelete repeats Delete until the VM is gone. It needs no object but the LatheMachine and its site's Secret.
+func decideDelete(o *observed) decision {
+	var d decision
+	binding := o.object.Spec.Binding
+	last := o.attempts[deleteVM]
+	switch {
+	case !controllerutil.ContainsFinalizer(o.object, infrav1.Finalizer):
+	case binding == nil || last.Answer.gone:
+		d.schedule(o, removeFinalizer, o.now)
+	case objects.IsAnnotated(o.object, infrav1.AbandonAnnotation):
+		d.event = abandoned(o.object)
+		d.schedule(o, abandon, o.now)
+	case isNotOwned(last.Err):
+		d.event = condition.NotOwned.Trouble("the machine is left alone: %s", condition.FromError(last.Err).Message)
+		d.schedule(o, removeFinalizer, o.now)
+	case o.readErr != nil:
+		return unreadable(o)
+	default:
+		d.provisioned = cmp.Or(o.site.Outage, condition.Deleting.Waiting("asking the site to delete the machine"))
+		if last.Answer.vm != nil {
+			d.provisioned = condition.FromMachine(last.Answer.vm)
+		}
+		// Delete is tried during an outage too, since it may be only the watch that fails.
+		if o.site.Client != nil {
+			d.schedule(o, deleteVM, deleteDueAt(o))
+		}
+	}
+	return d
+}
+
+// deleteDueAt keeps the delay that the last Delete asked for, unless the stream has since shown the VM gone, or ready
+// for its next step.
+func deleteDueAt(o *observed) time.Time {
+	last := o.attempts[deleteVM]
+	event := o.site.Report.Machine
+	hasNewStep := o.site.Report.Received.After(last.Started) && clients.Newer(event, last.Answer.vm) &&
+		event.GetReason() != last.Answer.vm.GetReason()
+	isStepDue := hasNewStep && event.GetNext().GetAfter().AsDuration() == 0
+	if isStepDue || o.site.RemovedAt.After(last.Started) {
+		return o.now
+	}
+	return last.Ended.Add(last.Answer.vm.GetNext().GetAfter().AsDuration())
+}
+
+func abandoned(object *infrav1.LatheMachine) condition.Condition {
+	const left = "machine %s of owner %s is left at its site, if it exists"
+	binding := object.Spec.Binding
+	if len(object.Spec.AddressesFromPools) == 0 {
+		return condition.Abandoned.Trouble(left, binding.Name, binding.Owner)
+	}
+	return condition.Abandoned.Trouble(left+"; its IPAddressClaims stay, since it may still use the addresses: delete %s once it is gone",
+		binding.Name, binding.Owner, claimNames(object))
+}
+
+// decideChangeSite deletes whatever an unsuccessful Create left at the old site. Only then is the binding dropped, and
+// the machine starts anew.
+func decideChangeSite(o *observed) decision {
+	last := o.attempts[deleteVM]
+	vm := o.site.Report.Machine
+	hasBeenOn := vm.GetState() == stateRunning || vm.GetState() == stateStopped
+	d := decision{provisioned: condition.ChangingSite.Waiting("deleting what may have been built at the previous site")}
+	switch {
+	case last.Answer.gone || isNotOwned(last.Err):
+		return save(o, nil, "")
+	case !o.site.Live && o.site.Outage.IsSet():
+		d.provisioned = condition.PreviousSiteOutage(o.site.Outage)
+	case !o.site.Live:
+	// The Create did succeed, and only its answer was lost. The VM may be a Node by now, so it stays.
+	case isOwnVM(o.object, vm) && hasBeenOn:
+		return saveReported(o, o.site.Report)
+	default:
+		d.schedule(o, deleteVM, deleteDueAt(o))
+	}
+	return d
+}
+
+// decideFailed is for a VM that will not recover. If a replacement could do better, its Machine is marked for its
+// MachineHealthCheck to remediate, or deleted if the user has asked for that.
+func decideFailed(o *observed, failure infrav1.Failure) decision {
+	d := decision{failure: &failure}
+	switch {
+	case !failure.Replace || o.machine == nil || o.machine.DeletionTimestamp != nil:
+	case objects.IsAnnotated(o.object, infrav1.DeleteOnFailureAnnotation), objects.IsAnnotated(o.machine, infrav1.DeleteOnFailureAnnotation):
+		d.schedule(o, deleteOwnerMachine, o.now)
+	case !annotations.HasRemediateMachine(o.machine):
+		d.schedule(o, markForRemediation, o.now)
+	}
+	d.provisioned = condition.Reason(failure.Reason).Trouble("%s", failure.Message)
+	return d
+}

@@ -1,0 +1,128 @@
+package machine
+
+import (
+	"time"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+)
+
+// action is something that a reconcile does besides patching the status. Logs show its value.
+type action string
+
+const (
+	// These call a worker.
+	createVM         action = "Create"
+	getVM            action = "Get"
+	deliverData      action = "DeliverData"
+	advanceBootstrap action = "AdvanceBootstrap"
+	confirmJoin      action = "ConfirmJoin"
+	deleteVM         action = "Delete"
+
+	// These write to Kubernetes.
+	saveBinding        action = "SaveBinding"
+	claimAddresses     action = "ClaimAddresses"
+	setNodeProviderID  action = "SetNodeProviderID"
+	promptNodeLookup   action = "PromptNodeLookup"
+	markForRemediation action = "MarkForRemediation"
+	deleteOwnerMachine action = "DeleteOwnerMachine"
+	removeFinalizer    action = "RemoveFinalizer"
+	abandon            action = "Abandon"
+
+	// recheck only reconciles again, for something that no watch covers.
+	recheck action = "Recheck"
+)
+
+const (
+	// minPause follows every action before it is repeated, so that none can spin.
+	minPause = 100 * time.Millisecond
+	// recheckInterval is the time between two rechecks.
+	recheckInterval = 5 * time.Second
+)
+
+// step is an action and the time from which it is due. The zero value means that there is nothing to do.
+type step struct {
+	action action
+	at     time.Time
+}
+
+// decision is what the status should say, and what to do next.
+type decision struct {
+	// A condition that is unset stays as it is.
+	provisioned, bootstrapped condition.Condition
+	// vm is the report that the conditions come from, if there is one.
+	vm      *lathev1.Machine
+	failure *infrav1.Failure
+
+	next step
+	// binding and providerID are what saveBinding stores. A nil binding is removed.
+	binding    *infrav1.Binding
+	providerID string
+	// event is what removeFinalizer and abandon record.
+	event condition.Condition
+}
+
+// schedule makes an action the next one, no earlier than notBefore and than its back-off allows. If its last attempt
+// failed, the conditions show that until one succeeds.
+func (d *decision) schedule(o *observed, next action, notBefore time.Time) {
+	last := o.attempts[next]
+	d.next = step{action: next, at: backoff.Later(notBefore, last.Next(minPause))}
+	d.showProblem(o, condition.FromError(last.Err))
+}
+
+// alsoConsider makes a step the next one if it is due no later.
+func (d *decision) alsoConsider(other step) {
+	if other.action == "" {
+		return
+	}
+	if d.next.action == "" || !other.at.After(d.next.at) {
+		d.next = other
+	}
+}
+
+// showProblem puts in the conditions what keeps the controller from its next step. That never makes Provisioned False
+// for a VM that exists, so that a health check does not replace a healthy machine.
+func (d *decision) showProblem(o *observed, problem condition.Condition) {
+	switch {
+	case !problem.IsSet():
+	case o.isDeleting():
+		d.provisioned = problem
+	case d.vm != nil && d.bootstrapped.IsTrue():
+		message := d.bootstrapped.Message + "; the last step failed: " + problem.Message
+		d.bootstrapped = condition.Reason(d.bootstrapped.Reason).Good(message)
+	case d.vm != nil:
+		d.bootstrapped = problem
+	case o.object.Spec.ProviderID != "":
+		d.provisioned = problem.AsUnknown()
+	default:
+		d.provisioned = problem
+	}
+}
+
+// blocked is the decision to do nothing until a watch shows that a problem has ended.
+func blocked(o *observed, problem condition.Condition) decision {
+	var d decision
+	d.showProblem(o, problem)
+	return d
+}
+
+// unreadable is the decision for observed.readErr.
+func unreadable(o *observed) decision {
+	problem := condition.FromError(o.readErr)
+	d := blocked(o, problem)
+	if problem.Reason == string(condition.KubernetesError) {
+		d.next = recheckSoon(o)
+	}
+	return d
+}
+
+func recheckSoon(o *observed) step { return step{action: recheck, at: o.now.Add(recheckInterval)} }
+
+// save is the decision to store a binding and a provider ID, with the finalizer.
+func save(o *observed, binding *infrav1.Binding, providerID string) decision {
+	d := decision{binding: binding, providerID: providerID}
+	d.schedule(o, saveBinding, o.now)
+	return d
+}

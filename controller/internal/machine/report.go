@@ -1,0 +1,95 @@
+package machine
+
+import (
+	"time"
+
+	"github.com/cluster-api-lathe/lathe/clients"
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
+	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+)
+
+// Reports on a VM come from two places: the events of the Watch stream, and the answers to calls. Either can be ahead.
+
+// answerLife is how long an answer is believed while the stream does not show the VM.
+const answerLife = 30 * time.Second
+
+// answer is what a worker said to a call.
+type answer struct {
+	vm     *lathev1.Machine
+	handle string
+	// gone is Delete's word that nothing is left.
+	gone bool
+}
+
+// latestReport returns the newest report on this object's VM. Its Machine is nil if there is none.
+func latestReport(o *observed) sites.Report {
+	event := o.site.Report
+	call := lastCall(o)
+	answered := sites.Report{Machine: call.Answer.vm, Handle: call.Answer.handle, Received: call.Ended}
+	hasEvent := isOwnVM(o.object, event.Machine)
+	hasAnswer := isOwnVM(o.object, answered.Machine)
+	switch {
+	// Of two reports from the same moment the answer wins, since only that says why an SSH check has not passed.
+	case hasEvent && hasAnswer && !clients.Newer(event.Machine, answered.Machine):
+		return answered
+	case hasEvent:
+		return event
+	case hasAnswer && o.now.Sub(call.Ended) < answerLife:
+		return answered
+	default:
+		return sites.Report{}
+	}
+}
+
+// lastCall returns the last call that found a VM of this name, or found that there is none. A call from before the
+// stream saw a VM go does not count.
+func lastCall(o *observed) backoff.Attempt[answer] {
+	var last backoff.Attempt[answer]
+	for _, attempt := range o.attempts {
+		isInformative := attempt.Answer.vm != nil || isNotFound(attempt.Err)
+		if isInformative && attempt.Started.After(o.site.RemovedAt) && attempt.Ended.After(last.Ended) {
+			last = attempt
+		}
+	}
+	return last
+}
+
+// isConfirmedAbsent is true if a worker has asked the platform and found no VM, and no event has shown one since. A VM
+// that is only missing from the stream is not absent.
+func isConfirmedAbsent(o *observed) bool {
+	call := lastCall(o)
+	return isNotFound(call.Err) && !o.site.Report.Received.After(call.Started)
+}
+
+// isOwnVM is false of no report, and of a report on another VM that has this one's name.
+func isOwnVM(object *infrav1.LatheMachine, vm *lathev1.Machine) bool {
+	binding := object.Spec.Binding
+	if binding == nil || vm.GetRef().GetTenant() != object.Namespace || vm.GetRef().GetOwner() != binding.Owner {
+		return false
+	}
+	return !hasOtherProviderID(object, vm)
+}
+
+func hasOtherProviderID(object *infrav1.LatheMachine, vm *lathev1.Machine) bool {
+	saved, reported := object.Spec.ProviderID, vm.GetProviderId()
+	return saved != "" && reported != "" && saved != reported
+}
+
+func isNotFound(err error) bool {
+	return clients.Reason(err) == lathev1.ErrorReason_ERROR_REASON_MACHINE_NOT_FOUND
+}
+
+func isNotOwned(err error) bool {
+	return clients.Reason(err) == lathev1.ErrorReason_ERROR_REASON_NOT_OWNED
+}
+
+// The states of a VM, under shorter names.
+const (
+	stateHeld     = lathev1.MachineState_MACHINE_STATE_HELD
+	stateRunning  = lathev1.MachineState_MACHINE_STATE_RUNNING
+	stateStopped  = lathev1.MachineState_MACHINE_STATE_STOPPED
+	stateFailed   = lathev1.MachineState_MACHINE_STATE_FAILED
+	stateDeleting = lathev1.MachineState_MACHINE_STATE_DELETING
+)

@@ -1,0 +1,68 @@
+package machine
+
+import (
+	"context"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"sigs.k8s.io/cluster-api/util"
+
+	"github.com/cluster-api-lathe/lathe/internal/target"
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+)
+
+// createRequest returns the parts of a Create that come from the LatheMachine and its owners.
+func createRequest(o *observed) (*lathev1.CreateMachineRequest, error) {
+	spec, err := target.MachineSpec(o.object.Spec)
+	if err != nil {
+		return nil, fmt.Errorf("spec: %w", err)
+	}
+	spec.FailureDomain = o.machine.Spec.FailureDomain
+	if util.IsControlPlaneMachine(o.machine) {
+		spec.Role = "ControlPlane"
+	}
+
+	cluster := &lathev1.ClusterInfo{Name: target.Name(o.cluster.Name), InfrastructureKind: o.cluster.Spec.InfrastructureRef.Kind}
+	if o.latheCluster != nil && o.latheCluster.Spec.Binding != nil {
+		cluster.Name = o.latheCluster.Spec.Binding.Name
+	}
+	if clusterSpecApplies(o) {
+		cluster.Spec, err = target.ClusterSpec(o.latheCluster.Spec)
+		if err != nil {
+			return nil, fmt.Errorf("LatheCluster %s: %w", o.latheCluster.Name, err)
+		}
+	}
+	return &lathev1.CreateMachineRequest{Spec: spec, Cluster: cluster}, nil
+}
+
+// clusterSpecApplies is true if the LatheCluster's failure domains, networks and load balancer are where this machine
+// goes, which is so at the same site and scope.
+func clusterSpecApplies(o *observed) bool {
+	if o.latheCluster == nil {
+		return false
+	}
+	cluster := o.latheCluster.Spec
+	site, _ := o.wantedSite()
+	if o.site.Scope != cluster.Scope || !equality.Semantic.DeepEqual(*site, cluster.Site) {
+		return false
+	}
+	// Lathe makes nothing for an externally managed LatheCluster, which has no binding. Only a block of its own applies.
+	return cluster.Binding != nil || len(cluster.Blocks) > 0
+}
+
+// dataFormats maps the format in a bootstrap Secret to the worker's. Any other is delivered unread.
+var dataFormats = map[string]string{"": "", "cloud-config": "CloudConfig", "ignition": "Ignition"}
+
+// bootstrapData returns the observed bootstrap Secret for a request, with the SSH check if the spec asks for one.
+func (r *reconciler) bootstrapData(ctx context.Context, o *observed) (*lathev1.BootstrapData, error) {
+	format, known := dataFormats[string(o.bootstrapData.Data["format"])]
+	if !known {
+		format = "Opaque"
+	}
+	check, err := r.sshCheck(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	content := &lathev1.BootstrapData_Data{Data: o.bootstrapData.Data["value"]}
+	return &lathev1.BootstrapData{Content: content, Format: format, Check: check}, nil
+}
