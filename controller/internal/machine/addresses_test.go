@@ -8,7 +8,6 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
-	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
@@ -38,10 +37,9 @@ func TestTheStatusLeavesOutTheVirtualIP(t *testing.T) {
 			}
 			cluster := &clusterv1.Cluster{}
 			cluster.Spec.ControlPlaneEndpoint.Host = c.endpoint
-			p := &pass{Edit: &objects.Edit[*infrav1.LatheMachine]{Object: object}, cluster: cluster, report: report}
 
 			var got []string
-			for _, address := range p.addresses() {
+			for _, address := range ownAddresses(reportedAddresses(report), object.Status.Addresses, virtualIP(cluster, object.Spec)) {
 				got = append(got, address.Address)
 			}
 			assert.Equal(t, c.want, strings.Join(got, " "))

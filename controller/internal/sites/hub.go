@@ -42,14 +42,7 @@ func (h *Hub) join(t target.Target, key string, sub *subscription) {
 	s := h.streams[key]
 	if s == nil {
 		ctx, stop := context.WithCancel(h.ctx)
-		s = &stream{
-			hub: h, target: t, key: key, stop: stop,
-			reports:       map[string]Report{},
-			subscriptions: map[string]map[*subscription]bool{},
-			cause:         condition.FromHealth(nil),
-		}
-		s.startEpoch()
-		s.graceTimer = time.AfterFunc(h.timing.Grace, s.endGrace)
+		s = h.newStream(t, key, stop)
 		h.streams[key] = s
 		go s.run(ctx)
 	}
@@ -58,6 +51,21 @@ func (h *Hub) join(t target.Target, key string, sub *subscription) {
 	}
 	s.subscriptions[sub.machine][sub] = true
 	sub.stream = s
+}
+
+func (h *Hub) newStream(t target.Target, key string, stop context.CancelFunc) *stream {
+	s := &stream{
+		hub:           h,
+		target:        t,
+		key:           key,
+		stop:          stop,
+		reports:       map[string]Report{},
+		subscriptions: map[string]map[*subscription]bool{},
+		cause:         condition.FromHealth(nil),
+	}
+	s.startEpoch()
+	s.graceTimer = time.AfterFunc(h.timing.Grace, s.endGrace)
+	return s
 }
 
 // leave ends a subscription, and closes the stream with its last one. The caller holds the lock.
