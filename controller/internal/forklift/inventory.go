@@ -19,8 +19,8 @@ import (
 
 const (
 	maxAnswerBytes = 256 << 20
-	// ReadTimeout bounds a whole listing.
-	ReadTimeout = 10 * time.Minute
+	// readTimeout bounds all the requests of one Read.
+	readTimeout = 10 * time.Minute
 )
 
 // The inventory's errors that callers tell apart.
@@ -55,6 +55,8 @@ type Inventory struct {
 
 // Read runs work with the token and the CA as their files are now.
 func Read[T any](ctx context.Context, s Settings, provider types.UID, work func(Inventory) (T, error)) (none T, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
 	token, err := os.ReadFile(s.TokenFile)
 	if err != nil {
 		return none, fmt.Errorf("--inventory-token-file: %w", err)
@@ -62,7 +64,9 @@ func Read[T any](ctx context.Context, s Settings, provider types.UID, work func(
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if s.CAFile != "" {
 		ca, err := os.ReadFile(s.CAFile)
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(ca) {
+		config.RootCAs = x509.NewCertPool()
+		hasCertificate := config.RootCAs.AppendCertsFromPEM(ca)
+		if !hasCertificate {
 			return none, errors.Join(errors.New("--inventory-ca-file has no certificate"), err)
 		}
 	}
@@ -71,10 +75,11 @@ func Read[T any](ctx context.Context, s Settings, provider types.UID, work func(
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	defer client.CloseIdleConnections()
-	return work(Inventory{ctx, client, strings.TrimSuffix(s.InventoryURL, "/") + "/providers/vsphere/" + string(provider) + "/", strings.TrimSpace(string(token))})
+	base := strings.TrimSuffix(s.InventoryURL, "/") + "/providers/vsphere/" + string(provider) + "/"
+	return work(Inventory{ctx: ctx, client: client, base: base, token: strings.TrimSpace(string(token))})
 }
 
-// get has read decode the answer.
+// get makes one request, and calls read to decode the answer.
 func (i Inventory) get(path string, read func(*json.Decoder) error) error {
 	request, err := http.NewRequestWithContext(i.ctx, http.MethodGet, i.base+path, nil)
 	if err != nil {
@@ -83,7 +88,7 @@ func (i Inventory) get(path string, read func(*json.Decoder) error) error {
 	request.Header.Set("Authorization", "Bearer "+i.token)
 	answer, err := i.client.Do(request)
 	if err != nil {
-		return fmt.Errorf("the inventory service cannot be reached: %s", steady(err))
+		return fmt.Errorf("the inventory service cannot be reached: %s", rootCause(err))
 	}
 	defer func() { _ = answer.Body.Close() }()
 	switch code := answer.StatusCode; {
@@ -95,13 +100,13 @@ func (i Inventory) get(path string, read func(*json.Decoder) error) error {
 		return fmt.Errorf("the inventory service answered %s", answer.Status)
 	}
 	if err := read(json.NewDecoder(io.LimitReader(answer.Body, maxAnswerBytes))); err != nil {
-		return fmt.Errorf("reading the inventory's answer: %s", steady(err))
+		return fmt.Errorf("reading the inventory's answer: %s", rootCause(err))
 	}
 	return nil
 }
 
-// steady is an error's innermost cause, which has no local port or offset to change from one attempt to the next.
-func steady(err error) string {
+// rootCause is an error's innermost cause, which has no local port or offset to change from one attempt to the next.
+func rootCause(err error) string {
 	for errors.Unwrap(err) != nil {
 		err = errors.Unwrap(err)
 	}

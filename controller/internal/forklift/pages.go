@@ -60,12 +60,16 @@ func (l *listing[T]) add(offset, limit int) (joined bool, _ error) {
 	l.query.Set("offset", strconv.Itoa(offset))
 	l.query.Set("limit", strconv.Itoa(limit))
 	page, err := readPage[T](l.inventory, l.path+"?"+l.query.Encode())
-	if err != nil || offset > 0 && !slices.ContainsFunc(page, func(item T) bool { return l.seen[item.id()] }) {
+	if err != nil {
 		return false, err
+	}
+	if offset > 0 && !slices.ContainsFunc(page, func(item T) bool { return l.seen[item.id()] }) {
+		return false, nil
 	}
 	for _, item := range page {
 		if !l.seen[item.id()] {
-			l.records, l.seen[item.id()] = append(l.records, item), true
+			l.records = append(l.records, item)
+			l.seen[item.id()] = true
 		}
 	}
 	if len(l.records) > maxItems {

@@ -9,10 +9,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
-	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
-	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
 )
 
 // Settings are the platform's, and no tenant's to choose.
@@ -40,8 +36,12 @@ func (s Settings) Check() error {
 // Allows is true of a host name or address that a tenant may aim Forklift at.
 func (s Settings) Allows(host string) bool {
 	ip, err := netip.ParseAddr(host)
-	if ip = ip.Unmap(); len(s.Addresses) == 0 {
-		return err == nil && ip.IsGlobalUnicast() || err != nil && !strings.EqualFold(strings.TrimSuffix(host, "."), "localhost")
+	ip = ip.Unmap()
+	if len(s.Addresses) == 0 {
+		if err == nil {
+			return ip.IsGlobalUnicast()
+		}
+		return !strings.EqualFold(strings.TrimSuffix(host, "."), "localhost")
 	}
 	return slices.ContainsFunc(s.Addresses, func(allowed string) bool {
 		if prefix, err := netip.ParsePrefix(allowed); err == nil {
@@ -52,20 +52,5 @@ func (s Settings) Allows(host string) bool {
 	})
 }
 
-// NoVDDK says what its absence rules out.
+// NoVDDK is the message for a controller without a VDDK image.
 const NoVDDK = "the controller has no --vddk-image, so warm imports are ruled out, and cold ones copy slowly"
-
-// Poll is for what no watch would show: Forklift being installed, or a namesake going.
-const Poll = 5 * time.Second
-
-// Explain is objects.Explain, and also says whether the cause must be polled for.
-func Explain(err error) (_ condition.Condition, poll bool, _ error) {
-	switch {
-	case errors.Is(err, owned.ErrNotInstalled):
-		return condition.ForkliftMissing.Trouble("%v; install Forklift in this cluster", err), true, nil
-	case errors.Is(err, owned.ErrForeign):
-		return condition.NotOwned.Trouble("%v", err), true, nil
-	}
-	found, err := objects.Explain(err)
-	return found, false, err
-}

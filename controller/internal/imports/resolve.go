@@ -15,7 +15,7 @@ import (
 
 const podNetwork = "Pod"
 
-// choice is a spec in the inventory's ids.
+// choice is the VMs, networks and datastores that a spec names, as the inventory knows them.
 type choice struct {
 	vms        []forklift.VM
 	networks   map[string]infrav1.NetworkMapping
@@ -28,7 +28,7 @@ func (c *choice) refuse(format string, args ...any) {
 	c.mistakes = append(c.mistakes, fmt.Sprintf(format, args...))
 }
 
-// resolve finds every mistake at once.
+// resolve looks a spec's names up in the inventory. A condition.BlockedError has all of the spec's mistakes.
 func resolve(inventory forklift.Inventory, spec infrav1.LatheImportSpec) (*choice, error) {
 	c := &choice{networks: map[string]infrav1.NetworkMapping{}}
 	names, err := inventory.Networks()
@@ -106,7 +106,8 @@ func (c *choice) add(vm forklift.VM, given map[string]infrav1.NetworkMapping, na
 			continue
 		}
 		mapping.Type = cmp.Or(mapping.Type, podNetwork)
-		if c.networks[id] = mapping; mapping.Type == podNetwork {
+		c.networks[id] = mapping
+		if mapping.Type == podNetwork {
 			onPod++
 		}
 	}
