@@ -1,5 +1,6 @@
-// Package owned keeps the objects that one of Lathe's makes: it applies them when they differ, prunes them by owner,
-// and never takes over another's. Their kinds cost nothing until they are used, and need not be installed.
+// Package owned manages the objects that a plan or an import makes. It applies them when they differ, deletes those
+// that are no longer wanted, logs each write, and never takes over an object of another owner. A kind is watched only
+// from its first use, so its CRD need not be installed.
 package owned
 
 import (
@@ -10,6 +11,7 @@ import (
 	"slices"
 	"sync"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -25,39 +27,41 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/internal/manifest"
 )
 
-// appliedKey has a digest of what was last applied, which shows when a field has been dropped.
-const appliedKey = "lathe.cluster.x-k8s.io/applied"
+// appliedAnnotation is an annotation with a digest of what was last applied. Only it shows that a field has been dropped.
+const appliedAnnotation = "lathe.cluster.x-k8s.io/applied"
 
 // Object is an object of any kind.
 type Object = unstructured.Unstructured
 
-// ErrNotInstalled is for a kind that the API server does not serve, and ErrForeign for a namesake with another owner.
+// ErrNotInstalled is for a kind that the API server does not serve, and ErrForeign for a name that another's object has.
 var (
 	ErrNotInstalled = errors.New("is not installed")
 	ErrForeign      = errors.New("exists, and belongs to something else")
 )
 
-// Keeper works for the owners of one kind.
+// Keeper reads and writes the owned objects of one controller.
 type Keeper struct {
-	// Controller is woken for an owner when one of its objects changes.
+	// Controller reconciles an owner when one of its objects changes. Set it before the manager starts.
 	Controller controller.Controller
 
 	client client.Client
 	live   client.Reader
 	cache  cache.Cache
 	// label has the owner's name on each object.
-	label   string
+	label string
+	// watched is the set of kinds that have a watch.
 	watched sync.Map
 }
 
-// New makes a keeper for a namespace, or for all.
+// New returns a Keeper that caches the objects with a label, in one namespace or, if that is empty, in all.
 func New(runner manager.Manager, label, namespace string) (*Keeper, error) {
 	selector, err := labels.Parse(label)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("parsing label %s: %w", label, err)
 	}
 	options := cache.Options{
 		HTTPClient: runner.GetHTTPClient(), Scheme: runner.GetScheme(), Mapper: runner.GetRESTMapper(),
@@ -66,11 +70,15 @@ func New(runner manager.Manager, label, namespace string) (*Keeper, error) {
 	if namespace != "" {
 		options.DefaultNamespaces = map[string]cache.Config{namespace: {}}
 	}
-	k := &Keeper{client: client.WithFieldOwner(runner.GetClient(), "lathe-controller"), live: runner.GetAPIReader(), label: label}
-	if k.cache, err = cache.New(runner.GetConfig(), options); err != nil {
-		return nil, err
+	labeled, err := cache.New(runner.GetConfig(), options)
+	if err != nil {
+		return nil, fmt.Errorf("making the cache for label %s: %w", label, err)
 	}
-	return k, runner.Add(earlyCache{k.cache})
+	if err := runner.Add(earlyCache{Cache: labeled}); err != nil {
+		return nil, fmt.Errorf("adding the cache for label %s: %w", label, err)
+	}
+	writer := client.WithFieldOwner(runner.GetClient(), "lathe-controller")
+	return &Keeper{client: writer, live: runner.GetAPIReader(), cache: labeled, label: label}, nil
 }
 
 // earlyCache has the manager start a cache before any controller.
@@ -98,21 +106,28 @@ func As[T any](object *Object) (typed T, err error) {
 	return typed, err
 }
 
+// watch starts the watch on a kind, unless it has one.
 func (k *Keeper) watch(kind schema.GroupVersionKind) error {
-	if _, err := k.client.RESTMapper().RESTMapping(kind.GroupKind(), kind.Version); meta.IsNoMatchError(err) {
+	_, err := k.client.RESTMapper().RESTMapping(kind.GroupKind(), kind.Version)
+	if meta.IsNoMatchError(err) {
 		return fmt.Errorf("the kind %s %w", kind.GroupKind(), ErrNotInstalled)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	if _, watched := k.watched.LoadOrStore(kind, true); watched {
+	_, watched := k.watched.LoadOrStore(kind, true)
+	if watched {
 		return nil
 	}
-	return k.Controller.Watch(source.Kind(k.cache, Empty(kind), handler.TypedEnqueueRequestsFromMapFunc(func(_ context.Context, object *Object) []reconcile.Request {
-		return []reconcile.Request{{NamespacedName: client.ObjectKey{Namespace: object.GetNamespace(), Name: object.GetLabels()[k.label]}}}
-	})))
+	return k.Controller.Watch(source.Kind(k.cache, Empty(kind), handler.TypedEnqueueRequestsFromMapFunc(k.toOwner)))
 }
 
-// Owns goes by UID.
+func (k *Keeper) toOwner(_ context.Context, object *Object) []reconcile.Request {
+	owner := client.ObjectKey{Namespace: object.GetNamespace(), Name: object.GetLabels()[k.label]}
+	return []reconcile.Request{{NamespacedName: owner}}
+}
+
+// Owns reports whether an object has an owner reference with the owner's UID.
 func Owns(owner client.Object, object metav1.Object) bool {
 	return slices.ContainsFunc(object.GetOwnerReferences(), func(ref metav1.OwnerReference) bool { return ref.UID == owner.GetUID() })
 }
@@ -122,10 +137,13 @@ func (k *Keeper) Get(ctx context.Context, owner client.Object, kind schema.Group
 	if err := k.watch(kind); err != nil {
 		return nil, err
 	}
-	object, key := Empty(kind), client.ObjectKey{Namespace: owner.GetNamespace(), Name: name}
-	if k.cache.Get(ctx, key, object) == nil && Owns(owner, object) {
+	object := Empty(kind)
+	key := client.ObjectKey{Namespace: owner.GetNamespace(), Name: name}
+	err := k.cache.Get(ctx, key, object)
+	if err == nil && Owns(owner, object) {
 		return object, nil
 	}
+	// The cache may lag, and it has no object without the label.
 	if err := k.live.Get(ctx, key, object); err != nil {
 		return nil, client.IgnoreNotFound(err)
 	}
@@ -135,7 +153,7 @@ func (k *Keeper) Get(ctx context.Context, owner client.Object, kind schema.Group
 	return object, nil
 }
 
-// Apply writes an object unless the last one applied was the same and still stands. It returns the live object.
+// Apply writes an object by server-side apply, unless the live one is up to date. It returns the live object.
 func (k *Keeper) Apply(ctx context.Context, owner client.Object, wanted *Object, options ...client.ApplyOption) (*Object, error) {
 	live, err := k.Get(ctx, owner, wanted.GroupVersionKind(), wanted.GetName())
 	if err != nil {
@@ -144,76 +162,97 @@ func (k *Keeper) Apply(ctx context.Context, owner client.Object, wanted *Object,
 	next := wanted.DeepCopy()
 	next.SetNamespace(owner.GetNamespace())
 	next.SetLabels(labels.Merge(next.GetLabels(), labels.Set{k.label: owner.GetName()}))
-	next.SetAnnotations(labels.Merge(next.GetAnnotations(), labels.Set{appliedKey: manifest.Digest(next)[:16]}))
-	if live != nil && holds(live.Object, next.Object) {
+	next.SetAnnotations(labels.Merge(next.GetAnnotations(), labels.Set{appliedAnnotation: manifest.Digest(next)[:16]}))
+	if live != nil && contains(live.Object, next.Object) {
 		return live, nil
 	}
 	if err := controllerutil.SetOwnerReference(owner, next, k.client.Scheme()); err != nil {
 		return nil, err
 	}
 	if live != nil {
-		// An object that has gone meanwhile is not made again on the cache's word.
+		// With the UID, the request fails if the cached object has been deleted, and does not create it again.
 		next.SetUID(live.GetUID())
 	}
-	if err := k.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(next), append(options, client.ForceOwnership)...); err != nil {
+	err = k.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(next), append(options, client.ForceOwnership)...)
+	isDryRun := len(new(client.ApplyOptions).ApplyOptions(options).DryRun) > 0
+	if !isDryRun {
+		objects.LogAction(ctx, "Apply "+wanted.GetKind()+" "+wanted.GetName(), err)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("%s %s: %w", wanted.GetKind(), wanted.GetName(), err)
 	}
 	return next, nil
 }
 
-// holds is true if live has all that is wanted. What others add, such as defaults, is no difference.
-func holds(live, wanted any) bool {
+// contains is true if live has all that is wanted. What others add, such as defaults, is no difference.
+func contains(live, wanted any) bool {
 	switch wanted := wanted.(type) {
 	case map[string]any:
 		fields, _ := live.(map[string]any)
 		for key, value := range wanted {
-			if !holds(fields[key], value) {
+			if !contains(fields[key], value) {
 				return false
 			}
 		}
 		return true
 	case []any:
 		items, _ := live.([]any)
-		return slices.EqualFunc(items, wanted, holds)
+		return slices.EqualFunc(items, wanted, contains)
 	}
-	return reflect.DeepEqual(live, wanted) || live == nil && (wanted == nil || reflect.ValueOf(wanted).IsZero())
+	if live == nil {
+		// The API server may leave out a field that has its zero value.
+		return wanted == nil || reflect.ValueOf(wanted).IsZero()
+	}
+	return reflect.DeepEqual(live, wanted)
 }
 
 // List returns the cached objects of a kind that have the owner's label, and none for a kind that is not installed.
 func (k *Keeper) List(ctx context.Context, owner client.Object, kind schema.GroupVersionKind) ([]Object, error) {
-	if err := k.watch(kind); errors.Is(err, ErrNotInstalled) {
+	err := k.watch(kind)
+	if errors.Is(err, ErrNotInstalled) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	var list unstructured.UnstructuredList
 	list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
-	err := k.cache.List(ctx, &list, client.InNamespace(owner.GetNamespace()), client.MatchingLabels{k.label: owner.GetName()})
+	err = k.cache.List(ctx, &list, client.InNamespace(owner.GetNamespace()), client.MatchingLabels{k.label: owner.GetName()})
 	return list.Items, err
 }
 
 // Prune deletes the owner's objects of some kinds that are not among those to keep.
 func (k *Keeper) Prune(ctx context.Context, owner client.Object, keep []*Object, kinds ...schema.GroupVersionKind) error {
 	for _, kind := range kinds {
-		objects, err := k.List(ctx, owner, kind)
-		for i := range objects {
-			object := &objects[i]
-			kept := slices.ContainsFunc(keep, func(other *Object) bool { return other.GetKind() == kind.Kind && other.GetName() == object.GetName() })
-			if !kept && Owns(owner, object) {
-				err = errors.Join(err, k.Delete(ctx, object))
+		list, err := k.List(ctx, owner, kind)
+		if err != nil {
+			return err
+		}
+		var errs []error
+		for _, object := range list {
+			isKept := slices.ContainsFunc(keep, func(kept *Object) bool {
+				return kept.GetKind() == kind.Kind && kept.GetName() == object.GetName()
+			})
+			if !isKept && Owns(owner, &object) {
+				errs = append(errs, k.Delete(ctx, &object))
 			}
 		}
-		if err != nil {
+		if err := errors.Join(errs...); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Delete deletes just this object, once.
+// Delete deletes an object unless its deletion has begun. It never deletes a later object of the same name.
 func (k *Keeper) Delete(ctx context.Context, object *Object) error {
 	if object.GetDeletionTimestamp() != nil {
 		return nil
 	}
-	return client.IgnoreNotFound(k.client.Delete(ctx, object, client.Preconditions{UID: new(object.GetUID())}))
+	err := k.client.Delete(ctx, object, client.Preconditions{UID: new(object.GetUID())})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	objects.LogAction(ctx, "Delete "+object.GetKind()+" "+object.GetName(), err)
+	return err
 }

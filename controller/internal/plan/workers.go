@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,70 +14,46 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/plan"
 )
 
-func (p *pass) applyWorkers(ctx context.Context) (condition.Condition, error) {
-	var behind []string
-	for _, object := range p.wanted.Workers {
-		live, err := p.apply(ctx, object)
-		if err != nil {
-			return condition.Condition{}, err
+// workerChanges applies the groups of worker nodes, and deletes dropped groups and unused templates. A template stays
+// for as long as a MachineSet could make a machine from it.
+func workerChanges(o observed) changes {
+	keep := slices.Concat(o.wanted.ControlPlane, o.wanted.Workers)
+	for _, set := range o.machineSets {
+		spec := set.Spec.Template.Spec
+		for _, ref := range []clusterv1.ContractVersionedObjectReference{spec.InfrastructureRef, spec.Bootstrap.ConfigRef} {
+			keep = append(keep, owned.Named(schema.GroupVersionKind{Kind: ref.Kind}, ref.Name))
 		}
+	}
+	return changes{
+		apply: o.wanted.Workers,
+		prune: []schema.GroupVersionKind{plan.MachineDeployment, plan.MachineTemplate, plan.ConfigTemplate},
+		keep:  keep,
+	}
+}
+
+func decideWorkersReady(o observed, _ *decision) (condition.Condition, error) {
+	applied := o.results[workersReady]
+	if applied.err != nil {
+		return condition.Condition{}, applied.err
+	}
+	var behind []string
+	for _, object := range applied.live {
 		if object.GroupVersionKind() != plan.MachineDeployment {
 			continue
 		}
-		deployment, err := owned.As[clusterv1.MachineDeployment](live)
+		deployment, err := owned.As[clusterv1.MachineDeployment](object)
 		if err != nil {
-			return condition.Condition{}, err
+			return condition.Condition{}, fmt.Errorf("reading MachineDeployment %s: %w", object.GetName(), err)
 		}
-		status, wanted := deployment.Status, ptr.Deref(deployment.Spec.Replicas, 0)
+		status := deployment.Status
+		wanted := ptr.Deref(deployment.Spec.Replicas, 0)
 		ready := min(ptr.Deref(status.ReadyReplicas, 0), ptr.Deref(status.UpToDateReplicas, 0))
 		if status.ObservedGeneration != deployment.Generation || ready != wanted || ptr.Deref(status.Replicas, 0) != wanted {
 			behind = append(behind, fmt.Sprintf("%s has %d of %d machines ready and up to date", deployment.Name, ready, wanted))
 		}
 	}
-	if err := p.prune(ctx); err != nil {
-		return condition.Condition{}, err
-	}
 	if len(behind) > 0 {
 		return condition.WaitingForWorkers.Waiting("%s", strings.Join(behind, "; ")), nil
 	}
 	return condition.Ready.Good("every group is ready and up to date"), nil
-}
-
-// updateWorkerCount fits the workers' health check to the live MachineDeployments, which the autoscaler may have resized.
-func (p *pass) updateWorkerCount(ctx context.Context) error {
-	deployments, err := p.keeper.List(ctx, p.Object, plan.MachineDeployment)
-	if err != nil {
-		return err
-	}
-	if len(deployments) == 0 {
-		return nil
-	}
-	var count int32
-	for i := range deployments {
-		deployment, err := owned.As[clusterv1.MachineDeployment](&deployments[i])
-		if err != nil {
-			return err
-		}
-		count += ptr.Deref(deployment.Spec.Replicas, 0)
-	}
-	return p.wanted.SetWorkerCount(count)
-}
-
-// prune keeps a template for as long as a MachineSet could make a machine from it.
-func (p *pass) prune(ctx context.Context) error {
-	keep := slices.Concat(p.wanted.ControlPlane, p.wanted.Workers)
-	sets, err := p.keeper.List(ctx, p.Object, plan.MachineSet)
-	if err != nil {
-		return err
-	}
-	for i := range sets {
-		set, err := owned.As[clusterv1.MachineSet](&sets[i])
-		if err != nil {
-			return err
-		}
-		for _, ref := range []clusterv1.ContractVersionedObjectReference{set.Spec.Template.Spec.InfrastructureRef, set.Spec.Template.Spec.Bootstrap.ConfigRef} {
-			keep = append(keep, owned.Named(schema.GroupVersionKind{Kind: ref.Kind}, ref.Name))
-		}
-	}
-	return p.keeper.Prune(ctx, p.Object, keep, plan.MachineDeployment, plan.MachineTemplate, plan.ConfigTemplate)
 }

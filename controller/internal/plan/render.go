@@ -1,0 +1,67 @@
+package plan
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/utils/ptr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/internal/plan"
+)
+
+// madeAnnotation is on a plan's Cluster, and holds the defaults that it was made with as JSON. See spec.made.
+const madeAnnotation = "lathe.cluster.x-k8s.io/made"
+
+// firstReleaseDefaults are those of a Cluster without madeAnnotation, which only the first release made.
+var firstReleaseDefaults = infrav1.Made{CiliumVersion: "1.18.2", KubeVIPImage: "ghcr.io/kube-vip/kube-vip:v0.8.9"}
+
+// render returns a plan's objects, adjusted to what others have decided about the live ones.
+func render(o observed, secrets map[string]map[string][]byte) (*plan.Objects, error) {
+	wanted := plan.Render(o.plan, secrets)
+
+	made, err := json.Marshal(cmp.Or(o.plan.Spec.Made, &plan.Defaults))
+	if err != nil {
+		return nil, fmt.Errorf("encoding spec.made: %w", err)
+	}
+	wanted.Find(plan.Cluster).SetAnnotations(map[string]string{madeAnnotation: string(made)})
+
+	// The worker nodes' health check depends on their number, which the autoscaler may have changed.
+	if len(o.deployments) > 0 {
+		var count int32
+		for _, deployment := range o.deployments {
+			count += ptr.Deref(deployment.Spec.Replicas, 0)
+		}
+		if err := wanted.SetWorkerCount(count); err != nil {
+			return nil, fmt.Errorf("setting the health check's limit: %w", err)
+		}
+	}
+
+	// An endpoint that Lathe made keeps the port that the site reported, which may not be the one asked for.
+	endpoint := o.plan.Spec.Endpoint
+	asksOnlyForPort := endpoint.Host == "" && endpoint.Port != 0
+	isBound := o.latheCluster != nil && o.latheCluster.Spec.Binding != nil
+	if asksOnlyForPort && isBound && ptr.Deref(o.latheCluster.Spec.Binding.MadeEndpointPort, 0) == endpoint.Port {
+		port := int64(o.latheCluster.Spec.ControlPlaneEndpoint.Port)
+		if err := unstructured.SetNestedField(wanted.Infrastructure.Object, port, "spec", "controlPlaneEndpoint", "port"); err != nil {
+			return nil, fmt.Errorf("setting the endpoint's port: %w", err)
+		}
+	}
+	return wanted, nil
+}
+
+// madeWith returns the defaults that a Cluster was made with.
+func madeWith(cluster *clusterv1.Cluster) (*infrav1.Made, error) {
+	text, found := cluster.Annotations[madeAnnotation]
+	if !found {
+		return new(firstReleaseDefaults), nil
+	}
+	made := &infrav1.Made{}
+	if err := json.Unmarshal([]byte(text), made); err != nil {
+		return nil, fmt.Errorf("reading annotation %s of the Cluster: %w", madeAnnotation, err)
+	}
+	return made, nil
+}
