@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/cluster-api-lathe/lathe/controller/internal/forklift"
-	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
+	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
 	"github.com/cluster-api-lathe/lathe/internal/telemetry"
 	"github.com/cluster-api-lathe/lathe/internal/version"
 )
@@ -36,7 +36,7 @@ type options struct {
 	namespace, watchFilter        string
 	webhookListen, webhookCertDir string
 	pools                         poolFlags
-	timing                        workers.Timing
+	timing                        sites.Timing
 	imports                       bool
 	forklift                      forklift.Settings
 }

@@ -42,7 +42,6 @@ import (
 	"github.com/cluster-api-lathe/lathe/controller/internal/template"
 	"github.com/cluster-api-lathe/lathe/controller/internal/undecodable"
 	"github.com/cluster-api-lathe/lathe/controller/internal/webhooks"
-	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
 	"github.com/cluster-api-lathe/lathe/internal/pki"
 	"github.com/cluster-api-lathe/lathe/internal/target"
 )
@@ -92,8 +91,13 @@ func (o options) run(ctx context.Context) error {
 		return err
 	}
 	env := objects.Env{
-		Client: runner.GetClient(), Live: runner.GetAPIReader(), Events: runner.GetEventRecorder("lathe-controller"),
-		Hub: workers.NewHub(ctx, pools, o.timing), Sites: sites.NewHub(ctx, sites.Pools(pools), sites.Timing(o.timing)), Clock: clock.RealClock{}, WatchFilter: o.watchFilter, Namespace: o.namespace,
+		Client:      runner.GetClient(),
+		Live:        runner.GetAPIReader(),
+		Events:      runner.GetEventRecorder("lathe-controller"),
+		Sites:       sites.NewHub(ctx, pools, o.timing),
+		Clock:       clock.RealClock{},
+		WatchFilter: o.watchFilter,
+		Namespace:   o.namespace,
 	}
 	if err := o.addReconcilers(ctx, runner, env); err != nil {
 		return err
@@ -202,8 +206,24 @@ func (o options) addReconcilers(ctx context.Context, runner manager.Manager, env
 		return err
 	}
 	if o.imports {
-		err = errors.Join(importsource.Add(runner, env, o.forklift), imports.Add(ctx, runner, env, o.forklift))
+		if err := importsource.Add(runner, env, o.forklift); err != nil {
+			return err
+		}
+		if err := imports.Add(ctx, runner, env, o.forklift); err != nil {
+			return err
+		}
 	}
-	return errors.Join(err, secrets.Add(runner, env), cluster.Add(runner, env), machine.Add(ctx, runner, env, workloads), template.Add(runner, env),
-		plan.Add(runner, env, workloads))
+	if err := secrets.Add(runner, env); err != nil {
+		return err
+	}
+	if err := cluster.Add(runner, env); err != nil {
+		return err
+	}
+	if err := machine.Add(ctx, runner, env, workloads); err != nil {
+		return err
+	}
+	if err := template.Add(runner, env); err != nil {
+		return err
+	}
+	return plan.Add(runner, env, workloads)
 }

@@ -22,7 +22,7 @@ func TestEveryReasonIsExplained(t *testing.T) {
 	for path, pattern := range map[string]string{
 		"proto/lathe/v1/errors.proto":            `ERROR_REASON_(\w+) = [1-9]`,
 		"server/internal/backend/reasons.go":     `= \w+\("(\w+)"\)`,
-		"controller/internal/verdict/reasons.go": `Reason = "(\w+)"`,
+		"controller/internal/condition/reasons.go": `Reason = "(\w+)"`,
 	} {
 		reasons := regexp.MustCompile(pattern).FindAllStringSubmatch(read(path), -1)
 		require.NotEmpty(t, reasons, path)

@@ -76,7 +76,9 @@ func (s *Site) UnmarshalJSON(text []byte) (err error) {
 }
 
 // MarshalJSON inlines the blocks among the other fields.
-func (s LatheMachineSpec) MarshalJSON() ([]byte, error) { return s.Blocks.marshalWith(machineFields(s)) }
+func (s LatheMachineSpec) MarshalJSON() ([]byte, error) {
+	return s.Blocks.marshalWith(machineFields(s))
+}
 
 // UnmarshalJSON keeps each key that is not a field as a block.
 func (s *LatheMachineSpec) UnmarshalJSON(text []byte) (err error) {
@@ -85,7 +87,9 @@ func (s *LatheMachineSpec) UnmarshalJSON(text []byte) (err error) {
 }
 
 // MarshalJSON inlines the blocks among the other fields.
-func (s LatheClusterSpec) MarshalJSON() ([]byte, error) { return s.Blocks.marshalWith(clusterFields(s)) }
+func (s LatheClusterSpec) MarshalJSON() ([]byte, error) {
+	return s.Blocks.marshalWith(clusterFields(s))
+}
 
 // UnmarshalJSON keeps each key that is not a field as a block.
 func (s *LatheClusterSpec) UnmarshalJSON(text []byte) (err error) {
@@ -94,7 +98,9 @@ func (s *LatheClusterSpec) UnmarshalJSON(text []byte) (err error) {
 }
 
 // MarshalJSON inlines the blocks among the other fields.
-func (s LatheClusterPlanSpec) MarshalJSON() ([]byte, error) { return s.Blocks.marshalWith(planFields(s)) }
+func (s LatheClusterPlanSpec) MarshalJSON() ([]byte, error) {
+	return s.Blocks.marshalWith(planFields(s))
+}
 
 // UnmarshalJSON keeps each key that is not a field as a block.
 func (s *LatheClusterPlanSpec) UnmarshalJSON(text []byte) (err error) {

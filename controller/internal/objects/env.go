@@ -1,3 +1,5 @@
+// Package objects has what the reconcilers share: how they read and patch objects, set conditions and record events,
+// and Cluster API's rules for pausing and owners.
 package objects
 
 import (
@@ -14,7 +16,6 @@ import (
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
-	"github.com/cluster-api-lathe/lathe/controller/internal/workers"
 	"github.com/cluster-api-lathe/lathe/internal/target"
 )
 
@@ -27,7 +28,6 @@ type Env struct {
 	Client client.Client
 	Live   client.Reader
 	Events events.EventRecorder
-	Hub    *workers.Hub
 	Sites  *sites.Hub
 	Clock  clock.PassiveClock
 	// WatchFilter, if set, is the value of Cluster API's watch label on the objects to reconcile.
