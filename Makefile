@@ -65,7 +65,7 @@ e2e: guest-tools
 GOTEST = RAPID_SEED=$(SEED) PATH="$(TOOLS)/bin:$$PATH" LATHE_SKIPPED="$(TOOLS)/skipped" go test -count=1 -timeout 20m $(TESTFLAGS)
 RACED = $(if $(RACE),$(shell go list $(RACE)))
 # The tests with Cluster API run last and alone, since some have deadlines of seconds. They mostly wait, so many run at once.
-ALONE = $(shell go list $(wildcard ./test/chaos ./test/upgrade ./test/capi))
+ALONE = $(shell go list ./test/chaos ./test/upgrade ./test/capi)
 
 test: $(call tool,grpcurl) $(call tool,kustomize) kubernetes cluster-api
 	@: >$(TOOLS)/skipped

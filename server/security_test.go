@@ -238,11 +238,11 @@ func TestATenantNamesOnlyWhatIsAllowed(t *testing.T) {
 		`\{cluster.spec.vsphere.failure_domains\[0\].compute_cluster .*allow.pools\}\]$`, fmt.Sprint(clients.BadFields(err)))
 	_, err = w.Clusters.Ensure(t.Context(), &lathev1.EnsureClusterRequest{Ref: request.GetRef(), Spec: request.GetCluster().GetSpec()})
 	assert.ErrorContains(t, err, "allow.pools")
-	verdict, err := w.Sites.Validate(t.Context(), &lathev1.ValidateRequest{
+	validation, err := w.Sites.Validate(t.Context(), &lathev1.ValidateRequest{
 		Ref: &lathev1.Selector{Site: "lab", Tenant: "a"}, Cluster: request.GetCluster().GetSpec(), Machines: []*lathev1.MachineGroup{{Spec: request.GetSpec()}},
 	})
 	require.NoError(t, err)
-	assert.Len(t, verdict.GetFindings(), 4)
+	assert.Len(t, validation.GetFindings(), 4)
 
 	request.Spec, request.Cluster = workertest.Spec(t, "vsphere: {template: ubuntu-2404, folder: /DC0/vm/a}"), nil
 	_, err = w.Machines.Create(t.Context(), request)

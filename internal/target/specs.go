@@ -27,7 +27,7 @@ func Distinct(name, seed string) string {
 	return fmt.Sprintf("%.54s-%x", strings.ReplaceAll(name, ".", "-"), hash[:4])
 }
 
-// MachineSpec has what the object itself says: no role, failure domain or claimed address.
+// MachineSpec converts a LatheMachine's spec for a worker. The caller adds the role, failure domain and claimed addresses.
 func MachineSpec(from infrav1.LatheMachineSpec) (*lathev1.MachineSpec, error) {
 	spec := &lathev1.MachineSpec{}
 	if err := decode(from.Blocks, spec); err != nil {
@@ -41,7 +41,8 @@ func MachineSpec(from infrav1.LatheMachineSpec) (*lathev1.MachineSpec, error) {
 	return spec, nil
 }
 
-// ClusterSpec leaves out an endpoint that Lathe made, which a worker would take for the user's own.
+// ClusterSpec converts a LatheCluster's spec for a worker. It leaves out an endpoint that Lathe made, which a worker
+// would take for the user's own.
 func ClusterSpec(from infrav1.LatheClusterSpec) (*lathev1.ClusterSpec, error) {
 	spec := &lathev1.ClusterSpec{}
 	if err := decode(from.Blocks, spec); err != nil {
@@ -59,7 +60,7 @@ var (
 	units = strings.NewReplacer("Gib", "GiB", "Mib", "MiB")
 )
 
-// FieldPath spells a worker's path to a field as an object does.
+// FieldPath spells a proto field's path as the CRDs do: memory_mib becomes memoryMiB.
 func FieldPath(path string) string {
 	return snake.ReplaceAllStringFunc(path, func(word string) string { return units.Replace(strings.ToUpper(word[1:2]) + word[2:]) })
 }

@@ -34,12 +34,12 @@ func (t Target) Selector() *lathev1.Selector {
 	return &lathev1.Selector{Site: t.Site, Scope: t.Scope, Tenant: t.Tenant}
 }
 
-// Ref names what a binding is for.
+// Ref returns the ref by which a worker finds the machine or cluster of a binding.
 func (t Target) Ref(binding *infrav1.Binding) *lathev1.Ref {
 	return &lathev1.Ref{Site: t.Site, Name: binding.Name, Owner: binding.Owner, Scope: t.Scope, Tenant: t.Tenant}
 }
 
-// Fingerprint tells messages apart without keeping the secrets in them.
+// Fingerprint returns a hash of messages, so that they can be compared without keeping the secrets in them.
 func Fingerprint(messages ...proto.Message) string {
 	hash := sha256.New()
 	for _, message := range messages {
@@ -49,8 +49,9 @@ func Fingerprint(messages ...proto.Message) string {
 	return string(hash.Sum(nil))
 }
 
-// Inline makes a site of a backend's block and a Secret's data. A key fills the field of its name, or of its name
-// and "Data", unless the block has that. Without a backend, the Secret's credentials tell which it is.
+// Inline builds an inline site from a site's block and its Secret's data, and returns the name of its backend too. The
+// key "kubeconfig", for example, fills the field kubeconfigData or else kubeconfig, unless the block sets that field.
+// If neither the block nor the argument names a backend, the Secret's keys tell which it is.
 func Inline(site infrav1.Site, backend string, data map[string][]byte) (*lathev1.InlineSite, string, error) {
 	inline := &lathev1.InlineSite{}
 	if err := decode(site.Blocks, inline); err != nil {
@@ -71,7 +72,9 @@ func Inline(site infrav1.Site, backend string, data map[string][]byte) (*lathev1
 			return nil, "", fmt.Errorf("its key %q is not text", key)
 		}
 		// A Secret that was made from a file has the file's last line break.
-		block.Set(field, protoreflect.ValueOfString(strings.TrimSuffix(strings.TrimSuffix(string(value), "\n"), "\r")))
+		text := strings.TrimSuffix(string(value), "\n")
+		text = strings.TrimSuffix(text, "\r")
+		block.Set(field, protoreflect.ValueOfString(text))
 	}
 	return inline, choice.JSONName(), nil
 }
@@ -89,19 +92,22 @@ func fieldFor(choice protoreflect.FieldDescriptor, key string) protoreflect.Fiel
 func backendOf(choices protoreflect.FieldDescriptors, data map[string][]byte) (found string) {
 	for i := range choices.Len() {
 		for key := range data {
-			if field := fieldFor(choices.Get(i), key); field != nil && field.Options().(*descriptorpb.FieldOptions).GetDebugRedact() {
-				if found != "" {
-					return ""
-				}
-				found = choices.Get(i).JSONName()
-				break
+			field := fieldFor(choices.Get(i), key)
+			isCredential := field != nil && field.Options().(*descriptorpb.FieldOptions).GetDebugRedact()
+			if !isCredential {
+				continue
 			}
+			if found != "" {
+				return ""
+			}
+			found = choices.Get(i).JSONName()
+			break
 		}
 	}
 	return found
 }
 
-// decode refuses what the message does not know, so that no field is dropped.
+// decode reads a backend's block into a message. An unknown field is an error, so that none is dropped silently.
 func decode(blocks infrav1.Blocks, into proto.Message) error {
 	if len(blocks) == 0 {
 		return nil

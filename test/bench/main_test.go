@@ -43,11 +43,11 @@ func newRig(t testing.TB, sites map[string]rig.Site) *rig.Rig {
 
 // row adds to the table. A missed target shows there, and fails nothing.
 func row(measure, result, target string, met bool) {
-	verdict := map[bool]string{true: "yes", false: "**no**"}[met]
+	mark := map[bool]string{true: "yes", false: "**no**"}[met]
 	if target == "" {
-		verdict = ""
+		mark = ""
 	}
-	table = append(table, fmt.Sprintf("| %s | %s | %s | %s |", measure, result, target, verdict))
+	table = append(table, fmt.Sprintf("| %s | %s | %s | %s |", measure, result, target, mark))
 }
 
 func seconds(d time.Duration) string {

@@ -1,4 +1,4 @@
-// Package nodes reaches workload clusters, and only while something there is waited for.
+// Package nodes connects to a workload cluster for as long as a reconciler waits for something there, such as a Node.
 package nodes
 
 import (
@@ -21,7 +21,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-// reconnectDelay is in place of ClusterCache's 30 s, which a new cluster's first Node would often wait out.
+// reconnectDelay replaces ClusterCache's 30 s. A new cluster's API server refuses the first attempts, and its first
+// Node would wait that long for its provider ID.
 const reconnectDelay = 3 * time.Second
 
 // Clusters is Cluster API's ClusterCache, connected to the clusters that are wanted.
@@ -29,8 +30,9 @@ type Clusters struct {
 	clustercache.ClusterCache
 
 	mu sync.Mutex
-	// wanted has the cluster of each object that waits, and counts the number of those for each cluster.
+	// wanted maps each object that waits to its cluster.
 	wanted map[client.ObjectKey]client.ObjectKey
+	// counts has the number of waiting objects for each cluster.
 	counts map[client.ObjectKey]int
 	queue  workqueue.TypedRateLimitingInterface[reconcile.Request]
 }
@@ -66,6 +68,7 @@ func setReconnectDelay(clusters clustercache.ClusterCache) error {
 	return nil
 }
 
+// slim is the cache's transform for Nodes. It keeps only what a reconcile reads.
 func slim(object any) (any, error) {
 	node, ok := object.(*corev1.Node)
 	if !ok {
@@ -77,7 +80,8 @@ func slim(object any) (any, error) {
 	}, nil
 }
 
-// newQueue keeps the cache's own queue, since nothing else makes it ask its filter again.
+// newQueue makes the ClusterCache controller's work queue, and keeps it. Adding a Cluster to that queue is the only
+// way to make the controller call isWanted again.
 func (c *Clusters) newQueue(name string, limiter workqueue.TypedRateLimiter[reconcile.Request]) workqueue.TypedRateLimitingInterface[reconcile.Request] {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -99,7 +103,8 @@ func (c *Clusters) Want(object, cluster client.ObjectKey) {
 		return
 	}
 	c.wanted[object] = cluster
-	if c.counts[cluster]++; c.counts[cluster] == 1 && c.queue != nil {
+	c.counts[cluster]++
+	if c.counts[cluster] == 1 && c.queue != nil {
 		c.queue.Add(reconcile.Request{NamespacedName: cluster})
 	}
 }
@@ -108,11 +113,14 @@ func (c *Clusters) Want(object, cluster client.ObjectKey) {
 func (c *Clusters) Release(object client.ObjectKey) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if cluster, known := c.wanted[object]; known {
-		delete(c.wanted, object)
-		if c.counts[cluster]--; c.counts[cluster] == 0 {
-			delete(c.counts, cluster)
-		}
+	cluster, known := c.wanted[object]
+	if !known {
+		return
+	}
+	delete(c.wanted, object)
+	c.counts[cluster]--
+	if c.counts[cluster] == 0 {
+		delete(c.counts, cluster)
 	}
 }
 

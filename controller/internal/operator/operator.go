@@ -6,7 +6,6 @@ package operator
 import (
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -23,6 +22,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 )
 
 // deploymentName is that of the operator's own Deployment.
@@ -124,12 +125,5 @@ func (o operator) record(e *event) {
 	deployment.Namespace = o.Namespace
 	deployment.Name = deploymentName
 	// The recorder merges events that differ only in their note, so the message is the action too.
-	o.events.Eventf(deployment, nil, e.eventType, e.reason, truncate(e.message, maxAction), "%s", truncate(e.message, maxNote))
-}
-
-func truncate(text string, maxBytes int) string {
-	if len(text) <= maxBytes {
-		return text
-	}
-	return strings.ToValidUTF8(text[:maxBytes-3], "") + "..."
+	o.events.Eventf(deployment, nil, e.eventType, e.reason, condition.Clip(e.message, maxAction), "%s", condition.Clip(e.message, maxNote))
 }

@@ -23,7 +23,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 )
 
-// rules are one kind's.
+// rules are the defaulting and validating webhooks of one kind. changes returns the changes that are refused.
 type rules[T client.Object] struct {
 	defaults func(T)
 	changes  func(old, next T) field.ErrorList
@@ -33,12 +33,14 @@ type rules[T client.Object] struct {
 func Add(runner manager.Manager) error {
 	return errors.Join(
 		add(runner, &infrav1.LatheMachine{}, rules[*infrav1.LatheMachine]{
-			func(machine *infrav1.LatheMachine) { machineDefaults(&machine.Spec) }, machineChanges,
+			defaults: func(machine *infrav1.LatheMachine) { machineDefaults(&machine.Spec) },
+			changes:  machineChanges,
 		}),
 		add(runner, &infrav1.LatheMachineTemplate{}, rules[*infrav1.LatheMachineTemplate]{
-			func(template *infrav1.LatheMachineTemplate) { machineDefaults(&template.Spec.Template.Spec) }, templateChanges,
+			defaults: func(template *infrav1.LatheMachineTemplate) { machineDefaults(&template.Spec.Template.Spec) },
+			changes:  templateChanges,
 		}),
-		add(runner, &infrav1.LatheCluster{}, rules[*infrav1.LatheCluster]{clusterDefaults, clusterChanges}))
+		add(runner, &infrav1.LatheCluster{}, rules[*infrav1.LatheCluster]{defaults: clusterDefaults, changes: clusterChanges}))
 }
 
 func add[T client.Object](runner manager.Manager, kind T, r rules[T]) error {
@@ -56,11 +58,11 @@ func (rules[T]) ValidateDelete(context.Context, T) (admission.Warnings, error) {
 
 func (r rules[T]) ValidateUpdate(ctx context.Context, old, next T) (admission.Warnings, error) {
 	request, err := admission.RequestFromContext(ctx)
-	// A ClusterClass finds out what would change by trying it.
-	if err != nil || topology.IsDryRunRequest(request, next) {
+	if err != nil {
 		return nil, err
 	}
-	if isFromController(request) {
+	// Cluster API's topology controller makes a dry run to find out what would change, and that must not be refused.
+	if topology.IsDryRunRequest(request, next) || isFromController(request) {
 		return nil, nil
 	}
 	r.defaults(old)
@@ -82,7 +84,8 @@ func isFromController(request admission.Request) bool {
 func machineDefaults(spec *infrav1.LatheMachineSpec) {
 	spec.Build = cmp.Or(spec.Build, infrav1.BuildEarly)
 	if check := spec.SSHCheck; check != nil {
-		check.Port, check.TimeoutSeconds = cmp.Or(check.Port, 22), cmp.Or(check.TimeoutSeconds, 1200)
+		check.Port = cmp.Or(check.Port, 22)
+		check.TimeoutSeconds = cmp.Or(check.TimeoutSeconds, 1200)
 	}
 }
 
@@ -134,7 +137,7 @@ func clusterChanges(old, next *infrav1.LatheCluster) field.ErrorList {
 	return append(refused, bindingChanges(&before.Binding, &after.Binding, before.Handle == "")...)
 }
 
-// bindingChanges keeps what finds the thing at its site, since losing that would leak it.
+// bindingChanges protects the fields by which a machine or cluster is found at its site, since losing them would leak it.
 func bindingChanges(old, next *infrav1.Binding, mayRename bool) field.ErrorList {
 	path := specPath.Child("binding")
 	switch {
@@ -156,12 +159,15 @@ func except(names ...string) func(string) bool {
 	return func(name string) bool { return !slices.Contains(names, name) }
 }
 
-// changed names each fixed field that differs.
+// changed compares two values by their top-level JSON fields, and refuses each field that is fixed and differs.
 func changed[T any](path *field.Path, old, next T, why string, fixed func(name string) bool) (refused field.ErrorList) {
 	var sides [2]map[string]any
 	for i, side := range []T{old, next} {
 		text, err := json.Marshal(side)
-		if err = errors.Join(err, json.Unmarshal(text, &sides[i])); err != nil {
+		if err != nil {
+			return field.ErrorList{field.InternalError(path, err)}
+		}
+		if err := json.Unmarshal(text, &sides[i]); err != nil {
 			return field.ErrorList{field.InternalError(path, err)}
 		}
 	}
