@@ -21,8 +21,8 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/version"
 )
 
-// common has the flags that the controller and the operator share.
-type common struct {
+// sharedFlags has the flags that the controller and the operator share.
+type sharedFlags struct {
 	kubeconfig                  string
 	metricsListen, healthListen string
 	leaderElect                 bool
@@ -32,7 +32,7 @@ type common struct {
 
 // options are the controller's flags.
 type options struct {
-	*common
+	*sharedFlags
 	namespace, watchFilter        string
 	webhookListen, webhookCertDir string
 	pools                         poolFlags
@@ -43,7 +43,7 @@ type options struct {
 
 // Main is the lathe-controller program. It runs until ctx ends, and returns the exit code.
 func Main(ctx context.Context, args []string) int {
-	o := options{common: &common{}}
+	o := options{sharedFlags: &sharedFlags{}}
 	command := &cobra.Command{
 		Use: "lathe-controller", Short: "Lathe's Cluster API infrastructure provider",
 		Version: version.String(), Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
@@ -65,7 +65,7 @@ func Main(ctx context.Context, args []string) int {
 	flags.StringVar(&o.forklift.TokenFile, "inventory-token-file", "/var/run/secrets/kubernetes.io/serviceaccount/token", "`file` with the token to show that service")
 	flags.DurationVar(&o.forklift.Recheck, "inventory-recheck", 5*time.Minute, "how often a source's VMs are listed")
 	o.pools.register(flags)
-	command.AddCommand(operatorCommand(ctx, o.common))
+	command.AddCommand(operatorCommand(ctx, o.sharedFlags))
 
 	// With nil, cobra would read the process's own arguments.
 	command.SetArgs(append([]string{}, args...))
@@ -76,7 +76,7 @@ func Main(ctx context.Context, args []string) int {
 	return 0
 }
 
-func (c *common) register(flags *pflag.FlagSet) {
+func (c *sharedFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&c.kubeconfig, "kubeconfig", "", "the management cluster's `file` (default: KUBECONFIG, ~/.kube/config, or the pod's own)")
 	flags.StringVar(&c.metricsListen, "metrics-listen", "", "`address` for Prometheus metrics at /metrics (default: none)")
 	flags.StringVar(&c.healthListen, "health-listen", "", "`address` for /healthz and /readyz (default: none)")
@@ -86,7 +86,7 @@ func (c *common) register(flags *pflag.FlagSet) {
 }
 
 // connect sets the logs up, and reads how to reach the API server.
-func (c *common) connect() (*rest.Config, logr.Logger, error) {
+func (c *sharedFlags) connect() (*rest.Config, logr.Logger, error) {
 	logger, err := c.logs.Logger(os.Stderr)
 	if err != nil {
 		return nil, logr.Logger{}, err

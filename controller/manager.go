@@ -47,7 +47,7 @@ import (
 )
 
 // managerOptions returns the options that the controller's and the operator's managers share.
-func (c *common) managerOptions(logger logr.Logger, lease string) (manager.Options, error) {
+func (c *sharedFlags) managerOptions(logger logr.Logger, lease string) (manager.Options, error) {
 	kinds := runtime.NewScheme()
 	schemes := runtime.NewSchemeBuilder(scheme.AddToScheme, clusterv1.AddToScheme, ipamv1.AddToScheme, infrav1.AddToScheme)
 	if err := schemes.AddToScheme(kinds); err != nil {
@@ -86,36 +86,36 @@ func (o options) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	runner, err := o.newManager(config, logger)
+	mgr, err := o.newManager(config, logger)
 	if err != nil {
 		return err
 	}
 	env := objects.Env{
-		Client:      runner.GetClient(),
-		Live:        runner.GetAPIReader(),
-		Events:      runner.GetEventRecorder("lathe-controller"),
+		Client:      mgr.GetClient(),
+		APIReader:   mgr.GetAPIReader(),
+		Events:      mgr.GetEventRecorder("lathe-controller"),
 		Sites:       sites.NewHub(ctx, pools, o.timing),
 		Clock:       clock.RealClock{},
 		WatchFilter: o.watchFilter,
 		Namespace:   o.namespace,
 	}
-	if err := o.addReconcilers(ctx, runner, env); err != nil {
+	if err := o.addReconcilers(ctx, mgr, env); err != nil {
 		return err
 	}
-	if err := undecodable.AddReporters(runner, o.watchFilter, o.cachedCustomKinds()...); err != nil {
+	if err := undecodable.AddReporters(mgr, o.watchFilter, o.cachedCustomKinds()...); err != nil {
 		return err
 	}
 	serving := healthz.Ping
 	if o.webhookListen != "" {
-		if err := webhooks.Add(runner); err != nil {
+		if err := webhooks.Add(mgr); err != nil {
 			return fmt.Errorf("adding the webhooks: %w", err)
 		}
-		serving = runner.GetWebhookServer().StartedChecker()
+		serving = mgr.GetWebhookServer().StartedChecker()
 	}
-	if err := addHealthChecks(runner, "serving", serving); err != nil {
+	if err := addHealthChecks(mgr, "serving", serving); err != nil {
 		return err
 	}
-	return runner.Start(ctx)
+	return mgr.Start(ctx)
 }
 
 // cachedCustomKinds returns the custom resources that the reconcilers read from the manager's cache.
@@ -132,17 +132,17 @@ func (o options) cachedCustomKinds() []client.Object {
 
 // addHealthChecks sets up /healthz, and /readyz with the program's own check and one that the caches have synced.
 // A replica that stands by has started its cache too, so readiness does not depend on being the leader.
-func addHealthChecks(runner manager.Manager, name string, ready healthz.Checker) error {
-	if err := runner.AddHealthzCheck("ping", healthz.Ping); err != nil {
+func addHealthChecks(mgr manager.Manager, name string, ready healthz.Checker) error {
+	if err := mgr.AddHealthzCheck("ping", healthz.Ping); err != nil {
 		return err
 	}
-	if err := runner.AddReadyzCheck(name, ready); err != nil {
+	if err := mgr.AddReadyzCheck(name, ready); err != nil {
 		return err
 	}
-	return runner.AddReadyzCheck("caches", func(request *http.Request) error {
+	return mgr.AddReadyzCheck("caches", func(request *http.Request) error {
 		ctx, cancel := context.WithTimeout(request.Context(), time.Second)
 		defer cancel()
-		if !runner.GetCache().WaitForCacheSync(ctx) {
+		if !mgr.GetCache().WaitForCacheSync(ctx) {
 			return errors.New("the caches have not synced")
 		}
 		return nil
@@ -197,33 +197,33 @@ func (o options) newWebhookServer(logger logr.Logger) (webhook.Server, error) {
 	return webhook.NewServer(webhook.Options{Host: host, Port: int(port), TLSOpts: []func(*tls.Config){useCurrentCertificate}}), nil
 }
 
-func (o options) addReconcilers(ctx context.Context, runner manager.Manager, env objects.Env) error {
-	if err := objects.AddIndexes(ctx, runner.GetFieldIndexer()); err != nil {
+func (o options) addReconcilers(ctx context.Context, mgr manager.Manager, env objects.Env) error {
+	if err := objects.AddIndexes(ctx, mgr.GetFieldIndexer()); err != nil {
 		return err
 	}
-	workloads, err := nodes.New(ctx, runner)
+	workloads, err := nodes.New(ctx, mgr)
 	if err != nil {
 		return err
 	}
 	if o.imports {
-		if err := importsource.Add(runner, env, o.forklift); err != nil {
+		if err := importsource.Add(mgr, env, o.forklift); err != nil {
 			return err
 		}
-		if err := imports.Add(ctx, runner, env, o.forklift); err != nil {
+		if err := imports.Add(ctx, mgr, env, o.forklift); err != nil {
 			return err
 		}
 	}
-	if err := secrets.Add(runner, env); err != nil {
+	if err := secrets.Add(mgr, env); err != nil {
 		return err
 	}
-	if err := cluster.Add(runner, env); err != nil {
+	if err := cluster.Add(mgr, env); err != nil {
 		return err
 	}
-	if err := machine.Add(ctx, runner, env, workloads); err != nil {
+	if err := machine.Add(ctx, mgr, env, workloads); err != nil {
 		return err
 	}
-	if err := template.Add(runner, env); err != nil {
+	if err := template.Add(mgr, env); err != nil {
 		return err
 	}
-	return plan.Add(runner, env, workloads)
+	return plan.Add(mgr, env, workloads)
 }

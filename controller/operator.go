@@ -13,7 +13,7 @@ import (
 )
 
 // operatorCommand is `lathe-controller operator`, which runs in a Deployment of its own, with rights of its own.
-func operatorCommand(ctx context.Context, shared *common) *cobra.Command {
+func operatorCommand(ctx context.Context, shared *sharedFlags) *cobra.Command {
 	var (
 		o      operator.Options
 		issuer string
@@ -45,7 +45,7 @@ func operatorCommand(ctx context.Context, shared *common) *cobra.Command {
 	return command
 }
 
-func runOperator(ctx context.Context, shared *common, o operator.Options) error {
+func runOperator(ctx context.Context, shared *sharedFlags, o operator.Options) error {
 	if err := o.Check(); err != nil {
 		return err
 	}
@@ -58,15 +58,15 @@ func runOperator(ctx context.Context, shared *common, o operator.Options) error 
 		return err
 	}
 	o.LimitCache(&settings.Cache)
-	runner, err := manager.New(config, settings)
+	mgr, err := manager.New(config, settings)
 	if err != nil {
 		return err
 	}
-	if err := operator.Add(runner, o); err != nil {
+	if err := operator.Add(mgr, o); err != nil {
 		return err
 	}
-	if err := addHealthChecks(runner, "ping", healthz.Ping); err != nil {
+	if err := addHealthChecks(mgr, "ping", healthz.Ping); err != nil {
 		return err
 	}
-	return runner.Start(ctx)
+	return mgr.Start(ctx)
 }

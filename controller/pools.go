@@ -15,14 +15,14 @@ import (
 
 // poolFlags say where the workers are.
 type poolFlags struct {
-	fallback          string
+	defaultAddress    string
 	byBackend, bySite []string
 	tlsDir            string
 	tlsDirs           map[string]string
 }
 
 func (f *poolFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.fallback, "workers", "127.0.0.1:7443", "the workers' `address`, or several with commas")
+	flags.StringVar(&f.defaultAddress, "workers", "127.0.0.1:7443", "the workers' `address`, or several with commas")
 	flags.StringArrayVar(&f.byBackend, "backend-workers", nil, "`BACKEND=ADDRESS` of a backend's own pool; may be repeated")
 	flags.StringArrayVar(&f.bySite, "site-workers", nil, "`SITE=ADDRESS` of a site's own pool; may be repeated")
 	flags.StringVar(&f.tlsDir, "tls-dir", "", "`directory` with the tls.crt, tls.key and ca.crt for calling workers (default: plaintext, on loopback)")
@@ -31,20 +31,20 @@ func (f *poolFlags) register(flags *pflag.FlagSet) {
 
 // open returns a client for each pool of workers.
 func (f *poolFlags) open() (sites.Pools, error) {
-	fallback, err := f.dial("", f.fallback)
+	defaultPool, err := f.dial("", f.defaultAddress)
 	if err != nil {
 		return sites.Pools{}, fmt.Errorf("--workers: %w", err)
 	}
-	pools := sites.Pools{Default: fallback}
-	if err := f.addOwnPools(&pools); err != nil {
+	pools := sites.Pools{Default: defaultPool}
+	if err := f.addDedicatedPools(&pools); err != nil {
 		_ = pools.Close() // No call has been made, so closing loses nothing.
 		return sites.Pools{}, err
 	}
 	return pools, nil
 }
 
-// addOwnPools adds the pools of single backends and sites.
-func (f *poolFlags) addOwnPools(pools *sites.Pools) (err error) {
+// addDedicatedPools adds the pools of single backends and sites.
+func (f *poolFlags) addDedicatedPools(pools *sites.Pools) (err error) {
 	pools.ByBackend, err = f.dialEach("--backend-workers", f.byBackend)
 	if err != nil {
 		return err

@@ -47,7 +47,7 @@ func TestStreamLimit(t *testing.T) {
 	}
 	workertest.Refused(t, open(ctx), fault.TooManyStreams)
 	// A stream's first message can come before the worker has logged in.
-	w.awaitHealth(feed.Healthy)
+	w.awaitHealth(watchcache.Healthy)
 	assert.Equal(t, 1, w.sim.Calls()["CreatePropertyCollector"], "one watch feeds them all")
 	closeAll()
 	wait.For(t, "room for a stream", func() string { return wait.Unless(open(t.Context()) == nil, "none") })

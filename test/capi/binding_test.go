@@ -72,6 +72,24 @@ func TestAMachineLeavesNothingAtASiteThatRefusedItHalfway(t *testing.T) {
 	l.deleteCluster()
 }
 
+func TestAMachineLeavesASiteThatIsGoneOnceThatIsAbandoned(t *testing.T) {
+	l := newLab(t)
+	l.addKubeVirtSite(map[string]int{})
+	l.refuseSecrets("$-vms")
+	l.addCluster(onVSphere)
+	l.addMachine("$-a", withData, "site: {name: own}, "+virtVM)
+	l.awaitReady("$-a", "False QuotaExceeded")
+	l.worker.Stop(terminate)
+	l.configure(func(map[string]map[string]any) {})
+	l.startWorker()
+
+	patch[infrav1.LatheMachine](l, "$-a", "spec: {site: {name: kubevirt}}")
+	l.awaitReady("$-a", "Unknown SiteUnknown: the previous site.*"+infrav1.AbandonAnnotation)
+	patch[infrav1.LatheMachine](l, "$-a", `metadata: {annotations: {lathe.cluster.x-k8s.io/abandon: "true"}}`)
+	l.awaitRunning(1)
+	assert.NotContains(t, find[infrav1.LatheMachine](l, "$-a").Annotations, infrav1.AbandonAnnotation)
+}
+
 func TestAProviderIDThatLatheDoesNotKnowIsNotRemediated(t *testing.T) {
 	l := newLab(t)
 	l.addCluster(onVSphere)
@@ -81,6 +99,9 @@ func TestAProviderIDThatLatheDoesNotKnowIsNotRemediated(t *testing.T) {
 	assert.Nil(t, find[infrav1.LatheMachine](l, "$-a").Status.Failure)
 	assert.False(t, l.isMarked("$-a"))
 	assert.Empty(t, l.vms())
+
+	patch[infrav1.LatheMachine](l, "$-a", "spec: {providerID: null}")
+	l.awaitRunning(1)
 	l.deleteCluster()
 }
 

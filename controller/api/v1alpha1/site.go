@@ -32,7 +32,8 @@ type Binding struct {
 	// +kubebuilder:validation:MaxLength=253
 	Object string `json:"object"`
 
-	// site is the site that calls go to.
+	// site is the site that was last in use. Calls go to it if the spec names none, and to delete what a failed
+	// request may have left there before the spec's site changed.
 	// +required
 	Site Site `json:"site"`
 

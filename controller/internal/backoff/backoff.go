@@ -35,6 +35,8 @@ type Attempt[Answer any] struct {
 	Started, Ended time.Time
 	// Since is when the action began to fail, or to succeed, without a break.
 	Since time.Time
+	// isReset is set by ResetBackoff, on a reconcile's own copy.
+	isReset bool
 }
 
 // Succeeded is true if the action has run, and gave no error.
@@ -43,13 +45,25 @@ func (a Attempt[Answer]) Succeeded() bool { return !a.Ended.IsZero() && a.Err ==
 // Next returns the earliest time to run the action again: at once if it has not run, after pause if it succeeded, and
 // after the Short back-off if it failed. A worker that asked for a longer delay with its error gets that.
 func (a Attempt[Answer]) Next(pause time.Duration) time.Time {
-	if a.Ended.IsZero() {
+	if a.Ended.IsZero() || a.isReset {
 		return time.Time{}
 	}
 	if a.Err == nil {
 		return a.Ended.Add(pause)
 	}
 	return Later(Short.Next(a.Since, a.Ended), a.Ended.Add(clients.RetryDelay(a.Err)))
+}
+
+// ResetBackoff starts the back-off of failed attempts afresh from a time, such as a site's recovery. One that began
+// before then is due at once. Its error stays, so that a condition does not change until there is a new result.
+func ResetBackoff[Action comparable, Answer any](attempts map[Action]Attempt[Answer], from time.Time) {
+	for action, attempt := range attempts {
+		if attempt.Err != nil {
+			attempt.isReset = attempt.Started.Before(from)
+			attempt.Since = Later(attempt.Since, from)
+			attempts[action] = attempt
+		}
+	}
 }
 
 // Later returns the later of two times.

@@ -24,7 +24,7 @@ func TestTheDelayDoublesUpToTheLimitAndStartsAnewAfterASuccess(t *testing.T) {
 	now := start
 	attempt := func(err error) float64 {
 		history.Record(object, "inputs", "create", Attempt[int]{Err: err, Ended: now})
-		next := history.Get(object, "inputs")["create"].Next(3 * time.Second)
+		next := history.GetOrReset(object, "inputs")["create"].Next(3 * time.Second)
 		delay := next.Sub(now)
 		now = next
 		return delay.Seconds()
@@ -47,6 +47,6 @@ func TestAWorkersRetryDelayIsKept(t *testing.T) {
 func TestOtherInputsAreTriedAtOnce(t *testing.T) {
 	var history History[string, int]
 	history.Record(object, "old", "create", Attempt[int]{Err: errors.New("refused"), Ended: start})
-	assert.Zero(t, history.Get(object, "new")["create"].Next(time.Second))
-	assert.Empty(t, history.Get(object, "old"), "going back to the old inputs does not bring their answers back")
+	assert.Zero(t, history.GetOrReset(object, "new")["create"].Next(time.Second))
+	assert.Empty(t, history.GetOrReset(object, "old"), "going back to the old inputs does not bring their answers back")
 }

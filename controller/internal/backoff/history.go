@@ -11,7 +11,7 @@ import (
 // the next, and losing it only makes an action run again. The zero value is ready for use.
 //
 // Attempts are kept with a fingerprint of their inputs, such as the object's UID and its request. Other inputs find
-// no attempts, so a corrected spec or a site that has recovered is tried at once.
+// no attempts, so a corrected spec is tried at once.
 type History[Action comparable, Answer any] struct {
 	mu      sync.Mutex
 	objects map[types.NamespacedName]record[Action, Answer]
@@ -22,8 +22,8 @@ type record[Action comparable, Answer any] struct {
 	attempts map[Action]Attempt[Answer]
 }
 
-// Get returns an object's attempts with these inputs, and forgets those with others.
-func (h *History[Action, Answer]) Get(object types.NamespacedName, inputs string) map[Action]Attempt[Answer] {
+// GetOrReset returns an object's attempts with these inputs, and forgets those with others.
+func (h *History[Action, Answer]) GetOrReset(object types.NamespacedName, inputs string) map[Action]Attempt[Answer] {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.objects[object].inputs != inputs {

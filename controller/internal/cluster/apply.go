@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -11,7 +10,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
-	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
 	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
@@ -33,30 +31,18 @@ func (r *reconciler) apply(ctx context.Context, o *observed, d decision) (reconc
 		return reconcile.Result{}, nil
 	case d.at.After(o.now):
 		return r.RequeueAt(d.at), nil
-	// An action is performed only on the version of the object that it was decided on.
+	// An action is performed only on the version of the object that it was decided on. So if the status has just
+	// changed, the action is left to the next reconcile.
 	case !r.IsCurrent(ctx, o.object):
 		return objects.Requeue(), nil
 	}
 
-	key := client.ObjectKeyFromObject(o.object)
+	job := objects.Job[action]{Object: client.ObjectKeyFromObject(o.object), Action: d.action, Inputs: o.inputs}
 	callsWorker := d.action == ensureCluster || d.action == getCluster || d.action == deleteCluster
 	if callsWorker {
-		release, err := r.sites.Acquire(key, o.site.Queue(string(d.action)))
-		if errors.Is(err, sites.ErrBusy) {
-			// The object is reconciled again when its turn comes.
-			return reconcile.Result{}, nil
-		}
-		defer release()
+		job.Queue = o.site.Queue(string(d.action))
 	}
-
-	attempt := backoff.Attempt[answer]{Started: r.Clock.Now()}
-	attempt.Answer, attempt.Err = r.perform(ctx, o, d)
-	attempt.Ended = r.Clock.Now()
-	if !errors.Is(attempt.Err, objects.ErrStale) {
-		objects.LogAction(ctx, string(d.action), attempt.Err)
-		r.history.Record(key, o.inputs, d.action, attempt)
-	}
-	return objects.Requeue(), nil
+	return r.actions.Run(ctx, job, func() (answer, error) { return r.perform(ctx, o, d) }), nil
 }
 
 func (r *reconciler) patchStatus(ctx context.Context, o *observed, d decision) error {
@@ -97,10 +83,7 @@ func (r *reconciler) perform(ctx context.Context, o *observed, d decision) (answ
 	case deleteCluster:
 		return r.deleteCluster(ctx, o)
 	case saveSpec:
-		changed := o.object.DeepCopy()
-		controllerutil.AddFinalizer(changed, infrav1.Finalizer)
-		changed.Spec = *d.spec.DeepCopy()
-		return answer{}, r.PatchIfUnchanged(ctx, o.object, changed)
+		return answer{}, r.saveSpec(ctx, o, d)
 	case removeFinalizer:
 		if err := r.RemoveFinalizer(ctx, o.object); err != nil {
 			return answer{}, err
@@ -112,17 +95,33 @@ func (r *reconciler) perform(ctx context.Context, o *observed, d decision) (answ
 	}
 }
 
+func (r *reconciler) saveSpec(ctx context.Context, o *observed, d decision) error {
+	changed := o.object.DeepCopy()
+	controllerutil.AddFinalizer(changed, infrav1.Finalizer)
+	changed.Spec = *d.spec.DeepCopy()
+	if d.spec.Binding == nil {
+		// The annotation was for the previous site. If it stayed, it would leak what is built at the new one.
+		delete(changed.Annotations, infrav1.AbandonAnnotation)
+	}
+	if err := r.PatchIfUnchanged(ctx, o.object, changed); err != nil {
+		return err
+	}
+	r.RecordEvent(changed, d.event)
+	return nil
+}
+
 // ensureCluster calls Ensure, and stores the handle.
 //
 // An Ensure whose answer is lost may still build something, until its not_after. So that time is stored in the binding
-// before the call, and taken back once the call is answered. Delete waits for a time that remains.
+// before the call, and Delete waits until it has passed. An answer restores the time that was stored before, since an
+// earlier Ensure may have gone unanswered.
 func (r *reconciler) ensureCluster(ctx context.Context, o *observed) (answer, error) {
-	before := o.object.DeepCopy()
-	before.Spec.Binding.NotAfter = r.sites.NotAfter(r.Clock.Now())
-	if err := r.PatchIfUnchanged(ctx, o.object, before); err != nil {
+	sending := o.object.DeepCopy()
+	sending.Spec.Binding.NotAfter = r.sites.NotAfter(r.Clock.Now())
+	if err := r.PatchIfUnchanged(ctx, o.object, sending); err != nil {
 		return answer{}, fmt.Errorf("saving spec.binding.notAfter: %w", err)
 	}
-	binding := &before.Spec.Binding.Binding
+	binding := &sending.Spec.Binding.Binding
 	request := &lathev1.EnsureClusterRequest{
 		Ref:        o.site.Ref(binding),
 		InlineSite: o.site.Inline,
@@ -136,12 +135,12 @@ func (r *reconciler) ensureCluster(ctx context.Context, o *observed) (answer, er
 		return answer{}, callErr
 	}
 
-	after := before.DeepCopy()
-	after.Spec.Binding.NotAfter = o.binding().NotAfter
+	answered := sending.DeepCopy()
+	answered.Spec.Binding.NotAfter = o.binding().NotAfter
 	if callErr == nil {
-		after.Spec.Binding.Handle = response.GetHandle()
+		answered.Spec.Binding.Handle = response.GetHandle()
 	}
-	if err := r.Patch(ctx, before, after); err != nil {
+	if err := r.Patch(ctx, sending, answered); err != nil {
 		return answer{}, fmt.Errorf("saving the result of Ensure: %w", err)
 	}
 	return answer{cluster: response.GetCluster(), handle: response.GetHandle(), retryAfter: response.GetRetryAfter().AsDuration()}, callErr

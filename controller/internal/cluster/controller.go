@@ -19,7 +19,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
-	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
 )
@@ -27,12 +26,14 @@ import (
 type reconciler struct {
 	objects.Env
 	sites   *sites.Source
-	history backoff.History[action, answer]
+	actions objects.Runner[action, answer]
 }
 
 // Add registers the reconciler.
 func Add(mgr manager.Manager, env objects.Env) error {
 	r := &reconciler{Env: env, sites: env.Sites.NewSource()}
+	r.actions.Limiter = r.sites.Limiter
+	r.actions.Clock = env.Clock
 	list := &infrav1.LatheClusterList{}
 	onlyDeletions := predicate.Funcs{
 		CreateFunc: func(event.CreateEvent) bool { return false },
@@ -53,9 +54,9 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	if object == nil || !r.Watches(object) || annotations.IsExternallyManaged(object) {
+	if object == nil || !r.MatchesWatchFilter(object) || annotations.IsExternallyManaged(object) {
 		r.sites.Unsubscribe(request.NamespacedName)
-		r.history.Forget(request.NamespacedName)
+		r.actions.Forget(request.NamespacedName)
 		return reconcile.Result{}, nil
 	}
 

@@ -35,6 +35,9 @@ const (
 	minPause = 100 * time.Millisecond
 	// resyncInterval is how often a ready cluster is compared with its site, since no watch covers what it is made of.
 	resyncInterval = 10 * time.Minute
+	// Each Ensure takes three writes to the object, so a cluster that is stuck is asked about less often.
+	stuckAfter = time.Minute
+	stuckPause = 10 * time.Second
 )
 
 // decision is what the status should say, and what to do next.
@@ -48,7 +51,7 @@ type decision struct {
 	at     time.Time
 	// spec is what saveSpec stores, with the finalizer.
 	spec infrav1.LatheClusterSpec
-	// event is what removeFinalizer records.
+	// event is the Kubernetes Event that follows the action.
 	event condition.Condition
 }
 
@@ -65,10 +68,10 @@ func decide(o *observed) decision {
 	// Someone has taken the finalizer off.
 	case o.object.Spec.Binding != nil && !controllerutil.ContainsFinalizer(o.object, infrav1.Finalizer):
 		return save(o, o.object.Spec)
+	case o.mustClearOldSite():
+		return decideChangeSite(o)
 	case o.siteErr != nil:
 		return blocked(o, condition.FromError(o.siteErr))
-	case o.isChangingSite():
-		return decideChangeSite(o)
 	// No binding is saved for a site that is not known to work, so a mistake in naming it is free to correct.
 	case !o.site.Live && !o.site.Outage.IsSet() && o.object.Spec.Binding == nil:
 		return blocked(o, condition.Creating.Waiting("connecting to the site"))
@@ -108,11 +111,21 @@ func wantedSpec(o *observed) infrav1.LatheClusterSpec {
 		binding.Name = target.Distinct(o.cluster.Name, binding.Owner)
 	}
 
+	fillEndpoint(o, &spec)
+	return spec
+}
+
+// fillEndpoint completes the control-plane endpoint of a spec that has a binding.
+func fillEndpoint(o *observed, spec *infrav1.LatheClusterSpec) {
+	_, last := lastCall(o)
+	binding := spec.Binding
 	endpoint := &spec.ControlPlaneEndpoint
 	reported := last.Answer.cluster.GetEndpoint()
 	switch {
 	case endpoint.Host != "":
 		endpoint.Port = cmp.Or(endpoint.Port, reported.GetPort())
+	// Lathe has made the endpoint. The binding keeps the port that the user asked for, so that later calls send the same
+	// request, and the worker does not take the endpoint for the user's own.
 	case isReady(last.Answer.cluster):
 		binding.MadeEndpointPort = new(endpoint.Port)
 		*endpoint = clusterv1.APIEndpoint{Host: reported.GetHost(), Port: reported.GetPort()}
@@ -120,7 +133,6 @@ func wantedSpec(o *observed) infrav1.LatheClusterSpec {
 	case o.cluster.Spec.ControlPlaneEndpoint.Host != "" && binding.Handle == "":
 		*endpoint = o.cluster.Spec.ControlPlaneEndpoint
 	}
-	return spec
 }
 
 // decideNextCall repeats Ensure until the cluster is ready. Then a Get will do, which unlike Ensure needs no write first.
@@ -138,17 +150,30 @@ func decideNextCall(o *observed) decision {
 		d.schedule(o, ensureCluster, o.now)
 	// What was made for the cluster has gone, and is made again.
 	case hasReason(last.Err, lathev1.ErrorReason_ERROR_REASON_CLUSTER_NOT_FOUND):
-		d.action, d.at = ensureCluster, o.now
+		d.schedule(o, ensureCluster, o.now)
 	case last.Err != nil:
 		d.schedule(o, call, o.now)
+	// The report is from before an outage, or a break in the stream.
+	case isReady(report) && last.Started.Before(o.site.LiveSince):
+		d.schedule(o, getCluster, o.now)
 	case isReady(report):
 		d.ready, d.report = condition.FromCluster(report), report
 		d.action, d.at = getCluster, last.Ended.Add(resyncInterval)
 	default:
 		d.ready = condition.FromCluster(report)
-		d.action, d.at = ensureCluster, last.Next(max(last.Answer.retryAfter, minPause))
+		d.action, d.at = ensureCluster, last.Next(ensurePause(o, last.Answer))
 	}
 	return d
+}
+
+// ensurePause is the delay that the worker asked for, until the cluster has been stuck at one reason for a while.
+func ensurePause(o *observed, last answer) time.Duration {
+	pause := max(last.retryAfter, minPause)
+	since := o.object.Status.Since
+	if !since.IsZero() && o.now.Sub(since.Time) > stuckAfter {
+		return max(pause, stuckPause)
+	}
+	return pause
 }
 
 // lastCall returns the later of the last Ensure and the last Get. The action is empty if there was neither.

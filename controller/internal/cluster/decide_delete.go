@@ -14,14 +14,14 @@ import (
 // decideDelete waits for the cluster's machines to go, and then repeats Delete until nothing is left.
 func decideDelete(o *observed) decision {
 	var d decision
-	binding := o.object.Spec.Binding
 	last := o.attempts[deleteCluster]
 	switch {
 	case !controllerutil.ContainsFinalizer(o.object, infrav1.Finalizer):
-	case binding == nil || last.Answer.gone:
+		// Only other controllers' finalizers are left.
+	case o.object.Spec.Binding == nil || last.Answer.gone:
 		d.schedule(o, removeFinalizer, o.now)
 	case objects.IsAnnotated(o.object, infrav1.AbandonAnnotation):
-		d.event = condition.Abandoned.Trouble("what was made for cluster %s of owner %s is left at its site", binding.Name, binding.Owner)
+		d.event = abandoned(o.binding())
 		d.schedule(o, removeFinalizer, o.now)
 	case hasReason(last.Err, lathev1.ErrorReason_ERROR_REASON_NOT_OWNED):
 		d.event = condition.NotOwned.Trouble("the cluster is left alone: %s", condition.FromError(last.Err).Message)
@@ -43,16 +43,25 @@ func decideDelete(o *observed) decision {
 	return d
 }
 
+func abandoned(binding *infrav1.Binding) condition.Condition {
+	return condition.Abandoned.Trouble("what was made for cluster %s of owner %s is left at its site", binding.Name, binding.Owner)
+}
+
 // decideChangeSite deletes whatever an unsuccessful Ensure left at the old site. Only then is the binding dropped, and
 // the cluster starts anew.
 func decideChangeSite(o *observed) decision {
 	last := o.attempts[deleteCluster]
 	d := decision{ready: condition.ChangingSite.Waiting("deleting what may have been built at the previous site")}
+	unbound := *o.object.Spec.DeepCopy()
+	unbound.Binding = nil
 	switch {
 	case last.Answer.gone || hasReason(last.Err, lathev1.ErrorReason_ERROR_REASON_NOT_OWNED):
-		spec := *o.object.Spec.DeepCopy()
-		spec.Binding = nil
-		return save(o, spec)
+		return save(o, unbound)
+	case objects.IsAnnotated(o.object, infrav1.AbandonAnnotation):
+		d = save(o, unbound)
+		d.event = abandoned(o.binding())
+	case o.siteErr != nil:
+		d.ready = condition.PreviousSiteOutage(condition.FromError(o.siteErr))
 	case o.site.Live:
 		d.schedule(o, deleteCluster, last.Ended.Add(last.Answer.retryAfter))
 	case o.site.Outage.IsSet():

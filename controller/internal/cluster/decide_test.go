@@ -32,7 +32,7 @@ func given(changes ...change) *observed {
 		now:      now,
 		object:   &infrav1.LatheCluster{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "c"}},
 		cluster:  &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: "c", UID: "1"}},
-		site:     sites.Site{Live: true, Client: &clients.Client{}},
+		site:     sites.Snapshot{Live: true, Client: &clients.Client{}},
 		attempts: map[action]backoff.Attempt[answer]{},
 	}
 	o.object.Spec.Site.Name = "lab"
@@ -56,6 +56,8 @@ func up(o *observed) {
 }
 
 func deleted(o *observed) { o.object.DeletionTimestamp = new(metav1.NewTime(now)) }
+
+func stuck(o *observed) { o.object.Status.Since = metav1.NewTime(now.Add(-time.Hour)) }
 
 func otherSite(o *observed) { o.object.Spec.Site.Name = "other" }
 
@@ -118,13 +120,17 @@ func TestDecide(t *testing.T) {
 		{"queued", given(bound, refused(ensureCluster, "QUEUE_FULL", "PROGRESS")), "False QueueFull", "Ensure in 500ms"},
 		{"its name is taken", given(bound, refused(ensureCluster, "NAME_TAKEN", "TROUBLE")), "", "SaveSpec"},
 		{"under way", given(bound, answered(ensureCluster, "PROVISIONING", "BUILDING")), "False Building", "Ensure in 2s"},
+		{"stuck", given(bound, answered(ensureCluster, "PROVISIONING", "BUILDING"), stuck), "False Building", "Ensure in 10s"},
 		{"the endpoint is saved before Ready", given(bound, answered(ensureCluster, "READY", "READY")), "", "SaveSpec"},
 
 		{"another site", given(bound, otherSite), "False ChangingSite", "Delete"},
 		{"another site while the old one is away", given(bound, otherSite, outage), "Unknown SiteUnreachable", ""},
+		{"another site, and the old one's Secret has gone", given(bound, otherSite, noSecret), "Unknown WaitingForSecret", ""},
+		{"another site, and the old one is abandoned", given(bound, otherSite, outage, annotated(infrav1.AbandonAnnotation)), "", "SaveSpec"},
 		{"another site once the old one is empty", given(bound, otherSite, gone), "", "SaveSpec"},
 
 		{"ready", given(up, answered(ensureCluster, "READY", "READY")), "True Ready", "Get in 10m0s"},
+		{"after an outage", given(up, answered(ensureCluster, "READY", "READY"), func(o *observed) { o.site.LiveSince = now }), "", "Get"},
 		{"after a restart", given(up), "", "Get"},
 		{"after an edit", given(up, func(o *observed) { o.object.Generation++ }), "", "Ensure"},
 		{"another name for its site", given(up, otherSite), "", "SaveSpec"},

@@ -29,7 +29,7 @@ type observed struct {
 	hasMachines bool
 
 	// site is where calls go, unless siteErr says why that is not known.
-	site    sites.Site
+	site    sites.Snapshot
 	siteErr error
 	// spec is the object's as a worker takes it, unless specErr says what is wrong with it.
 	spec    *lathev1.ClusterSpec
@@ -73,25 +73,26 @@ func (r *reconciler) observe(ctx context.Context, object *infrav1.LatheCluster) 
 	}
 
 	// The inputs cover what could change the result of an action, so that a correction is tried at once.
-	o.inputs = fmt.Sprintln(object.UID, o.binding().Name, o.site.Epoch, o.isDeleting(), o.isChangingSite()) + target.Fingerprint(o.spec)
-	o.attempts = r.history.Get(key, o.inputs)
+	o.inputs = fmt.Sprintln(object.UID, o.binding().Name, o.site.Key, o.isDeleting(), o.mustClearOldSite()) + target.Fingerprint(o.spec)
+	o.attempts = r.actions.GetOrReset(key, o.inputs)
+	backoff.ResetBackoff(o.attempts, o.site.LiveSince)
 	return o, nil
 }
 
-func (r *reconciler) observeSite(ctx context.Context, o *observed) (sites.Site, error) {
+func (r *reconciler) observeSite(ctx context.Context, o *observed) (sites.Snapshot, error) {
 	spec := o.object.Spec
 	site, scope, backend := spec.Site, spec.Scope, spec.Blocks.Backend()
 	if spec.Binding != nil {
 		scope = spec.Binding.Scope
 	}
-	if o.isChangingSite() {
+	if o.mustClearOldSite() {
 		site = spec.Binding.Site
 		// The spec's block may be the new site's already.
 		backend = ""
 	}
 	resolved, err := r.Resolve(ctx, o.object.Namespace, site, backend, scope)
 	if err != nil {
-		return sites.Site{}, err
+		return sites.Snapshot{}, err
 	}
 	return r.sites.Subscribe(client.ObjectKeyFromObject(o.object), resolved, ""), nil
 }
@@ -130,9 +131,9 @@ func (o *observed) siteDiffersFromBinding() bool {
 	return spec.Binding != nil && !equality.Semantic.DeepEqual(spec.Site, spec.Binding.Site)
 }
 
-// isChangingSite is true if the site was changed before an Ensure succeeded. Calls then still go to the old site, where
-// an Ensure may have left something. A cluster with a handle can change over at once, since a worker refuses a handle
-// from another platform.
-func (o *observed) isChangingSite() bool {
+// mustClearOldSite is true if the site was changed before an Ensure succeeded. Calls then still go to the old site,
+// where an Ensure may have left something. Once there is a handle, a new site is taken as another way to the same
+// platform. That is safe, since a worker refuses a handle from another platform.
+func (o *observed) mustClearOldSite() bool {
 	return o.siteDiffersFromBinding() && o.binding().Handle == "" && !o.isProvisioned()
 }

@@ -18,7 +18,7 @@ type Condition struct {
 	Warning bool
 }
 
-// IsSet is false of the zero value.
+// IsSet is false for the zero value.
 func (c Condition) IsSet() bool { return c.Status != "" }
 
 // IsTrue reports whether the status is True.

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/cluster-api-lathe/lathe/clients"
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
@@ -112,8 +113,9 @@ func FromHealth(health *lathev1.SiteHealth) Condition {
 
 // PreviousSiteOutage explains an outage of a site that an object no longer names, and cannot leave yet.
 func PreviousSiteOutage(outage Condition) Condition {
-	const format = "the previous site, in spec.binding.site, must first confirm that it holds nothing for this object: %s"
-	return Reason(outage.Reason).Trouble(format, outage.Message).AsUnknown()
+	const format = "the previous site, in spec.binding.site, must first confirm that it holds nothing for this object: %s; " +
+		"if that site is gone for good, set the annotation %s to true"
+	return Reason(outage.Reason).Trouble(format, outage.Message, infrav1.AbandonAnnotation).AsUnknown()
 }
 
 // FromError returns the condition for a failed action: a BlockedError's own, a gRPC error's, or else KubernetesError.
@@ -140,5 +142,6 @@ func FromError(err error) Condition {
 	return WorkerUnreachable.Trouble("%s", failure.Message()).AsUnknown()
 }
 
-// MayTakeEffect is true of an error after which the call may yet build something.
+// MayTakeEffect reports whether a call that failed may yet build something. That is so for every error of unknown
+// severity, such as a timeout, since nobody can say what the platform has received.
 func MayTakeEffect(err error) bool { return FromError(err).Status == metav1.ConditionUnknown }

@@ -11,12 +11,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
-	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
 	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/forklift"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
-	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
 )
 
 // apply writes to the API server, then patches the status, which also shows a failed write, and then reads the inventory.
@@ -70,7 +68,7 @@ func (r *reconciler) write(ctx context.Context, o observed, d decision) error {
 // createMigration asks the API server for the source first. One that was deleted before the import had its finalizer
 // does not wait for it, and the cache may not show that yet.
 func (r *reconciler) createMigration(ctx context.Context, object *infrav1.LatheImport) error {
-	source, err := objects.Find[infrav1.LatheImportSource](ctx, r.env.Live, object.Namespace, object.Spec.Source)
+	source, err := objects.Find[infrav1.LatheImportSource](ctx, r.env.APIReader, object.Namespace, object.Spec.Source)
 	if err != nil {
 		return err
 	}
@@ -103,21 +101,14 @@ func (r *reconciler) patchStatus(ctx context.Context, object *infrav1.LatheImpor
 func (r *reconciler) lookUp(ctx context.Context, o observed) reconcile.Result {
 	key := client.ObjectKeyFromObject(o.object)
 	// Each source has its own queue, so one whose inventory hangs delays no other's imports.
-	release, err := r.limiter.Acquire(key, string(o.source.UID))
-	if errors.Is(err, sites.ErrBusy) {
-		return reconcile.Result{}
-	}
-	defer release()
-	chosen, err := r.readInventory(ctx, o.object)
-	objects.LogAction(ctx, string(lookUpVMs), err)
-	r.history.Record(key, o.inputs, lookUpVMs, backoff.Attempt[*choice]{Answer: chosen, Err: err, Started: o.now, Ended: r.env.Clock.Now()})
-	return objects.Requeue()
+	job := objects.Job[action]{Object: key, Action: lookUpVMs, Inputs: o.inputs, Queue: string(o.source.UID)}
+	return r.actions.Run(ctx, job, func() (*choice, error) { return r.readInventory(ctx, o.object) })
 }
 
 func (r *reconciler) readInventory(ctx context.Context, object *infrav1.LatheImport) (*choice, error) {
 	provider := owned.Empty(forklift.Provider)
 	key := client.ObjectKey{Namespace: object.Namespace, Name: forklift.Name(object.Spec.Source, forklift.Source)}
-	if err := r.env.Live.Get(ctx, key, provider); err != nil {
+	if err := r.env.APIReader.Get(ctx, key, provider); err != nil {
 		return nil, err
 	}
 	chosen, err := forklift.Read(ctx, r.settings, provider.GetUID(), func(inventory forklift.Inventory) (*choice, error) {

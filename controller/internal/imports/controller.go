@@ -12,7 +12,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
-	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
 	"github.com/cluster-api-lathe/lathe/controller/internal/forklift"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
@@ -25,27 +24,28 @@ type reconciler struct {
 	env      objects.Env
 	settings forklift.Settings
 	children *owned.Keeper
-	limiter  sites.Limiter
-	history  backoff.History[action, *choice]
+	actions  objects.Runner[action, *choice]
 }
 
 // Add registers the reconciler.
-func Add(ctx context.Context, runner manager.Manager, env objects.Env, settings forklift.Settings) error {
-	children, err := owned.New(runner, "lathe.cluster.x-k8s.io/import", env.Namespace)
+func Add(ctx context.Context, mgr manager.Manager, env objects.Env, settings forklift.Settings) error {
+	children, err := owned.New(mgr, "lathe.cluster.x-k8s.io/import", env.Namespace)
 	if err != nil {
 		return err
 	}
-	err = runner.GetFieldIndexer().IndexField(ctx, &infrav1.LatheImport{}, bySource, func(object client.Object) []string {
+	err = mgr.GetFieldIndexer().IndexField(ctx, &infrav1.LatheImport{}, bySource, func(object client.Object) []string {
 		return []string{object.(*infrav1.LatheImport).Spec.Source}
 	})
 	if err != nil {
 		return err
 	}
 	r := &reconciler{env: env, settings: settings, children: children}
-	children.Controller, err = builder.ControllerManagedBy(runner).For(&infrav1.LatheImport{}).
+	r.actions.Limiter = &sites.Limiter{}
+	r.actions.Clock = env.Clock
+	children.Controller, err = builder.ControllerManagedBy(mgr).For(&infrav1.LatheImport{}).
 		WithOptions(objects.ControllerOptions()).
 		Watches(&infrav1.LatheImportSource{}, handler.EnqueueRequestsFromMapFunc(r.importsOf)).
-		WatchesRawSource(&r.limiter).
+		WatchesRawSource(r.actions.Limiter).
 		Build(r)
 	return err
 }
@@ -59,8 +59,8 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	if object == nil || !r.env.Watches(object) {
-		r.history.Forget(request.NamespacedName)
+	if object == nil || !r.env.MatchesWatchFilter(object) {
+		r.actions.Forget(request.NamespacedName)
 		return reconcile.Result{}, nil
 	}
 	o, err := r.observe(ctx, object)

@@ -36,7 +36,7 @@ func (r *reconciler) observe(ctx context.Context, object *infrav1.LatheImport) (
 	if source != nil {
 		o.inputs = fmt.Sprintf("%s/%d %s/%d", object.UID, object.Generation, source.UID, source.Generation)
 	}
-	o.lookup = r.history.Get(client.ObjectKeyFromObject(object), o.inputs)[lookUpVMs]
+	o.lookup = r.actions.GetOrReset(client.ObjectKeyFromObject(object), o.inputs)[lookUpVMs]
 	if object.Status.Finished {
 		return o, nil
 	}

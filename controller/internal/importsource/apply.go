@@ -11,12 +11,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
-	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
 	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/forklift"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
-	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
 	"github.com/cluster-api-lathe/lathe/internal/manifest"
 )
 
@@ -127,18 +125,16 @@ func (r *reconciler) prune(ctx context.Context, source *infrav1.LatheImportSourc
 func (r *reconciler) readInventory(ctx context.Context, o observed) reconcile.Result {
 	key := client.ObjectKeyFromObject(o.source)
 	// A source whose inventory hangs takes one place in its namespace's queue, so no namespace can take every reconcile.
-	release, err := r.limiter.Acquire(key, key.Namespace)
-	if errors.Is(err, sites.ErrBusy) {
-		return reconcile.Result{}
-	}
-	defer release()
-	vms, err := forklift.Read(ctx, r.settings, o.vcenter.object.Live.GetUID(), listVMs)
-	if errors.Is(err, forklift.ErrLoading) {
-		err = condition.BlockedError{Condition: condition.InventoryStale.Waiting("%v", err)}
-	} else if err != nil {
-		err = condition.BlockedError{Condition: condition.InventoryStale.Trouble("%v", err)}
-	}
-	objects.LogAction(ctx, string(readInventory), err)
-	r.history.Record(key, o.inputs, readInventory, backoff.Attempt[listing]{Answer: vms, Err: err, Started: o.now, Ended: r.env.Clock.Now()})
-	return objects.Requeue()
+	job := objects.Job[action]{Object: key, Action: readInventory, Inputs: o.inputs, Queue: key.Namespace}
+	return r.actions.Run(ctx, job, func() (listing, error) {
+		vms, err := forklift.Read(ctx, r.settings, o.vcenter.object.Live.GetUID(), listVMs)
+		switch {
+		case errors.Is(err, forklift.ErrLoading):
+			return vms, condition.BlockedError{Condition: condition.InventoryStale.Waiting("%v", err)}
+		case err != nil:
+			return vms, condition.BlockedError{Condition: condition.InventoryStale.Trouble("%v", err)}
+		default:
+			return vms, nil
+		}
+	})
 }

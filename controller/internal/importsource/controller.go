@@ -13,7 +13,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
-	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
 	"github.com/cluster-api-lathe/lathe/controller/internal/forklift"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
@@ -24,22 +23,23 @@ type reconciler struct {
 	env      objects.Env
 	settings forklift.Settings
 	children *owned.Keeper
-	limiter  sites.Limiter
-	history  backoff.History[action, listing]
+	actions  objects.Runner[action, listing]
 }
 
 // Add registers the reconciler.
-func Add(runner manager.Manager, env objects.Env, settings forklift.Settings) error {
-	children, err := owned.New(runner, "lathe.cluster.x-k8s.io/import-source", env.Namespace)
+func Add(mgr manager.Manager, env objects.Env, settings forklift.Settings) error {
+	children, err := owned.New(mgr, "lathe.cluster.x-k8s.io/import-source", env.Namespace)
 	if err != nil {
 		return err
 	}
 	r := &reconciler{env: env, settings: settings, children: children}
-	children.Controller, err = builder.ControllerManagedBy(runner).For(&infrav1.LatheImportSource{}).
+	r.actions.Limiter = &sites.Limiter{}
+	r.actions.Clock = env.Clock
+	children.Controller, err = builder.ControllerManagedBy(mgr).For(&infrav1.LatheImportSource{}).
 		WithOptions(objects.ControllerOptions()).
 		Watches(&corev1.Secret{}, env.UsingSecret(&infrav1.LatheImportSourceList{})).
 		Watches(&infrav1.LatheImport{}, handler.EnqueueRequestsFromMapFunc(sourceOf), objects.WhenChanged((*infrav1.LatheImport).GetFinalizers)).
-		WatchesRawSource(&r.limiter).
+		WatchesRawSource(r.actions.Limiter).
 		Build(r)
 	return err
 }
@@ -54,8 +54,8 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	if source == nil || !r.env.Watches(source) {
-		r.history.Forget(request.NamespacedName)
+	if source == nil || !r.env.MatchesWatchFilter(source) {
+		r.actions.Forget(request.NamespacedName)
 		return reconcile.Result{}, nil
 	}
 	o, err := r.observe(ctx, source)

@@ -73,14 +73,14 @@ func (r *reconciler) observe(ctx context.Context, source *infrav1.LatheImportSou
 	if forklift.Readiness("vCenter", provider, o.vcenter.secret.Live).IsTrue() {
 		o.inputs = fmt.Sprintf("%s/%d", provider.GetUID(), provider.GetGeneration())
 	}
-	o.lastRead = r.history.Get(client.ObjectKeyFromObject(source), o.inputs)[readInventory]
+	o.lastRead = r.actions.GetOrReset(client.ObjectKeyFromObject(source), o.inputs)[readInventory]
 	return o, nil
 }
 
 // runningImports asks the API server, since the cache may lack an import that has started just now.
 func (r *reconciler) runningImports(ctx context.Context, source *infrav1.LatheImportSource) (names []string, err error) {
 	var imports infrav1.LatheImportList
-	if err := r.env.Live.List(ctx, &imports, client.InNamespace(source.Namespace)); err != nil {
+	if err := r.env.APIReader.List(ctx, &imports, client.InNamespace(source.Namespace)); err != nil {
 		return nil, fmt.Errorf("listing the imports: %w", err)
 	}
 	for _, user := range imports.Items {

@@ -55,8 +55,8 @@ func virtualIP(cluster *clusterv1.Cluster, spec infrav1.LatheMachineSpec) netip.
 // agent's silence none is reported, and the last known stay.
 //
 // A lathe-server leaves the virtual IP out only if it can tell, which it may not for a machine at a site of its own or one
-// that an earlier release made. If the endpoint is reported as the only address of its family that the machine is
-// known to have, it is the machine's own, as with a DHCP reservation.
+// that an earlier release made. So a reported endpoint is dropped if the machine has another address of its family.
+// Otherwise it is taken for the machine's own, as with a DHCP reservation, but only for as long as it is reported.
 func ownAddresses(reported, lastKnown []clusterv1.MachineAddress, virtualIP netip.Addr) []clusterv1.MachineAddress {
 	isVirtual := func(address clusterv1.MachineAddress) bool {
 		return virtualIP.IsValid() && internalIP(address) == virtualIP

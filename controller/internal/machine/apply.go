@@ -2,7 +2,6 @@ package machine
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,9 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
-	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
-	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
 )
 
 // apply patches the status, and then performs the next action if it is due. The status comes first, so that it is true
@@ -34,29 +31,14 @@ func (r *reconciler) apply(ctx context.Context, o *observed, d decision) (reconc
 		return reconcile.Result{}, nil
 	case d.next.at.After(o.now):
 		return r.RequeueAt(d.next.at), nil
-	// An action is performed only on the version of the object that it was decided on.
+	// An action is performed only on the version of the object that it was decided on. So if the status has just
+	// changed, the action is left to the next reconcile.
 	case !r.IsCurrent(ctx, o.object):
 		return objects.Requeue(), nil
 	}
 
-	key := client.ObjectKeyFromObject(o.object)
-	if queue := queueFor(o, d.next.action); queue != "" {
-		release, err := r.sites.Acquire(key, queue)
-		if errors.Is(err, sites.ErrBusy) {
-			// The object is reconciled again when its turn comes.
-			return reconcile.Result{}, nil
-		}
-		defer release()
-	}
-
-	attempt := backoff.Attempt[answer]{Started: r.Clock.Now()}
-	attempt.Answer, attempt.Err = r.perform(ctx, o, d)
-	attempt.Ended = r.Clock.Now()
-	if !errors.Is(attempt.Err, objects.ErrStale) {
-		objects.LogAction(ctx, string(d.next.action), attempt.Err)
-		r.history.Record(key, o.inputs, d.next.action, attempt)
-	}
-	return objects.Requeue(), nil
+	job := objects.Job[action]{Object: client.ObjectKeyFromObject(o.object), Action: d.next.action, Inputs: o.inputs, Queue: queueFor(o, d.next.action)}
+	return r.actions.Run(ctx, job, func() (answer, error) { return r.perform(ctx, o, d) }), nil
 }
 
 // queueFor returns the queue of an action that leaves the management cluster, and so may hang. Deletes and
@@ -68,13 +50,17 @@ func queueFor(o *observed, next action) string {
 	case deleteVM:
 		return o.site.Queue("urgent")
 	case createVM, getVM, deliverData, advanceBootstrap, confirmJoin:
-		if util.IsControlPlaneMachine(o.machine) {
+		switch {
+		// An SSH check of a guest that drops packets takes seconds.
+		case next == advanceBootstrap && o.object.Spec.SSHCheck != nil:
+			return o.site.Queue("check")
+		case util.IsControlPlaneMachine(o.machine):
 			return o.site.Queue("urgent")
-		}
-		if next == createVM {
+		case next == createVM:
 			return o.site.Queue("create")
+		default:
+			return o.site.Queue("other")
 		}
-		return o.site.Queue("other")
 	default:
 		return ""
 	}
@@ -102,7 +88,7 @@ func (r *reconciler) perform(ctx context.Context, o *observed, d decision) (answ
 		return answer{}, r.markForRemediation(ctx, o.machine)
 	case deleteOwnerMachine:
 		return answer{}, client.IgnoreNotFound(r.Client.Delete(ctx, o.machine, client.Preconditions{UID: &o.machine.UID}))
-	case removeFinalizer, abandon:
+	case removeFinalizer:
 		return answer{}, r.finalize(ctx, o, d)
 	default:
 		return answer{}, fmt.Errorf("action %s cannot be performed", d.next.action)
@@ -114,7 +100,19 @@ func (r *reconciler) saveBinding(ctx context.Context, o *observed, d decision) e
 	controllerutil.AddFinalizer(changed, infrav1.Finalizer)
 	changed.Spec.Binding = d.binding.DeepCopy()
 	changed.Spec.ProviderID = d.providerID
-	return r.PatchIfUnchanged(ctx, o.object, changed)
+	if d.binding == nil {
+		// The machine starts anew at another site, where it may be given other pools.
+		if err := r.releaseClaims(ctx, o.object, d.abandons()); err != nil {
+			return err
+		}
+		// The annotation was for the previous site. If it stayed, it would leak the VM at the new one.
+		delete(changed.Annotations, infrav1.AbandonAnnotation)
+	}
+	if err := r.PatchIfUnchanged(ctx, o.object, changed); err != nil {
+		return err
+	}
+	r.RecordEvent(changed, d.event)
+	return nil
 }
 
 func (r *reconciler) markForRemediation(ctx context.Context, machine *clusterv1.Machine) error {
@@ -125,8 +123,7 @@ func (r *reconciler) markForRemediation(ctx context.Context, machine *clusterv1.
 
 // finalize lets a deleted object go. Its addresses are freed, unless the VM is abandoned and may still use them.
 func (r *reconciler) finalize(ctx context.Context, o *observed, d decision) error {
-	keepClaims := d.next.action == abandon
-	if err := r.releaseClaims(ctx, o.object, keepClaims); err != nil {
+	if err := r.releaseClaims(ctx, o.object, d.abandons()); err != nil {
 		return err
 	}
 	if err := r.RemoveFinalizer(ctx, o.object); err != nil {

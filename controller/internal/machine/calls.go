@@ -16,7 +16,8 @@ import (
 // createVM calls Create, and stores the handle.
 //
 // A Create whose answer is lost may still build a VM, until its not_after. So that time is stored in the binding
-// before the call, and taken back once the call is answered. Delete waits for a time that remains.
+// before the call, and Delete waits until it has passed. An answer restores the time that was stored before, since an
+// earlier Create may have gone unanswered.
 func (r *reconciler) createVM(ctx context.Context, o *observed) (answer, error) {
 	request, err := createRequest(o)
 	if err != nil {
@@ -24,34 +25,35 @@ func (r *reconciler) createVM(ctx context.Context, o *observed) (answer, error) 
 	}
 	request.Spec.StaticAddresses = append(request.Spec.StaticAddresses, staticAddresses(o.poolAddresses)...)
 	if o.bootstrapData != nil {
-		request.Bootstrap, err = r.bootstrapData(ctx, o)
+		request.Bootstrap, err = r.prepareBootstrap(ctx, o)
 		if err != nil {
 			return answer{}, err
 		}
 	}
 
-	before := o.object.DeepCopy()
-	before.Spec.Binding.NotAfter = r.sites.NotAfter(r.Clock.Now())
-	if err := r.PatchIfUnchanged(ctx, o.object, before); err != nil {
+	sending := o.object.DeepCopy()
+	sending.Spec.Binding.NotAfter = r.sites.NotAfter(r.Clock.Now())
+	if err := r.PatchIfUnchanged(ctx, o.object, sending); err != nil {
 		return answer{}, fmt.Errorf("saving spec.binding.notAfter: %w", err)
 	}
-	request.Ref = o.site.Ref(before.Spec.Binding)
+	request.Ref = o.site.Ref(sending.Spec.Binding)
 	request.InlineSite = o.site.Inline
 	request.Handle = o.handle()
-	request.NotAfter = sites.NotAfterOf(before.Spec.Binding)
+	request.NotAfter = sites.NotAfterOf(sending.Spec.Binding)
 
 	response, callErr := sites.Call(ctx, r.sites, o.site.Client.Machines.Create, request)
+	// A worker of an earlier release sends no severity, so its refusal for lack of data is told by the reason.
 	if condition.MayTakeEffect(callErr) && !isDataRequired(callErr) {
 		return answer{}, callErr
 	}
 
-	after := before.DeepCopy()
-	after.Spec.Binding.NotAfter = o.object.Spec.Binding.NotAfter
+	answered := sending.DeepCopy()
+	answered.Spec.Binding.NotAfter = o.object.Spec.Binding.NotAfter
 	if isOwnVM(o.object, response.GetMachine()) {
-		after.Spec.Binding.Handle = response.GetHandle()
-		after.Spec.ProviderID = response.GetMachine().GetProviderId()
+		answered.Spec.Binding.Handle = response.GetHandle()
+		answered.Spec.ProviderID = response.GetMachine().GetProviderId()
 	}
-	if err := r.Patch(ctx, before, after); err != nil {
+	if err := r.Patch(ctx, sending, answered); err != nil {
 		return answer{}, fmt.Errorf("saving the result of Create: %w", err)
 	}
 
@@ -88,11 +90,11 @@ func (r *reconciler) bootstrapVM(ctx context.Context, o *observed, purpose actio
 	var err error
 	switch {
 	case purpose == deliverData:
-		request.Bootstrap, err = r.bootstrapData(ctx, o)
+		request.Bootstrap, err = r.prepareBootstrap(ctx, o)
 	// A worker does not store the check's private key, so each call that may run the check carries it.
 	case purpose == advanceBootstrap && o.object.Spec.SSHCheck != nil:
 		request.Bootstrap = &lathev1.BootstrapData{}
-		request.Bootstrap.Check, err = r.sshCheck(ctx, o)
+		request.Bootstrap.Check, err = r.ensureSSHCheck(ctx, o)
 	}
 	if err != nil {
 		return answer{}, err

@@ -1,18 +1,30 @@
 // Package machine reconciles LatheMachines.
 //
-// Each reconcile reads what is there (observe.go), decides in a pure function (decide*.go), then patches the status
-// and performs at most one action (apply.go). A machine's life is a series of such actions:
+// Each reconcile reads what is there (observe.go), decides in a pure function (decide.go), then patches the status
+// and performs at most one action (apply.go). Read those three in that order, with actions.go beside them.
+//
+// The words used here:
+//
+//   - A worker is a lathe-server process, never a worker node. It makes every call to a platform such as vCenter.
+//   - A site is one place where a worker makes VMs, and a scope is a namespace or compartment within it.
+//   - The worker tags each VM with an owner id, which is its cluster's, and a tenant, which is its namespace here.
+//   - A report is a worker's description of a VM. It comes as the answer to a call, or as an event of a Watch stream.
+//   - A handle is the worker's opaque note of where a VM is, which each later call hands back.
+//
+// A machine's life is a series of actions:
 //
 //  1. SaveBinding stores the finalizer and spec.binding: the site, name and owner id that later calls use.
 //  2. ClaimAddresses makes the IPAddressClaims, if the spec asks for any.
-//  3. Create asks a worker (a lathe-server) for the VM. Its answer gives the handle, the worker's note of where the
-//     VM is. From then on, the worker's Watch stream reports on the VM, and SaveBinding stores its provider ID.
-//  4. DeliverData sends the bootstrap data, unless Create had it, and the worker starts the VM.
+//  3. Create asks a worker for the VM, and stores the handle. The worker goes on building by itself, and
+//     AdvanceBootstrap prompts another if that one has stopped. SaveBinding stores the provider ID once the VM exists.
+//  4. DeliverData sends the bootstrap data, unless Create had it. Until then the VM is held: built, but off. The
+//     worker then starts it, and calls it running once it has an address.
 //  5. SetNodeProviderID lets Cluster API match the Node with its Machine.
 //  6. ConfirmJoin tells the worker that the Node has joined, so that it erases the bootstrap data.
 //  7. Delete is repeated until the worker says that the VM is gone. RemoveFinalizer then frees the addresses.
 //
-// A VM that fails or vanishes after it has a provider ID is never created again. Its Machine is marked for remediation.
+// A VM that is missing from the stream is looked for with Get. One that fails or vanishes after it has a provider ID is
+// never created again, and MarkForRemediation asks for its Machine to be replaced.
 package machine
 
 import (
@@ -22,7 +34,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
-	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
 	"github.com/cluster-api-lathe/lathe/controller/internal/nodes"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
@@ -33,7 +44,7 @@ type reconciler struct {
 	controller controller.Controller
 	sites      *sites.Source
 	workloads  *nodes.Clusters
-	history    backoff.History[action, answer]
+	actions    objects.Runner[action, answer]
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
@@ -41,10 +52,10 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	if object == nil || !r.Watches(object) {
+	if object == nil || !r.MatchesWatchFilter(object) {
 		r.sites.Unsubscribe(request.NamespacedName)
 		r.workloads.Release(request.NamespacedName)
-		r.history.Forget(request.NamespacedName)
+		r.actions.Forget(request.NamespacedName)
 		return reconcile.Result{}, nil
 	}
 

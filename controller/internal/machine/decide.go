@@ -1,6 +1,8 @@
 package machine
 
 import (
+	"time"
+
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/cluster-api/util/annotations"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -70,13 +72,14 @@ func hasInfrastructure(o *observed) bool {
 func decideVM(o *observed) decision {
 	spec := o.object.Spec
 	switch {
+	case o.mustClearOldSite():
+		return decideChangeSite(o)
 	case o.readErr != nil:
 		return unreadable(o)
-	case o.isChangingSite():
-		return decideChangeSite(o)
 	// No binding is saved for a site that is not known to work, so a mistake in naming it is free to correct.
 	case !o.site.Live && !o.site.Outage.IsSet() && spec.Binding == nil:
 		return blocked(o, condition.Creating.Waiting("connecting to the site"))
+	// Outage is unset during the grace period, so the conditions then stay as they are.
 	case !o.site.Live:
 		return blocked(o, o.site.Outage)
 	case !o.isCreated():
@@ -84,6 +87,7 @@ func decideVM(o *observed) decision {
 	// The user has given a provider ID. The VM is looked for, and nothing is created.
 	case spec.Binding == nil:
 		return save(o, newBinding(o), spec.ProviderID)
+	// The VM exists, so the new site is another way to reach it.
 	case o.siteDiffersFromBinding():
 		site, _ := o.wantedSite()
 		binding := spec.Binding.DeepCopy()
@@ -99,8 +103,8 @@ func decideVM(o *observed) decision {
 	}
 	d := decideFromReport(o, report)
 	if !isOwnVM(o.object, o.site.Report.Machine) {
-		// The report is an answer, and no event will replace it until the stream shows the VM.
-		d.alsoConsider(step{action: recheck, at: report.Received.Add(answerLife)})
+		// The stream does not show the VM, so the report is the answer to a call. Look again when that expires.
+		d.alsoConsider(dueAction{action: recheck, at: report.Received.Add(answerLife)})
 	}
 	return d
 }
@@ -122,6 +126,7 @@ func decideFromReport(o *observed, report sites.Report) decision {
 	switch {
 	case vm.GetState() == stateFailed && !hasProviderID:
 		decideCreateAgain(o, &d, report)
+	// A VM must leave its host if that is being drained, and the VM cannot migrate.
 	case vm.GetState() == stateFailed || vm.GetMustLeaveHost():
 		// A VM that has never run would fail again from the same spec, unless something outside ended it.
 		isExternal := vm.GetSeverity() == lathev1.ReasonSeverity_REASON_SEVERITY_EXTERNAL
@@ -147,27 +152,32 @@ func saveReported(o *observed, report sites.Report) decision {
 // decideUnreported asks about a VM that the stream does not show. Only a worker that has just asked the platform can
 // call it absent.
 func decideUnreported(o *observed) decision {
-	var d decision
 	call := lastCall(o)
-	other := call.Answer.vm
-	if other == nil || isOwnVM(o.object, other) {
-		d.schedule(o, getVM, o.now)
-		return d
+	if found := call.Answer.vm; found != nil && !isOwnVM(o.object, found) {
+		return decideNamesake(o, found, call.Ended)
 	}
+	var d decision
+	d.schedule(o, getVM, o.now)
+	return d
+}
 
-	// The site has a VM of this name that is not known to be this object's.
+// decideNamesake is for a VM that has this machine's name, and is not known to be this machine.
+func decideNamesake(o *observed, namesake *lathev1.Machine, foundAt time.Time) decision {
+	var d decision
 	switch {
-	// A worker that cannot read a VM's marks reports no owner.
-	case other.GetRef().GetOwner() == "" && !hasOtherProviderID(o.object, other):
-		d.provisioned = condition.FromMachine(other).AsUnknown()
+	// The worker cannot read the VM's tags for now, so it may be ours after all.
+	case namesake.GetRef().GetOwner() == "" && !hasOtherProviderID(o.object, namesake):
+		d.provisioned = condition.FromMachine(namesake).AsUnknown()
+	// The user gave the provider ID, and it is not this VM's.
 	case o.handle() == "":
 		d.provisioned = unknownProviderID(o)
+	// Our VM was still being built, so there is nothing to replace.
 	case o.object.Spec.ProviderID == "":
 		d.provisioned = condition.NotOwned.Trouble("the site's machine of this name has another owner")
 	default:
 		return vanished(o, "the machine is gone, and another has its name")
 	}
-	d.schedule(o, getVM, call.Ended.Add(answerLife))
+	d.schedule(o, getVM, foundAt.Add(answerLife))
 	return d
 }
 
@@ -180,6 +190,7 @@ func decideAbsent(o *observed) decision {
 	case o.handle() == "":
 		var d decision
 		d.schedule(o, getVM, o.now)
+		// This replaces the NOT_FOUND that schedule has put there, which says less.
 		d.provisioned = unknownProviderID(o)
 		return d
 	default:
@@ -190,7 +201,7 @@ func decideAbsent(o *observed) decision {
 // unknownProviderID is Unknown, since the VM may well be running, and a health check must not replace it.
 func unknownProviderID(o *observed) condition.Condition {
 	return condition.UnknownProviderID.Trouble(
-		"spec.providerID is %q, but Lathe made no such machine under the name %s for this cluster; nothing is built while it is set",
+		"spec.providerID is %q, but Lathe made no such machine under the name %s for this cluster; remove the field to have one built",
 		o.object.Spec.ProviderID, o.object.Spec.Binding.Name).AsUnknown()
 }
 

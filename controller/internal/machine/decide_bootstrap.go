@@ -8,32 +8,33 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
-// stepDelay leaves a step to the worker, which goes on by itself after it has answered. The controller's Bootstrap is
-// the safety net for a worker that was stopped.
+// stepDelay is how long a step of the build, such as cloning or starting, is left to the worker, which goes on by
+// itself after it has answered. The controller's Bootstrap is the safety net for a worker that was stopped.
 const stepDelay = 3 * time.Second
 
-// decideBootstrap calls Bootstrap when there is news for the worker, or a step that nobody seems to be taking.
+// decideBootstrap calls Bootstrap to deliver the data, to confirm the join, or for a step that no worker is taking.
 func decideBootstrap(o *observed, d *decision, report sites.Report) {
 	vm := report.Machine
 	hasStepsLeft := vm.GetNext().GetCall() == lathev1.Call_CALL_BOOTSTRAP
 	isUnconfirmed := vm.GetState() == stateRunning && !vm.GetBootstrap().GetConfirmed()
 	switch {
 	case lacksData(vm) && o.bootstrapData != nil:
-		d.schedule(o, deliverData, newsDueAt(o, deliverData, report))
+		d.schedule(o, deliverData, firstDueAt(o, deliverData, report))
 	case lacksData(vm):
 		if hasStepsLeft && vm.GetState() != stateHeld {
 			d.schedule(o, advanceBootstrap, repeatDueAt(o, advanceBootstrap, report))
 		}
 		waitForData(o, d)
+	// The confirmation makes the worker erase the bootstrap data, unless the spec has keepBootstrapData.
 	case isUnconfirmed && hasJoined(o):
-		d.schedule(o, confirmJoin, newsDueAt(o, confirmJoin, report))
+		d.schedule(o, confirmJoin, firstDueAt(o, confirmJoin, report))
 	case hasStepsLeft:
 		d.schedule(o, advanceBootstrap, repeatDueAt(o, advanceBootstrap, report))
 	}
 }
 
-// newsDueAt is at once, unless a worker has had the news already.
-func newsDueAt(o *observed, call action, report sites.Report) time.Time {
+// firstDueAt makes the first call at once. A call that has succeeded, and had no effect, is repeated like any other.
+func firstDueAt(o *observed, call action, report sites.Report) time.Time {
 	if o.attempts[call].Succeeded() {
 		return repeatDueAt(o, call, report)
 	}
@@ -50,6 +51,7 @@ func repeatDueAt(o *observed, call action, report sites.Report) time.Time {
 	if isChecking || !attempt.Succeeded() {
 		return last.Add(pause)
 	}
+	// Only an event of the stream restarts the back-off, since each of these calls brings a new answer.
 	stepBegan := backoff.Later(attempt.Since, o.site.Report.Received)
 	return backoff.Later(last.Add(pause), backoff.Short.Next(stepBegan, last))
 }

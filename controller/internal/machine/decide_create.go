@@ -7,15 +7,17 @@ import (
 
 	"sigs.k8s.io/cluster-api/util"
 
+	"github.com/cluster-api-lathe/lathe/clients"
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
 	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
 	"github.com/cluster-api-lathe/lathe/internal/target"
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
-// createPause follows a Create that succeeded and gave no handle, because the VM's marks cannot be read yet.
+// createPause follows a Create that succeeded and gave no handle, because the VM's tags cannot be read yet.
 const createPause = time.Second
 
 // decideCreate takes the steps up to a Create that succeeds.
@@ -56,6 +58,8 @@ func decideCreateAt(o *observed, d *decision, notBefore time.Time) {
 	case len(describePending(o.poolAddresses)) > 0:
 		pending := strings.Join(describePending(o.poolAddresses), "; ")
 		d.showProblem(o, condition.WaitingForIPAddress.Waiting("waiting for %s", pending))
+	case isHalfDeleted(o):
+		d.schedule(o, deleteVM, deleteDueAt(o))
 	default:
 		d.schedule(o, createVM, notBefore)
 	}
@@ -72,14 +76,24 @@ func newBinding(o *observed) *infrav1.Binding {
 	}
 }
 
-// isNameTakenByAnotherNamespace is true if the machine should take another name at the site. A namesake in its own
-// namespace, which the stream shows, is no reason: that may be this very machine, restored without its binding.
+// isNameTakenByAnotherNamespace is true if the machine should take another name at the site. The stream shows only
+// this namespace's VMs, so NOT_OWNED without a report means that another namespace has the name. A namesake in this
+// namespace is no reason to rename: it may be this very machine, restored without its binding.
 func isNameTakenByAnotherNamespace(o *observed) bool {
 	binding := o.object.Spec.Binding
-	isRefused := isNotOwned(o.attempts[createVM].Err)
-	hasFirstName := binding.Name == target.Name(o.object.Name)
-	mayStillAppear := binding.NotAfter.After(o.now)
-	return isRefused && o.site.Report.Machine == nil && hasFirstName && !o.isCreated() && !mayStillAppear
+	isTaken := isNotOwned(o.attempts[createVM].Err) && o.site.Report.Machine == nil
+	isRenamed := binding.Name != target.Name(o.object.Name)
+	mayExist := o.isCreated() || binding.NotAfter.After(o.now)
+	return isTaken && !isRenamed && !mayExist
+}
+
+// isHalfDeleted is true while a deletion that nobody finishes keeps Create from building. That happens if a change of
+// site is taken back midway.
+func isHalfDeleted(o *observed) bool {
+	create, deletion := o.attempts[createVM], o.attempts[deleteVM]
+	isRefused := clients.Reason(create.Err) == lathev1.ErrorReason_ERROR_REASON_MACHINE_DELETING
+	isFinished := deletion.Ended.After(create.Ended) && (deletion.Answer.gone || isNotOwned(deletion.Err))
+	return isRefused && !isFinished
 }
 
 // waitForData says why there is no bootstrap data yet.
@@ -89,9 +103,38 @@ func waitForData(o *observed, d *decision) {
 		d.showProblem(o, condition.WaitingForBootstrapData.Waiting("waiting for Secret %s to exist with the key value", name))
 		// Bootstrap Secrets are not watched, so that the controller need not cache them.
 		d.alsoConsider(recheckSoon(o))
-	case !util.IsControlPlaneMachine(o.machine) && !objects.HasControlPlane(o.cluster):
+	case !util.IsControlPlaneMachine(o.machine) && !objects.IsControlPlaneInitialized(o.cluster):
 		d.showProblem(o, condition.WaitingForControlPlane.Waiting("waiting for the control plane of Cluster %s to be initialised", o.cluster.Name))
 	default:
 		d.showProblem(o, condition.WaitingForBootstrapData.Waiting("waiting for the bootstrap provider to make the data of Machine %s", o.machine.Name))
 	}
+}
+
+// decideChangeSite deletes whatever an unsuccessful Create left at the old site. Only then is the binding dropped, and
+// the machine starts anew.
+func decideChangeSite(o *observed) decision {
+	last := o.attempts[deleteVM]
+	vm := o.site.Report.Machine
+	hasBeenOn := vm.GetState() == stateRunning || vm.GetState() == stateStopped
+	d := decision{provisioned: condition.ChangingSite.Waiting("deleting what may have been built at the previous site")}
+	switch {
+	case last.Answer.gone || isNotOwned(last.Err):
+		return save(o, nil, "")
+	case objects.IsAnnotated(o.object, infrav1.AbandonAnnotation):
+		d = save(o, nil, "")
+		d.event = abandoned(o.object)
+	case o.readErr != nil:
+		d = unreadable(o)
+		d.provisioned = condition.PreviousSiteOutage(d.provisioned)
+	case !o.site.Live && o.site.Outage.IsSet():
+		d.provisioned = condition.PreviousSiteOutage(o.site.Outage)
+	case !o.site.Live:
+		// The stream is still connecting.
+	// The Create did succeed, and only its answer was lost. The VM may be a Node by now, so it stays.
+	case isOwnVM(o.object, vm) && hasBeenOn:
+		return saveReported(o, o.site.Report)
+	default:
+		d.schedule(o, deleteVM, deleteDueAt(o))
+	}
+	return d
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"time"
 
-	"sigs.k8s.io/cluster-api/util/annotations"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/cluster-api-lathe/lathe/clients"
@@ -20,11 +19,12 @@ func decideDelete(o *observed) decision {
 	last := o.attempts[deleteVM]
 	switch {
 	case !controllerutil.ContainsFinalizer(o.object, infrav1.Finalizer):
+		// Only other controllers' finalizers are left.
 	case binding == nil || last.Answer.gone:
 		d.schedule(o, removeFinalizer, o.now)
 	case objects.IsAnnotated(o.object, infrav1.AbandonAnnotation):
 		d.event = abandoned(o.object)
-		d.schedule(o, abandon, o.now)
+		d.schedule(o, removeFinalizer, o.now)
 	case isNotOwned(last.Err):
 		d.event = condition.NotOwned.Trouble("the machine is left alone: %s", condition.FromError(last.Err).Message)
 		d.schedule(o, removeFinalizer, o.now)
@@ -43,8 +43,8 @@ func decideDelete(o *observed) decision {
 	return d
 }
 
-// deleteDueAt keeps the delay that the last Delete asked for, unless the stream has since shown the VM gone, or ready
-// for its next step.
+// deleteDueAt keeps the delay that the last Delete asked for. It is cut short if the stream has since shown the VM gone,
+// or with a new reason that asks for no delay, as when its shutdown has ended.
 func deleteDueAt(o *observed) time.Time {
 	last := o.attempts[deleteVM]
 	event := o.site.Report.Machine
@@ -65,41 +65,4 @@ func abandoned(object *infrav1.LatheMachine) condition.Condition {
 	}
 	return condition.Abandoned.Trouble(left+"; its IPAddressClaims stay, since it may still use the addresses: delete %s once it is gone",
 		binding.Name, binding.Owner, claimNames(object))
-}
-
-// decideChangeSite deletes whatever an unsuccessful Create left at the old site. Only then is the binding dropped, and
-// the machine starts anew.
-func decideChangeSite(o *observed) decision {
-	last := o.attempts[deleteVM]
-	vm := o.site.Report.Machine
-	hasBeenOn := vm.GetState() == stateRunning || vm.GetState() == stateStopped
-	d := decision{provisioned: condition.ChangingSite.Waiting("deleting what may have been built at the previous site")}
-	switch {
-	case last.Answer.gone || isNotOwned(last.Err):
-		return save(o, nil, "")
-	case !o.site.Live && o.site.Outage.IsSet():
-		d.provisioned = condition.PreviousSiteOutage(o.site.Outage)
-	case !o.site.Live:
-	// The Create did succeed, and only its answer was lost. The VM may be a Node by now, so it stays.
-	case isOwnVM(o.object, vm) && hasBeenOn:
-		return saveReported(o, o.site.Report)
-	default:
-		d.schedule(o, deleteVM, deleteDueAt(o))
-	}
-	return d
-}
-
-// decideFailed is for a VM that will not recover. If a replacement could do better, its Machine is marked for its
-// MachineHealthCheck to remediate, or deleted if the user has asked for that.
-func decideFailed(o *observed, failure infrav1.Failure) decision {
-	d := decision{failure: &failure}
-	switch {
-	case !failure.Replace || o.machine == nil || o.machine.DeletionTimestamp != nil:
-	case objects.IsAnnotated(o.object, infrav1.DeleteOnFailureAnnotation), objects.IsAnnotated(o.machine, infrav1.DeleteOnFailureAnnotation):
-		d.schedule(o, deleteOwnerMachine, o.now)
-	case !annotations.HasRemediateMachine(o.machine):
-		d.schedule(o, markForRemediation, o.now)
-	}
-	d.provisioned = condition.Reason(failure.Reason).Trouble("%s", failure.Message)
-	return d
 }

@@ -12,27 +12,31 @@ func decideNode(o *observed, d *decision) {
 	node := o.node.byName
 	providerID := o.object.Spec.ProviderID
 	switch {
-	// A Node from before the VM ran is not this machine's.
+	// Until the VM has run, a Node of its name is left over from another machine.
 	case !hasRun(o, d.vm):
 		return
 	case o.node.err != nil:
-		d.showProblem(o, condition.FromError(o.node.err))
+		// Without a report, the conditions already say why there is none.
+		if d.vm != nil {
+			d.showProblem(o, condition.FromError(o.node.err))
+		}
 		d.alsoConsider(recheckSoon(o))
 	case node == nil || node.Spec.ProviderID == providerID:
+		// There is no Node yet, or it needs nothing.
 	// Neither a cloud controller nor the kubelet has set a provider ID, and Cluster API finds a Node only by that.
 	case node.Spec.ProviderID == "":
 		last := o.attempts[setNodeProviderID]
 		if last.Err != nil {
 			d.bootstrapped = condition.FromError(last.Err)
 		}
-		d.alsoConsider(step{action: setNodeProviderID, at: last.Next(minPause)})
+		d.alsoConsider(dueAction{action: setNodeProviderID, at: last.Next(minPause)})
 	default:
 		d.bootstrapped = condition.ProviderIDMismatch.Trouble(
 			"Node %s has the provider ID %q, and the machine has %q", node.Name, node.Spec.ProviderID, providerID)
 	}
 
 	if o.node.missed != nil {
-		d.alsoConsider(step{action: promptNodeLookup, at: nodeLookupDueAt(o)})
+		d.alsoConsider(dueAction{action: promptNodeLookup, at: nodeLookupDueAt(o)})
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	ipamv1 "sigs.k8s.io/cluster-api/api/ipam/v1beta2"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
 	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
@@ -61,6 +62,11 @@ func TestBeforeTheVMExists(t *testing.T) {
 	unanswered := func(o *observed) { o.object.Spec.Binding.NotAfter = metav1.NewTime(now.Add(time.Minute)) }
 	withData := func(o *observed) { o.object.Spec.Build = infrav1.BuildWithData }
 	connecting := func(o *observed) { o.site.Live = false }
+	recovered := func(o *observed) { backoff.ResetBackoff(o.attempts, o.now) }
+	halfDeleted := refused(createVM, "MACHINE_DELETING", "PROGRESS")
+	goneNow := func(o *observed) {
+		o.attempts[deleteVM] = backoff.Attempt[answer]{Answer: answer{gone: true}, Ended: o.now}
+	}
 	runCases(t, []decideCase{
 		{"no Machine", given(func(o *observed) { o.machine = nil }), "False WaitingForOwner", ""},
 		{"no Cluster", given(func(o *observed) { o.cluster = nil }), "False WaitingForOwner", ""},
@@ -97,6 +103,7 @@ func TestBeforeTheVMExists(t *testing.T) {
 		{"refused", given(bound, refused(createVM, "QUOTA_EXCEEDED", "TROUBLE")), "False QuotaExceeded", "Create in 500ms"},
 		{"refused while it is retried", given(bound, refused(createVM, "QUOTA_EXCEEDED", "TROUBLE"), later(time.Second)), "False QuotaExceeded", "Create"},
 		{"refused for long", given(bound, refused(createVM, "NAME_TAKEN", "TROUBLE"), repeatedFor(createVM, time.Hour)), "False NameTaken", "Create in 1m0s"},
+		{"refused before the site recovered", given(bound, refused(createVM, "NAME_TAKEN", "TROUBLE"), repeatedFor(createVM, time.Hour), recovered), "False NameTaken", "Create"},
 		{"unanswered", given(bound, refused(createVM, "TIMED_OUT", "UNKNOWN")), "Unknown TimedOut", "Create in 500ms"},
 		{"answered without marks", given(bound, answered(createVM, vm(stateProvisioning, "CLONING", owner("")))), "False Creating", "Create in 1s"},
 
@@ -113,6 +120,10 @@ func TestBeforeTheVMExists(t *testing.T) {
 		{"another site while the old one is away", given(bound, otherSite, outage), "Unknown SiteUnreachable", ""},
 		{"another site, and a VM that never ran", given(bound, otherSite, event(vm(stateHeld, "WAITING_FOR_DATA"))), "False ChangingSite", "Delete"},
 		{"another site, and a VM that runs", given(bound, otherSite, event(vm(stateRunning, "RUNNING"))), "", "SaveBinding"},
+		{"another site, and the old one's Secret has gone", given(bound, otherSite, unreadableFor(condition.WaitingForSecret.Waiting("none"))), "Unknown WaitingForSecret", ""},
+		{"another site, and the old one is abandoned", given(bound, otherSite, outage, annotated(infrav1.AbandonAnnotation)), "", "SaveBinding"},
+		{"back at a site where the VM is half deleted", given(bound, halfDeleted), "False Creating", "Delete"},
+		{"back at a site where the VM has now gone", given(bound, halfDeleted, later(time.Second), goneNow), "False MachineDeleting", "Create"},
 		{"another site once the old one is empty", given(bound, otherSite, attempted(deleteVM, answer{gone: true}, nil)), "", "SaveBinding"},
 	})
 }
@@ -254,7 +265,7 @@ func TestDeletion(t *testing.T) {
 		{"gone", given(up, deleted, attempted(deleteVM, answer{gone: true}, nil)), "", "RemoveFinalizer"},
 		{"another's", given(up, deleted, refused(deleteVM, "NOT_OWNED", "TROUBLE")), "", "RemoveFinalizer"},
 		{"no binding", given(bound, deleted, func(o *observed) { o.object.Spec.Binding = nil }), "", "RemoveFinalizer"},
-		{"abandoned", given(up, deleted, outage, annotated(infrav1.AbandonAnnotation)), "", "Abandon"},
+		{"abandoned", given(up, deleted, outage, annotated(infrav1.AbandonAnnotation)), "", "RemoveFinalizer"},
 		{"held by another finalizer", given(up, deleted, func(o *observed) { o.object.Finalizers = []string{"other"} }), "", ""},
 	})
 }

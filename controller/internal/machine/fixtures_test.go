@@ -42,7 +42,7 @@ func newObserved() *observed {
 		machine:       &clusterv1.Machine{ObjectMeta: metav1.ObjectMeta{Name: "a"}},
 		cluster:       &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: "c"}},
 		latheCluster:  &infrav1.LatheCluster{},
-		site:          sites.Site{Live: true, Client: &clients.Client{}},
+		site:          sites.Snapshot{Live: true, Client: &clients.Client{}},
 		attempts:      map[action]backoff.Attempt[answer]{},
 		newOwnerID:    "c/1",
 		bootstrapData: &corev1.Secret{},
@@ -202,7 +202,7 @@ func describeCondition(object *infrav1.LatheMachine, conditionType string) strin
 }
 
 // describeStep reads as "Create" if that is due, and else as "Create in 5s".
-func describeStep(o *observed, next step) string {
+func describeStep(o *observed, next dueAction) string {
 	words := []string{string(next.action)}
 	if next.at.After(o.now) {
 		words = append(words, "in", next.at.Sub(o.now).String())

@@ -44,7 +44,7 @@ func (r *reconciler) observePoolAddresses(ctx context.Context, object *infrav1.L
 	var all []poolAddress
 	for i, wanted := range object.Spec.AddressesFromPools {
 		name := claimName(object, i)
-		claim, err := objects.Find[ipamv1.IPAddressClaim](ctx, r.Live, object.Namespace, name)
+		claim, err := objects.Find[ipamv1.IPAddressClaim](ctx, r.APIReader, object.Namespace, name)
 		if err != nil {
 			return nil, fmt.Errorf("reading IPAddressClaim %s: %w", name, err)
 		}
@@ -52,10 +52,11 @@ func (r *reconciler) observePoolAddresses(ctx context.Context, object *infrav1.L
 			return nil, fmt.Errorf("IPAddressClaim %s belongs to something else", name)
 		}
 		entry := poolAddress{PoolAddress: wanted, claimName: name, claim: claim}
-		if claim != nil && claim.Status.AddressRef.Name != "" {
+		// The address of a claim that is being deleted is about to be freed. A new claim follows once it has gone.
+		if claim != nil && claim.DeletionTimestamp == nil && claim.Status.AddressRef.Name != "" {
 			entry.address = &ipamv1.IPAddress{}
 			key := client.ObjectKey{Namespace: object.Namespace, Name: claim.Status.AddressRef.Name}
-			if err := r.Live.Get(ctx, key, entry.address); err != nil {
+			if err := r.APIReader.Get(ctx, key, entry.address); err != nil {
 				return nil, fmt.Errorf("reading the address of IPAddressClaim %s: %w", name, err)
 			}
 		}
@@ -128,7 +129,7 @@ func (r *reconciler) claimAddresses(ctx context.Context, o *observed) error {
 func (r *reconciler) releaseClaims(ctx context.Context, object *infrav1.LatheMachine, keep bool) error {
 	for i := range object.Spec.AddressesFromPools {
 		name := claimName(object, i)
-		claim, err := objects.Find[ipamv1.IPAddressClaim](ctx, r.Live, object.Namespace, name)
+		claim, err := objects.Find[ipamv1.IPAddressClaim](ctx, r.APIReader, object.Namespace, name)
 		if err != nil {
 			return fmt.Errorf("reading IPAddressClaim %s: %w", name, err)
 		}

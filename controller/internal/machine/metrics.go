@@ -28,7 +28,7 @@ func (c machineCollector) Collect(out chan<- prometheus.Metric) {
 	counts := map[[2]string]float64{}
 	for i := range list.Items {
 		ready := meta.FindStatusCondition(list.Items[i].Status.Conditions, infrav1.ReadyCondition)
-		if ready != nil && c.Watches(&list.Items[i]) {
+		if ready != nil && c.MatchesWatchFilter(&list.Items[i]) {
 			counts[[2]string{string(ready.Status), ready.Reason}]++
 		}
 	}

@@ -81,7 +81,7 @@ func (r *reconciler) observeNode(ctx context.Context, o *observed) observedNode 
 			break
 		}
 	}
-	if hasNodeRef(o.machine) || objects.HasControlPlane(o.cluster) {
+	if hasNodeRef(o.machine) || objects.IsControlPlaneInitialized(o.cluster) {
 		return found
 	}
 

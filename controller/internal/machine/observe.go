@@ -32,7 +32,7 @@ type observed struct {
 	latheCluster *infrav1.LatheCluster
 
 	// site is where calls go, with the stream's latest report on the machine.
-	site sites.Site
+	site sites.Snapshot
 	// attempts has how each action last ended, and inputs is the fingerprint that they are kept under.
 	attempts map[action]backoff.Attempt[answer]
 	inputs   string
@@ -43,7 +43,8 @@ type observed struct {
 	poolAddresses []poolAddress
 	node          observedNode
 
-	// readErr says why the site, or something that the machine needs to be built, could not be read.
+	// readErr says why the site, or something that the machine needs to be built, could not be read. It is a
+	// condition.BlockedError if the machine only has to wait, as for a Secret.
 	readErr error
 }
 
@@ -63,9 +64,10 @@ func (r *reconciler) observe(ctx context.Context, object *infrav1.LatheMachine) 
 		r.sites.Unsubscribe(key)
 	}
 	o.inputs = fingerprintInputs(o)
-	o.attempts = r.history.Get(key, o.inputs)
+	o.attempts = r.actions.GetOrReset(key, o.inputs)
+	backoff.ResetBackoff(o.attempts, o.site.LiveSince)
 
-	if o.site.Live && !o.isDeleting() {
+	if o.site.Live && !o.isDeleting() && !o.mustClearOldSite() {
 		o.readErr = r.observeBuildInputs(ctx, o)
 	}
 	if o.needsNode() {
@@ -90,14 +92,16 @@ func (r *reconciler) observeOwners(ctx context.Context, o *observed) error {
 	if err != nil {
 		return fmt.Errorf("reading the Cluster: %w", err)
 	}
-	o.latheCluster, err = r.Infrastructure(ctx, o.cluster)
+	o.latheCluster, err = r.LatheClusterOf(ctx, o.cluster)
 	if err != nil {
 		return fmt.Errorf("reading the LatheCluster: %w", err)
 	}
 	return nil
 }
 
-func (r *reconciler) observeSite(ctx context.Context, o *observed) (sites.Site, error) {
+// observeSite subscribes to the site that calls go to. That is the one in the spec, or else the LatheCluster's, or else
+// the binding's. Only while the previous site is being cleared does the binding's come first.
+func (r *reconciler) observeSite(ctx context.Context, o *observed) (sites.Snapshot, error) {
 	site, scope := o.wantedSite()
 	name := target.Name(o.object.Name)
 	backend := o.object.Spec.Blocks.Backend()
@@ -105,23 +109,24 @@ func (r *reconciler) observeSite(ctx context.Context, o *observed) (sites.Site, 
 		name, scope = binding.Name, binding.Scope
 		site = cmp.Or(site, &binding.Site)
 	}
-	if o.isChangingSite() {
+	if o.mustClearOldSite() {
 		site = &o.object.Spec.Binding.Site
 		// The spec's block may be the new site's already.
 		backend = ""
 	}
 	if site == nil {
 		noSite := condition.NoSite.Trouble("spec.site is required, since Cluster %s has no LatheCluster", o.cluster.Name)
-		return sites.Site{}, condition.BlockedError{Condition: noSite}
+		return sites.Snapshot{}, condition.BlockedError{Condition: noSite}
 	}
 	resolved, err := r.Resolve(ctx, o.object.Namespace, *site, backend, scope)
 	if err != nil {
-		return sites.Site{}, err
+		return sites.Snapshot{}, err
 	}
 	return r.sites.Subscribe(client.ObjectKeyFromObject(o.object), resolved, name), nil
 }
 
-// observeBuildInputs reads what a VM is made from. Little of that is cached, so none is read for a VM that has it.
+// observeBuildInputs reads what a VM is made from. Most of these reads go to the API server, so each is made only while
+// it is needed.
 func (r *reconciler) observeBuildInputs(ctx context.Context, o *observed) error {
 	var err error
 	if o.object.Spec.Binding == nil {
@@ -138,7 +143,7 @@ func (r *reconciler) observeBuildInputs(ctx context.Context, o *observed) error 
 		}
 	}
 	if mayCreate || lacksData(latestReport(o).Machine) {
-		secret, err := objects.Find[corev1.Secret](ctx, r.Live, o.object.Namespace, o.dataSecretName())
+		secret, err := objects.Find[corev1.Secret](ctx, r.APIReader, o.object.Namespace, o.dataSecretName())
 		if err != nil {
 			return fmt.Errorf("reading the bootstrap data: %w", err)
 		}
@@ -168,13 +173,14 @@ func (r *reconciler) ownerID(ctx context.Context, o *observed) (string, error) {
 	return objects.NewOwnerID(o.cluster), nil
 }
 
-// fingerprintInputs covers what could change the result of an action, so that a correction is tried at once.
+// fingerprintInputs covers what could change the result of an action. When it changes, the earlier attempts are dropped
+// with their back-off and answers, so that a correction is tried at once.
 func fingerprintInputs(o *observed) string {
 	name := ""
 	if o.object.Spec.Binding != nil {
 		name = o.object.Spec.Binding.Name
 	}
-	inputs := fmt.Sprintln(o.object.UID, name, o.site.Epoch, o.isDeleting(), o.isChangingSite())
+	inputs := fmt.Sprintln(o.object.UID, name, o.site.Key, o.isDeleting(), o.mustClearOldSite())
 	if o.isDeleting() || o.machine == nil || o.cluster == nil {
 		return inputs
 	}
@@ -214,12 +220,13 @@ func (o *observed) siteDiffersFromBinding() bool {
 	return wanted != nil && binding != nil && !equality.Semantic.DeepEqual(*wanted, binding.Site)
 }
 
-// isChangingSite is true if the site was changed before a Create succeeded. Calls then still go to the old site, where
-// a Create may have left something. A machine with a handle can change over at once, since a worker refuses a handle
-// from another platform.
-func (o *observed) isChangingSite() bool { return o.siteDiffersFromBinding() && !o.isCreated() }
+// mustClearOldSite is true if the site was changed before a Create succeeded. Calls then still go to the old site,
+// where a Create may have left something. Once there is a VM, a new site is taken as another way to the same platform.
+// That is safe, since a worker refuses a handle from another platform.
+func (o *observed) mustClearOldSite() bool { return o.siteDiffersFromBinding() && !o.isCreated() }
 
-// isCreated is true once a Create has succeeded, or the user has given the provider ID of a VM that exists.
+// isCreated is true if the spec has a handle or a provider ID. With only a handle, the VM is being built. With both, it
+// exists. With only a provider ID, the user has supplied that, and the VM has yet to be found.
 func (o *observed) isCreated() bool { return o.object.Spec.ProviderID != "" || o.handle() != "" }
 
 func (o *observed) handle() string {

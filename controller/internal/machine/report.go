@@ -63,7 +63,7 @@ func isConfirmedAbsent(o *observed) bool {
 	return isNotFound(call.Err) && !o.site.Report.Received.After(call.Started)
 }
 
-// isOwnVM is false of no report, and of a report on another VM that has this one's name.
+// isOwnVM reports whether vm is this object's VM, and not another of the same name. It is false for nil.
 func isOwnVM(object *infrav1.LatheMachine, vm *lathev1.Machine) bool {
 	binding := object.Spec.Binding
 	if binding == nil || vm.GetRef().GetTenant() != object.Namespace || vm.GetRef().GetOwner() != binding.Owner {

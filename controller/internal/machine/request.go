@@ -53,13 +53,13 @@ func clusterSpecApplies(o *observed) bool {
 // dataFormats maps the format in a bootstrap Secret to the worker's. Any other is delivered unread.
 var dataFormats = map[string]string{"": "", "cloud-config": "CloudConfig", "ignition": "Ignition"}
 
-// bootstrapData returns the observed bootstrap Secret for a request, with the SSH check if the spec asks for one.
-func (r *reconciler) bootstrapData(ctx context.Context, o *observed) (*lathev1.BootstrapData, error) {
+// prepareBootstrap returns the observed bootstrap Secret for a request, with the SSH check if the spec asks for one.
+func (r *reconciler) prepareBootstrap(ctx context.Context, o *observed) (*lathev1.BootstrapData, error) {
 	format, known := dataFormats[string(o.bootstrapData.Data["format"])]
 	if !known {
 		format = "Opaque"
 	}
-	check, err := r.sshCheck(ctx, o)
+	check, err := r.ensureSSHCheck(ctx, o)
 	if err != nil {
 		return nil, err
 	}

@@ -20,8 +20,9 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
-// sshCheck returns the SSH check with the cluster's key, or nil if the machine asks for none.
-func (r *reconciler) sshCheck(ctx context.Context, o *observed) (*lathev1.BootstrapCheck, error) {
+// ensureSSHCheck returns the SSH check with the cluster's key, which it creates if there is none. It returns nil if the
+// machine asks for no check.
+func (r *reconciler) ensureSSHCheck(ctx context.Context, o *observed) (*lathev1.BootstrapCheck, error) {
 	asked := o.object.Spec.SSHCheck
 	if asked == nil {
 		return nil, nil
@@ -71,7 +72,7 @@ func (r *reconciler) createSSHKey(ctx context.Context, cluster *clusterv1.Cluste
 	if apierrors.IsAlreadyExists(err) {
 		// Another machine of the cluster was first.
 		existing := &corev1.Secret{}
-		err = r.Live.Get(ctx, client.ObjectKeyFromObject(secret), existing)
+		err = r.APIReader.Get(ctx, client.ObjectKeyFromObject(secret), existing)
 		return existing, err
 	}
 	return secret, err

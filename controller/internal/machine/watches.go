@@ -38,6 +38,8 @@ func Add(ctx context.Context, mgr manager.Manager, env objects.Env, workloads *n
 		return env.Lookup(ctx, list, cluster.GetNamespace(), objects.ByCluster, cluster.GetName())
 	}
 	r := &reconciler{Env: env, sites: env.Sites.NewSource(), workloads: workloads}
+	r.actions.Limiter = r.sites.Limiter
+	r.actions.Clock = env.Clock
 	r.controller, err = builder.ControllerManagedBy(mgr).
 		For(&infrav1.LatheMachine{}).
 		WithOptions(objects.ControllerOptions()).

@@ -38,12 +38,12 @@ type Clusters struct {
 }
 
 // New adds the cache to a manager.
-func New(ctx context.Context, runner manager.Manager) (*Clusters, error) {
+func New(ctx context.Context, mgr manager.Manager) (*Clusters, error) {
 	c := &Clusters{wanted: map[client.ObjectKey]client.ObjectKey{}, counts: map[client.ObjectKey]int{}}
 	var err error
-	c.ClusterCache, err = clustercache.SetupWithManager(ctx, runner, clustercache.Options{
+	c.ClusterCache, err = clustercache.SetupWithManager(ctx, mgr, clustercache.Options{
 		// A kubeconfig is read once for each connection, so none is cached.
-		SecretClient:  runner.GetAPIReader(),
+		SecretClient:  mgr.GetAPIReader(),
 		ClusterFilter: c.isWanted,
 		Cache:         clustercache.CacheOptions{ByObject: map[client.Object]cache.ByObject{&corev1.Node{}: {Transform: toolscache.TransformFunc(slim)}}},
 		Client:        clustercache.ClientOptions{UserAgent: "lathe-controller", QPS: 200, Burst: 400},

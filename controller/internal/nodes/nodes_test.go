@@ -24,14 +24,14 @@ func TestTheClusterCacheReconnectsAfterThreeSeconds(t *testing.T) {
 	t.Cleanup(server.Close)
 	scheme := runtime.NewScheme()
 	require.NoError(t, clusterv1.AddToScheme(scheme))
-	runner, err := manager.New(&rest.Config{Host: server.URL}, manager.Options{
+	mgr, err := manager.New(&rest.Config{Host: server.URL}, manager.Options{
 		Scheme:     scheme,
 		Metrics:    metrics.Options{BindAddress: "0"},
 		Controller: config.Controller{SkipNameValidation: new(true)},
 	})
 	require.NoError(t, err)
 
-	clusters, err := New(t.Context(), runner)
+	clusters, err := New(t.Context(), mgr)
 
 	require.NoError(t, err)
 	settings := reflect.ValueOf(clusters.ClusterCache).Elem().FieldByName("clusterAccessorConfig").Elem()

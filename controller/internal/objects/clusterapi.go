@@ -52,9 +52,9 @@ func LatheClusterName(cluster *clusterv1.Cluster) string {
 	return ref.Name
 }
 
-// HasControlPlane reports whether a Cluster's control plane is initialized. It reads the condition, since Cluster API
+// IsControlPlaneInitialized reports whether a Cluster's control plane is initialized. It reads the condition, since Cluster API
 // never sets the field of the same name for a control plane of bare Machines.
-func HasControlPlane(cluster *clusterv1.Cluster) bool {
+func IsControlPlaneInitialized(cluster *clusterv1.Cluster) bool {
 	return meta.IsStatusConditionTrue(cluster.Status.Conditions, clusterv1.ClusterControlPlaneInitializedCondition)
 }
 

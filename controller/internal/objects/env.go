@@ -24,20 +24,20 @@ const CacheLabel = "lathe.cluster.x-k8s.io/used-as"
 
 // Env is what every reconciler works with.
 type Env struct {
-	// Client reads the cache, and Live the API server.
-	Client client.Client
-	Live   client.Reader
-	Events events.EventRecorder
-	Sites  *sites.Hub
-	Clock  clock.PassiveClock
+	// Client reads the cache, and APIReader the API server.
+	Client    client.Client
+	APIReader client.Reader
+	Events    events.EventRecorder
+	Sites     *sites.Hub
+	Clock     clock.PassiveClock
 	// WatchFilter, if set, is the value of Cluster API's watch label on the objects to reconcile.
 	WatchFilter string
 	// Namespace, if set, is the only one to look in.
 	Namespace string
 }
 
-// Watches is false of an object that --watch-filter leaves to another controller.
-func (e Env) Watches(object client.Object) bool {
+// MatchesWatchFilter is false for an object that --watch-filter leaves to another controller.
+func (e Env) MatchesWatchFilter(object client.Object) bool {
 	return e.WatchFilter == "" || labels.HasWatchLabel(object, e.WatchFilter)
 }
 
@@ -59,8 +59,8 @@ func Find[T any, P Pointer[T]](ctx context.Context, reader client.Reader, namesp
 	return object, nil
 }
 
-// Infrastructure returns a Cluster's LatheCluster. It returns nil if there is none, or if the cluster is nil.
-func (e Env) Infrastructure(ctx context.Context, cluster *clusterv1.Cluster) (*infrav1.LatheCluster, error) {
+// LatheClusterOf returns a Cluster's LatheCluster. It returns nil if there is none, or if the cluster is nil.
+func (e Env) LatheClusterOf(ctx context.Context, cluster *clusterv1.Cluster) (*infrav1.LatheCluster, error) {
 	if cluster == nil {
 		return nil, nil
 	}

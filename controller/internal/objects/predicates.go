@@ -29,7 +29,7 @@ func WhenClusterChanges() builder.Predicates {
 		return part{
 			Generation:     cluster.Generation,
 			Infrastructure: ptr.Deref(cluster.Status.Initialization.InfrastructureProvisioned, false),
-			ControlPlane:   HasControlPlane(cluster),
+			ControlPlane:   IsControlPlaneInitialized(cluster),
 		}
 	})
 }

@@ -41,7 +41,7 @@ var expiryGauge = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOp
 // issuer keeps the CA, the trust bundle and the leaf certificates current.
 type issuer struct{ operator }
 
-func (i issuer) setupWithManager(runner manager.Manager) error {
+func (i issuer) setupWithManager(mgr manager.Manager) error {
 	names := map[string]bool{caSecretName: true, trustConfigMapName: true, webhookConfigurationName: true}
 	for _, leaf := range leafSpecs(i.Options) {
 		names[leaf.secretName] = true
@@ -52,7 +52,7 @@ func (i issuer) setupWithManager(runner manager.Manager) error {
 		}
 		return []reconcile.Request{certificatesRequest}
 	})
-	b := builder.ControllerManagedBy(runner).Named("certificates").WithOptions(controllerOptions()).
+	b := builder.ControllerManagedBy(mgr).Named("certificates").WithOptions(controllerOptions()).
 		WatchesRawSource(atStart(certificatesRequest)).
 		WatchesMetadata(&corev1.Secret{}, ifOurs).
 		WatchesMetadata(&corev1.ConfigMap{}, ifOurs)

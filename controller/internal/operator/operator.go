@@ -43,26 +43,26 @@ type operator struct {
 }
 
 // Add registers the reconcilers that the options ask for.
-func Add(runner manager.Manager, options Options) error {
+func Add(mgr manager.Manager, options Options) error {
 	embedded, err := readManifests(options)
 	if err != nil {
 		return fmt.Errorf("reading the embedded manifests: %w", err)
 	}
 	o := operator{
 		Options:   options,
-		client:    client.WithFieldOwner(runner.GetClient(), "lathe-operator"),
-		live:      runner.GetAPIReader(),
-		events:    runner.GetEventRecorder("lathe-operator"),
+		client:    client.WithFieldOwner(mgr.GetClient(), "lathe-operator"),
+		live:      mgr.GetAPIReader(),
+		events:    mgr.GetEventRecorder("lathe-operator"),
 		clock:     clock.RealClock{},
 		manifests: embedded,
 	}
 	if options.Repair {
-		if err := (repairer{operator: o}).setupWithManager(runner); err != nil {
+		if err := (repairer{operator: o}).setupWithManager(mgr); err != nil {
 			return fmt.Errorf("adding the repairer: %w", err)
 		}
 	}
 	if !options.CertManager {
-		if err := (issuer{operator: o}).setupWithManager(runner); err != nil {
+		if err := (issuer{operator: o}).setupWithManager(mgr); err != nil {
 			return fmt.Errorf("adding the issuer: %w", err)
 		}
 	}

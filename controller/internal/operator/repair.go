@@ -28,14 +28,14 @@ func requestFor(kind, name string) reconcile.Request {
 	return reconcile.Request{NamespacedName: client.ObjectKey{Namespace: kind, Name: name}}
 }
 
-func (r repairer) setupWithManager(runner manager.Manager) error {
+func (r repairer) setupWithManager(mgr manager.Manager) error {
 	var requests []reconcile.Request
 	kinds := map[schema.GroupVersionKind]bool{}
 	for _, object := range r.manifests.objects {
 		requests = append(requests, requestFor(object.GetKind(), object.GetName()))
 		kinds[object.GroupVersionKind()] = true
 	}
-	b := builder.ControllerManagedBy(runner).Named("repair").WithOptions(controllerOptions()).WatchesRawSource(atStart(requests...))
+	b := builder.ControllerManagedBy(mgr).Named("repair").WithOptions(controllerOptions()).WatchesRawSource(atStart(requests...))
 	for kind := range kinds {
 		toRequest := func(_ context.Context, changed client.Object) []reconcile.Request {
 			return []reconcile.Request{requestFor(kind.Kind, changed.GetName())}

@@ -58,27 +58,27 @@ type Keeper struct {
 }
 
 // New returns a Keeper that caches the objects with a label, in one namespace or, if that is empty, in all.
-func New(runner manager.Manager, label, namespace string) (*Keeper, error) {
+func New(mgr manager.Manager, label, namespace string) (*Keeper, error) {
 	selector, err := labels.Parse(label)
 	if err != nil {
 		return nil, fmt.Errorf("parsing label %s: %w", label, err)
 	}
 	options := cache.Options{
-		HTTPClient: runner.GetHTTPClient(), Scheme: runner.GetScheme(), Mapper: runner.GetRESTMapper(),
+		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(),
 		DefaultLabelSelector: selector, DefaultTransform: cache.TransformStripManagedFields(),
 	}
 	if namespace != "" {
 		options.DefaultNamespaces = map[string]cache.Config{namespace: {}}
 	}
-	labeled, err := cache.New(runner.GetConfig(), options)
+	labeled, err := cache.New(mgr.GetConfig(), options)
 	if err != nil {
 		return nil, fmt.Errorf("making the cache for label %s: %w", label, err)
 	}
-	if err := runner.Add(earlyCache{Cache: labeled}); err != nil {
+	if err := mgr.Add(earlyCache{Cache: labeled}); err != nil {
 		return nil, fmt.Errorf("adding the cache for label %s: %w", label, err)
 	}
-	writer := client.WithFieldOwner(runner.GetClient(), "lathe-controller")
-	return &Keeper{client: writer, live: runner.GetAPIReader(), cache: labeled, label: label}, nil
+	writer := client.WithFieldOwner(mgr.GetClient(), "lathe-controller")
+	return &Keeper{client: writer, live: mgr.GetAPIReader(), cache: labeled, label: label}, nil
 }
 
 // earlyCache has the manager start a cache before any controller.

@@ -58,7 +58,8 @@ func decideCNIReady(o observed, d *decision) (condition.Condition, error) {
 	// The workload cluster is read only until the CNI has been ready once for this spec.
 	stored := meta.FindStatusCondition(o.plan.Status.Conditions, cniReady)
 	wasReady := stored != nil && stored.Status == metav1.ConditionTrue && stored.ObservedGeneration == o.plan.Generation
-	isReady := o.cni.Succeeded() && o.cni.Answer.cniUnready == ""
+	isRecent := o.cni.Succeeded() && o.now.Before(o.cni.Next(pollInterval))
+	isReady := isRecent && o.cni.Answer.cniUnready == ""
 	if wasReady || isReady {
 		return condition.Ready.Good("the CNI has rolled out"), nil
 	}

@@ -65,7 +65,11 @@ func (r *reconciler) apply(ctx context.Context, o observed, d decision) (reconci
 		updated.Spec.Made = d.made
 		err := r.env.PatchIfUnchanged(ctx, o.plan, updated)
 		objects.LogAction(ctx, string(recordMade), err)
-		return reconcile.Result{}, err
+		if objects.IgnoreStale(err) == nil {
+			return reconcile.Result{}, nil
+		}
+		d.err = fmt.Errorf("saving spec.made: %w", err)
+		d.ready = condition.FromError(d.err)
 	case d.action == removeFinalizer:
 		err := r.env.RemoveFinalizer(ctx, o.plan)
 		objects.LogAction(ctx, string(removeFinalizer), err)

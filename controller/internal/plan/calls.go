@@ -15,7 +15,6 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/clients"
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
-	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
 	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
@@ -37,33 +36,25 @@ var refusals = []lathev1.ErrorReason{
 func (r *reconciler) call(ctx context.Context, o observed, d decision) reconcile.Result {
 	key := client.ObjectKeyFromObject(o.plan)
 	name := string(d.action)
-	queue := name + "/" + key.Namespace
+	job := objects.Job[string]{Object: key, Action: name, Inputs: o.inputs, Queue: name + "/" + key.Namespace}
 	if d.action == validateSite {
-		name = d.check.name
-		queue = o.site.Queue(string(validateSite))
+		job.Action = d.check.name
+		job.Queue = o.site.Queue(name)
 	}
-	release, err := r.sites.Acquire(key, queue)
-	if errors.Is(err, sites.ErrBusy) {
-		return reconcile.Result{}
-	}
-	defer release()
-
-	attempt := backoff.Attempt[answer]{Answer: answer{epoch: o.site.Epoch}, Started: o.now}
-	switch d.action {
-	case validateSite:
-		attempt.Answer.findings, attempt.Err = r.validateSite(ctx, o.site, d.check)
-	case dryRun:
-		attempt.Answer.findings, attempt.Err = r.dryRun(ctx, o)
-	case readCNI:
-		attempt.Answer.cniUnready, attempt.Err = r.readCNI(ctx, key, o.wanted.DaemonSet)
-	}
-	attempt.Ended = r.env.Clock.Now()
-	objects.LogAction(ctx, string(d.action), attempt.Err)
-	r.history.Record(key, o.inputs, name, attempt)
-	return objects.Requeue()
+	return r.actions.Run(ctx, job, func() (got answer, err error) {
+		switch d.action {
+		case validateSite:
+			got.findings, err = r.validateSite(ctx, o.site, d.check)
+		case dryRun:
+			got.findings, err = r.dryRun(ctx, o)
+		case readCNI:
+			got.cniUnready, err = r.readCNI(ctx, key, o.wanted.DaemonSet)
+		}
+		return got, err
+	})
 }
 
-func (r *reconciler) validateSite(ctx context.Context, site sites.Site, c *check) ([]infrav1.Finding, error) {
+func (r *reconciler) validateSite(ctx context.Context, site sites.Snapshot, c *check) ([]infrav1.Finding, error) {
 	response, err := sites.Call(ctx, r.sites, site.Client.Sites.Validate, c.request)
 	if slices.Contains(refusals, clients.Reason(err)) {
 		return []infrav1.Finding{{Field: c.site.SiteField(), Message: condition.FromError(err).Message}}, nil
@@ -89,7 +80,7 @@ func (r *reconciler) dryRun(ctx context.Context, o observed) ([]infrav1.Finding,
 		return findings, nil
 	}
 	for _, name := range []string{o.plan.Name + "-etcd", o.plan.Name + "-apiserver-etcd-client"} {
-		secret, err := objects.Find[corev1.Secret](ctx, r.env.Live, o.plan.Namespace, name)
+		secret, err := objects.Find[corev1.Secret](ctx, r.env.APIReader, o.plan.Namespace, name)
 		if err != nil {
 			return nil, err
 		}

@@ -11,7 +11,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
-	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
 	"github.com/cluster-api-lathe/lathe/controller/internal/nodes"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
@@ -24,18 +23,20 @@ type reconciler struct {
 	sites     *sites.Source
 	owned     *owned.Keeper
 	workloads *nodes.Clusters
-	// history has the last call of each check, by the check's name, and the last read of the CNI.
-	history backoff.History[string, answer]
+	// actions has the last call of each check, by the check's name, and the last read of the CNI.
+	actions objects.Runner[string, answer]
 }
 
 // Add registers the reconciler.
-func Add(runner manager.Manager, env objects.Env, workloads *nodes.Clusters) error {
-	keeper, err := owned.New(runner, plan.Label, env.Namespace)
+func Add(mgr manager.Manager, env objects.Env, workloads *nodes.Clusters) error {
+	keeper, err := owned.New(mgr, plan.Label, env.Namespace)
 	if err != nil {
 		return err
 	}
 	r := &reconciler{env: env, sites: env.Sites.NewSource(), owned: keeper, workloads: workloads}
-	keeper.Controller, err = builder.ControllerManagedBy(runner).For(&infrav1.LatheClusterPlan{}).
+	r.actions.Limiter = r.sites.Limiter
+	r.actions.Clock = env.Clock
+	keeper.Controller, err = builder.ControllerManagedBy(mgr).For(&infrav1.LatheClusterPlan{}).
 		WithOptions(objects.ControllerOptions()).
 		Watches(&corev1.Secret{}, env.UsingSecret(&infrav1.LatheClusterPlanList{})).
 		WatchesRawSource(r.sites).
@@ -59,10 +60,10 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	if object == nil || !r.env.Watches(object) {
+	if object == nil || !r.env.MatchesWatchFilter(object) {
 		r.sites.Unsubscribe(request.NamespacedName)
 		r.workloads.Release(connectionUser(request.NamespacedName))
-		r.history.Forget(request.NamespacedName)
+		r.actions.Forget(request.NamespacedName)
 		return reconcile.Result{}, nil
 	}
 	o, err := r.observe(ctx, object)

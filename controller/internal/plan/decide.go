@@ -107,6 +107,7 @@ func decide(o observed) decision {
 		// The Cluster is new, or `kubectl replace` has dropped spec.made. Without that field, a later release would
 		// render the plan with its own defaults, which could roll the machines.
 		d.made, d.err = madeWith(o.cluster)
+		d.ready = condition.FromError(d.err)
 		if d.err == nil {
 			d.action = recordMade
 		}

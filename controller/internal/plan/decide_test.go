@@ -96,7 +96,7 @@ func failed(err error) backoff.Attempt[answer] {
 // validating changes the plan to one that is checked at two sites and by the dry run, with these attempts so far.
 func validating(o *observed, attempts ...backoff.Attempt[answer]) {
 	o.plan.Status.Validated = "an earlier spec"
-	o.site = sites.Site{Client: &clients.Client{}}
+	o.site = sites.Snapshot{Client: &clients.Client{}}
 	o.checks = []check{{name: "first", site: &plan.Check{}}, {name: "second", site: &plan.Check{}}, {name: string(dryRun)}}
 	for i, attempt := range attempts {
 		o.checks[i].last = attempt
@@ -230,11 +230,11 @@ func TestDecideValidation(t *testing.T) {
 			want:   summary{ready: "True Ready", reached: workersReady},
 		},
 		"a site's Secret is missing": {
-			change: func(o *observed) { validating(o); o.checks[0].blocked = waitingForSecret; o.site = sites.Site{} },
+			change: func(o *observed) { validating(o); o.checks[0].blocked = waitingForSecret; o.site = sites.Snapshot{} },
 			want:   summary{ready: "False WaitingForSecret", reached: valid},
 		},
 		"no pool can be reached": {
-			change: func(o *observed) { validating(o); o.site = sites.Site{Outage: condition.FromError(errUnreachable)} },
+			change: func(o *observed) { validating(o); o.site = sites.Snapshot{Outage: condition.FromError(errUnreachable)} },
 			want:   summary{ready: "Unknown WorkerUnreachable", reached: valid},
 		},
 		"a failed call backs off": {
@@ -242,7 +242,7 @@ func TestDecideValidation(t *testing.T) {
 			want:   summary{ready: "Unknown WorkerUnreachable", reached: valid, requeueAfter: backoff.Short.Min},
 		},
 		"a site that has recovered is asked at once": {
-			change: func(o *observed) { validating(o, failed(errUnreachable)); o.site.Epoch++ },
+			change: func(o *observed) { validating(o, failed(errUnreachable)); o.site.LiveSince = now },
 			want:   summary{ready: "Unknown WorkerUnreachable", reached: valid, action: validateSite, subject: "first"},
 		},
 		"the dry run failed": {

@@ -44,7 +44,7 @@ type observed struct {
 	// These are set until the spec is validated. findings need no call, and site is that of nextCheck.
 	findings []infrav1.Finding
 	checks   []check
-	site     sites.Site
+	site     sites.Snapshot
 
 	// connected is true while there is a connection to the workload cluster, from which cni was read.
 	connected bool
@@ -66,9 +66,8 @@ type check struct {
 
 // answer is what the History keeps of a call.
 type answer struct {
-	// findings are a check's, and epoch is its site's at the time of the call.
+	// findings are a check's.
 	findings []infrav1.Finding
-	epoch    int
 	// cniUnready says why the CNI has not rolled out, and is empty if it has.
 	cniUnready string
 }
@@ -128,7 +127,7 @@ func (r *reconciler) observePhases(ctx context.Context, o *observed) error {
 	o.connected = err == nil
 	o.inputs = fmt.Sprintf("%s/%d/", o.plan.UID, o.plan.Generation)
 	if isValidated(*o) {
-		o.cni = r.history.Get(key, o.inputs)[string(readCNI)]
+		o.cni = r.actions.GetOrReset(key, o.inputs)[string(readCNI)]
 		return nil
 	}
 	return r.observeChecks(ctx, o)
@@ -175,7 +174,7 @@ func (r *reconciler) observeChecks(ctx context.Context, o *observed) error {
 	needsDryRun := len(o.findings) == 0
 
 	for _, site := range siteChecks {
-		c := check{name: site.SiteField(), site: site}
+		c := check{name: string(validateSite) + " " + site.SiteField(), site: site}
 		c.target, c.blocked = r.env.Resolve(ctx, o.plan.Namespace, site.Site, site.Backend, site.Scope)
 		if why := condition.FromError(c.blocked); why.Reason == string(condition.InvalidSecret) {
 			o.findings = append(o.findings, infrav1.Finding{Field: site.SiteField(), Message: why.Message})
@@ -190,7 +189,7 @@ func (r *reconciler) observeChecks(ctx context.Context, o *observed) error {
 	if needsDryRun {
 		o.checks = append(o.checks, check{name: string(dryRun)})
 	}
-	attempts := r.history.Get(client.ObjectKeyFromObject(o.plan), o.inputs)
+	attempts := r.actions.GetOrReset(client.ObjectKeyFromObject(o.plan), o.inputs)
 	for i, c := range o.checks {
 		o.checks[i].last = attempts[c.name]
 	}

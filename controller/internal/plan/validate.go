@@ -101,7 +101,7 @@ func scheduleCheck(o observed, d *decision, c *check) {
 		due = c.repeatAt()
 	case errors.Is(c.last.Err, owned.ErrNotInstalled):
 		due = c.last.Ended.Add(pollInterval)
-	case c.last.Answer.epoch != o.site.Epoch:
+	case c.last.Started.Before(o.site.LiveSince):
 		// The site has recovered since the call failed.
 		due = o.now
 	}

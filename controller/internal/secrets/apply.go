@@ -2,7 +2,6 @@ package secrets
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -13,7 +12,6 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
-	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
 )
 
 func (r *reconciler) apply(ctx context.Context, o observed, d decision) (reconcile.Result, error) {
@@ -24,8 +22,8 @@ func (r *reconciler) apply(ctx context.Context, o observed, d decision) (reconci
 		return r.env.RequeueAt(d.requeueAt), nil
 	}
 	// Each namespace has its own queue, so one with many missing Secrets delays no other.
-	done, err := r.limiter.Acquire(o.key, o.key.Namespace)
-	if errors.Is(err, sites.ErrBusy) {
+	done, ok := r.limiter.TryAcquire(o.key, o.key.Namespace)
+	if !ok {
 		return reconcile.Result{}, nil
 	}
 	defer done()
@@ -45,7 +43,7 @@ func (r *reconciler) apply(ctx context.Context, o observed, d decision) (reconci
 }
 
 func (r *reconciler) search(ctx context.Context, o observed) error {
-	secret, err := objects.Find[corev1.Secret](ctx, r.env.Live, o.key.Namespace, o.key.Name)
+	secret, err := objects.Find[corev1.Secret](ctx, r.env.APIReader, o.key.Namespace, o.key.Name)
 	if err != nil {
 		return fmt.Errorf("reading the Secret: %w", err)
 	}
@@ -58,7 +56,7 @@ func (r *reconciler) search(ctx context.Context, o observed) error {
 // release asks the API server for the Secret's users first, since the cache may lack one that was made just now.
 func (r *reconciler) release(ctx context.Context, secret *corev1.Secret) error {
 	for _, list := range objects.SecretUsers() {
-		if err := r.env.Live.List(ctx, list, client.InNamespace(secret.Namespace)); err != nil {
+		if err := r.env.APIReader.List(ctx, list, client.InNamespace(secret.Namespace)); err != nil {
 			return fmt.Errorf("listing the Secret's users: %w", err)
 		}
 		users, err := meta.ExtractList(list)

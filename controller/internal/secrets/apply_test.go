@@ -35,12 +35,14 @@ func (s slowServer) Get(_ context.Context, key client.ObjectKey, _ client.Object
 func TestMissingSecretsInOneNamespaceDelayNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := slowServer{resume: make(chan struct{})}
-		r := &reconciler{env: objects.Env{Live: server, Clock: clock.RealClock{}}}
+		r := &reconciler{env: objects.Env{APIReader: server, Clock: clock.RealClock{}}}
 		options := objects.ControllerOptions()
 		queue := workqueue.NewTypedRateLimitingQueue(options.RateLimiter)
 		require.NoError(t, r.limiter.Start(t.Context(), queue))
 		observe := func(key client.ObjectKey) observed { return observed{key: key, users: 1} }
-		wasSearched := func(key client.ObjectKey) bool { return r.history.Get(key, observe(key).inputs())[search].Succeeded() }
+		wasSearched := func(key client.ObjectKey) bool {
+			return r.history.GetOrReset(key, observe(key).inputs())[search].Succeeded()
+		}
 
 		// There are more Secrets than the controller has reconciles.
 		var crowded []client.ObjectKey

@@ -24,9 +24,9 @@ type reconciler struct {
 }
 
 // Add registers the reconciler.
-func Add(runner manager.Manager, env objects.Env) error {
+func Add(mgr manager.Manager, env objects.Env) error {
 	r := &reconciler{env: env}
-	b := builder.ControllerManagedBy(runner).Named("sitesecret").For(&corev1.Secret{}).
+	b := builder.ControllerManagedBy(mgr).Named("sitesecret").For(&corev1.Secret{}).
 		WithOptions(objects.ControllerOptions()).
 		WatchesRawSource(&r.limiter)
 	for kind := range objects.SecretUsers() {

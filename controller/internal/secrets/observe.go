@@ -39,7 +39,7 @@ func (r *reconciler) observe(ctx context.Context, key client.ObjectKey) (observe
 			o.moves = true
 		}
 	}
-	o.lastSearch = r.history.Get(key, o.inputs())[search]
+	o.lastSearch = r.history.GetOrReset(key, o.inputs())[search]
 	return o, nil
 }
 

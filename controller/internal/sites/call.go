@@ -29,7 +29,7 @@ var (
 )
 
 // Queue names a Limiter's queue for this site. Each kind of call has its own, so that no kind waits behind another.
-func (s Site) Queue(kind string) string {
+func (s Snapshot) Queue(kind string) string {
 	return s.Site + "/" + target.Fingerprint(s.Inline) + "/" + kind
 }
 

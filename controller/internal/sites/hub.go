@@ -28,8 +28,6 @@ type Hub struct {
 	// mu guards the fields below, and those of every stream and subscription.
 	mu      sync.Mutex
 	streams map[string]*stream
-	// epochs counts the epochs of all streams, so that no two are equal. See Site.Epoch.
-	epochs int
 }
 
 // NewHub returns a hub whose streams end with ctx.
@@ -63,7 +61,6 @@ func (h *Hub) newStream(t target.Target, key string, stop context.CancelFunc) *s
 		subscriptions: map[string]map[*subscription]bool{},
 		cause:         condition.FromHealth(nil),
 	}
-	s.startEpoch()
 	s.graceTimer = time.AfterFunc(h.timing.Grace, s.endGrace)
 	return s
 }

@@ -2,7 +2,6 @@ package sites
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 
@@ -19,9 +18,6 @@ const (
 	callsPerQueue     = 16
 	callsPerNamespace = 8
 )
-
-// ErrBusy means that a call has to wait for its turn. The object is reconciled when that comes.
-var ErrBusy = errors.New("too many calls are waiting on the site")
 
 // Limiter bounds the calls that one controller has in flight, without ever blocking a reconcile. Add it to the
 // controller with WatchesRawSource. The zero value is ready for use.
@@ -51,9 +47,9 @@ func (l *Limiter) enqueue(object types.NamespacedName) {
 	l.workqueue.Add(reconcile.Request{NamespacedName: object})
 }
 
-// Acquire takes a place in the queue of that name for one call, or fails with ErrBusy. The caller releases the place
-// once the call has ended.
-func (l *Limiter) Acquire(object types.NamespacedName, queue string) (release func(), err error) {
+// TryAcquire takes a place in the queue of that name for one call, which the caller releases once the call has ended.
+// If the queue is full it returns false, and the object is reconciled when its turn comes.
+func (l *Limiter) TryAcquire(object types.NamespacedName, queue string) (release func(), ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.queues == nil {
@@ -68,12 +64,12 @@ func (l *Limiter) Acquire(object types.NamespacedName, queue string) (release fu
 		if !slices.Contains(q.waiting, object) {
 			q.waiting = append(q.waiting, object)
 		}
-		return nil, ErrBusy
+		return nil, false
 	}
 	q.stopWaiting(object)
 	q.total++
 	q.byNamespace[object.Namespace]++
-	return func() { l.release(object, queue) }, nil
+	return func() { l.release(object, queue) }, true
 }
 
 func (l *Limiter) release(object types.NamespacedName, queue string) {

@@ -33,8 +33,8 @@ func start(t *testing.T, limiter *Limiter) (drain func() []types.NamespacedName)
 // flood has 100 objects of a namespace ask for a place, and returns the releases of those that get one.
 func flood(limiter *Limiter, namespace, queue string) (releases []func()) {
 	for i := range 100 {
-		release, err := limiter.Acquire(object(namespace, i), queue)
-		if err == nil {
+		release, ok := limiter.TryAcquire(object(namespace, i), queue)
+		if ok {
 			releases = append(releases, release)
 		}
 	}
@@ -54,8 +54,8 @@ func TestTheTurnGoesToTheNamespaceWithTheFewestCalls(t *testing.T) {
 	drain := start(t, &limiter)
 	releases := flood(&limiter, "a", "site")
 	flood(&limiter, "b", "site")
-	_, err := limiter.Acquire(object("c", 0), "site")
-	require.ErrorIs(t, err, ErrBusy)
+	_, ok := limiter.TryAcquire(object("c", 0), "site")
+	require.False(t, ok)
 
 	releases[0]()
 	releases[1]()

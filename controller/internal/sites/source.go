@@ -11,24 +11,25 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
-// Site is what a stream knew when a reconcile looked.
-type Site struct {
+// Snapshot is what a stream knew of its site when a reconcile looked.
+type Snapshot struct {
 	target.Target
+	// Key is a fingerprint of the target, with its credentials.
+	Key string
 	// Client is nil until the site's pool is known.
 	Client *clients.Client
 	// Live is true while the stream is current and the site is healthy.
 	Live bool
 	// Outage says why the site is not live. It is unset during the grace period.
 	Outage condition.Condition
-	// Epoch changes when the site recovers, or the object moves to another site or other credentials. What failed
-	// in an earlier epoch is worth trying again at once.
-	Epoch int
+	// LiveSince is when the stream last turned live. A call that failed before that is worth repeating at once.
+	LiveSince time.Time
 	// NeedsDataAtCreate is true of a backend that is known to build nothing without bootstrap data.
 	NeedsDataAtCreate bool
 
 	// Report is the stream's latest on the object's machine, if it has one.
 	Report Report
-	// RemovedAt is when the stream last said that the machine went. Only a Get can confirm that.
+	// RemovedAt is when the stream last said that the machine went. Only the answer to a call can confirm that.
 	RemovedAt time.Time
 }
 
@@ -62,7 +63,7 @@ func (h *Hub) NewSource() *Source {
 
 // Subscribe returns what is known of a site, and of one machine there unless the name is empty. Until Unsubscribe,
 // or a Subscribe to something else, news of either reconciles the object.
-func (s *Source) Subscribe(object types.NamespacedName, t target.Target, machine string) Site {
+func (s *Source) Subscribe(object types.NamespacedName, t target.Target, machine string) Snapshot {
 	key := target.Fingerprint(t.Selector(), t.Inline)
 	s.hub.mu.Lock()
 	defer s.hub.mu.Unlock()
@@ -78,9 +79,15 @@ func (s *Source) Subscribe(object types.NamespacedName, t target.Target, machine
 		}
 	}
 	stream := sub.stream
-	site := Site{
-		Target: t, Client: stream.client, Live: stream.live, Epoch: stream.epoch, NeedsDataAtCreate: stream.needsDataAtCreate,
-		Report: stream.reports[machine], RemovedAt: sub.removedAt,
+	site := Snapshot{
+		Target:            t,
+		Key:               key,
+		Client:            stream.client,
+		Live:              stream.live,
+		LiveSince:         stream.liveSince,
+		NeedsDataAtCreate: stream.needsDataAtCreate,
+		Report:            stream.reports[machine],
+		RemovedAt:         sub.removedAt,
 	}
 	if stream.outage {
 		site.Outage = stream.cause

@@ -26,10 +26,10 @@ type stream struct {
 	subscriptions     map[string]map[*subscription]bool
 	needsDataAtCreate bool
 
-	// The stream is live while it has a whole snapshot (synced) of a site that is healthy.
+	// The stream is live while it has listed every machine (synced) of a site that is healthy.
 	synced, healthy, live bool
-	wasLive               bool
-	epoch                 int
+	// liveSince is when the stream last turned live. It is zero if it never has.
+	liveSince time.Time
 	// cause says why the stream is not live. That becomes an outage when graceTimer fires.
 	cause      condition.Condition
 	graceTimer *time.Timer
@@ -55,7 +55,8 @@ func (s *stream) run(ctx context.Context) {
 	}
 }
 
-// watch returns only on a refusal. The client reconnects by itself after any other break.
+// watch returns only on a refusal. After any other break the client reconnects by itself, and meanwhile yields an event
+// that calls the site unhealthy.
 func (s *stream) watch(ctx context.Context) error {
 	client, err := s.hub.pools.find(ctx, s.target)
 	if err != nil {
@@ -112,16 +113,11 @@ func (s *stream) handle(event *lathev1.WatchMachinesResponse) {
 
 func (s *stream) markLive() {
 	s.graceTimer.Stop()
-	s.live, s.wasLive = true, true
+	s.live = true
+	s.liveSince = time.Now()
 	s.outage = false
 	s.cause = condition.Condition{}
-	s.startEpoch()
 	s.enqueueAll()
-}
-
-func (s *stream) startEpoch() {
-	s.hub.epochs++
-	s.epoch = s.hub.epochs
 }
 
 // markBroken notes why the stream is not live. Streams are cut all the time, as workers come and go, so only a break
@@ -139,7 +135,7 @@ func (s *stream) markBroken(cause condition.Condition) {
 	}
 	s.cause = cause
 	// A site that has never worked gets no grace once a worker has said what is wrong with it.
-	if !s.wasLive && !unreachable {
+	if s.liveSince.IsZero() && !unreachable {
 		s.outage = true
 	}
 	if s.outage {
@@ -156,7 +152,7 @@ func (s *stream) endGrace() {
 	}
 }
 
-// enqueueMachine does nothing during a snapshot, since markLive then reconciles every object.
+// enqueueMachine does nothing while the machines are being listed, since markLive then reconciles every object.
 func (s *stream) enqueueMachine(name string) {
 	if !s.live {
 		return

@@ -27,7 +27,7 @@ func TestAStreamsLife(t *testing.T) {
 		source := hub.NewSource()
 		drain := start(t, source.Limiter)
 		a, b := object("team", 1), object("team", 2)
-		look := func() Site { return source.Subscribe(a, lab, "a") }
+		look := func() Snapshot { return source.Subscribe(a, lab, "a") }
 		source.Subscribe(b, lab, "b")
 		assert.False(t, look().Live)
 
@@ -56,7 +56,7 @@ func TestAStreamsLife(t *testing.T) {
 
 		s.handle(healthy)
 		assert.False(t, look().Outage.IsSet())
-		assert.NotEqual(t, live.Epoch, look().Epoch)
+		assert.True(t, look().LiveSince.After(live.LiveSince))
 
 		source.Unsubscribe(a)
 		assert.Len(t, hub.streams, 1)

@@ -3,14 +3,12 @@ package template
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
-	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
 )
@@ -43,15 +41,9 @@ func (r *reconciler) apply(ctx context.Context, o observed, d decision) (reconci
 // validate asks the site, and records the outcome for the next reconcile to decide on.
 func (r *reconciler) validate(ctx context.Context, o observed) reconcile.Result {
 	key := client.ObjectKeyFromObject(o.template)
-	release, err := r.sites.Acquire(key, o.site.Queue(validateAction))
-	if errors.Is(err, sites.ErrBusy) {
-		return reconcile.Result{}
-	}
-	defer release()
-
-	response, err := sites.Call(ctx, r.sites, o.site.Client.Sites.Validate, o.request)
-	objects.LogAction(ctx, validateAction, err)
-	latest := answer{response: cmp.Or(response, o.last.Answer.response), epoch: o.site.Epoch}
-	r.history.Record(key, o.inputs, validateAction, backoff.Attempt[answer]{Answer: latest, Err: err, Started: o.now, Ended: r.env.Clock.Now()})
-	return objects.Requeue()
+	job := objects.Job[string]{Object: key, Action: validateAction, Inputs: o.inputs, Queue: o.site.Queue(validateAction)}
+	return r.actions.Run(ctx, job, func() (answer, error) {
+		response, err := sites.Call(ctx, r.sites, o.site.Client.Sites.Validate, o.request)
+		return answer{response: cmp.Or(response, o.last.Answer.response)}, err
+	})
 }

@@ -11,7 +11,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
-	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
 )
@@ -22,14 +21,16 @@ const validateAction = "Validate"
 type reconciler struct {
 	env     objects.Env
 	sites   *sites.Source
-	history backoff.History[string, answer]
+	actions objects.Runner[string, answer]
 }
 
 // Add registers the reconciler.
-func Add(runner manager.Manager, env objects.Env) error {
+func Add(mgr manager.Manager, env objects.Env) error {
 	r := &reconciler{env: env, sites: env.Sites.NewSource()}
+	r.actions.Limiter = r.sites.Limiter
+	r.actions.Clock = env.Clock
 	list := &infrav1.LatheMachineTemplateList{}
-	return builder.ControllerManagedBy(runner).For(&infrav1.LatheMachineTemplate{}).
+	return builder.ControllerManagedBy(mgr).For(&infrav1.LatheMachineTemplate{}).
 		WithOptions(objects.ControllerOptions()).
 		Watches(&clusterv1.Cluster{}, env.InCluster(list), objects.WhenClusterChanges()).
 		Watches(&infrav1.LatheCluster{}, env.InCluster(list), objects.WhenLatheClusterChanges()).
@@ -43,9 +44,9 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	if template == nil || !r.env.Watches(template) {
+	if template == nil || !r.env.MatchesWatchFilter(template) {
 		r.sites.Unsubscribe(request.NamespacedName)
-		r.history.Forget(request.NamespacedName)
+		r.actions.Forget(request.NamespacedName)
 		return reconcile.Result{}, nil
 	}
 	o, err := r.observe(ctx, template)

@@ -79,7 +79,7 @@ func nextCall(o observed) time.Time {
 		// What an invalid template lacks may appear at its site, unseen by any watch.
 		return backoff.Long.Next(o.last.Since, o.last.Ended)
 	}
-	if o.last.Answer.epoch != o.site.Epoch {
+	if o.last.Started.Before(o.site.LiveSince) {
 		// The site has recovered since the call failed.
 		return time.Time{}
 	}

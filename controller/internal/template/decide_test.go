@@ -27,10 +27,10 @@ func answered(ago time.Duration, findings ...*lathev1.Finding) backoff.Attempt[a
 }
 
 func TestDecide(t *testing.T) {
-	site := sites.Site{Client: &clients.Client{}, Epoch: 1}
+	site := sites.Snapshot{Client: &clients.Client{}}
 	outage := condition.WorkerUnreachable.Trouble("no route").AsUnknown()
 	broken := errors.New("the cache is broken")
-	failed := backoff.Attempt[answer]{Answer: answer{epoch: 1}, Err: grpcstatus.Error(codes.Unavailable, "no route"), Since: now, Ended: now}
+	failed := backoff.Attempt[answer]{Err: grpcstatus.Error(codes.Unavailable, "no route"), Since: now, Ended: now}
 
 	mistake := &lathev1.Finding{Severity: lathev1.Severity_SEVERITY_ERROR, Field: "machines[0].spec.vsphere.folder", Message: "no such folder"}
 	warning := &lathev1.Finding{Severity: lathev1.Severity_SEVERITY_WARNING, Field: "machines[0].spec.vsphere.cpus", Message: "many"}
@@ -57,16 +57,16 @@ func TestDecide(t *testing.T) {
 			observed: observed{blocked: broken}, want: decision{valid: condition.FromError(broken), err: broken}, needsAnswer: true,
 		},
 		"not asked yet":          {observed: observed{site: site}, want: decision{validate: true}, needsAnswer: true},
-		"the pool is not known":  {observed: observed{site: sites.Site{Epoch: 1}}, needsAnswer: true},
-		"no pool can be reached": {observed: observed{site: sites.Site{Outage: outage}}, want: decision{valid: outage}, needsAnswer: true},
+		"the pool is not known":  {observed: observed{}, needsAnswer: true},
+		"no pool can be reached": {observed: observed{site: sites.Snapshot{Outage: outage}}, want: decision{valid: outage}, needsAnswer: true},
 		"an unhealthy site is asked": {
-			observed: observed{site: sites.Site{Client: site.Client, Outage: outage}}, want: decision{valid: outage, validate: true}, needsAnswer: true,
+			observed: observed{site: sites.Snapshot{Client: site.Client, Outage: outage}}, want: decision{valid: outage, validate: true}, needsAnswer: true,
 		},
 		"a failed call backs off": {
 			observed: observed{site: site, last: failed}, want: decision{valid: outage, requeueAt: now.Add(backoff.Short.Min)}, needsAnswer: true,
 		},
 		"a site that has recovered is asked at once": {
-			observed: observed{site: sites.Site{Client: site.Client, Epoch: 2}, last: failed}, want: decision{valid: outage, validate: true}, needsAnswer: true,
+			observed: observed{site: sites.Snapshot{Client: site.Client, LiveSince: now}, last: failed}, want: decision{valid: outage, validate: true}, needsAnswer: true,
 		},
 		"a valid template is not asked about again":  {observed: observed{last: answered(time.Hour)}, want: decision{valid: valid}},
 		"warnings and the cluster's mistakes are ok": {observed: observed{last: answered(0, warning, ofCluster)}, want: decision{valid: valid}},

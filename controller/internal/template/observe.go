@@ -32,15 +32,13 @@ type observed struct {
 	inputs string
 	last   backoff.Attempt[answer]
 	// site is set only while an answer is needed.
-	site sites.Site
+	site sites.Snapshot
 }
 
 // answer is what the History keeps of a call.
 type answer struct {
 	// response is the site's latest, which outlasts a call that fails.
 	response *lathev1.ValidateResponse
-	// epoch is the site's at the time of the call.
-	epoch int
 }
 
 func (r *reconciler) observe(ctx context.Context, template *infrav1.LatheMachineTemplate) (observed, error) {
@@ -58,7 +56,7 @@ func (r *reconciler) observe(ctx context.Context, template *infrav1.LatheMachine
 		return o, nil
 	}
 	o.inputs = string(template.UID) + target.Fingerprint(o.request)
-	o.last = r.history.Get(key, o.inputs)[validateAction]
+	o.last = r.actions.GetOrReset(key, o.inputs)[validateAction]
 	if needsAnswer(o) {
 		o.site = r.sites.Subscribe(key, where, "")
 	} else {
@@ -71,7 +69,7 @@ func (r *reconciler) observe(ctx context.Context, template *infrav1.LatheMachine
 func (r *reconciler) newRequest(
 	ctx context.Context, template *infrav1.LatheMachineTemplate, cluster *clusterv1.Cluster,
 ) (target.Target, *lathev1.ValidateRequest, error) {
-	latheCluster, err := r.env.Infrastructure(ctx, cluster)
+	latheCluster, err := r.env.LatheClusterOf(ctx, cluster)
 	if err != nil {
 		return target.Target{}, nil, err
 	}

@@ -22,15 +22,15 @@ func NewManager(config *rest.Config, options manager.Options) (manager.Manager, 
 	if options.WebhookServer != nil {
 		options.WebhookServer = webhookServer{Server: options.WebhookServer, scheme: options.Scheme}
 	}
-	runner, err := manager.New(config, options)
+	mgr, err := manager.New(config, options)
 	if err != nil {
 		return nil, err
 	}
-	lister, err := client.New(config, client.Options{HTTPClient: httpClient, Scheme: options.Scheme, Mapper: runner.GetRESTMapper()})
+	lister, err := client.New(config, client.Options{HTTPClient: httpClient, Scheme: options.Scheme, Mapper: mgr.GetRESTMapper()})
 	if err != nil {
 		return nil, fmt.Errorf("making the API reader: %w", err)
 	}
-	return tolerantManager{Manager: runner, reader: apiReader{Reader: runner.GetAPIReader(), lister: lister}}, nil
+	return tolerantManager{Manager: mgr, reader: apiReader{Reader: mgr.GetAPIReader(), lister: lister}}, nil
 }
 
 type tolerantManager struct {

@@ -38,25 +38,25 @@ type reporter struct {
 
 // AddReporters registers a reporter for each of the kinds. A watchFilter that is not empty limits them to the objects
 // with that value in Cluster API's watch label.
-func AddReporters(runner manager.Manager, watchFilter string, kinds ...client.Object) error {
+func AddReporters(mgr manager.Manager, watchFilter string, kinds ...client.Object) error {
 	isOrWasPlaceholder := predicate.NewPredicateFuncs(func(object client.Object) bool { return isPlaceholder(object) })
 	isOrWasPlaceholder.UpdateFunc = func(update event.UpdateEvent) bool {
 		return isPlaceholder(update.ObjectOld) || isPlaceholder(update.ObjectNew)
 	}
 	for _, object := range kinds {
-		kind, err := runner.GetClient().GroupVersionKindFor(object)
+		kind, err := mgr.GetClient().GroupVersionKindFor(object)
 		if err != nil {
 			return err
 		}
 		r := reporter{
 			kind:        kind,
 			watchFilter: watchFilter,
-			client:      runner.GetClient(),
-			live:        runner.GetAPIReader(),
-			events:      runner.GetEventRecorder("lathe-controller"),
+			client:      mgr.GetClient(),
+			live:        mgr.GetAPIReader(),
+			events:      mgr.GetEventRecorder("lathe-controller"),
 		}
 		name := "undecodable-" + strings.ToLower(kind.Kind)
-		if err := builder.ControllerManagedBy(runner).Named(name).For(object, builder.WithPredicates(isOrWasPlaceholder)).Complete(r); err != nil {
+		if err := builder.ControllerManagedBy(mgr).Named(name).For(object, builder.WithPredicates(isOrWasPlaceholder)).Complete(r); err != nil {
 			return fmt.Errorf("adding the controller %s: %w", name, err)
 		}
 	}

@@ -30,21 +30,21 @@ type rules[T client.Object] struct {
 }
 
 // Add registers the webhooks that deploy/webhooks.yaml names.
-func Add(runner manager.Manager) error {
+func Add(mgr manager.Manager) error {
 	return errors.Join(
-		add(runner, &infrav1.LatheMachine{}, rules[*infrav1.LatheMachine]{
+		add(mgr, &infrav1.LatheMachine{}, rules[*infrav1.LatheMachine]{
 			defaults: func(machine *infrav1.LatheMachine) { machineDefaults(&machine.Spec) },
 			changes:  machineChanges,
 		}),
-		add(runner, &infrav1.LatheMachineTemplate{}, rules[*infrav1.LatheMachineTemplate]{
+		add(mgr, &infrav1.LatheMachineTemplate{}, rules[*infrav1.LatheMachineTemplate]{
 			defaults: func(template *infrav1.LatheMachineTemplate) { machineDefaults(&template.Spec.Template.Spec) },
 			changes:  templateChanges,
 		}),
-		add(runner, &infrav1.LatheCluster{}, rules[*infrav1.LatheCluster]{defaults: clusterDefaults, changes: clusterChanges}))
+		add(mgr, &infrav1.LatheCluster{}, rules[*infrav1.LatheCluster]{defaults: clusterDefaults, changes: clusterChanges}))
 }
 
-func add[T client.Object](runner manager.Manager, kind T, r rules[T]) error {
-	return builder.WebhookManagedBy(runner, kind).WithDefaulter(r).WithValidator(r).Complete()
+func add[T client.Object](mgr manager.Manager, kind T, r rules[T]) error {
+	return builder.WebhookManagedBy(mgr, kind).WithDefaulter(r).WithValidator(r).Complete()
 }
 
 func (r rules[T]) Default(_ context.Context, object T) error {
@@ -101,20 +101,24 @@ var specPath = field.NewPath("spec")
 func machineChanges(old, next *infrav1.LatheMachine) field.ErrorList {
 	refused := bindingChanges(old.Spec.Binding, next.Spec.Binding, false)
 	const why = "cannot change once the machine exists; replace the Machine"
-	switch binding := old.Spec.Binding; {
-	case old.Spec.ProviderID != "":
-		return append(refused, changed(specPath, old.Spec, next.Spec, why, except("site", "binding"))...)
-	case binding != nil && binding.Handle != "":
-		return append(refused, changed(specPath, old.Spec, next.Spec, why, except("site", "binding", "providerID"))...)
+	binding := old.Spec.Binding
+	hasHandle := binding != nil && binding.Handle != ""
+	hasProviderID := old.Spec.ProviderID != ""
+	switch {
+	case hasProviderID && hasHandle:
+		return append(refused, changed(specPath, old.Spec, next.Spec, why, freezeAllBut("site", "binding"))...)
+	// The provider ID is yet to be stored, or it is the user's own and may be mistyped.
+	case hasProviderID || hasHandle:
+		return append(refused, changed(specPath, old.Spec, next.Spec, why, freezeAllBut("site", "binding", "providerID"))...)
 	case binding != nil:
-		return append(refused, changed(specPath, old.Spec, next.Spec, why, only("scope", "addressesFromPools"))...)
+		return append(refused, changed(specPath, old.Spec, next.Spec, why, freezeOnly("scope", "addressesFromPools"))...)
 	}
 	return refused
 }
 
 func templateChanges(old, next *infrav1.LatheMachineTemplate) field.ErrorList {
 	return changed(specPath.Child("template", "spec"), old.Spec.Template.Spec, next.Spec.Template.Spec,
-		"cannot change; make a new template and refer to that", except("site"))
+		"cannot change; make a new template and refer to that", freezeAllBut("site"))
 }
 
 func clusterChanges(old, next *infrav1.LatheCluster) field.ErrorList {
@@ -130,7 +134,7 @@ func clusterChanges(old, next *infrav1.LatheCluster) field.ErrorList {
 		// Cluster API reads it once, and it is in every certificate.
 		fixed = append(fixed, "controlPlaneEndpoint")
 	}
-	refused := changed(specPath, old.Spec, next.Spec, "cannot change once the cluster exists", only(fixed...))
+	refused := changed(specPath, old.Spec, next.Spec, "cannot change once the cluster exists", freezeOnly(fixed...))
 	if before.MadeEndpointPort != nil && !equality.Semantic.DeepEqual(before.MadeEndpointPort, after.MadeEndpointPort) {
 		refused = append(refused, field.Forbidden(specPath.Child("binding", "madeEndpointPort"), "cannot change"))
 	}
@@ -146,16 +150,16 @@ func bindingChanges(old, next *infrav1.Binding, mayRename bool) field.ErrorList 
 	case next == nil:
 		return field.ErrorList{field.Forbidden(path, "cannot be removed; use kubectl apply or edit, which keep it")}
 	case mayRename:
-		return changed(path, old, next, "cannot change", only("owner", "scope"))
+		return changed(path, old, next, "cannot change", freezeOnly("owner", "scope"))
 	}
-	return changed(path, old, next, "cannot change", only("name", "owner", "scope"))
+	return changed(path, old, next, "cannot change", freezeOnly("name", "owner", "scope"))
 }
 
-func only(names ...string) func(string) bool {
+func freezeOnly(names ...string) func(string) bool {
 	return func(name string) bool { return slices.Contains(names, name) }
 }
 
-func except(names ...string) func(string) bool {
+func freezeAllBut(names ...string) func(string) bool {
 	return func(name string) bool { return !slices.Contains(names, name) }
 }
 

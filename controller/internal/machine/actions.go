@@ -29,7 +29,6 @@ const (
 	markForRemediation action = "MarkForRemediation"
 	deleteOwnerMachine action = "DeleteOwnerMachine"
 	removeFinalizer    action = "RemoveFinalizer"
-	abandon            action = "Abandon"
 
 	// recheck only reconciles again, for something that no watch covers.
 	recheck action = "Recheck"
@@ -42,8 +41,8 @@ const (
 	recheckInterval = 5 * time.Second
 )
 
-// step is an action and the time from which it is due. The zero value means that there is nothing to do.
-type step struct {
+// dueAction is an action and the time from which it is due. The zero value means that there is nothing to do.
+type dueAction struct {
 	action action
 	at     time.Time
 }
@@ -56,24 +55,27 @@ type decision struct {
 	vm      *lathev1.Machine
 	failure *infrav1.Failure
 
-	next step
+	next dueAction
 	// binding and providerID are what saveBinding stores. A nil binding is removed.
 	binding    *infrav1.Binding
 	providerID string
-	// event is what removeFinalizer and abandon record.
+	// event is the Kubernetes Event that follows the action.
 	event condition.Condition
 }
 
+// abandons is true if the machine leaves its site without a Delete, as the user has asked with an annotation.
+func (d *decision) abandons() bool { return d.event.Reason == string(condition.Abandoned) }
+
 // schedule makes an action the next one, no earlier than notBefore and than its back-off allows. If its last attempt
-// failed, the conditions show that until one succeeds.
+// failed, that error replaces a condition that was set before the call, until an attempt succeeds.
 func (d *decision) schedule(o *observed, next action, notBefore time.Time) {
 	last := o.attempts[next]
-	d.next = step{action: next, at: backoff.Later(notBefore, last.Next(minPause))}
+	d.next = dueAction{action: next, at: backoff.Later(notBefore, last.Next(minPause))}
 	d.showProblem(o, condition.FromError(last.Err))
 }
 
-// alsoConsider makes a step the next one if it is due no later.
-func (d *decision) alsoConsider(other step) {
+// alsoConsider makes an action the next one if it is due no later.
+func (d *decision) alsoConsider(other dueAction) {
 	if other.action == "" {
 		return
 	}
@@ -82,18 +84,22 @@ func (d *decision) alsoConsider(other step) {
 	}
 }
 
-// showProblem puts in the conditions what keeps the controller from its next step. That never makes Provisioned False
+// showProblem puts in the conditions what keeps the controller from its next action. That never makes Provisioned False
 // for a VM that exists, so that a health check does not replace a healthy machine.
 func (d *decision) showProblem(o *observed, problem condition.Condition) {
 	switch {
 	case !problem.IsSet():
+		return
 	case o.isDeleting():
 		d.provisioned = problem
+	// The machine works, and only a later step has failed, such as erasing its data. It stays Ready.
 	case d.vm != nil && d.bootstrapped.IsTrue():
 		message := d.bootstrapped.Message + "; the last step failed: " + problem.Message
 		d.bootstrapped = condition.Reason(d.bootstrapped.Reason).Good(message)
+	// Provisioned has the worker's report on the VM, so the problem goes in Bootstrapped.
 	case d.vm != nil:
 		d.bootstrapped = problem
+	// There is a VM, but no report on it.
 	case o.object.Spec.ProviderID != "":
 		d.provisioned = problem.AsUnknown()
 	default:
@@ -118,7 +124,9 @@ func unreadable(o *observed) decision {
 	return d
 }
 
-func recheckSoon(o *observed) step { return step{action: recheck, at: o.now.Add(recheckInterval)} }
+func recheckSoon(o *observed) dueAction {
+	return dueAction{action: recheck, at: o.now.Add(recheckInterval)}
+}
 
 // save is the decision to store a binding and a provider ID, with the finalizer.
 func save(o *observed, binding *infrav1.Binding, providerID string) decision {
