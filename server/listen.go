@@ -26,7 +26,8 @@ func requireLoopback(address string) error {
 
 // listen opens both listeners or neither. The second is nil without an address.
 func listen(address, metricsAddress string, secure bool) (calls, metrics net.Listener, err error) {
-	if calls, err = net.Listen("tcp", address); err != nil {
+	calls, err = net.Listen("tcp", address)
+	if err != nil {
 		return nil, nil, fmt.Errorf("--listen: %w", err)
 	}
 	if !secure {
@@ -34,7 +35,8 @@ func listen(address, metricsAddress string, secure bool) (calls, metrics net.Lis
 		err = requireLoopback(calls.Addr().String())
 	}
 	if err == nil && metricsAddress != "" {
-		if metrics, err = net.Listen("tcp", metricsAddress); err != nil {
+		metrics, err = net.Listen("tcp", metricsAddress)
+		if err != nil {
 			err = fmt.Errorf("--metrics-listen: %w", err)
 		}
 	}

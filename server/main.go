@@ -27,7 +27,8 @@ func Main(ctx context.Context, args []string) int {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 		RunE: func(*cobra.Command, []string) (err error) {
-			if options.Logger, err = logs.Logger(os.Stderr); err != nil {
+			options.Logger, err = logs.Logger(os.Stderr)
+			if err != nil {
 				return err
 			}
 			return run(ctx, options, drainTime)

@@ -107,7 +107,8 @@ func start(options Options, drivers config.Drivers, clock clockwork.Clock) (*Ser
 		s.running.Go(func() { watcher.Run(stopping, log, sites.Reload) })
 	}
 	if metricsListener != nil {
-		s.metrics, s.metricsAddr = metricsServer(registry, sites), metricsListener.Addr().String()
+		s.metrics = metricsServer(registry, sites)
+		s.metricsAddr = metricsListener.Addr().String()
 		s.serve(s.metrics.Serve, metricsListener)
 	}
 	s.serve(s.grpc.Serve, listener)

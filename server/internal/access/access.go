@@ -55,7 +55,11 @@ func CallOf(method string, request any) (call Call, guarded bool) {
 	if request, ok := request.(interface{ GetInlineSite() *lathev1.InlineSite }); ok {
 		call.Inline = request.GetInlineSite() != nil
 	}
-	call.Site, call.Scope, call.Tenant, call.Owner, call.Name = r.GetSite(), r.GetScope(), r.GetTenant(), r.GetOwner(), r.GetName()
+	call.Site = r.GetSite()
+	call.Scope = r.GetScope()
+	call.Tenant = r.GetTenant()
+	call.Owner = r.GetOwner()
+	call.Name = r.GetName()
 	return call, true
 }
 
@@ -94,7 +98,9 @@ func (c *Caller) Check(call Call) error {
 	if len(c.rules) == 0 {
 		return fault.New(fault.AccessDenied, "client %q has no rights at this worker", c.name)
 	}
-	verb, site, tenant := "read", "site "+short(call.Site), "for tenant "+short(call.Tenant)
+	verb := "read"
+	site := "site " + short(call.Site)
+	tenant := "for tenant " + short(call.Tenant)
 	if call.Changes {
 		verb = "write"
 	}
@@ -118,7 +124,7 @@ func allows(rule *configpb.Client, call Call) bool {
 	if call.Inline {
 		site = rule.GetInlineSites()
 	}
-	return call.Anywhere || site && config.Patterns(rule.GetTenants()).Allow(call.Tenant)
+	return call.Anywhere || (site && config.Patterns(rule.GetTenants()).Allow(call.Tenant))
 }
 
 // MayUse is true of a site at which the caller has any right.

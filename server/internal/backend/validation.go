@@ -69,11 +69,15 @@ func (v *Validation) add(severity lathev1.Severity, topic Topic, field, message 
 	if rest, ok := strings.CutPrefix(field, ClusterPath); ok {
 		field = "cluster." + rest
 	}
-	field, message = fault.Clip(field), fault.Clip(message)
-	if slices.ContainsFunc(v.Findings, func(old *lathev1.Finding) bool {
+	field = fault.Clip(field)
+	message = fault.Clip(message)
+	covers := func(old *lathev1.Finding) bool {
+		duplicate := old.GetField() == field && old.GetMessage() == message
 		within := strings.HasPrefix(field+".", old.GetField()+".")
-		return old.GetField() == field && old.GetMessage() == message || within && old.GetCheck() == RulesTopic.Name && topic != RulesTopic
-	}) {
+		followsFromRule := within && old.GetCheck() == RulesTopic.Name && topic != RulesTopic
+		return duplicate || followsFromRule
+	}
+	if slices.ContainsFunc(v.Findings, covers) {
 		return
 	}
 	v.Ran(topic)

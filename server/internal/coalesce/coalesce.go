@@ -51,7 +51,9 @@ func (s *Shared[T]) Fresh(ctx context.Context, read func() (T, error)) (T, error
 	number := s.begun.Add(1)
 	result, err := read()
 	if err == nil || ctx.Err() == nil {
-		s.finished, s.result, s.err = number, result, err
+		s.finished = number
+		s.result = result
+		s.err = err
 	}
 	return result, err
 }
@@ -73,7 +75,8 @@ func (m Memo[T]) Get(ctx context.Context, key string, lookUp func() (T, error)) 
 	defer m.mu.unlock()
 	result, known := m.results[key]
 	if !known {
-		if result, err = lookUp(); err == nil {
+		result, err = lookUp()
+		if err == nil {
 			m.results[key] = result
 		}
 	}

@@ -39,7 +39,8 @@ func boundsOf(site *configpb.Site, driver backend.Driver) (b Bounds, bad fault.F
 	allow := site.GetAllow().ProtoReflect()
 	for i := range allow.Descriptor().Fields().Len() {
 		key := allow.Descriptor().Fields().Get(i)
-		given, list := allow.Get(key).List(), allowList{key: key.JSONName()}
+		given := allow.Get(key).List()
+		list := allowList{key: key.JSONName()}
 		for i := range given.Len() {
 			list.patterns = append(list.patterns, given.Get(i).String())
 		}

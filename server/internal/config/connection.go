@@ -131,7 +131,8 @@ func allowsHost(allowed []string, hostPort string) bool {
 	for _, pattern := range allowed {
 		hostPattern, portPattern, err := net.SplitHostPort(pattern)
 		if err != nil {
-			hostPattern, portPattern = strings.Trim(pattern, "[]"), "*"
+			hostPattern = strings.Trim(pattern, "[]")
+			portPattern = "*"
 		}
 		if matches(strings.ToLower(hostPattern), strings.ToLower(host)) && matches(portPattern, port) {
 			return true

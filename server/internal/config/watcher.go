@@ -52,8 +52,11 @@ func (w *Watcher) Run(ctx context.Context, log *slog.Logger, changed func(*Confi
 		w.watchDirectories(events)
 		if w.stale() {
 			changed(w.Load())
-		} else if !await(ctx, events) {
-			return
+		} else {
+			running := await(ctx, events)
+			if !running {
+				return
+			}
 		}
 		if ctx.Err() != nil {
 			return
@@ -86,7 +89,8 @@ func await(ctx context.Context, events *fsnotify.Watcher) bool {
 	var changes <-chan fsnotify.Event
 	var failures <-chan error
 	if events != nil {
-		changes, failures = events.Events, events.Errors
+		changes = events.Events
+		failures = events.Errors
 	}
 	recheck := time.After(recheckEvery)
 	var quiet <-chan time.Time

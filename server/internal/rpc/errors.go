@@ -43,10 +43,12 @@ func withDetails(err error) error {
 func badFields(violations *validate.Violations) fault.Fields {
 	var fields fault.Fields
 	for _, violation := range violations.GetViolations() {
-		path, problem := protovalidate.FieldPathString(violation.GetField()), violation.GetMessage()
+		path := protovalidate.FieldPathString(violation.GetField())
+		problem := violation.GetMessage()
 		// A oneof's name appears in no request, so the message that holds it is named instead.
 		if choices, ok := oneofChoices[path]; ok {
-			path, problem = path[:strings.LastIndex(path, ".")], "needs one of: "+choices
+			path = path[:strings.LastIndex(path, ".")]
+			problem = "needs one of: " + choices
 		}
 		fields.Add(path, "%s", problem)
 	}

@@ -44,7 +44,8 @@ func callerOf(ctx context.Context) (who caller) {
 	who.address = from.Addr.String()
 	if secure, ok := from.AuthInfo.(credentials.TLSInfo); ok && len(secure.State.VerifiedChains) > 0 {
 		leaf := secure.State.VerifiedChains[0][0]
-		who.name, who.expires = leaf.Subject.CommonName, leaf.NotAfter
+		who.name = leaf.Subject.CommonName
+		who.expires = leaf.NotAfter
 	}
 	return who
 }

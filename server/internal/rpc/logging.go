@@ -70,7 +70,8 @@ func audit(log *slog.Logger) grpc.UnaryServerInterceptor {
 	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 		response, err := handler(ctx, req)
 		if call, guarded := access.CallOf(info.FullMethod, req); guarded && call.Changes {
-			who, outcome := callerOf(ctx), "OK"
+			who := callerOf(ctx)
+			outcome := "OK"
 			if err != nil {
 				outcome = fault.Word(fault.From(err).Reason)
 			}

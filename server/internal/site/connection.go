@@ -52,7 +52,10 @@ type usage struct {
 	lastUsed time.Time
 }
 
-func (u *usage) release(now time.Time) { u.users, u.lastUsed = u.users-1, now }
+func (u *usage) release(now time.Time) {
+	u.users--
+	u.lastUsed = now
+}
 
 func (u *usage) idle(now time.Time) bool { return u.users == 0 && now.Sub(u.lastUsed) >= idleTime }
 

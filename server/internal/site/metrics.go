@@ -71,7 +71,8 @@ func (r *Registry) Collect(out chan<- prometheus.Metric) {
 		gauge(siteHealthy, oneIf(defaultScope.scope.cache.Health().State == watchcache.Healthy), name)
 	}
 	// Inline sites share a label, so their queues are added up.
-	waiting, running := map[[2]string]int64{}, map[[2]string]int64{}
+	waiting := map[[2]string]int64{}
+	running := map[[2]string]int64{}
 	for _, c := range r.connections {
 		for queueName, q := range c.queues {
 			labels := [2]string{*c.label.Load(), string(queueName)}

@@ -55,11 +55,11 @@ func newQueues(limits config.Limits) map[QueueName]*queue {
 func (q *queue) enter(ctx context.Context, size int64) error {
 	if !q.slots.TryAcquire(1) {
 		defer q.waiting.Add(-1)
-		if q.waiting.Add(1) > q.length {
+		if waiting := q.waiting.Add(1); waiting > q.length {
 			return fault.New(fault.QueueFull, "the site's %s queue is full: its limit is %d waiting calls", q.queueName, q.length)
 		}
 		defer q.bytes.Add(-size)
-		if q.bytes.Add(size) > maxWaitingBytes {
+		if waitingBytes := q.bytes.Add(size); waitingBytes > maxWaitingBytes {
 			return fault.New(fault.QueueFull, "the site's %s queue is full: its limit is %d MiB of waiting requests", q.queueName, maxWaitingBytes>>20)
 		}
 		if err := q.slots.Acquire(ctx, 1); err != nil {

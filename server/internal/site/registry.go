@@ -116,7 +116,9 @@ func (r *Registry) apply(next *config.Config) {
 		}
 	}
 	close(r.reloaded)
-	r.config, r.defaultScopes, r.reloaded = next, defaultScopes, make(chan struct{})
+	r.config = next
+	r.defaultScopes = defaultScopes
+	r.reloaded = make(chan struct{})
 }
 
 // retire lends a connection out no more, and closes it once its users have left. r.mu is held.
@@ -137,7 +139,8 @@ func (r *Registry) dropIdleUntil(ctx context.Context) {
 		}
 		r.mu.Lock()
 		for key, c := range r.connections {
-			if c.dropIdle() {
+			unused := c.dropIdle()
+			if unused {
 				r.retire(key)
 			}
 		}

@@ -18,7 +18,8 @@ type Service struct {
 
 // List reports on each configured site from memory.
 func (s Service) List(ctx context.Context, _ *lathev1.ListSitesRequest) (*lathev1.ListSitesResponse, error) {
-	r, caller := s.Sites, access.From(ctx)
+	r := s.Sites
+	caller := access.From(ctx)
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	response := &lathev1.ListSitesResponse{}

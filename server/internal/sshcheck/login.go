@@ -45,10 +45,12 @@ var headers = []string{"#cloud-config", "## template:", "#!", "#include", "#clou
 // AddLogin returns a MIME message of the user's data, untouched, and a part that adds the login. Gzipped data
 // comes back gzipped. Data that already has this login comes back as it is.
 func AddLogin(data []byte, key ssh.PublicKey) ([]byte, error) {
-	plain, zipped := data, userdata.IsGzip(data)
+	plain := data
+	zipped := userdata.IsGzip(data)
 	if zipped {
 		var err error
-		if plain, err = userdata.Gunzip(data); err != nil {
+		plain, err = userdata.Gunzip(data)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -89,7 +91,8 @@ func asPart(data []byte) ([]byte, error) {
 	}
 	const byItsHeader = "Content-Type: text/x-not-multipart\n"
 	// cloud-init's MIME parser keeps only plain ASCII as it is, and base64 costs room where that is scarce.
-	if !bytes.ContainsFunc(data, func(r rune) bool { return r > '~' || r < ' ' && r != '\n' && r != '\t' }) {
+	needsEncoding := func(r rune) bool { return r > '~' || (r < ' ' && r != '\n' && r != '\t') }
+	if !bytes.ContainsFunc(data, needsEncoding) {
 		return append([]byte(byItsHeader+"\n"), data...), nil
 	}
 	part := []byte(byItsHeader + "Content-Transfer-Encoding: base64\n")

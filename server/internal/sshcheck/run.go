@@ -42,7 +42,9 @@ func Run(ctx context.Context, targets []netip.AddrPort, key ssh.Signer) error {
 	}
 	var best error
 	for i, result := range results {
-		if err := <-result; i == 0 || err == nil || best != nil && errors.Is(err, errUnfinished) {
+		err := <-result
+		moreTelling := best != nil && errors.Is(err, errUnfinished)
+		if i == 0 || err == nil || moreTelling {
 			best = err
 		}
 	}

@@ -35,7 +35,8 @@ func isSelfContained(text string) bool {
 // It refuses statements other than if, for and raw, because those such as set and macro affect the text after them.
 func renderPlaceholders(text string) (string, error) {
 	var out strings.Builder
-	depth, inRaw := 0, false
+	depth := 0
+	inRaw := false
 	for {
 		before, tag, after, err := cutTag(text, inRaw)
 		if err != nil {

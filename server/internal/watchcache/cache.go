@@ -36,7 +36,7 @@ type entry struct {
 }
 
 func (e entry) latest() *Report {
-	if e.watched == nil || e.answered != nil && e.answered.newerThan(e.watched) {
+	if e.watched == nil || (e.answered != nil && e.answered.newerThan(e.watched)) {
 		return e.answered
 	}
 	return e.watched

@@ -32,7 +32,8 @@ type Health struct {
 func (h Health) Proto() *lathev1.SiteHealth {
 	health := &lathev1.SiteHealth{State: h.State, Since: timestamppb.New(h.Since)}
 	if h.Cause != nil {
-		health.Reason, health.Message = fault.Word(h.Cause.Reason), fault.Clip(h.Cause.Message)
+		health.Reason = fault.Word(h.Cause.Reason)
+		health.Message = fault.Clip(h.Cause.Message)
 	}
 	return health
 }
@@ -65,7 +66,8 @@ func (c *Cache) setHealth(state lathev1.HealthState, cause *fault.Error) bool {
 	if c.health.State != state {
 		c.health.Since = c.clock.Now()
 	}
-	c.health.State, c.health.Cause = state, cause
+	c.health.State = state
+	c.health.Cause = cause
 	for _, readers := range c.readers {
 		for reader := range readers {
 			reader.wake()

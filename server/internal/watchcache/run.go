@@ -71,7 +71,9 @@ func (c *Cache) failed(cause *fault.Error, log *slog.Logger) {
 	if c.health.State == Healthy {
 		c.setHealth(Connecting, nil)
 		log.Info("watch cut", "error", cause)
-	} else if c.setHealth(Unhealthy, cause) {
+		return
+	}
+	if changed := c.setHealth(Unhealthy, cause); changed {
 		log.Warn("site unhealthy", "reason", fault.Word(cause.Reason), "error", cause)
 	}
 }
@@ -116,7 +118,7 @@ func (s sink) Snapshot(machines map[string][]backend.Machine) {
 	for name, named := range machines {
 		c.watched(name, named, now)
 	}
-	if c.setHealth(Healthy, nil) {
+	if changed := c.setHealth(Healthy, nil); changed {
 		s.log.Info("site healthy", "machines", len(machines))
 	}
 }

@@ -15,7 +15,9 @@ type Clock struct {
 func startClock(t testing.TB) *Clock {
 	c := &Clock{clockwork.NewFakeClockAt(time.Now())}
 	go func() {
-		for last, ticks := time.Now(), time.Tick(2*time.Millisecond); t.Context().Err() == nil; {
+		last := time.Now()
+		ticks := time.Tick(2 * time.Millisecond)
+		for t.Context().Err() == nil {
 			now := <-ticks
 			c.Advance(now.Sub(last))
 			last = now

@@ -45,9 +45,11 @@ func Start(t testing.TB, driver backend.Driver, block *configpb.Site) *Worker {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 
-	clock, log := startClock(t), slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
+	clock := startClock(t)
+	log := slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
 	sites := site.NewRegistry(fixed, drivers, clock, log)
-	service, server := machines.New(sites, clock, log), rpc.NewServer(t.Context(), log, prometheus.NewRegistry(), nil)
+	service := machines.New(sites, clock, log)
+	server := rpc.NewServer(t.Context(), log, prometheus.NewRegistry(), nil)
 	service.Register(rpc.Paced{Server: server})
 	go func() { _ = server.Serve(listener) }() // It ends with Stop.
 
@@ -97,7 +99,8 @@ func (w *Worker) Until(name, what string, done func(*lathev1.Machine) bool) (mac
 	w.t.Helper()
 	wait.For(w.t, name+" to have "+what, func() string {
 		var err error
-		if machine, err = w.Get(name); err != nil {
+		machine, err = w.Get(name)
+		if err != nil {
 			return err.Error()
 		}
 		return wait.Unless(done(machine), machine)

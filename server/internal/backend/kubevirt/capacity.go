@@ -14,7 +14,9 @@ import (
 // measure follows KubeVirt's order: the instance type, the guest's own settings, then its pod's resources.
 func measure(capacity *lathev1.Capacity, instance, instanceType tree) {
 	domain := instance.at("domain")
-	cpu, requests, limits := domain.at("cpu"), domain.at("resources", "requests"), domain.at("resources", "limits")
+	cpu := domain.at("cpu")
+	requests := domain.at("resources", "requests")
+	limits := domain.at("resources", "limits")
 	topology := 0.0
 	if cpu.has("cores") || cpu.has("sockets") || cpu.has("threads") {
 		topology = max(cpu.amount("cores"), 1) * max(cpu.amount("sockets"), 1) * max(cpu.amount("threads"), 1)
@@ -25,7 +27,8 @@ func measure(capacity *lathev1.Capacity, instance, instanceType tree) {
 		cpus = max(cpus, 1)
 	}
 	whole := func(amount float64) int32 { return int32(min(max(amount, 0), math.MaxInt32)) }
-	capacity.Cpus, capacity.MemoryMib = whole(math.Ceil(cpus)), whole(memory/(1<<20))
+	capacity.Cpus = whole(math.Ceil(cpus))
+	capacity.MemoryMib = whole(memory / (1 << 20))
 	capacity.Gpus = whole(float64(len(instanceType.items("gpus")) + len(domain.at("devices").items("gpus"))))
 	capacity.Architecture = cmp.Or(instance.text("architecture"), instance.at("nodeSelector").text("kubernetes.io/arch"))
 }

@@ -63,7 +63,8 @@ func (s *site) findCluster(ctx context.Context, key backend.Key) (*foundCluster,
 		return f, err
 	}
 	f.stored, _ = decode[serviceMarks](&service.ObjectMeta, serviceKey)
-	if f.taken = f.stored.Cluster != key.Name; !f.taken {
+	f.taken = f.stored.Cluster != key.Name
+	if !f.taken {
 		f.service = service
 	} else if service.Labels[ownClusterLabel] == key.Name {
 		return nil, fault.New(fault.BackendError, "the %s annotation of Service %s/%s is damaged", serviceKey, key.Scope, service.Name)
@@ -79,11 +80,13 @@ func (f *foundCluster) Ensure(ctx context.Context, req backend.ClusterRequest) (
 	if err := checkCluster(req.Spec).Err(fault.InvalidSpec); err != nil {
 		return report, err
 	}
-	if report.FailureDomains, err = f.site.failureDomains(ctx, req.Spec.GetKubevirt().GetFailureDomainLabel()); err != nil {
+	report.FailureDomains, err = f.site.failureDomains(ctx, req.Spec.GetKubevirt().GetFailureDomainLabel())
+	if err != nil {
 		return report, err
 	}
 	// A Service that was made earlier stays until Delete, since nodes may still use it.
-	if report.Endpoint = backend.OwnEndpoint(req.Spec); report.Endpoint != nil {
+	report.Endpoint = backend.OwnEndpoint(req.Spec)
+	if report.Endpoint != nil {
 		return report, nil
 	}
 	wanted := f.service
@@ -92,18 +95,21 @@ func (f *foundCluster) Ensure(ctx context.Context, req backend.ClusterRequest) (
 	}
 	switch {
 	case f.service != nil && f.service.DeletionTimestamp != nil:
-		report.Reason, report.Message = backend.ReasonRemoving, "Service "+wanted.Name+" is being removed"
+		report.Reason = backend.ReasonRemoving
+		report.Message = "Service " + wanted.Name + " is being removed"
 		return report, nil
 	case equality.Semantic.DeepEqual(wanted, f.service):
 	case req.ReadOnly:
-		report.Reason, report.Message = backend.ReasonWaitingForEndpoint, "Service "+wanted.Name+" is not in step with the spec; call Ensure"
+		report.Reason = backend.ReasonWaitingForEndpoint
+		report.Message = "Service " + wanted.Name + " is not in step with the spec; call Ensure"
 		return report, nil
 	default:
 		if err := f.write(ctx, wanted, nil); err != nil {
 			return report, err
 		}
 	}
-	if report.Endpoint = f.endpoint(); report.Endpoint == nil {
+	report.Endpoint = f.endpoint()
+	if report.Endpoint == nil {
 		report.Reason = backend.ReasonWaitingForEndpoint
 		report.Message = "Service " + wanted.Name + " has no load balancer's address yet; the cluster needs a controller that gives one"
 	}
@@ -161,7 +167,8 @@ func (f *foundCluster) endpoint() *lathev1.Endpoint {
 	if len(spec.Ports) == 0 {
 		return nil
 	}
-	host, port := spec.ClusterIP, spec.Ports[0].Port
+	host := spec.ClusterIP
+	port := spec.Ports[0].Port
 	if spec.Type == corev1.ServiceTypeLoadBalancer {
 		ingress := f.service.Status.LoadBalancer.Ingress
 		if len(ingress) == 0 {

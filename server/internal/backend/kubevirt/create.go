@@ -111,7 +111,8 @@ func (f *foundVM) nextChanges(ctx context.Context, goal backend.Goal) (changes [
 	case goal.Data != nil:
 		// A VM whose plan is damaged has failed, and does not get here.
 		todo, _ := decode[plan](&f.vm.ObjectMeta, planKey)
-		if next, err = f.deliver(ctx, todo, goal.Data); err != nil {
+		next, err = f.deliver(ctx, todo, goal.Data)
+		if err != nil {
 			return nil, err
 		}
 		changes = []operation{{"add", "/spec/runStrategy", todo.RunStrategy}}
@@ -162,8 +163,10 @@ func (f *foundVM) deliver(ctx context.Context, todo plan, data *backend.Data) (p
 	_, err := f.site.objects.Resource(secrets).Namespace(f.vm.Namespace).Create(ctx, secret, metav1.CreateOptions{FieldManager: fieldManager})
 	if apierrors.IsAlreadyExists(err) {
 		var first *metav1.PartialObjectMetadata
-		if first, err = f.site.headers.Resource(secrets).Namespace(f.vm.Namespace).Get(ctx, todo.Secret, metav1.GetOptions{}); err == nil {
-			if next, _ = decode[progress](&first.ObjectMeta, progressKey); !next.Started || first.Annotations[marksKey] != f.vm.Annotations[marksKey] {
+		first, err = f.site.headers.Resource(secrets).Namespace(f.vm.Namespace).Get(ctx, todo.Secret, metav1.GetOptions{})
+		if err == nil {
+			next, _ = decode[progress](&first.ObjectMeta, progressKey)
+			if !next.Started || first.Annotations[marksKey] != f.vm.Annotations[marksKey] {
 				return next, fault.New(fault.NameTaken, "Secret %s is not the one that Lathe made for the VM", todo.Secret)
 			}
 		}

@@ -57,7 +57,8 @@ func (s *site) Sweep(ctx context.Context, key backend.Key, owner backend.Owner, 
 			return "", classify(err)
 		}
 	}
-	if leftovers, err = s.leftovers(ctx, key, owner); err != nil || len(leftovers) == 0 {
+	leftovers, err = s.leftovers(ctx, key, owner)
+	if err != nil || len(leftovers) == 0 {
 		return "", err
 	}
 	var names []string
@@ -86,8 +87,9 @@ func (s *site) leftovers(ctx context.Context, key backend.Key, owner backend.Own
 			object := &list.Items[i].ObjectMeta
 			// A copy of the VM passes the marks on to objects of its own.
 			controller := metav1.GetControllerOf(object)
-			if marked, ok := decode[marks](object, marksKey); ok && marked.Name == key.Name && owner.Owns(marked.Marks) &&
-				(controller == nil || controller.Name == key.Name) {
+			ofThisVM := controller == nil || controller.Name == key.Name
+			marked, ok := decode[marks](object, marksKey)
+			if ok && marked.Name == key.Name && owner.Owns(marked.Marks) && ofThisVM {
 				all = append(all, leftover{kind, object})
 			}
 		}

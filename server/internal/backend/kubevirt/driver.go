@@ -69,13 +69,15 @@ func badKubeconfig(wanted *lathev1.KubeVirtSite, format string, args ...any) err
 
 // credentials returns how to reach the cluster, and the namespace that goes with that.
 func credentials(wanted *lathev1.KubeVirtSite, source backend.Source) (*rest.Config, string, error) {
-	text, path := []byte(wanted.GetKubeconfigData()), wanted.GetKubeconfig()
+	text := []byte(wanted.GetKubeconfigData())
+	path := wanted.GetKubeconfig()
 	switch {
 	case path != "" && len(text) > 0:
 		return nil, "", badKubeconfig(wanted, "cannot be set together with kubeconfig_data")
 	case path != "":
 		var err error
-		if text, err = source.ReadFile(path); err != nil {
+		text, err = source.ReadFile(path)
+		if err != nil {
 			return nil, "", badKubeconfig(wanted, "cannot be read: %v", err)
 		}
 	case len(text) > 0:
@@ -97,7 +99,8 @@ func credentials(wanted *lathev1.KubeVirtSite, source backend.Source) (*rest.Con
 	if err := clientapi.MinifyConfig(file); err != nil {
 		return nil, "", badKubeconfig(wanted, "%v", err)
 	}
-	cluster, user := cmp.Or(file.Clusters[chosen.Cluster], &clientapi.Cluster{}), cmp.Or(file.AuthInfos[chosen.AuthInfo], &clientapi.AuthInfo{})
+	cluster := cmp.Or(file.Clusters[chosen.Cluster], &clientapi.Cluster{})
+	user := cmp.Or(file.AuthInfos[chosen.AuthInfo], &clientapi.AuthInfo{})
 	if source.Inline && (user.Exec != nil || user.AuthProvider != nil || cluster.ProxyURL != "") {
 		return nil, "", badKubeconfig(wanted, "an inline site cannot use an exec plugin, an auth provider or a proxy")
 	}
@@ -124,7 +127,8 @@ func embedFiles(cluster *clientapi.Cluster, user *clientapi.AuthInfo, dir string
 			*path = filepath.Join(dir, *path)
 		}
 		var err error
-		if *content, err = source.ReadFile(*path); err != nil {
+		*content, err = source.ReadFile(*path)
+		if err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", key, err))
 		}
 		*path = ""

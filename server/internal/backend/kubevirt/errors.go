@@ -31,9 +31,12 @@ func (lostRequest) Error() string { return "the request failed" }
 var resourceInPath = regexp.MustCompile(`^.*?/v1[a-z0-9]*/(?:namespaces/[^/]+/)?([-a-z]+)`)
 
 func (m interceptedTransport) RoundTrip(request *http.Request) (response *http.Response, err error) {
-	run, verb, kind := m.interceptor.Do, request.Method, "namespaces"
+	run := m.interceptor.Do
+	verb := request.Method
+	kind := "namespaces"
 	if request.URL.Query().Has("watch") {
-		run, verb = m.interceptor.Poll, "WATCH"
+		run = m.interceptor.Poll
+		verb = "WATCH"
 	}
 	if match := resourceInPath.FindStringSubmatch(request.URL.Path); match != nil {
 		kind = match[1]
@@ -66,7 +69,8 @@ func classify(err error) error {
 	}
 	status, ok := errors.AsType[*apierrors.StatusError](err)
 	if !ok {
-		if _, cut := errors.AsType[net.Error](err); cut || err != nil && strings.Contains(err.Error(), "reading response body") {
+		_, isNetworkError := errors.AsType[net.Error](err)
+		if isNetworkError || (err != nil && strings.Contains(err.Error(), "reading response body")) {
 			return classifyLost(err)
 		}
 		return err
@@ -110,7 +114,7 @@ var unknownField = regexp.MustCompile(`unknown field "([^"]*)"`)
 // refusedTemplate names the fields for which the cluster refused a VM.
 func refusedTemplate(err error) error {
 	status, ok := errors.AsType[*apierrors.StatusError](err)
-	if !ok || !apierrors.IsInvalid(err) && !apierrors.IsBadRequest(err) {
+	if !ok || (!apierrors.IsInvalid(err) && !apierrors.IsBadRequest(err)) {
 		return classify(err)
 	}
 	var bad fault.Fields

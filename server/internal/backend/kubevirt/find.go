@@ -69,11 +69,13 @@ func (f *foundVM) Report() backend.Machine { return f.report() }
 func (f *foundVM) complete(ctx context.Context, vm *virtualMachine) (err error) {
 	f.parts = parts{vm: vm}
 	if done, _ := decode[progress](&vm.ObjectMeta, progressKey); done.Started || vm.Status.Created {
-		if f.instance, err = get[instance](ctx, f.site, instances, f.key()); err != nil {
+		f.instance, err = get[instance](ctx, f.site, instances, f.key())
+		if err != nil {
 			return err
 		}
 	}
-	if len(vm.Spec.DataVolumeTemplates) == 0 || f.instance != nil && f.instance.Status.NodeName != "" {
+	scheduled := f.instance != nil && f.instance.Status.NodeName != ""
+	if len(vm.Spec.DataVolumeTemplates) == 0 || scheduled {
 		return nil
 	}
 	list, err := f.site.objects.Resource(dataVolumes).Namespace(vm.Namespace).List(ctx, partsOf(vm.Name))

@@ -53,10 +53,11 @@ func shares(patterns []string, namespace string) bool {
 // namespacesIn reads either of Multus's spellings: JSON, or names with commas between them.
 func namespacesIn(references string) (namespaces []string) {
 	type reference struct{ Name, Namespace string }
+	var single reference
 	var list []reference
-	if one := (reference{}); json.Unmarshal([]byte(references), &one) == nil {
-		list = []reference{one}
-	} else if json.Unmarshal([]byte(references), &list) != nil {
+	if err := json.Unmarshal([]byte(references), &single); err == nil {
+		list = []reference{single}
+	} else if err := json.Unmarshal([]byte(references), &list); err != nil {
 		for name := range strings.SplitSeq(references, ",") {
 			list = append(list, reference{Name: name})
 		}

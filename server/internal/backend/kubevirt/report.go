@@ -122,7 +122,8 @@ func (p parts) strategy() virt.VirtualMachineRunStrategy {
 // finished is a VM that its run strategy will not start again.
 func (p parts) finished() diagnosis {
 	var phase virt.VirtualMachineInstancePhase
-	status, strategy := p.vm.Status, p.strategy()
+	status := p.vm.Status
+	strategy := p.strategy()
 	if p.instance != nil && p.instance.DeletionTimestamp == nil {
 		phase = p.instance.Status.Phase
 	}
@@ -152,7 +153,8 @@ func (p parts) stopped() diagnosis {
 // refusal is an instance, disk or pod that KubeVirt was not allowed to make. Its printable status does not tell.
 func (p parts) refusal() diagnosis {
 	refused := p.vm.Status.Conditions.find(string(virt.VirtualMachineFailure), metav1.ConditionTrue)
-	if unsynced := p.instanceCondition(string(virt.VirtualMachineInstanceSynchronized)); refused == (condition{}) && unsynced.Reason == "FailedCreate" {
+	unsynced := p.instanceCondition(string(virt.VirtualMachineInstanceSynchronized))
+	if refused == (condition{}) && unsynced.Reason == "FailedCreate" {
 		refused = unsynced
 	}
 	switch {
@@ -209,7 +211,8 @@ func (p parts) startTrouble() diagnosis {
 // importing leaves out disks that wait for their first consumer, which only starting the VM gives them.
 func (p parts) importing() diagnosis {
 	unseen := p.vm.Status.PrintableStatus == "" && len(p.vm.Spec.DataVolumeTemplates) > 0
-	if unseen || p.vm.Status.PrintableStatus == virt.VirtualMachineStatusProvisioning && !p.disksReady() {
+	provisioning := p.vm.Status.PrintableStatus == virt.VirtualMachineStatusProvisioning
+	if unseen || (provisioning && !p.disksReady()) {
 		return pending(backend.ReasonImportingDisks, "the VM's data volumes are being filled")
 	}
 	return diagnosis{}

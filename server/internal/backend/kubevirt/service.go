@@ -61,7 +61,8 @@ func (f *foundCluster) write(ctx context.Context, service *corev1.Service, dryRu
 	if err != nil {
 		return err
 	}
-	client, raw := f.site.objects.Resource(services).Namespace(f.key.Scope), &unstructured.Unstructured{Object: fields}
+	client := f.site.objects.Resource(services).Namespace(f.key.Scope)
+	raw := &unstructured.Unstructured{Object: fields}
 	if f.service == nil {
 		raw, err = client.Create(ctx, raw, metav1.CreateOptions{FieldManager: fieldManager, DryRun: dryRun})
 	} else {
@@ -70,7 +71,8 @@ func (f *foundCluster) write(ctx context.Context, service *corev1.Service, dryRu
 	if err != nil {
 		return refusedService(err)
 	}
-	if f.service, err = convert[corev1.Service](raw); err == nil {
+	f.service, err = convert[corev1.Service](raw)
+	if err == nil {
 		f.stored, _ = decode[serviceMarks](&f.service.ObjectMeta, serviceKey)
 	}
 	return err

@@ -65,7 +65,8 @@ func (s *store[T, P]) change(item any, present bool) error {
 	w := s.watch
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if machine := s.put(item, present); w.unlisted == 0 {
+	machine := s.put(item, present)
+	if w.unlisted == 0 {
 		w.sink.Update(machine, w.describe(machine))
 	}
 	return nil

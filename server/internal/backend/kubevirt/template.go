@@ -126,7 +126,8 @@ func (b *builder) deferRunStrategy() {
 }
 
 func (b *builder) renameDisks() {
-	disks, renamed := b.vm.at("spec").items("dataVolumeTemplates"), map[string]string{}
+	disks := b.vm.at("spec").items("dataVolumeTemplates")
+	renamed := map[string]string{}
 	for i, disk := range disks {
 		metadata := disk.ensure("metadata")
 		old := metadata.text("name")
@@ -162,7 +163,8 @@ func (b *builder) addCloudInit() {
 			volume.refuse("name", "Lathe adds the cloud-init volume, and KubeVirt reads only one; use bootstrap and network_data")
 		}
 	}
-	kind, source := "cloudInitConfigDrive", map[string]any{"secretRef": map[string]any{"name": b.plan.Secret}}
+	kind := "cloudInitConfigDrive"
+	source := map[string]any{"secretRef": map[string]any{"name": b.plan.Secret}}
 	if b.plan.NoCloud {
 		kind = "cloudInitNoCloud"
 	}
@@ -224,7 +226,9 @@ func addMetadata(metadata tree, labels, annotations map[string]string) {
 	for kind, ours := range map[string]map[string]string{"labels": labels, "annotations": annotations} {
 		theirs := metadata.ensure(kind)
 		for _, key := range slices.Sorted(maps.Keys(theirs.fields)) {
-			if value, set := ours[key]; strings.HasPrefix(key, keyPrefix) || set && value != theirs.text(key) {
+			value, set := ours[key]
+			conflicts := set && value != theirs.text(key)
+			if strings.HasPrefix(key, keyPrefix) || conflicts {
 				metadata.refuse(fmt.Sprintf("%s[%q]", kind, key), "is Lathe's to set")
 			}
 		}

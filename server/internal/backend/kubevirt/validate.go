@@ -72,7 +72,8 @@ func (v *validator) checkRights(kind resource, verbs ...string) bool {
 			"apiVersion": accessReviews.GroupVersion().String(), "kind": "SelfSubjectAccessReview",
 			"spec": map[string]any{"resourceAttributes": map[string]any{"namespace": v.Scope, "group": kind.Group, "resource": kind.Resource, "verb": verb}},
 		}}, metav1.CreateOptions{})
-		if v.err = classify(err); err == nil && (tree{fields: review.Object}).at("status").fields["allowed"] != true {
+		v.err = classify(err)
+		if err == nil && (tree{fields: review.Object}).at("status").fields["allowed"] != true {
 			missing = append(missing, verb)
 		}
 	}
@@ -92,15 +93,19 @@ func (v *validator) checkCluster() (known map[string]bool) {
 	v.Refuse(topics, nil, bad)
 	if backend.OwnEndpoint(v.Cluster) != nil {
 		v.checkRights(services, "get")
-	} else if v.checkRights(services, "get", "create", "update", "delete") && len(bad) == 0 {
-		v.recordRefusal(serviceTopic, nil, clusterPath+"service", v.tryService())
+	} else {
+		mayWrite := v.checkRights(services, "get", "create", "update", "delete")
+		if mayWrite && len(bad) == 0 {
+			v.recordRefusal(serviceTopic, nil, clusterPath+"service", v.tryService())
+		}
 	}
 	label := v.Cluster.GetKubevirt().GetFailureDomainLabel()
 	if label == "" || v.err != nil || len(validation.IsQualifiedName(label)) > 0 {
 		return nil
 	}
 	domains, err := v.site.failureDomains(v.ctx, label)
-	if v.recordRefusal(domainTopic, nil, domainLabelPath, err); err != nil {
+	v.recordRefusal(domainTopic, nil, domainLabelPath, err)
+	if err != nil {
 		return nil
 	}
 	if len(domains) == 0 {
@@ -166,7 +171,8 @@ func (v *validator) checkMachines(group *backend.Group, mayTry bool) {
 		multus := network.at("multus")
 		namespace, name, qualified := strings.Cut(multus.text("networkName"), "/")
 		if !qualified {
-			namespace, name = v.Scope, namespace
+			name = namespace
+			namespace = v.Scope
 		}
 		// Whether a namespace that is not shared has the network is none of the caller's business.
 		if namespace == v.Scope || shares(v.site.shared, namespace) {
@@ -177,9 +183,11 @@ func (v *validator) checkMachines(group *backend.Group, mayTry bool) {
 
 // findPreset reads an instance type or a preference. Without a kind, KubeVirt takes the cluster's.
 func (v *validator) findPreset(matcher tree, plural string) tree {
-	kind, namespace := resource{Group: "instancetype.kubevirt.io", Version: "v1beta1", Resource: "virtualmachinecluster" + plural}, ""
+	kind := resource{Group: "instancetype.kubevirt.io", Version: "v1beta1", Resource: "virtualmachinecluster" + plural}
+	namespace := ""
 	if named := strings.ToLower(matcher.text("kind")); named != "" && !strings.Contains(named, "cluster") {
-		kind.Resource, namespace = "virtualmachine"+plural, v.Scope
+		kind.Resource = "virtualmachine" + plural
+		namespace = v.Scope
 	}
 	return v.find(typeTopic, matcher.pathTo("name"), kind, namespace, matcher.text("name"))
 }
@@ -189,7 +197,9 @@ func (v *validator) find(topic backend.Topic, field string, kind resource, names
 	if name == "" || v.err != nil {
 		return tree{}
 	}
-	if len(validation.IsDNS1123Subdomain(name)) > 0 || namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0 {
+	badName := len(validation.IsDNS1123Subdomain(name)) > 0
+	badNamespace := namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0
+	if badName || badNamespace {
 		v.Fail(topic, field, "%q is no object's name", name)
 		return tree{}
 	}

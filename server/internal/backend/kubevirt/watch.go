@@ -36,7 +36,9 @@ func (s *site) Watch(ctx context.Context, scope string, sink backend.Sink) error
 	// The address may lead elsewhere when the watch next opens.
 	defer s.platformID.Store(nil)
 	w := &watch{sink: sink, log: s.Log}
-	w.vms, w.instances, w.disks = newStore[virtualMachine](w), newStore[instance](w), newStore[dataVolume](w)
+	w.vms = newStore[virtualMachine](w)
+	w.instances = newStore[instance](w)
+	w.disks = newStore[dataVolume](w)
 	stores := map[resource]receiver{vms: w.vms, instances: w.instances}
 	_, err := s.headers.Resource(dataVolumes).Namespace(scope).List(ctx, metav1.ListOptions{LabelSelector: machineLabel, Limit: 1})
 	if err == nil {
@@ -77,7 +79,8 @@ func (s *site) listWatch(kind resource, scope string, into receiver, fail func(e
 	return &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			// An API server's cache could be older than what this worker has already reported.
-			options.LabelSelector, options.ResourceVersion = machineLabel, ""
+			options.LabelSelector = machineLabel
+			options.ResourceVersion = ""
 			list, err := objects.List(ctx, options)
 			if err != nil {
 				return nil, noted(err)

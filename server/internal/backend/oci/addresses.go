@@ -41,8 +41,10 @@ func (c *compartment) needsAddresses(i *instance) bool {
 	memory := c.memoryOf(i)
 	// For a while, what is planned and missing is taken to be on its way.
 	young := c.Clock.Since(i.marks.Created) < time.Hour
-	missing := i.plan.PublicIP && len(memory.addresses.public) == 0 || i.progress.Finished && memory.addresses.vnics <= len(i.plan.Vnics)
-	return memory.addresses.primary == "" || young && missing || c.Clock.Since(memory.addressesListed) > addressLife
+	lacksPublicIP := i.plan.PublicIP && len(memory.addresses.public) == 0
+	lacksVnic := i.progress.Finished && memory.addresses.vnics <= len(i.plan.Vnics)
+	expectsMore := young && (lacksPublicIP || lacksVnic)
+	return memory.addresses.primary == "" || expectsMore || c.Clock.Since(memory.addressesListed) > addressLife
 }
 
 // refreshAddresses reads an instance's addresses if it needs them. Calls that wait at the same time share a listing.
@@ -83,7 +85,8 @@ func (c *compartment) listAddresses(ctx context.Context, wanted *instance) error
 		}
 		c.with(i, func(memory *instanceMemory) {
 			if !s.began.Before(memory.addressesListed) {
-				memory.addresses, memory.addressesListed = addresses, s.began
+				memory.addresses = addresses
+				memory.addressesListed = s.began
 			}
 		})
 	}
@@ -115,7 +118,8 @@ func lookUp[Item, Request, Response any](
 	if (*lists)[asked] == nil && s.err == nil {
 		var items []Item
 		// A subnet that the site may not read costs its own machines their addresses, and no others.
-		if items, s.err = list[Item](s.ctx, s.client, send, request); isUnseen(s.err) {
+		items, s.err = list[Item](s.ctx, s.client, send, request)
+		if isUnseen(s.err) {
 			s.Log.Warn("addresses cannot be read", "error", s.err)
 			s.err = nil
 		}
@@ -133,9 +137,11 @@ func (s *addressLister) addressesOf(i *instance) (set addressSet) {
 	// The primary VNIC is made at launch, so it is the oldest, wherever the list has it.
 	slices.SortStableFunc(attachments, func(a, b core.VnicAttachment) int { return value(a.TimeCreated).Compare(value(b.TimeCreated).Time) })
 	for n, attachment := range attachments {
-		vnic, subnet := value(attachment.VnicId), value(attachment.SubnetId)
+		vnic := value(attachment.VnicId)
+		subnet := value(attachment.SubnetId)
 		// The VNICs that a CNI attaches carry pods' addresses.
-		if attachment.LifecycleState != core.VnicAttachmentLifecycleStateAttached || vnic == "" || n > 0 && !isOurs(attachment.DisplayName) {
+		foreign := n > 0 && !isOurs(attachment.DisplayName)
+		if attachment.LifecycleState != core.VnicAttachmentLifecycleStateAttached || vnic == "" || foreign {
 			continue
 		}
 		set.vnics++
@@ -144,7 +150,8 @@ func (s *addressLister) addressesOf(i *instance) (set addressSet) {
 			if !value(ip.IsPrimary) {
 				continue
 			}
-			if set.private = append(set.private, value(ip.IpAddress)); n == 0 {
+			set.private = append(set.private, value(ip.IpAddress))
+			if n == 0 {
 				set.primary = value(ip.IpAddress)
 			}
 			if i.plan.PublicIP {

@@ -78,14 +78,16 @@ func (f *foundInstance) beginSteps(ctx context.Context) (backend.Step, error) {
 func (f *foundInstance) store(ctx context.Context, edit func(*progress, *backend.Check)) error {
 	c := f.compartment
 	for range maxRounds {
-		done, check := f.progress, f.check
+		done := f.progress
+		check := f.check
 		edit(&done, &check)
 		if done == f.progress && check == f.check {
 			return nil
 		}
 		if f.etag != nil {
 			tags := maps.Clone(f.tags)
-			if tags[progressTag] = backend.Encode(done); check != (backend.Check{}) {
+			tags[progressTag] = backend.Encode(done)
+			if check != (backend.Check{}) {
 				tags[checkTag] = backend.Encode(check)
 			}
 			began := c.Clock.Now()
@@ -142,7 +144,8 @@ func (f *foundInstance) attachVnics(ctx context.Context) (backend.Step, error) {
 		return backend.Step{}, err
 	}
 	for n, vnic := range f.plan.Vnics {
-		name, what := attachmentName("vnic", n), fmt.Sprintf("attaching secondary VNIC %d", n)
+		name := attachmentName("vnic", n)
+		what := fmt.Sprintf("attaching secondary VNIC %d", n)
 		states := map[core.VnicAttachmentLifecycleStateEnum]int{}
 		for _, attachment := range attachments {
 			if value(attachment.DisplayName) == name {

@@ -38,7 +38,8 @@ var regionPattern = regexp.MustCompile(`^[-a-z0-9]+$`)
 
 func readCredentials(wanted *lathev1.OCISite, source backend.Source, bad *fault.Fields) (keys keySource, region string) {
 	hasKeyFields := wanted.GetTenancy()+wanted.GetUser()+wanted.GetFingerprint()+wanted.GetKey()+wanted.GetKeyFile() != ""
-	principal, region := principals[wanted.GetAuth()], wanted.GetRegion()
+	principal := principals[wanted.GetAuth()]
+	region = wanted.GetRegion()
 	var key fixedKey
 	switch {
 	case source.Inline && cmp.Or(wanted.GetAuth(), "APIKey") != "APIKey":
@@ -102,7 +103,7 @@ func keyFromProfile(wanted *lathev1.OCISite, source backend.Source, bad *fault.F
 	text := source.Text(field, wanted.GetConfigFile(), bad)
 	name := cmp.Or(wanted.GetProfile(), "DEFAULT")
 	profile := readProfile(string(text), name)
-	session := wanted.GetAuth() == "SessionToken" || wanted.GetAuth() == "" && profile["security_token_file"] != ""
+	session := wanted.GetAuth() == "SessionToken" || (wanted.GetAuth() == "" && profile["security_token_file"] != "")
 	needed := []string{"key_file", "tenancy", "user", "fingerprint"}
 	if session {
 		needed = []string{"key_file", "security_token_file"}
@@ -134,16 +135,20 @@ func keyFromProfile(wanted *lathev1.OCISite, source backend.Source, bad *fault.F
 
 // readProfile returns a section of an OCI config file, over what it inherits from DEFAULT, or nil.
 func readProfile(text, name string) map[string]string {
-	profile, section, found := map[string]string{}, "", false
+	profile := map[string]string{}
+	section := ""
+	found := false
 	for line := range strings.Lines(text) {
 		line = strings.TrimSpace(line)
 		key, value, isEntry := strings.Cut(line, "=")
 		key = strings.ToLower(strings.TrimSpace(key))
-		switch _, set := profile[key]; {
+		_, set := profile[key]
+		inherited := section == "DEFAULT" && !set
+		switch {
 		case strings.HasPrefix(line, "[") && strings.HasSuffix(line, "]"):
 			section = strings.TrimSpace(line[1 : len(line)-1])
 			found = found || section == name
-		case isEntry && (section == name || section == "DEFAULT" && !set):
+		case isEntry && (section == name || inherited):
 			profile[key] = strings.TrimSpace(value)
 		}
 	}

@@ -87,7 +87,7 @@ func (b networkBalancer) remove(ctx context.Context, set, name string) (string, 
 
 func (b networkBalancer) failure(ctx context.Context, work, compartment string) (string, error) {
 	response, err := call(ctx, b.client, b.nlb.GetWorkRequest, nlb.GetWorkRequestRequest{WorkRequestId: &work})
-	if err != nil || response.Status != nlb.OperationStatusFailed && response.Status != nlb.OperationStatusCanceled {
+	if err != nil || (response.Status != nlb.OperationStatusFailed && response.Status != nlb.OperationStatusCanceled) {
 		return "", err
 	}
 	problems, err := list[nlb.WorkRequestError](ctx, b.client, b.nlb.ListWorkRequestErrors,

@@ -1,7 +1,6 @@
 package oci
 
 import (
-	"cmp"
 	"context"
 	"hash/crc32"
 	"slices"
@@ -38,7 +37,10 @@ type builder struct {
 func (c *compartment) build(ctx context.Context, req backend.CreateRequest) (*builder, error) {
 	b := &builder{resolver: resolver{compartment: c, ctx: ctx}, req: req}
 	b.run()
-	return b, cmp.Or(b.err, b.bad.Err(fault.InvalidSpec))
+	if b.err != nil {
+		return b, b.err
+	}
+	return b, b.bad.Err(fault.InvalidSpec)
 }
 
 func (b *builder) run() {
@@ -60,7 +62,8 @@ func (b *builder) refuse(field, format string, args ...any) {
 // matchDomain returns the availability domain that has name as its whole or its end, or "".
 func matchDomain(domains []string, name string) string {
 	for _, domain := range domains {
-		whole, wanted := strings.ToUpper(domain), strings.ToUpper(name)
+		whole := strings.ToUpper(domain)
+		wanted := strings.ToUpper(name)
 		if whole == wanted || strings.HasSuffix(whole, ":"+wanted) || strings.HasSuffix(whole, "-"+wanted) {
 			return domain
 		}
@@ -70,18 +73,23 @@ func matchDomain(domains []string, name string) string {
 
 func (b *builder) place() {
 	var domains []string
-	if domains, b.err = b.availabilityDomains(b.ctx); len(domains) == 0 {
-		b.err = cmp.Or(b.err, error(fault.New(fault.SiteMisconfigured, "OCI lists no availability domain")))
+	domains, b.err = b.availabilityDomains(b.ctx)
+	if len(domains) == 0 {
+		if b.err == nil {
+			b.err = fault.New(fault.SiteMisconfigured, "OCI lists no availability domain")
+		}
 		return
 	}
 	domains = slices.Sorted(slices.Values(domains))
 	chosen := domains[int(crc32.ChecksumIEEE([]byte(b.req.Marks.Name)))%len(domains)]
 	if wanted := b.spec.GetAvailabilityDomain(); wanted != "" {
-		if chosen = matchDomain(domains, wanted); chosen == "" {
+		chosen = matchDomain(domains, wanted)
+		if chosen == "" {
 			b.refuse("availability_domain", "%q is none of: %s", wanted, strings.Join(domains, ", "))
 		}
 	}
-	if b.faultDomains = b.spec.GetFaultDomains(); len(b.faultDomains) == 0 {
+	b.faultDomains = b.spec.GetFaultDomains()
+	if len(b.faultDomains) == 0 {
 		b.faultDomains = append([]string{""}, allFaultDomains...)
 		if b.spec.GetDedicatedVmHostId() != "" {
 			b.faultDomains = b.faultDomains[:1]
@@ -113,7 +121,8 @@ func (b *builder) place() {
 }
 
 func (b *builder) setShape() {
-	b.image, b.launch.Shape = b.only(specPath+"image", imageKind, b.spec.GetImage()), new(b.spec.GetShape())
+	b.image = b.only(specPath+"image", imageKind, b.spec.GetImage())
+	b.launch.Shape = new(b.spec.GetShape())
 	size := b.spec.GetShapeConfig()
 	b.launch.ShapeConfig = optional(core.LaunchInstanceShapeConfigDetails{
 		Ocpus: optional(float32(size.GetOcpus())), MemoryInGBs: optional(float32(size.GetMemoryGb())), Nvmes: optional(int(size.GetNvmes())),

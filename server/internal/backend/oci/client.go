@@ -66,10 +66,13 @@ func newClient(config settings, env backend.Env) *client {
 			Configuration: common.CustomClientConfiguration{RetryPolicy: new(common.NoRetryPolicy())},
 		}
 	}
-	c.compute.BaseClient, c.network.BaseClient = base("core", "20160918"), base("core", "20160918")
-	c.storage.BaseClient, c.work.BaseClient = base("core", "20160918"), base("core", "20160918")
+	c.compute.BaseClient = base("core", "20160918")
+	c.network.BaseClient = base("core", "20160918")
+	c.storage.BaseClient = base("core", "20160918")
+	c.work.BaseClient = base("core", "20160918")
 	c.identity.BaseClient = base("identity", "20160918")
-	c.classic.BaseClient, c.nlb.BaseClient = base("load_balancer", "20170115"), base("network_load_balancer", "20200501")
+	c.classic.BaseClient = base("load_balancer", "20170115")
+	c.nlb.BaseClient = base("network_load_balancer", "20200501")
 	return c
 }
 
@@ -128,7 +131,8 @@ func (s *lazySigner) Sign(request *http.Request) error {
 
 func (s *lazySigner) fetch(attempt *keyAttempt) {
 	defer close(attempt.done)
-	if attempt.keys, attempt.err = s.source(); attempt.err != nil {
+	attempt.keys, attempt.err = s.source()
+	if attempt.err != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.attempt = nil
@@ -148,13 +152,15 @@ func call[Request, Response any](ctx context.Context, c *client, send func(conte
 	})
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if now := c.Clock.Now(); hasStatus(err, http.StatusTooManyRequests) {
+	now := c.Clock.Now()
+	if hasStatus(err, http.StatusTooManyRequests) {
 		if !now.Before(c.quietUntil) {
 			c.quietFor = min(max(2*c.quietFor, firstThrottle), maxThrottle)
 			c.quietUntil = now.Add(c.quietFor)
 		}
 		return response, fault.From(err).After(c.quietUntil.Sub(now))
-	} else if now.Sub(c.quietUntil) > c.quietFor {
+	}
+	if now.Sub(c.quietUntil) > c.quietFor {
 		c.quietFor = 0
 	}
 	return response, err

@@ -58,7 +58,8 @@ func (f *foundCluster) read(ctx context.Context, kinds ...*partKind) error {
 			return err
 		}
 		for _, p := range all {
-			if p.kind = kind; p.tags[clusterTag] != f.name || p.gone() {
+			p.kind = kind
+			if p.tags[clusterTag] != f.name || p.gone() {
 				continue
 			}
 			if _, _, ok := decodeMarks(f.name, p.tags[marksTag]); !ok {
@@ -121,9 +122,11 @@ func (f *foundCluster) Ensure(ctx context.Context, req backend.ClusterRequest) (
 
 // describe goes by the part that is made last.
 func (f *foundCluster) describe(domains []*lathev1.FailureDomain) backend.Cluster {
-	report, last := backend.Cluster{FailureDomains: domains}, f.find(subnets, workerRole)
+	report := backend.Cluster{FailureDomains: domains}
+	last := f.find(subnets, workerRole)
 	if port := storedPort(f.parts[0]); port != 0 {
-		if last = f.find(networkBalancers, endpointRole); last.id == "" {
+		last = f.find(networkBalancers, endpointRole)
+		if last.id == "" {
 			last = f.find(classicBalancers, endpointRole)
 		}
 		if last.address != "" {
@@ -131,9 +134,11 @@ func (f *foundCluster) describe(domains []*lathev1.FailureDomain) backend.Cluste
 		}
 	}
 	if i := slices.IndexFunc(f.parts, part.deleting); i >= 0 {
-		report.Reason, report.Message = backend.ReasonRemoving, "removing "+f.parts[i].String()
+		report.Reason = backend.ReasonRemoving
+		report.Message = "removing " + f.parts[i].String()
 	} else if !last.usable() {
-		report.Reason, report.Message = backend.ReasonBuildingNetwork, "not all has been made; call Ensure, or Delete"
+		report.Reason = backend.ReasonBuildingNetwork
+		report.Message = "not all has been made; call Ensure, or Delete"
 	}
 	return report
 }

@@ -35,7 +35,8 @@ func (b *clusterBuilder) stuck() bool { return b.err != nil || !b.report.Reason.
 
 func (b *clusterBuilder) await(reason backend.Reason, format string, args ...any) {
 	if b.report.Reason.IsZero() {
-		b.report.Reason, b.report.Message = reason, fmt.Sprintf(format, args...)
+		b.report.Reason = reason
+		b.report.Message = fmt.Sprintf(format, args...)
 	}
 }
 
@@ -62,7 +63,9 @@ func ensurePart[Details any](b *clusterBuilder, kind *partKind, role string, det
 	if kind == b.layout.balancerKind {
 		reason = backend.ReasonWaitingForEndpoint
 	}
-	switch p.kind, p.name = kind, *b.title(role); {
+	p.kind = kind
+	p.name = *b.title(role)
+	switch {
 	case p.id == "":
 		b.await(reason, "%s has not been made", p)
 	case p.deleting():
@@ -93,7 +96,8 @@ func (b *clusterBuilder) create(kind *partKind, body string, send func(token *st
 			return part{id: made.id}, nil
 		case isUnseen(err):
 			// It may also be that the site cannot read it, and then another must not be made.
-			if made, err = kind.listed(b.ctx, b.client, b.id, made.id); made.id != "" || err != nil {
+			made, err = kind.listed(b.ctx, b.client, b.id, made.id)
+			if made.id != "" || err != nil {
 				return made, err
 			}
 		case err != nil || !current.gone():
@@ -112,7 +116,8 @@ func (b *clusterBuilder) makeAll() {
 	if b.layout.balancerKind != nil && !b.stuck() {
 		lb = b.makeBalancer(endpoint)
 	}
-	switch b.report.Endpoint = backend.OwnEndpoint(b.req.Spec); {
+	b.report.Endpoint = backend.OwnEndpoint(b.req.Spec)
+	switch {
 	case b.report.Endpoint != nil:
 	case lb.address != "" && !lb.gone():
 		b.report.Endpoint = &lathev1.Endpoint{Host: lb.address, Port: backend.PortOf(b.req.Spec)}
@@ -123,7 +128,8 @@ func (b *clusterBuilder) makeAll() {
 
 // makeNetwork returns where the load balancer goes.
 func (b *clusterBuilder) makeNetwork() placement {
-	ctx, c := b.ctx, b.client
+	ctx := b.ctx
+	c := b.client
 	vcn := ensurePart(b, vcns, networkRole, core.CreateVcnDetails{
 		CompartmentId: &b.id, DisplayName: b.title(networkRole), FreeformTags: b.tags(networkRole),
 		CidrBlocks: []string{b.layout.network.String()}, DnsLabel: new("cluster"),
@@ -133,7 +139,8 @@ func (b *clusterBuilder) makeNetwork() placement {
 	if b.stuck() {
 		return placement{}
 	}
-	roles, public := []string{controlPlaneRole, workerRole}, b.layout.balancerKind != nil && !b.req.Spec.GetOci().GetLoadBalancer().GetPrivate()
+	roles := []string{controlPlaneRole, workerRole}
+	public := b.layout.balancerKind != nil && !b.req.Spec.GetOci().GetLoadBalancer().GetPrivate()
 	if b.layout.balancerKind != nil {
 		roles = append([]string{endpointRole}, roles...)
 	}
@@ -187,7 +194,8 @@ func (b *clusterBuilder) makeNetwork() placement {
 var dnsLabels = map[string]string{endpointRole: "endpoint", controlPlaneRole: "controlplane", workerRole: "workers"}
 
 func (b *clusterBuilder) makeGateways(vcn string, public bool) map[string]part {
-	ctx, c := b.ctx, b.client
+	ctx := b.ctx
+	c := b.client
 	gateways := map[string]part{privateRole: ensurePart(b, natGateways, privateRole, core.CreateNatGatewayDetails{
 		CompartmentId: &b.id, VcnId: &vcn, DisplayName: b.title(privateRole), FreeformTags: b.tags(privateRole),
 	}, func(details core.CreateNatGatewayDetails, token *string) (part, error) {
@@ -216,7 +224,8 @@ func (b *clusterBuilder) makeRoutes(vcn, role string, gateway part) string {
 func (b *clusterBuilder) makeBalancer(at placement) (lb part) {
 	var subnet part
 	if b.find(b.layout.balancerKind, endpointRole).id == "" {
-		if subnet, b.err = subnets.get(b.ctx, b.client, &at.subnet); b.err != nil {
+		subnet, b.err = subnets.get(b.ctx, b.client, &at.subnet)
+		if b.err != nil {
 			return lb
 		}
 	}

@@ -20,8 +20,12 @@ var (
 
 func parseLookupHint(text string) (lookupHint, error) {
 	var t lookupHint
-	if text != "" && (!decode(text, &t) || !ocidPattern.MatchString(t.Instance) ||
-		t.Member != member{} && (!ocidPattern.MatchString(t.Member.Balancer) || !setPattern.MatchString(t.Member.Set))) {
+	if text == "" {
+		return t, nil
+	}
+	decoded := decode(text, &t)
+	validMember := t.Member == member{} || (ocidPattern.MatchString(t.Member.Balancer) && setPattern.MatchString(t.Member.Set))
+	if !decoded || !ocidPattern.MatchString(t.Instance) || !validMember {
 		return t, fault.Invalid(fault.InvalidHandle, "handle", "is not from an OCI site")
 	}
 	return t, nil
@@ -71,7 +75,8 @@ func (c *compartment) instancesOf(ctx context.Context, name, expected string) ([
 			return nil, err
 		}
 		if i != nil && i.marks.Name == name {
-			byID[id], alive = i, alive || !i.terminated()
+			byID[id] = i
+			alive = alive || !i.terminated()
 		}
 	}
 	if !alive {

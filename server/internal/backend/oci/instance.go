@@ -37,9 +37,20 @@ func readInstance(raw core.Instance, scope string) *instance {
 	}
 	var marked bool
 	i.marks, i.token, marked = decodeMarks(name, raw.FreeformTags[marksTag])
-	i.marks.Name, i.marks.Created = name, value(raw.TimeCreated).UTC()
-	planned := raw.Metadata[planKey] != "" && decode(raw.Metadata[planKey], &i.plan)
-	i.damaged = !marked || !planned || !decode(raw.FreeformTags[progressTag], &i.progress) || !decode(raw.FreeformTags[checkTag], &i.check)
+	i.marks.Name = name
+	i.marks.Created = value(raw.TimeCreated).UTC()
+	planned := false
+	if text := raw.Metadata[planKey]; text != "" {
+		planned = decode(text, &i.plan)
+	}
+	intact := marked && planned
+	if intact {
+		intact = decode(raw.FreeformTags[progressTag], &i.progress)
+	}
+	if intact {
+		intact = decode(raw.FreeformTags[checkTag], &i.check)
+	}
+	i.damaged = !intact
 	// An instance that was moved stays the machine of the compartment that it was made in.
 	if name == "" || cmp.Or(i.plan.Compartment, i.compartment) != scope {
 		return nil

@@ -55,7 +55,8 @@ func (c *compartment) create(ctx context.Context, req backend.CreateRequest) (ba
 		case errors.Is(err, errSpent):
 			c.withMachine(name, func(memory *machineMemory) {
 				if memory.token <= token && allSpent {
-					memory.token, memory.blockedAt = token+1, time.Time{}
+					memory.token = token + 1
+					memory.blockedAt = time.Time{}
 				}
 			})
 		case errors.Is(err, errBoundToFailure):
@@ -76,7 +77,8 @@ func (c *compartment) create(ctx context.Context, req backend.CreateRequest) (ba
 func (c *compartment) firstToken(name string) (token, firstOfMachine int) {
 	for _, i := range c.knownInstances(name) {
 		if i.terminated() && i.token >= token {
-			if token = i.token + 1; value(c.memoryOf(i).cause).launch == "" {
+			token = i.token + 1
+			if value(c.memoryOf(i).cause).launch == "" {
 				firstOfMachine = token
 			}
 		}
@@ -102,7 +104,8 @@ func (l *launcher) tryToken(ctx context.Context, token, failures int) (*instance
 		i, err := l.send(ctx, token, domain)
 		switch {
 		case fault.Is(err, fault.NoCapacity):
-			l.full[domain], refused = err, append(refused, domain)
+			l.full[domain] = err
+			refused = append(refused, domain)
 		case isOtherLaunch(err):
 			taken = err
 		default:
@@ -148,8 +151,10 @@ func (l *launcher) awaitOtherLaunch(refusal error) error {
 }
 
 func (l *launcher) send(ctx context.Context, token int, faultDomain string) (*instance, error) {
-	details, key := l.launch, backend.Key{Scope: l.id, Name: l.req.Marks.Name}
-	details.FaultDomain, details.FreeformTags = optional(faultDomain), maps.Clone(details.FreeformTags)
+	details := l.launch
+	key := backend.Key{Scope: l.id, Name: l.req.Marks.Name}
+	details.FaultDomain = optional(faultDomain)
+	details.FreeformTags = maps.Clone(details.FreeformTags)
 	details.FreeformTags[marksTag] = encodeMarks(l.req.Marks, token)
 	began := l.Clock.Now()
 	var response core.LaunchInstanceResponse

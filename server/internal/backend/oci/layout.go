@@ -39,19 +39,25 @@ type placement struct {
 
 func newLayout(spec *lathev1.ClusterSpec) (l layout, bad fault.Fields) {
 	l.spec = spec
-	wanted, lb := spec.GetOci(), spec.GetOci().GetLoadBalancer()
+	wanted := spec.GetOci()
+	lb := spec.GetOci().GetLoadBalancer()
 	refuse := func(wrong bool, field, problem string) {
 		if wrong {
 			bad.Add(clusterPath+field, "%s", problem)
 		}
 	}
 	if lb.GetId() == "" && backend.OwnEndpoint(spec) == nil {
-		if l.balancerKind = networkBalancers; lb.GetType() == "Classic" {
+		l.balancerKind = networkBalancers
+		if lb.GetType() == "Classic" {
 			l.balancerKind = classicBalancers
 		}
 	}
-	const notMade, ownSubnets = "is only for a load balancer that Lathe makes: one without an id, for an endpoint without a host", "is only for a VCN that Lathe makes, so not with subnets"
-	made, own := l.balancerKind != nil, wanted.GetSubnets() != nil
+	const (
+		notMade    = "is only for a load balancer that Lathe makes: one without an id, for an endpoint without a host"
+		ownSubnets = "is only for a VCN that Lathe makes, so not with subnets"
+	)
+	made := l.balancerKind != nil
+	own := wanted.GetSubnets() != nil
 	refuse(!made && lb.GetType() != "", "load_balancer.type", notMade)
 	refuse(!made && lb.GetPrivate(), "load_balancer.private", notMade)
 	refuse(!made && !own && len(wanted.GetApiSources()) > 0, "api_sources", notMade)
@@ -112,7 +118,10 @@ func (c *compartment) layOut(ctx context.Context, spec *lathev1.ClusterSpec) (la
 	}
 	r := &resolver{compartment: c, ctx: ctx}
 	l := r.layOut(spec)
-	return l, cmp.Or(r.err, r.bad.Err(fault.InvalidSpec))
+	if r.err != nil {
+		return l, r.err
+	}
+	return l, r.bad.Err(fault.InvalidSpec)
 }
 
 func (r *resolver) layOut(spec *lathev1.ClusterSpec) (l layout) {
@@ -128,7 +137,8 @@ func (r *resolver) layOut(spec *lathev1.ClusterSpec) (l layout) {
 	}
 	if lb := spec.GetOci().GetLoadBalancer(); lb.GetId() != "" {
 		before := len(r.bad)
-		if r.backendSet(clusterPath+"load_balancer", lb.GetId(), lb.GetBackendSet()); r.err == nil && len(r.bad) == before {
+		r.backendSet(clusterPath+"load_balancer", lb.GetId(), lb.GetBackendSet())
+		if r.err == nil && len(r.bad) == before {
 			kind := kindOfBalancer(lb.GetId())
 			l.existing, r.err = kind.get(r.ctx, r.client, new(lb.GetId()))
 			l.existing.kind = kind

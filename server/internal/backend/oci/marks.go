@@ -175,7 +175,8 @@ func (l layout) hash() string {
 	if l.network.IsValid() {
 		fixed = append(fixed, "network", l.network.String())
 	}
-	if at := wanted.GetSubnets().GetEndpoint(); l.balancerKind != nil {
+	if l.balancerKind != nil {
+		at := wanted.GetSubnets().GetEndpoint()
 		fixed = append(fixed, fmt.Sprintf("balancer %t %t %d", l.balancerKind == classicBalancers, wanted.GetLoadBalancer().GetPrivate(), backend.PortOf(l.spec)), at.GetSubnet())
 		fixed = append(fixed, at.GetNetworkSecurityGroups()...)
 	}

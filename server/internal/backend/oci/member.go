@@ -26,13 +26,15 @@ func (f *foundInstance) memberName() string {
 }
 
 func (f *foundInstance) join(ctx context.Context) (backend.Step, error) {
-	c, m := f.compartment, f.plan.Member
+	c := f.compartment
+	m := f.plan.Member
 	if m == (member{}) {
 		return backend.Step{}, nil
 	}
 	memory := c.memoryOf(f.instance)
 	ours := backendEntry{name: f.memberName(), ip: memory.addresses.primary, port: m.Port}
-	if err := f.store(ctx, func(done *progress, _ *backend.Check) { done.MemberIP = ours.ip }); err != nil || f.progress.Deleted {
+	err := f.store(ctx, func(done *progress, _ *backend.Check) { done.MemberIP = ours.ip })
+	if err != nil || f.progress.Deleted {
 		return waitingFor(backend.ReasonJoiningEndpoint, joinStep), err
 	}
 	lb := c.balancer(m.Balancer)
@@ -51,7 +53,8 @@ func (f *foundInstance) join(ctx context.Context) (backend.Step, error) {
 	}
 	var failure, work string
 	if memory.balancerWork != "" {
-		if failure, err = lb.failure(ctx, memory.balancerWork, m.Compartment); err != nil && !isUnseen(err) {
+		failure, err = lb.failure(ctx, memory.balancerWork, m.Compartment)
+		if err != nil && !isUnseen(err) {
 			return backend.Step{}, err
 		}
 	}
@@ -62,7 +65,10 @@ func (f *foundInstance) join(ctx context.Context) (backend.Step, error) {
 		work, err = lb.add(ctx, m.Set, ours)
 	}
 	failure = cmp.Or(failure, memory.joinFailure)
-	c.with(f.instance, func(memory *instanceMemory) { memory.balancerWork, memory.joinFailure = work, failure })
+	c.with(f.instance, func(memory *instanceMemory) {
+		memory.balancerWork = work
+		memory.joinFailure = failure
+	})
 	return joining(err, failure)
 }
 
@@ -78,7 +84,8 @@ func joining(err error, failure string) (backend.Step, error) {
 // still has the address.
 func (c *compartment) leave(ctx context.Context, t lookupHint, name string, holdsIP bool) (bool, error) {
 	m := t.Member
-	if m == (member{}) || t.MemberIP == "" && !isNetworkBalancer(m.Balancer) {
+	classic := !isNetworkBalancer(m.Balancer)
+	if m == (member{}) || (t.MemberIP == "" && classic) {
 		return true, nil
 	}
 	lb := c.balancer(m.Balancer)
@@ -93,7 +100,7 @@ func (c *compartment) leave(ctx context.Context, t lookupHint, name string, hold
 	}
 	// A classic load balancer knows its members only by their addresses.
 	n := slices.IndexFunc(state.sets[m.Set], func(e backendEntry) bool {
-		return e.name == name || !isNetworkBalancer(m.Balancer) && e.ip == t.MemberIP && e.port == m.Port
+		return e.name == name || (classic && e.ip == t.MemberIP && e.port == m.Port)
 	})
 	if n < 0 {
 		return true, nil

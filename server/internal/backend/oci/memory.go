@@ -97,7 +97,8 @@ func (c *compartment) learn(raw core.Instance, etag *string, began time.Time) *i
 	}
 	i.etag = etag
 	c.remember(i, began)
-	if !i.steady() || i.progress.Deleted && !i.terminated() {
+	deleting := i.progress.Deleted && !i.terminated()
+	if !i.steady() || deleting {
 		select {
 		case c.wake <- struct{}{}:
 		default:

@@ -78,17 +78,21 @@ func (b *builder) setMetadata() {
 	b.launch.Metadata = metadata
 
 	metadata[userDataKey] = ""
-	room, data := maxMetadata-sizeAsJSON(metadata)-sizeAsJSON(b.launch.ExtendedMetadata), b.req.Data
-	encoded, how := base64.StdEncoding.EncodeToString(data.Content), "as base64"
+	room := maxMetadata - sizeAsJSON(metadata) - sizeAsJSON(b.launch.ExtendedMetadata)
+	data := b.req.Data
+	encoded := base64.StdEncoding.EncodeToString(data.Content)
+	how := "as base64"
 	// Only cloud-init is known to unzip its data.
 	if len(encoded) > room && data.Format == backend.CloudConfig && !bytes.HasPrefix(data.Content, []byte{0x1f, 0x8b}) {
 		var zipped bytes.Buffer
 		writer, _ := gzip.NewWriterLevel(&zipped, gzip.BestCompression) // The level is valid, and a buffer takes everything.
 		_, _ = writer.Write(data.Content)
 		_ = writer.Close()
-		encoded, how = base64.StdEncoding.EncodeToString(zipped.Bytes()), "gzipped and as base64"
+		encoded = base64.StdEncoding.EncodeToString(zipped.Bytes())
+		how = "gzipped and as base64"
 	}
-	switch metadata[userDataKey] = encoded; {
+	metadata[userDataKey] = encoded
+	switch {
 	case room <= 0:
 		b.refuse("metadata", "takes %d bytes, and OCI's limit, with the bootstrap data, is %d", maxMetadata-room, maxMetadata)
 	case len(encoded) > room:

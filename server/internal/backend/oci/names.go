@@ -25,7 +25,8 @@ type names struct {
 func (c *compartment) lookUp(ctx context.Context, key string, read func() ([]string, error)) ([]string, error) {
 	c.names.mu.Lock()
 	if c.Clock.Since(c.names.since) > nameLife {
-		c.names.since, c.names.matches = c.Clock.Now(), coalesce.NewMemo[[]string]()
+		c.names.since = c.Clock.Now()
+		c.names.matches = coalesce.NewMemo[[]string]()
 	}
 	cache := c.names.matches
 	c.names.mu.Unlock()

@@ -21,9 +21,11 @@ func (b *builder) setVolumes() {
 		KmsKeyId: optional(boot.GetKmsKeyId()),
 	}
 	b.launch.IsPvEncryptionInTransitEnabled = b.spec.PvEncryptionInTransit
-	b.plan.KeepBootVolume, b.plan.KeepVolumes = boot.GetPreserve(), b.spec.GetPreserveVolumes()
+	b.plan.KeepBootVolume = boot.GetPreserve()
+	b.plan.KeepVolumes = b.spec.GetPreserveVolumes()
 	for i, wanted := range b.spec.GetVolumes() {
-		field, name := fmt.Sprintf("volumes[%d]", i), attachmentName("volume", i)
+		field := fmt.Sprintf("volumes[%d]", i)
+		name := attachmentName("volume", i)
 		made := b.newVolume(field, name, wanted)
 		if wanted.GetType() != "iscsi" {
 			if wanted.GetUseChap() || wanted.GetAgentLogin() {
@@ -61,7 +63,8 @@ func (b *builder) newVolume(field, attachment string, wanted *lathev1.OCIVolume)
 		}
 		return nil
 	}
-	if b.plan.NewVolumes = true; isTuned {
+	b.plan.NewVolumes = true
+	if isTuned {
 		b.plan.Tuning = append(b.plan.Tuning, tuned)
 	}
 	made := core.LaunchCreateVolumeFromAttributes{
@@ -74,7 +77,8 @@ func (b *builder) newVolume(field, attachment string, wanted *lathev1.OCIVolume)
 }
 
 func (b *builder) setOptions() {
-	spec, launch := b.spec, &b.launch
+	spec := b.spec
+	launch := &b.launch
 	launch.IpxeScript = optional(spec.GetIpxeScript())
 	launch.InstanceOptions = optional(core.InstanceOptions{AreLegacyImdsEndpointsDisabled: spec.LegacyImdsDisabled})
 	launch.AvailabilityConfig = optional(core.LaunchInstanceAvailabilityConfigDetails{
@@ -149,9 +153,12 @@ func (b *builder) setPlatform() {
 		{"numa_nodes_per_socket", "numaNodesPerSocket", optional(wanted.GetNumaNodesPerSocket())},
 	} {
 		encoded, _ := json.Marshal(setting.value) // Booleans, numbers and strings always encode.
+		if string(encoded) == "null" {
+			continue
+		}
 		decoder := json.NewDecoder(bytes.NewReader(fmt.Appendf(nil, "{%q: %s}", setting.key, encoded)))
 		decoder.DisallowUnknownFields()
-		if string(encoded) != "null" && decoder.Decode(config) != nil {
+		if err := decoder.Decode(config); err != nil {
 			b.refuse("platform_config."+setting.field, "is no setting of %s", wanted.GetType())
 		}
 	}

@@ -70,9 +70,13 @@ func partOf[Resource any](resource Resource, err error) (part, error) {
 	}
 	if ips := fields.FieldByName("IpAddresses"); ips.IsValid() {
 		// The first public address wins, else the first.
-		for public, i := false, 0; i < ips.Len() && !public; i++ {
-			if public = value(ips.Index(i).FieldByName("IsPublic").Interface().(*bool)); public || i == 0 {
+		for i := range ips.Len() {
+			public := value(ips.Index(i).FieldByName("IsPublic").Interface().(*bool))
+			if public || i == 0 {
 				p.address = value(ips.Index(i).FieldByName("IpAddress").Interface().(*string))
+			}
+			if public {
+				break
 			}
 		}
 	}

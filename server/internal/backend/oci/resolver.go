@@ -34,7 +34,8 @@ func (r *resolver) only(path, kind, name string) string {
 		return ""
 	}
 	var ids []string
-	switch ids, r.err = r.resolve(r.ctx, kind, name); len(ids) {
+	ids, r.err = r.resolve(r.ctx, kind, name)
+	switch len(ids) {
 	case 0:
 		r.bad.Add(path, "%s %q was not found in the compartment", kind, name)
 	case 1:
@@ -74,7 +75,8 @@ func (r *resolver) seen(path string, err error) bool {
 func (r *resolver) inspect(path string, p placement) (subnet core.Subnet) {
 	if p.subnet != "" && r.err == nil {
 		response, err := call(r.ctx, r.client, r.network.GetSubnet, core.GetSubnetRequest{SubnetId: &p.subnet})
-		if r.seen(path+".subnet", err) {
+		found := r.seen(path+".subnet", err)
+		if found {
 			subnet = response.Subnet
 		}
 	}
@@ -83,7 +85,8 @@ func (r *resolver) inspect(path string, p placement) (subnet core.Subnet) {
 			continue
 		}
 		group, err := call(r.ctx, r.client, r.network.GetNetworkSecurityGroup, core.GetNetworkSecurityGroupRequest{NetworkSecurityGroupId: &id})
-		if r.seen(groupPath(path, i), err) && subnet.VcnId != nil && value(group.VcnId) != *subnet.VcnId {
+		found := r.seen(groupPath(path, i), err)
+		if found && subnet.VcnId != nil && value(group.VcnId) != *subnet.VcnId {
 			r.bad.Add(groupPath(path, i), "is in another VCN than the subnet")
 		}
 	}
@@ -100,7 +103,8 @@ func (r *resolver) backendSet(path, id, set string) member {
 	if set == "" && len(sets) == 1 {
 		set = sets[0]
 	}
-	if r.seen(path+".id", err) && !slices.Contains(sets, set) {
+	found := r.seen(path+".id", err)
+	if found && !slices.Contains(sets, set) {
 		r.bad.Add(path+".backend_set", "must be one of: %s", strings.Join(sets, ", "))
 	}
 	return member{Balancer: id, Compartment: state.compartment, Set: set}

@@ -63,10 +63,12 @@ func (r rule) details() core.AddSecurityRuleDetails {
 		kind = "NETWORK_SECURITY_GROUP"
 	}
 	if r.egress {
-		details.Direction, details.Destination = core.AddSecurityRuleDetailsDirectionEgress, &r.peer
+		details.Direction = core.AddSecurityRuleDetailsDirectionEgress
+		details.Destination = &r.peer
 		details.DestinationType = core.AddSecurityRuleDetailsDestinationTypeEnum(kind)
 	} else {
-		details.Direction, details.Source = core.AddSecurityRuleDetailsDirectionIngress, &r.peer
+		details.Direction = core.AddSecurityRuleDetailsDirectionIngress
+		details.Source = &r.peer
 		details.SourceType = core.AddSecurityRuleDetailsSourceTypeEnum(kind)
 	}
 	switch ports := (&core.PortRange{Min: &r.port, Max: new(cmp.Or(r.endPort, r.port))}); {
@@ -102,7 +104,8 @@ func (b *clusterBuilder) keepRules(group, role string, wanted []rule) {
 		if i := slices.IndexFunc(present, func(old core.SecurityRule) bool { return value(old.Description) == r.description() }); i >= 0 {
 			kept[r.description()] = present[i].Id
 		} else {
-			kept[r.description()], missing = nil, append(missing, r.details())
+			kept[r.description()] = nil
+			missing = append(missing, r.details())
 		}
 	}
 	var extra []string

@@ -83,11 +83,13 @@ func (c *compartment) readInstances(ctx context.Context) (map[string][]*instance
 	if err != nil {
 		return nil, err
 	}
-	byName, seen := map[string][]*instance{}, map[string]bool{}
+	byName := map[string][]*instance{}
+	seen := map[string]bool{}
 	for _, raw := range all {
 		// Pages shift while instances are launched, so one can come twice.
 		if i := readInstance(raw, c.id); i != nil && !seen[i.id] {
-			byName[i.marks.Name], seen[i.id] = append(byName[i.marks.Name], i), true
+			byName[i.marks.Name] = append(byName[i.marks.Name], i)
+			seen[i.id] = true
 			c.remember(i, began)
 		}
 	}

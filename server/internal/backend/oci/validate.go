@@ -53,7 +53,8 @@ func (s *site) Validate(ctx context.Context, v *backend.Validation) error {
 		if r.err != nil {
 			return r.err
 		}
-		if v.Refuse(topics, nil, r.bad); len(r.bad) == 0 {
+		v.Refuse(topics, nil, r.bad)
+		if len(r.bad) == 0 {
 			if err := s.checkExisting(ctx, v, wanted); err != nil {
 				return err
 			}
@@ -103,7 +104,8 @@ func (b *builder) checkVnics() {
 		}
 	}
 	// The cluster's groups come first, and have been checked with the cluster.
-	primary, own := b.launch.CreateVnicDetails, len(b.spec.GetVnic().GetNetworkSecurityGroups())
+	primary := b.launch.CreateVnicDetails
+	own := len(b.spec.GetVnic().GetNetworkSecurityGroups())
 	check(specPath+"vnic", b.spec.GetVnic(), placement{value(primary.SubnetId), primary.NsgIds[len(primary.NsgIds)-own:]})
 	for i, planned := range b.plan.Vnics {
 		check(secondaryPath(i), b.spec.GetSecondaryVnics()[i], placement{planned.Subnet, planned.Groups})
@@ -124,11 +126,16 @@ func (b *builder) checkShape(capacity *lathev1.Capacity) {
 	if b.err != nil {
 		return
 	}
-	if b.image != "" && !b.seen(specPath+"image", errorOf(call(b.ctx, b.client, b.compute.GetImage, core.GetImageRequest{ImageId: &b.image}))) {
-		b.image = ""
+	if b.image != "" {
+		_, err := call(b.ctx, b.client, b.compute.GetImage, core.GetImageRequest{ImageId: &b.image})
+		found := b.seen(specPath+"image", err)
+		if !found {
+			b.image = ""
+		}
 	}
 	shape, err := b.offered("", "")
-	if b.err = cmp.Or(b.err, err); shape.Shape == nil {
+	b.err = cmp.Or(b.err, err)
+	if shape.Shape == nil {
 		b.refuse("shape", "%q is not offered in the compartment", b.spec.GetShape())
 		return
 	}
@@ -138,8 +145,11 @@ func (b *builder) checkShape(capacity *lathev1.Capacity) {
 		b.err = cmp.Or(b.err, err)
 		return shape.Shape == nil
 	}
-	if b.image != "" && lacks(b.image, "") {
-		b.refuse("shape", "%s cannot run image %q", b.spec.GetShape(), b.spec.GetImage())
+	if b.image != "" {
+		incompatible := lacks(b.image, "")
+		if incompatible {
+			b.refuse("shape", "%s cannot run image %q", b.spec.GetShape(), b.spec.GetImage())
+		}
 	}
 	// A machine that is pinned to no availability domain may land in any.
 	domains := []string{value(b.launch.AvailabilityDomain)}
@@ -147,7 +157,14 @@ func (b *builder) checkShape(capacity *lathev1.Capacity) {
 		domains, err = b.availabilityDomains(b.ctx)
 		b.err = cmp.Or(b.err, err)
 	}
-	if without := slices.DeleteFunc(slices.Clone(domains), func(domain string) bool { return !lacks("", domain) }); len(without) > 0 {
+	var without []string
+	for _, domain := range domains {
+		missing := lacks("", domain)
+		if missing {
+			without = append(without, domain)
+		}
+	}
+	if len(without) > 0 {
 		b.refuse("shape", "%s is not offered in %s, where the machines can land", b.spec.GetShape(), strings.Join(without, ", "))
 	}
 }
@@ -159,11 +176,16 @@ var (
 )
 
 func (b *builder) measure(shape core.Shape, capacity *lathev1.Capacity) {
-	size, name := b.spec.GetShapeConfig(), value(shape.Shape)
-	ocpus, memory := cmp.Or(float32(size.GetOcpus()), value(shape.Ocpus)), value(shape.MemoryInGBs)
-	if cores, limits := shape.OcpuOptions, shape.MemoryOptions; cores != nil && limits != nil {
+	size := b.spec.GetShapeConfig()
+	name := value(shape.Shape)
+	ocpus := cmp.Or(float32(size.GetOcpus()), value(shape.Ocpus))
+	memory := value(shape.MemoryInGBs)
+	cores := shape.OcpuOptions
+	limits := shape.MemoryOptions
+	if cores != nil && limits != nil {
 		memory = cmp.Or(float32(size.GetMemoryGb()), ocpus*value(limits.DefaultPerOcpuInGBs))
-		least, most := max(value(limits.MinInGBs), ocpus*value(limits.MinPerOcpuInGBs)), min(value(limits.MaxInGBs), ocpus*value(limits.MaxPerOcpuInGBs))
+		least := max(value(limits.MinInGBs), ocpus*value(limits.MinPerOcpuInGBs))
+		most := min(value(limits.MaxInGBs), ocpus*value(limits.MaxPerOcpuInGBs))
 		if ocpus < value(cores.Min) || ocpus > value(cores.Max) {
 			b.refuse("shape_config.ocpus", "must be from %g to %g on %s", value(cores.Min), value(cores.Max), name)
 		} else if size.GetMemoryGb() != 0 && most > 0 && (memory < least || memory > most) {
@@ -172,10 +194,13 @@ func (b *builder) measure(shape core.Shape, capacity *lathev1.Capacity) {
 	} else if size.GetOcpus() != 0 || size.GetMemoryGb() != 0 {
 		b.refuse("shape_config", "%s has a fixed size", name)
 	}
-	if threads := cmp.Or(b.spec.GetPlatformConfig(), &lathev1.OCIPlatformConfig{}).SymmetricMultiThreading; !singleThreaded.MatchString(name) && (threads == nil || *threads) {
+	threads := cmp.Or(b.spec.GetPlatformConfig(), &lathev1.OCIPlatformConfig{}).SymmetricMultiThreading
+	if !singleThreaded.MatchString(name) && (threads == nil || *threads) {
 		ocpus *= 2
 	}
-	capacity.Cpus, capacity.MemoryMib, capacity.Architecture = int32(ocpus), int32(memory*1024), "amd64"
+	capacity.Cpus = int32(ocpus)
+	capacity.MemoryMib = int32(memory * 1024)
+	capacity.Architecture = "amd64"
 	capacity.Gpus = int32(value(shape.Gpus))
 	if armShape.MatchString(name) && !strings.Contains(name, ".GPU") {
 		capacity.Architecture = "arm64"

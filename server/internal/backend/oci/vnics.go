@@ -14,7 +14,8 @@ import (
 const maxGroups = 5
 
 func (b *builder) setNetwork() {
-	wanted, cluster := cmp.Or(b.spec.GetVnic(), &lathev1.OCIVnic{}), b.req.Cluster.GetSpec()
+	wanted := cmp.Or(b.spec.GetVnic(), &lathev1.OCIVnic{})
+	cluster := b.req.Cluster.GetSpec()
 	var bad fault.Fields
 	if cluster != nil {
 		b.layout, bad = newLayout(cluster)
@@ -24,7 +25,8 @@ func (b *builder) setNetwork() {
 	if wanted.GetSubnet() == "" && cluster != nil {
 		// The machine's own groups add to the cluster's, without which it would reach no other node.
 		at = b.clusterPlacement()
-		if at.groups = slices.Concat(at.groups, b.groups(specPath+"vnic", wanted.GetNetworkSecurityGroups())); len(at.groups) > maxGroups {
+		at.groups = slices.Concat(at.groups, b.groups(specPath+"vnic", wanted.GetNetworkSecurityGroups()))
+		if len(at.groups) > maxGroups {
 			b.refuse("vnic.network_security_groups", "are more than OCI's %d, with those of the cluster", maxGroups)
 		}
 		if b.layout.network.IsValid() && (wanted.GetPublicIp() || wanted.GetIpv6()) {
@@ -51,13 +53,15 @@ func (b *builder) planVnic(at placement, wanted *lathev1.OCIVnic) plannedVnic {
 		SkipCheck: wanted.GetSkipSourceDestCheck(), DNSRecord: wanted.PrivateDnsRecord,
 		HostnameLabel: wanted.GetHostnameLabel(), DisplayName: wanted.GetDisplayName(), NICIndex: int(wanted.GetNicIndex()),
 	}
-	b.plan.PublicIP, b.plan.IPv6 = b.plan.PublicIP || vnic.PublicIP, b.plan.IPv6 || vnic.IPv6
+	b.plan.PublicIP = b.plan.PublicIP || vnic.PublicIP
+	b.plan.IPv6 = b.plan.IPv6 || vnic.IPv6
 	return vnic
 }
 
 func (b *builder) clusterPlacement() placement {
 	role := roleOf(b.req.Marks.Role)
-	if own, path := b.layout.ownSubnet(role); !b.layout.network.IsValid() {
+	if !b.layout.network.IsValid() {
+		own, path := b.layout.ownSubnet(role)
 		return b.placement(path, own.GetSubnet(), own.GetNetworkSecurityGroups())
 	}
 	return placement{b.clusterPart(subnets, role), []string{b.clusterPart(securityGroups, role)}}
@@ -68,7 +72,8 @@ func (b *builder) clusterPart(kind *partKind, role string) string {
 	if b.err != nil || len(b.bad) > 0 || b.trial {
 		return ""
 	}
-	name, owner := b.req.Cluster.GetName(), backend.Owner{ID: b.req.Marks.Owner, Tenant: b.req.Marks.Tenant}
+	name := b.req.Cluster.GetName()
+	owner := backend.Owner{ID: b.req.Marks.Owner, Tenant: b.req.Marks.Tenant}
 	var ids []string
 	ids, b.err = b.lookUp(b.ctx, backend.Digest(kind.noun, role, name, owner.Tenant, owner.ID), func() ([]string, error) {
 		found := &foundCluster{compartment: b.compartment, name: name}
@@ -88,7 +93,8 @@ func (b *builder) clusterPart(kind *partKind, role string) string {
 }
 
 func (b *builder) setMember() {
-	own, given := b.spec.GetLoadBalancer(), b.layout.spec.GetOci().GetLoadBalancer()
+	own := b.spec.GetLoadBalancer()
+	given := b.layout.spec.GetOci().GetLoadBalancer()
 	var m member
 	switch {
 	case own != nil:
@@ -100,7 +106,8 @@ func (b *builder) setMember() {
 		m = b.backendSet(clusterPath+"load_balancer", given.GetId(), given.GetBackendSet())
 	}
 	if m.Balancer != "" {
-		m.Subnet, m.Port = value(b.launch.CreateVnicDetails.SubnetId), int(cmp.Or(own.GetPort(), backend.APIPort))
+		m.Subnet = value(b.launch.CreateVnicDetails.SubnetId)
+		m.Port = int(cmp.Or(own.GetPort(), backend.APIPort))
 		b.plan.Member = m
 	}
 }

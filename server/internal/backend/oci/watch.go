@@ -70,11 +70,12 @@ func (c *compartment) poll(ctx context.Context) (machines map[string][]backend.M
 	if err != nil {
 		return nil, false, err
 	}
-	machines, busy = map[string][]backend.Machine{}, c.awaited(began)
+	machines = map[string][]backend.Machine{}
+	busy = c.awaited(began)
 	addressesListed := false
 	for name, instances := range listed {
 		for _, i := range c.worthReporting(instances) {
-			if i.damaged || i.terminated() && c.Clock.Since(c.memoryOf(i).endedAt) > terminatedRetention {
+			if i.damaged || (i.terminated() && c.Clock.Since(c.memoryOf(i).endedAt) > terminatedRetention) {
 				continue
 			}
 			switch {
@@ -82,7 +83,8 @@ func (c *compartment) poll(ctx context.Context) (machines map[string][]backend.M
 				err = c.fetchDetails(ctx, i)
 			case !addressesListed && c.needsAddresses(i):
 				// One listing serves them all, also those for which it finds nothing.
-				addressesListed, err = true, c.listAddresses(ctx, i)
+				addressesListed = true
+				err = c.listAddresses(ctx, i)
 			}
 			if err != nil {
 				return nil, false, err
