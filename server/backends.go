@@ -15,7 +15,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/config/configpb"
 )
 
-// backends has one line per backend.
+// backends lists every backend that is compiled in.
 var backends = []backend.Driver{
 	kubevirt.Driver,
 	oci.Driver,
@@ -42,7 +42,8 @@ func selectDrivers(names []string) (config.Drivers, error) {
 	return selected, nil
 }
 
-// configFromEnv makes one site, "vsphere", from govc's variables. It admits no tenant.
+// configFromEnv builds a config with one site, "vsphere", from govc's environment variables. The site lists no tenants,
+// so it refuses any call that names one.
 func configFromEnv(getenv func(string) string, drivers config.Drivers) (*config.Config, error) {
 	block, err := vsphere.SiteFromEnv(getenv)
 	if err != nil {

@@ -24,14 +24,15 @@ func requireLoopback(address string) error {
 	return nil
 }
 
-// listen opens both listeners or neither. The second is nil without an address.
+// listen opens the gRPC listener and the metrics listener, and leaves neither open on an error. metrics is nil if
+// metricsAddress is empty.
 func listen(address, metricsAddress string, secure bool) (calls, metrics net.Listener, err error) {
 	calls, err = net.Listen("tcp", address)
 	if err != nil {
 		return nil, nil, fmt.Errorf("--listen: %w", err)
 	}
 	if !secure {
-		// "localhost" is only as good as the resolver.
+		// Check the address that was actually bound, because "localhost" could resolve to any address.
 		err = requireLoopback(calls.Addr().String())
 	}
 	if err == nil && metricsAddress != "" {
@@ -51,7 +52,7 @@ func metricsServer(registry *prometheus.Registry, sites prometheus.Collector) *h
 	registry.MustRegister(sites, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-	// A kubelet has no certificate for gRPC's health service.
+	// Probes use plain HTTP, because a kubelet has no client certificate with which to call gRPC's health service.
 	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
 	return &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 }

@@ -23,7 +23,7 @@ const (
 // Call is what a request would touch.
 type Call struct {
 	Changes, Inline bool
-	// Anywhere is true of a request that is about no one site.
+	// Anywhere is true of a request that is not about a particular site, such as listing the sites.
 	Anywhere                         bool
 	Site, Scope, Tenant, Owner, Name string
 }
@@ -36,8 +36,8 @@ type ref interface {
 	GetName() string
 }
 
-// CallOf reads a request. Only health and reflection are not guarded, and an RPC changes something unless it is
-// known not to.
+// CallOf describes what a request would touch. guarded is false only for health and reflection, which need no
+// authorization. Any RPC that is not known to be read-only counts as a write.
 func CallOf(method string, request any) (call Call, guarded bool) {
 	if strings.HasPrefix(method, "/grpc.health.") || strings.HasPrefix(method, "/grpc.reflection.") {
 		return call, false
@@ -63,13 +63,14 @@ func CallOf(method string, request any) (call Call, guarded bool) {
 	return call, true
 }
 
-// Caller is a client with its rights. A nil one called in plaintext on loopback, and may do anything.
+// Caller is a client with its access rules. A nil Caller is a client that called in plaintext on loopback, and may do
+// anything.
 type Caller struct {
 	name  string
 	rules []*configpb.Client
 }
 
-// Everything gives each name one kind of access to all sites and tenants.
+// Everything returns rules that give each named client the given access to all sites and tenants.
 func Everything(access string, names []string) (rules []*configpb.Client) {
 	for _, name := range names {
 		rules = append(rules, &configpb.Client{Name: name, Access: access, Sites: []string{"*"}, Tenants: []string{"*"}, InlineSites: true})
@@ -77,7 +78,7 @@ func Everything(access string, names []string) (rules []*configpb.Client) {
 	return rules
 }
 
-// NewCaller picks a name's rules out of lists.
+// NewCaller returns a Caller with those rules in lists whose name pattern matches the client's name.
 func NewCaller(name string, lists ...[]*configpb.Client) *Caller {
 	c := &Caller{name: name}
 	for _, rules := range lists {
@@ -90,7 +91,7 @@ func NewCaller(name string, lists ...[]*configpb.Client) *Caller {
 	return c
 }
 
-// Check refuses a call that no one rule allows.
+// Check returns ACCESS_DENIED unless a single rule allows the whole call. Rules are not combined.
 func (c *Caller) Check(call Call) error {
 	if c == nil || slices.ContainsFunc(c.rules, func(rule *configpb.Client) bool { return allows(rule, call) }) {
 		return nil
@@ -113,7 +114,7 @@ func (c *Caller) Check(call Call) error {
 	return fault.New(fault.AccessDenied, "client %q may not %s at %s %s", c.name, verb, site, tenant)
 }
 
-// short bounds what has not been validated yet.
+// short quotes and truncates a request's field for an error message, since the request has not been validated yet.
 func short(text string) string { return fmt.Sprintf("%.63q", text) }
 
 func allows(rule *configpb.Client, call Call) bool {
@@ -127,19 +128,19 @@ func allows(rule *configpb.Client, call Call) bool {
 	return call.Anywhere || (site && config.Patterns(rule.GetTenants()).Allow(call.Tenant))
 }
 
-// MayUse is true of a site at which the caller has any right.
+// MayUse reports whether the caller has any access to a site.
 func (c *Caller) MayUse(site string) bool {
 	return c == nil || slices.ContainsFunc(c.rules, func(rule *configpb.Client) bool { return config.Patterns(rule.GetSites()).Allow(site) })
 }
 
-// MaySee is true of a tenant whose machines the caller may read at a site, which is empty for an inline one.
+// MaySee reports whether the caller may read a tenant's machines at a site. site is empty for an inline site.
 func (c *Caller) MaySee(site, tenant string) bool {
 	return c.Check(Call{Site: site, Inline: site == "", Tenant: tenant}) == nil
 }
 
 type callerKey struct{}
 
-// With has From return the caller.
+// With returns a context that carries the caller, for From to read.
 func With(ctx context.Context, caller *Caller) context.Context {
 	return context.WithValue(ctx, callerKey{}, caller)
 }

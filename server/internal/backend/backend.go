@@ -14,8 +14,8 @@ import (
 
 // Backend is one connection to one site. It is safe for concurrent use.
 type Backend interface {
-	// Locate says where the site points. It precedes every other call, so once connected it answers
-	// from memory.
+	// Locate identifies the platform that the site points to. It is called before every other call, so once connected
+	// it must answer from memory.
 	Locate(ctx context.Context) (PlatformID, error)
 
 	// Find asks the platform, never a cache, for every machine that Lathe made or is making under key. It
@@ -23,13 +23,13 @@ type Backend interface {
 	// it says where to look and proves nothing.
 	Find(ctx context.Context, key Key, lookupHint string) (FindResult, error)
 
-	// Create starts building a machine that Find did not find, marked in the same platform call, and
-	// returns once the platform has accepted the work. Another worker may be doing the same; that
-	// still makes one machine, and Create may then report the other's.
+	// Create starts building a machine that Find did not find, and returns once the platform has accepted the work. The
+	// platform call that creates the machine also writes its Marks. If another worker creates it at the same time, only
+	// one machine results, and Create may report the one that the other worker made.
 	Create(ctx context.Context, req CreateRequest) (Machine, error)
 
-	// Sweep removes what an owner's machine has left behind, once Find has found nothing. It says what is
-	// still there, or "" if nothing is.
+	// Sweep removes the resources that an owner's machine has left behind. It is called once Find has found nothing. It
+	// returns a description of what is still there, or "" if nothing is.
 	Sweep(ctx context.Context, key Key, owner Owner, lookupHint string) (string, error)
 
 	// Watch reports a scope's machines to sink until ctx ends or the watch fails: first a snapshot, then
@@ -47,19 +47,20 @@ type Backend interface {
 	// platform could not be asked.
 	Validate(ctx context.Context, v *Validation) error
 
-	// Close logs out, unless another backend shares the logins. No call is running, and none follows.
+	// Close logs out, unless another backend shares the sessions. No other call runs during or after it.
 	Close(ctx context.Context)
 }
 
-// SessionInheritor is a backend that can carry on in the logins of the one that its site had before an edit.
+// SessionInheritor is a backend that can reuse the login sessions of the backend that it replaces when its site's
+// config is edited.
 type SessionInheritor interface {
-	// InheritSessions comes before every other call, and before the replaced backend is closed. It contacts nothing.
-	// The replaced backend may be of any kind.
+	// InheritSessions is called before every other method, and before the replaced backend is closed. It makes no
+	// network call. The replaced backend may be of any kind.
 	InheritSessions(replaced Backend)
 }
 
-// FindResult is what a platform has under one name. The zero value is a promise: the platform confirmed
-// absence just now, while the place that would hold the machine was readable.
+// FindResult is what a platform has under one name. Return the zero value only if the platform has just confirmed that
+// the machine is absent, and the place that would hold it was readable.
 type FindResult struct {
 	// Machines are oldest first.
 	Machines []Found
@@ -85,7 +86,7 @@ type Found interface {
 	Delete(ctx context.Context) (*Machine, error)
 }
 
-// Sink takes a watch's reports. Its methods never block for long.
+// Sink receives a watch's reports. Its methods never block for long.
 type Sink interface {
 	// Snapshot replaces all that is known, and marks the watch healthy. Machines are by name, oldest first.
 	Snapshot(machines map[string][]Machine)
@@ -96,7 +97,7 @@ type Sink interface {
 // Owner says on whose behalf a call is made. ID and Tenant are the ref's owner and tenant.
 type Owner struct{ ID, Tenant string }
 
-// Owns reports whether marks are the owner's.
+// Owns reports whether marks name this owner and tenant.
 func (o Owner) Owns(marks Marks) bool { return marks.Owner == o.ID && marks.Tenant == o.Tenant }
 
 // Key is a machine's or cluster's identity on one platform.
@@ -114,13 +115,13 @@ type CreateRequest struct {
 	Spec *lathev1.MachineSpec
 	// Cluster may be nil.
 	Cluster *lathev1.ClusterInfo
-	// Data is nil for a machine that is to be held.
+	// Data is nil for a held machine: one that is built, and stays off until it is given bootstrap data.
 	Data *Data
-	// NotAfter bounds the call that starts the build. See Build.
+	// NotAfter is the deadline of the platform call that starts the build. See Build.
 	NotAfter time.Time
 }
 
-// Data is bootstrap data. It reaches the guest byte for byte, and no log or error.
+// Data is bootstrap data. It must reach the guest byte for byte, and never appear in a log or an error.
 type Data struct {
 	Content []byte
 	Format  Format

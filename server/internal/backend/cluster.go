@@ -8,19 +8,20 @@ import (
 )
 
 const (
-	// APIPort is where control-plane machines serve.
+	// APIPort is the port of the Kubernetes API server on control-plane machines.
 	APIPort = 6443
-	// ClusterPath starts the path by which a backend refuses a field of a cluster's spec, whatever the call.
+	// ClusterPath is the prefix of the field path with which a backend reports an invalid field of a cluster's spec,
+	// whichever call carried the spec.
 	ClusterPath = "cluster.spec."
 )
 
 // FoundCluster is what FindCluster has just read, for one call of Ensure or Delete.
 type FoundCluster interface {
-	// Owner says whose the cluster is, if the platform holds anything that tells.
+	// Owner returns the cluster's owner. exists is false if the platform has no resource that records one.
 	Owner() (owner Owner, exists bool)
 
-	// Ensure takes every step that is possible now, waits for none, and reports. Another worker may be doing the
-	// same; that still makes one of each thing.
+	// Ensure takes every step that is possible now, without waiting for any to finish, and reports the cluster's state.
+	// If another worker does the same at the same time, each resource is still created only once.
 	Ensure(ctx context.Context, req ClusterRequest) (Cluster, error)
 
 	// Delete takes every step that is possible now towards removing what was made for the owner. It says what
@@ -49,7 +50,7 @@ type Cluster struct {
 // PortOf returns the port of a cluster's endpoint.
 func PortOf(spec *lathev1.ClusterSpec) int32 { return cmp.Or(spec.GetEndpoint().GetPort(), APIPort) }
 
-// OwnEndpoint returns the endpoint that the user brought, or nil.
+// OwnEndpoint returns the control-plane endpoint that the user set in the spec, or nil if the spec has no host.
 func OwnEndpoint(spec *lathev1.ClusterSpec) *lathev1.Endpoint {
 	if host := spec.GetEndpoint().GetHost(); host != "" {
 		return &lathev1.Endpoint{Host: host, Port: PortOf(spec)}

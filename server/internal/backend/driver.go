@@ -19,8 +19,8 @@ type Driver struct {
 	// RequestsPerSecond and SettleTime are the defaults of a site's limits.
 	RequestsPerSecond float64
 	SettleTime        time.Duration
-	// Named has the fields of machines' and clusters' specs that a site's allow-lists cover, under each list's name. A
-	// field is written as "VSphereMachine.template".
+	// Named maps the name of each of a site's allow-lists to the fields of machine and cluster specs that it restricts.
+	// A field is written as "VSphereMachine.template".
 	Named map[string][]string
 	// Configure checks a site's block and reads the files that it names. It contacts nothing. It refuses
 	// fields with fault.Fields, by their path within the block, such as "password_file".
@@ -44,7 +44,7 @@ type Target struct {
 	Open func(Env) Backend
 }
 
-// Env is what the worker lends a backend.
+// Env holds the dependencies that the worker gives a backend.
 type Env struct {
 	Log         *slog.Logger
 	Clock       clockwork.Clock
@@ -58,12 +58,13 @@ type Interceptor interface {
 	// Do waits for the site's rate limit, runs request, and counts and traces it under operation, which
 	// comes from a small fixed set of names.
 	Do(ctx context.Context, operation string, request func(context.Context) error) error
-	// Poll is Do for a watch's long poll, which the rate limit must not delay and whose length says nothing.
+	// Poll is like Do, for a watch's long poll. It skips the rate limit, which must not delay a watch, and does not
+	// record the duration, which is meaningless for a long poll.
 	Poll(ctx context.Context, operation string, request func(context.Context) error) error
 }
 
-// Typed makes a Driver's Configure of a function that takes the backend's own block.
+// Typed adapts a function that takes the backend's own block type to the signature of Driver.Configure.
 func Typed[Block proto.Message](configure func(Block, Source) (Target, error)) func(proto.Message, Source) (Target, error) {
-	// The config hands a driver only the block of its own name.
+	// The type assertion is safe: the config package passes a driver only the block that has the driver's name.
 	return func(block proto.Message, source Source) (Target, error) { return configure(block.(Block), source) }
 }

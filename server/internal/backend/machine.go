@@ -6,8 +6,8 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
-// Marks are written on a machine by the call that creates it, and never change. They are stored data:
-// every later release must read them.
+// Marks are the metadata that identifies a machine as Lathe's. They are written on the machine by the call that creates
+// it, and never change. They are stored data: every later release must read them.
 type Marks struct {
 	Name     string    `json:"name"`
 	Owner    string    `json:"owner,omitempty"`
@@ -37,7 +37,7 @@ type Address struct {
 // Its messages change only when their cause does, so they have no times or percentages.
 type Machine struct {
 	Marks
-	// Unmarked means that only the name is known, because the platform shows a build and not whose it is.
+	// Unmarked means that only the name is known: the platform shows a build in progress, but not its Marks.
 	Unmarked bool
 
 	Progress
@@ -45,8 +45,8 @@ type Machine struct {
 	Step Step
 
 	Status Status
-	// Reason and Message explain Status. Its constants say which need them. For the others the worker has words
-	// of its own, which a Message replaces.
+	// Reason and Message explain Status. The comments on the Status constants say which need them. For the other
+	// statuses the worker has a default message, which a Message replaces.
 	Reason  Reason
 	Message string
 
@@ -59,7 +59,7 @@ type Machine struct {
 	Addresses     []Address
 	FailureDomain string
 
-	// ID, Host and Task lead a person to the machine on its platform.
+	// ID, Host and Task help a person to find the machine on its platform.
 	ID   string
 	Host string
 	Task string
@@ -81,12 +81,12 @@ const (
 	StatusPaused
 	// StatusOn is a machine that is switched on, with or without an address.
 	StatusOn
-	// StatusUnknown is a machine that is there, and of which no more can be told. It needs a reason.
+	// StatusUnknown is a machine that exists, and whose state cannot be determined. It needs a reason.
 	StatusUnknown
 	// StatusFailed is a machine that will not recover. It needs a reason.
 	StatusFailed
-	// StatusFailedAndGone is a machine that has failed and is no longer there. The report only tells why: Create
-	// may try again, and Delete has nothing to wait for. It needs a reason.
+	// StatusFailedAndGone is a machine that has failed and no longer exists. It is reported only to explain the
+	// failure: Create may try again, and Delete has nothing to wait for. It needs a reason.
 	StatusFailedAndGone
 	// StatusDeleting is a machine whose deletion has begun. It needs a reason.
 	StatusDeleting

@@ -4,16 +4,16 @@ import "cmp"
 
 // PlatformID identifies the platform that a site points to. Handles hold it, so it is stored data.
 type PlatformID struct {
-	// Identity is the platform's own name for itself, which outlives changes of address and credentials.
+	// Identity is the platform's own identifier, which stays the same when its address or credentials change.
 	Identity string `json:"p,omitempty"`
-	// Address stands in on a platform that does not show its identity to every user.
+	// Address is the fallback for a platform that does not show its identity to every user.
 	Address string `json:"a,omitempty"`
 }
 
-// Known is false of the zero PlatformID.
+// Known reports whether p is set.
 func (p PlatformID) Known() bool { return p != PlatformID{} }
 
-// Is reports whether two ids are of one platform.
+// Is reports whether p and other identify the same platform.
 func (p PlatformID) Is(other PlatformID) bool {
 	if p.Identity != "" && other.Identity != "" {
 		return p.Identity == other.Identity

@@ -38,11 +38,11 @@ type Check struct {
 	Seconds int64 `json:"seconds"`
 	// By is the deadline in Unix seconds, set once the machine is on.
 	By int64 `json:"by,omitempty"`
-	// Failure says why the check had not passed by then, in at most 150 bytes of ASCII.
+	// Failure says why the check had not passed by the deadline, in at most 150 bytes of ASCII.
 	Failure string `json:"failure,omitempty"`
 }
 
-// Goal is what a caller adds when it advances a machine.
+// Goal is what a caller asks Advance to apply to a machine.
 type Goal struct {
 	// Data is delivered unless the machine already has some. It may be nil.
 	Data *Data
@@ -69,10 +69,12 @@ func (g Goal) Merge(stored Progress) Progress {
 	return merged
 }
 
-// Step is the next thing that Advance has to do. Waiting for data or for the guest's address is no step.
+// Step is the next thing that Advance has to do. Waiting for bootstrap data or for the guest's address does not count
+// as a step.
 type Step struct {
 	State StepState
-	// Reason and Message are left out for a step that only waits for the machine, whose own then explain it.
+	// Reason and Message are empty for a step that only waits for the machine. The machine's own Reason and Message
+	// then explain the wait.
 	Reason  Reason
 	Message string
 }

@@ -33,7 +33,8 @@ func (s Source) Text(field, path string, bad *fault.Fields) []byte {
 	return nil
 }
 
-// TextOrFile returns a field's text or that of the file in its twin, and the name of the one that was set.
+// TextOrFile reads a setting that can be given as text in field, or as a path in field+"_file". It returns the content,
+// and the name of the field that was set.
 func (s Source) TextOrFile(field, text, path string, bad *fault.Fields) ([]byte, string) {
 	switch {
 	case text != "" && path != "":
@@ -46,7 +47,7 @@ func (s Source) TextOrFile(field, text, path string, bad *fault.Fields) ([]byte,
 	return nil, field
 }
 
-// Roots reads a site's ca or ca_file. Nil stands for the system's.
+// Roots returns the CA certificates in a site's ca or ca_file. Nil means the system's roots.
 func (s Source) Roots(ca, caFile string, bad *fault.Fields) *x509.CertPool {
 	pem, field := s.TextOrFile("ca", ca, caFile, bad)
 	if pem == nil {

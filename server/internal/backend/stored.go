@@ -7,13 +7,15 @@ import (
 	"strings"
 )
 
-// Digest is 64 hex digits for names and tokens that every worker must derive alike. Those are stored, so it never changes.
+// Digest hashes parts to 64 hex digits, for names and tokens that must be the same on every worker. Its results are
+// stored on platforms, so the algorithm must never change.
 func Digest(parts ...string) string {
 	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
 	return hex.EncodeToString(sum[:])
 }
 
-// Encode is for what a backend stores on a machine, which is made only of what JSON can hold.
+// Encode returns the JSON of a value that a backend stores on a machine. It has no error result, because such values
+// hold only types that JSON can encode.
 func Encode[T any](stored T) string {
 	encoded, _ := json.Marshal(stored)
 	return string(encoded)

@@ -9,7 +9,8 @@ import (
 	"time"
 )
 
-// NewTransport gives up on a platform that has not begun to answer within patience.
+// NewTransport returns an HTTP transport for a platform's API. A request fails if the response headers do not arrive
+// within patience.
 func NewTransport(trust *tls.Config, patience time.Duration) *http.Transport {
 	return &http.Transport{
 		DialContext:           (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
@@ -21,7 +22,7 @@ func NewTransport(trust *tls.Config, patience time.Duration) *http.Transport {
 	}
 }
 
-// HostPort is what a URL has dialled, for Target.Hosts.
+// HostPort returns the host:port that is dialled for a URL, for Target.Hosts.
 func HostPort(address *url.URL) string {
 	if address.Scheme == "http" {
 		return net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), "80"))

@@ -9,15 +9,16 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// Topic is one line of a checklist. Callers match on its name, so a released one never changes.
+// Topic is one of the checks that Validate lists, with advice for when it fails. Callers match on its name, so a
+// released one never changes.
 type Topic struct{ Name, Advice string }
 
 // SpecTopic covers the fields that no other topic does.
 var SpecTopic = Topic{"spec", "Correct the field; its comment in the API says what it takes."}
 
-// Validation has what is about to be built, and collects the findings.
+// Validation holds the cluster and machines to validate, and collects the findings.
 type Validation struct {
-	// Name may be a stand-in.
+	// Name may be a placeholder.
 	Key
 	Owner Owner
 	// Cluster may be nil.
@@ -28,16 +29,18 @@ type Validation struct {
 	Findings []*lathev1.Finding
 }
 
-// Group is some machines with one spec. Fields that broke the proto's rules have been cleared, required ones too.
+// Group is a number of machines that share one spec. Fields that broke the proto's rules have been cleared, even
+// required ones.
 type Group struct {
-	// CreateRequest has a made-up name and data.
+	// CreateRequest has a placeholder name and placeholder bootstrap data.
 	CreateRequest
 	Index, Count int
 	// Capacity is for the backend to fill in.
 	Capacity *lathev1.Capacity
 }
 
-// Path turns a path from a Create request, such as "spec.oci.shape", into the group's.
+// Path converts a field path in a Create request, such as "spec.oci.shape", to the path of that field of this group in
+// the Validate request.
 func (g *Group) Path(field string) string {
 	if field == "spec" || strings.HasPrefix(field, "spec.") {
 		return fmt.Sprintf("machines[%d].%s", g.Index, field)
@@ -45,7 +48,7 @@ func (g *Group) Path(field string) string {
 	return field
 }
 
-// Ran adds topics to the checklist.
+// Ran records that the topics were checked.
 func (v *Validation) Ran(topics ...Topic) {
 	for _, topic := range topics {
 		if !slices.Contains(v.Checks, topic.Name) {
@@ -54,17 +57,18 @@ func (v *Validation) Ran(topics ...Topic) {
 	}
 }
 
-// Fail notes what would make building fail.
+// Fail adds an error finding: something that would make the build fail.
 func (v *Validation) Fail(topic Topic, field, format string, args ...any) {
 	v.add(lathev1.Severity_SEVERITY_ERROR, topic, field, fmt.Sprintf(format, args...))
 }
 
-// Warn notes a risk, or a check that could not be made.
+// Warn adds a warning: a risk, or a check that could not be made.
 func (v *Validation) Warn(topic Topic, field, format string, args ...any) {
 	v.add(lathev1.Severity_SEVERITY_WARNING, topic, field, fmt.Sprintf(format, args...))
 }
 
-// add keeps one finding for one mistake: none twice, and none that follows from a field's broken rules.
+// add records a finding, so that each mistake is reported once. It skips a duplicate, and a finding at or below a field
+// that has already broken the proto's rules.
 func (v *Validation) add(severity lathev1.Severity, topic Topic, field, message string) {
 	if rest, ok := strings.CutPrefix(field, ClusterPath); ok {
 		field = "cluster." + rest
@@ -87,10 +91,10 @@ func (v *Validation) add(severity lathev1.Severity, topic Topic, field, message 
 // RulesTopic covers the proto's own rules.
 var RulesTopic = Topic{"format", SpecTopic.Advice}
 
-// Topics gives each field's name its topic.
+// Topics maps a field's name to the topic under which its findings are reported.
 type Topics map[string]Topic
 
-// Of goes by the first name in a path that has a topic.
+// Of returns the topic of the first name in path that has one, or SpecTopic.
 func (t Topics) Of(path string) Topic {
 	for name := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '.' || r == '[' }) {
 		if topic, ok := t[name]; ok {
@@ -100,7 +104,7 @@ func (t Topics) Of(path string) Topic {
 	return SpecTopic
 }
 
-// Refuse turns bad fields into findings. group is nil for a cluster's.
+// Refuse adds an error finding for each bad field. group is nil for the fields of a cluster.
 func (v *Validation) Refuse(topics Topics, group *Group, bad fault.Fields) {
 	for _, field := range bad {
 		path := field.Path

@@ -58,7 +58,7 @@ func (s *Shared[T]) Fresh(ctx context.Context, read func() (T, error)) (T, error
 	return result, err
 }
 
-// Memo keeps the successful lookups of one kind.
+// Memo caches successful lookups by key. Errors are not cached.
 type Memo[T any] struct {
 	mu      contextMutex
 	results map[string]T

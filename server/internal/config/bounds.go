@@ -15,7 +15,8 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// Bounds keep the tenants of a shared site apart. A call without a tenant has none.
+// Bounds are the allow-lists and quotas that keep the tenants of a shared site apart. They do not apply to a call
+// without a tenant.
 type Bounds struct {
 	// lists has the allow-list of each field that has one, by the field's full name.
 	lists  map[protoreflect.FullName]allowList

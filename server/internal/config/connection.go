@@ -20,7 +20,7 @@ import (
 // Drivers are the backends that a worker serves, by name.
 type Drivers map[string]backend.Driver
 
-// Key tells connections apart by endpoint, credentials and limits, and never by a site's name.
+// Key identifies a connection by its endpoint, credentials and limits. The site's name is not part of it.
 type Key [sha256.Size]byte
 
 // Connection is all that is needed to use a platform.
@@ -70,7 +70,8 @@ func limitsOf(driver backend.Driver, given *configpb.Limits) Limits {
 	return limits
 }
 
-// connect has the driver check a block, and keys the result by all that the driver read.
+// connect has the driver check a site's block. The connection's Key is a hash of the block, the limits and every file
+// that the driver read.
 func connect(driver backend.Driver, block proto.Message, source backend.Source, given *configpb.Limits) (Connection, fault.Fields) {
 	limits := limitsOf(driver, given)
 	encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(block)
@@ -96,8 +97,8 @@ func connect(driver backend.Driver, block proto.Message, source backend.Source, 
 	return Connection{Key: Key(digest.Sum(nil)), Driver: driver, Target: target, Limits: limits}, nil
 }
 
-// InlineSite checks a site that a request carried. Its credentials are its only bounds, so it admits
-// every tenant and scope.
+// InlineSite checks a site that a request carried. Only its own credentials restrict such a site, so it allows every
+// tenant and scope.
 func (c *Config) InlineSite(inline *lathev1.InlineSite, drivers Drivers) (Site, error) {
 	if c.Inline == nil {
 		return Site{}, fault.New(fault.InlineSiteNotAllowed, "this worker takes no inline sites: its config has no inlineSites")
@@ -122,7 +123,7 @@ func (c *Config) InlineSite(inline *lathev1.InlineSite, drivers Drivers) (Site, 
 	return Site{Connection: connection, Tenants: Patterns{"*"}, Scopes: Patterns{"*"}}, nil
 }
 
-// allowsHost matches host and port apart, so that a `*` in one cannot reach into the other.
+// allowsHost matches the host and the port separately, so that a `*` in one cannot match part of the other.
 func allowsHost(allowed []string, hostPort string) bool {
 	host, port, err := net.SplitHostPort(hostPort)
 	if err != nil {

@@ -70,7 +70,7 @@ func (w *Watcher) watchDirectories(events *fsnotify.Watcher) {
 		return
 	}
 	for path := range w.seen {
-		// The recheck covers a directory that cannot be watched.
+		// Ignore the error: polling every recheckEvery covers a directory that cannot be watched.
 		_ = events.Add(filepath.Dir(path))
 	}
 }
@@ -84,7 +84,7 @@ func (w *Watcher) stale() bool {
 	return false
 }
 
-// await returns true when the files are worth another look, and false when ctx ends.
+// await waits until the files may have changed, and returns true. It returns false when ctx ends.
 func await(ctx context.Context, events *fsnotify.Watcher) bool {
 	var changes <-chan fsnotify.Event
 	var failures <-chan error

@@ -71,7 +71,7 @@ func (e *Error) GRPCStatus() *status.Status {
 	return plain
 }
 
-// From returns err as an *Error, keeping any words that were wrapped around it.
+// From returns err as an *Error. Its message keeps any context that was wrapped around the original.
 func From(err error) *Error {
 	if known, ok := errors.AsType[*Error](err); ok {
 		whole := *known
@@ -93,7 +93,7 @@ func Is(err error, reason Reason) bool {
 	return err != nil && From(err).Reason == reason
 }
 
-// Clip makes a platform's words fit a message: valid UTF-8 of a bounded length.
+// Clip truncates text, such as a platform's error, to the size limit of a message, and drops invalid UTF-8.
 func Clip(text string) string { return clip(text, maxMessage) }
 
 func clip(text string, limit int) string {

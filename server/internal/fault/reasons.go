@@ -51,7 +51,7 @@ const (
 	AccessDenied          = lathev1.ErrorReason_ERROR_REASON_ACCESS_DENIED
 )
 
-// The severities of errors. Any but unknown promises that the call has no later effect.
+// The severities of errors. Every severity except unknown guarantees that the failed call will not take effect later.
 const (
 	progress = lathev1.ReasonSeverity_REASON_SEVERITY_PROGRESS
 	trouble  = lathev1.ReasonSeverity_REASON_SEVERITY_TROUBLE

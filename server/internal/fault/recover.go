@@ -7,7 +7,8 @@ import (
 	"runtime/debug"
 )
 
-// Recover is deferred. It turns a panic into *err, so that a bug met at one site cannot stop the others.
+// Recover must be called with defer. It turns a panic into *err, so that a bug triggered at one site cannot stop the
+// worker from serving the others.
 func Recover(log *slog.Logger, err *error) {
 	if value := recover(); value != nil {
 		*err = Panic(log, value)
@@ -16,7 +17,7 @@ func Recover(log *slog.Logger, err *error) {
 
 // Panic logs a recovered panic, and returns the error for the caller.
 func Panic(log *slog.Logger, value any) error {
-	// Any value but the runtime's own could hold a secret.
+	// Log only the value's type, unless it is a runtime error: any other value could hold a secret.
 	what := fmt.Sprintf("%T", value)
 	if runtimeErr, ok := value.(runtime.Error); ok {
 		what = runtimeErr.Error()

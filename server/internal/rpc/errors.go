@@ -22,7 +22,8 @@ func streamErrors(service any, stream grpc.ServerStream, _ *grpc.StreamServerInf
 	return withDetails(handler(service, stream))
 }
 
-// withDetails gives every error of ours a reason. gRPC's own pass as they are.
+// withDetails converts a handler's error or a validation failure to a fault, which has a reason. gRPC's own status
+// errors are returned unchanged.
 func withDetails(err error) error {
 	if err == nil {
 		return nil

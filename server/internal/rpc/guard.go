@@ -16,10 +16,11 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// Guard has every caller show a certificate, and holds it to the rights of the name in that.
+// Guard requires a client certificate from every caller, and authorizes each call by the certificate's common name.
 type Guard struct {
 	Files *pki.Files
-	// Fixed has the rights that flags give. Clients returns the config's, and a channel that closes when they change.
+	// Fixed has the access rules from flags. Clients returns those from the config, and a channel that is closed when
+	// they change.
 	Fixed   []*configpb.Client
 	Clients func() ([]*configpb.Client, <-chan struct{})
 }
@@ -99,8 +100,9 @@ func (s *guardedStream) RecvMsg(request any) error {
 	return err
 }
 
-// keepChecking ends a stream whose caller loses the right, or whose certificate expires. By then the connection must
-// be too old for new calls, so that the client makes another and shows its certificate again.
+// keepChecking ends a stream when its caller loses access, or when the caller's certificate expires. For expiry it
+// waits at least until the connection is past maxConnectionAge, so that the client has to reconnect and present its
+// certificate again.
 func (s *guardedStream) keepChecking(who caller, call access.Call, changed <-chan struct{}) {
 	expired := time.NewTimer(max(time.Until(who.expires), maxConnectionAge*6/5))
 	defer expired.Stop()

@@ -10,19 +10,20 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// These bound what one connection's requests hold before a queue can refuse them. Without them gRPC would read
-// all of a flood at once.
+// These limit the memory that one connection's requests use before a site's queue can refuse them. Without them, gRPC
+// would read every request of a flood at once.
 const (
 	maxCallsPerConnection = 2048
 	readsPerConnection    = 8
-	// A call that waits to be read holds at most streamWindow.
+	// A call whose request has not been read yet buffers at most streamWindow bytes.
 	streamWindow     = 64 << 10
 	connectionWindow = 4 << 20
 )
 
 type readsKey struct{}
 
-// connectionReads gives each connection its own turns, so that a slow client holds up no other.
+// connectionReads is a stats.Handler that gives each connection its own semaphore for reading requests, so that a slow
+// client does not hold up the others.
 type connectionReads struct{}
 
 func (connectionReads) TagConn(ctx context.Context, _ *stats.ConnTagInfo) context.Context {
@@ -33,10 +34,11 @@ func (connectionReads) TagRPC(ctx context.Context, _ *stats.RPCTagInfo) context.
 func (connectionReads) HandleRPC(context.Context, stats.RPCStats)                       {}
 func (connectionReads) HandleConn(context.Context, stats.ConnStats)                     {}
 
-// Paced registers services whose requests are read a few at a time. Its server is from NewServer.
+// Paced registers services so that each connection reads at most readsPerConnection unary requests at a time. Server
+// must come from NewServer.
 type Paced struct{ Server *grpc.Server }
 
-// RegisterService makes it a grpc.ServiceRegistrar.
+// RegisterService implements grpc.ServiceRegistrar.
 func (p Paced) RegisterService(service *grpc.ServiceDesc, implementation any) {
 	paced := *service
 	paced.Methods = slices.Clone(service.Methods)

@@ -18,8 +18,8 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// logOptions log one line per call, with the machine's name and never the request. One that went well is for the debug
-// level, since a change has its audit line.
+// logOptions log one line per call, with the machine's name and never the request. A successful call is logged at debug
+// level, since every change already has an audit line.
 func logOptions() []logging.Option {
 	return []logging.Option{
 		logging.WithLogOnEvents(logging.FinishCall),
@@ -56,7 +56,7 @@ func callFields(ctx context.Context, call interceptors.CallMeta) logging.Fields 
 	return fields
 }
 
-// short bounds what has not been validated yet.
+// short truncates a request's field for the log, since the request has not been validated yet.
 func short(text string) string { return text[:min(len(text), 255)] }
 
 func callLogger(log *slog.Logger) logging.Logger {
@@ -65,7 +65,7 @@ func callLogger(log *slog.Logger) logging.Logger {
 	})
 }
 
-// audit leaves a line for each call that would change something, refused or not, whatever the log's level.
+// audit logs a line for each mutating call, even a refused one, whatever the log level.
 func audit(log *slog.Logger) grpc.UnaryServerInterceptor {
 	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 		response, err := handler(ctx, req)

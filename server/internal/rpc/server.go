@@ -1,4 +1,4 @@
-// Package rpc makes the worker's gRPC server: its limits, and all that stands before a handler.
+// Package rpc builds the worker's gRPC server, with its limits and interceptors.
 package rpc
 
 import (
@@ -24,7 +24,8 @@ const (
 	maxRequestBytes = 2 << 20
 	// maxCallTime bounds every unary call, also one from grpcurl, which sets no deadline.
 	maxCallTime = 2 * time.Minute
-	// maxConnectionAge makes clients look the workers up again, so that new ones get traffic.
+	// maxConnectionAge makes clients reconnect and resolve the workers' addresses again, so that new workers get
+	// traffic.
 	maxConnectionAge = 5 * time.Minute
 )
 

@@ -37,7 +37,8 @@ func (strictValidator) Validate(message proto.Message, options ...protovalidate.
 	return &protovalidate.ValidationError{Violations: violations}
 }
 
-// unknownFields names each by its number, as in "spec.vsphere.99". prefix is empty or ends in a dot.
+// unknownFields returns violations for the unknown fields in a message, at any depth. Each is named by its field
+// number, as in "spec.vsphere.99". prefix is empty or ends in a dot.
 func unknownFields(message protoreflect.Message, prefix string) []*protovalidate.Violation {
 	var found []*protovalidate.Violation
 	var numbers []protowire.Number

@@ -20,15 +20,14 @@ const (
 	logoutTime = 5 * time.Second
 )
 
-// connection is a backend with its rate limit, queues and watches. Sites that are alike but for their
-// names share one.
+// connection is a backend with its rate limit, queues and watches. Sites that differ only in name share one.
 type connection struct {
 	backend backend.Backend
 	queues  map[QueueName]*queue
 	clock   clockwork.Clock
 	log     *slog.Logger
 	inline  bool
-	// label names the connection in metrics. It follows a rename.
+	// label is the site's name in metrics. It is updated when the site is renamed.
 	label atomic.Pointer[string]
 	// leases counts the calls that close waits for. The registry adds none once it has retired the connection.
 	leases sync.WaitGroup
@@ -91,7 +90,8 @@ func (c *connection) acquire(name string) (*scope, error) {
 		if len(c.scopes) >= maxScopes {
 			return nil, fault.New(fault.QueueFull, "this worker is already watching its limit of %d scopes at the site", maxScopes).After(time.Minute)
 		}
-		// A watch's few requests go first, or news would wait behind every queued call.
+		// Mark the watch's few requests as urgent, or its updates would wait for the rate limit behind every queued
+		// call.
 		ctx, stop := context.WithCancel(context.WithValue(context.Background(), urgent{}, true))
 		s = &scope{cache: watchcache.New(c.clock), stop: stop}
 		c.scopes[name] = s

@@ -15,8 +15,8 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// urgent marks the context of a call that must not wait behind workers' creates. It travels in the
-// context because the interceptor sits below the platforms' SDKs.
+// urgent is the context key that marks a call whose requests must not wait for the rate limit behind the creation of
+// worker nodes. It is in the context because the interceptor is called from within the platforms' SDKs.
 type urgent struct{}
 
 // interceptor is a connection's backend.Interceptor.
@@ -24,8 +24,8 @@ type interceptor struct {
 	metrics *metrics
 	backend string
 	site    func() string
-	// all is the site's rate limit. Urgent requests take from it without waiting, so that the others pay
-	// the debt, and wait only for each other.
+	// all is the site's rate limit. Urgent requests wait only for the urgent limiter. They also take a token from all
+	// without waiting for it, which delays the other requests instead.
 	all, urgent *rate.Limiter
 }
 
@@ -45,7 +45,7 @@ func (i *interceptor) Do(ctx context.Context, operation string, request func(con
 	err := i.Poll(ctx, operation, request)
 	i.metrics.seconds.WithLabelValues(i.site(), i.backend, operation).Observe(time.Since(began).Seconds())
 	if err != nil {
-		// A platform's raw error can quote the request, so its words stay out of the trace.
+		// A platform's raw error can quote the request, so its text is left out of the trace.
 		span.SetStatus(codes.Error, "the request failed")
 	}
 	return err

@@ -22,7 +22,7 @@ type Request struct {
 	Tenant string
 	// Scope is empty for the site's default.
 	Scope string
-	// Size is the request's, in bytes, which count against a queue while it waits.
+	// Size is the request's size in bytes, which counts against a queue's limit while the call waits.
 	Size int
 }
 
@@ -34,7 +34,7 @@ type Lease struct {
 	Bounds  config.Bounds
 	Scope   string
 	Cache   *watchcache.Cache
-	// ProbesEndpoint is the Target's.
+	// ProbesEndpoint is copied from backend.Target.
 	ProbesEndpoint bool
 	// Reloaded is closed when the config changes. A long call must then ask for its site again.
 	Reloaded <-chan struct{}
@@ -46,7 +46,7 @@ type Lease struct {
 	scope      *scope
 }
 
-// Acquire lends out a site if the config admits the request. The caller releases it.
+// Acquire returns a lease on a site, if the config allows the request's tenant and scope. The caller must release it.
 func (r *Registry) Acquire(request Request) (*Lease, error) {
 	for {
 		r.mu.RLock()

@@ -24,7 +24,7 @@ const (
 	inlineLabel = "(inline)"
 )
 
-// Registry follows the config, and lends out sites.
+// Registry keeps a connection for each site in the current config, and gives calls leases on them.
 type Registry struct {
 	drivers config.Drivers
 	clock   clockwork.Clock
@@ -61,7 +61,7 @@ func NewRegistry(initial *config.Config, drivers config.Drivers, clock clockwork
 	return r
 }
 
-// Reload takes the outcome of reading a changed config. An error keeps the last good one.
+// Reload applies the result of reading a changed config. If err is set, the last good config stays in use.
 func (r *Registry) Reload(next *config.Config, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -82,7 +82,8 @@ func (r *Registry) Clients() ([]*configpb.Client, <-chan struct{}) {
 	return r.config.Clients, r.reloaded
 }
 
-// apply keeps each connection that next still has. r.mu is held.
+// apply switches to the config next. It keeps the connections that next still uses, opens new ones, and retires those
+// of removed or edited sites. r.mu is held.
 func (r *Registry) apply(next *config.Config) {
 	defaultScopes := map[string]defaultScope{}
 	wanted := map[*connection]bool{}
@@ -121,7 +122,7 @@ func (r *Registry) apply(next *config.Config) {
 	r.reloaded = make(chan struct{})
 }
 
-// retire lends a connection out no more, and closes it once its users have left. r.mu is held.
+// retire stops giving out leases on a connection, and closes it once the existing ones are released. r.mu is held.
 func (r *Registry) retire(key config.Key) {
 	c := r.connections[key]
 	delete(r.connections, key)

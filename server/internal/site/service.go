@@ -10,7 +10,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// Service is the part of SiteService that asks no backend.
+// Service implements the methods of SiteService that need no call to a backend.
 type Service struct {
 	lathev1.UnimplementedSiteServiceServer
 	Sites *Registry
@@ -23,7 +23,7 @@ func (s Service) List(ctx context.Context, _ *lathev1.ListSitesRequest) (*lathev
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	response := &lathev1.ListSitesResponse{}
-	// The error may quote any site.
+	// The config error may quote any site, so show it only to a caller with access to all of them.
 	if r.configError != nil && caller.MayUse("*") {
 		response.ConfigError = fault.Clip(r.configError.Error())
 	}

@@ -1,4 +1,4 @@
-// Package sshcheck tells over SSH that a guest has finished bootstrapping, with a login that can do nothing else.
+// Package sshcheck checks over SSH whether a guest has finished bootstrapping, with a login that can do nothing else.
 package sshcheck
 
 import (
@@ -63,7 +63,7 @@ func AddLogin(data []byte, key ssh.PublicKey) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	// No text holds its own hash.
+	// Use a hash of the parts as the MIME boundary, so that it cannot occur in them.
 	sum := sha256.Sum256(slices.Concat(theirs, login))
 	message := fmt.Appendf(nil, "MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=%[1]x\n\n"+
 		"--%[1]x\n%[2]s\n"+
@@ -80,7 +80,7 @@ func isMIME(data []byte) bool {
 	return err == nil && message.Header.Get("MIME-Version") != ""
 }
 
-// asPart returns data with headers under which cloud-init reads it as it would have alone.
+// asPart returns data as a MIME part, with headers that make cloud-init handle it as it would the data alone.
 func asPart(data []byte) ([]byte, error) {
 	if isMIME(data) {
 		return data, nil
@@ -90,7 +90,8 @@ func asPart(data []byte) ([]byte, error) {
 		return nil, errors.New("the data is neither MIME nor starts with one of cloud-init's headers, such as #cloud-config")
 	}
 	const byItsHeader = "Content-Type: text/x-not-multipart\n"
-	// cloud-init's MIME parser keeps only plain ASCII as it is, and base64 costs room where that is scarce.
+	// cloud-init's MIME parser preserves only plain ASCII, so anything else needs base64. Avoid that when possible,
+	// because it enlarges the data and platforms limit its size.
 	needsEncoding := func(r rune) bool { return r > '~' || (r < ' ' && r != '\n' && r != '\t') }
 	if !bytes.ContainsFunc(data, needsEncoding) {
 		return append([]byte(byItsHeader+"\n"), data...), nil

@@ -23,8 +23,8 @@ const (
 // errUnfinished is the one failure in which the login worked.
 var errUnfinished = errors.New("the guest has not written " + sentinel)
 
-// Run tries the first few targets side by side, and returns nil if the guest has finished. Its connections are
-// closed when it returns. Its errors hold none of the guest's words.
+// Run checks the first maxTargets addresses concurrently, and returns nil if the guest has finished bootstrapping. Its
+// connections are closed when it returns. Its errors never include output from the guest.
 func Run(ctx context.Context, targets []netip.AddrPort, key ssh.Signer) error {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()

@@ -17,7 +17,8 @@ const (
 	typePartHandler       = "text/part-handler"
 )
 
-// headers follows INCLUSION_TYPES_MAP in cloud-init's handlers/__init__.py. A header comes before its own prefixes.
+// headers follows INCLUSION_TYPES_MAP in cloud-init's handlers/__init__.py. The first match wins, so a header is listed
+// before any shorter one that is a prefix of it.
 var headers = []struct{ prefix, contentType string }{
 	{"#cloud-config-archive", typeArchive},
 	{"#cloud-config-jsonp", typeJSONPatch},

@@ -28,8 +28,9 @@ type Cache struct {
 	readers map[string]map[*Reader]struct{}
 }
 
-// entry keeps the watch's word apart from a call's. A call's word lets a caller read its own writes, and
-// expires, so that nothing which the watch never sees can stay for ever.
+// entry holds two reports on one name: the watch's, and the latest that an RPC read from the platform. The RPC's report
+// lets a caller read its own writes. It expires, so that a machine which the watch never sees cannot stay in the cache
+// for ever.
 type entry struct {
 	watched  *Report
 	answered *Report
@@ -93,7 +94,7 @@ func (c *Cache) Record(report *Report) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.platformAnswered()
-	// Nothing shows that an unmarked build is Lathe's, so only a caller who names it hears of it.
+	// An unmarked build may not be Lathe's, so it is not cached. Only a caller that asks for it by name is told of it.
 	if report.Unmarked {
 		return
 	}
@@ -102,19 +103,19 @@ func (c *Cache) Record(report *Report) {
 	}
 }
 
-// RecordAbsent adds that a read which began at observed found no machine.
+// RecordAbsent records that a read which started at observed found no machine.
 func (c *Cache) RecordAbsent(name string, observed time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.platformAnswered()
 	e := c.entries[name]
-	// A machine seen since the read began may have been made since.
+	// Keep a report that is newer than the read: the machine may have been created after the read began.
 	if report := e.present(); report != nil && !report.Observed.After(observed) {
 		c.set(name, entry{watched: e.watched, answered: report.tombstone(observed)})
 	}
 }
 
-// watched takes the watch's word on one name. c.mu is held.
+// watched stores the watch's report on one name. c.mu is held.
 func (c *Cache) watched(name string, machines []backend.Machine, now time.Time) {
 	e := c.entries[name]
 	switch {
@@ -128,7 +129,7 @@ func (c *Cache) watched(name string, machines []backend.Machine, now time.Time) 
 	c.set(name, e)
 }
 
-// expire forgets calls' words and tombstones that the watch has had time to catch up with.
+// expire drops RPCs' reports and tombstones that are older than catchUpTime, by when the watch has caught up with them.
 func (c *Cache) expire() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

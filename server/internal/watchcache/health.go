@@ -59,7 +59,7 @@ func (c *Cache) Ready(ctx context.Context) error {
 
 // setHealth wakes every reader, and reports true, if the health has changed. c.mu is held.
 func (c *Cache) setHealth(state lathev1.HealthState, cause *fault.Error) bool {
-	// Only the reason counts: a network error's words name another port at each attempt.
+	// Compare only the reason, because a network error's message has a different port at each attempt.
 	if c.health.State == state && (cause == nil || cause.Reason == c.health.Cause.Reason) {
 		return false
 	}
@@ -76,7 +76,8 @@ func (c *Cache) setHealth(state lathev1.HealthState, cause *fault.Error) bool {
 	return true
 }
 
-// platformAnswered ends the wait of a watch that could not reach the platform. c.mu is held.
+// platformAnswered is called when an RPC has reached the platform. If the watch is backing off because the platform was
+// unreachable, it makes it retry now. c.mu is held.
 func (c *Cache) platformAnswered() {
 	if c.health.Cause != nil && c.health.Cause.Reason == fault.SiteUnreachable {
 		select {

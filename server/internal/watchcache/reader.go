@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// Reader follows a watch cache. It notes only which names changed, so a slow one costs at most a name per
-// machine and holds nobody up.
+// Reader is a subscription to a watch cache. It records only which names changed, so a slow reader costs at most one
+// name per machine, and blocks nobody.
 type Reader struct {
 	cache  *Cache
 	name   string

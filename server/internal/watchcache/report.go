@@ -30,7 +30,7 @@ func (r *Report) tombstone(observed time.Time) *Report {
 	return &Report{Machine: backend.Machine{Marks: r.Marks}, Observed: observed, absent: true}
 }
 
-// Workers of different releases serve one caller, so these numbers never change.
+// Callers compare stages from workers of different releases, so these numbers must never change.
 const (
 	stageFailed   = 100
 	stageDeleting = 200
@@ -46,7 +46,8 @@ var stageOfPhase = map[backend.Phase]int32{
 	backend.PhaseConfirmed:        40,
 }
 
-// Stage counts the steps that are never undone.
+// Stage returns a number for how far the machine is in its lifecycle. It counts only steps that are never undone, so it
+// can order reports.
 func (r *Report) Stage() int32 {
 	switch {
 	case r.absent:
@@ -60,7 +61,7 @@ func (r *Report) Stage() int32 {
 	}
 }
 
-// newerThan is the rule that machine.proto gives callers.
+// newerThan orders two reports, by the same rule that machine.proto documents for callers.
 func (r *Report) newerThan(other *Report) bool {
 	if r.Created.Equal(other.Created) && r.Stage() != other.Stage() {
 		return r.Stage() > other.Stage()

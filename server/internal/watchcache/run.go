@@ -15,7 +15,7 @@ import (
 const (
 	firstRetry = 100 * time.Millisecond
 	lastRetry  = 10 * time.Second
-	// steadyTime is how long a watch must last for its end to count as a first failure.
+	// steadyTime is how long a watch must last for the retry backoff to be reset.
 	steadyTime = 30 * time.Second
 )
 

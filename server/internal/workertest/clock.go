@@ -7,7 +7,7 @@ import (
 	"github.com/jonboulle/clockwork"
 )
 
-// Clock keeps pace with the real one, and a test can also skip ahead, which fires the timers in between.
+// Clock is a fake clock that advances with real time. A test can also skip ahead, which fires the timers in between.
 type Clock struct {
 	*clockwork.FakeClock
 }
@@ -29,7 +29,7 @@ func startClock(t testing.TB) *Clock {
 // Skip moves the time on.
 func (c *Clock) Skip(d time.Duration) { c.Advance(d) }
 
-// Now differs at each reading, as the real clock does. Reports are ordered by it.
+// Now returns a later time at each call, as the real clock does. That matters because reports are ordered by time.
 func (c *Clock) Now() time.Time {
 	c.Advance(time.Nanosecond)
 	return c.FakeClock.Now()

@@ -12,7 +12,7 @@ import (
 // ClusterName is the name of the cluster that these helpers are about.
 const ClusterName = "c"
 
-// Cluster is what a machine is told of the cluster that has a spec, in YAML.
+// Cluster returns the ClusterInfo for a machine's request, given the cluster's spec in YAML.
 func (w *Worker) Cluster(spec string) *lathev1.ClusterInfo {
 	return &lathev1.ClusterInfo{Name: ClusterName, Spec: Read(w.t, spec, &lathev1.ClusterSpec{})}
 }
@@ -35,7 +35,8 @@ func (w *Worker) EnsureUntilReady(spec string) (cluster *lathev1.Cluster) {
 	return cluster
 }
 
-// DeleteClusterUntil repeats Delete until the cluster is gone or, with words, until its message has them.
+// DeleteClusterUntil repeats Delete until the cluster is gone or, if words is not empty, until the cluster's message
+// contains words.
 func (w *Worker) DeleteClusterUntil(words string) {
 	w.t.Helper()
 	wait.For(w.t, "the cluster to be gone", func() string {

@@ -24,7 +24,7 @@ import (
 // SiteName is the name of the worker's one site.
 const SiteName = "site"
 
-// Worker is a client of a running worker. It repeats no call.
+// Worker is a client of a running worker. It does not retry calls.
 type Worker struct {
 	*clients.Client
 	Clock *Clock
@@ -69,7 +69,7 @@ func Start(t testing.TB, driver backend.Driver, block *configpb.Site) *Worker {
 // Ref names a machine at the worker's site.
 func Ref(name string) *lathev1.Ref { return &lathev1.Ref{Site: SiteName, Name: name} }
 
-// Text is bootstrap data.
+// Text returns text as bootstrap data.
 func Text(text string) *lathev1.BootstrapData {
 	return &lathev1.BootstrapData{Content: &lathev1.BootstrapData_Text{Text: text}}
 }
@@ -88,13 +88,13 @@ func (w *Worker) Bootstrap(name string, data *lathev1.BootstrapData) *lathev1.Ma
 	return answer.GetMachine()
 }
 
-// Await calls only Get until the machine has a reason.
+// Await polls Get, and makes no other call, until the machine has the given reason.
 func (w *Worker) Await(name string, reason backend.Reason) *lathev1.Machine {
 	w.t.Helper()
 	return w.Until(name, "reason "+reason.String(), func(m *lathev1.Machine) bool { return m.GetReason() == reason.String() })
 }
 
-// Until calls only Get until done accepts the machine.
+// Until polls Get, and makes no other call, until done returns true.
 func (w *Worker) Until(name, what string, done func(*lathev1.Machine) bool) (machine *lathev1.Machine) {
 	w.t.Helper()
 	wait.For(w.t, name+" to have "+what, func() string {

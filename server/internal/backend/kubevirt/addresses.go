@@ -10,8 +10,8 @@ import (
 
 const maxIPs = 254
 
-// ownIPs returns a card's addresses without the virtual IP. An endpoint that is the card's only address of its family
-// is the machine's own, as with a DHCP reservation.
+// ownIPs returns a network interface's addresses without the control plane's virtual IP. If that is the interface's
+// only address of its IP family, it is kept: it is then the machine's own, as with a DHCP reservation.
 func ownIPs(reported []string, virtualIP netip.Addr) []netip.Addr {
 	var ips []netip.Addr
 	for _, text := range reported {

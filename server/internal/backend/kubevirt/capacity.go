@@ -11,7 +11,8 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
-// measure follows KubeVirt's order: the instance type, the guest's own settings, then its pod's resources.
+// measure fills in a VM's capacity, with KubeVirt's order of precedence: the instance type, then the guest's own
+// settings, then its pod's resources.
 func measure(capacity *lathev1.Capacity, instance, instanceType tree) {
 	domain := instance.at("domain")
 	cpu := domain.at("cpu")
@@ -33,7 +34,7 @@ func measure(capacity *lathev1.Capacity, instance, instanceType tree) {
 	capacity.Architecture = cmp.Or(instance.text("architecture"), instance.at("nodeSelector").text("kubernetes.io/arch"))
 }
 
-// amount reads a number or a quantity, and takes anything else for zero.
+// amount reads a number or a Kubernetes quantity. It returns zero for anything else.
 func (t tree) amount(key string) float64 {
 	switch value := t.fields[key].(type) {
 	case float64:

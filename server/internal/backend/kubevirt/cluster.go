@@ -24,11 +24,12 @@ const (
 	domainLabelPath = clusterPath + "failure_domain_label"
 )
 
-// foundCluster is a cluster, which has a Service or nothing.
+// foundCluster is what FindCluster read. The only object that Lathe creates for a cluster is a Service, which may not
+// exist.
 type foundCluster struct {
 	site *site
 	key  backend.Key
-	// service is nil unless it is Lathe's. taken means that a stranger's has its name.
+	// service is nil unless Lathe created it. taken means that someone else's Service has the name.
 	service *corev1.Service
 	taken   bool
 	stored  serviceMarks
@@ -58,7 +59,8 @@ func (s *site) findCluster(ctx context.Context, key backend.Key) (*foundCluster,
 		return nil, err
 	}
 	if service == nil {
-		// Before it counts as absent, the worker must learn whether this is still its cluster.
+		// Refresh the platform's identity before reporting absence, since the address may now lead to another
+		// Kubernetes cluster.
 		_, err = s.identify(ctx)
 		return f, err
 	}
@@ -195,7 +197,8 @@ func (f *foundCluster) Delete(ctx context.Context, _ backend.Owner) (string, err
 	return left, classify(f.site.remove(ctx, services, f.service))
 }
 
-// refusedService names the spec for what the cluster will not take.
+// refusedService reports a Service that the API server rejects as invalid as an error in the spec's service field. It
+// classifies other errors as usual.
 func refusedService(err error) error {
 	if apierrors.IsInvalid(err) {
 		return fault.Invalid(fault.InvalidSpec, clusterPath+"service", "%v", err)

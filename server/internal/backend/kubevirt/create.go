@@ -18,7 +18,7 @@ import (
 
 const (
 	fieldManager = "lathe"
-	// maxRounds bounds how often one call tries again after losing to another worker.
+	// maxRounds bounds how often one call retries after a write conflict with another worker.
 	maxRounds = 4
 )
 
@@ -48,7 +48,8 @@ func (s *site) Create(ctx context.Context, req backend.CreateRequest) (backend.M
 	return (&foundVM{site: s, parts: parts{vm: vm}}).Advance(ctx, backend.Goal{Data: req.Data})
 }
 
-// namesake reports on the VM that has the name, if another worker has just made it.
+// namesake handles a name conflict on create. It reports on the existing VM if another worker has just created it, and
+// returns NAME_TAKEN if Lathe did not.
 func (s *site) namesake(ctx context.Context, key backend.Key) (backend.Machine, error) {
 	vm, err := get[virtualMachine](ctx, s, vms, key)
 	if err != nil {
@@ -76,7 +77,8 @@ func (f *foundVM) Advance(ctx context.Context, goal backend.Goal) (backend.Machi
 		if !apierrors.IsInvalid(refusal) && !isAbsent(refusal, f.vm.Name) {
 			return f.Report(), classify(refusal)
 		}
-		// A failed test in a patch looks like any other refusal, so only the VM tells them apart.
+		// The API server reports a failed JSON patch "test" like any other invalid patch. Read the VM again to tell
+		// them apart: if its progress has changed, another worker wrote first.
 		if there, err := f.reread(ctx); err != nil {
 			return backend.Machine{}, err
 		} else if !there {
@@ -123,7 +125,8 @@ func (f *foundVM) nextChanges(ctx context.Context, goal backend.Goal) (changes [
 	return append(changes, operation{"add", progressPath, backend.Encode(next)}), nil
 }
 
-// patch depends on Lathe's own annotation, and not on the resource version, which KubeVirt keeps moving.
+// patch applies changes only if the VM's UID and progress annotation are still as read. It does not use the
+// resourceVersion as the precondition, because KubeVirt's own updates keep changing that.
 func (f *foundVM) patch(ctx context.Context, changes []operation) error {
 	body, err := json.Marshal(append([]operation{
 		{"test", "/metadata/uid", string(f.vm.UID)}, {"test", progressPath, f.vm.Annotations[progressKey]},
@@ -143,7 +146,8 @@ func (f *foundVM) patch(ctx context.Context, changes []operation) error {
 	return err
 }
 
-// deliver makes the VM's Secret unless it has one, and returns the progress that goes with the Secret's data.
+// deliver creates the VM's bootstrap Secret unless it exists. It returns the progress that belongs to the data in the
+// Secret, which may be an earlier call's.
 func (f *foundVM) deliver(ctx context.Context, todo plan, data *backend.Data) (progress, error) {
 	if err := todo.refuses(data).Err(fault.InvalidSpec); err != nil {
 		return progress{}, err

@@ -11,8 +11,8 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
 
-// remove deletes exactly the object that was read. Its dependents go after it, so a guest keeps its Secret and
-// disks while it shuts down.
+// remove deletes the object that was read, with its UID as a precondition. Dependents are deleted in the background
+// afterwards, so a guest keeps its Secret and disks while it shuts down.
 func (s *site) remove(ctx context.Context, kind resource, object metav1.Object) error {
 	err := s.headers.Resource(kind).Namespace(object.GetNamespace()).Delete(ctx, object.GetName(), metav1.DeleteOptions{
 		Preconditions: &metav1.Preconditions{UID: new(object.GetUID())}, PropagationPolicy: new(metav1.DeletePropagationBackground),
@@ -35,7 +35,8 @@ func (f *foundVM) Delete(ctx context.Context) (*backend.Machine, error) {
 	return new(f.Report()), nil
 }
 
-// Sweep does not leave it to the garbage collector, which may lag, and passes over orphans.
+// Sweep deletes a deleted VM's instance, DataVolumes and Secret. It does not rely on Kubernetes' garbage collector,
+// which may lag, and which skips orphaned objects.
 func (s *site) Sweep(ctx context.Context, key backend.Key, owner backend.Owner, _ string) (string, error) {
 	leftovers, err := s.leftovers(ctx, key, owner)
 	if err != nil || len(leftovers) == 0 {
@@ -52,7 +53,7 @@ func (s *site) Sweep(ctx context.Context, key backend.Key, owner backend.Owner, 
 		}
 	}
 	for _, one := range leftovers {
-		// The collector removes what the site may only read.
+		// If the site may not delete the object, leave it to the garbage collector.
 		if err := s.remove(ctx, one.kind, one); err != nil && !apierrors.IsForbidden(err) {
 			return "", classify(err)
 		}
@@ -85,7 +86,8 @@ func (s *site) leftovers(ctx context.Context, key backend.Key, owner backend.Own
 		}
 		for i := range list.Items {
 			object := &list.Items[i].ObjectMeta
-			// A copy of the VM passes the marks on to objects of its own.
+			// A copy of the VM under another name passes the same marks on to its own objects, so check the controller
+			// too.
 			controller := metav1.GetControllerOf(object)
 			ofThisVM := controller == nil || controller.Name == key.Name
 			marked, ok := decode[marks](object, marksKey)

@@ -67,7 +67,7 @@ func badKubeconfig(wanted *lathev1.KubeVirtSite, format string, args ...any) err
 	return fault.Invalid(fault.InvalidRequest, field, format, args...)
 }
 
-// credentials returns how to reach the cluster, and the namespace that goes with that.
+// credentials returns the site's client config, and the default namespace of its kubeconfig context or service account.
 func credentials(wanted *lathev1.KubeVirtSite, source backend.Source) (*rest.Config, string, error) {
 	text := []byte(wanted.GetKubeconfigData())
 	path := wanted.GetKubeconfig()
@@ -88,7 +88,7 @@ func credentials(wanted *lathev1.KubeVirtSite, source backend.Source) (*rest.Con
 	}
 	file, err := clientcmd.Load(text)
 	if err != nil {
-		// The parser's words may quote a credential.
+		// Leave out the parser's error, which may quote a credential.
 		return nil, "", badKubeconfig(wanted, "is not a kubeconfig")
 	}
 	file.CurrentContext = cmp.Or(wanted.GetContext(), file.CurrentContext)
@@ -114,8 +114,8 @@ func credentials(wanted *lathev1.KubeVirtSite, source backend.Source) (*rest.Con
 	return config, chosen.Namespace, nil
 }
 
-// embedFiles reads the files that a kubeconfig names through the source, which watches them, or for an inline
-// site refuses. client-go then has none to open.
+// embedFiles replaces the file paths in a kubeconfig with the files' contents, so that client-go opens no file. It
+// reads them through source, which watches them for changes, and refuses to read for an inline site.
 func embedFiles(cluster *clientapi.Cluster, user *clientapi.AuthInfo, dir string, source backend.Source) error {
 	var token []byte
 	var errs []error

@@ -23,7 +23,8 @@ type interceptedTransport struct {
 	next        http.RoundTripper
 }
 
-// lostRequest has no words of the network's, on seeing which client-go would quietly retry for ten seconds.
+// lostRequest wraps a transport error and hides its text. If client-go recognized a network error, it would silently
+// retry for ten seconds.
 type lostRequest struct{ cause error }
 
 func (lostRequest) Error() string { return "the request failed" }
@@ -55,14 +56,15 @@ func (m interceptedTransport) RoundTrip(request *http.Request) (response *http.R
 	return response, nil
 }
 
-// isAbsent tells the API server's word that an object is not there from any other 404, such as a missing CRD's.
+// isAbsent reports whether the API server said that the named object does not exist. It is false for any other 404,
+// such as that for a missing CRD.
 func isAbsent(err error, name string) bool {
 	status, ok := errors.AsType[*apierrors.StatusError](err)
 	return ok && apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) &&
 		status.ErrStatus.Details != nil && status.ErrStatus.Details.Name == name
 }
 
-// classify gives a reason to whatever a request returned.
+// classify converts the error of a Kubernetes API request to a fault with a reason.
 func classify(err error) error {
 	if lost, ok := errors.AsType[lostRequest](err); ok {
 		return classifyLost(lost.cause)
@@ -111,7 +113,8 @@ func classifyLost(cause error) error {
 
 var unknownField = regexp.MustCompile(`unknown field "([^"]*)"`)
 
-// refusedTemplate names the fields for which the cluster refused a VM.
+// refusedTemplate converts the API server's rejection of a VM to INVALID_SPEC, with the template's bad fields. It
+// classifies other errors as usual.
 func refusedTemplate(err error) error {
 	status, ok := errors.AsType[*apierrors.StatusError](err)
 	if !ok || (!apierrors.IsInvalid(err) && !apierrors.IsBadRequest(err)) {

@@ -27,8 +27,8 @@ func partsOf(name string) metav1.ListOptions {
 	return metav1.ListOptions{LabelSelector: machineLabel + "=" + name}
 }
 
-// lacksDataVolumes is true where CDI is not installed, or the site may not read its objects. Reports then have
-// only KubeVirt's word on disks.
+// lacksDataVolumes reports whether an error from listing DataVolumes means that CDI is not installed, or that the site
+// may not read them. Reports on disks then rely on the VM's status alone.
 func lacksDataVolumes(err error) bool { return apierrors.IsNotFound(err) || apierrors.IsForbidden(err) }
 
 func (s *site) Find(ctx context.Context, key backend.Key, lookupHint string) (backend.FindResult, error) {
@@ -49,7 +49,8 @@ func (s *site) Find(ctx context.Context, key backend.Key, lookupHint string) (ba
 		}
 	}
 	if lookupHint != "" {
-		// There was a VM. Before it counts as absent, the worker must learn whether this is still its cluster.
+		// The hint shows that the VM once existed. Refresh the platform's identity before reporting absence, since the
+		// address may now lead to another Kubernetes cluster.
 		_, err = s.identify(ctx)
 	}
 	return backend.FindResult{}, err
@@ -65,7 +66,7 @@ func (f *foundVM) key() backend.Key { return backend.Key{Scope: f.vm.Namespace, 
 
 func (f *foundVM) Report() backend.Machine { return f.report() }
 
-// complete reads those of a VM's other objects that can matter to its report.
+// complete sets the VM, and reads its instance and DataVolumes if they can affect its report.
 func (f *foundVM) complete(ctx context.Context, vm *virtualMachine) (err error) {
 	f.parts = parts{vm: vm}
 	if done, _ := decode[progress](&vm.ObjectMeta, progressKey); done.Started || vm.Status.Created {
@@ -95,7 +96,7 @@ func (f *foundVM) complete(ctx context.Context, vm *virtualMachine) (err error) 
 	return nil
 }
 
-// reread reports whether the same VM is still there.
+// reread reads the VM and its objects again, and reports whether the VM still exists with the same UID.
 func (f *foundVM) reread(ctx context.Context) (bool, error) {
 	vm, err := get[virtualMachine](ctx, f.site, vms, f.key())
 	if err != nil || vm == nil || vm.UID != f.vm.UID {

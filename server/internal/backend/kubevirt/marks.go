@@ -15,18 +15,20 @@ import (
 const (
 	keyPrefix = "lathe.cluster.x-k8s.io/"
 
-	// machineLabel has the machine's name, on all that is made for it.
+	// machineLabel holds the machine's name. It is on every object created for the machine.
 	machineLabel = keyPrefix + "machine"
 	ownerLabel   = keyPrefix + "owner"
-	// deadLabel is an operator's, on a VM or its instance.
+	// deadLabel is set by an operator, on a VM or its instance, to declare the machine failed.
 	deadLabel = keyPrefix + "dead"
 
-	// marksKey is an annotation on all that is made for a machine, and the other two are on its VM.
+	// marksKey is an annotation on every object created for a machine. planKey and progressKey are annotations on its
+	// VM.
 	marksKey    = keyPrefix + "marks"
 	planKey     = keyPrefix + "plan"
 	progressKey = keyPrefix + "progress"
 
-	// ownClusterLabel has the cluster's name, and serviceKey the rest, on a cluster's Service.
+	// These are on a cluster's Service: ownClusterLabel holds the cluster's name, and the serviceKey annotation holds
+	// its serviceMarks.
 	ownClusterLabel = keyPrefix + "cluster"
 	serviceKey      = keyPrefix + "service"
 
@@ -38,7 +40,7 @@ const (
 	formatVersion = 1
 )
 
-// marks never change.
+// marks is the content of the marksKey annotation. It never changes after creation.
 type marks struct {
 	Version int `json:"version"`
 	backend.Marks
@@ -47,7 +49,7 @@ type marks struct {
 	VirtualIP netip.Addr `json:"virtualIP,omitzero"`
 }
 
-// plan has what starting the VM takes, since later calls carry no spec.
+// plan holds the parts of the spec that are needed to start the VM, since calls after Create carry no spec.
 type plan struct {
 	Secret      string `json:"secret"`
 	RunStrategy string `json:"runStrategy"`
@@ -55,7 +57,8 @@ type plan struct {
 	NetworkData string `json:"networkData,omitempty"`
 }
 
-// progress is replaced only if it is still what was read, so no worker overwrites another's.
+// progress is the content of the progressKey annotation. It is replaced only if it is unchanged since it was read, so
+// no worker overwrites another's update.
 type progress struct {
 	Started   bool          `json:"started,omitempty"`
 	Confirmed bool          `json:"confirmed,omitempty"`
@@ -69,12 +72,14 @@ type serviceMarks struct {
 	Owner   string `json:"owner,omitempty"`
 	Tenant  string `json:"tenant,omitempty"`
 	Host    string `json:"host,omitempty"`
-	// Labels and Annotations are the keys that came from the spec, and go when it drops them.
+	// Labels and Annotations are the keys that came from the spec. They are recorded so that a key can be removed from
+	// the Service when the spec drops it.
 	Labels      []string `json:"labels,omitempty"`
 	Annotations []string `json:"annotations,omitempty"`
 }
 
-// serviceName has a hash for a cluster whose name is too long for a Service's, or starts with a digit.
+// serviceName returns the name of a cluster's Service. It uses a hash if the cluster's name is too long for a Service,
+// or starts with a digit.
 func serviceName(cluster string) string {
 	if name := cluster + "-lb"; len(validation.IsDNS1035Label(name)) == 0 {
 		return name
@@ -87,7 +92,7 @@ func decode[T marks | plan | progress | serviceMarks](object *metav1.ObjectMeta,
 	return value, ok
 }
 
-// ownerLabelValue fits an owner and a tenant in a label's value.
+// ownerLabelValue hashes an owner and a tenant, so that they fit in a label value.
 func ownerLabelValue(owner backend.Owner) string {
 	return backend.Digest(owner.Tenant + "/" + owner.ID)[:32]
 }

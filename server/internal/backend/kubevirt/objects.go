@@ -9,7 +9,8 @@ import (
 	virt "kubevirt.io/api/core/v1"
 )
 
-// These types have only what reports need, so the watch keeps little and no change to a spec can break them.
+// These types hold only the fields that reports need. That keeps the watch's memory small, and no change to the rest of
+// a spec can break decoding.
 
 type condition struct {
 	Type    string `json:"type"`
@@ -97,7 +98,8 @@ type parts struct {
 	disks    []*dataVolume
 }
 
-// marksOf tells Lathe's VM from a stranger's, and from a copy under another name.
+// marksOf returns a VM's marks, and whether Lathe created the VM. That is false for a VM without marks, and for a copy
+// of Lathe's VM under another name.
 func marksOf(vm *virtualMachine) (marks, bool) {
 	marked, ok := decode[marks](&vm.ObjectMeta, marksKey)
 	return marked, ok && marked.Name == vm.Name

@@ -50,7 +50,8 @@ func shares(patterns []string, namespace string) bool {
 	})
 }
 
-// namespacesIn reads either of Multus's spellings: JSON, or names with commas between them.
+// namespacesIn returns the namespaces in a Multus network reference, which is either JSON or a comma-separated list of
+// names.
 func namespacesIn(references string) (namespaces []string) {
 	type reference struct{ Name, Namespace string }
 	var single reference

@@ -12,7 +12,8 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
 
-// diagnosis is a status and its cause. The zero diagnosis passes the question on.
+// diagnosis is a status and its cause. A check that finds nothing returns the zero diagnosis, so that cmp.Or takes the
+// next check's.
 type diagnosis struct {
 	status  backend.Status
 	reason  backend.Reason
@@ -27,8 +28,8 @@ func failed(reason backend.Reason, message string) diagnosis {
 	return diagnosis{status: backend.StatusFailed, reason: reason, message: message}
 }
 
-// forReport returns the stored progress as the worker knows it. A VM is built as soon as it exists, and the
-// write that delivers its data also starts it.
+// forReport converts the stored progress to a backend.Progress. A VM is built as soon as it exists, and the write that
+// delivers its data also starts it.
 func (p progress) forReport() backend.Progress {
 	phase := backend.PhaseBuilt
 	switch {
@@ -41,7 +42,7 @@ func (p progress) forReport() backend.Progress {
 }
 
 func (p parts) report() backend.Machine {
-	// A namesake's objects may linger while the machine is made again.
+	// Ignore objects of an earlier VM of the same name, which may still exist while the machine is created again.
 	if p.instance != nil && !metav1.IsControlledBy(p.instance, p.vm) {
 		p.instance = nil
 	}
@@ -73,7 +74,7 @@ func (p parts) report() backend.Machine {
 		v = cmp.Or(p.refusal(), p.diskTrouble(), p.importing(), diagnosis{status: backend.StatusOff})
 	case p.instance != nil && p.instance.Status.Phase == virt.Running:
 		m.Addresses = p.addresses(marked.VirtualIP)
-		// The other strategies name the node too, while KubeVirt moves the instance by itself.
+		// Other eviction strategies also set evacuationNodeName, but with those KubeVirt migrates the instance itself.
 		m.MustLeaveHost = p.instance.Status.EvacuationNodeName != "" && p.instance.Spec.EvictionStrategy == virt.EvictionStrategyExternal
 		v = p.running()
 	default:
@@ -100,7 +101,7 @@ func (p parts) ending() diagnosis {
 	return diagnosis{}
 }
 
-// running is a VM whose instance is in phase Running.
+// running diagnoses a VM whose instance is in phase Running.
 func (p parts) running() diagnosis {
 	paused := p.instance.Status.Conditions.find(string(virt.VirtualMachineInstancePaused), metav1.ConditionTrue)
 	switch {
@@ -119,7 +120,7 @@ func (p parts) strategy() virt.VirtualMachineRunStrategy {
 	return cmp.Or(p.vm.Spec.RunStrategy, virt.RunStrategyHalted)
 }
 
-// finished is a VM that its run strategy will not start again.
+// finished detects a VM that has stopped, and that its run strategy will not start again.
 func (p parts) finished() diagnosis {
 	var phase virt.VirtualMachineInstancePhase
 	status := p.vm.Status
@@ -150,7 +151,8 @@ func (p parts) stopped() diagnosis {
 	return diagnosis{}
 }
 
-// refusal is an instance, disk or pod that KubeVirt was not allowed to make. Its printable status does not tell.
+// refusal detects an instance, disk or pod that KubeVirt was not allowed to create. It reads conditions, because the
+// VM's printableStatus does not show this.
 func (p parts) refusal() diagnosis {
 	refused := p.vm.Status.Conditions.find(string(virt.VirtualMachineFailure), metav1.ConditionTrue)
 	unsynced := p.instanceCondition(string(virt.VirtualMachineInstanceSynchronized))
@@ -208,7 +210,8 @@ func (p parts) startTrouble() diagnosis {
 	return diagnosis{}
 }
 
-// importing leaves out disks that wait for their first consumer, which only starting the VM gives them.
+// importing detects DataVolumes that are still being filled. Those that wait for their first consumer do not count,
+// because they get one only when the VM starts.
 func (p parts) importing() diagnosis {
 	unseen := p.vm.Status.PrintableStatus == "" && len(p.vm.Spec.DataVolumeTemplates) > 0
 	provisioning := p.vm.Status.PrintableStatus == virt.VirtualMachineStatusProvisioning
@@ -224,7 +227,7 @@ func (p parts) disksReady() bool {
 	})
 }
 
-// trouble is never final, because KubeVirt keeps trying.
+// trouble reports a problem as pending and not as failed, because KubeVirt keeps retrying.
 func trouble(reason backend.Reason, what, words string) diagnosis {
 	return pending(reason, withWords(what, words))
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// wantedService returns the Service as it should be, with all that others have set on it.
+// wantedService returns the desired Service. It starts from the existing one, so that fields set by others are kept.
 func (f *foundCluster) wantedService(req backend.ClusterRequest) *corev1.Service {
 	wanted := req.Spec.GetKubevirt().GetService()
 	service := cmp.Or(f.service, &corev1.Service{
@@ -39,7 +39,8 @@ func (f *foundCluster) wantedService(req backend.ClusterRequest) *corev1.Service
 
 	spec := &service.Spec
 	spec.Type = cmp.Or(corev1.ServiceType(wanted.GetType()), corev1.ServiceTypeClusterIP)
-	// With the owner in it, no one else's machine can draw the cluster's traffic by naming the cluster.
+	// The selector includes the owner, so that another owner's machine cannot receive the cluster's traffic by using
+	// the cluster's name.
 	spec.Selector = map[string]string{clusterLabel: f.key.Name, roleLabel: controlPlaneRole, ownerLabel: ownerLabelValue(req.Owner)}
 	port := corev1.ServicePort{Name: "api", Protocol: corev1.ProtocolTCP, Port: backend.PortOf(req.Spec), TargetPort: intstr.FromInt32(backend.APIPort)}
 	if len(spec.Ports) == 0 {
@@ -52,7 +53,7 @@ func (f *foundCluster) wantedService(req backend.ClusterRequest) *corev1.Service
 	return service
 }
 
-// write makes or replaces the Service. Losing to another worker is BACKEND_BUSY.
+// write creates or updates the Service. A conflict with another worker's write returns BACKEND_BUSY.
 func (f *foundCluster) write(ctx context.Context, service *corev1.Service, dryRun []string) error {
 	if f.taken {
 		return fault.New(fault.NameTaken, "namespace %s already has a Service called %s that Lathe did not make", f.key.Scope, service.Name)

@@ -33,7 +33,7 @@ var (
 	attachments    = resource{Group: "k8s.cni.cncf.io", Version: "v1", Resource: "network-attachment-definitions"}
 )
 
-// site is the backend.
+// site implements backend.Backend for one Kubernetes cluster.
 type site struct {
 	backend.Env
 	endpoint  string
@@ -48,10 +48,10 @@ type site struct {
 func open(endpoint string, transport http.RoundTripper, shared []string, env backend.Env) backend.Backend {
 	client := &http.Client{
 		Transport: interceptedTransport{env.Interceptor, transport},
-		// A redirect would lead past the hosts that an inline site may reach.
+		// Do not follow redirects, which could lead outside the hosts that an inline site is allowed to reach.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
-	// The interceptor has the rate limit.
+	// Turn off client-go's rate limit, since the interceptor applies the site's.
 	config := &rest.Config{Host: endpoint, QPS: -1, UserAgent: "lathe", WarningHandler: rest.NoWarnings{}}
 	// These fail only on a host that configure has already parsed.
 	objects, _ := dynamic.NewForConfigAndClient(config, client)
@@ -66,7 +66,8 @@ func (s *site) Locate(ctx context.Context) (backend.PlatformID, error) {
 	return s.identify(ctx)
 }
 
-// identify asks for the uid of kube-system, which lasts as long as the cluster.
+// identify reads and caches the cluster's identity: the UID of the kube-system namespace, which lasts as long as the
+// cluster.
 func (s *site) identify(ctx context.Context) (backend.PlatformID, error) {
 	platformID := backend.PlatformID{Address: s.endpoint}
 	system, err := s.headers.Resource(namespaces).Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})

@@ -8,22 +8,22 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
 
-// receiver is a store of any kind.
+// receiver is a store without its type parameters, so that stores of different kinds can be handled alike.
 type receiver interface {
 	cache.ReflectorStore
 	cutDown(*unstructured.Unstructured) runtime.Object
 }
 
-// kept is what a store needs of an object.
+// kept is an object reduced to what a store needs.
 type kept[P any] struct {
-	// This only lets it travel in a list.
+	// The embedded interface is always nil. It only lets a kept be an item of a Kubernetes list.
 	runtime.Object
 	machine, name string
 	// typed is nil if the object cannot be read.
 	typed P
 }
 
-// store takes one informer's objects, and passes each change on.
+// store holds the objects of one kind for a reflector, and reports each change to the watch's sink.
 type store[T any, P object[T]] struct {
 	watch     *watch
 	listed    bool
@@ -42,7 +42,7 @@ func (s *store[T, P]) cutDown(raw *unstructured.Unstructured) runtime.Object {
 	return &kept[P]{machine: raw.GetLabels()[machineLabel], name: raw.GetName(), typed: typed}
 }
 
-// put returns the name of the object's machine.
+// put stores an object, or removes it if present is false. It returns the name of the object's machine.
 func (s *store[T, P]) put(item any, present bool) string {
 	if raw, whole := item.(*unstructured.Unstructured); whole {
 		item = s.cutDown(raw)

@@ -25,15 +25,15 @@ const (
 	cloudInitVolume = "cloudinitvolume"
 )
 
-// builder turns a request into a VM that is off, and collects all that is wrong with it.
+// builder turns a request into a halted VirtualMachine, and collects every invalid field.
 type builder struct {
 	req    backend.CreateRequest
 	shared []string
 	vm     tree
 	marks  marks
 	plan   plan
-	// suffix is in the name of all that is made for the VM. KubeVirt would adopt, and later delete, any disk that
-	// happened to have the name, be it a stranger's or an earlier machine's.
+	// suffix is a random part of the name of every object created for the VM. Without it, KubeVirt would adopt, and
+	// later delete, any disk that happened to have the same name, whether someone else's or an earlier machine's.
 	suffix string
 }
 
@@ -110,7 +110,8 @@ func (b *builder) checkTop() {
 	}
 }
 
-// deferRunStrategy moves the run strategy to the plan, from where it comes back once the VM has its data.
+// deferRunStrategy sets the run strategy to Halted, and saves the template's in the plan. It is restored once the VM
+// has its bootstrap data.
 func (b *builder) deferRunStrategy() {
 	spec := b.vm.at("spec")
 	b.plan.RunStrategy = cmp.Or(spec.text("runStrategy"), string(virt.RunStrategyAlways))
@@ -134,7 +135,7 @@ func (b *builder) renameDisks() {
 		if old == "" || renamed[old] != "" {
 			metadata.refuse("name", "is required, and must differ from the other data volumes'")
 		}
-		// The number keeps two names apart that are cut short.
+		// The index keeps two names distinct even if truncation makes the rest equal.
 		renamed[old] = b.nameFor(old, fmt.Sprint(b.suffix, i))
 		metadata.fields["name"] = renamed[old]
 	}
@@ -150,7 +151,7 @@ func (b *builder) renameDisks() {
 	}
 	for _, disk := range disks {
 		source := disk.at("spec", "source", "pvc")
-		// A disk that has its source's name clones a volume that already exists.
+		// A DataVolume with the same name as its source clones an existing PVC, so that reference is not renamed.
 		if cmp.Or(source.text("namespace"), b.req.Scope) == b.req.Scope && renamed[source.text("name")] != disk.at("metadata").text("name") {
 			follow(source, "name")
 		}
@@ -173,7 +174,8 @@ func (b *builder) addCloudInit() {
 	}
 	b.instance().add("volumes", map[string]any{"name": cloudInitVolume, kind: source})
 
-	// With no disks declared KubeVirt adds them all in order, and ours alone would come first and be booted from.
+	// If the template declares no disks, KubeVirt adds one for each volume, in order. Declaring only the cloud-init
+	// disk would put it first, and the VM would boot from it.
 	devices := b.instance().ensure("domain", "devices")
 	disks := devices.items("disks")
 	if len(disks) > 0 && !slices.ContainsFunc(disks, func(disk tree) bool { return disk.text("name") == cloudInitVolume }) {
@@ -185,7 +187,8 @@ func domainLabel(cluster *lathev1.ClusterSpec) string {
 	return cmp.Or(cluster.GetKubevirt().GetFailureDomainLabel(), zoneLabel)
 }
 
-// keepInDomain narrows each of the template's own terms, since a node has to match only one of them.
+// keepInDomain pins the VM to its failure domain with node affinity. It adds the requirement to each of the template's
+// nodeSelectorTerms, since a node has to match only one of them.
 func (b *builder) keepInDomain() {
 	if b.marks.FailureDomain == "" {
 		return
@@ -221,7 +224,8 @@ func (b *builder) mark() {
 	metadata.fields["name"] = name
 }
 
-// addMetadata adds labels and annotations, and refuses the user's own that they would replace.
+// addMetadata adds Lathe's labels and annotations. It refuses a key in the template that has Lathe's prefix, or whose
+// value would be overwritten.
 func addMetadata(metadata tree, labels, annotations map[string]string) {
 	for kind, ours := range map[string]map[string]string{"labels": labels, "annotations": annotations} {
 		theirs := metadata.ensure(kind)

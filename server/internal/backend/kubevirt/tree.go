@@ -39,7 +39,7 @@ func (t tree) at(keys ...string) tree {
 	return t
 }
 
-// ensure is at, but makes the objects that are missing, so that the result can be written to.
+// ensure is like at, but creates the objects that are missing, so that the result can be written to.
 func (t tree) ensure(keys ...string) tree {
 	for _, key := range keys {
 		if t.at(key).fields == nil {

@@ -31,7 +31,8 @@ var (
 	dryRun = []string{metav1.DryRunAll}
 )
 
-// validator stops asking at its first failure to ask.
+// validator runs the checks of one Validate call. After the first request that fails without giving a finding, it keeps
+// the error in err and sends no more.
 type validator struct {
 	*backend.Validation
 	site *site
@@ -129,7 +130,8 @@ func (v *validator) tryService() error {
 	return found.write(v.ctx, found.wantedService(backend.ClusterRequest{Owner: v.Owner, Spec: v.Cluster}), dryRun)
 }
 
-// recordRefusal tells a refusal, which is a finding, from a failure to ask.
+// recordRefusal adds a finding if err is a rejection of the request. Any other error means that the check could not be
+// made, and is kept in v.err.
 func (v *validator) recordRefusal(topic backend.Topic, group *backend.Group, field string, err error) {
 	if err == nil {
 		return
@@ -153,7 +155,7 @@ func (v *validator) checkMachines(group *backend.Group, mayTry bool) {
 		v.Ran(dryRunTopic)
 		_, err = v.site.objects.Resource(vms).Namespace(v.Scope).Create(v.ctx, wanted,
 			metav1.CreateOptions{FieldManager: fieldManager, FieldValidation: metav1.FieldValidationStrict, DryRun: dryRun})
-		// Admission comes before the name is looked at.
+		// AlreadyExists means that the VM is valid: the API server runs admission before it checks the name.
 		if !apierrors.IsAlreadyExists(err) {
 			v.recordRefusal(dryRunTopic, group, path, refusedTemplate(err))
 		}
@@ -174,14 +176,14 @@ func (v *validator) checkMachines(group *backend.Group, mayTry bool) {
 			name = namespace
 			namespace = v.Scope
 		}
-		// Whether a namespace that is not shared has the network is none of the caller's business.
+		// Skip namespaces that the site does not share, so that the caller cannot learn which networks they have.
 		if namespace == v.Scope || shares(v.site.shared, namespace) {
 			v.find(networkTopic, multus.pathTo("networkName"), attachments, namespace, name)
 		}
 	}
 }
 
-// findPreset reads an instance type or a preference. Without a kind, KubeVirt takes the cluster's.
+// findPreset reads an instance type or a preference. If the matcher has no kind, KubeVirt uses the cluster-scoped one.
 func (v *validator) findPreset(matcher tree, plural string) tree {
 	kind := resource{Group: "instancetype.kubevirt.io", Version: "v1beta1", Resource: "virtualmachinecluster" + plural}
 	namespace := ""

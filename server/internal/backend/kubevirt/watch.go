@@ -19,7 +19,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
 
-// watch is what the informers have told about one namespace.
+// watch holds the objects that the informers have reported for one namespace.
 type watch struct {
 	sink backend.Sink
 	log  *slog.Logger
@@ -33,7 +33,7 @@ type watch struct {
 }
 
 func (s *site) Watch(ctx context.Context, scope string, sink backend.Sink) error {
-	// The address may lead elsewhere when the watch next opens.
+	// Forget the cluster's identity when the watch ends: the address may lead to another cluster when it next opens.
 	defer s.platformID.Store(nil)
 	w := &watch{sink: sink, log: s.Log}
 	w.vms = newStore[virtualMachine](w)
@@ -67,7 +67,8 @@ type listFirst struct{}
 
 func (listFirst) IsWatchListSemanticsUnSupported() bool { return true }
 
-// listWatch tells of each failure, which an informer would retry in silence while its cache went stale.
+// listWatch returns a ListWatch that calls fail on every error but an expired resourceVersion. An informer would
+// otherwise retry silently while its cache went stale.
 func (s *site) listWatch(kind resource, scope string, into receiver, fail func(error)) *cache.ListWatch {
 	objects := s.objects.Resource(kind).Namespace(scope)
 	noted := func(err error) error {
@@ -78,14 +79,16 @@ func (s *site) listWatch(kind resource, scope string, into receiver, fail func(e
 	}
 	return &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			// An API server's cache could be older than what this worker has already reported.
+			// An empty resourceVersion asks for a consistent read. The API server's cache could be older than what this
+			// worker has already reported.
 			options.LabelSelector = machineLabel
 			options.ResourceVersion = ""
 			list, err := objects.List(ctx, options)
 			if err != nil {
 				return nil, noted(err)
 			}
-			// An informer holds every page until it has the last, so each is cut down as it comes.
+			// An informer keeps every page in memory until it has the last, so reduce the objects of each page as it
+			// arrives.
 			page := &internalversion.List{ListMeta: metav1.ListMeta{ResourceVersion: list.GetResourceVersion(), Continue: list.GetContinue()}}
 			for i := range list.Items {
 				page.Items = append(page.Items, into.cutDown(&list.Items[i]))
@@ -100,7 +103,7 @@ func (s *site) listWatch(kind resource, scope string, into receiver, fail func(e
 	}
 }
 
-// describe reports on one name, if Lathe has a VM of it. w.mu is held.
+// describe returns the report on a name, or nil if Lathe has no VM of that name. w.mu is held.
 func (w *watch) describe(name string) []backend.Machine {
 	vm := w.vms.byMachine[name][name]
 	if vm == nil {

@@ -39,7 +39,7 @@ func (c *compartment) needsAddresses(i *instance) bool {
 		return false
 	}
 	memory := c.memoryOf(i)
-	// For a while, what is planned and missing is taken to be on its way.
+	// In an instance's first hour, assume that a planned public IP or VNIC that is missing will still appear.
 	young := c.Clock.Since(i.marks.Created) < time.Hour
 	lacksPublicIP := i.plan.PublicIP && len(memory.addresses.public) == 0
 	lacksVnic := i.progress.Finished && memory.addresses.vnics <= len(i.plan.Vnics)
@@ -63,7 +63,7 @@ func (c *compartment) refreshAddresses(ctx context.Context, i *instance) error {
 // listAddresses reads the addresses of every running instance at once, if wanted needs its own. The cost grows
 // with subnets, not with machines.
 //
-// It goes by wanted as the caller read it. The remembered copy may come from a list that overtook the caller's
+// It uses wanted as the caller read it, and not the cached copy. That may come from a list that raced with the caller's
 // write, and so show an earlier state.
 func (c *compartment) listAddresses(ctx context.Context, wanted *instance) error {
 	if !c.needsAddresses(wanted) {
@@ -106,7 +106,7 @@ type addressLister struct {
 	publicIPs   index[core.PublicIp]
 }
 
-// index has lists by what was asked for, and their items by what each belongs to.
+// index caches list results: first by the query, then by the OCID of the resource that each item belongs to.
 type index[Item any] map[string]map[string][]Item
 
 func lookUp[Item, Request, Response any](
@@ -117,7 +117,7 @@ func lookUp[Item, Request, Response any](
 	}
 	if (*lists)[asked] == nil && s.err == nil {
 		var items []Item
-		// A subnet that the site may not read costs its own machines their addresses, and no others.
+		// If the site may not read a subnet, only the machines in that subnet go without addresses.
 		items, s.err = list[Item](s.ctx, s.client, send, request)
 		if isUnseen(s.err) {
 			s.Log.Warn("addresses cannot be read", "error", s.err)
@@ -139,7 +139,7 @@ func (s *addressLister) addressesOf(i *instance) (set addressSet) {
 	for n, attachment := range attachments {
 		vnic := value(attachment.VnicId)
 		subnet := value(attachment.SubnetId)
-		// The VNICs that a CNI attaches carry pods' addresses.
+		// Skip secondary VNICs that Lathe did not attach. Those that a CNI attaches carry pods' addresses.
 		foreign := n > 0 && !isOurs(attachment.DisplayName)
 		if attachment.LifecycleState != core.VnicAttachmentLifecycleStateAttached || vnic == "" || foreign {
 			continue

@@ -14,7 +14,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// maxRounds bounds how often one call tries again after losing to another worker.
+// maxRounds bounds how often one call retries after a write conflict with another worker.
 const maxRounds = 4
 
 // foundInstance is an instance that Find has just read.
@@ -59,8 +59,8 @@ func (f *foundInstance) Advance(ctx context.Context, goal backend.Goal) (backend
 	return m, nil
 }
 
-// beginSteps begins every step at once, so that one in trouble holds up no other. It returns the first that is
-// not finished.
+// beginSteps starts every post-launch step without waiting for any, so that one that is stuck does not hold up the
+// others. It returns the first that is not finished.
 func (f *foundInstance) beginSteps(ctx context.Context) (backend.Step, error) {
 	var first backend.Step
 	for _, step := range []func(context.Context) (backend.Step, error){f.join, f.attachVnics, f.tuneVolumes} {
@@ -121,7 +121,8 @@ func failedAt(reason backend.Reason, what, words string) backend.Step {
 	return backend.Step{State: backend.StepFailed, Reason: reason, Message: fault.Clip(what + " failed: " + words)}
 }
 
-// begun describes a step whose request OCI has just answered. Its refusal is part of the report.
+// begun converts the result of a step's request to a Step. If OCI rejected the request, that is a failed step in the
+// report, and not an error.
 func begun(err error, reason, failure backend.Reason, what string) (backend.Step, error) {
 	switch refusal := refusalIn(err); {
 	case err == nil, isBusy(err):
@@ -158,7 +159,8 @@ func (f *foundInstance) attachVnics(ctx context.Context) (backend.Step, error) {
 		case states[core.VnicAttachmentLifecycleStateAttaching] > 0:
 			return waitingFor(backend.ReasonConfiguring, what), nil
 		}
-		// Workers that see the same failures send the same token, and so make one attachment.
+		// The retry token depends on the number of failed attachments. Workers that see the same number send the same
+		// token, so OCI creates only one attachment.
 		failures := states[core.VnicAttachmentLifecycleStateDetaching] + states[core.VnicAttachmentLifecycleStateDetached]
 		for token := failures; token < failures+maxTokens; token++ {
 			_, err = call(ctx, c.client, c.compute.AttachVnic, core.AttachVnicRequest{
@@ -185,7 +187,7 @@ func (c *compartment) volumesOf(ctx context.Context, i *instance) ([]core.Volume
 	}), err
 }
 
-// tuneVolumes sets what a launch has no field for.
+// tuneVolumes sets the volumes' autotune policies, for which LaunchInstance has no field.
 func (f *foundInstance) tuneVolumes(ctx context.Context) (backend.Step, error) {
 	const what = "tuning the volumes"
 	c := f.compartment

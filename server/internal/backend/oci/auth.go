@@ -14,10 +14,12 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// keySource gives what signs requests. For the worker's own identity, that takes the network and can take minutes.
+// keySource returns the key that signs requests. For an instance principal or a workload identity, that needs network
+// calls and can take minutes.
 type keySource func() (common.KeyProvider, error)
 
-// principals are the worker's own identities. Tests replace them, since the first contacts the metadata service.
+// principals are the ways to authenticate as the worker itself. Tests replace them, since InstancePrincipal contacts
+// the instance metadata service.
 var principals = map[string]func(region string) (common.KeyProvider, error){
 	"InstancePrincipal": func(region string) (common.KeyProvider, error) {
 		return auth.InstancePrincipalConfigurationProviderForRegion(common.StringToRegion(region))
@@ -25,7 +27,8 @@ var principals = map[string]func(region string) (common.KeyProvider, error){
 	"WorkloadIdentity": func(string) (common.KeyProvider, error) { return auth.OkeWorkloadIdentityConfigurationProvider() },
 }
 
-// fixedKey is parsed once. The SDK's own providers parse it for each request, and read files past the source.
+// fixedKey is a KeyProvider whose key is parsed once. The SDK's own providers parse it for each request, and read files
+// directly instead of through backend.Source.
 type fixedKey struct {
 	id  string
 	key *rsa.PrivateKey
@@ -133,7 +136,8 @@ func keyFromProfile(wanted *lathev1.OCISite, source backend.Source, bad *fault.F
 	return key, profile["region"]
 }
 
-// readProfile returns a section of an OCI config file, over what it inherits from DEFAULT, or nil.
+// readProfile returns the entries of a profile in an OCI config file, with those that it inherits from DEFAULT. It
+// returns nil if there is no such profile.
 func readProfile(text, name string) map[string]string {
 	profile := map[string]string{}
 	section := ""

@@ -9,12 +9,12 @@ import (
 	nlb "github.com/oracle/oci-go-sdk/v65/networkloadbalancer"
 )
 
-// balancer is one load balancer, of either kind. No method waits for a work request.
+// balancer is a network load balancer or a classic one. No method waits for a work request.
 type balancer interface {
 	read(ctx context.Context) (balancerState, error)
 	// changing reports whether a work request is under way that read does not show.
 	changing(ctx context.Context) (bool, error)
-	// add and remove return a work request.
+	// add and remove change a backend set, and return the OCID of the work request.
 	add(ctx context.Context, set string, added backendEntry) (string, error)
 	remove(ctx context.Context, set, name string) (string, error)
 	// failure returns the errors of a work request that has ended without success.
@@ -23,7 +23,7 @@ type balancer interface {
 
 type balancerState struct {
 	compartment string
-	// active means that it takes a change now, and deleted that it never will again.
+	// active means that the load balancer accepts a change now, and deleted that it never will again.
 	active, deleted bool
 	sets            map[string][]backendEntry
 }
@@ -69,7 +69,7 @@ func (b networkBalancer) read(ctx context.Context) (balancerState, error) {
 	return state, err
 }
 
-// changing is never true, because its state shows every change.
+// changing is always false, because a network load balancer's lifecycle state shows every change in progress.
 func (networkBalancer) changing(context.Context) (bool, error) { return false, nil }
 
 func (b networkBalancer) add(ctx context.Context, set string, added backendEntry) (string, error) {

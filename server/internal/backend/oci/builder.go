@@ -17,13 +17,13 @@ const specPath = "spec.oci."
 
 var allFaultDomains = []string{"FAULT-DOMAIN-1", "FAULT-DOMAIN-2", "FAULT-DOMAIN-3"}
 
-// builder turns a request into a launch, and collects all that is wrong with it. The same request gives the same
-// launch on every worker.
+// builder turns a request into LaunchInstanceDetails, and collects every invalid field. The same request gives the same
+// details on every worker.
 type builder struct {
 	resolver
 	req  backend.CreateRequest
 	spec *lathev1.OCIMachine
-	// trial means that the cluster need not exist.
+	// trial is set by Validate, for which the cluster's resources need not exist yet.
 	trial bool
 
 	layout layout
@@ -59,7 +59,8 @@ func (b *builder) refuse(field, format string, args ...any) {
 	b.bad.Add(specPath+field, format, args...)
 }
 
-// matchDomain returns the availability domain that has name as its whole or its end, or "".
+// matchDomain returns the availability domain whose full name or suffix, such as "AD-1", is name. It returns "" if
+// there is none.
 func matchDomain(domains []string, name string) string {
 	for _, domain := range domains {
 		whole := strings.ToUpper(domain)
@@ -96,7 +97,8 @@ func (b *builder) place() {
 		}
 	}
 	failure := b.plan.FailureDomain
-	// cluster-api-provider-oci numbers its domains, which are fault domains where there is one availability domain.
+	// cluster-api-provider-oci names failure domains by number. In a region with one availability domain, the numbers
+	// mean fault domains.
 	if len(domains) == 1 && slices.Contains(allFaultDomains, "FAULT-DOMAIN-"+failure) {
 		failure = "FAULT-DOMAIN-" + failure
 	}

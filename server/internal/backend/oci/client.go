@@ -28,7 +28,8 @@ const (
 	maxPages      = 1000
 )
 
-// client has the SDK's clients, all made here, so that none has a retry, a circuit breaker or a host of its own.
+// client holds the SDK's service clients. They are built here, and not by the SDK's constructors, so that none has the
+// SDK's default retries, circuit breaker or host.
 type client struct {
 	backend.Env
 	transport *http.Transport
@@ -42,12 +43,13 @@ type client struct {
 	nlb      networkloadbalancer.NetworkLoadBalancerClient
 
 	mu sync.Mutex
-	// After a 429 nothing is sent until quietUntil, for twice as long each time. A calm as long as the last pause starts afresh.
+	// After a 429, no request is sent until quietUntil. The pause, quietFor, doubles each time. It is reset once as
+	// much time as the last pause has passed without another 429.
 	quietUntil time.Time
 	quietFor   time.Duration
 }
 
-// silentSDK stands in for a logger that OCI_GO_SDK_DEBUG would have print bootstrap data.
+// silentSDK replaces the SDK's logger, which would print bootstrap data if OCI_GO_SDK_DEBUG were set.
 type silentSDK struct{}
 
 func (silentSDK) LogLevel() int                 { return 0 }
@@ -76,15 +78,16 @@ func newClient(config settings, env backend.Env) *client {
 	return c
 }
 
-// The SDK has a data race when a context ends mid-call. So it gets one that never does, and the real one travels
-// inside that to the dispatcher and the signer.
+// realContext is the context key for the caller's context. The SDK has a data race when a context is cancelled during a
+// call, so it is given one that is never cancelled. The dispatcher and the signer get the caller's context from this
+// value.
 type realContext struct{}
 
 func contextOf(request *http.Request) context.Context {
 	return request.Context().Value(realContext{}).(context.Context)
 }
 
-// dispatcher follows no redirect.
+// dispatcher sends the SDK's requests with the caller's context, and follows no redirect.
 type dispatcher struct{ transport http.RoundTripper }
 
 func (d dispatcher) Do(request *http.Request) (*http.Response, error) {
@@ -139,7 +142,8 @@ func (s *lazySigner) fetch(attempt *keyAttempt) {
 	}
 }
 
-// call makes one request, under the name of its type.
+// call sends one request through the interceptor, and backs off after a 429. The operation's name in metrics and traces
+// comes from the request's type.
 func call[Request, Response any](ctx context.Context, c *client, send func(context.Context, Request) (Response, error), request Request) (Response, error) {
 	var response Response
 	if left := c.quietTime(); left > 0 {
@@ -172,8 +176,8 @@ func (c *client) quietTime() time.Duration {
 	return c.quietUntil.Sub(c.Clock.Now())
 }
 
-// list reads every page, since an empty one may have more behind it. The SDK's lists share their fields' names,
-// but no interface.
+// list reads every page, and goes on after an empty page, which may not be the last. It uses reflection, because the
+// SDK's list types share field names but no interface.
 func list[Item, Request, Response any](ctx context.Context, c *client, send func(context.Context, Request) (Response, error), request Request) ([]Item, error) {
 	var all []Item
 	fields := reflect.ValueOf(&request).Elem()
@@ -204,7 +208,8 @@ func value[T any](field *T) (held T) {
 	return held
 }
 
-// optional leaves a zero value out of a request, where OCI would validate it.
+// optional returns a pointer to held, or nil for the zero value. That omits the field from a request, where OCI would
+// otherwise validate the zero.
 func optional[T comparable](held T) *T {
 	var zero T
 	if held == zero {

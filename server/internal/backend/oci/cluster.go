@@ -12,7 +12,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// foundCluster has what was made under a cluster's name and has not gone, oldest first.
+// foundCluster holds the resources that are tagged with a cluster's name and have not been deleted, oldest first.
 type foundCluster struct {
 	*compartment
 	name  string
@@ -37,13 +37,14 @@ func (s *site) FindCluster(ctx context.Context, key backend.Key) (backend.FoundC
 	return f, f.read(ctx, internetGateways, natGateways, routeTables, securityLists, securityGroups, subnets)
 }
 
-// readClusterRoots reads only the parts that are in no other, which tell whether there is a cluster and whose it is.
+// readClusterRoots reads only the top-level resources: the VCN and the load balancers. They are enough to tell whether
+// the cluster exists and who owns it.
 func (s *site) readClusterRoots(ctx context.Context, key backend.Key) (*foundCluster, error) {
 	f := &foundCluster{compartment: s.compartment(key.Scope), name: key.Name}
 	return f, f.read(ctx, vcns, networkBalancers, classicBalancers)
 }
 
-// mismatch says why the cluster cannot take a layout, or is empty.
+// mismatch says why the existing cluster conflicts with the wanted layout, or returns "" if it does not.
 func (f *foundCluster) mismatch(wanted layout) string {
 	if len(f.parts) == 0 || f.parts[0].marks().SpecHash == wanted.hash() {
 		return ""
@@ -120,7 +121,8 @@ func (f *foundCluster) Ensure(ctx context.Context, req backend.ClusterRequest) (
 	return b.report, b.err
 }
 
-// describe goes by the part that is made last.
+// describe reports on a cluster without its spec. The cluster is ready if the resource that is created last is usable:
+// the load balancer if Lathe creates one, or else the worker nodes' subnet.
 func (f *foundCluster) describe(domains []*lathev1.FailureDomain) backend.Cluster {
 	report := backend.Cluster{FailureDomains: domains}
 	last := f.find(subnets, workerRole)
@@ -177,7 +179,8 @@ func (f *foundCluster) Delete(ctx context.Context, owner backend.Owner) (string,
 			case err == nil:
 				left = append(left, p.String())
 			case isBusy(err), isUnseen(err):
-				// Something of the user's is in it, or another worker was first, or the site may not delete it.
+				// The resource still holds something that the user created, or another worker deleted it first, or the
+				// site may not delete it.
 				left = append(left, fmt.Sprintf("%s (%s)", p, refusalIn(err).words))
 			default:
 				return "", err

@@ -17,10 +17,11 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// maxPartTokens bounds how often one part can be made within the day for which OCI keeps a retry token.
+// maxPartTokens bounds how often one resource can be created again within the day for which OCI keeps a retry token.
 const maxPartTokens = 200
 
-// clusterBuilder is one call's work on a cluster. The same request gives the same calls on every worker.
+// clusterBuilder creates a cluster's resources during one Ensure call. The same request leads to the same OCI calls on
+// every worker.
 type clusterBuilder struct {
 	*foundCluster
 	ctx    context.Context
@@ -30,7 +31,7 @@ type clusterBuilder struct {
 	err    error
 }
 
-// stuck means that what comes next cannot begin yet.
+// stuck reports whether a step has failed or is still pending, so that the steps that depend on it cannot begin.
 func (b *clusterBuilder) stuck() bool { return b.err != nil || !b.report.Reason.IsZero() }
 
 func (b *clusterBuilder) await(reason backend.Reason, format string, args ...any) {
@@ -52,7 +53,8 @@ func (b *clusterBuilder) tags(role string) map[string]string {
 	return tags
 }
 
-// ensurePart returns a part, which it makes if need be. create returns at least its id and age.
+// ensurePart returns the cluster's resource of a kind and role, and creates it if it is missing. create must return at
+// least the resource's id and creation time.
 func ensurePart[Details any](b *clusterBuilder, kind *partKind, role string, details Details, create func(Details, *string) (part, error)) part {
 	p := b.find(kind, role)
 	if p.id == "" && b.err == nil && !b.req.ReadOnly {
@@ -78,7 +80,8 @@ func ensurePart[Details any](b *clusterBuilder, kind *partKind, role string, det
 	return p
 }
 
-// create walks a row of retry tokens, as a launch does. They depend on the body, so none is ever offered with another.
+// create tries a fixed sequence of retry tokens, as launching an instance does, until one gives a resource that has not
+// been deleted. The tokens are derived from the request body, so no token is ever sent with two different bodies.
 func (b *clusterBuilder) create(kind *partKind, body string, send func(token *string) (part, error)) (part, error) {
 	for n := range maxPartTokens {
 		made, err := send(new(backend.Digest("part", kind.noun, body, strconv.Itoa(n))))
@@ -90,12 +93,14 @@ func (b *clusterBuilder) create(kind *partKind, body string, send func(token *st
 		case err != nil:
 			return part{}, err
 		}
-		// The answer may be a replay that shows the part as it once was.
+		// Read the resource again: for a token that it has seen, OCI may replay the first response, which is out of
+		// date.
 		switch current, err := kind.get(b.ctx, b.client, &made.id); {
 		case isUnseen(err) && b.Clock.Since(made.created) <= b.SettleTime:
 			return part{id: made.id}, nil
 		case isUnseen(err):
-			// It may also be that the site cannot read it, and then another must not be made.
+			// The resource may exist although the site cannot get it, and then a second must not be created. Check the
+			// list.
 			made, err = kind.listed(b.ctx, b.client, b.id, made.id)
 			if made.id != "" || err != nil {
 				return made, err
@@ -126,7 +131,7 @@ func (b *clusterBuilder) makeAll() {
 	}
 }
 
-// makeNetwork returns where the load balancer goes.
+// makeNetwork ensures the VCN and everything in it. It returns the subnet and security group for the load balancer.
 func (b *clusterBuilder) makeNetwork() placement {
 	ctx := b.ctx
 	c := b.client
@@ -235,7 +240,8 @@ func (b *clusterBuilder) makeBalancer(at placement) (lb part) {
 	} else {
 		lb = b.makeClassicBalancer(at, private)
 	}
-	// One that has had an address may be in certificates, so it is never replaced unasked.
+	// Replace a failed load balancer only if it has no address. An address may be in certificates, so a load balancer
+	// that has had one is never replaced automatically.
 	if lb.state == "FAILED" && lb.address == "" && b.err == nil && !b.req.ReadOnly {
 		b.report.Message += "; it is being made again"
 		b.err = lb.kind.remove(b.ctx, b.client, &lb.id)
@@ -251,7 +257,7 @@ func (b *clusterBuilder) makeNetworkBalancer(at placement, private bool) part {
 			Name: new(apiSet), DefaultBackendSetName: new(apiSet), Port: new(int(backend.PortOf(b.req.Spec))), Protocol: nlb.ListenerProtocolsTcp,
 		}},
 		BackendSets: map[string]nlb.BackendSetDetails{apiSet: {
-			// With its source preserved, a machine could not reach itself through the endpoint.
+			// With the source IP preserved, a machine could not reach itself through the load balancer.
 			Policy: nlb.NetworkLoadBalancingPolicyFiveTuple, IsPreserveSource: new(false),
 			HealthChecker: &nlb.HealthChecker{Protocol: nlb.HealthCheckProtocolsHttps, Port: new(backend.APIPort), UrlPath: new("/readyz"), ReturnCode: new(http.StatusOK)},
 		}},
@@ -273,7 +279,7 @@ func (b *clusterBuilder) makeClassicBalancer(at placement, private bool) part {
 			Policy: new("ROUND_ROBIN"), HealthChecker: &loadbalancer.HealthCheckerDetails{Protocol: new("TCP"), Port: new(backend.APIPort)},
 		}},
 	}, func(details loadbalancer.CreateLoadBalancerDetails, token *string) (part, error) {
-		// The answer has only a work request.
+		// The response has only a work request, which gives the load balancer's OCID.
 		started, err := call(b.ctx, b.client, b.classic.CreateLoadBalancer,
 			loadbalancer.CreateLoadBalancerRequest{CreateLoadBalancerDetails: details, OpcRetryToken: token})
 		if err != nil {

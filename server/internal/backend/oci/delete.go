@@ -15,7 +15,8 @@ func (f *foundInstance) Delete(ctx context.Context) (*backend.Machine, error) {
 	err := f.store(ctx, func(done *progress, _ *backend.Check) { done.Deleted = true })
 	switch {
 	case f.terminated():
-		// OCI may refuse to tag what is terminated, and then only this worker knows that the news has been heard.
+		// OCI may refuse to tag a terminated instance as deleted. Record the deletion in memory too, so that at least
+		// this worker stops reporting the termination.
 		c.with(f.instance, func(memory *instanceMemory) { memory.dismissed = true })
 		return nil, nil
 	case isBusy(err), err != nil && f.ending():
@@ -28,7 +29,7 @@ func (f *foundInstance) Delete(ctx context.Context) (*backend.Machine, error) {
 	case f.ending():
 		return new(f.Report()), nil
 	}
-	// The load balancer's trouble must not keep the instance running. Sweep comes back to it.
+	// A load balancer error must not keep the instance running. Sweep retries the removal from the backend set.
 	if _, err := c.leave(ctx, f.lookupHint(), f.memberName(), true); err != nil {
 		c.Log.Warn("could not leave the load balancer yet", "machine", f.marks.Name, "error", err)
 	}
@@ -41,7 +42,8 @@ func (f *foundInstance) Delete(ctx context.Context) (*backend.Machine, error) {
 	return new(f.Report()), nil
 }
 
-// sweep follows the terminated instances that Find has just seen, and the handle's, which OCI may have forgotten.
+// sweep removes the volumes and load balancer backends of the terminated instances that Find has just seen. It also
+// removes the backend of the instance in the handle, which OCI may no longer list.
 func (c *compartment) sweep(ctx context.Context, key backend.Key, owner backend.Owner, encodedHint string) (string, error) {
 	given, err := parseLookupHint(encodedHint)
 	if err != nil {
@@ -75,7 +77,8 @@ func (c *compartment) sweep(ctx context.Context, key backend.Key, owner backend.
 	return "", nil
 }
 
-// deleteVolumes is for an instance that someone else terminated, which by default keeps them.
+// deleteVolumes deletes the volumes that were created at launch. That is needed if someone else terminated the
+// instance, because OCI keeps them by default.
 func (c *compartment) deleteVolumes(ctx context.Context, i *instance) (left string, err error) {
 	if !i.plan.NewVolumes || i.plan.KeepVolumes {
 		return "", nil

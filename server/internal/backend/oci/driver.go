@@ -38,7 +38,7 @@ var Driver = backend.Driver{
 type settings struct {
 	region string
 	keys   keySource
-	// endpoints are by the name of their field.
+	// endpoints maps the name of each field of OCIEndpoints to the service's URL.
 	endpoints    map[string]string
 	roots        *x509.CertPool
 	pollInterval time.Duration

@@ -14,10 +14,10 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// Limits and quotas clear only when someone frees something.
+// quotaRetry is long, because a limit or quota error clears only when someone frees a resource.
 const quotaRetry = 5 * time.Minute
 
-// serviceError is OCI's own refusal, with the reason that it has for callers.
+// serviceError is an error response from OCI. public is the fault that Lathe's callers see for it.
 type serviceError struct {
 	status int
 	code   string
@@ -28,7 +28,7 @@ type serviceError struct {
 func (e *serviceError) Error() string { return e.public.Message }
 func (e *serviceError) Unwrap() error { return e.public }
 
-// refusalIn returns the zero refusal for an error that OCI did not send.
+// refusalIn returns the OCI error response in err, or the zero value if err is not one.
 func refusalIn(err error) serviceError {
 	if refusal, ok := errors.AsType[*serviceError](err); ok {
 		return *refusal
@@ -38,12 +38,14 @@ func refusalIn(err error) serviceError {
 
 func hasStatus(err error, status int) bool { return refusalIn(err).status == status }
 
-// isUnseen means gone or not permitted. Only a list that succeeds can tell which.
+// isUnseen reports whether OCI answered NotAuthorizedOrNotFound: the resource is gone, or the site may not access it.
+// Only a successful list can tell which.
 func isUnseen(err error) bool { return refusalIn(err).code == "NotAuthorizedOrNotFound" }
 
 func isBusy(err error) bool { return fault.Is(err, fault.BackendBusy) }
 
-// lacksCapacity goes by OCI's words, since the code is that of any internal error.
+// lacksCapacity reports whether an error message means that OCI is out of capacity. It matches the text, because the
+// error code is the same as for any internal error.
 func lacksCapacity(words string) bool {
 	words = strings.ToLower(words)
 	return strings.Contains(words, "out of host capacity") || strings.Contains(words, "out of capacity")

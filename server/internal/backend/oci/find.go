@@ -53,8 +53,9 @@ func (c *compartment) find(ctx context.Context, name, encodedHint string) (backe
 	return backend.FindResult{Machines: found}, nil
 }
 
-// instancesOf reads a name's instances, oldest first. Those whose ids are known are asked for, since a list may
-// lag. Unless one of them is alive, only a list that succeeds can show that there is none.
+// instancesOf reads the instances of a machine name, oldest first. It gets those with known OCIDs directly, since a
+// list may lag. If none of those is alive it also lists the compartment, because only a successful list can prove
+// absence.
 func (c *compartment) instancesOf(ctx context.Context, name, expected string) ([]*instance, error) {
 	var ids []string
 	byID := map[string]*instance{}
@@ -98,8 +99,8 @@ func (c *compartment) instancesOf(ctx context.Context, name, expected string) ([
 	return instances, nil
 }
 
-// worthReporting returns the instances that have not been terminated, or else the last one if it died and its
-// machine has not been deleted since.
+// worthReporting returns the instances that are not terminated. If all are, it returns the newest one, provided that
+// Lathe did not terminate it and its machine has not been deleted since.
 func (c *compartment) worthReporting(instances []*instance) []*instance {
 	left := slices.DeleteFunc(slices.Clone(instances), (*instance).terminated)
 	if len(left) > 0 || len(instances) == 0 {

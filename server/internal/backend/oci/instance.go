@@ -12,11 +12,12 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// instance is one of Lathe's, without the metadata that holds its bootstrap data. It is never changed once made.
+// instance is a compute instance that Lathe launched, without the metadata that holds its bootstrap data. It is
+// immutable.
 type instance struct {
 	id, compartment, domain, faultDomain string
 	state                                core.InstanceLifecycleStateEnum
-	// tags and etag are for changing it. A list gives no etag.
+	// tags and etag are needed to update the instance's tags. etag is nil for an instance that came from a list.
 	tags map[string]string
 	etag *string
 
@@ -28,7 +29,8 @@ type instance struct {
 	damaged  bool
 }
 
-// readInstance returns nil unless the instance is that of a machine in scope.
+// readInstance decodes an instance. It returns nil unless the instance is a Lathe machine that belongs to the
+// compartment scope.
 func readInstance(raw core.Instance, scope string) *instance {
 	name := raw.FreeformTags[machineTag]
 	i := &instance{
@@ -51,7 +53,7 @@ func readInstance(raw core.Instance, scope string) *instance {
 		intact = decode(raw.FreeformTags[checkTag], &i.check)
 	}
 	i.damaged = !intact
-	// An instance that was moved stays the machine of the compartment that it was made in.
+	// An instance that was moved to another compartment still belongs to the one in which it was launched.
 	if name == "" || cmp.Or(i.plan.Compartment, i.compartment) != scope {
 		return nil
 	}
@@ -64,7 +66,7 @@ func (i *instance) ending() bool {
 	return i.terminated() || i.state == core.InstanceLifecycleStateTerminating
 }
 
-// endedWithoutDelete is true of an instance that ended without Delete.
+// endedWithoutDelete reports whether the instance is terminating or terminated, although Lathe did not delete it.
 func (i *instance) endedWithoutDelete() bool { return i.ending() && !i.progress.Deleted }
 
 func (i *instance) up() bool {
@@ -89,9 +91,9 @@ func sortByAge(instances []*instance) {
 	})
 }
 
-// termination is how an instance came to end without Delete.
+// termination is why an instance was terminated without a call to Delete.
 type termination struct {
-	// launch is the work request of a launch that failed, and words its errors.
+	// launch is the OCID of the work request of a launch that failed, and words is its error messages.
 	launch, words string
 }
 

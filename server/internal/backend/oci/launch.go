@@ -15,13 +15,15 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// Each name has one row of retry tokens, the same on every worker. A launch takes the first that is not spent, and
-// a token counts as spent only when no live instance can have come of it.
+// Retry tokens keep concurrent workers from launching two instances for one machine. Each machine name has a numbered
+// sequence of tokens, the same on every worker. A launch uses the first token that is not spent. A token counts as
+// spent only when no live instance can have been launched with it.
 
 const (
-	// maxTokens bounds one call's walk. The next goes on from where it stopped.
+	// maxTokens bounds how many tokens one call tries. The next call continues where it stopped.
 	maxTokens = 50
-	// replayAge tells an answer that OCI replays from one about a new instance.
+	// If the instance in a launch response is older than replayAge, OCI has replayed the response to an earlier launch
+	// with the same token.
 	replayAge = 5 * time.Second
 )
 
@@ -35,7 +37,7 @@ var (
 func (c *compartment) create(ctx context.Context, req backend.CreateRequest) (backend.Machine, error) {
 	b, err := c.build(ctx, req)
 	if fault.Is(err, fault.InvalidSpec) {
-		// Nothing is refused on the word of the cache alone.
+		// The spec may have been rejected because of a stale name lookup, so try again with an empty cache.
 		c.forgetNames()
 		b, err = c.build(ctx, req)
 	}
@@ -72,8 +74,9 @@ func (c *compartment) create(ctx context.Context, req backend.CreateRequest) (ba
 	return backend.Machine{}, fault.New(fault.BackendBusy, "still passing over the retry tokens of earlier instances called %s", name)
 }
 
-// firstToken passes over the tokens of the terminated namesakes that Find has just seen. It also says which token
-// followed the last of them that had run.
+// firstToken returns the first token to try, skipping those of the terminated instances of this name that Find has just
+// seen. firstOfMachine is the token after the last of those instances that launched successfully, so the tokens between
+// the two count as this machine's failed launches.
 func (c *compartment) firstToken(name string) (token, firstOfMachine int) {
 	for _, i := range c.knownInstances(name) {
 		if i.terminated() && i.token >= token {
@@ -87,15 +90,16 @@ func (c *compartment) firstToken(name string) (token, firstOfMachine int) {
 	return token, firstOfMachine
 }
 
-// launcher is one call's attempts.
+// launcher holds the state of the launch attempts of one Create call.
 type launcher struct {
 	*builder
 	// full has the fault domains that had no capacity.
 	full map[string]error
 }
 
-// tryToken offers one token with each fault domain, so that it also finds the launch of a worker that got further.
-// Each failure of the machine so far starts it at the next domain.
+// tryToken sends the launch with one token to each fault domain in turn. That also finds the instance of another worker
+// that used the token with a later fault domain. Each earlier failure of the machine moves the starting fault domain on
+// by one.
 func (l *launcher) tryToken(ctx context.Context, token, failures int) (*instance, error) {
 	var taken error
 	var refused []string
@@ -116,7 +120,8 @@ func (l *launcher) tryToken(ctx context.Context, token, failures int) (*instance
 		return nil, l.awaitOtherLaunch(taken)
 	}
 	if taken != nil {
-		// Had another worker's launch taken the token meanwhile, this one would now be refused for that.
+		// Repeat a launch that found no capacity. If another worker's launch has taken the token in the meantime, OCI
+		// now reports the token conflict instead.
 		if i, err := l.send(ctx, token, refused[0]); isOtherLaunch(err) {
 			return nil, l.awaitOtherLaunch(err)
 		} else if !fault.Is(err, fault.NoCapacity) {
@@ -126,21 +131,23 @@ func (l *launcher) tryToken(ctx context.Context, token, failures int) (*instance
 	return nil, errBoundToFailure
 }
 
-// isOtherLaunch is OCI's refusal of a token that it has seen with another body, whose code is not documented.
+// isOtherLaunch reports whether OCI rejected a retry token because it has seen it with a different request body. The
+// error code for that is not documented, so the message is matched too.
 func isOtherLaunch(err error) bool {
 	refusal := refusalIn(err)
 	return refusal.code == "Conflict" || strings.Contains(strings.ReplaceAll(strings.ToLower(refusal.words), "-", " "), "retry token")
 }
 
-// awaitOtherLaunch gives the instance of a launch with other content time to be listed. If Find has still not
-// seen one after that, the launch failed or its instance is long gone.
+// awaitOtherLaunch handles a token that a different launch request has used. It returns BACKEND_BUSY for the settle
+// time, so that the other launch's instance can appear in lists. If Find has still not seen one after that, the launch
+// failed or its instance is long gone, and the token is spent.
 func (l *launcher) awaitOtherLaunch(refusal error) error {
 	var left time.Duration
 	l.withMachine(l.req.Marks.Name, func(memory *machineMemory) {
 		if memory.blockedAt.IsZero() {
 			memory.blockedAt = l.Clock.Now()
 		}
-		// Find came before the request was made.
+		// Measure up to the time at which this request was built, and not up to now, because Find ran before that.
 		left = l.SettleTime - l.req.Marks.Created.Sub(memory.blockedAt)
 	})
 	if left <= 0 {
@@ -178,7 +185,8 @@ func (l *launcher) send(ctx context.Context, token int, faultDomain string) (*in
 	return l.launched(ctx, response, began)
 }
 
-// launched returns the instance in a launch's answer, unless that is the replay of one that has ended.
+// launched returns the instance in a launch response. It returns errSpent if the response is a replay, and its instance
+// has since been terminated.
 func (l *launcher) launched(ctx context.Context, response core.LaunchInstanceResponse, began time.Time) (*instance, error) {
 	i := readInstance(response.Instance, l.id)
 	if i == nil {
@@ -207,7 +215,8 @@ func (l *launcher) launched(ctx context.Context, response core.LaunchInstanceRes
 	return i, nil
 }
 
-// confirmGone returns errSpent if a list lacks an instance that cannot be read.
+// confirmGone is for an instance that GetInstance cannot read. It returns errSpent unless the compartment's list shows
+// the instance alive.
 func (l *launcher) confirmGone(ctx context.Context, i *instance) error {
 	listed, err := l.listInstances(ctx)
 	if err != nil {

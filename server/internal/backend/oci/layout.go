@@ -19,7 +19,7 @@ const (
 	anywhere    = "0.0.0.0/0"
 )
 
-// layout is what a cluster's spec comes to.
+// layout says which resources a cluster's spec asks Lathe to create, and which existing ones it uses.
 type layout struct {
 	spec *lathev1.ClusterSpec
 	// network is valid if Lathe makes the VCN, and balancerKind set if it makes the load balancer.
@@ -84,7 +84,8 @@ func newLayout(spec *lathev1.ClusterSpec) (l layout, bad fault.Fields) {
 	return l, bad
 }
 
-// subnetRange gives the endpoint the first 16 addresses, the control plane the second 32, and workers the upper half.
+// subnetRange returns the CIDR of a role's subnet within the VCN. The endpoint gets the first 16 addresses, the control
+// plane the second block of 32, and the worker nodes the upper half.
 func (l layout) subnetRange(role string) string {
 	offset, bits := uint32(0), 28
 	switch role {
@@ -98,7 +99,7 @@ func (l layout) subnetRange(role string) string {
 	return netip.PrefixFrom(netip.AddrFrom4(first), bits).String()
 }
 
-// ownSubnet returns the user's subnet for a role and its field, or nil.
+// ownSubnet returns the existing subnet that the spec names for a role, or nil, and the path of that field.
 func (l layout) ownSubnet(role string) (*lathev1.OCISubnet, string) {
 	switch own := l.spec.GetOci().GetSubnets(); {
 	case role == endpointRole:
@@ -110,9 +111,9 @@ func (l layout) ownSubnet(role string) (*lathev1.OCISubnet, string) {
 	}
 }
 
-// layOut checks a spec, and all that it names.
+// layOut validates a cluster's spec, looks up the resources that it names, and returns its layout.
 func (c *compartment) layOut(ctx context.Context, spec *lathev1.ClusterSpec) (layout, error) {
-	// Nothing is refused on the word of the cache.
+	// Empty the name cache, so that a stale lookup cannot make the spec invalid.
 	if spec.GetOci().GetSubnets() != nil {
 		c.forgetNames()
 	}

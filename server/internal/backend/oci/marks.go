@@ -24,7 +24,8 @@ const (
 	progressTag = keyPrefix + "progress"
 	checkTag    = keyPrefix + "check"
 
-	// These are on a cluster's parts, together with marksTag. portTag is there if Lathe makes the load balancer.
+	// These tags are on a cluster's resources, together with marksTag. portTag is set if Lathe creates the load
+	// balancer.
 	clusterTag = keyPrefix + "cluster"
 	partTag    = keyPrefix + "part"
 	portTag    = keyPrefix + "port"
@@ -35,8 +36,9 @@ const (
 	formatVersion = "1"
 )
 
-// encodeMarks leaves out the time, which would make two workers' launches differ. JSON would not fit in a tag,
-// and none of these values has a space.
+// encodeMarks returns the value of marksTag. It leaves out the creation time, which would make two workers' launch
+// requests differ. It separates the values with spaces, which none of them contains, because JSON would not fit in a
+// tag.
 func encodeMarks(marks backend.Marks, token int) string {
 	return fmt.Sprintf("%s %s %s %d t%s o%s", formatVersion, marks.Role, marks.SpecHash, token, marks.Tenant, marks.Owner)
 }
@@ -50,13 +52,13 @@ func decodeMarks(name, text string) (marks backend.Marks, token int, ok bool) {
 	return backend.Marks{Name: name, Role: backend.Role(parts[1]), SpecHash: parts[2], Tenant: parts[4][1:], Owner: parts[5][1:]}, token, err == nil
 }
 
-// retryToken is the same on every worker, so OCI itself makes one instance of all their launches. It leaves out
-// the spec, so that launches with different ones collide too.
+// retryToken returns the opc-retry-token of a launch. It is the same on every worker, so OCI creates one instance for
+// all their requests. It does not depend on the spec, so that launches with different specs collide too.
 func retryToken(key backend.Key, number int) string {
 	return backend.Digest("launch", key.Scope, key.Name, strconv.Itoa(number))
 }
 
-// plan has what later calls need, since they carry no spec.
+// plan holds the parts of the spec that calls after Create need, since they carry no spec.
 type plan struct {
 	Compartment    string `json:"compartment"`
 	FailureDomain  string `json:"failureDomain,omitempty"`
@@ -72,7 +74,7 @@ type plan struct {
 	Member     member        `json:"member,omitzero"`
 }
 
-// tuning is for the volume whose attachment has a name.
+// tuning is the autotune settings of a volume, which is identified by its attachment's display name.
 type tuning struct {
 	Attachment string `json:"attachment"`
 	MaxVPUs    int64  `json:"maxVPUs,omitempty"`
@@ -93,7 +95,7 @@ type plannedVnic struct {
 
 func (v plannedVnic) details() *core.CreateVnicDetails {
 	return &core.CreateVnicDetails{
-		// Left out, a public address would be assigned wherever the subnet allows one.
+		// Always send this. If it is omitted, OCI assigns a public IP wherever the subnet allows one.
 		AssignPublicIp: &v.PublicIP,
 		SubnetId:       &v.Subnet, NsgIds: v.Groups, AssignIpv6Ip: optional(v.IPv6), SkipSourceDestCheck: optional(v.SkipCheck),
 		AssignPrivateDnsRecord: v.DNSRecord, HostnameLabel: optional(v.HostnameLabel), DisplayName: optional(v.DisplayName),
@@ -102,7 +104,7 @@ func (v plannedVnic) details() *core.CreateVnicDetails {
 
 func attachmentName(kind string, i int) string { return fmt.Sprint(keyPrefix, kind, "-", i) }
 
-// member is a machine's place in a load balancer.
+// member says in which load balancer and backend set a machine is a backend.
 type member struct {
 	Balancer string `json:"balancer"`
 	// Compartment is the load balancer's, and Subnet the machine's.
@@ -112,35 +114,39 @@ type member struct {
 	Port        int    `json:"port"`
 }
 
-// memberName is for a network load balancer. It follows from the ref alone, so no handle can name another's.
+// memberName returns a machine's backend name in a network load balancer. It is derived only from the ref, so a
+// caller's handle cannot name another machine's backend.
 func memberName(key backend.Key, owner backend.Owner) string {
 	return keyPrefix + backend.Digest("member", key.Scope, key.Name, owner.Tenant, owner.ID)[:24]
 }
 
-// progress is written only together with the instance's etag, so no worker overwrites another's.
+// progress is the content of progressTag. It is written only with If-Match on the instance's etag, so no worker
+// overwrites another's update.
 type progress struct {
-	// MemberIP is stored before the machine joins, since a terminated instance has no address to leave by.
+	// MemberIP is stored before the machine joins the load balancer. Removing the backend needs the address, which a
+	// terminated instance no longer has.
 	MemberIP string `json:"memberIP,omitempty"`
 	// Finished means that every step of the plan is done.
 	Finished  bool `json:"finished,omitempty"`
 	Confirmed bool `json:"confirmed,omitempty"`
-	// Deleted is stored before the instance is terminated, and tells that from a termination by someone else.
+	// Deleted is stored before Lathe terminates the instance, to distinguish that from a termination by someone else.
 	Deleted bool `json:"deleted,omitempty"`
 }
 
-// lookupHint says where a machine was last seen, and what it leaves behind once OCI has forgotten its instance.
+// lookupHint holds a machine's last known instance and its load balancer backend, so that the backend can be removed
+// even after OCI has stopped listing the instance.
 type lookupHint struct {
 	Instance string `json:"i"`
 	Member   member `json:"m,omitzero"`
 	MemberIP string `json:"ip,omitempty"`
 }
 
-// decode takes empty text for the zero value.
+// decode unmarshals stored JSON, and reports whether it was valid. Empty text is valid, and stands for the zero value.
 func decode[T plan | progress | lookupHint | backend.Check](text string, into *T) bool {
 	return text == "" || json.Unmarshal([]byte(text), into) == nil
 }
 
-// The values of partTag, which tell a cluster's parts of one kind apart.
+// The values of partTag, which distinguish a cluster's resources of the same kind.
 const (
 	networkRole      = "network"
 	publicRole       = "public"
@@ -168,7 +174,7 @@ func storedPort(p part) int32 {
 	return int32(port)
 }
 
-// hash covers what cannot change once a part has been made.
+// hash returns a digest of the settings that cannot change once any of the cluster's resources has been created.
 func (l layout) hash() string {
 	wanted := l.spec.GetOci()
 	var fixed []string
@@ -186,7 +192,8 @@ func (l layout) hash() string {
 	return backend.Digest(fixed...)[:32]
 }
 
-// description marks a security rule as Lathe's, and tells it from the others.
+// description returns a security rule's description, which marks the rule as Lathe's and identifies it among Lathe's
+// rules.
 func (r rule) description() string {
 	return keyPrefix + backend.Digest(fmt.Sprintf("%t %s %s %d %d %t", r.egress, r.protocol, r.peer, r.port, r.endPort, r.pathMTU))[:16]
 }

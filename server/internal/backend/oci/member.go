@@ -12,7 +12,8 @@ import (
 
 const joinStep = "joining the load balancer"
 
-// readSettled reads a load balancer, and says whether nothing was under way before that, so that what it lacks is absent.
+// readSettled reads a load balancer. settled means that no change was in progress before the read, so a backend that is
+// missing from state is really absent.
 func readSettled(ctx context.Context, lb balancer) (state balancerState, settled bool, err error) {
 	changing, err := lb.changing(ctx)
 	if err == nil {
@@ -41,7 +42,8 @@ func (f *foundInstance) join(ctx context.Context) (backend.Step, error) {
 	state, settled, err := readSettled(ctx, lb)
 	entries, hasSet := state.sets[m.Set]
 	here := func(e backendEntry) bool { return e.ip == ours.ip && e.port == ours.port }
-	// An instance that died may have left a member with this machine's name, or with the address that it now has.
+	// A terminated instance may have left a backend that has this machine's name, or the address that this machine now
+	// has.
 	stale := slices.IndexFunc(entries, func(e backendEntry) bool { return isOurs(&e.name) && (e.name == ours.name) != here(e) })
 	switch {
 	case stale < 0 && slices.ContainsFunc(entries, here):
@@ -72,7 +74,8 @@ func (f *foundInstance) join(ctx context.Context) (backend.Step, error) {
 	return joining(err, failure)
 }
 
-// joining keeps an earlier attempt's failure in view until one works.
+// joining returns the step for a join in progress. It keeps reporting an earlier attempt's failure until an attempt
+// succeeds.
 func joining(err error, failure string) (backend.Step, error) {
 	if err == nil && failure != "" {
 		return waitingFor(backend.ReasonJoinFailed, joinStep+" failed, and has been asked for again: "+failure), nil
@@ -80,8 +83,8 @@ func joining(err error, failure string) (backend.Step, error) {
 	return begun(err, backend.ReasonJoiningEndpoint, backend.ReasonJoinFailed, joinStep)
 }
 
-// leave takes a machine out of its load balancer, and reports whether it is out. holdsIP means that its instance
-// still has the address.
+// leave starts removing a machine's backend from its load balancer, and reports whether the backend is gone. holdsIP
+// means that the machine's instance still has the address.
 func (c *compartment) leave(ctx context.Context, t lookupHint, name string, holdsIP bool) (bool, error) {
 	m := t.Member
 	classic := !isNetworkBalancer(m.Balancer)
@@ -98,7 +101,7 @@ func (c *compartment) leave(ctx context.Context, t lookupHint, name string, hold
 	if err != nil || state.deleted || !settled {
 		return state.deleted, err
 	}
-	// A classic load balancer knows its members only by their addresses.
+	// A classic load balancer identifies its backends only by address and port.
 	n := slices.IndexFunc(state.sets[m.Set], func(e backendEntry) bool {
 		return e.name == name || (classic && e.ip == t.MemberIP && e.port == m.Port)
 	})
@@ -107,7 +110,7 @@ func (c *compartment) leave(ctx context.Context, t lookupHint, name string, hold
 	}
 	entry := state.sets[m.Set][n]
 	if entry.name != name && !holdsIP {
-		// If another machine has been given the address since, the member is now its.
+		// If the address has since been assigned to another machine, the backend is now that machine's, and must stay.
 		holders, err := list[core.PrivateIp](ctx, c.client, c.network.ListPrivateIps, core.ListPrivateIpsRequest{SubnetId: &m.Subnet, IpAddress: &entry.ip})
 		if err != nil || len(holders) > 0 {
 			return err == nil, err

@@ -7,7 +7,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/core"
 )
 
-// maxListLag is how long an instance is expected in lists that do not show it.
+// maxListLag is how long an instance stays in memory while lists do not show it.
 const maxListLag = 5 * time.Minute
 
 // instanceMemory is what this worker has learnt of one instance.
@@ -19,12 +19,13 @@ type instanceMemory struct {
 	addressesListed time.Time
 	// cause is set once the reason for a termination has been looked up.
 	cause *termination
-	// endedAt is when this worker saw it die. dismissed means that its termination is no longer news.
+	// endedAt is when this worker saw the instance become terminated. dismissed means that its machine has since been
+	// deleted, so the termination is no longer reported.
 	endedAt   time.Time
 	dismissed bool
-	// balancerWork is this worker's last work request for the instance's membership.
+	// balancerWork is this worker's last work request for the instance's load balancer backend.
 	balancerWork string
-	// joinFailure has the errors of the last one that failed.
+	// joinFailure has the errors of the last such work request that failed.
 	joinFailure string
 }
 
@@ -72,7 +73,7 @@ func (c *compartment) memoryOf(i *instance) instanceMemory {
 	return c.with(i, func(*instanceMemory) {})
 }
 
-// remember notes what a read that began at a time has shown.
+// remember caches an instance from a read that started at began, unless a later read is already cached.
 func (c *compartment) remember(i *instance, began time.Time) {
 	c.with(i, func(memory *instanceMemory) {
 		if began.Before(memory.seenAt) {
@@ -81,7 +82,7 @@ func (c *compartment) remember(i *instance, began time.Time) {
 		if i.terminated() && !memory.latest.terminated() {
 			memory.endedAt = began
 		}
-		// A list may lag behind what was read directly, and nothing comes back from the dead.
+		// A list may lag behind a direct read, so never replace a terminated instance with a live one.
 		if i.terminated() || !memory.latest.terminated() {
 			memory.latest = i
 		}
@@ -89,7 +90,8 @@ func (c *compartment) remember(i *instance, began time.Time) {
 	})
 }
 
-// learn reads an instance from the answer to a call about it, and has the watch hurry if it is changing.
+// learn decodes and caches the instance in a response. If the instance is changing state, it wakes the watch to poll
+// sooner.
 func (c *compartment) learn(raw core.Instance, etag *string, began time.Time) *instance {
 	i := readInstance(raw, c.id)
 	if i == nil {
@@ -120,7 +122,8 @@ func (c *compartment) knownInstances(name string) (instances []*instance) {
 	return instances
 }
 
-// forgetUnlisted follows a list that began at a time.
+// forgetUnlisted is called after a list that started at began. It drops the instances that have not been seen for
+// maxListLag, and the names that have no instance and have been unused for an hour.
 func (c *compartment) forgetUnlisted(began time.Time) {
 	c.memoryMu.Lock()
 	defer c.memoryMu.Unlock()
@@ -138,7 +141,7 @@ func (c *compartment) forgetUnlisted(began time.Time) {
 	}
 }
 
-// awaited reports whether an instance is on its way that a list which began at a time did not show.
+// awaited reports whether a known instance that is changing state was missing from the list that started at began.
 func (c *compartment) awaited(began time.Time) bool {
 	c.memoryMu.Lock()
 	defer c.memoryMu.Unlock()

@@ -17,12 +17,12 @@ const (
 	userDataKey = "user_data"
 	// maxMetadata is OCI's limit on metadata and extended metadata together.
 	maxMetadata = 32000
-	// maxTags is OCI's limit on all tags as JSON, of which Lathe's may come to take ownTags.
+	// maxTags is OCI's limit on the size of all tags as JSON. ownTags is how much of that is reserved for Lathe's.
 	maxTags = 5000
 	ownTags = 800
 )
 
-// isOurs goes by the prefix of all that Lathe names. OCI takes tags' keys without regard to case.
+// isOurs reports whether a key or name has Lathe's prefix. It ignores case, as OCI does for tag keys.
 func isOurs(key *string) bool { return strings.HasPrefix(strings.ToLower(value(key)), keyPrefix) }
 
 func sizeAsJSON[V any](entries map[string]V) int {

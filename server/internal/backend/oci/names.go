@@ -14,14 +14,14 @@ import (
 
 const nameLife = time.Minute
 
-// names caches what the names in specs stand for.
+// names caches the OCIDs that the display names in specs resolve to.
 type names struct {
 	mu      sync.Mutex
 	since   time.Time
 	matches coalesce.Memo[[]string]
 }
 
-// lookUp returns the matches under a key.
+// lookUp returns the cached result for key, and calls read if there is none. The whole cache expires after nameLife.
 func (c *compartment) lookUp(ctx context.Context, key string, read func() ([]string, error)) ([]string, error) {
 	c.names.mu.Lock()
 	if c.Clock.Since(c.names.since) > nameLife {

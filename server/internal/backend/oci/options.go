@@ -50,7 +50,7 @@ func (b *builder) setVolumes() {
 	}
 }
 
-// newVolume returns nil for a volume that exists.
+// newVolume returns the details of a volume to create at launch, or nil if the spec names an existing volume.
 func (b *builder) newVolume(field, attachment string, wanted *lathev1.OCIVolume) core.LaunchCreateVolumeDetails {
 	tuned := tuning{Attachment: attachment, MaxVPUs: int64(wanted.GetAutotuneMaxVpusPerGb()), Detached: wanted.GetAutotuneDetached()}
 	isTuned := tuned != tuning{Attachment: attachment}
@@ -130,7 +130,8 @@ func blank[T any]() core.LaunchInstancePlatformConfig {
 	return any(new(T)).(core.LaunchInstancePlatformConfig)
 }
 
-// setPlatform goes through JSON, so that the SDK's own types say which settings each platform has.
+// setPlatform sets the launch's platform config. It decodes each setting from JSON into the SDK's type for the
+// platform, so that the SDK decides which settings each platform supports.
 func (b *builder) setPlatform() {
 	wanted := b.spec.GetPlatformConfig()
 	if wanted == nil {

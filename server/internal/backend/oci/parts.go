@@ -12,7 +12,7 @@ import (
 	nlb "github.com/oracle/oci-go-sdk/v65/networkloadbalancer"
 )
 
-// part is a piece of a network, or a load balancer.
+// part is one of a cluster's OCI resources: a VCN, something in it such as a subnet or gateway, or a load balancer.
 type part struct {
 	kind            *partKind
 	id, name, state string
@@ -28,14 +28,15 @@ func (p part) role() string   { return p.tags[partTag] }
 func (p part) gone() bool     { return p.state == "TERMINATED" || p.state == "DELETED" }
 func (p part) deleting() bool { return p.state == "TERMINATING" || p.state == "DELETING" }
 
-// usable is true of a load balancer too while its members change.
+// usable reports whether the resource is ready. That includes a load balancer that is UPDATING while its backends
+// change.
 func (p part) usable() bool {
 	return slices.Contains([]string{"AVAILABLE", "ACTIVE", "UPDATING"}, p.state)
 }
 
 func (p part) String() string { return p.kind.noun + " " + p.name }
 
-// partKind has the calls that every kind of part has.
+// partKind holds the list, get and delete calls for one type of resource.
 type partKind struct {
 	noun   string
 	list   func(ctx context.Context, c *client, compartment *string) ([]part, error)
@@ -43,7 +44,8 @@ type partKind struct {
 	remove func(ctx context.Context, c *client, id *string) error
 }
 
-// listed returns the zero part unless a compartment's list has it, which tells its absence from a lost permission.
+// listed looks for a resource in a compartment's list, and returns the zero part if it is missing or deleted. Unlike a
+// get, a list distinguishes absence from a lost permission.
 func (k *partKind) listed(ctx context.Context, c *client, compartment, id string) (part, error) {
 	all, err := k.list(ctx, c, &compartment)
 	for _, p := range all {
@@ -54,7 +56,8 @@ func (k *partKind) listed(ctx context.Context, c *client, compartment, id string
 	return part{}, err
 }
 
-// partOf reads one of the SDK's resources or answers, which share their fields' names but no interface.
+// partOf converts one of the SDK's resources or responses to a part. It uses reflection, because those types share
+// field names but no interface.
 func partOf[Resource any](resource Resource, err error) (part, error) {
 	fields := reflect.ValueOf(resource)
 	p := part{
@@ -69,7 +72,7 @@ func partOf[Resource any](resource Resource, err error) (part, error) {
 		p.private = value(private.Interface().(*bool))
 	}
 	if ips := fields.FieldByName("IpAddresses"); ips.IsValid() {
-		// The first public address wins, else the first.
+		// Use the first public address, or the first address if none is public.
 		for i := range ips.Len() {
 			public := value(ips.Index(i).FieldByName("IsPublic").Interface().(*bool))
 			if public || i == 0 {
@@ -203,7 +206,8 @@ var (
 		},
 	}
 
-	// removalOrder has the kinds that can go together, once the earlier ones have gone.
+	// removalOrder lists the stages of deleting a cluster. The kinds in one stage can be deleted together, once those
+	// of the earlier stages are gone.
 	removalOrder = [][]*partKind{
 		{networkBalancers, classicBalancers}, {subnets}, {securityGroups, securityLists, routeTables}, {internetGateways, natGateways}, {vcns},
 	}

@@ -12,12 +12,13 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// resolver looks up what a spec names, and collects all that is wrong with it. Its paths are whole.
+// resolver looks up the resources that a spec names, and collects every invalid field. Its methods take full field
+// paths, and add no prefix.
 type resolver struct {
 	*compartment
 	ctx context.Context
 	bad fault.Fields
-	// err is the first failure to ask OCI.
+	// err is the first error from a request to OCI.
 	err error
 }
 
@@ -61,7 +62,8 @@ func (r *resolver) groups(path string, names []string) (ids []string) {
 	return ids
 }
 
-// seen takes the error of a read, and reports whether there was none.
+// seen records the error of a read, and reports whether the read succeeded. NotAuthorizedOrNotFound makes the field at
+// path invalid, and any other error is kept in r.err.
 func (r *resolver) seen(path string, err error) bool {
 	if isUnseen(err) {
 		r.bad.Add(path, "was not found, or the site may not read it")
@@ -71,7 +73,7 @@ func (r *resolver) seen(path string, err error) bool {
 	return err == nil
 }
 
-// inspect reads a subnet and its groups, since an OCID is otherwise taken on trust.
+// inspect reads a subnet and its security groups to check them, since resolving an OCID does not check that it exists.
 func (r *resolver) inspect(path string, p placement) (subnet core.Subnet) {
 	if p.subnet != "" && r.err == nil {
 		response, err := call(r.ctx, r.client, r.network.GetSubnet, core.GetSubnetRequest{SubnetId: &p.subnet})
@@ -93,7 +95,8 @@ func (r *resolver) inspect(path string, p placement) (subnet core.Subnet) {
 	return subnet
 }
 
-// backendSet returns a place in a load balancer, without subnet or port.
+// backendSet checks that a load balancer has the backend set, which defaults to its only one. The result has no Subnet
+// or Port yet.
 func (r *resolver) backendSet(path, id, set string) member {
 	if r.err != nil || id == "" {
 		return member{}

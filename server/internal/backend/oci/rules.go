@@ -15,7 +15,7 @@ const rulesPerCall = 25
 
 var protocols = map[string]string{"": "6", "TCP": "6", "UDP": "17", "ICMP": "1", "All": "all"}
 
-// rule is one of a security group's. peer is a range or another group.
+// rule is a rule of a network security group. peer is a CIDR or the OCID of another group.
 type rule struct {
 	egress        bool
 	protocol      string
@@ -25,7 +25,7 @@ type rule struct {
 	pathMTU bool
 }
 
-// rules returns those of a role's group. groups are by role.
+// rules returns the rules for a role's security group. groups maps each role to its group's OCID.
 func (l layout) rules(role string, groups map[string]string, natAddress string) (rules []rule) {
 	tcp := protocols["TCP"]
 	if role == endpointRole {
@@ -83,8 +83,8 @@ func (r rule) details() core.AddSecurityRuleDetails {
 	return details
 }
 
-// keepRules leaves others' rules alone, and adds before it removes. Adding takes no retry token, so two workers may
-// both add a rule; the next call removes the younger.
+// keepRules makes Lathe's rules in a security group match wanted, and leaves other rules alone. It adds before it
+// removes. Adding takes no retry token, so two workers may both add a rule; the next call removes the newer copy.
 func (b *clusterBuilder) keepRules(group, role string, wanted []rule) {
 	if b.err != nil {
 		return

@@ -10,14 +10,14 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/coalesce"
 )
 
-// site is the backend. It hands the work to a compartment.
+// site implements backend.Backend. It delegates each call to the compartment that is the call's scope.
 type site struct {
 	*client
 	settings
 	compartments sync.Map
 }
 
-// compartment is one scope, and all that is remembered about it. None of that is the record.
+// compartment is one scope, with what this worker has cached about it. OCI, and not this cache, is the source of truth.
 type compartment struct {
 	*site
 	id       string
@@ -28,7 +28,7 @@ type compartment struct {
 	wake chan struct{}
 
 	memoryMu sync.Mutex
-	// machines are by name, and known by an instance's id.
+	// machines is keyed by machine name, and known by instance OCID.
 	machines map[string]*machineMemory
 	known    map[string]*instanceMemory
 }
@@ -71,8 +71,9 @@ func (s *site) Watch(ctx context.Context, scope string, sink backend.Sink) error
 
 func (s *site) Close(context.Context) { s.transport.CloseIdleConnections() }
 
-// listInstances returns the compartment's machines by name, oldest first, from a list that began after the call.
-// A display name can be changed and tags cannot be searched for, so it is the whole list, which callers share.
+// listInstances returns the compartment's machines by name, oldest first, from a list that began after the call. It
+// lists every instance, because a display name can be changed and the list cannot be filtered by tag. Concurrent
+// callers share one list.
 func (c *compartment) listInstances(ctx context.Context) (map[string][]*instance, error) {
 	return c.listings.Fresh(ctx, func() (map[string][]*instance, error) { return c.readInstances(ctx) })
 }
@@ -100,7 +101,8 @@ func (c *compartment) readInstances(ctx context.Context) (map[string][]*instance
 	return byName, nil
 }
 
-// getInstance returns nil for an instance that is unseen, or no machine's here.
+// getInstance returns nil if OCI answers NotAuthorizedOrNotFound, or if the instance is not a Lathe machine of this
+// compartment.
 func (c *compartment) getInstance(ctx context.Context, id string) (*instance, error) {
 	began := c.Clock.Now()
 	response, err := call(ctx, c.client, c.compute.GetInstance, core.GetInstanceRequest{InstanceId: &id})

@@ -67,7 +67,7 @@ func (b *builder) clusterPlacement() placement {
 	return placement{b.clusterPart(subnets, role), []string{b.clusterPart(securityGroups, role)}}
 }
 
-// clusterPart returns the id of something that Ensure made for the machine's owner.
+// clusterPart returns the OCID of a resource that Ensure created for the machine's cluster and owner.
 func (b *builder) clusterPart(kind *partKind, role string) string {
 	if b.err != nil || len(b.bad) > 0 || b.trial {
 		return ""

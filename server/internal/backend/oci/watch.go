@@ -10,8 +10,8 @@ import (
 
 const (
 	busyPoll = 2 * time.Second
-	// terminatedRetention is how long the watch shows an instance that it saw die. OCI lists it for half a day, and no
-	// worker can tell from that whether another has since answered Delete.
+	// terminatedRetention is how long the watch reports an instance after seeing it become terminated. OCI lists it for
+	// half a day, but the list does not show whether another worker has since handled a Delete for the machine.
 	terminatedRetention = 10 * time.Minute
 )
 
@@ -43,7 +43,7 @@ func (c *compartment) watch(ctx context.Context, sink backend.Sink) error {
 	}
 }
 
-// rest waits for the next poll. However many calls wake it, polls stay the quick interval apart.
+// rest waits for the next poll. However often calls wake the watch, polls are at least the quick interval apart.
 func (c *compartment) rest(ctx context.Context, busy bool) error {
 	quick := min(busyPoll, c.pollInterval)
 	steady := c.Clock.NewTimer(c.pollInterval)
@@ -62,8 +62,8 @@ func (c *compartment) rest(ctx context.Context, busy bool) error {
 	return ctx.Err()
 }
 
-// poll reports on every machine, and says whether any is changing. It shares no read with a call, since that may be
-// waiting at the back of the site's rate limit.
+// poll reports on every machine, and says whether any is changing. It does not share a list with RPCs, because theirs
+// may be waiting behind others for the site's rate limit.
 func (c *compartment) poll(ctx context.Context) (machines map[string][]backend.Machine, busy bool, err error) {
 	began := c.Clock.Now()
 	listed, err := c.readInstances(ctx)
@@ -82,7 +82,7 @@ func (c *compartment) poll(ctx context.Context) (machines map[string][]backend.M
 			case i.endedWithoutDelete():
 				err = c.fetchDetails(ctx, i)
 			case !addressesListed && c.needsAddresses(i):
-				// One listing serves them all, also those for which it finds nothing.
+				// One listing covers every instance, so do not repeat it for those for which it found no address.
 				addressesListed = true
 				err = c.listAddresses(ctx, i)
 			}
