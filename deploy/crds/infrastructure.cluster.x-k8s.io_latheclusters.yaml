@@ -118,7 +118,9 @@ spec:
                     maxLength: 255
                     type: string
                   site:
-                    description: site is the site that calls go to.
+                    description: |-
+                      site is the site that was last in use. Calls go to it if the spec names none, and to delete what a failed
+                      request may have left there before the spec's site changed.
                     properties:
                       name:
                         type: string
