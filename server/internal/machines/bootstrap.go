@@ -21,7 +21,8 @@ func (s *Service) Bootstrap(ctx context.Context, req *lathev1.BootstrapMachineRe
 	if err != nil {
 		return nil, err
 	}
-	check, work := req.GetBootstrap().GetCheck(), job{data: data}
+	check := req.GetBootstrap().GetCheck()
+	work := job{data: data}
 
 	// While only the check is left, the platform has nothing to add to what the watch knows.
 	report := c.cached()

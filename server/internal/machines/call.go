@@ -64,7 +64,8 @@ func (s *Service) begin(req request) (*call, error) {
 
 func refusesScope(err error) bool {
 	cause := fault.From(err)
-	return cause.Reason == fault.ScopeNotAllowed || len(cause.Fields) == 1 && cause.Fields[0].Path == "ref.scope"
+	onlyScopeIsInvalid := len(cause.Fields) == 1 && cause.Fields[0].Path == "ref.scope"
+	return cause.Reason == fault.ScopeNotAllowed || onlyScopeIsInvalid
 }
 
 func siteChanged(origin string) error {

@@ -39,7 +39,8 @@ func (c *call) check(ctx context.Context, report *watchcache.Report, asked *lath
 	if err != nil {
 		return nil, "", err
 	}
-	next, now := report.Check, c.now().Unix()
+	next := report.Check
+	now := c.now().Unix()
 	switch {
 	case why == "":
 	case next.By == 0:
@@ -77,9 +78,13 @@ func (c *call) attempt(ctx context.Context, report *watchcache.Report, asked *la
 	var targets []netip.AddrPort
 	why = "the machine has no address"
 	for _, address := range report.Addresses {
-		if ip, err := netip.ParseAddr(address.Value); err == nil && c.mayDial(ip.Unmap()) {
+		ip, err := netip.ParseAddr(address.Value)
+		if err != nil {
+			continue
+		}
+		if c.mayDial(ip.Unmap()) {
 			targets = append(targets, netip.AddrPortFrom(ip, uint16(cmp.Or(asked.GetSsh().GetPort(), 22))))
-		} else if err == nil {
+		} else {
 			why = "the machine has no address in the site's limits.checkNetworks"
 		}
 	}

@@ -44,8 +44,12 @@ func (s clusters) Ensure(ctx context.Context, req *lathev1.EnsureClusterRequest)
 	}
 	defer c.Release()
 	notAfter, err := c.notAfter(ctx, req.GetNotAfter())
-	if err = cmp.Or(err, c.checkClusterSpec(req.GetSpec()).Err(fault.InvalidSpec)); err != nil {
+	specErr := c.checkClusterSpec(req.GetSpec()).Err(fault.InvalidSpec)
+	if err != nil {
 		return nil, asOwnSpec(err)
+	}
+	if specErr != nil {
+		return nil, asOwnSpec(specErr)
 	}
 	var report backend.Cluster
 	err = c.change(ctx, site.ControlPlanes, func(ctx context.Context) error {

@@ -54,7 +54,10 @@ func (c *call) createRequest(ctx context.Context, req *lathev1.CreateMachineRequ
 		bad.Add("cluster.name", "is required with cluster.spec")
 	}
 	notAfter, err := c.notAfter(ctx, req.GetNotAfter())
-	if err = cmp.Or(bad.Err(fault.InvalidSpec), err); err != nil {
+	if specErr := bad.Err(fault.InvalidSpec); specErr != nil {
+		return backend.CreateRequest{}, specErr
+	}
+	if err != nil {
 		return backend.CreateRequest{}, err
 	}
 	if req.GetBootstrap() != nil && req.GetBootstrap().GetContent() == nil {
@@ -152,8 +155,9 @@ func (c *call) build(ctx context.Context, wanted backend.CreateRequest) (*watchc
 	if err != nil {
 		return nil, err
 	}
-	// The machine may be that of another worker, which won a race with another request.
-	return c.record(machine, nil, began), c.checkIsRequested(machine, wanted.Marks.SpecHash)
+	report := c.record(machine, nil, began)
+	// Another worker may have won a race to create the name, for a request with a different owner or spec.
+	return report, c.checkIsRequested(machine, wanted.Marks.SpecHash)
 }
 
 // checkIsRequested refuses a machine that this request did not ask for. An empty hash matches any spec.

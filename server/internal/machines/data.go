@@ -43,7 +43,8 @@ func dataOf(bootstrap *lathev1.BootstrapData) (*backend.Data, error) {
 	if data.Format != backend.CloudConfig {
 		return nil, fault.Invalid(fault.InvalidSpec, "bootstrap.check", "the check's login cannot be added to %s data", data.Format)
 	}
-	if data.Content, err = sshcheck.AddLogin(data.Content, key.PublicKey()); err != nil {
+	data.Content, err = sshcheck.AddLogin(data.Content, key.PublicKey())
+	if err != nil {
 		return nil, fault.Invalid(fault.InvalidSpec, "bootstrap.check", "the check's login cannot be added: %v", err)
 	}
 	data.Check.Seconds = int64(cmp.Or(check.GetTimeout().AsDuration(), defaultCheckTimeout).Seconds())
@@ -52,7 +53,8 @@ func dataOf(bootstrap *lathev1.BootstrapData) (*backend.Data, error) {
 
 func guessFormat(content []byte) backend.Format {
 	var keys map[string]json.RawMessage
-	if json.Unmarshal(content, &keys) == nil && keys["ignition"] != nil {
+	err := json.Unmarshal(content, &keys)
+	if err == nil && keys["ignition"] != nil {
 		return backend.Ignition
 	}
 	return backend.CloudConfig

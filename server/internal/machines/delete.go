@@ -142,7 +142,8 @@ func (c *call) deleteEach(ctx context.Context, seen observation) (*watchcache.Re
 		left := &machine
 		if !machine.Unmarked {
 			var err error
-			if left, err = found.Delete(ctx); err != nil {
+			left, err = found.Delete(ctx)
+			if err != nil {
 				return nil, err
 			}
 		}

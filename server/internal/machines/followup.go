@@ -77,7 +77,12 @@ func newFollowUps() *followUps {
 func (f *followUps) start(key followUpKey, size int64, work func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if _, running := f.active[key]; running || f.waiting.Err() != nil || !f.memory.TryAcquire(size) {
+	_, running := f.active[key]
+	if running || f.waiting.Err() != nil {
+		return
+	}
+	acquired := f.memory.TryAcquire(size)
+	if !acquired {
 		return
 	}
 	f.active[key] = struct{}{}
@@ -95,7 +100,8 @@ func (f *followUps) stop(ctx context.Context) {
 	f.endWaiting()
 	f.mu.Unlock()
 	defer f.endStepping()
-	defer context.AfterFunc(ctx, f.endStepping)()
+	unregister := context.AfterFunc(ctx, f.endStepping)
+	defer unregister()
 	f.running.Wait()
 }
 
@@ -121,7 +127,8 @@ func (c *call) followUp(report *watchcache.Report, j job) {
 	req := &lathev1.GetMachineRequest{Ref: c.ref, InlineSite: c.inline, Handle: c.view().handle(report)}
 	key := followUpKey{machine: identity{platformID: c.platformID, key: c.key()}, created: createdMillis(report), withData: j.data != nil}
 	s.followUps.start(key, size, func() {
-		if err := s.follow(req, j); err != nil && !fault.Is(err, fault.MachineNotFound) && !fault.Is(err, fault.MachineDeleting) {
+		err := s.follow(req, j)
+		if err != nil && !fault.Is(err, fault.MachineNotFound) && !fault.Is(err, fault.MachineDeleting) {
 			s.log.Warn("left a machine for the next call to finish",
 				"site", req.GetRef().GetSite(), "machine", req.GetRef().GetName(), "error", err)
 		}
@@ -188,7 +195,8 @@ func (c *call) step(j job) (report *watchcache.Report, err error) {
 	defer cancel()
 	err = c.change(ctx, c.bootstrapQueue(), func(ctx context.Context) error {
 		seen, err := c.findOwn(ctx, j.specHash)
-		if report = seen.report; err != nil || j.done(report) {
+		report = seen.report
+		if err != nil || j.done(report) {
 			return err
 		}
 		report, err = c.advance(ctx, seen, backend.Goal{Data: j.data})

@@ -39,7 +39,10 @@ func parseHandle(text, name string) (handle, error) {
 		return h, nil
 	}
 	data, err := base64.RawURLEncoding.DecodeString(text)
-	if err != nil || json.Unmarshal(data, &h) != nil || h.Version < 1 || h.Backend == "" || !h.Known() {
+	if err == nil {
+		err = json.Unmarshal(data, &h)
+	}
+	if err != nil || h.Version < 1 || h.Backend == "" || !h.Known() {
 		return h, fault.Invalid(fault.InvalidHandle, "handle", "is not one that a worker gave out")
 	}
 	if h.Version > handleVersion {

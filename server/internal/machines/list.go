@@ -40,7 +40,8 @@ func (s *Service) List(ctx context.Context, req *lathev1.ListMachinesRequest) (*
 
 	v := view{site: selector.GetSite(), backend: lease.Driver.Name, scope: lease.Scope}
 	pageSize := int(cmp.Or(req.GetPageSize(), defaultPageSize))
-	page, size := &lathev1.ListMachinesResponse{}, 0
+	page := &lathev1.ListMachinesResponse{}
+	size := 0
 	for _, report := range lease.Cache.List() {
 		if report.Name <= after || !selects(selector, report) {
 			continue
@@ -50,7 +51,9 @@ func (s *Service) List(ctx context.Context, req *lathev1.ListMachinesRequest) (*
 			break
 		}
 		machine := v.machine(report)
-		page.Machines, size, after = append(page.Machines, machine), size+proto.Size(machine), report.Name
+		page.Machines = append(page.Machines, machine)
+		size += proto.Size(machine)
+		after = report.Name
 	}
 	return page, nil
 }

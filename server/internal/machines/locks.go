@@ -43,13 +43,17 @@ func (l *locks) acquire(ctx context.Context, id identity) (release func(), err e
 	leave := func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if one.users--; one.users == 0 {
+		one.users--
+		if one.users == 0 {
 			delete(l.held, id)
 		}
 	}
 	select {
 	case one.held <- struct{}{}:
-		return func() { <-one.held; leave() }, nil
+		return func() {
+			<-one.held
+			leave()
+		}, nil
 	case <-ctx.Done():
 		leave()
 		return nil, fmt.Errorf("waiting for another call on %q: %w", id.key.Name, ctx.Err())

@@ -28,7 +28,8 @@ func (c *call) probeEndpoint(ctx context.Context, v *backend.Validation) error {
 			return err
 		}
 	}
-	if v.Ran(probeTopic); !c.mayDial(ip.Unmap()) {
+	v.Ran(probeTopic)
+	if !c.mayDial(ip.Unmap()) {
 		v.Warn(probeTopic, field, "%s was not probed, since it is outside the site's limits.checkNetworks", ip)
 		return nil
 	}

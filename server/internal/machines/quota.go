@@ -18,7 +18,8 @@ type building struct {
 
 // reserve counts a new machine against its tenant's quota until release, by when the watch cache has it.
 func (c *call) reserve(ctx context.Context) (release func(), err error) {
-	tenant, b := c.ref.GetTenant(), &c.service.building
+	tenant := c.ref.GetTenant()
+	b := &c.service.building
 	limit, limited := c.Bounds.Quota(tenant)
 	if !limited {
 		return func() {}, nil
@@ -74,7 +75,8 @@ func (c *call) validateQuota(ctx context.Context, v *backend.Validation) error {
 	}
 	c.service.building.mu.Lock()
 	defer c.service.building.mu.Unlock()
-	if v.Ran(quotaTopic); wanted > max(0, limit-c.used()) {
+	v.Ran(quotaTopic)
+	if wanted > max(0, limit-c.used()) {
 		v.Warn(quotaTopic, "machines", "tenant %q has %d machines and wants %d more, but its quota is %d", v.Owner.Tenant, c.used(), wanted, limit)
 	}
 	return nil

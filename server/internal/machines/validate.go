@@ -45,7 +45,8 @@ func (s siteService) Validate(ctx context.Context, req *lathev1.ValidateRequest)
 		return nil, err
 	}
 	defer lease.Release()
-	c, response := &call{Lease: lease, service: s.machines, ref: &lathev1.Ref{Tenant: req.GetRef().GetTenant()}}, &lathev1.ValidateResponse{}
+	c := &call{Lease: lease, service: s.machines, ref: &lathev1.Ref{Tenant: req.GetRef().GetTenant()}}
+	response := &lathev1.ValidateResponse{}
 	v, err := c.newValidation(req, response)
 	if err != nil {
 		return nil, err
@@ -57,8 +58,11 @@ func (s siteService) Validate(ctx context.Context, req *lathev1.ValidateRequest)
 		if err := c.validateQuota(ctx, v); err != nil {
 			return err
 		}
-		if err := c.Backend.Validate(ctx, v); err != nil || req.GetExistingCluster() {
+		if err := c.Backend.Validate(ctx, v); err != nil {
 			return err
+		}
+		if req.GetExistingCluster() {
+			return nil
 		}
 		return c.probeEndpoint(ctx, v)
 	})
@@ -66,7 +70,8 @@ func (s siteService) Validate(ctx context.Context, req *lathev1.ValidateRequest)
 		return nil, err
 	}
 	slices.SortStableFunc(v.Findings, func(a, b *lathev1.Finding) int { return cmp.Compare(a.GetSeverity(), b.GetSeverity()) })
-	response.Checks, response.Findings = v.Checks, v.Findings[:min(len(v.Findings), maxFindings)]
+	response.Checks = v.Checks
+	response.Findings = v.Findings[:min(len(v.Findings), maxFindings)]
 	response.Valid = len(v.Findings) == 0 || v.Findings[0].GetSeverity() != lathev1.Severity_SEVERITY_ERROR
 	return response, nil
 }
@@ -76,7 +81,8 @@ func checkSite(v *backend.Validation, err error) error {
 	later := v.Checks
 	v.Checks = []string{"reachability"}
 	for _, step := range siteTopics {
-		if v.Ran(step.Topic); fault.Is(err, step.reason) {
+		v.Ran(step.Topic)
+		if fault.Is(err, step.reason) {
 			v.Fail(step.Topic, "site", "%v", err)
 			// The checks that it cut short have not passed.
 			later = slices.DeleteFunc(later, func(name string) bool {
@@ -105,9 +111,12 @@ func (c *call) newValidation(req *lathev1.ValidateRequest, response *lathev1.Val
 	cluster := &lathev1.ClusterInfo{Name: ref.GetName()}
 	if spec := req.GetCluster(); spec != nil {
 		bad := c.checkClusterSpec(spec)
-		if v.Refuse(nil, nil, bad); len(bad) == 0 {
+		v.Refuse(nil, nil, bad)
+		if len(bad) == 0 {
 			applyRules(v, spec, "cluster")
-			v.Cluster, cluster.Name, cluster.Spec = spec, v.Name, spec
+			v.Cluster = spec
+			cluster.Name = v.Name
+			cluster.Spec = spec
 		}
 	}
 	for i, wanted := range req.GetMachines() {
@@ -141,7 +150,8 @@ func applyRules(v *backend.Validation, spec proto.Message, path string) {
 		return
 	}
 	for _, violation := range invalid.Violations {
-		field, problem := path+"."+protovalidate.FieldPathString(violation.Proto.GetField()), violation.Proto.GetMessage()
+		field := path + "." + protovalidate.FieldPathString(violation.Proto.GetField())
+		problem := violation.Proto.GetMessage()
 		if holder, ok := strings.CutSuffix(field, ".backend"); ok {
 			field, problem = holder, "needs the block of the site's backend"
 		}

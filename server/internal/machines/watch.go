@@ -16,7 +16,8 @@ const maxStreams = 1000
 // Watch streams a watch cache until the caller leaves, or the site is no longer what it was.
 func (s *Service) Watch(req *lathev1.WatchMachinesRequest, out grpc.ServerStreamingServer[lathev1.WatchMachinesResponse]) error {
 	defer s.streams.Add(-1)
-	if s.streams.Add(1) > maxStreams {
+	open := s.streams.Add(1)
+	if open > maxStreams {
 		return fault.New(fault.TooManyStreams, "this worker already has its limit of %d Watch streams", maxStreams)
 	}
 	selector := req.GetRef()
@@ -32,7 +33,8 @@ func (s *Service) Watch(req *lathev1.WatchMachinesRequest, out grpc.ServerStream
 	}
 	defer w.reader.Close()
 
-	for reloaded := lease.Reloaded; ; {
+	reloaded := lease.Reloaded
+	for {
 		select {
 		case <-out.Context().Done():
 			return context.Cause(out.Context())

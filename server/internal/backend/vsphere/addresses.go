@@ -142,7 +142,8 @@ func (v *vmSummary) addresses() []backend.Address {
 	}
 	// The guest chooses what it reports, so it may add a domain but not take another machine's name.
 	dnsName := v.marks.Name
-	if reported := strings.ToLower(v.guestName); strings.HasPrefix(reported, dnsName+".") && len(reported) <= 253 {
+	reported := strings.ToLower(v.guestName)
+	if strings.HasPrefix(reported, dnsName+".") && len(reported) <= 253 {
 		dnsName = reported
 	}
 	return append(addresses,

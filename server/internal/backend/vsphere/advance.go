@@ -61,7 +61,8 @@ func (f *foundVM) Advance(ctx context.Context, goal backend.Goal) (backend.Machi
 }
 
 func (f *foundVM) nextStep(goal backend.Goal) func(context.Context) error {
-	m, done := f.Report(), f.vm.progress
+	m := f.Report()
+	done := f.vm.progress
 	switch {
 	case !f.vm.reachable(), m.Status.Final():
 		return nil
@@ -87,14 +88,18 @@ func (f *foundVM) take(ctx context.Context, step func(context.Context) error) er
 	var err error
 	if running, ok := runningTask(f.vm.tasks); ok {
 		var last task
-		if last, err = f.datacenter.await(ctx, running.ref); err != nil {
+		last, err = f.datacenter.await(ctx, running.ref)
+		if err != nil {
 			return err
 		}
 		if !last.ended() {
 			err = errStillRunning
 		}
-	} else if err = step(ctx); err == nil {
-		return nil
+	} else {
+		err = step(ctx)
+		if err == nil {
+			return nil
+		}
 	}
 	_, failed := errors.AsType[taskFailure](err)
 	if errors.Is(err, errVMGone) {
@@ -127,7 +132,8 @@ func (f *foundVM) reread(ctx context.Context) error {
 	if !ours {
 		return errVMGone
 	}
-	f.vm, f.outdated = vms[0], false
+	f.vm = vms[0]
+	f.outdated = false
 	return nil
 }
 
@@ -142,7 +148,8 @@ func (f *foundVM) finish(ctx context.Context, ref moref) error {
 	case last.failed():
 		return taskFailure{last.err}
 	}
-	f.vm.tasks, f.outdated = append(f.vm.tasks, last), true
+	f.vm.tasks = append(f.vm.tasks, last)
+	f.outdated = true
 	return nil
 }
 
@@ -157,7 +164,8 @@ func (f *foundVM) reconfigure(ctx context.Context, next progress, spec types.Vir
 	if err := f.finish(ctx, started.Returnval); err != nil {
 		return err
 	}
-	f.vm.progress, f.vm.badProgress = next, false
+	f.vm.progress = next
+	f.vm.badProgress = false
 	return nil
 }
 
@@ -203,7 +211,8 @@ func (f *foundVM) prepare(ctx context.Context, data *backend.Data) error {
 		next.Prepared = true
 	}
 	if data != nil && !next.HasData {
-		spec.ExtraConfig, next = dataOptions(data), next.deliver(data)
+		spec.ExtraConfig = dataOptions(data)
+		next = next.deliver(data)
 	}
 	meta := newMetadata(f.vm.marks, next.HasData, todo.Interfaces, cards)
 	spec.ExtraConfig = append(spec.ExtraConfig, guestInfo(metadataKey, []byte(backend.Encode(meta)))...)

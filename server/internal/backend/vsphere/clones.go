@@ -59,7 +59,8 @@ func (d *datacenter) scanTasks(ctx context.Context) (scan, error) {
 	}
 	var unknown []moref
 	for _, ref := range as[types.ArrayOfManagedObjectReference](recent.values["recentTask"]).ManagedObjectReference {
-		if !d.tasks.amend(ref, func(t *task) { t.seenAt = time.Now() }) {
+		known := d.tasks.amend(ref, func(t *task) { t.seenAt = time.Now() })
+		if !known {
 			unknown = append(unknown, ref)
 		}
 	}
@@ -92,14 +93,16 @@ func (d *datacenter) traceClones(ctx context.Context, chosen func(*task) bool) e
 		var events []types.BaseEvent
 		if clone.chain != 0 {
 			var err error
-			if events, err = d.queryEvents(ctx, types.EventFilterSpec{EventChainId: clone.chain}); err != nil {
+			events, err = d.queryEvents(ctx, types.EventFilterSpec{EventChainId: clone.chain})
+			if err != nil {
 				return err
 			}
 		}
 		name, elsewhere := d.destination(events)
 		d.tasks.amend(clone.ref, func(t *task) {
 			if t.name == "" {
-				t.name, t.traced = name, elsewhere || clone.ended()
+				t.name = name
+				t.traced = elsewhere || clone.ended()
 			}
 		})
 	}
@@ -157,9 +160,13 @@ func (d *datacenter) readNotes(ctx context.Context, clones []task) error {
 		if !ok {
 			continue
 		}
-		var left note
 		encoded, ok := strings.CutPrefix(logged.Message, notePrefix)
-		if ok && json.Unmarshal([]byte(encoded), &left) == nil && left.Datacenter == d.ref.Value {
+		if !ok {
+			continue
+		}
+		var left note
+		decodeErr := json.Unmarshal([]byte(encoded), &left)
+		if decodeErr == nil && left.Datacenter == d.ref.Value {
 			d.tasks.amend(moref{Type: "Task", Value: left.Task}, left.applyTo)
 		}
 	}
@@ -171,13 +178,16 @@ func (n note) applyTo(t *task) {
 	case n.Dismissed:
 		t.dismissed = true
 	case t.note == nil && (t.name == "" || t.name == n.Marks.Name):
-		t.name, t.note = n.Marks.Name, &n
+		t.name = n.Marks.Name
+		t.note = &n
 	}
 }
 
 // leaveNote tells this worker's watch about a clone, and other workers too if vCenter allows.
 func (d *datacenter) leaveNote(ctx context.Context, clone moref, left note) task {
-	left.Version, left.Datacenter, left.Task = formatVersion, d.ref.Value, clone.Value
+	left.Version = formatVersion
+	left.Datacenter = d.ref.Value
+	left.Task = clone.Value
 	noted := d.tasks.record(clone, func(t *task) {
 		t.kind = cloneTask
 		left.applyTo(t)

@@ -45,7 +45,8 @@ func (t tree) checkCluster(spec *lathev1.ClusterSpec) (domains []domain, bad fau
 	declared := spec.GetVsphere().GetFailureDomains()
 	for i := range declared {
 		d, problems := t.resolveDomain(domainsPath, declared, i)
-		if bad = append(bad, problems...); len(problems) == 0 {
+		bad = append(bad, problems...)
+		if len(problems) == 0 {
 			domains = append(domains, d)
 		}
 	}
@@ -54,7 +55,8 @@ func (t tree) checkCluster(spec *lathev1.ClusterSpec) (domains []domain, bad fau
 
 // Delete removes rules before the groups that they name.
 func (f foundCluster) Delete(ctx context.Context, owner backend.Owner) (left string, err error) {
-	prefix, remove := rulePrefix(f.name, owner), types.ArrayUpdateOperationRemove
+	prefix := rulePrefix(f.name, owner)
+	remove := types.ArrayUpdateOperationRemove
 	for _, compute := range f.inventory.match("", clusterKind) {
 		if compute.err != nil {
 			return "", fmt.Errorf("reading the rules of %s: %w", compute.path, compute.err)
@@ -74,8 +76,9 @@ func (f foundCluster) Delete(ctx context.Context, owner backend.Owner) (left str
 			continue
 		}
 		left = "removing the DRS rules and groups in " + compute.path
-		// Another worker may have removed them first.
-		if err := f.datacenter.reconfigureCluster(ctx, compute.ref, changes); isFault[*types.InvalidArgument](err) {
+		err := f.datacenter.reconfigureCluster(ctx, compute.ref, changes)
+		if isFault[*types.InvalidArgument](err) {
+			// Another worker may have removed them first.
 			left = failure(left, err)
 		} else if err != nil {
 			return "", fmt.Errorf("%s: %w", left, err)

@@ -26,7 +26,8 @@ func (b *builder) setCompute(from *source) {
 	if from != nil {
 		inherited = from.hardware
 	}
-	cpus, cores := cmp.Or(b.spec.GetCpus(), inherited.cpus), b.spec.GetCoresPerSocket()
+	cpus := cmp.Or(b.spec.GetCpus(), inherited.cpus)
+	cores := b.spec.GetCoresPerSocket()
 	switch {
 	case cores != 0 && cpus%cores != 0:
 		b.refuseFromInventory("cores_per_socket", "must divide the %d CPUs", cpus)
@@ -44,7 +45,8 @@ func (b *builder) setCompute(from *source) {
 	b.config.MemoryMB = int64(b.spec.GetMemoryMib())
 	b.config.CpuAllocation = b.allocation("cpu_allocation", b.spec.GetCpuAllocation())
 	b.config.MemoryAllocation = b.allocation("memory_allocation", b.spec.GetMemoryAllocation())
-	memory, wanted := cmp.Or(b.spec.GetMemoryMib(), inherited.memoryMiB), b.spec.GetMemoryAllocation()
+	memory := cmp.Or(b.spec.GetMemoryMib(), inherited.memoryMiB)
+	wanted := b.spec.GetMemoryAllocation()
 	switch {
 	case memory == 0 || wanted == nil || wanted.Reservation == nil:
 	case wanted.GetReservation() > memory:

@@ -34,8 +34,10 @@ func (d *datacenter) create(ctx context.Context, req backend.CreateRequest) (bac
 		if err == nil {
 			m, err = d.clone(ctx, req, request)
 		}
-		// Nothing is refused on the word of the cache alone.
-		if stale := b.inventoryMayBeStale || isGone(err); err == nil || !stale || refresh || known != cached {
+		stale := b.inventoryMayBeStale || isGone(err)
+		usedCache := !refresh && known == cached
+		// A failure that a stale cached inventory could explain is retried once with a fresh inventory.
+		if err == nil || !stale || !usedCache {
 			return m, err
 		}
 	}
@@ -140,7 +142,8 @@ func (b *builder) check(ctx context.Context) (*source, error) {
 	if err := b.place(ctx, from); err != nil {
 		return nil, err
 	}
-	if b.plan.Tags, err = b.resolveTags(ctx, "tags", b.spec.GetTags()); err != nil {
+	b.plan.Tags, err = b.resolveTags(ctx, "tags", b.spec.GetTags())
+	if err != nil {
 		return nil, err
 	}
 	b.checkDatastoreInReach()
@@ -167,21 +170,28 @@ func (b *builder) build(ctx context.Context) (*types.CloneVM_Task, error) {
 		return nil, err
 	}
 	b.mark()
-	b.request.Name, b.request.Spec.Config = b.req.Marks.Name, &b.config
+	b.request.Name = b.req.Marks.Name
+	b.request.Spec.Config = &b.config
 	return &b.request, nil
 }
 
 func (b *builder) mark() {
-	b.marks.Version, b.marks.Marks, b.marks.Datacenter = formatVersion, b.req.Marks, b.datacenter.ref.Value
-	b.marks.BIOSUUID, b.marks.ShutdownSeconds = uuid.NewString(), defaultShutdownSeconds
+	b.marks.Version = formatVersion
+	b.marks.Marks = b.req.Marks
+	b.marks.Datacenter = b.datacenter.ref.Value
+	b.marks.BIOSUUID = uuid.NewString()
+	b.marks.ShutdownSeconds = defaultShutdownSeconds
 	if b.spec.ShutdownTimeoutSeconds != nil {
 		b.marks.ShutdownSeconds = b.spec.GetShutdownTimeoutSeconds()
 	}
 	b.marks.KeepData = b.req.Spec.GetKeepBootstrapData()
 	b.marks.VirtualIP = b.req.VirtualIP()
-	b.config.Uuid, b.config.InstanceUuid = b.marks.BIOSUUID, instanceUUID(b.datacenter.ref, b.req.Marks.Name)
-	// The CSI driver finds volumes by their UUIDs, and cloud-init would prefer a vApp's data to guestinfo.
-	b.config.Flags, b.config.VAppConfigRemoved = &types.VirtualMachineFlagInfo{DiskUuidEnabled: new(true)}, new(true)
+	b.config.Uuid = b.marks.BIOSUUID
+	b.config.InstanceUuid = instanceUUID(b.datacenter.ref, b.req.Marks.Name)
+	// The CSI driver finds volumes by their UUIDs.
+	b.config.Flags = &types.VirtualMachineFlagInfo{DiskUuidEnabled: new(true)}
+	// cloud-init would prefer a vApp's data to guestinfo.
+	b.config.VAppConfigRemoved = new(true)
 	b.config.ExtraConfig = slices.Concat(b.config.ExtraConfig, dataOptions(b.req.Data), guestInfo(metadataKey, nil),
 		[]types.BaseOptionValue{
 			option(marksKey, backend.Encode(b.marks)),
@@ -204,7 +214,8 @@ func (b *builder) setExtraConfig() {
 	seen := map[string]string{}
 	for _, key := range slices.Sorted(maps.Keys(b.spec.GetExtraConfig())) {
 		// VMX keys ignore case.
-		lower, field := strings.ToLower(key), fmt.Sprintf("extra_config[%q]", key)
+		lower := strings.ToLower(key)
+		field := fmt.Sprintf("extra_config[%q]", key)
 		own := slices.ContainsFunc(ownKeyPrefixes, func(prefix string) bool { return strings.HasPrefix(lower, prefix) })
 		switch {
 		case own || slices.Contains(uuidKeys, lower):

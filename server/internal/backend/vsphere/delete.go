@@ -54,7 +54,8 @@ func (f *foundVM) remains() *backend.Machine {
 }
 
 func (f *foundVM) removeStep(ctx context.Context) error {
-	now, next := f.datacenter.site.Clock.Now(), f.vm.progress
+	now := f.datacenter.site.Clock.Now()
+	next := f.vm.progress
 	detach := detachForeignDisks(f.vm)
 	switch {
 	case next.OffBy.IsZero():
@@ -98,8 +99,11 @@ func (f *foundVM) shutDown(ctx context.Context) error {
 	case err != nil && !fault.Is(err, fault.BackendBusy):
 		return fmt.Errorf("asking the guest of %s to shut down: %w", f.vm.ref.Value, err)
 	}
-	if err := f.reread(ctx); err != nil || f.vm.off() {
+	if err := f.reread(ctx); err != nil {
 		return err
+	}
+	if f.vm.off() {
+		return nil
 	}
 	return errGuestStopping
 }

@@ -68,7 +68,8 @@ func (b *builder) setDisks(from *source) {
 		return
 	}
 	b.plan.DiskKiB = map[string]int64{}
-	disks, location := disksOf(from.devices), &b.request.Spec.Location
+	disks := disksOf(from.devices)
+	location := &b.request.Spec.Location
 	for _, disk := range disks {
 		b.marks.Disks = append(b.marks.Disks, slotOf(from.devices, &disk.VirtualDevice))
 		if b.profile != nil && location.Datastore != nil {
@@ -78,7 +79,8 @@ func (b *builder) setDisks(from *source) {
 		}
 	}
 	for i, gib := range slices.Concat([]int32{b.spec.GetDiskGib()}, b.spec.GetAdditionalDisksGib()) {
-		field, kib := "disk_gib", int64(gib)*kibPerGiB
+		kib := int64(gib) * kibPerGiB
+		field := "disk_gib"
 		if i > 0 {
 			field = fmt.Sprintf("additional_disks_gib[%d]", i-1)
 		}
@@ -112,7 +114,8 @@ func (b *builder) addDataDisks(devices object.VirtualDeviceList) {
 			b.config.DeviceChange = append(b.config.DeviceChange, change(types.VirtualDeviceConfigSpecOperationAdd, added))
 			controller, unit = added.Key, 0
 		}
-		kib, provisioning := int64(wanted.GetSizeGib())*kibPerGiB, wanted.GetProvisioning()
+		kib := int64(wanted.GetSizeGib()) * kibPerGiB
+		provisioning := wanted.GetProvisioning()
 		disk := &types.VirtualDisk{
 			CapacityInKB: kib, CapacityInBytes: kib * 1024,
 			VirtualDevice: types.VirtualDevice{
@@ -126,9 +129,11 @@ func (b *builder) addDataDisks(devices object.VirtualDeviceList) {
 		}
 		devices = append(devices, disk)
 		slot := slotOf(devices, &disk.VirtualDevice)
-		b.marks.Disks, b.plan.DiskKiB[slot] = append(b.marks.Disks, slot), kib
+		b.marks.Disks = append(b.marks.Disks, slot)
+		b.plan.DiskKiB[slot] = kib
 		add := change(types.VirtualDeviceConfigSpecOperationAdd, disk)
-		add.FileOperation, add.Profile = types.VirtualDeviceConfigSpecFileOperationCreate, b.profile
+		add.FileOperation = types.VirtualDeviceConfigSpecFileOperationCreate
+		add.Profile = b.profile
 		b.config.DeviceChange = append(b.config.DeviceChange, add)
 	}
 }
@@ -164,7 +169,9 @@ func (b *builder) newSCSIController(devices object.VirtualDeviceList) *types.Par
 		})
 		if !taken {
 			controller := &types.ParaVirtualSCSIController{}
-			controller.Key, controller.BusNumber, controller.SharedBus = b.newKey(), bus, types.VirtualSCSISharingNoSharing
+			controller.Key = b.newKey()
+			controller.BusNumber = bus
+			controller.SharedBus = types.VirtualSCSISharingNoSharing
 			controller.ScsiCtlrUnitNumber = scsiOwnUnit
 			return controller
 		}
@@ -206,6 +213,11 @@ func detachForeignDisks(vm *vmDetail) []types.BaseVirtualDeviceConfigSpec {
 
 func sameDirectory(a, b string) bool {
 	var first, second object.DatastorePath
-	return first.FromString(a) && second.FromString(b) &&
-		first.Datastore == second.Datastore && path.Dir(first.Path) == path.Dir(second.Path)
+	if ok := first.FromString(a); !ok {
+		return false
+	}
+	if ok := second.FromString(b); !ok {
+		return false
+	}
+	return first.Datastore == second.Datastore && path.Dir(first.Path) == path.Dir(second.Path)
 }

@@ -67,7 +67,8 @@ func (t tree) resolveDomain(path string, all []*lathev1.VSphereFailureDomain, i 
 
 // poolsOf returns the matches for a name among one compute resource's pools. Its own name stands for its root pool.
 func (t tree) poolsOf(compute *entity, name string) []*entity {
-	if root := t[as[moref](compute.values["resourcePool"])]; root != nil && slices.Contains(t.match(name, computeKinds...), compute) {
+	root := t[as[moref](compute.values["resourcePool"])]
+	if root != nil && slices.Contains(t.match(name, computeKinds...), compute) {
 		return []*entity{root}
 	}
 	return slices.DeleteFunc(t.match(name, poolKinds...), func(pool *entity) bool { return as[moref](pool.values["owner"]) != compute.ref })
@@ -80,17 +81,20 @@ func (t tree) outOfReach(compute *entity, datastore moref) bool {
 
 // enterDomain puts the failure domain's choices in place of the spec's.
 func (b *builder) enterDomain() {
-	name, all := b.req.Spec.GetFailureDomain(), b.req.Cluster.GetSpec().GetVsphere().GetFailureDomains()
+	name := b.req.Spec.GetFailureDomain()
+	all := b.req.Cluster.GetSpec().GetVsphere().GetFailureDomains()
 	path := domainsPath
 	if own := b.spec.GetFailureDomains(); len(own) > 0 {
-		path, all = specPath+"failure_domains", own
+		all = own
+		path = specPath + "failure_domains"
 		for i, declared := range own {
 			if declared.GetHostGroup() != "" {
 				b.refuse(fmt.Sprintf("failure_domains[%d].host_group", i), "is only for a cluster's domain, since the cluster's Delete removes the rule")
 			}
 		}
 	}
-	if b.marks.FailureDomain = name; name == "" {
+	b.marks.FailureDomain = name
+	if name == "" {
 		return
 	}
 	var names []string
@@ -106,8 +110,10 @@ func (b *builder) enterDomain() {
 		b.bad.Add("spec.failure_domain", "%q takes no control-plane machines", name)
 	}
 	var bad fault.Fields
-	if b.domain, bad = b.inventory.resolveDomain(path, all, i); len(bad) > 0 {
-		b.bad, b.inventoryMayBeStale = append(b.bad, bad...), true
+	b.domain, bad = b.inventory.resolveDomain(path, all, i)
+	if len(bad) > 0 {
+		b.bad = append(b.bad, bad...)
+		b.inventoryMayBeStale = true
 		return
 	}
 	b.spec = proto.CloneOf(b.spec)
@@ -121,7 +127,9 @@ func (b *builder) enterDomain() {
 }
 
 func (b *builder) choosePoolInDomain() *moref {
-	compute, own, usual := b.domain.compute, b.spec.GetResourcePool(), b.datacenter.site.resourcePool
+	compute := b.domain.compute
+	own := b.spec.GetResourcePool()
+	usual := b.datacenter.site.resourcePool
 	switch {
 	case compute == nil:
 		return nil // The domain was refused.
@@ -138,7 +146,8 @@ func (b *builder) choosePoolInDomain() *moref {
 
 // setAffinity asks for rules only in a cluster of Lathe's, whose Delete removes them.
 func (b *builder) setAffinity() {
-	spec, compute := b.req.Cluster.GetSpec(), b.cluster()
+	spec := b.req.Cluster.GetSpec()
+	compute := b.cluster()
 	apart := b.req.Marks.Role == backend.ControlPlane && !spec.GetVsphere().GetDisableAntiAffinity()
 	if spec != nil && compute != nil && compute.ref.Type == clusterKind && (apart || b.domain.GetHostGroup() != "") {
 		b.marks.Affinity = affinity{

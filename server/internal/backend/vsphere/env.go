@@ -34,7 +34,8 @@ func SiteFromEnv(getenv func(string) string) (*lathev1.VSphereSite, error) {
 	if site.Username == "" || site.Password == "" {
 		return nil, errors.New("GOVC_URL has no user and password, so GOVC_USERNAME and GOVC_PASSWORD are required")
 	}
-	if site.Insecure, err = strconv.ParseBool(cmp.Or(getenv("GOVC_INSECURE"), "false")); err != nil {
+	site.Insecure, err = strconv.ParseBool(cmp.Or(getenv("GOVC_INSECURE"), "false"))
+	if err != nil {
 		return nil, errors.New("GOVC_INSECURE must be true, false, 1 or 0")
 	}
 	// As in govc, GOVC_INSECURE wins over the certificates.

@@ -91,7 +91,8 @@ func describe(localized types.LocalizedMethodFault) string {
 	}
 	var words []string
 	add := func(text string) {
-		if text = strings.TrimSpace(text); text != "" && !slices.Contains(words, text) {
+		text = strings.TrimSpace(text)
+		if text != "" && !slices.Contains(words, text) {
 			words = append(words, text)
 		}
 	}

@@ -22,8 +22,10 @@ const (
 
 func (d *datacenter) find(ctx context.Context, name, encodedHint string) (backend.FindResult, error) {
 	var given lookupHint
-	if encodedHint != "" && json.Unmarshal([]byte(encodedHint), &given) != nil {
-		return backend.FindResult{}, fault.Invalid(fault.InvalidHandle, "handle", "is not from a vSphere site")
+	if encodedHint != "" {
+		if err := json.Unmarshal([]byte(encodedHint), &given); err != nil {
+			return backend.FindResult{}, fault.Invalid(fault.InvalidHandle, "handle", "is not from a vSphere site")
+		}
 	}
 	hints := d.lastSeen.of(name)
 	if given.VM != "" {
@@ -83,8 +85,12 @@ func (d *datacenter) followTask(ctx context.Context, id string) error {
 // findClone returns the name's current clone, with whatever other workers have noted about it.
 func (d *datacenter) findClone(ctx context.Context, name string) (clone task, ok bool, err error) {
 	clone, ok = d.currentClone(name)
-	if !ok || (!failedClone(&clone) && (clone.ended() || clone.note != nil)) {
-		return clone, ok, nil
+	if !ok {
+		return clone, false, nil
+	}
+	needsNotes := failedClone(&clone) || (!clone.ended() && clone.note == nil)
+	if !needsNotes {
+		return clone, true, nil
 	}
 	if err := d.readNotes(ctx, []task{clone}); err != nil {
 		return task{}, false, err
@@ -108,7 +114,8 @@ func (d *datacenter) findVMs(ctx context.Context, name string, hints []lookupHin
 	}
 	var folders []moref
 	for _, t := range hints {
-		vm, folder := moref{Type: "VirtualMachine", Value: t.VM}, moref{Type: "Folder", Value: t.Folder}
+		vm := moref{Type: "VirtualMachine", Value: t.VM}
+		folder := moref{Type: "Folder", Value: t.Folder}
 		if slices.Contains(refs, vm) {
 			continue
 		}
@@ -199,7 +206,8 @@ func (s *lastSeen) add(name string, seen lookupHint) {
 func (s *lastSeen) destroyed(name string, vm moref) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if left := slices.DeleteFunc(s.hints[name], func(t lookupHint) bool { return t.VM == vm.Value }); len(left) > 0 {
+	left := slices.DeleteFunc(s.hints[name], func(t lookupHint) bool { return t.VM == vm.Value })
+	if len(left) > 0 {
 		s.hints[name] = left
 	} else {
 		delete(s.hints, name)

@@ -73,7 +73,10 @@ func (t tree) match(name string, kinds ...string) []*entity {
 	}
 	var matches []*entity
 	for ref, e := range t {
-		if slices.Contains(kinds, ref.Type) && (fits(e.path) || strings.Contains(e.path, "%") && fits(unescaper.Replace(e.path))) {
+		if !slices.Contains(kinds, ref.Type) {
+			continue
+		}
+		if fits(e.path) || (strings.Contains(e.path, "%") && fits(unescaper.Replace(e.path))) {
 			matches = append(matches, e)
 		}
 	}

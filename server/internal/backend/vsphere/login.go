@@ -135,7 +135,8 @@ func (s *site) logOutREST(ctx context.Context, login *restLogin) {
 func (s *site) newSOAPClient(cookies []*http.Cookie) *soap.Client {
 	client := soap.NewClient(s.url, false)
 	client.Transport = statusChecker{s.transport}
-	client.Namespace, client.Version = "urn:"+vim25.Namespace, vim25.Version
+	client.Namespace = "urn:" + vim25.Namespace
+	client.Version = vim25.Version
 	client.UserAgent = "lathe"
 	client.Jar.SetCookies(s.url, cookies)
 	return client

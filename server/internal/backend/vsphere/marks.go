@@ -130,7 +130,8 @@ type lookupHint struct {
 // deliver notes that the VM has data, if there is any.
 func (p progress) deliver(data *backend.Data) progress {
 	if data != nil {
-		p.HasData, p.Check = true, data.Check
+		p.HasData = true
+		p.Check = data.Check
 		p.Format = data.Format
 	}
 	return p

@@ -70,15 +70,20 @@ func newMetadata(marked *marks, hasData bool, interfaces []ethernet, cards []typ
 		// cloud-init runs once for each id, so a boot that comes too early must not use up the real one.
 		meta.InstanceID += "-held"
 	}
-	meta.Network.Version, meta.Network.Ethernets = 2, map[string]ethernet{}
+	meta.Network.Version = 2
+	meta.Network.Ethernets = map[string]ethernet{}
 	for i, planned := range interfaces {
 		planned.Match.MACAddress = strings.ToLower(cards[i].GetVirtualEthernetCard().MacAddress)
 		meta.Network.Ethernets[fmt.Sprintf("id%d", i)] = planned
 		wait := &meta.WaitOnNetwork
-		wait.IPv4, wait.IPv6 = wait.IPv4 || planned.DHCP4, wait.IPv6 || planned.DHCP6
+		wait.IPv4 = wait.IPv4 || planned.DHCP4
+		wait.IPv6 = wait.IPv6 || planned.DHCP6
 		for _, address := range planned.Addresses {
-			v6 := strings.Contains(address, ":")
-			wait.IPv4, wait.IPv6 = wait.IPv4 || !v6, wait.IPv6 || v6
+			if strings.Contains(address, ":") {
+				wait.IPv6 = true
+			} else {
+				wait.IPv4 = true
+			}
 		}
 	}
 	return meta

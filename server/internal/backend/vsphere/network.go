@@ -68,7 +68,8 @@ func (b *builder) replaceCards(old []types.BaseVirtualEthernetCard) {
 	for i, wanted := range b.spec.GetInterfaces() {
 		field := fmt.Sprintf("interfaces[%d].", i)
 		card := &types.VirtualVmxnet3{}
-		card.Key, card.Backing = b.newKey(), b.networkBacking(field+"network", wanted.GetNetwork())
+		card.Key = b.newKey()
+		card.Backing = b.networkBacking(field+"network", wanted.GetNetwork())
 		card.Connectable = &types.VirtualDeviceConnectInfo{StartConnected: true, AllowGuestControl: true}
 		card.AddressType = string(types.VirtualEthernetCardMacTypeGenerated)
 		if mac := strings.ToLower(wanted.GetMacAddress()); mac != "" {
@@ -77,7 +78,9 @@ func (b *builder) replaceCards(old []types.BaseVirtualEthernetCard) {
 			} else if slices.Contains(macs, mac) {
 				b.refuse(field+"mac_address", "is also that of an earlier interface")
 			}
-			card.AddressType, card.MacAddress, macs = string(types.VirtualEthernetCardMacTypeManual), mac, append(macs, mac)
+			card.AddressType = string(types.VirtualEthernetCardMacTypeManual)
+			card.MacAddress = mac
+			macs = append(macs, mac)
 		}
 		b.config.DeviceChange = append(b.config.DeviceChange, change(types.VirtualDeviceConfigSpecOperationAdd, card))
 	}
@@ -85,7 +88,8 @@ func (b *builder) replaceCards(old []types.BaseVirtualEthernetCard) {
 
 func (b *builder) networkBacking(field, name string) types.BaseVirtualDeviceBackingInfo {
 	matches := b.inventory.match(name, networkKinds...)
-	if b.only(field, "network", name, name, matches) == nil {
+	chosen := b.only(field, "network", name, name, matches)
+	if chosen == nil {
 		return nil
 	}
 	network := matches[0]
@@ -160,12 +164,14 @@ func (b *builder) planGateway(field string, static *lathev1.StaticAddress, prefi
 }
 
 func (b *builder) planInterface(i int, wanted *lathev1.VSphereInterface) {
-	field, planned := fmt.Sprintf("interfaces[%d].", i), &b.plan.Interfaces[i]
+	field := fmt.Sprintf("interfaces[%d].", i)
+	planned := &b.plan.Interfaces[i]
 	planned.SetName = cmp.Or(wanted.GetDeviceName(), fmt.Sprintf("eth%d", i))
 	if slices.ContainsFunc(b.plan.Interfaces[:i], func(other ethernet) bool { return other.SetName == planned.SetName }) {
 		b.refuse(field+"device_name", "%q is also the name of an earlier interface", planned.SetName)
 	}
-	planned.MTU, planned.DHCP6 = wanted.GetMtu(), wanted.GetDhcp6()
+	planned.MTU = wanted.GetMtu()
+	planned.DHCP6 = wanted.GetDhcp6()
 	planned.DHCP4 = len(planned.Addresses) == 0 && !planned.DHCP6
 	if wanted.Dhcp4 != nil {
 		planned.DHCP4 = wanted.GetDhcp4()

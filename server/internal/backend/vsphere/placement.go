@@ -15,7 +15,8 @@ import (
 func (b *builder) place(ctx context.Context, from *source) error {
 	location := &b.request.Spec.Location
 	b.request.Folder = b.chooseFolder()
-	location.Folder, location.Pool = &b.request.Folder, b.choosePool()
+	location.Folder = &b.request.Folder
+	location.Pool = b.choosePool()
 	if b.spec.GetStoragePolicy() != "" {
 		return b.placeByPolicy(ctx)
 	}
@@ -69,11 +70,14 @@ func (b *builder) choosePool() *moref {
 	if b.marks.FailureDomain != "" {
 		return b.choosePoolInDomain()
 	}
-	name, what := cmp.Or(b.spec.GetResourcePool(), b.datacenter.site.resourcePool), "resource pool or cluster"
+	name := cmp.Or(b.spec.GetResourcePool(), b.datacenter.site.resourcePool)
+	what := "resource pool or cluster"
 	matches := b.inventory.match(name, slices.Concat(poolKinds, computeKinds)...)
 	if name == "" {
-		// A lone host counts only in a datacenter that has no cluster.
-		if matches, what = b.inventory.match("", clusterKind), "cluster"; len(matches) == 0 {
+		what = "cluster"
+		matches = b.inventory.match("", clusterKind)
+		// A standalone host is used only in a datacenter that has no cluster.
+		if len(matches) == 0 {
 			matches = b.inventory.match("", "ComputeResource")
 		}
 	}
@@ -106,7 +110,8 @@ func (b *builder) hosts() []*entity {
 }
 
 func (b *builder) placeByPolicy(ctx context.Context) error {
-	name, location := b.spec.GetStoragePolicy(), &b.request.Spec.Location
+	name := b.spec.GetStoragePolicy()
+	location := &b.request.Spec.Location
 	if wanted := b.spec.GetDatastore(); wanted != "" {
 		location.Datastore = b.only("datastore", "datastore", wanted, wanted, b.inventory.match(wanted, "Datastore"))
 	}
@@ -121,10 +126,12 @@ func (b *builder) placeByPolicy(ctx context.Context) error {
 		return nil
 	}
 	b.profile = []types.BaseVirtualMachineProfileSpec{&types.VirtualMachineDefinedProfileSpec{ProfileId: policy.id}}
-	location.Profile, b.config.VmProfile = b.profile, b.profile
+	location.Profile = b.profile
+	b.config.VmProfile = b.profile
 	switch {
 	case b.spec.GetDatastore() == "":
-		if location.Datastore = b.emptiest(policy.datastores); location.Datastore == nil {
+		location.Datastore = b.emptiest(policy.datastores)
+		if location.Datastore == nil {
 			b.refuseFromInventory("storage_policy", "no usable datastore of the resource pool's hosts fits %q", name)
 		}
 	case location.Datastore != nil && !slices.Contains(policy.datastores, *location.Datastore):
@@ -135,7 +142,8 @@ func (b *builder) placeByPolicy(ctx context.Context) error {
 
 func (b *builder) emptiest(datastores []moref) *moref {
 	var best *moref
-	mostFree, hosts := int64(-1), b.hosts()
+	mostFree := int64(-1)
+	hosts := b.hosts()
 	for _, ref := range datastores {
 		summary := as[types.DatastoreSummary](b.inventory.tree[ref].values["summary"])
 		mounted := len(hosts) == 0 || slices.ContainsFunc(hosts, func(host *entity) bool { return mounts(host, ref) })
@@ -148,7 +156,8 @@ func (b *builder) emptiest(datastores []moref) *moref {
 }
 
 func (b *builder) checkDatastoreInReach() {
-	compute, datastore := b.cluster(), b.request.Spec.Location.Datastore
+	compute := b.cluster()
+	datastore := b.request.Spec.Location.Datastore
 	if compute != nil && datastore != nil && b.inventory.outOfReach(compute, *datastore) {
 		b.refuseFromInventory("datastore", "no host of %s has %s", compute.path, b.inventory.tree[*datastore].path)
 	}
@@ -173,15 +182,24 @@ func inService(host *entity) bool {
 func (b *builder) usableHosts() []*entity {
 	datastore := b.request.Spec.Location.Datastore
 	return slices.DeleteFunc(b.hosts(), func(host *entity) bool {
-		return !inService(host) || datastore != nil && !mounts(host, *datastore) ||
-			b.marks.Affinity.HostGroup != "" && !slices.Contains(hostGroup(b.cluster(), b.marks.Affinity.HostGroup), host.ref)
+		if !inService(host) {
+			return true
+		}
+		if datastore != nil && !mounts(host, *datastore) {
+			return true
+		}
+		group := b.marks.Affinity.HostGroup
+		return group != "" && !slices.Contains(hostGroup(b.cluster(), group), host.ref)
 	})
 }
 
 // chooseHost picks a host where vCenter will not, or could not know of the rules that the VM has yet to join.
 func (b *builder) chooseHost(ctx context.Context) error {
 	cluster := b.cluster()
-	if cluster == nil || cluster.ref.Type != clusterKind || usesDRS(cluster) && b.marks.Affinity == (affinity{}) {
+	if cluster == nil || cluster.ref.Type != clusterKind {
+		return nil
+	}
+	if usesDRS(cluster) && b.marks.Affinity == (affinity{}) {
 		return nil
 	}
 	hosts := b.usableHosts()
@@ -199,7 +217,8 @@ func (b *builder) chooseHost(ctx context.Context) error {
 		}
 		for i, vm := range vms {
 			if vm.marks.Affinity.Apart {
-				siblings[vm.host], age[vm.host] = siblings[vm.host]+1, i
+				siblings[vm.host]++
+				age[vm.host] = i
 			}
 		}
 	}

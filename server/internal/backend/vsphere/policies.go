@@ -36,7 +36,8 @@ func (d *datacenter) readPolicy(ctx context.Context, name string, datastores []*
 	if err != nil {
 		return storagePolicy{}, fmt.Errorf("checking datastores against the storage policy: %w", err)
 	}
-	policy, fitting := storagePolicy{id: id.UniqueId}, result.CompatibleDatastores()
+	policy := storagePolicy{id: id.UniqueId}
+	fitting := result.CompatibleDatastores()
 	for _, datastore := range datastores {
 		if slices.ContainsFunc(fitting, func(hub pbmtypes.PbmPlacementHub) bool { return hub.HubId == datastore.ref.Value }) {
 			policy.datastores = append(policy.datastores, datastore.ref)

@@ -32,7 +32,8 @@ func (v validator) need(ref moref, field string, privileges ...string) {
 
 // notePrivileges asks for no more than the spec uses.
 func (v validator) notePrivileges(b *builder, from *source, path string) {
-	spec, location := b.spec, b.request.Spec.Location
+	spec := b.spec
+	location := b.request.Spec.Location
 	if from != nil && from.template {
 		v.need(from.ref, path+"template", "VirtualMachine.Provisioning.DeployTemplate")
 	} else if from != nil {

@@ -92,7 +92,9 @@ func (d *datacenter) joinRules(ctx context.Context, wanted affinity) error {
 		}
 		// A change fails too when another worker has just made it, so only a second failure counts.
 		err = d.reconfigureCluster(ctx, ref, changes)
-		if _, failed := errors.AsType[taskFailure](err); err != nil && (!failed || refusal != nil) {
+		_, failed := errors.AsType[taskFailure](err)
+		mayRetry := failed && refusal == nil
+		if err != nil && !mayRetry {
 			return fmt.Errorf("changing the DRS rules of %s: %w", ref.Value, fault.From(err))
 		}
 		refusal = err
@@ -108,7 +110,8 @@ func ruleChanges(compute *entity, wanted affinity, vms []vmSummary) (changes typ
 		}
 		return types.ArrayUpdateSpec{Operation: types.ArrayUpdateOperationAdd}
 	}
-	if name := ruleName(wanted.Prefix, wanted.HostGroup); wanted.HostGroup != "" {
+	if wanted.HostGroup != "" {
+		name := ruleName(wanted.Prefix, wanted.HostGroup)
 		group := &types.ClusterVmGroup{ClusterGroupInfo: types.ClusterGroupInfo{Name: name}}
 		for _, vm := range vms {
 			if vm.marks.Affinity.HostGroup == wanted.HostGroup {
@@ -160,7 +163,8 @@ func (d *datacenter) reconfigureCluster(ctx context.Context, ref moref, changes 
 	if err != nil {
 		return err
 	}
-	switch last, err := d.await(ctx, started.Returnval); {
+	last, err := d.await(ctx, started.Returnval)
+	switch {
 	case err != nil:
 		return err
 	case !last.ended():

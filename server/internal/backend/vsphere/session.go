@@ -80,7 +80,8 @@ func (s *site) openSession(ctx context.Context) (*session, error) {
 		return nil, err
 	}
 	policies := client.NewServiceClient(pbm.Path, pbm.Namespace)
-	policies.Transport, policies.Cookie = client.Transport, client.SessionCookie
+	policies.Transport = client.Transport
+	policies.Cookie = client.SessionCookie
 	return &session{login: login, vim: vim, policies: interceptedSOAP{s.Interceptor, policies}, datacenter: found}, nil
 }
 

@@ -69,7 +69,8 @@ func (b *builder) chooseSource(ctx context.Context) (*source, error) {
 	for _, candidate := range candidates {
 		foreign := candidate.isMachine() && candidate.marks.Tenant != b.req.Marks.Tenant
 		if !foreign && (!candidate.badMarks || candidate.template) {
-			from, matches = *candidate, append(matches, candidate.entity)
+			from = *candidate
+			matches = append(matches, candidate.entity)
 		}
 	}
 	if len(matches) != 1 {
@@ -85,7 +86,8 @@ func (b *builder) chooseSource(ctx context.Context) (*source, error) {
 	if b.linked(&from) {
 		b.request.Spec.Location.DiskMoveType = string(types.VirtualMachineRelocateDiskMoveOptionsCreateNewChildDiskBacking)
 	}
-	if b.request.Spec.Snapshot = b.chooseSnapshot(&from); b.request.Spec.Snapshot != nil {
+	b.request.Spec.Snapshot = b.chooseSnapshot(&from)
+	if b.request.Spec.Snapshot != nil {
 		from.hardware, err = b.readSnapshot(ctx, *b.request.Spec.Snapshot)
 	}
 	return &from, err
@@ -127,7 +129,8 @@ func (b *builder) readSources(ctx context.Context, name string) ([]*source, erro
 }
 
 func (b *builder) chooseSnapshot(from *source) *moref {
-	name, info := b.spec.GetSnapshot(), from.snapshots
+	name := b.spec.GetSnapshot()
+	info := from.snapshots
 	if name == "" {
 		if !b.linked(from) {
 			return nil

@@ -84,7 +84,8 @@ func (t *task) setAll(values map[string]any) {
 		case "info.state":
 			// The watch and direct reads overtake each other, and an end is final.
 			if !t.ended() {
-				t.state, t.endedAt = types.TaskInfoState(text(value)), time.Now()
+				t.state = types.TaskInfoState(text(value))
+				t.endedAt = time.Now()
 			}
 		case "info.error":
 			if localized, ok := value.(types.LocalizedMethodFault); ok {

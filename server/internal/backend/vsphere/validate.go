@@ -100,7 +100,9 @@ func (v validator) checkSite() {
 		}
 	}
 	if len(v.Groups) == 0 {
-		if folder := (&builder{datacenter: v.datacenter, inventory: v.inventory}).chooseFolder(); folder != (moref{}) {
+		b := &builder{datacenter: v.datacenter, inventory: v.inventory}
+		folder := b.chooseFolder()
+		if folder != (moref{}) {
 			v.need(folder, "site.folder", vmPrivileges...)
 		}
 	}
@@ -135,7 +137,8 @@ func (v validator) checkMachines(ctx context.Context, group *backend.Group, doma
 		v.Ran(diskTopic)
 		proto.Merge(group.Capacity, b.capacity(from))
 	}
-	path, location := group.Path(specPath), b.request.Spec.Location
+	path := group.Path(specPath)
+	location := b.request.Spec.Location
 	if location.Pool != nil && from != nil {
 		v.bytes[*location.Pool] += float64(count) * float64(group.Capacity.GetMemoryMib()) * (1 << 20)
 	}
@@ -143,7 +146,8 @@ func (v validator) checkMachines(ctx context.Context, group *backend.Group, doma
 		v.bytes[*location.Datastore] += float64(count) * float64(b.diskKiB(from)) * (1 << 10)
 	}
 	v.notePrivileges(b, from, path)
-	switch hosts := len(b.usableHosts()); {
+	hosts := len(b.usableHosts())
+	switch {
 	case len(b.hosts()) == 0, hosts == 0 && len(b.bad) > 0:
 	case hosts == 0:
 		v.Fail(capacityTopic, path+"resource_pool", "no host of %s that the VM may use is in service and has the datastore", b.cluster().path)

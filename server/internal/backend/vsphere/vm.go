@@ -60,13 +60,21 @@ func (v *vmSummary) set(path string, value any) {
 		v.template = as[bool](value)
 	case marksPath:
 		v.marks = nil
-		v.badMarks = text(value) != "" && json.Unmarshal([]byte(text(value)), &v.marks) != nil
-		if v.badMarks {
-			v.marks = nil
+		v.badMarks = false
+		if stored := text(value); stored != "" {
+			if err := json.Unmarshal([]byte(stored), &v.marks); err != nil {
+				v.marks = nil
+				v.badMarks = true
+			}
 		}
 	case progressPath:
 		v.progress = progress{}
-		v.badProgress = text(value) != "" && json.Unmarshal([]byte(text(value)), &v.progress) != nil
+		v.badProgress = false
+		if stored := text(value); stored != "" {
+			if err := json.Unmarshal([]byte(stored), &v.progress); err != nil {
+				v.badProgress = true
+			}
+		}
 	case planPath:
 		v.network = readPlannedNetwork(text(value))
 	case "parent":
@@ -148,7 +156,8 @@ func (d *datacenter) readVMs(ctx context.Context, refs, folders []moref) (vms []
 	if err != nil {
 		return nil, nil, err
 	}
-	hosts, tasks := map[string]string{}, map[moref][]task{}
+	hosts := map[string]string{}
+	tasks := map[moref][]task{}
 	for _, read := range objects {
 		switch {
 		case read.ref.Type == "HostSystem":
@@ -166,7 +175,8 @@ func (d *datacenter) readVMs(ctx context.Context, refs, folders []moref) (vms []
 		}
 	}
 	for _, vm := range vms {
-		vm.hostName, vm.tasks = hosts[vm.host], tasks[vm.ref]
+		vm.hostName = hosts[vm.host]
+		vm.tasks = tasks[vm.ref]
 	}
 	slices.SortFunc(vms, func(a, b *vmDetail) int { return compareAge(a.ref, b.ref) })
 	return vms, readable, nil

@@ -58,13 +58,15 @@ func (d *datacenter) runWatch(ctx context.Context, sink backend.Sink) error {
 		reported: map[string][]backend.Machine{}, withoutVM: map[string]bool{}, changed: map[string]bool{},
 	}
 	defer w.end()
-	version, wait := "", time.Duration(0)
+	var version string
+	var wait time.Duration
 	pace := rate.NewLimiter(pollsPerSecond, pollsPerSecond)
 	for live := false; ; live = true {
 		if err := pace.Wait(ctx); err != nil {
 			return err
 		}
-		if version, err = w.poll(ctx, collector, version, wait); err != nil {
+		version, err = w.poll(ctx, collector, version, wait)
+		if err != nil {
 			return err
 		}
 		if !live {
@@ -78,7 +80,8 @@ func (d *datacenter) runWatch(ctx context.Context, sink backend.Sink) error {
 			w.snapshot()
 		}
 		wait = idleWait
-		if landing := w.flush(); landing || expecting {
+		landing := w.flush()
+		if landing || expecting {
 			wait = noteInterval
 		}
 	}
@@ -140,7 +143,8 @@ func (w *watch) poll(ctx context.Context, collector moref, version string, wait 
 		if err := w.apply(answer.Returnval); err != nil {
 			return "", err
 		}
-		version, wait = answer.Returnval.Version, 0
+		version = answer.Returnval.Version
+		wait = 0
 		if truncated := answer.Returnval.Truncated; truncated == nil || !*truncated {
 			return version, nil
 		}
@@ -308,7 +312,8 @@ func (w *watch) snapshot() {
 	all := map[string][]backend.Machine{}
 	for name := range w.changed {
 		if machines := w.describe(name); len(machines) > 0 {
-			all[name], w.reported[name] = machines, machines
+			all[name] = machines
+			w.reported[name] = machines
 		}
 	}
 	clear(w.changed)
@@ -355,7 +360,8 @@ func (w *watch) update(name string) {
 	if reflect.DeepEqual(machines, w.reported[name]) {
 		return
 	}
-	if w.reported[name] = machines; len(machines) == 0 {
+	w.reported[name] = machines
+	if len(machines) == 0 {
 		delete(w.reported, name)
 	}
 	w.sink.Update(name, machines)
