@@ -9,7 +9,8 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
-// Bootstrap takes every step that is possible now.
+// Bootstrap advances an existing machine as far as is possible now: it delivers the bootstrap data, starts the machine,
+// and confirms that the guest has finished.
 func (s *Service) Bootstrap(ctx context.Context, req *lathev1.BootstrapMachineRequest) (*lathev1.BootstrapMachineResponse, error) {
 	c, err := s.begin(req)
 	if err != nil {
@@ -24,7 +25,7 @@ func (s *Service) Bootstrap(ctx context.Context, req *lathev1.BootstrapMachineRe
 	check := req.GetBootstrap().GetCheck()
 	work := job{data: data}
 
-	// While only the check is left, the platform has nothing to add to what the watch knows.
+	// If only the bootstrap check is left, the watch cache has all that is needed, so the platform is not read.
 	report := c.cached()
 	if report == nil || req.GetNodeJoined() || !onlyCheckLeft(report) || c.mayAdvance(report.Machine) != nil {
 		report, err = c.findAndAdvance(ctx, func(seen *watchcache.Report) backend.Goal {
@@ -46,7 +47,8 @@ func (s *Service) Bootstrap(ctx context.Context, req *lathev1.BootstrapMachineRe
 	return &lathev1.BootstrapMachineResponse{Machine: machine, Handle: c.view().handle(report)}, nil
 }
 
-// findAndAdvance reads the caller's machine, and advances it towards the goal that suits what was read.
+// findAndAdvance reads the caller's machine from the platform, passes the report to goal, and advances the machine
+// towards the result.
 func (c *call) findAndAdvance(ctx context.Context, goal func(*watchcache.Report) backend.Goal) (report *watchcache.Report, err error) {
 	err = c.change(ctx, c.bootstrapQueue(), func(ctx context.Context) error {
 		seen, err := c.findOwn(ctx, "")
@@ -65,7 +67,7 @@ func (c *call) bootstrapQueue() site.QueueName {
 	return site.Bootstraps
 }
 
-// findOwn reads a machine that must exist and be the caller's to advance.
+// findOwn reads the machine. It fails unless the machine exists and passes checkIsRequested.
 func (c *call) findOwn(ctx context.Context, hash string) (observation, error) {
 	seen, err := c.findExisting(ctx)
 	if err != nil {
@@ -82,6 +84,6 @@ func (c *call) advance(ctx context.Context, seen observation, goal backend.Goal)
 	if err != nil {
 		return nil, err
 	}
-	// Advance may pass on what Find read, so its report is no newer than that.
+	// Advance may return what Find read without reading again, so the report keeps Find's observation time.
 	return c.record(machine, seen.report.Duplicates, seen.report.Observed), nil
 }

@@ -42,7 +42,8 @@ func (s *Service) begin(req request) (*call, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The handle's scope outranks the site's default, which may have been edited since.
+	// The handle's scope takes precedence over the site's default scope, which may have changed since the handle was
+	// issued.
 	lease, err := s.sites.Acquire(site.Request{
 		Name: ref.GetSite(), Inline: req.GetInlineSite(), Tenant: ref.GetTenant(), Scope: cmp.Or(ref.GetScope(), h.Scope), Size: proto.Size(req),
 	})
@@ -76,7 +77,8 @@ func (c *call) key() backend.Key { return backend.Key{Scope: c.Scope, Name: c.re
 
 func (c *call) now() time.Time { return c.service.clock.Now() }
 
-// locate makes sure that the site still points where the handle, or this call so far, says.
+// locate sets c.platformID. It fails if the site now points at a different platform than it did earlier in this call,
+// or than the handle records.
 func (c *call) locate(ctx context.Context) error {
 	platformID, err := c.Backend.Locate(ctx)
 	if err != nil {
@@ -89,8 +91,8 @@ func (c *call) locate(ctx context.Context) error {
 	return nil
 }
 
-// change runs work in a queue, alone among this worker's changes to the machine. The queue comes first, so
-// that a delete never waits for a create that is itself still queued.
+// change runs work in the named queue, holding this lathe-server's lock on the machine or cluster. It takes the queue
+// slot before the lock, so that a delete never waits for a create that is itself still queued.
 func (c *call) change(ctx context.Context, queueName site.QueueName, work func(context.Context) error) error {
 	return c.Run(ctx, queueName, func(ctx context.Context) error {
 		if err := c.locate(ctx); err != nil {
@@ -109,20 +111,20 @@ func (c *call) change(ctx context.Context, queueName site.QueueName, work func(c
 type observation struct {
 	// found is oldest first.
 	found []backend.Found
-	// report is on the oldest, or nil if there is none.
+	// report describes the oldest machine found, and is nil if there is none.
 	report *watchcache.Report
 	// unconfirmed says why there may be a machine although none was found.
 	unconfirmed string
 }
 
-// find reads the machine from the platform, and tells the watch cache.
+// find reads the machine from the platform, and records the result in the watch cache.
 func (c *call) find(ctx context.Context) (observation, error) {
 	began := c.now()
 	result, err := c.Backend.Find(ctx, c.key(), c.handle.LookupHint)
 	if err != nil {
 		return observation{}, err
 	}
-	// Find may have logged in again, and the address may now lead somewhere else.
+	// Find may have logged in again, and the site's address may now reach a different platform.
 	if err := c.locate(ctx); err != nil {
 		return observation{}, err
 	}
@@ -157,14 +159,15 @@ func (c *call) findExisting(ctx context.Context) (observation, error) {
 	return seen, nil
 }
 
-// record tells the watch cache what a change, begun at the given time, made of the machine.
+// record updates the watch cache with the machine's state after a change. began is when the change started.
 func (c *call) record(machine backend.Machine, duplicates []string, began time.Time) *watchcache.Report {
 	report := &watchcache.Report{Machine: machine, Duplicates: duplicates, Observed: began}
 	c.Cache.Record(report)
 	return report
 }
 
-// owns is true of an unmarked machine too, which nothing changes until its marks can be read.
+// owns reports whether the machine is the caller's. It is also true if the owner is not known yet (Unmarked). That is
+// safe, because nothing changes such a machine until its marks can be read.
 func (c *call) owns(machine backend.Machine) bool {
 	return machine.Unmarked || c.owner().Owns(machine.Marks)
 }
@@ -178,7 +181,7 @@ func (c *call) notOwned(machine backend.Machine) error {
 }
 
 func (c *call) notTheirs(noun string, owner backend.Owner) error {
-	// A tenant learns nothing about what is another's.
+	// Do not reveal the owner or tenant of another tenant's object.
 	if c.ref.GetTenant() != "" && c.ref.GetTenant() != owner.Tenant {
 		return fault.New(fault.NotOwned, "%s %q does not belong to tenant %q", noun, c.ref.GetName(), c.ref.GetTenant())
 	}
@@ -186,7 +189,7 @@ func (c *call) notTheirs(noun string, owner backend.Owner) error {
 		noun, c.ref.GetName(), owner.ID, owner.Tenant, c.ref.GetOwner(), c.ref.GetTenant())
 }
 
-// mayAdvance refuses a machine that is someone else's or on its way out.
+// mayAdvance returns an error if the machine belongs to someone else or is being deleted.
 func (c *call) mayAdvance(machine backend.Machine) error {
 	switch {
 	case !c.owns(machine):

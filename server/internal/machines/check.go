@@ -17,12 +17,13 @@ import (
 
 const (
 	checkDelay = 3 * time.Second
-	// maxFailure fits the smallest place in which a backend stores a check.
+	// maxFailure limits the length of a check's failure message, so that it fits the backend with the least room to
+	// store it.
 	maxFailure = 150
 )
 
-// checkPending is true of a machine that is on and has a check to pass. The deadline does not run while disks
-// are imported or a host is found.
+// checkPending reports whether the machine is on and has a bootstrap check that has not passed. It requires the machine
+// to be on, so that the check's deadline does not run while disks are imported or a host is found.
 func checkPending(r *watchcache.Report) bool {
 	on := hasBooted(r.Machine) || stateOf(r.Machine).reason == backend.ReasonWaitingForAddress
 	return on && r.Check.Seconds > 0 && !r.Confirmed()
@@ -32,8 +33,9 @@ func onlyCheckLeft(r *watchcache.Report) bool {
 	return checkPending(r) && !hasStep(r.Machine) && r.Check.By != 0
 }
 
-// check makes one attempt, and stores whatever follows from it. It also says why the attempt did not pass. An
-// attempt after the deadline can still pass.
+// check runs the bootstrap check once, and stores the outcome on the machine: confirmation if it passed, otherwise the
+// deadline on the first attempt, or the failure once the deadline is over. It also returns why the attempt did not
+// pass. An attempt after the deadline can still pass.
 func (c *call) check(ctx context.Context, report *watchcache.Report, asked *lathev1.BootstrapCheck) (*watchcache.Report, string, error) {
 	why, err := c.attempt(ctx, report, asked)
 	if err != nil {
@@ -58,7 +60,7 @@ func (c *call) check(ctx context.Context, report *watchcache.Report, asked *lath
 		case why == "":
 			return backend.Goal{Confirm: true}
 		default:
-			// Another worker may have set the deadline meanwhile.
+			// Another lathe-server may have set the deadline meanwhile.
 			next.By = cmp.Or(seen.Check.By, next.By)
 			return backend.Goal{Check: &next}
 		}
@@ -66,7 +68,8 @@ func (c *call) check(ctx context.Context, report *watchcache.Report, asked *lath
 	return report, why, err
 }
 
-// attempt returns "" if the guest has finished, and otherwise why that is not known.
+// attempt checks over SSH whether the guest has finished bootstrapping. It returns "" if so, and otherwise why that
+// could not be confirmed.
 func (c *call) attempt(ctx context.Context, report *watchcache.Report, asked *lathev1.BootstrapCheck) (why string, err error) {
 	if asked == nil {
 		return "the call has no bootstrap.check, and so no key", nil
@@ -96,13 +99,14 @@ func (c *call) attempt(ctx context.Context, report *watchcache.Report, asked *la
 		if err := sshcheck.Run(ctx, targets, key); err != nil {
 			why = err.Error()
 		}
-		// The caller's impatience says nothing about the guest.
+		// A cancelled or timed-out call says nothing about the guest, so it is an error and not a failed check.
 		return ctx.Err()
 	})
 	return why, err
 }
 
-// mayDial keeps a guest, which reports its own addresses, from aiming the worker at itself or a metadata service.
+// mayDial reports whether this lathe-server may connect to ip. A guest reports its own addresses, so without this it
+// could direct the connection at the lathe-server itself or at a metadata service.
 func (c *call) mayDial(ip netip.Addr) bool {
 	if len(c.Limits.CheckNetworks) == 0 {
 		return ip.IsGlobalUnicast()
@@ -110,7 +114,8 @@ func (c *call) mayDial(ip netip.Addr) bool {
 	return slices.ContainsFunc(c.Limits.CheckNetworks, func(network netip.Prefix) bool { return network.Contains(ip) })
 }
 
-// storable keeps to characters that JSON leaves as they are.
+// storable keeps only the printable ASCII that JSON does not escape, and truncates the result to maxFailure, so that
+// its encoded size is bounded too.
 func storable(why string) string {
 	why = strings.Map(func(r rune) rune {
 		if r < ' ' || r > '~' || strings.ContainsRune(`"\<>&`, r) {

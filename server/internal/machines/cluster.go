@@ -127,7 +127,8 @@ func (s clusters) Delete(ctx context.Context, req *lathev1.DeleteClusterRequest)
 	if err != nil {
 		return nil, err
 	}
-	// Absence counts only if it was read after the settled time, so the clock is read first.
+	// An earlier Ensure may take effect until settled, so only a read that starts later proves that the cluster is
+	// gone. That is why the clock is read before the platform.
 	unsettled := settled.After(c.now())
 
 	left := backend.Cluster{Reason: backend.ReasonRemoving}
@@ -170,7 +171,7 @@ func (c *call) findCluster(ctx context.Context) (backend.FoundCluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	// It may have logged in again, and the address may now lead somewhere else.
+	// FindCluster may have logged in again, and the site's address may now reach a different platform.
 	return found, c.locate(ctx)
 }
 
@@ -193,7 +194,8 @@ func (c *call) checkClusterSpec(spec *lathev1.ClusterSpec) fault.Fields {
 	return bad
 }
 
-// asOwnSpec names bad fields as a request about the cluster itself has them.
+// asOwnSpec strips "cluster." from the field paths in err. Backends use the paths of a machine request (cluster.spec),
+// and a cluster request has the same fields directly under spec.
 func asOwnSpec(err error) error {
 	cause := fault.From(err)
 	if len(cause.Fields) == 0 {

@@ -99,7 +99,7 @@ func roleOf(spec *lathev1.MachineSpec) backend.Role {
 	return cmp.Or(backend.Role(spec.GetRole()), backend.Worker)
 }
 
-// checkSpec has the rules for a spec's common fields that the proto cannot state.
+// checkSpec validates the spec's backend-independent fields against the rules that the proto cannot express.
 func checkSpec(spec *lathev1.MachineSpec, driver backend.Driver) (bad fault.Fields) {
 	if kind, _ := backend.Block(spec); kind != "" && kind != driver.Name {
 		bad.Add("spec."+kind, "the site is on %s, so the spec needs a %s block", driver.Name, driver.Name)
@@ -156,11 +156,12 @@ func (c *call) build(ctx context.Context, wanted backend.CreateRequest) (*watchc
 		return nil, err
 	}
 	report := c.record(machine, nil, began)
-	// Another worker may have won a race to create the name, for a request with a different owner or spec.
+	// Another lathe-server may have won a race to create the name, for a request with a different owner or spec.
 	return report, c.checkIsRequested(machine, wanted.Marks.SpecHash)
 }
 
-// checkIsRequested refuses a machine that this request did not ask for. An empty hash matches any spec.
+// checkIsRequested returns an error if the machine belongs to someone else, is being deleted, or has a different spec
+// hash. An empty hash matches any spec.
 func (c *call) checkIsRequested(machine backend.Machine, hash string) error {
 	if err := c.mayAdvance(machine); err != nil {
 		return err

@@ -17,7 +17,8 @@ const defaultCheckTimeout = 20 * time.Minute
 
 var errNoContent = fault.Invalid(fault.InvalidRequest, "bootstrap", "needs one of: text, data")
 
-// dataOf returns what the guest is to get, or nil if the request has no data.
+// dataOf returns the bootstrap data for the guest, with the check's SSH login added if there is a check. It returns nil
+// if the request has no data.
 func dataOf(bootstrap *lathev1.BootstrapData) (*backend.Data, error) {
 	check := bootstrap.GetCheck()
 	if bootstrap.GetContent() == nil {
@@ -63,7 +64,7 @@ func guessFormat(content []byte) backend.Format {
 func keyOf(check *lathev1.BootstrapCheck) (ssh.Signer, error) {
 	key, err := ssh.ParsePrivateKey([]byte(check.GetSsh().GetPrivateKey()))
 	if err != nil {
-		// The parser's words may quote the key.
+		// The parser's error is left out, because it may quote the key.
 		return nil, fault.Invalid(fault.InvalidRequest, "bootstrap.check.ssh.private_key", "must be an SSH private key without a passphrase")
 	}
 	return key, nil

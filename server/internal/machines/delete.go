@@ -17,7 +17,7 @@ import (
 
 const (
 	maxNotAfter = 24 * time.Hour
-	// minDeleteDelay keeps a caller from spinning on a step that is due and does not take.
+	// minDeleteDelay keeps a caller from retrying in a tight loop when a step stays due without making progress.
 	minDeleteDelay = 100 * time.Millisecond
 )
 
@@ -34,7 +34,8 @@ func (s *Service) Delete(ctx context.Context, req *lathev1.DeleteMachineRequest)
 	if err != nil {
 		return nil, err
 	}
-	// Absence counts only if it was read after the settled time, so the clock is read first.
+	// An earlier Create may take effect until settled, so only a read that starts later proves that the machine is
+	// gone. That is why the clock is read before the platform.
 	unsettled := settled.Sub(c.now())
 
 	var left *watchcache.Report
@@ -73,7 +74,7 @@ func (c *call) notGone(left *watchcache.Report, wait time.Duration) *lathev1.Del
 	return &lathev1.DeleteMachineResponse{Machine: machine, Handle: c.view().handle(left), RetryAfter: durationpb.New(wait)}
 }
 
-// withoutMachine reports on a machine that is not there, and cannot be called gone yet.
+// withoutMachine returns a Deleting report for a machine that was not found but cannot be reported as gone yet.
 func (c *call) withoutMachine(reason backend.Reason, why string) *watchcache.Report {
 	return &watchcache.Report{Observed: c.now(), Machine: backend.Machine{
 		Marks:      backend.Marks{Name: c.ref.GetName(), Owner: c.ref.GetOwner(), Tenant: c.ref.GetTenant()},
@@ -103,8 +104,9 @@ func (c *call) delete(ctx context.Context) (*watchcache.Report, error) {
 	return c.firstOwned(seen), nil
 }
 
-// findOrSweep is find, but where there is no machine it reports on what may still come of it: a build that might
-// be its own, or leftovers that have yet to go.
+// findOrSweep calls find and, if the machine is confirmed absent, has the backend remove its leftover resources. It
+// returns a report if there is no machine but deletion is not complete: either a creation in progress might be this
+// machine's, or leftovers remain.
 func (c *call) findOrSweep(ctx context.Context) (observation, *watchcache.Report, error) {
 	seen, err := c.find(ctx)
 	if err != nil || seen.report != nil {

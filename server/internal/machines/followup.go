@@ -13,13 +13,14 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
-// A follow-up takes a machine's remaining steps after its call has been answered, as when a clone ends
-// and the VM must be started. It is a convenience and never the record: without it, the next Create or
-// Bootstrap takes the same steps.
+// A follow-up is a goroutine that takes a machine's remaining steps after the call has been answered, such as starting
+// the VM when its clone ends. Correctness never depends on it: if it is lost, the next Create or Bootstrap takes the
+// same steps.
 const (
 	followUpLife = 2 * time.Hour
 	stepTimeout  = 2 * time.Minute
-	// followUpMemory bounds them all together. Each counts as followUpSize plus its undelivered data.
+	// followUpMemory bounds the memory of all follow-ups together. Each counts as followUpSize plus its undelivered
+	// bootstrap data.
 	followUpMemory = 256 << 20
 	followUpSize   = 16 << 10
 )
@@ -29,7 +30,8 @@ type job struct {
 	data *backend.Data
 	// specHash is empty if the call had no spec.
 	specHash string
-	// asked keeps the follow-up off a later machine of the same name.
+	// asked is when the call started the follow-up. A machine created later is a different one with the same name,
+	// and the follow-up leaves it alone.
 	asked time.Time
 }
 
@@ -49,7 +51,7 @@ func (j job) due(r *watchcache.Report) bool {
 
 // followUps has the running follow-ups.
 type followUps struct {
-	// waiting ends their waits, and stepping their steps.
+	// Cancelling waiting stops the follow-ups between steps. Cancelling stepping also aborts the steps in flight.
 	waiting, stepping       context.Context
 	endWaiting, endStepping context.CancelFunc
 	memory                  *semaphore.Weighted
@@ -59,7 +61,8 @@ type followUps struct {
 	active map[followUpKey]struct{}
 }
 
-// followUpKey allows a machine two follow-ups, so that data which comes during its build is not lost.
+// followUpKey identifies a follow-up. A machine can have two, one with bootstrap data and one without, so that data
+// which arrives while the machine is being built is not dropped as a duplicate.
 type followUpKey struct {
 	machine  identity
 	created  int64
@@ -73,7 +76,8 @@ func newFollowUps() *followUps {
 	return f
 }
 
-// start runs work unless its like is running, the worker is stopping, or there is no room.
+// start runs work in a goroutine, unless a follow-up with the same key is running, the lathe-server is stopping, or
+// size would exceed followUpMemory.
 func (f *followUps) start(key followUpKey, size int64, work func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -109,7 +113,7 @@ func (f *followUps) stop(ctx context.Context) {
 func (c *call) followUp(report *watchcache.Report, j job) {
 	j.asked = c.now()
 	if report.Created.After(j.asked) {
-		// Another worker's clock is ahead.
+		// Another lathe-server's clock is ahead.
 		j.asked = report.Created
 	}
 	if report.HasData() {
@@ -123,7 +127,7 @@ func (c *call) followUp(report *watchcache.Report, j job) {
 		size += int64(len(j.data.Content))
 	}
 	s := c.service
-	// The handle keeps it on this platform, whatever happens to the config.
+	// The handle pins the follow-up to this platform, even if the site's configuration changes.
 	req := &lathev1.GetMachineRequest{Ref: c.ref, InlineSite: c.inline, Handle: c.view().handle(report)}
 	key := followUpKey{machine: identity{platformID: c.platformID, key: c.key()}, created: createdMillis(report), withData: j.data != nil}
 	s.followUps.start(key, size, func() {
@@ -148,15 +152,16 @@ func (s *Service) follow(req request, j job) (err error) {
 	}
 }
 
-// followUntilReload takes a step whenever the watch cache shows one due. A timer covers a broken watch and a
-// failed step. It releases the call.
+// followUntilReload takes a step whenever the watch cache shows that one is due, and also on a timer, in case the watch
+// is broken or a step failed. It returns done == false when the configuration is reloaded. It releases c's lease.
 func (c *call) followUntilReload(j job) (done bool, err error) {
 	defer c.Release()
 	reader := c.Cache.Follow(c.ref.GetName())
 	defer reader.Close()
 	timer := c.service.clock.NewTimer(retryDelay)
 	defer timer.Stop()
-	// resting keeps a step that fails, and so changes the report, from being repeated at once.
+	// While resting, only the timer starts a step. A failed step changes the report, which would otherwise trigger
+	// an immediate retry.
 	resting := false
 	for {
 		select {

@@ -9,7 +9,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
-// Get answers from the watch where that is sound, and otherwise asks the platform.
+// Get answers from the watch cache when that can be trusted (see cached), and otherwise reads the platform.
 func (s *Service) Get(ctx context.Context, req *lathev1.GetMachineRequest) (*lathev1.GetMachineResponse, error) {
 	c, err := s.begin(req)
 	if err != nil {
@@ -44,7 +44,8 @@ func (c *call) cached() *watchcache.Report {
 	case report == nil || health.State != watchcache.Healthy:
 		return nil
 	case report.Status.Final():
-		// Another worker may just have answered gone.
+		// Another lathe-server's Delete may just have reported the machine as gone, and the cache must not contradict
+		// that.
 		return nil
 	case c.handle.given() && (!c.handle.Is(health.PlatformID) || c.handle.Created > createdMillis(report)):
 		return nil

@@ -8,8 +8,8 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// handle is what a caller carries between calls. Callers store it, so every later release must read it,
-// and anyone can write one, so it grants nothing.
+// handle is the token that a caller passes back in later calls, to say where its machine or cluster is. Callers store
+// it, so every later release must read it. Anyone can forge one, so it grants no access.
 type handle struct {
 	Version int    `json:"v"`
 	Backend string `json:"b"`

@@ -14,8 +14,9 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// specHash is stored on machines, so its result must never change. Protobuf's own encoding may differ
-// between library versions, hence this one: set fields by number, maps by key, text with its length.
+// specHash is stored on machines, so its result must never change. Protobuf's wire encoding may differ between library
+// versions, so it hashes a canonical form instead: populated fields in number order, maps sorted by key, and strings
+// prefixed with their length.
 func specHash(spec proto.Message) string {
 	sum := sha256.Sum256([]byte(canonicalMessage(spec.ProtoReflect())))
 	return hex.EncodeToString(sum[:16])

@@ -18,11 +18,11 @@ const (
 	defaultPageSize = 500
 	// maxPageBytes keeps a page well under the 4 MiB that gRPC clients accept by default.
 	maxPageBytes = 2 << 20
-	// A page token is this prefix and the last name given, so any worker can go on from it.
+	// A page token is this prefix and the last name given, so any lathe-server can go on from it.
 	tokenPrefix = "after:"
 )
 
-// List gives one page from the watch.
+// List returns one page of machines from the watch cache.
 func (s *Service) List(ctx context.Context, req *lathev1.ListMachinesRequest) (*lathev1.ListMachinesResponse, error) {
 	after, err := parsePageToken(req.GetPageToken())
 	if err != nil {

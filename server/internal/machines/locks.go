@@ -8,15 +8,15 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
 
-// identity is one machine or cluster, whichever site leads to it.
+// identity identifies a machine or cluster independently of the site, since several sites may reach the same platform.
 type identity struct {
 	platformID backend.PlatformID
 	key        backend.Key
 	cluster    bool
 }
 
-// locks lets one call at a time change a machine. That saves work and nothing more: other workers hold
-// locks of their own, so backends must be safe without.
+// locks lets one call at a time in this process change a machine. That only avoids duplicate work: other lathe-servers
+// have locks of their own, so backends must be safe under concurrent changes.
 type locks struct {
 	mu   sync.Mutex
 	held map[identity]*lock

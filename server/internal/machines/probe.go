@@ -16,7 +16,7 @@ const probeTime = 500 * time.Millisecond
 
 var probeTopic = backend.Topic{Name: "endpoint-free", Advice: "Pick an address that nothing else has, outside DHCP's range."}
 
-// probeEndpoint looks for something that already has a new cluster's virtual IP.
+// probeEndpoint checks, by connecting to it, whether a new cluster's virtual IP is already in use.
 func (c *call) probeEndpoint(ctx context.Context, v *backend.Validation) error {
 	const field = backend.ClusterPath + "endpoint.host"
 	ip, err := netip.ParseAddr(v.Cluster.GetEndpoint().GetHost())
@@ -33,7 +33,7 @@ func (c *call) probeEndpoint(ctx context.Context, v *backend.Validation) error {
 		v.Warn(probeTopic, field, "%s was not probed, since it is outside the site's limits.checkNetworks", ip)
 		return nil
 	}
-	// A firewall may drop the first port, and a host that is there seldom drops all.
+	// Try several ports: a firewall may drop the API server's, but a live host seldom drops all of them.
 	for _, port := range []int{int(backend.PortOf(v.Cluster)), 22, 80} {
 		connection, err := (&net.Dialer{Timeout: probeTime}).DialContext(ctx, "tcp", net.JoinHostPort(ip.String(), strconv.Itoa(port)))
 		if err == nil {
@@ -47,7 +47,8 @@ func (c *call) probeEndpoint(ctx context.Context, v *backend.Validation) error {
 	return ctx.Err()
 }
 
-// answered is true of a refusal too, since it takes a host to refuse.
+// answered reports whether a host is at the dialled address. A refused or reset connection counts, since a host sent
+// that.
 func answered(err error) bool {
 	return err == nil || errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ECONNRESET)
 }

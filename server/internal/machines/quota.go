@@ -10,13 +10,15 @@ import (
 
 var quotaTopic = backend.Topic{Name: "quota", Advice: "Ask for fewer machines, or raise the site's quotas."}
 
-// building has the tenant of each machine with a quota that this worker is creating, and that no watch cache shows yet.
+// building tracks the machines that this lathe-server is creating for tenants with a quota. They count against the
+// quota although no watch cache shows them yet.
 type building struct {
 	mu      sync.Mutex
 	tenants map[identity]string
 }
 
-// reserve counts a new machine against its tenant's quota until release, by when the watch cache has it.
+// reserve counts a new machine against its tenant's quota, or fails if the quota is used up. Call release once the
+// machine is in the watch cache, which counts it from then on.
 func (c *call) reserve(ctx context.Context) (release func(), err error) {
 	tenant := c.ref.GetTenant()
 	b := &c.service.building
@@ -44,7 +46,7 @@ func (c *call) reserve(ctx context.Context) (release func(), err error) {
 	}, nil
 }
 
-// used counts the tenant's other machines in the scope. building.mu is held.
+// used counts the tenant's other machines in the scope. The caller must hold building.mu.
 func (c *call) used() int {
 	names := map[string]bool{}
 	for machine, tenant := range c.service.building.tenants {

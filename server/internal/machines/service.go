@@ -1,4 +1,5 @@
-// Package machines serves machines, their clusters and validation: all that the backends share, from ownership to Watch.
+// Package machines implements the gRPC services for machines, clusters and validation. It holds the logic that all
+// backends share, from ownership checks to Watch.
 package machines
 
 import (
@@ -38,5 +39,5 @@ func (s *Service) Register(server grpc.ServiceRegistrar) {
 	lathev1.RegisterSiteServiceServer(server, siteService{site.Service{Sites: s.sites}, s})
 }
 
-// Stop ends the work that outlives calls. Steps in flight may finish until ctx ends.
+// Stop ends the follow-ups, which run in the background after calls. Steps in flight may finish until ctx ends.
 func (s *Service) Stop(ctx context.Context) { s.followUps.stop(ctx) }

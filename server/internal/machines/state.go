@@ -16,7 +16,7 @@ type machineState struct {
 
 // stateOf derives a machine's state from what its backend reports.
 func stateOf(m backend.Machine) machineState {
-	// The backend's own explanation, where it gives one, comes before the usual one.
+	// The backend's reason and message, if it gives them, take precedence over the defaults.
 	as := func(state backend.State, reason backend.Reason, message string) machineState {
 		return machineState{state: state, reason: cmp.Or(m.Reason, reason), message: cmp.Or(m.Message, message)}
 	}

@@ -22,7 +22,7 @@ const (
 	standInName = "lathe-validation"
 )
 
-// siteTopics are the ways in which a site that answers can be wrong, in the order in which they show.
+// siteTopics maps the errors of a reachable site to validation checks, in the order in which a connection meets them.
 var siteTopics = []struct {
 	reason fault.Reason
 	backend.Topic
@@ -76,7 +76,8 @@ func (s siteService) Validate(ctx context.Context, req *lathev1.ValidateRequest)
 	return response, nil
 }
 
-// checkSite puts the site's own checks first in the list, as far as they got. It returns an error that is no finding.
+// checkSite puts the site checks first in v.Checks, up to the one that err fails, and turns err into a finding of that
+// check. If err belongs to no site check, it returns err.
 func checkSite(v *backend.Validation, err error) error {
 	later := v.Checks
 	v.Checks = []string{"reachability"}
@@ -84,7 +85,8 @@ func checkSite(v *backend.Validation, err error) error {
 		v.Ran(step.Topic)
 		if fault.Is(err, step.reason) {
 			v.Fail(step.Topic, "site", "%v", err)
-			// The checks that it cut short have not passed.
+			// The error interrupted the later checks. Keep only those with findings, so that the rest do not look
+			// passed.
 			later = slices.DeleteFunc(later, func(name string) bool {
 				return !slices.ContainsFunc(v.Findings, func(finding *lathev1.Finding) bool { return finding.GetCheck() == name })
 			})
@@ -98,7 +100,8 @@ func checkSite(v *backend.Validation, err error) error {
 	return err
 }
 
-// newValidation makes the checks that need no platform, and leaves out the specs that a backend could not read.
+// newValidation runs the checks that need no platform. It leaves out of the result any spec that the backend must not
+// be given: one without this backend's block, or one that names something the tenant may not use.
 func (c *call) newValidation(req *lathev1.ValidateRequest, response *lathev1.ValidateResponse) (*backend.Validation, error) {
 	ref := req.GetRef()
 	v := &backend.Validation{
@@ -126,7 +129,7 @@ func (c *call) newValidation(req *lathev1.ValidateRequest, response *lathev1.Val
 		applyRules(v, spec, group.Path("spec"))
 		v.Ran(backend.SpecTopic)
 		v.Refuse(nil, group, checkSpec(spec, c.Driver))
-		// What a tenant may not name is not looked up for it either.
+		// A spec that names a forbidden object is skipped, so that the object is not looked up on the tenant's behalf.
 		forbidden := c.Bounds.Check(v.Owner.Tenant, spec, "spec.")
 		v.Refuse(nil, group, forbidden)
 		if kind, _ := backend.Block(spec); kind != c.Driver.Name || len(forbidden) > 0 {

@@ -15,9 +15,9 @@ import (
 
 const (
 	maxAddresses = 256
-	// pollDelay is for a caller without a Watch while the platform is at work.
+	// pollDelay is how often a caller without a Watch should poll while the platform is working.
 	pollDelay = 2 * time.Second
-	// retryDelay follows a step that failed.
+	// retryDelay is the wait before retrying a step that failed.
 	retryDelay = 30 * time.Second
 )
 

@@ -10,10 +10,11 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
-// maxStreams is the limit on open Watch streams at one worker.
+// maxStreams is the limit on open Watch streams at one lathe-server.
 const maxStreams = 1000
 
-// Watch streams a watch cache until the caller leaves, or the site is no longer what it was.
+// Watch streams changes from the site's watch cache until the caller disconnects, or the site is reconfigured or
+// reaches a different platform.
 func (s *Service) Watch(req *lathev1.WatchMachinesRequest, out grpc.ServerStreamingServer[lathev1.WatchMachinesResponse]) error {
 	defer s.streams.Add(-1)
 	open := s.streams.Add(1)
@@ -56,7 +57,7 @@ func (s *Service) Watch(req *lathev1.WatchMachinesRequest, out grpc.ServerStream
 	}
 }
 
-// stream is what one Watch has been told.
+// stream is the state of one Watch call, including what has been sent to it.
 type stream struct {
 	out      grpc.ServerStreamingServer[lathev1.WatchMachinesResponse]
 	selector *lathev1.Selector
@@ -76,7 +77,8 @@ func (w *stream) catchUp() error {
 	}
 	w.view.platformID = health.PlatformID
 
-	// Good health after an outage comes last, so that it never vouches for stale reports.
+	// After an outage, send Healthy only after the changed machines, so that the caller never takes stale reports as
+	// current.
 	recovering := w.synced && health.State == watchcache.Healthy
 	if !recovering {
 		if err := w.sendHealth(health); err != nil {
@@ -111,7 +113,8 @@ func (w *stream) sendHealth(health watchcache.Health) error {
 	return w.out.Send(&lathev1.WatchMachinesResponse{Event: &lathev1.WatchMachinesResponse_Health{Health: health.Proto()}})
 }
 
-// sendMachine reads the watch cache only now, so that a slow reader gets the latest report.
+// sendMachine sends one machine's report if it has changed. It reads the watch cache at the time of sending, so that
+// a slow reader gets the latest report.
 func (w *stream) sendMachine(name string) error {
 	report, health := w.cache.Get(name)
 	if health.PlatformID != w.view.platformID {

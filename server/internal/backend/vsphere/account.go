@@ -13,8 +13,8 @@ import (
 // account holds one user's logins at one vCenter.
 //
 // An edited site shares the account of the site that it replaces. A login stays valid when its password changes,
-// so a new password may reach the workers before it reaches vCenter. Without sharing, each worker would try the
-// new password at once, and vCenter would lock the user out.
+// so a new password may reach the lathe-servers before it reaches vCenter. Without sharing, each lathe-server would try
+// the new password at once, and vCenter would lock the user out.
 type account struct {
 	// sites counts the open sites that share the account. The last one to close logs out.
 	sites atomic.Int32

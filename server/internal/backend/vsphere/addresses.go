@@ -23,7 +23,7 @@ type guestIP struct {
 	card int32
 	// prefixLength is 0 if Tools did not report one.
 	prefixLength int
-	// fromDHCP is true only if Tools says so. It need not tell where an address came from.
+	// fromDHCP is true only if Tools says so. Tools may omit the origin, so false does not mean static.
 	fromDHCP bool
 }
 
@@ -91,7 +91,8 @@ func readPlannedNetwork(stored string) plannedNetwork {
 	return network
 }
 
-// isVirtualIP reports whether ip belongs to the control-plane endpoint, and only passes through this machine.
+// isVirtualIP reports whether ip is the control-plane endpoint's virtual IP. That address moves between machines,
+// so it is not reported as this machine's own.
 func (v *vmSummary) isVirtualIP(ip guestIP) bool {
 	if ip.fromDHCP || slices.Contains(v.network.static, ip.addr) {
 		return false
@@ -107,7 +108,8 @@ func (v *vmSummary) isVirtualIP(ip guestIP) bool {
 	return !hasSubnet || v.hasOtherSubnetAddress(ip)
 }
 
-// looksVirtual goes by the prefix length, for a machine whose marks do not name the endpoint.
+// looksVirtual guesses from the prefix length whether ip is a virtual IP. It is for a machine whose marks do not
+// record the endpoint's address.
 func (v *vmSummary) looksVirtual(ip guestIP) bool {
 	isControlPlane := v.marks.Role == backend.ControlPlane
 	switch {
@@ -140,7 +142,8 @@ func (v *vmSummary) addresses() []backend.Address {
 	if len(addresses) == 0 {
 		return nil
 	}
-	// The guest chooses what it reports, so it may add a domain but not take another machine's name.
+	// The guest controls the host name that it reports. The name is accepted only if it is the machine's name plus
+	// a domain, so that a guest cannot claim another machine's name.
 	dnsName := v.marks.Name
 	reported := strings.ToLower(v.guestName)
 	if strings.HasPrefix(reported, dnsName+".") && len(reported) <= 253 {

@@ -14,7 +14,8 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// maxRounds bounds the steps of one call, those that are repeated after losing to another worker included.
+// maxRounds bounds the steps of one call, counting steps that are repeated because another lathe-server changed
+// the object first.
 const maxRounds = 16
 
 var (
@@ -33,7 +34,8 @@ type foundVM struct {
 	datacenter *datacenter
 	vm         *vmDetail
 	cloning    bool
-	// outdated means that vm shows this call's own changes, but not the changeVersion that followed them.
+	// outdated means that this call has changed the VM since reading it. vm includes those changes, but its
+	// changeVersion is stale.
 	outdated bool
 }
 
@@ -82,8 +84,8 @@ func (f *foundVM) nextStep(goal backend.Goal) func(context.Context) error {
 	return func(ctx context.Context) error { return f.storeProgress(ctx, wanted) }
 }
 
-// take runs a step, or waits for the task that is in its way. A step that lost to another worker is no error:
-// the VM is read again, and the next round sees what is left.
+// take runs step, or, if a task is already changing the VM, waits for that task instead. A conflict with another
+// lathe-server is not an error: the VM is read again, and the next round does what is left.
 func (f *foundVM) take(ctx context.Context, step func(context.Context) error) error {
 	var err error
 	if running, ok := runningTask(f.vm.tasks); ok {
@@ -153,7 +155,8 @@ func (f *foundVM) finish(ctx context.Context, ref moref) error {
 	return nil
 }
 
-// reconfigure applies spec and stores next in one task, unless the VM has changed since it was read.
+// reconfigure applies spec and stores next as the VM's progress, in one task. It sends the changeVersion, so
+// vCenter rejects the task if the VM has changed since it was read.
 func (f *foundVM) reconfigure(ctx context.Context, next progress, spec types.VirtualMachineConfigSpec) error {
 	spec.ChangeVersion = f.vm.changeVersion
 	spec.ExtraConfig = append(spec.ExtraConfig, option(progressKey, backend.Encode(next)))
@@ -169,13 +172,14 @@ func (f *foundVM) reconfigure(ctx context.Context, next progress, spec types.Vir
 	return nil
 }
 
-// prepare does what the clone could not, and delivers data if there is some and the VM has none.
+// prepare applies the plan, which is the configuration that has to follow the clone, and writes the cloud-init
+// metadata. It also writes the bootstrap data, if data is given and the VM has none yet.
 func (f *foundVM) prepare(ctx context.Context, data *backend.Data) error {
 	if f.outdated {
 		return f.reread(ctx)
 	}
 	if !f.vm.off() {
-		// Someone switched it on too early, and a guest reads its data only as it boots.
+		// Someone else powered it on too early. Power it off, because a guest reads its bootstrap data only at boot.
 		return f.powerOff(ctx)
 	}
 	next := f.vm.progress
@@ -220,13 +224,13 @@ func (f *foundVM) prepare(ctx context.Context, data *backend.Data) error {
 	return f.giveUpIfFinal(ctx, "configuring the VM", err)
 }
 
-// giveUpIfFinal takes the outcome of a step that builds the VM. It gives up if vCenter refused the change itself,
-// which every later attempt would repeat, and otherwise returns err.
+// giveUpIfFinal handles the error of a step that prepares the VM. If vCenter rejected the change as invalid, it
+// marks the VM as failed, because every retry would be rejected too. Otherwise it returns err.
 func (f *foundVM) giveUpIfFinal(ctx context.Context, doing string, err error) error {
 	if f.vm.progress.Prepared || !isFinalRefusal(err) {
 		return err
 	}
-	// The failed task may have moved the changeVersion, or another worker may have built the VM meanwhile.
+	// The failed task may have moved the changeVersion, or another lathe-server may have built the VM meanwhile.
 	if readErr := f.reread(ctx); readErr != nil {
 		return readErr
 	}
@@ -236,8 +240,8 @@ func (f *foundVM) giveUpIfFinal(ctx context.Context, doing string, err error) er
 	return f.giveUp(ctx, failure(doing, err))
 }
 
-// giveUp records on the VM why it can never be what its spec asked for, so that every worker reports it as failed.
-// It is only for a VM that has not booted with its data, and so cannot be a Node.
+// giveUp records on the VM why it can never match its spec, so that every lathe-server reports it as failed.
+// It is only for a VM that has not booted with its bootstrap data, and so cannot be a Node.
 func (f *foundVM) giveUp(ctx context.Context, why string) error {
 	next := f.vm.progress
 	next.Broken = why
@@ -263,7 +267,8 @@ func (f *foundVM) powerOn(ctx context.Context) error {
 	return f.reread(ctx)
 }
 
-// storeProgress records the progress of a VM that has started. Confirming it also erases its data.
+// storeProgress records the progress of a VM that has started. Recording that the guest has finished
+// bootstrapping (Confirmed) also erases the bootstrap data.
 func (f *foundVM) storeProgress(ctx context.Context, wanted backend.Progress) error {
 	if f.outdated {
 		return f.reread(ctx)

@@ -16,7 +16,8 @@ import (
 )
 
 // While a clone runs there is no VM, and its task names only the template. This file works out which machine
-// each clone task is for, from Lathe's notes and vCenter's events.
+// each clone task is for, which it calls tracing the clone. It uses vCenter's own clone events, and notes: user
+// events that Lathe logs in vCenter when it starts a clone.
 
 // maxEvents is the most that vCenter returns for one query.
 const maxEvents = 1000
@@ -29,14 +30,16 @@ type scan struct {
 
 func runningClone(t *task) bool { return t.kind == cloneTask && !t.ended() }
 
-// failedClone leaves out a clone that lost to another of the same name.
+// failedClone reports whether t is a failed clone that should still be reported. A DuplicateName fault does not
+// count, because it only means that another clone of the same name came first.
 func failedClone(t *task) bool {
 	return t.kind == cloneTask && t.failed() && !t.dismissed && !isFault[*types.DuplicateName](t.err)
 }
 
+// untraced reports whether t is a clone whose destination name is unknown and may still be found.
 func untraced(t *task) bool { return t.kind == cloneTask && t.name == "" && !t.traced }
 
-// scanTasks learns of every clone that vCenter has accepted so far.
+// scanTasks brings the task log up to date, so that it holds every clone that vCenter has accepted so far.
 func (d *datacenter) scanTasks(ctx context.Context) (scan, error) {
 	began := time.Now()
 	manager := *d.content.TaskManager
@@ -83,7 +86,8 @@ func mustExist(objects []properties, ref moref) properties {
 	return objects[i]
 }
 
-// traceClones looks for the destinations of the chosen clones. One query for notes usually finds them all.
+// traceClones finds the destination names of the chosen clones. One query for notes usually finds them all;
+// for each clone that is left, it reads the task's event chain.
 func (d *datacenter) traceClones(ctx context.Context, chosen func(*task) bool) error {
 	wanted := func(t *task) bool { return untraced(t) && chosen(t) }
 	if err := d.readNotes(ctx, d.tasks.matching(wanted)); err != nil {
@@ -109,7 +113,8 @@ func (d *datacenter) traceClones(ctx context.Context, chosen func(*task) bool) e
 	return nil
 }
 
-// destination reads a clone's events. Lathe clones only within its datacenter.
+// destination returns the name of the VM that a clone creates, from the clone's events. elsewhere means that the VM
+// is in another datacenter, so the clone is not for a machine here: Lathe clones only within its datacenter.
 func (d *datacenter) destination(events []types.BaseEvent) (name string, elsewhere bool) {
 	for _, event := range events {
 		switch typed := event.(type) {
@@ -132,7 +137,8 @@ func (d *datacenter) destination(events []types.BaseEvent) (name string, elsewhe
 	return "", false
 }
 
-// queryEvents finds nothing if events are forbidden, which leaves clones untraced and absence unconfirmed.
+// queryEvents returns the events that match filter, or none if the user may not read events. Clones then stay
+// untraced, and while one runs, Find cannot confirm that a machine is absent.
 func (d *datacenter) queryEvents(ctx context.Context, filter types.EventFilterSpec) ([]types.BaseEvent, error) {
 	filter.MaxCount = maxEvents
 	events, err := methods.QueryEvents(ctx, d, &types.QueryEvents{This: *d.content.EventManager, Filter: filter})
@@ -145,7 +151,7 @@ func (d *datacenter) queryEvents(ctx context.Context, filter types.EventFilterSp
 	return events.Returnval, nil
 }
 
-// readNotes applies every note that was left since the oldest of the clones was queued.
+// readNotes reads the notes logged since the oldest of the clones was queued, and applies each to its task.
 func (d *datacenter) readNotes(ctx context.Context, clones []task) error {
 	i := slices.IndexFunc(clones, func(t task) bool { return !t.queued.IsZero() })
 	if i < 0 {
@@ -183,7 +189,8 @@ func (n note) applyTo(t *task) {
 	}
 }
 
-// leaveNote tells this worker's watch about a clone, and other workers too if vCenter allows.
+// leaveNote records a note on a clone task and publishes it to this lathe-server's watch. It also logs the note as
+// a vCenter user event, if vCenter allows that, so that other lathe-servers can read it.
 func (d *datacenter) leaveNote(ctx context.Context, clone moref, left note) task {
 	left.Version = formatVersion
 	left.Datacenter = d.ref.Value
@@ -206,7 +213,8 @@ func (d *datacenter) leaveNote(ctx context.Context, clone moref, left note) task
 	return noted
 }
 
-// currentClone returns the clone that speaks for a name: the oldest that is running, or else the latest.
+// currentClone returns the clone task that determines a machine's state: the oldest running clone of that name,
+// or else the latest.
 func (d *datacenter) currentClone(name string) (task, bool) {
 	clones := d.tasks.matching(func(t *task) bool {
 		return t.kind == cloneTask && t.name == name && !isFault[*types.DuplicateName](t.err)

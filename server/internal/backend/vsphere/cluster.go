@@ -13,14 +13,15 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// foundCluster is a cluster, for which vCenter holds nothing but the rules that its machines made.
+// foundCluster is a workload cluster. vCenter holds nothing for it except the DRS rules and groups that were
+// created for its machines.
 type foundCluster struct {
 	datacenter *datacenter
 	inventory  *inventory
 	name       string
 }
 
-// Owner never finds one: each owner's rules have names of their own.
+// Owner always reports no owner. Rule names include a digest of the owner, so two owners never share a rule.
 func (foundCluster) Owner() (backend.Owner, bool) { return backend.Owner{}, false }
 
 func (f foundCluster) Ensure(_ context.Context, req backend.ClusterRequest) (backend.Cluster, error) {
@@ -53,7 +54,8 @@ func (t tree) checkCluster(spec *lathev1.ClusterSpec) (domains []domain, bad fau
 	return domains, bad
 }
 
-// Delete removes rules before the groups that they name.
+// Delete removes the cluster's DRS rules and groups. Rules refer to groups, so the groups are removed by a later
+// call, once no rules are left.
 func (f foundCluster) Delete(ctx context.Context, owner backend.Owner) (left string, err error) {
 	prefix := rulePrefix(f.name, owner)
 	remove := types.ArrayUpdateOperationRemove
@@ -78,7 +80,7 @@ func (f foundCluster) Delete(ctx context.Context, owner backend.Owner) (left str
 		left = "removing the DRS rules and groups in " + compute.path
 		err := f.datacenter.reconfigureCluster(ctx, compute.ref, changes)
 		if isFault[*types.InvalidArgument](err) {
-			// Another worker may have removed them first.
+			// Another lathe-server may have removed them first.
 			left = failure(left, err)
 		} else if err != nil {
 			return "", fmt.Errorf("%s: %w", left, err)
@@ -87,7 +89,8 @@ func (f foundCluster) Delete(ctx context.Context, owner backend.Owner) (left str
 	return left, nil
 }
 
-// machinesOf reads clones before VMs, so that one that ends in between is not missed.
+// machinesOf returns the names of the owner's machines. It reads clone tasks before VMs, so that a clone that ends
+// between the two reads is not missed.
 func (d *datacenter) machinesOf(ctx context.Context, owner backend.Owner) (names []string, err error) {
 	scanned, err := d.scans.Fresh(ctx, func() (scan, error) { return d.scanTasks(ctx) })
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
-// dynamicPCIHardware is the first hardware version in which a device can be asked for by its ids.
+// dynamicPCIHardware is the first hardware version in which a PCI device can be requested by vendor and device ID.
 const dynamicPCIHardware = 17
 
 // hardwareNumber returns 19 for "vmx-19", and 0 for "".
@@ -20,7 +20,8 @@ func hardwareNumber(version string) int {
 	return number
 }
 
-// setCompute, like the other setters, checks what it can even if the template was refused and from is nil.
+// setCompute sets the CPUs, memory and related options. from is nil if the template field is invalid; like the other
+// setters, it then still validates what it can.
 func (b *builder) setCompute(from *source) {
 	var inherited hardware
 	if from != nil {
@@ -86,7 +87,8 @@ func (b *builder) allocation(field string, wanted *lathev1.VSphereAllocation) *t
 	return &info
 }
 
-// setPCI only plans the devices, because they may need the hardware upgrade that follows the clone.
+// setPCI adds the PCI devices to the plan and not to the clone request, because they may need the hardware upgrade
+// that follows the clone.
 func (b *builder) setPCI(from *source) {
 	for i, device := range b.spec.GetPciDevices() {
 		field := fmt.Sprintf("pci_devices[%d]", i)

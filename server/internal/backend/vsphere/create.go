@@ -63,12 +63,14 @@ func (d *datacenter) clone(ctx context.Context, req backend.CreateRequest, reque
 	}
 	clone := d.leaveNote(ctx, started.Returnval, note{Marks: req.Marks, HasData: req.Data != nil})
 	if isFault[*types.DuplicateName](clone.err) {
-		clone.state = types.TaskInfoStateRunning // It lost to another worker's, which the next Find reports.
+		// Another lathe-server's clone of the same name came first. The next Find reports that one.
+		clone.state = types.TaskInfoStateRunning
 	}
 	return reportClone(clone), nil
 }
 
-// namesake looks for whatever has the name in the folder. It may be the machine, made by another worker.
+// namesake looks for an object called name in the folder. If that is this machine, created by another lathe-server,
+// it returns the machine's report. Any other object is a NameTaken error.
 func (d *datacenter) namesake(ctx context.Context, folder moref, name string) (m backend.Machine, taken bool, err error) {
 	child, err := methods.FindChild(ctx, d, &types.FindChild{This: *d.content.SearchIndex, Entity: folder, Name: name})
 	if err != nil || child.Returnval == nil {
@@ -92,19 +94,19 @@ func (d *datacenter) namesake(ctx context.Context, folder moref, name string) (m
 		name, child.Returnval.Value)
 }
 
-// builder turns a CreateRequest into a clone request, and collects all that is wrong with it.
+// builder turns a CreateRequest into a clone request, and collects every validation error on the way.
 type builder struct {
 	datacenter *datacenter
 	inventory  *inventory
 	req        backend.CreateRequest
-	// spec has the failure domain's choices in place of the request's.
+	// spec is the request's vSphere spec, with the failure domain's datastore, folder and networks applied over it.
 	spec   *lathev1.VSphereMachine
 	domain domain
 
 	bad fault.Fields
-	// badSite has the site's own defaults that name nothing.
+	// badSite has the site's defaults (folder, pool, datastore) that do not match exactly one inventory object.
 	badSite fault.Fields
-	// inventoryMayBeStale means that a newer inventory might refuse less.
+	// inventoryMayBeStale means that an error depends on the inventory, so a fresh inventory might clear it.
 	inventoryMayBeStale bool
 
 	request types.CloneVM_Task
@@ -115,12 +117,12 @@ type builder struct {
 	lastKey int32
 }
 
-// refuse notes a field of the vSphere block that is wrong whatever vCenter holds.
+// refuse records an error in a field of spec.vsphere that does not depend on the inventory.
 func (b *builder) refuse(field, format string, args ...any) {
 	b.bad.Add(specPath+field, format, args...)
 }
 
-// refuseFromInventory notes a field that does not fit the inventory.
+// refuseFromInventory records an error in a field of spec.vsphere that does not fit the inventory.
 func (b *builder) refuseFromInventory(field, format string, args ...any) {
 	b.inventoryMayBeStale = true
 	b.refuse(field, format, args...)
@@ -132,7 +134,8 @@ func (b *builder) newKey() int32 {
 	return b.lastKey
 }
 
-// check fills in the request as far as it can, and returns the template unless that was refused.
+// check validates the spec and fills in the clone request as far as it can. It returns the template, or nil if
+// the template field is invalid.
 func (b *builder) check(ctx context.Context) (*source, error) {
 	b.enterDomain()
 	from, err := b.chooseSource(ctx)

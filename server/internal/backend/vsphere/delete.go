@@ -59,7 +59,8 @@ func (f *foundVM) removeStep(ctx context.Context) error {
 	detach := detachForeignDisks(f.vm)
 	switch {
 	case next.OffBy.IsZero():
-		// Whether the guest gets time is decided once, because Tools stops early in a shutdown.
+		// The shutdown deadline is decided once and stored. VMware Tools stops early in a shutdown, so deciding again
+		// would cut the power of a guest that is still shutting down.
 		next.OffBy = now.UTC().Truncate(time.Second)
 		if f.vm.on() && f.vm.toolsRunning && f.vm.marks.ShutdownSeconds > 0 {
 			next.OffBy = now.UTC().Add(time.Duration(f.vm.marks.ShutdownSeconds) * time.Second)

@@ -15,7 +15,7 @@ const (
 
 	scsiBuses = 4
 	scsiUnits = 16
-	// scsiOwnUnit is the controller's own place on its bus.
+	// scsiOwnUnit is the unit number that a SCSI controller itself occupies on its bus.
 	scsiOwnUnit = 7
 )
 
@@ -44,7 +44,7 @@ func busOf(device types.BaseVirtualDevice) (name string, units int32) {
 	return "", 0
 }
 
-// slotOf names a device's place, such as "scsi0:1". Unlike its key, that is known before the clone.
+// slotOf returns a device's bus and unit, such as "scsi0:1". Unlike the device key, the slot is known before the clone.
 func slotOf(devices object.VirtualDeviceList, device *types.VirtualDevice) string {
 	bus, _ := busOf(devices.FindByKey(device.ControllerKey))
 	if device.UnitNumber == nil {
@@ -179,8 +179,8 @@ func (b *builder) newSCSIController(devices object.VirtualDeviceList) *types.Par
 	return nil
 }
 
-// growDisks returns the changes that bring disks to their planned sizes, for a vCenter that passed over them
-// in the clone, or the slot of a disk that is missing.
+// growDisks returns the changes that grow disks to their planned sizes, in case vCenter ignored the sizes in the
+// clone request. If a planned disk does not exist, it returns that disk's slot as missing.
 func growDisks(devices object.VirtualDeviceList, sizes map[string]int64) (changes []types.BaseVirtualDeviceConfigSpec, missing string) {
 	disks := disksOf(devices)
 	for _, slot := range slices.Sorted(maps.Keys(sizes)) {
@@ -195,8 +195,8 @@ func growDisks(devices object.VirtualDeviceList, sizes map[string]int64) (change
 	return changes, ""
 }
 
-// detachForeignDisks returns the changes that take away, with their files intact, the disks that Lathe did
-// not make.
+// detachForeignDisks returns the changes that detach the disks that Lathe did not create, such as CSI volumes,
+// and keep their files. Destroying the VM would otherwise delete them.
 func detachForeignDisks(vm *vmDetail) []types.BaseVirtualDeviceConfigSpec {
 	var changes []types.BaseVirtualDeviceConfigSpec
 	for _, disk := range disksOf(vm.devices) {

@@ -14,7 +14,7 @@ import (
 
 const domainsPath = backend.ClusterPath + "vsphere.failure_domains"
 
-// domain is a failure domain that fits the inventory. Its zero value is none.
+// domain is a failure domain resolved against the inventory. The zero value means no failure domain.
 type domain struct {
 	*lathev1.VSphereFailureDomain
 	compute *entity
@@ -26,7 +26,8 @@ func takesControlPlane(declared *lathev1.VSphereFailureDomain) bool {
 	return declared.ControlPlane == nil || declared.GetControlPlane()
 }
 
-// resolveDomain returns the zero domain, and why, for one that does not fit.
+// resolveDomain looks up the objects that all[i] names. If any of its fields is invalid, it returns the zero domain
+// and the field errors.
 func (t tree) resolveDomain(path string, all []*lathev1.VSphereFailureDomain, i int) (domain, fault.Fields) {
 	var bad fault.Fields
 	only := func(field, what, name string, matches []*entity) *entity {
@@ -65,7 +66,7 @@ func (t tree) resolveDomain(path string, all []*lathev1.VSphereFailureDomain, i 
 	return d, nil
 }
 
-// poolsOf returns the matches for a name among one compute resource's pools. Its own name stands for its root pool.
+// poolsOf returns the resource pools of compute that match name. The name of compute itself selects its root pool.
 func (t tree) poolsOf(compute *entity, name string) []*entity {
 	root := t[as[moref](compute.values["resourcePool"])]
 	if root != nil && slices.Contains(t.match(name, computeKinds...), compute) {
@@ -74,12 +75,14 @@ func (t tree) poolsOf(compute *entity, name string) []*entity {
 	return slices.DeleteFunc(t.match(name, poolKinds...), func(pool *entity) bool { return as[moref](pool.values["owner"]) != compute.ref })
 }
 
-// outOfReach is false if a host cannot be read, since that one may have the datastore.
+// outOfReach reports whether no host of compute mounts the datastore. It is false if a host cannot be read, since
+// that host may mount it.
 func (t tree) outOfReach(compute *entity, datastore moref) bool {
 	return !slices.ContainsFunc(compute.refs("host"), func(ref moref) bool { return t[ref] == nil || mounts(t[ref], datastore) })
 }
 
-// enterDomain puts the failure domain's choices in place of the spec's.
+// enterDomain resolves the machine's failure domain, and overrides the spec's datastore, folder and networks with
+// those that the domain sets.
 func (b *builder) enterDomain() {
 	name := b.req.Spec.GetFailureDomain()
 	all := b.req.Cluster.GetSpec().GetVsphere().GetFailureDomains()
@@ -144,7 +147,8 @@ func (b *builder) choosePoolInDomain() *moref {
 	return new(as[moref](compute.values["resourcePool"]))
 }
 
-// setAffinity asks for rules only in a cluster of Lathe's, whose Delete removes them.
+// setAffinity records which DRS rules the VM must join. Only a machine whose request has a cluster spec gets any,
+// because it is that cluster's Delete that removes the rules.
 func (b *builder) setAffinity() {
 	spec := b.req.Cluster.GetSpec()
 	compute := b.cluster()

@@ -33,7 +33,7 @@ var Driver = backend.Driver{
 	},
 }
 
-// settings is a site's block, checked and with its files read.
+// settings is a site's vSphere configuration, validated and with the files that it names already read.
 type settings struct {
 	url      *url.URL
 	username string

@@ -11,11 +11,11 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/userdata"
 )
 
-// erasure is what confirming a machine does to its bootstrap data.
+// erasure is the change to a VM's bootstrap data once the guest is confirmed to have finished bootstrapping.
 type erasure struct {
-	// options replace the data with its remainder.
+	// options replace the data with its remainder: the part that the guest acts on at every boot.
 	options []types.BaseOptionValue
-	// keptBecause says why there are no options.
+	// keptBecause says why the data is not erased. If it is set, options is empty.
 	keptBecause string
 }
 

@@ -18,7 +18,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// vimError is a fault from vCenter, with the reason that it has for callers.
+// vimError is a vSphere API fault, together with the error that Lathe's callers see for it.
 type vimError struct {
 	cause  types.BaseMethodFault
 	public *fault.Error
@@ -83,8 +83,8 @@ func reasonFor(cause types.BaseMethodFault) fault.Reason {
 	}
 }
 
-// describe gives vCenter's words for a fault and its causes, and the fault's name, which is what its
-// documentation lists.
+// describe returns vCenter's messages for a fault and its causes, followed by the fault's type name, which is what
+// the vSphere documentation lists.
 func describe(localized types.LocalizedMethodFault) string {
 	if localized.Fault == nil {
 		return localized.LocalizedMessage
@@ -112,7 +112,7 @@ func describe(localized types.LocalizedMethodFault) string {
 	return fault.Clip(fmt.Sprintf("%s (%s)", strings.Join(words, " "), name))
 }
 
-// classify gives a reason to whatever a request to vCenter returned.
+// classify turns the error of a request to vCenter into an error with a fault.Reason.
 func classify(ctx context.Context, err error) error {
 	if _, known := errors.AsType[*fault.Error](err); known || err == nil {
 		return err

@@ -31,7 +31,7 @@ func (d *datacenter) find(ctx context.Context, name, encodedHint string) (backen
 	if given.VM != "" {
 		hints = append(hints, given)
 	}
-	// A VM that is found settles the question, so one that is expected is worth looking for first.
+	// If a hint says that the VM should exist, look for it first: finding it makes the task scan unnecessary.
 	if len(hints) > 0 && !d.isCloning(name) {
 		found, _, err := d.findVMs(ctx, name, hints)
 		if err != nil || len(found) > 0 {
@@ -39,7 +39,7 @@ func (d *datacenter) find(ctx context.Context, name, encodedHint string) (backen
 		}
 	}
 
-	// Tasks come before VMs: a clone that ends in between is then seen twice, not missed.
+	// Read tasks before VMs, so that a clone that ends between the two reads is seen twice rather than missed.
 	scanned, err := d.scans.Fresh(ctx, func() (scan, error) { return d.scanTasks(ctx) })
 	if err != nil {
 		return backend.FindResult{}, err
@@ -82,7 +82,7 @@ func (d *datacenter) followTask(ctx context.Context, id string) error {
 	return d.traceClones(ctx, func(t *task) bool { return t.ref == ref })
 }
 
-// findClone returns the name's current clone, with whatever other workers have noted about it.
+// findClone returns the current clone task for name, after applying the notes that other lathe-servers have logged.
 func (d *datacenter) findClone(ctx context.Context, name string) (clone task, ok bool, err error) {
 	clone, ok = d.currentClone(name)
 	if !ok {
@@ -96,7 +96,7 @@ func (d *datacenter) findClone(ctx context.Context, name string) (clone task, ok
 		return task{}, false, err
 	}
 	if clone.failed() {
-		// A later clone that succeeded makes the failure history, even if its VM has gone again.
+		// Trace later clones too: one that succeeded supersedes this failure, even if its VM has since been deleted.
 		if err := d.traceClones(ctx, func(t *task) bool { return compareAge(t.ref, clone.ref) > 0 }); err != nil {
 			return task{}, false, err
 		}
@@ -174,8 +174,9 @@ func (f foundClone) Delete(ctx context.Context) (*backend.Machine, error) {
 	return &m, nil
 }
 
-// lastSeen remembers where each machine was last seen. A VM that the site may no longer read vanishes from
-// searches and from the watch, and only asking for it by its id tells that from a deletion.
+// lastSeen remembers the VM and folder IDs at which each machine was last seen. If the site's user loses permission
+// to read a VM, the VM vanishes from searches and from the watch as if it were deleted. Only reading it by its ID
+// tells the two cases apart.
 type lastSeen struct {
 	mu    sync.Mutex
 	hints map[string][]lookupHint

@@ -109,7 +109,8 @@ func mismatch(what, name string, matches []*entity) string {
 	return fmt.Sprintf("%s %q is ambiguous: %s", what, name, strings.Join(paths, ", "))
 }
 
-// inventory is the datacenter at one moment, with the lookups that have been made since.
+// inventory is a snapshot of the datacenter's objects. It also caches the template, snapshot, storage policy and tag
+// lookups made since, so that they expire with it.
 type inventory struct {
 	tree
 	taken time.Time

@@ -31,8 +31,8 @@ type restLogin struct {
 	sessionID string
 }
 
-// refusal remembers a refused password, so that retries do not lock the account. It needs no lock, because
-// a loginCache runs one login at a time.
+// refusal backs off after vCenter rejects the password, so that retries do not lock the account. It needs no lock,
+// because a loginCache runs one login at a time.
 type refusal struct {
 	cause   *fault.Error
 	backoff time.Duration

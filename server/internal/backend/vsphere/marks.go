@@ -28,12 +28,12 @@ const (
 
 var uuidNamespace = uuid.NewSHA1(uuid.NameSpaceDNS, []byte("lathe.cluster.x-k8s.io"))
 
-// instanceUUID is the same on every worker, which lets any of them find a machine by its name.
+// instanceUUID is the same on every lathe-server, which lets any of them find a machine by its name.
 func instanceUUID(datacenter moref, name string) string {
 	return uuid.NewSHA1(uuidNamespace, []byte(datacenter.Value+"/"+name)).String()
 }
 
-// marks never change.
+// marks identify a VM as one of Lathe's machines. The clone writes them under marksKey, and they never change.
 type marks struct {
 	Version int `json:"version"`
 	backend.Marks
@@ -52,7 +52,7 @@ type marks struct {
 
 // affinity says which DRS rules a VM belongs in.
 type affinity struct {
-	// Prefix starts the name of every rule and group of the machine's cluster.
+	// Prefix starts the name of every DRS rule and group of the machine's workload cluster.
 	Prefix string `json:"prefix"`
 	// Compute is the id of the compute cluster.
 	Compute   string `json:"compute"`
@@ -60,12 +60,14 @@ type affinity struct {
 	Apart     bool   `json:"apart,omitempty"`
 }
 
-// rulePrefix is all that marks a rule or a group, so it covers the owner too.
+// rulePrefix returns the name prefix of a workload cluster's DRS rules and groups. The name is all that says whose
+// they are, so the prefix includes a digest of the owner too.
 func rulePrefix(cluster string, owner backend.Owner) string {
 	return "lathe-" + cluster[:min(len(cluster), 24)] + "-" + backend.Digest(cluster, owner.Tenant, owner.ID)[:16] + "-"
 }
 
-// ruleName is that of the rule that keeps control-plane VMs apart, or for a host group, of its rule and VM group.
+// ruleName returns the name of the control plane's anti-affinity rule. Given a host group, it returns instead the name
+// shared by that group's VM-to-host rule and its VM group.
 func ruleName(prefix, hostGroup string) string {
 	if hostGroup == "" {
 		return prefix + "apart"
@@ -73,7 +75,7 @@ func ruleName(prefix, hostGroup string) string {
 	return prefix + backend.Digest(hostGroup)[:16]
 }
 
-// plan has what is left to do after the clone, since later calls carry no spec.
+// plan is the configuration to apply after the clone. It is stored on the VM, since later calls may carry no spec.
 type plan struct {
 	Interfaces      []ethernet  `json:"interfaces"`
 	Tags            []string    `json:"tags,omitempty"`
@@ -90,24 +92,27 @@ type pciDevice struct {
 	VGPU     string `json:"vgpu,omitempty"`
 }
 
-// progress is written only together with the VM's changeVersion, so no worker overwrites another's.
+// progress records which steps are done. Every write carries the VM's changeVersion, so no lathe-server overwrites
+// another's update.
 type progress struct {
 	Prepared  bool          `json:"prepared,omitempty"`
 	HasData   bool          `json:"hasData,omitempty"`
 	Started   bool          `json:"started,omitempty"`
 	Confirmed bool          `json:"confirmed,omitempty"`
 	Check     backend.Check `json:"check,omitzero"`
-	// Format is that of the data. It is empty on a VM that got its data before formats were stored.
+	// Format is the bootstrap data's format. It is empty on a VM that got its data from a release that did not store
+	// it.
 	Format backend.Format `json:"format,omitempty"`
-	// DataKeptBecause says why confirming the machine erased nothing.
+	// DataKeptBecause says why the bootstrap data was not erased when the machine was confirmed.
 	DataKeptBecause string `json:"dataKeptBecause,omitempty"`
 	// Broken says why the VM can never be what its spec asked for.
 	Broken string `json:"broken,omitempty"`
-	// OffBy is set when deletion begins. After it, the power is cut.
+	// OffBy is the deadline for a guest shutdown, set when deletion begins. After it, the VM is powered off.
 	OffBy time.Time `json:"offBy,omitzero"`
 }
 
-// note is a user event about a clone task, for which there is no VM to mark.
+// note is a vCenter user event that says which machine a clone task is for. It carries the marks, because there is
+// no VM to hold them yet.
 type note struct {
 	Version    int           `json:"version"`
 	Datacenter string        `json:"datacenter"`
@@ -127,7 +132,7 @@ type lookupHint struct {
 	Folder string `json:"folder,omitempty"`
 }
 
-// deliver notes that the VM has data, if there is any.
+// deliver returns p updated to record that the VM has the bootstrap data. With nil data it returns p unchanged.
 func (p progress) deliver(data *backend.Data) progress {
 	if data != nil {
 		p.HasData = true
@@ -150,7 +155,8 @@ func guestInfo(key string, content []byte) []types.BaseOptionValue {
 	return []types.BaseOptionValue{option(key, base64.StdEncoding.EncodeToString(content)), option(key+".encoding", encoding)}
 }
 
-// dataOptions delivers data, and removes any other. With nil it only removes.
+// dataOptions returns the extraConfig entries that set the bootstrap data and clear the other format's keys.
+// With nil data they clear the keys of both formats.
 func dataOptions(data *backend.Data) []types.BaseOptionValue {
 	var userData, ignition []byte
 	switch {

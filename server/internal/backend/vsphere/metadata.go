@@ -21,7 +21,7 @@ type metadata struct {
 	} `json:"network"`
 }
 
-// ethernet is also stored in the plan, without its match.
+// ethernet is one netplan interface. It is also stored in the plan, without Match, which is filled in after the clone.
 type ethernet struct {
 	Match          macMatch       `json:"match,omitzero"`
 	SetName        string         `json:"set-name"`
@@ -67,7 +67,8 @@ type route struct {
 func newMetadata(marked *marks, hasData bool, interfaces []ethernet, cards []types.BaseVirtualEthernetCard) metadata {
 	meta := metadata{InstanceID: marked.BIOSUUID, LocalHostname: marked.Name}
 	if !hasData {
-		// cloud-init runs once for each id, so a boot that comes too early must not use up the real one.
+		// cloud-init runs once per instance ID. A VM without bootstrap data gets a different ID, so that a boot that
+		// comes too early does not stop cloud-init from running the data later.
 		meta.InstanceID += "-held"
 	}
 	meta.Network.Version = 2

@@ -23,7 +23,8 @@ func (b *builder) place(ctx context.Context, from *source) error {
 	if name := cmp.Or(b.spec.GetDatastore(), b.datacenter.site.datastore); name != "" {
 		location.Datastore = b.only("datastore", "datastore", b.spec.GetDatastore(), name, b.inventory.match(name, "Datastore"))
 	} else if from != nil {
-		// Naming it gathers all of the disks in the VM's own directory, by which Delete knows them.
+		// Use the template's datastore, and name it explicitly: that puts all disks in the VM's own directory, which is
+		// how Delete tells them from attached volumes.
 		var home object.DatastorePath
 		home.FromString(from.vmxPath)
 		if matches := b.inventory.match(home.Datastore, "Datastore"); len(matches) == 1 {
@@ -35,7 +36,8 @@ func (b *builder) place(ctx context.Context, from *source) error {
 	return nil
 }
 
-// only returns the one match for a name, which is the spec's if it gave one and otherwise the site's.
+// only returns the single match for name, or records an error and returns nil. name is inSpec if the spec set the
+// field, and otherwise the site's default, in which case the error is recorded against the site.
 func (b *builder) only(field, what, inSpec, name string, matches []*entity) *moref {
 	switch {
 	case len(matches) == 1:
@@ -167,7 +169,7 @@ func mounts(host *entity, datastore moref) bool {
 	return slices.Contains(host.refs("datastore"), datastore)
 }
 
-// usesDRS is false of a cluster without DRS, and of a lone host.
+// usesDRS reports whether DRS is enabled. It is false for a standalone host.
 func usesDRS(compute *entity) bool {
 	enabled := configOf(compute).DrsConfig.Enabled
 	return enabled != nil && *enabled
@@ -193,7 +195,8 @@ func (b *builder) usableHosts() []*entity {
 	})
 }
 
-// chooseHost picks a host where vCenter will not, or could not know of the rules that the VM has yet to join.
+// chooseHost picks the VM's host in two cases: the cluster has no DRS, so vCenter will not pick one; or the VM has
+// affinity rules, which DRS cannot apply because the VM joins them only after the clone.
 func (b *builder) chooseHost(ctx context.Context) error {
 	cluster := b.cluster()
 	if cluster == nil || cluster.ref.Type != clusterKind {
@@ -208,7 +211,8 @@ func (b *builder) chooseHost(ctx context.Context) error {
 		return fault.New(fault.NoCapacity, "no host of %s that the VM may use is in service and has the datastore", cluster.path)
 	}
 	rand.Shuffle(len(hosts), func(i, j int) { hosts[i], hosts[j] = hosts[j], hosts[i] })
-	// Of two hosts with as many, the one with the older VM is soon free again in a rolling upgrade.
+	// Prefer the host with the fewest of this cluster's control-plane VMs. On a tie, prefer the host with the older
+	// VM, because a rolling upgrade will soon free it.
 	siblings, age := map[string]int{}, map[string]int{}
 	if b.marks.Affinity.Apart {
 		vms, err := b.datacenter.ruleMembers(ctx, b.marks.Affinity)

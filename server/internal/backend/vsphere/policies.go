@@ -10,7 +10,7 @@ import (
 	pbmtypes "github.com/vmware/govmomi/pbm/types"
 )
 
-// storagePolicy has no id if there is none of the name.
+// storagePolicy is a policy and its compatible datastores. id is empty if no policy has the requested name.
 type storagePolicy struct {
 	id         string
 	datastores []moref

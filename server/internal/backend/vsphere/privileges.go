@@ -30,7 +30,8 @@ func (v validator) need(ref moref, field string, privileges ...string) {
 	v.privileges[ref] = append(v.privileges[ref], privileges...)
 }
 
-// notePrivileges asks for no more than the spec uses.
+// notePrivileges records the privileges that creating this machine needs, and only those for features that its spec
+// uses.
 func (v validator) notePrivileges(b *builder, from *source, path string) {
 	spec := b.spec
 	location := b.request.Spec.Location

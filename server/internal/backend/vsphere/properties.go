@@ -98,7 +98,8 @@ func through(ref moref, path string) types.ObjectSpec {
 	}
 }
 
-// createView returns a view of every object of the given kinds under root, and a function that ends it.
+// createView creates a container view of every object of the given kinds under root. It also returns a function that
+// destroys the view.
 func createView(ctx context.Context, vim soap.RoundTripper, content types.ServiceContent, root moref, kinds []string) (moref, func(), error) {
 	view, err := methods.CreateContainerView(ctx, vim, &types.CreateContainerView{
 		This: *content.ViewManager, Container: root, Type: kinds, Recursive: true,
@@ -121,8 +122,8 @@ func retrieveUnder(ctx context.Context, vim soap.RoundTripper, content types.Ser
 		return nil, err
 	}
 	defer destroy()
-	// A view ends with its session, and a read that is repeated in the next one would find nothing. So the view
-	// itself must be among the results.
+	// A view is destroyed with its session, so a read that is retried in a new session would find nothing. Read the
+	// view itself too, to tell that case from an empty result.
 	selection := through(view, "view")
 	selection.Skip = new(false)
 	objects, err := retrieve(ctx, vim, content.PropertyCollector, types.PropertyFilterSpec{

@@ -46,7 +46,8 @@ func report(vm *vmSummary, host string, tasks []task, cloning bool) backend.Mach
 	return m
 }
 
-// phase is how far the VM has come. One that is on with its data counts as started before that is recorded.
+// phase returns how far provisioning has come. A prepared VM that has its bootstrap data and is not powered off counts
+// as started, even before its progress records that.
 func (v *vmSummary) phase() backend.Phase {
 	done := v.progress
 	switch {
@@ -97,7 +98,8 @@ func stepLeft(m *backend.Machine, vm *vmSummary, tasks []task, cloning bool) bac
 	}
 }
 
-// nextStep describes a step that tasks of the given kinds carry out, and names the task that runs or failed.
+// nextStep describes a step that tasks of the given kinds carry out. It sets m.Task to the running or failed task, if
+// any.
 func nextStep(m *backend.Machine, tasks []task, reason backend.Reason, doing string, failed backend.Reason, kinds ...taskKind) backend.Step {
 	if running, ok := runningTask(tasks); ok {
 		m.Task = running.ref.Value

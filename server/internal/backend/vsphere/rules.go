@@ -12,8 +12,9 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// vCenter replaces a rule's members as a whole, and has no version to make that depend on. So the members follow
-// from the VMs' marks, and whoever writes them reads again until nothing differs.
+// vCenter replaces a DRS rule's member list as a whole, and has no version for a conditional write, so concurrent
+// writers can overwrite each other. The members are therefore derived from the VMs' marks, and each writer reads and
+// writes again until the rule matches them.
 
 func configOf(compute *entity) types.ClusterConfigInfoEx {
 	return as[types.ClusterConfigInfoEx](compute.values["configurationEx"])
@@ -59,7 +60,7 @@ func (d *datacenter) listMachineVMs(ctx context.Context) ([]vmSummary, error) {
 	})
 }
 
-// ruleMembers returns the VMs of one cluster of Lathe's in one compute cluster, newest first.
+// ruleMembers returns the VMs of one workload cluster in one compute cluster, newest first.
 func (d *datacenter) ruleMembers(ctx context.Context, of affinity) ([]vmSummary, error) {
 	vms, err := d.listMachineVMs(ctx)
 	return slices.DeleteFunc(slices.Clone(vms), func(vm vmSummary) bool {
@@ -90,7 +91,7 @@ func (d *datacenter) joinRules(ctx context.Context, wanted affinity) error {
 		if len(changes.GroupSpec)+len(changes.RulesSpec) == 0 {
 			return nil
 		}
-		// A change fails too when another worker has just made it, so only a second failure counts.
+		// A change fails too when another lathe-server has just made it, so only a second failure counts.
 		err = d.reconfigureCluster(ctx, ref, changes)
 		_, failed := errors.AsType[taskFailure](err)
 		mayRetry := failed && refusal == nil
@@ -102,7 +103,8 @@ func (d *datacenter) joinRules(ctx context.Context, wanted affinity) error {
 	return fault.New(fault.BackendBusy, "something else keeps changing the cluster's DRS rules")
 }
 
-// ruleChanges makes a VM group before the rule that names it.
+// ruleChanges returns the next changes that the DRS rules and groups need. A VM-to-host rule refers to its VM group,
+// so the rule is added only in a later round, once the group is up to date.
 func ruleChanges(compute *entity, wanted affinity, vms []vmSummary) (changes types.ClusterConfigSpecEx) {
 	operation := func(exists bool) types.ArrayUpdateSpec {
 		if exists {
@@ -140,8 +142,8 @@ func ruleChanges(compute *entity, wanted affinity, vms []vmSummary) (changes typ
 	return changes
 }
 
-// separable returns the newest control-plane VMs for which there are hosts. With more in the rule, DRS would not
-// switch on the extra VM of a rolling upgrade.
+// separable returns the members of the anti-affinity rule: the newest control-plane VMs, at most as many as there are
+// hosts for them. With more in the rule, DRS would not power on the extra VM of a rolling upgrade.
 func separable(compute *entity, vms []vmSummary) (members []moref) {
 	inGroup := map[string]int{}
 	for _, vm := range vms {

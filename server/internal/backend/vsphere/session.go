@@ -15,7 +15,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// cleanupTimeout bounds a call that should be made even though its caller has gone.
+// cleanupTimeout bounds a request that must be made even though the caller's context has ended.
 const cleanupTimeout = 3 * time.Second
 
 // session is one site's use of a SOAP login: its own clients, and the datacenter that it found there.
@@ -39,7 +39,7 @@ func (s *site) connect(ctx context.Context) (*session, error) {
 		hadLogin := s.account.soap.current.Load() != nil
 		next, err := s.openSession(ctx)
 		if hadLogin && isFault[*types.NotAuthenticated](err) {
-			// The account's login had ended unnoticed. It is forgotten now, so this logs in.
+			// The cached login had expired. openSession has dropped it, so this second attempt logs in again.
 			next, err = s.openSession(ctx)
 		}
 		if err != nil {
@@ -69,8 +69,9 @@ func (s *site) openSession(ctx context.Context) (*session, error) {
 	case isFault[*types.NotAuthenticated](err):
 		s.account.soap.forget(login)
 	case fault.Is(err, fault.SiteMisconfigured) && login == s.ownLogin:
-		// The next attempt logs in anew, in case the user has been given access to the datacenter meanwhile.
-		// A login from before an edit is kept, because this site's password may not work yet.
+		// Log out, so that the next attempt logs in again, in case the user has since been given access to the
+		// datacenter. A login inherited from before the site was edited is kept, because this site's password may not
+		// work yet.
 		s.account.soap.forget(login)
 		ctx, cancel := cleanupContext(ctx)
 		defer cancel()

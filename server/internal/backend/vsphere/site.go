@@ -13,7 +13,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/coalesce"
 )
 
-// site is the backend. It logs in, and hands the work to the datacenter that it finds.
+// site implements backend.Backend. It logs in to vCenter, finds the configured datacenter, and delegates to it.
 type site struct {
 	settings
 	backend.Env
@@ -27,12 +27,12 @@ type site struct {
 	// ownLogin is the last login that this site made with its own password. It needs no lock, because
 	// connects runs one attempt at a time.
 	ownLogin *soapLogin
-	// A refusal is of this site's password, so it is not part of the account.
+	// The login backoffs apply to this site's password, so they are not in the account, which sites share.
 	refusal, restRefusal refusal
 }
 
-// datacenter is one platform and all that is remembered about it. It outlives a session, but is replaced when
-// a login leads somewhere else, because object ids mean nothing there.
+// datacenter is one datacenter of one vCenter, with everything cached about it. It outlives a session, but is replaced
+// when a login reaches a different vCenter or datacenter, where the cached object IDs mean nothing.
 type datacenter struct {
 	site     *site
 	identity string
@@ -45,7 +45,8 @@ type datacenter struct {
 	scans     *coalesce.Shared[scan]
 	vmLists   *coalesce.Shared[[]vmSummary]
 	inventory atomic.Pointer[inventory]
-	// A survey may settle for the cache, and a resurvey may not.
+	// surveys and resurveys coalesce concurrent inventory reads. They are separate because a survey may return the
+	// cached inventory, and a resurvey must read a fresh one.
 	surveys, resurveys *coalesce.Shared[*inventory]
 	lastSeen           lastSeen
 	watch              atomic.Pointer[watch]

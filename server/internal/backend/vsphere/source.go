@@ -57,7 +57,8 @@ func (b *builder) linked(from *source) bool {
 	return b.spec.GetCloneMode() == "Linked"
 }
 
-// chooseSource returns what to clone, with the hardware of the chosen snapshot, or nil if it was refused.
+// chooseSource returns the template or VM to clone, with the hardware of the chosen snapshot. It returns nil if it has
+// recorded an error in the template field.
 func (b *builder) chooseSource(ctx context.Context) (*source, error) {
 	name := b.spec.GetTemplate()
 	candidates, err := b.inventory.sources.Get(ctx, name, func() ([]*source, error) { return b.readSources(ctx, name) })

@@ -29,7 +29,7 @@ func (b *builder) resolveTags(ctx context.Context, field string, names []string)
 	return ids, nil
 }
 
-// resolveTag returns "" for a tag that it has refused.
+// resolveTag returns a tag's id. If the name is malformed or unknown, it records a field error and returns "".
 func (b *builder) resolveTag(ctx context.Context, field, name string) (string, error) {
 	if !tagIDPattern.MatchString(name) && !strings.Contains(name, "/") {
 		b.refuse(field, "must be a tag's id (urn:vmomi:...) or category/name")
@@ -120,8 +120,8 @@ func findTagIn(ctx context.Context, manager *tags.Manager, category, name string
 	return "", nil
 }
 
-// attachTags may be repeated: attaching a tag twice changes nothing.
 // attachTags attaches tags to a VM. It stops at one that has been deleted, and returns that tag's id.
+// It is safe to repeat: attaching a tag twice changes nothing.
 func (s *site) attachTags(ctx context.Context, vm moref, ids []string) (deleted string, err error) {
 	for _, id := range ids {
 		err := s.withREST(ctx, func(client *rest.Client) error {

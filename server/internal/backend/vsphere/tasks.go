@@ -13,7 +13,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// taskKind is how a task's description id begins.
+// taskKind is a prefix of a task's descriptionId.
 type taskKind string
 
 const (
@@ -58,12 +58,12 @@ type task struct {
 
 	// The rest is about clones.
 
-	// name is the destination's name, once an event or a note has told it.
+	// name is the name of the VM being created, once an event or a note has given it.
 	name string
 	note *note
 	// traced means that looking for the name again would not help.
 	traced bool
-	// dismissed means that the outcome is no longer news: the machine was deleted, or its VM has been seen.
+	// dismissed means that the clone's result need not be reported: the machine was deleted, or its VM has been seen.
 	dismissed bool
 	// noteSearches counts the watch's attempts to find the note.
 	noteSearches int
@@ -82,7 +82,7 @@ func (t *task) setAll(values map[string]any) {
 				t.entity = entity
 			}
 		case "info.state":
-			// The watch and direct reads overtake each other, and an end is final.
+			// Updates from the watch and from direct reads can arrive out of order, so an ended task keeps its state.
 			if !t.ended() {
 				t.state = types.TaskInfoState(text(value))
 				t.endedAt = time.Now()
@@ -219,8 +219,8 @@ const (
 	maxTaskPoll   = 2 * time.Second
 )
 
-// await waits for a short task, and returns it as last seen. A running watch tells when it ends; polling is
-// then only a safety net.
+// await waits for a short task to end, and returns it as last seen, which may be still running. If the watch is
+// running, it signals the end, and polling is only a slow fallback.
 func (d *datacenter) await(ctx context.Context, ref moref) (task, error) {
 	ended, stop := d.tasks.whenEnded(ref)
 	defer stop()

@@ -28,7 +28,8 @@ func hasStatus(err error, code int) bool {
 	return ok && status.code == code
 }
 
-// statusChecker turns such answers into errors. A redirect is one, so none is ever followed.
+// statusChecker turns an HTTP response that is neither a success nor a SOAP fault into a statusError. That includes
+// redirects, so none is ever followed.
 type statusChecker struct{ next http.RoundTripper }
 
 func (c statusChecker) RoundTrip(request *http.Request) (*http.Response, error) {
@@ -69,7 +70,8 @@ func (m interceptedSOAP) RoundTrip(ctx context.Context, request, response soap.H
 	})
 }
 
-// endedSession finds NotAuthenticated in its other form: a read that succeeds with every property missing.
+// endedSession detects an expired session in a property read. vCenter may answer such a read with success, and list
+// every property as missing with a NotAuthenticated fault.
 func endedSession(response soap.HasFault) error {
 	read, ok := response.(*methods.RetrievePropertiesExBody)
 	if !ok || read.Res == nil || read.Res.Returnval == nil {

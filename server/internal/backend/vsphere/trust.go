@@ -50,7 +50,7 @@ func readTrust(site *lathev1.VSphereSite, source backend.Source, bad *fault.Fiel
 func (t trust) tlsConfig() *tls.Config {
 	config := &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: t.roots, InsecureSkipVerify: t.insecure} //nolint:gosec // Only if the site asks.
 	if t.pin != nil {
-		// The pin replaces the chain's check, so that no other certificate passes, however well signed.
+		// The thumbprint replaces chain verification, so that no other certificate passes, even one from a trusted CA.
 		config.InsecureSkipVerify = true
 		config.VerifyConnection = t.checkPin
 	}

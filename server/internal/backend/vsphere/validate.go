@@ -38,15 +38,15 @@ var (
 	}
 )
 
-// validator adds up what the machines would take of each thing in the inventory.
+// validator adds up the capacity and privileges that the machines would need on each inventory object.
 type validator struct {
 	*backend.Validation
 	datacenter *datacenter
 	inventory  *inventory
-	// bytes are of memory for a pool, and of disk for a datastore.
+	// bytes is the memory needed from each resource pool, and the disk space needed from each datastore.
 	bytes      map[moref]float64
 	privileges map[moref][]string
-	// fields has the first field that led to each.
+	// fields has, for each object, the first field that selected it. Findings about the object name that field.
 	fields map[moref]string
 }
 
@@ -71,7 +71,7 @@ func (d *datacenter) validate(ctx context.Context, validation *backend.Validatio
 		v.Ran(templateTopic, tagTopic, networkTopic, datastoreTopic, folderTopic, poolTopic)
 		domains := v.domainsOf(group)
 		for i, domain := range domains {
-			// The first domains get the odd machines.
+			// If the count does not divide evenly, the first domains get one machine more.
 			if err := v.checkMachines(ctx, group, domain, (group.Count+len(domains)-1-i)/len(domains)); err != nil {
 				return err
 			}
@@ -83,7 +83,7 @@ func (d *datacenter) validate(ctx context.Context, validation *backend.Validatio
 	return v.checkPrivileges(ctx)
 }
 
-// checkSite looks at the site's own defaults, which a spec may never need.
+// checkSite validates the site's default folder, pool and datastore, even if no spec uses them.
 func (v validator) checkSite() {
 	v.Ran(datacenterTopic)
 	site := v.datacenter.site
@@ -108,7 +108,8 @@ func (v validator) checkSite() {
 	}
 }
 
-// domainsOf spreads a control plane as Cluster API would.
+// domainsOf returns the failure domains that a group's machines would go to. As in Cluster API, a control plane that
+// names none is spread over all domains that allow control-plane machines.
 func (v validator) domainsOf(group *backend.Group) (names []string) {
 	if group.Spec.GetFailureDomain() == "" && group.Marks.Role == backend.ControlPlane {
 		for _, declared := range v.Cluster.GetVsphere().GetFailureDomains() {
@@ -162,7 +163,8 @@ func (b *builder) capacity(from *source) *lathev1.Capacity {
 	if strings.HasPrefix(from.guestID, "arm-") {
 		capacity.Architecture = "arm64"
 	}
-	// vCenter does not tell a device's class before it is attached, and NVIDIA and AMD pass little else through.
+	// vCenter does not report a PCI device's class before it is attached. Count every NVIDIA (0x10de) and AMD (0x1002)
+	// device as a GPU, since few of their other devices are passed through.
 	for _, device := range b.plan.PCI {
 		if device.VGPU != "" || device.VendorID == 0x10de || device.VendorID == 0x1002 {
 			capacity.Gpus++

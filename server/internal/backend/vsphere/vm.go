@@ -18,7 +18,7 @@ var (
 	planPath     = extraConfigPath(planKey)
 	progressPath = extraConfigPath(progressKey)
 
-	// No list of paths has all of extraConfig, which holds the bootstrap data.
+	// These lists name single extraConfig keys, never all of extraConfig, because that holds the bootstrap data.
 	identityPaths = []string{"config.instanceUuid", "config.uuid", "config.template", marksPath}
 	summaryPaths  = slices.Concat(identityPaths, []string{
 		planPath, progressPath, "parent", "runtime.powerState", "runtime.connectionState", "runtime.host",
@@ -100,7 +100,7 @@ func summarize(read properties) vmSummary {
 	return summary
 }
 
-// isMachine tells a VM that Lathe made from a copy of one, which has its marks but neither of its UUIDs.
+// isMachine reports whether Lathe created this VM. A copy of such a VM has the same marks, but neither of its UUIDs.
 func (v *vmSummary) isMachine() bool {
 	if v.marks == nil || v.template {
 		return false
@@ -108,7 +108,7 @@ func (v *vmSummary) isMachine() bool {
 	return v.biosUUID == v.marks.BIOSUUID || v.instanceUUID == instanceUUID(moref{Value: v.marks.Datacenter}, v.marks.Name)
 }
 
-// machineName returns the name of the machine that v is in this datacenter, or "".
+// machineName returns v's machine name, or "" if v is not one of Lathe's machines in this datacenter.
 func (d *datacenter) machineName(v *vmSummary) string {
 	if !v.isMachine() || v.marks.Datacenter != d.ref.Value {
 		return ""

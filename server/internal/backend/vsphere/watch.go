@@ -21,16 +21,18 @@ const (
 	// idleWait is how long vCenter may hold a poll, and pollGrace how much longer its answer may take.
 	idleWait  = 30 * time.Second
 	pollGrace = 30 * time.Second
-	// Notes are not properties, so the watch has to ask for those that it expects.
+	// Notes are events, which the property collector does not report, so the watch polls for those that it expects.
 	noteInterval    = time.Second
 	maxNoteSearches = 5
-	// landingTime is how long a clone that succeeded stands in for a VM that the watch has yet to see.
+	// landingTime is how long a machine is still reported from its successful clone task, while the watch has not
+	// yet seen the VM.
 	landingTime = 10 * time.Second
-	// pollsPerSecond has a busy datacenter's changes come several to an answer. A quiet one's are never held back.
+	// pollsPerSecond limits the poll rate, so that a busy datacenter's changes arrive in batches. A quiet datacenter
+	// stays under the limit, so its changes are not delayed.
 	pollsPerSecond = 20
 )
 
-// watch is what one property collector has told about the datacenter.
+// watch holds the datacenter's state as one property collector has reported it, and passes changes to the sink.
 type watch struct {
 	datacenter *datacenter
 	sink       backend.Sink
@@ -41,7 +43,8 @@ type watch struct {
 	machines map[string][]*vmSummary
 	hosts    map[string]string
 	reported map[string][]backend.Machine
-	// withoutVM has the names that are reported from a clone task, and changed those to look at again.
+	// withoutVM has the machines that are reported from a clone task. changed has those whose report must be
+	// recomputed.
 	withoutVM, changed map[string]bool
 }
 
@@ -101,7 +104,8 @@ func (d *datacenter) createCollector(ctx context.Context) (moref, func(), error)
 	stop := func() {
 		ctx, cancel := cleanupContext(ctx)
 		defer cancel()
-		// Both also end with the session, so a vCenter that does not answer is not asked twice.
+		// The collector and the view are also destroyed with the session. So if this request fails, skip the view
+		// rather than wait for an unresponsive vCenter a second time.
 		_, err := methods.DestroyPropertyCollector(ctx, d, &types.DestroyPropertyCollector{This: collector})
 		if err == nil {
 			destroyView()
@@ -220,7 +224,8 @@ func (w *watch) applyVM(ref moref, values map[string]any) {
 	if vm == nil {
 		vm = &vmSummary{ref: ref}
 	}
-	// A VM whose files cannot be read loses its whole configuration, and is still the machine that it was.
+	// When vCenter cannot read a VM's files, it reports all of config as unset. Keep the last known values, so that
+	// the VM is still recognized as its machine.
 	uuid, hasUUID := values["config.uuid"]
 	unreadable := hasUUID && text(uuid) == ""
 	for path, value := range values {
@@ -253,8 +258,8 @@ func (w *watch) removeVM(ref moref) *vmSummary {
 	return vm
 }
 
-// readNotes looks for the notes of new clones, which come just after their tasks, and for those that dismiss
-// failed ones. It reports whether it wants to look again.
+// readNotes polls for the notes of new clones, which are logged just after their tasks start, and for the notes that
+// say a failed clone's machine was deleted. It reports whether it needs to poll again.
 func (w *watch) readNotes(ctx context.Context) (bool, error) {
 	log := w.datacenter.tasks
 	expected := log.matching(func(t *task) bool {
@@ -273,7 +278,7 @@ func (w *watch) readNotes(ctx context.Context) (bool, error) {
 	return true, w.datacenter.readNotes(ctx, expected)
 }
 
-// describe reports on one name.
+// describe returns the reports for one machine name: one for each VM, or one from the clone task if there is no VM.
 func (w *watch) describe(name string) []backend.Machine {
 	d := w.datacenter
 	delete(w.withoutVM, name)
@@ -303,7 +308,7 @@ func listed(t *task) bool {
 func (w *watch) snapshot() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	// Clones that succeeded before the watch began have a VM in its first answer, or had one.
+	// Dismiss the clones that succeeded before the watch began: their VMs are in the first update set, or were deleted.
 	log := w.datacenter.tasks
 	for _, clone := range log.matching(func(t *task) bool { return t.kind == cloneTask }) {
 		log.amend(clone.ref, func(t *task) { t.dismissed = t.dismissed || t.state == types.TaskInfoStateSuccess })
@@ -321,11 +326,12 @@ func (w *watch) snapshot() {
 	w.datacenter.watch.Store(w)
 }
 
-// flush reports what has changed, and says whether a finished clone still stands in for its VM.
+// flush sends the changed reports to the sink. landing means that some machine is still reported from a successful
+// clone task, because the watch has not seen its VM yet.
 func (w *watch) flush() (landing bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	// Direct reads and the passing of time also change what clones have to say.
+	// A clone's report can change without a watch update: through a direct read of its task, or when landingTime ends.
 	shown := map[string]bool{}
 	for _, clone := range w.datacenter.tasks.matching(listed) {
 		shown[clone.name] = true
@@ -346,7 +352,7 @@ func (w *watch) flush() (landing bool) {
 	return landing
 }
 
-// publish reports on a name whose clone this worker has just started or dismissed.
+// publish sends the report of a machine whose clone this lathe-server has just started or dismissed.
 func (w *watch) publish(name string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
