@@ -67,6 +67,7 @@ func TestVMThatCanNeverBeConfiguredHasFailed(t *testing.T) {
 			m := other.Bootstrap("a", workertest.Text(userData))
 			assert.Equal(t, backend.Failed, m.GetState())
 			assert.Contains(t, m.GetMessage(), message)
+			assert.NotEmpty(t, m.GetProviderId(), "the controller repeats the Create of a failed machine that has none")
 			assert.Equal(t, lathev1.Call_CALL_DELETE, m.GetNext().GetCall())
 			assert.Equal(t, before, l.sim.Calls()["ReconfigVM_Task"], "nothing is tried again")
 			assert.False(t, l.vm("a").On)

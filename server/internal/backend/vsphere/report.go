@@ -24,7 +24,9 @@ func report(vm *vmSummary, host string, tasks []task, cloning bool) backend.Mach
 		Host:            host,
 		LookupHint:      backend.Encode(vm.lookupHint()),
 	}
-	if vm.progress.Prepared {
+	// A failed VM has a provider ID too. Without one, a caller would take it for a clone that left nothing, and repeat Create.
+	hasFailed := vm.progress.Broken != "" || vm.badProgress
+	if vm.progress.Prepared || hasFailed {
 		m.ProviderID = "vsphere://" + vm.biosUUID
 	}
 	if m.Started() && vm.on() {
