@@ -52,7 +52,8 @@ func (w *watcher) run(ctx context.Context) error {
 		if err == nil {
 			return nil
 		}
-		if w.failures++; w.failures == 1 {
+		w.failures++
+		if w.failures == 1 {
 			lostAt = time.Now()
 		}
 		wait, transient := retryWait(err, w.failures)

@@ -220,6 +220,10 @@ func TestAPlansLife(t *testing.T) {
 	})
 	l.startWorker()
 
+	patch[infrav1.LatheClusterPlan](l, "$", "spec: {endpoint: {host: 192.0.2.31}}")
+	l.awaitPlan("Valid", "False InvalidSpec: .*cannot change once the cluster exists")
+	patch[infrav1.LatheClusterPlan](l, "$", "spec: {endpoint: {host: 192.0.2.30}}")
+
 	for version, why := range map[string]string{"v1.35.0": "cannot skip a minor version", "v1.32.0": "has no images", "v1.33.0-rc.1": "has no images"} {
 		patch[infrav1.LatheClusterPlan](l, "$", "spec: {version: "+version+"}")
 		findings := fmt.Sprint(l.awaitPlan("Valid", "False InvalidSpec: .*"+why).Status.Findings)

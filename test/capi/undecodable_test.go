@@ -93,7 +93,7 @@ func TestAStoredObjectThatCannotBeDecodedStopsNoOther(t *testing.T) {
 	l.controller.Await(l.expand("LatheMachine $-bad: Lathe leaves this object alone"))
 	l.awaitUntyped(planKind, "old", "Unknown Undecodable")
 	l.apply(planWith("good", "replicas: 1"))
-	l.awaitUntyped(planKind, "good", ".*nowhere")
+	l.awaitUntyped(planKind, "good", "False InvalidSpec")
 	l.addMachine("$-good", withData, vsphereVM)
 	l.awaitReady("$-good", "True")
 
@@ -113,7 +113,7 @@ func TestAStoredObjectThatCannotBeDecodedStopsNoOther(t *testing.T) {
 	assert.Subset(t, l.vms(), vms, "the VM has been neither deleted nor replaced")
 	correction := client.RawPatch(types.JSONPatchType, []byte(`[{"op": "remove", "path": "/spec/workers/0/taints/0/timeAdded"}]`))
 	require.NoError(t, l.Patch(t.Context(), l.untyped(planKind, "old"), correction))
-	l.awaitUntyped(planKind, "old", ".*nowhere")
+	l.awaitUntyped(planKind, "old", "False InvalidSpec")
 	require.NoError(t, l.Delete(t.Context(), l.untyped(planKind, "bad")))
 	awaitGone[infrav1.LatheClusterPlan](l, "bad")
 
@@ -126,7 +126,7 @@ func TestAStoredObjectThatCannotBeDecodedStopsNoOther(t *testing.T) {
 	l.awaitWarning("Machine", "$-bad", `.*status\.certificatesExpiryDate`)
 	l.restartController()
 	l.apply(planWith("later", "replicas: 1"))
-	l.awaitUntyped(planKind, "later", ".*nowhere")
+	l.awaitUntyped(planKind, "later", "False InvalidSpec")
 	assert.Subset(t, l.vms(), vms)
 	setExpiry("2036-01-01T00:00:00Z")
 	l.deleteCluster()

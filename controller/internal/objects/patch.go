@@ -20,8 +20,9 @@ import (
 // ErrStale means that a write was refused because the object has changed or gone. The watch brings another reconcile.
 var ErrStale = errors.New("the object has changed")
 
-// FieldManager names the controller in PatchIfUnchanged's writes, which is how the webhooks know them.
-const FieldManager = "lathe-controller"
+// FieldManager is on PatchIfUnchanged's writes, which the webhooks let through. It differs from the one under which a
+// plan's objects are applied, since those carry a user's edits, and the webhooks must judge them.
+const FieldManager = "lathe-reconciler"
 
 const (
 	cachePollInterval = 3 * time.Millisecond
