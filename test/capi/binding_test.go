@@ -179,9 +179,11 @@ func TestAFullQueueLeavesAClusterReady(t *testing.T) {
 	require.Equal(t, lathev1.ErrorReason_ERROR_REASON_QUEUE_FULL, clients.Reason(<-refused))
 	access.KeepAnswers()
 
+	const statusWrite = `^PATCH \S+/latheclusters/\S+/status`
+	before := l.requests.matching(statusWrite)
 	l.startController()
-	l.await("a second refusal", func() string {
-		return wait.Unless(l.metric(`lathe_controller_calls_total\{reason="QueueFull"`) > 1, "none")
-	})
+	l.await("a second call", func() string { return wait.Unless(l.calls("GetCluster")+l.calls("EnsureCluster") > 1, "none") })
+	require.Positive(t, l.metric(`lathe_controller_calls_total\{reason="QueueFull"`))
+	assert.Equal(t, before, l.requests.matching(statusWrite), "Ready did not change, even for a moment")
 	assert.Regexp(t, "^True", condition(find[infrav1.LatheCluster](l, "$").Status.Conditions, "Ready"))
 }

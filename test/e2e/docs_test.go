@@ -20,8 +20,8 @@ func TestEveryReasonIsExplained(t *testing.T) {
 	}
 	page := read("docs/troubleshooting.md")
 	for path, pattern := range map[string]string{
-		"proto/lathe/v1/errors.proto":            `ERROR_REASON_(\w+) = [1-9]`,
-		"server/internal/backend/reasons.go":     `= \w+\("(\w+)"\)`,
+		"proto/lathe/v1/errors.proto":              `ERROR_REASON_(\w+) = [1-9]`,
+		"server/internal/backend/reasons.go":       `= \w+\("(\w+)"\)`,
 		"controller/internal/condition/reasons.go": `Reason = "(\w+)"`,
 	} {
 		reasons := regexp.MustCompile(pattern).FindAllStringSubmatch(read(path), -1)

@@ -27,11 +27,11 @@ func (l *lab) addWarmImports() {
 // haltImports stops Forklift's work, and deletes one import, which then waits for Forklift to cancel it.
 func (l *lab) haltImports() (resume func()) {
 	for _, name := range []string{"half-import", "doomed-import"} {
-		l.awaitReason(busy, "LatheImport", name, infrav1.ReadyCondition, "WaitingForCutover")
+		l.awaitReason("LatheImport", name, infrav1.ReadyCondition, "WaitingForCutover")
 	}
 	l.forklift.Held.Store(busy, true)
 	l.delete(busy, "doomed-import", &infrav1.LatheImport{})
-	l.awaitReason(busy, "LatheImport", "doomed-import", infrav1.ReadyCondition, "Deleting")
+	l.awaitReason("LatheImport", "doomed-import", infrav1.ReadyCondition, "Deleting")
 	return func() {
 		l.forklift.Held.Delete(busy)
 		l.patch(busy, "half-import", &infrav1.LatheImport{}, "spec: {powerOffSource: true, cutover: '2001-01-01T00:00:00Z'}")

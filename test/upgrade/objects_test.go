@@ -103,13 +103,13 @@ func (l *lab) condition(object *unstructured.Unstructured, conditionType string)
 	return *found
 }
 
-// awaitReason waits for a condition of one of Lathe's objects to have a reason.
-func (l *lab) awaitReason(namespace, kind, name, conditionType, reason string) {
+// awaitReason waits for a condition of one of Lathe's objects in the busy namespace to have a reason.
+func (l *lab) awaitReason(kind, name, conditionType, reason string) {
 	l.Helper()
 	object := &unstructured.Unstructured{}
 	object.SetGroupVersionKind(infrav1.GroupVersion.WithKind(kind))
 	wait.For(l, fmt.Sprintf("%s of %s %s to be %s", conditionType, kind, name, reason), func() string {
-		require.NoError(l, l.get(namespace, name, object))
+		require.NoError(l, l.get(busy, name, object))
 		found := l.condition(object, conditionType)
 		return wait.Unless(found.Reason == reason, found)
 	})
@@ -143,7 +143,7 @@ func (l *lab) addMachines(prefix string) {
 func (l *lab) awaitJoined(prefix string) {
 	l.Helper()
 	for _, backend := range backends {
-		l.awaitReason(busy, "LatheMachine", prefix+"-"+backend, infrav1.BootstrappedCondition, "Confirmed")
+		l.awaitReason("LatheMachine", prefix+"-"+backend, infrav1.BootstrappedCondition, "Confirmed")
 	}
 }
 

@@ -55,13 +55,13 @@ func (l *lab) addBusyObjects() {
 }
 
 func (l *lab) awaitBusyObjects() {
-	l.awaitReason(busy, "LatheClusterPlan", "doomed-plan", infrav1.ReadyCondition, "Ready")
+	l.awaitReason("LatheClusterPlan", "doomed-plan", infrav1.ReadyCondition, "Ready")
 	for _, backend := range clusterBackends {
-		l.awaitReason(busy, "LatheCluster", "doomed-cluster-"+backend, infrav1.ReadyCondition, "Ready")
+		l.awaitReason("LatheCluster", "doomed-cluster-"+backend, infrav1.ReadyCondition, "Ready")
 	}
 	l.awaitJoined("doomed-machine")
 	for _, name := range []string{"half-held-kubevirt", "half-held-vsphere"} {
-		l.awaitReason(busy, "LatheMachine", name, infrav1.ProvisionedCondition, "WaitingForData")
+		l.awaitReason("LatheMachine", name, infrav1.ProvisionedCondition, "WaitingForData")
 	}
 }
 
@@ -105,7 +105,7 @@ func (l *lab) interruptRelease() unfinished {
 	}
 	l.addCluster(busy, "half-cluster-oci", "oci")
 	l.awaitCaught(lostRequests)
-	l.awaitReason(busy, "LatheClusterPlan", "doomed-plan", infrav1.ReadyCondition, "Deleting")
+	l.awaitReason("LatheClusterPlan", "doomed-plan", infrav1.ReadyCondition, "Deleting")
 	l.awaitHandles("half-building-", len(backends))
 	l.awaitHandles("half-plan-", 1)
 

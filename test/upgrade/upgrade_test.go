@@ -60,10 +60,6 @@ func TestUpgrade(t *testing.T) {
 	l.step("the release's controller and worker are killed amid their work")
 	l.replaceWorker(release)
 	left := l.interruptRelease()
-	l.Log(l.resources()) // TEMP
-	for k := range before.objects {
- l.Log(k) // TEMP
- } // TEMP
 
 	l.step("today's controller and worker take over")
 	l.markStale(steady)

@@ -21,6 +21,7 @@ func leafSpecs(o Options) []leafSpec {
 	for _, service := range o.WorkerServices {
 		workerHosts = append(workerHosts, service, service+"."+o.Namespace, service+"."+o.Namespace+".svc")
 	}
+	//nolint:gosec // These are the names of Secrets, and not credentials.
 	return []leafSpec{
 		{secretName: "lathe-workers-tls", subject: pki.Subject{Name: "lathe-workers", Hosts: workerHosts}},
 		{secretName: "lathe-webhooks-tls", subject: pki.Subject{Name: "lathe-webhooks", Hosts: []string{"lathe-webhooks." + o.Namespace + ".svc"}}},

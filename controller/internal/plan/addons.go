@@ -75,10 +75,11 @@ func decideCNIReady(o observed, d *decision) (condition.Condition, error) {
 	} else {
 		d.action = readCNI
 	}
+	message := cmp.Or(o.cni.Answer.cniUnready, unreached)
 	if o.cni.Err != nil {
-		return condition.WaitingForCNI.Waiting("%v", o.cni.Err), nil
+		message = o.cni.Err.Error()
 	}
-	return condition.WaitingForCNI.Waiting("%s", cmp.Or(o.cni.Answer.cniUnready, unreached)), nil
+	return condition.WaitingForCNI.Waiting("%s", message), nil
 }
 
 // addonStatus has what a HelmChartProxy and a ClusterResourceSet both report.

@@ -53,7 +53,7 @@ func (r *reconciler) observe(ctx context.Context, template *infrav1.LatheMachine
 	where, o.request, o.blocked = r.newRequest(ctx, template, cluster)
 	if o.paused || o.blocked != nil {
 		r.sites.Unsubscribe(key)
-		return o, nil
+		return o, nil //nolint:nilerr // decide reports what blocks the call.
 	}
 	o.inputs = string(template.UID) + target.Fingerprint(o.request)
 	o.last = r.actions.GetOrReset(key, o.inputs)[validateAction]

@@ -26,7 +26,9 @@ var probes = []any{
 	"2026-01-01", "2026-01-01T00:00:00Z", "2026-01-01T00:00:00.5+02:00", "2026-01-01T00:00:00,5-24:60", "2026-01-01t00:00:00Z", "2026-01-01T00:00:00z",
 	"2026-01-01T00:00:00x5Z", "2026-01-01T00:00:00+25:00", "2026-01-01T00:00:00+00:61", "2026-01-01T00:00:00Ztail", "2026-02-30T00:00:00Z",
 	int64(-1), int64(1), int64(256), int64(65536), int64(math.MaxInt32), int64(math.MaxInt32 + 1), int64(math.MinInt32), int64(math.MinInt32 - 1),
-	int64(math.MaxInt64), 1.5, 1e19, 1e300, true, []any{}, map[string]any{},
+	int64(math.MaxInt64), 1.5, 1e19, 1e300, true,
+	[]any{},
+	map[string]any{},
 }
 
 func newScheme(t *testing.T) *runtime.Scheme {
