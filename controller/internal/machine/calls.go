@@ -6,14 +6,16 @@ import (
 	"fmt"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/cluster-api-lathe/lathe/clients"
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
-// createVM calls Create, and stores the handle.
+// createVM saves the finalizer and the binding, calls Create, and stores the handle.
 //
 // A Create whose answer is lost may still build a VM, until its not_after. So that time is stored in the binding
 // before the call, and Delete waits until it has passed. An answer restores the time that was stored before, since an
@@ -32,9 +34,14 @@ func (r *reconciler) createVM(ctx context.Context, o *observed) (answer, error) 
 	}
 
 	sending := o.object.DeepCopy()
+	if sending.Spec.Binding == nil {
+		controllerutil.AddFinalizer(sending, infrav1.Finalizer)
+		sending.Spec.Binding = newBinding(o)
+	}
+	earlierNotAfter := sending.Spec.Binding.NotAfter
 	sending.Spec.Binding.NotAfter = r.sites.NotAfter(r.Clock.Now())
 	if err := r.PatchIfUnchanged(ctx, o.object, sending); err != nil {
-		return answer{}, fmt.Errorf("saving spec.binding.notAfter: %w", err)
+		return answer{}, fmt.Errorf("saving spec.binding: %w", err)
 	}
 	request.Ref = o.site.Ref(sending.Spec.Binding)
 	request.InlineSite = o.site.Inline
@@ -48,8 +55,8 @@ func (r *reconciler) createVM(ctx context.Context, o *observed) (answer, error) 
 	}
 
 	answered := sending.DeepCopy()
-	answered.Spec.Binding.NotAfter = o.object.Spec.Binding.NotAfter
-	if isOwnVM(o.object, response.GetMachine()) {
+	answered.Spec.Binding.NotAfter = earlierNotAfter
+	if isOwnVM(sending, response.GetMachine()) {
 		answered.Spec.Binding.Handle = response.GetHandle()
 		answered.Spec.ProviderID = response.GetMachine().GetProviderId()
 	}

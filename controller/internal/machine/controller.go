@@ -13,7 +13,8 @@
 //
 // A machine's life is a series of actions:
 //
-//  1. SaveBinding stores the finalizer and spec.binding: the site, name and owner id that later calls use.
+//  1. Before anything is made, the finalizer and spec.binding are stored: the site, name and owner id that later calls
+//     use. Create does that itself, unless SaveBinding has to do it earlier for the next step.
 //  2. ClaimAddresses makes the IPAddressClaims, if the spec asks for any.
 //  3. Create asks a worker for the VM, and stores the handle. The worker goes on building by itself, and
 //     AdvanceBootstrap prompts another if that one has stopped. SaveBinding stores the provider ID once the VM exists.

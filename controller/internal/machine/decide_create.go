@@ -46,9 +46,12 @@ func decideCreateAt(o *observed, d *decision, notBefore time.Time) {
 	case needsData && o.bootstrapData == nil:
 		waitForData(o, d)
 	// The binding is saved before anything is made, so that deletion can find it all, whenever the controller stops.
-	case o.object.Spec.Binding == nil:
+	// Create saves it itself, so only address claims need a write of its own.
+	case o.object.Spec.Binding == nil && len(o.object.Spec.AddressesFromPools) > 0:
 		d.binding = newBinding(o)
 		d.schedule(o, saveBinding, o.now)
+	case o.object.Spec.Binding == nil:
+		d.schedule(o, createVM, notBefore)
 	case isNameTakenByAnotherNamespace(o):
 		d.binding = o.object.Spec.Binding.DeepCopy()
 		d.binding.Name = target.Distinct(o.object.Name, o.object.Namespace+"/"+o.object.Name)

@@ -58,6 +58,8 @@ func pool(claim *ipamv1.IPAddressClaim, address *ipamv1.IPAddress) change {
 	return func(o *observed) { o.poolAddresses = []poolAddress{{claim: claim, address: address}} }
 }
 
+func withPool(o *observed) { o.object.Spec.AddressesFromPools = []infrav1.PoolAddress{{}} }
+
 func TestBeforeTheVMExists(t *testing.T) {
 	unanswered := func(o *observed) { o.object.Spec.Binding.NotAfter = metav1.NewTime(now.Add(time.Minute)) }
 	withData := func(o *observed) { o.object.Spec.Build = infrav1.BuildWithData }
@@ -82,8 +84,9 @@ func TestBeforeTheVMExists(t *testing.T) {
 		{"an invalid block", given(func(o *observed) { o.object.Spec.Blocks["vsphere"] = json.RawMessage(`{"x": 1}`) }), "False InvalidSpec", ""},
 		{"its Machine is deleted", given(func(o *observed) { o.machine.DeletionTimestamp = &metav1.Time{} }), "False Deleting", ""},
 
-		{"the binding comes first", given(), "False Creating", "SaveBinding"},
-		{"the binding is refused", given(attempted(saveBinding, answer{}, errors.New("no"))), "Unknown KubernetesError", "SaveBinding in 500ms"},
+		{"new", given(), "False Creating", "Create"},
+		{"the binding comes before any claim", given(withPool), "False Creating", "SaveBinding"},
+		{"the binding is refused", given(withPool, attempted(saveBinding, answer{}, errors.New("no"))), "Unknown KubernetesError", "SaveBinding in 500ms"},
 		{"the finalizer was removed", given(bound, func(o *observed) { o.object.Finalizers = nil }), "", "SaveBinding"},
 		{"bound", given(bound), "False Creating", "Create"},
 		{"built early, without data", given(bound, noData), "False Creating", "Create"},
@@ -272,7 +275,7 @@ func TestDeletion(t *testing.T) {
 
 func TestWhatIsSaved(t *testing.T) {
 	first := infrav1.Binding{Object: "a", Site: infrav1.Site{Name: "lab"}, Name: "a", Owner: "c/1"}
-	assert.Equal(t, &first, decide(observeWith()).binding)
+	assert.Equal(t, &first, decide(observeWith(withPool)).binding)
 
 	renamed := decide(observeWith(bound, refused(createVM, "NOT_OWNED", "TROUBLE"))).binding
 	assert.Regexp(t, "^a-[0-9a-f]{8}$", renamed.Name)

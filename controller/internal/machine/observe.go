@@ -103,10 +103,9 @@ func (r *reconciler) observeOwners(ctx context.Context, o *observed) error {
 // the binding's. Only while the previous site is being cleared does the binding's come first.
 func (r *reconciler) observeSite(ctx context.Context, o *observed) (sites.Snapshot, error) {
 	site, scope := o.wantedSite()
-	name := target.Name(o.object.Name)
 	backend := o.object.Spec.Blocks.Backend()
 	if binding := o.object.Spec.Binding; binding != nil {
-		name, scope = binding.Name, binding.Scope
+		scope = binding.Scope
 		site = cmp.Or(site, &binding.Site)
 	}
 	if o.mustClearOldSite() {
@@ -122,7 +121,7 @@ func (r *reconciler) observeSite(ctx context.Context, o *observed) (sites.Snapsh
 	if err != nil {
 		return sites.Snapshot{}, err
 	}
-	return r.sites.Subscribe(client.ObjectKeyFromObject(o.object), resolved, name), nil
+	return r.sites.Subscribe(client.ObjectKeyFromObject(o.object), resolved, o.nameAtSite()), nil
 }
 
 // observeBuildInputs reads what a VM is made from. Most of these reads go to the API server, so each is made only while
@@ -176,11 +175,7 @@ func (r *reconciler) ownerID(ctx context.Context, o *observed) (string, error) {
 // fingerprintInputs covers what could change the result of an action. When it changes, the earlier attempts are dropped
 // with their back-off and answers, so that a correction is tried at once.
 func fingerprintInputs(o *observed) string {
-	name := ""
-	if o.object.Spec.Binding != nil {
-		name = o.object.Spec.Binding.Name
-	}
-	inputs := fmt.Sprintln(o.object.UID, name, o.site.Key, o.isDeleting(), o.mustClearOldSite())
+	inputs := fmt.Sprintln(o.object.UID, o.nameAtSite(), o.site.Key, o.isDeleting(), o.mustClearOldSite())
 	if o.isDeleting() || o.machine == nil || o.cluster == nil {
 		return inputs
 	}
@@ -228,6 +223,13 @@ func (o *observed) mustClearOldSite() bool { return o.siteDiffersFromBinding() &
 // isCreated is true if the spec has a handle or a provider ID. With only a handle, the VM is being built. With both, it
 // exists. With only a provider ID, the user has supplied that, and the VM has yet to be found.
 func (o *observed) isCreated() bool { return o.object.Spec.ProviderID != "" || o.handle() != "" }
+
+func (o *observed) nameAtSite() string {
+	if o.object.Spec.Binding == nil {
+		return target.Name(o.object.Name)
+	}
+	return o.object.Spec.Binding.Name
+}
 
 func (o *observed) handle() string {
 	if o.object.Spec.Binding == nil {

@@ -25,7 +25,7 @@ var ErrStale = errors.New("the object has changed")
 const FieldManager = "lathe-reconciler"
 
 const (
-	cachePollInterval = 3 * time.Millisecond
+	cachePollInterval = 10 * time.Millisecond
 	cacheTimeout      = time.Minute
 )
 
@@ -118,8 +118,9 @@ func waitForVersion(ctx context.Context, cache client.Reader, written client.Obj
 
 // waitForCache returns once the cached object passes a test, or is gone.
 func waitForCache(ctx context.Context, cache client.Reader, object client.Object, passes func(cached client.Object) (bool, error)) error {
+	cached := object.DeepCopyObject().(client.Object)
 	err := wait.PollUntilContextTimeout(ctx, cachePollInterval, cacheTimeout, true, func(ctx context.Context) (bool, error) {
-		cached, err := readCached(ctx, cache, object)
+		err := cache.Get(ctx, client.ObjectKeyFromObject(object), cached, client.UnsafeDisableDeepCopy)
 		if err != nil {
 			return true, client.IgnoreNotFound(err)
 		}
