@@ -24,7 +24,20 @@ const (
 
 // acceptedChanges are reported by breakingChanges, and yet break nothing that worked with the release. The key is a
 // regular expression for whole lines of the report, and the value says why they do no harm.
-var acceptedChanges = map[string]string{}
+var acceptedChanges = map[string]string{
+	timeFields + `: (new pattern \^\[0-9\]\{4\}-.*|maxItems tightened to 0|minItems tightened to 1)`: undecodable,
+
+	`\S+\.(madeEndpointPort|percent|count): (maximum tightened to 2147483647|minimum tightened to -2147483648)`: undecodable,
+
+	`\S+\.binding\.site\.(name|secretName): new schema for a field that took any value`: undecodable,
+
+	`LatheMachineTemplate/v1alpha1\.status\.capacity\{\}: new pattern .*`: undecodable,
+}
+
+const (
+	timeFields  = `\S+\.(notAfter|lastTransitionTime|since|timeAdded|cutover|started)`
+	undecodable = "it refuses only values that the Go type cannot decode, and one of those stopped the release's controller"
+)
 
 func TestCRDsAcceptWhatTheReleaseDid(t *testing.T) {
 	changes := breakingChanges(releasedCRDs(t), currentCRDs(t))
