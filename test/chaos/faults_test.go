@@ -17,7 +17,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/test/internal/rig"
 )
 
-// lateBy is how long the platform takes to see a request that names an abandoned machine.
+// lateBy is how long the platform takes to see a request that names an abandoned machine, or that builds a raced one.
 const lateBy = time.Second
 
 // meddler delays, throttles and loses some of a platform's requests, and cuts its watches.
@@ -53,6 +53,10 @@ func (r *run) meddler(p *platform, random *rand.Rand) loopback.Meddler {
 			r.count("lost answers")
 			arrive(0, httptest.NewRecorder())
 			panic(http.ErrAbortHandler)
+		case bytes.Contains(body, []byte(raced)) && p.builds(request, body):
+			// This gives the other workers time to find no machine, and to build one too.
+			r.count("raced builds")
+			arrive(lateBy, w)
 		case dice < 45:
 			r.count("delays")
 			arrive(time.Duration(share*float64(lateBy)), w)

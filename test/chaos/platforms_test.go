@@ -1,10 +1,12 @@
 package chaos
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -39,6 +41,8 @@ type platform struct {
 	spec, clusterSpec, memberSpec string
 	holds                         bool
 
+	// builds reports whether a request is the one that makes a VM.
+	builds func(request *http.Request, body []byte) bool
 	// instances counts the live machines of a name.
 	instances func(name string) (int, error)
 	// members has the backends of a cluster's load balancer. It is nil where Lathe adds none.
@@ -64,6 +68,12 @@ func answer(status int, body string) func(http.ResponseWriter) {
 	}
 }
 
+func postsTo(collection string) func(*http.Request, []byte) bool {
+	return func(request *http.Request, _ []byte) bool {
+		return request.Method == http.MethodPost && path.Base(request.URL.Path) == collection
+	}
+}
+
 func withoutForeign(all []string) []string {
 	return slices.DeleteFunc(all, func(one string) bool { return strings.Contains(one, foreignName) })
 }
@@ -73,6 +83,7 @@ func (r *run) startVSphere(t *testing.T) *platform {
 	return &platform{
 		name: "vsphere", site: site, server: sim.Server, holds: true,
 		spec: "vsphere: {template: ubuntu-2404, dataDisks: [{sizeGiB: 1}]}", clusterSpec: "endpoint: {host: 192.0.2.10}", memberSpec: rig.Specs["vsphere"],
+		builds:    func(_ *http.Request, body []byte) bool { return bytes.Contains(body, []byte("<CloneVM_Task")) },
 		instances: func(name string) (int, error) { return len(sim.VMs(name)), nil },
 		leftovers: func() ([]string, error) {
 			left, err := sim.Disks()
@@ -104,6 +115,7 @@ func (r *run) startOCI(t *testing.T) *platform {
 		name: "oci", site: site, server: sim.Server,
 		spec: "oci: {image: ubuntu-2404, shape: VM.Standard.E5.Flex, vnic: {subnet: nodes}, volumes: [{sizeGB: 50}]}", clusterSpec: "{}",
 		memberSpec: "oci: {image: ubuntu-2404, shape: VM.Standard.E5.Flex}",
+		builds:     postsTo("instances"),
 		instances:  func(name string) (int, error) { return len(sim.Live("instances", name)), nil },
 		members: func(cluster string) (backends []string) {
 			for _, balancer := range sim.Live(oci.Network, "") {
@@ -145,6 +157,7 @@ func (r *run) startKubeVirt(t *testing.T) *platform {
 		spec: "kubevirt: {virtualMachineTemplate: {spec: {dataVolumeTemplates: [{metadata: {name: root}, spec: {storage: {}, source: {blank: {}}}}], " +
 			"template: {spec: {domain: {devices: {}}, volumes: [{name: root, dataVolume: {name: root}}]}}}}}",
 		clusterSpec: "{}", memberSpec: rig.Specs["kubevirt"],
+		builds: postsTo("virtualmachines"),
 		instances: func(name string) (int, error) {
 			err := admin.Get(r.ctx, client.ObjectKey{Namespace: r.name, Name: name}, &virt.VirtualMachine{})
 			if apierrors.IsNotFound(err) {

@@ -38,7 +38,9 @@ type run struct {
 	// workers[0] is never killed, so whatever it leaks adds up.
 	workers    []*rig.Program
 	controller *rig.Program
-	client     *clients.Client
+	// client balances its calls over all workers. direct has a client for each of them.
+	client *clients.Client
+	direct []*clients.Client
 
 	// ctx ends at the first violation.
 	ctx     context.Context
@@ -60,7 +62,9 @@ func (s *stage) start(t *testing.T, bin, name string, seed uint64) *run {
 	}
 	r.Rig = rig.New(t, bin, sites)
 	for range 3 {
-		r.workers = append(r.workers, r.Worker(r.FreeAddress()))
+		worker := r.Worker(r.FreeAddress())
+		r.workers = append(r.workers, worker)
+		r.direct = append(r.direct, r.Client(worker))
 	}
 	r.client = r.Client(r.workers...)
 	r.controller = r.Controller(s.cluster.Kubeconfig, r.workers, "--namespace", name, "--call-timeout", "5s", "--imports=false")

@@ -81,7 +81,7 @@ func (s story) tell() {
 	case abandoned:
 		ctx, cancel := context.WithTimeout(s.ctx, lateBy*3/4)
 		defer cancel()
-		m.create(ctx)
+		m.create(ctx, s.client)
 		// Whatever was on its way has arrived by then, and must not have made a machine after gone.
 		if m.delete() {
 			time.Sleep(2 * lateBy)
@@ -139,12 +139,12 @@ func (m *machine) note(report *lathev1.Machine, handle string, err error) string
 	return m.failed(err)
 }
 
-func (m *machine) create(ctx context.Context) string {
+func (m *machine) create(ctx context.Context, client *clients.Client) string {
 	request := proto.CloneOf(m.order)
 	if request.NotAfter = timestamppb.New(time.Now().Add(3 * time.Second)); m.plot == held && m.platform.holds {
 		request.Bootstrap = nil
 	}
-	answer, err := m.client.Machines.Create(ctx, request)
+	answer, err := client.Machines.Create(ctx, request)
 	if err != nil {
 		m.mu.Lock()
 		m.unanswered = timestamppb.New(time.Now().Add(max(0, time.Until(request.GetNotAfter().AsTime()))))
@@ -154,9 +154,15 @@ func (m *machine) create(ctx context.Context) string {
 }
 
 func (m *machine) bringUp() bool {
+	through := []*clients.Client{m.client}
+	if m.plot == raced {
+		through = m.direct
+	}
 	var callers sync.WaitGroup
-	for i := 0; i == 0 || m.plot == raced && i < len(m.workers); i++ {
-		callers.Go(func() { m.until("creating "+m.name, m.create) })
+	for _, client := range through {
+		callers.Go(func() {
+			m.until("creating "+m.name, func(ctx context.Context) string { return m.create(ctx, client) })
+		})
 	}
 	callers.Wait()
 	joined := false
