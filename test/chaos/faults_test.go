@@ -39,6 +39,10 @@ func (r *run) meddler(p *platform, random *rand.Rand) loopback.Meddler {
 			defer cancel()
 			simulator.ServeHTTP(w, request.WithContext(ctx))
 		}
+		racing := bytes.Contains(body, []byte(raced)) && p.builds(request, body)
+		if racing {
+			r.count("raced builds on " + p.name)
+		}
 		switch {
 		case p.expired.Load():
 			r.count("refused logins")
@@ -53,16 +57,15 @@ func (r *run) meddler(p *platform, random *rand.Rand) loopback.Meddler {
 			r.count("lost answers")
 			arrive(0, httptest.NewRecorder())
 			panic(http.ErrAbortHandler)
-		case bytes.Contains(body, []byte(raced)) && p.builds(request, body):
-			// This gives the other workers time to find no machine, and to build one too.
-			r.count("raced builds")
-			arrive(lateBy, w)
-		case dice < 45:
-			r.count("delays")
-			arrive(time.Duration(share*float64(lateBy)), w)
-		case dice < 47:
+		case dice < 17:
 			r.count("throttles")
 			p.throttle(w)
+		case racing:
+			// This gives the other workers time to find no machine, and to build one too.
+			arrive(lateBy, w)
+		case dice < 47:
+			r.count("delays")
+			arrive(time.Duration(share*float64(lateBy)), w)
 		default:
 			simulator.ServeHTTP(w, request)
 		}

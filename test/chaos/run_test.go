@@ -138,6 +138,7 @@ func (r *run) play(lives int) []string {
 	r.compare(foreign, baseline)
 	if r.ctx.Err() == nil {
 		require.Equal(r, lives, r.counts["lifecycles"])
+		r.requireRacedBuilds(stories)
 	}
 	r.abort()
 	background.Wait()
@@ -145,6 +146,17 @@ func (r *run) play(lives int) []string {
 	defer r.mu.Unlock()
 	r.Logf("%d violations in %.0f s: %v", len(r.violations), time.Since(began).Seconds(), r.counts)
 	return r.violations
+}
+
+// requireRacedBuilds fails if the meddler did not recognise the builds of raced machines, and so could not delay them.
+func (r *run) requireRacedBuilds(stories []story) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, story := range stories {
+		if story.plot == raced {
+			require.Contains(r, r.counts, "raced builds on "+story.platform.name)
+		}
+	}
 }
 
 func (r *run) foreign() map[string]string {
