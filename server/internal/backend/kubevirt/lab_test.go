@@ -27,7 +27,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// lab is a namespace on the shared cluster, and a worker whose account has rights only there and in one more.
+// lab is a namespace on a cluster, and a worker whose account has rights only there and in one more.
 type lab struct {
 	*workertest.Worker
 	t         *testing.T
@@ -38,8 +38,22 @@ type lab struct {
 
 func newLab(t *testing.T, edits ...func(*lathev1.KubeVirtSite)) *lab {
 	t.Helper()
+	return newLabOn(t, &shared, edits...)
+}
+
+// newLabOnItsOwnCluster is for a test that edits a CRD. The API server then ends every watch of that kind, which would
+// add to the requests that other tests count.
+func newLabOnItsOwnCluster(t *testing.T) *lab {
+	t.Helper()
+	own := &sim.Shared{}
+	t.Cleanup(own.Close)
+	return newLabOn(t, own)
+}
+
+func newLabOn(t *testing.T, source *sim.Shared, edits ...func(*lathev1.KubeVirtSite)) *lab {
+	t.Helper()
 	t.Parallel()
-	cluster, err := shared.Get()
+	cluster, err := source.Get()
 	require.NoError(t, err)
 	l := &lab{t: t, cluster: cluster, namespace: "lab-" + strings.ToLower(rand.Text()[:8])}
 	l.access, err = cluster.NewAccess(t.Context(), l.namespace, l.namespace+"-other")

@@ -216,6 +216,8 @@ func TestAVMOfFormatOneIsStartedAndDeleted(t *testing.T) {
 func TestRequestsPerMachine(t *testing.T) {
 	l := newLab(t)
 	l.AwaitHealth(lathev1.HealthState_HEALTH_STATE_HEALTHY)
+	// A site is healthy once it has listed, which is before its watches open.
+	wait.For(t, "the three watches", func() string { return wait.Unless(l.access.Requests()["WATCH"] >= 3, l.access.Requests()) })
 	l.run("first", plainSpec)
 	count := func() (total int) {
 		for _, requests := range l.access.Requests() {

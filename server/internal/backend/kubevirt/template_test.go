@@ -93,9 +93,8 @@ func TestWhatATemplateBecomes(t *testing.T) {
 }
 
 func TestAFieldNewerThanOurTypesPassesThrough(t *testing.T) {
-	l := newLab(t)
-	// The cluster is shared, and keeps the field.
-	field := "warpDrive" + strings.TrimPrefix(l.namespace, "lab-")
+	l := newLabOnItsOwnCluster(t)
+	const field = "warpDrive"
 	spec := template("", "", field+": {factor: 9}")
 	assert.Contains(t, workertest.Refused(t, l.create("a", spec), fault.InvalidSpec), templatePath+".spec.template.spec."+field)
 
