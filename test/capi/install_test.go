@@ -323,13 +323,18 @@ func (i *installed) restartAndCountWrites(args ...string) []string {
 	require.Zero(i, i.operator.Stop(terminate))
 	before := len(i.operatorLog.matching(kept))
 	i.startOperator(args...)
+	i.awaitFirstPass(args...)
+	return i.operatorLog.matching(kept)[before:]
+}
+
+// awaitFirstPass waits until the operator, started with args, has looked at everything once and is idle.
+func (i *installed) awaitFirstPass(args ...string) {
 	operator := lab{T: i.T, metrics: i.operatorMetrics}
 	i.await("the operator's first pass", func() string {
 		passes := operator.metric(`controller_runtime_reconcile_total\{controller="certificates"`)
 		return wait.Unless(passes > 0 && operator.metric(`(workqueue_depth|controller_runtime_active_workers)`) == 0 &&
 			(len(args) > 0 || operator.metric(`controller_runtime_reconcile_total\{controller="repair"`) >= len(i.managed())), passes)
 	})
-	return i.operatorLog.matching(kept)[before:]
 }
 
 func (i *installed) leaveANewerReleaseAlone() {

@@ -78,6 +78,8 @@ func TestNoClusterRoleOutlastsAnUpgradeAndAnUninstall(t *testing.T) {
 		left := i.clusterRBAC()
 		return wait.Unless(slices.Equal(left, shipped), left)
 	})
+	// The certificates are issued separately. If the restart cut that short, the next operator would have writes to make.
+	i.awaitFirstPass()
 
 	namesake := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "lathe-controller"}}
 	require.NoError(t, i.home.Client.Create(t.Context(), namesake))
