@@ -165,6 +165,7 @@ func (v *VCenter) create(config types.VirtualMachineConfigSpec, folderRef, pool 
 			backingOf(disk).FileName = fmt.Sprintf("%s_%d.vmdk", base, disk.Key)
 		}
 	}
+	v.assignMACAddresses(config.DeviceChange)
 	options := config.ExtraConfig
 	config.ExtraConfig = nil
 	ref, fault := v.settle(folder.CreateVMTask(v.admin(), &types.CreateVM_Task{This: folderRef, Config: config, Pool: pool, Host: host}))

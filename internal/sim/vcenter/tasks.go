@@ -68,12 +68,21 @@ func (v *VCenter) startWork(method string, ref moref, work func() types.BaseMeth
 				fault = work()
 			}
 			if fault != nil {
-				failure = &types.LocalizedMethodFault{Fault: fault, LocalizedMessage: reflect.TypeOf(fault).Elem().Name()}
+				failure = &types.LocalizedMethodFault{Fault: fault, LocalizedMessage: messageFor(fault)}
 			}
 		}
 		v.endTask(task, failure)
 	})
 	return task
+}
+
+// messageFor returns the text of a task's fault. vCenter words a SystemError as a fixed prefix and its reason: see the
+// response quoted in https://github.com/vmware/govmomi/pull/767. Other faults get their type's name here.
+func messageFor(fault types.BaseMethodFault) string {
+	if system, ok := fault.(*types.SystemError); ok {
+		return "A general system error occurred: " + system.Reason
+	}
+	return reflect.TypeOf(fault).Elem().Name()
 }
 
 func (v *VCenter) endTask(task *mo.Task, failure *types.LocalizedMethodFault) {

@@ -78,6 +78,8 @@ type VCenter struct {
 	clones     []types.CloneVM_Task
 	// templates are the names of those that the simulator made itself.
 	templates []string
+	// assignedMACs counts the MAC addresses that have been handed out.
+	assignedMACs uint32
 }
 
 // exchange is one HTTP request.

@@ -38,6 +38,7 @@ func (v *VCenter) reconfigure(vm *simulator.VirtualMachine, spec types.VirtualMa
 			return &types.DeviceUnsupportedForVmVersion{CurrentVersion: vm.Config.Version, ExpectedVersion: "vmx-17"}
 		}
 	}
+	v.assignMACAddresses(spec.DeviceChange)
 	options := spec.ExtraConfig
 	spec.ExtraConfig = nil
 	_, fault := v.settle(vm.ReconfigVMTask(v.admin(), &types.ReconfigVM_Task{This: vm.Self, Spec: spec}))

@@ -28,8 +28,13 @@ type lab struct {
 
 func newLab(t *testing.T, edits ...func(*lathev1.VSphereSite)) *lab {
 	t.Helper()
+	return newLabWith(t, vcenter.Options{}, edits...)
+}
+
+func newLabWith(t *testing.T, options vcenter.Options, edits ...func(*lathev1.VSphereSite)) *lab {
+	t.Helper()
 	t.Parallel()
-	sim, err := vcenter.Start(vcenter.Options{})
+	sim, err := vcenter.Start(options)
 	require.NoError(t, err)
 	t.Cleanup(sim.Close)
 	return (&lab{t: t, sim: sim}).another(edits...)
