@@ -30,11 +30,7 @@ func TestEveryCardGetsItsOwnMACAddressFromVCentersRange(t *testing.T) {
 
 	addresses := map[string]bool{}
 	for _, name := range []string{"a", "b"} {
-		for _, device := range l.vm(name).Config.Hardware.Device {
-			card, isCard := device.(types.BaseVirtualEthernetCard)
-			if !isCard {
-				continue
-			}
+		for _, card := range networkCards(l.vm(name).Config.Hardware.Device) {
 			address := card.GetVirtualEthernetCard().MacAddress
 			assert.Regexp(t, `^00:50:56:[89ab][0-9a-f](:[0-9a-f]{2}){2}$`, address)
 			addresses[address] = true
