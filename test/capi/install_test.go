@@ -105,6 +105,10 @@ func (i *installed) operatorEvents() string {
 	)
 	require.NoError(i, i.home.Client.List(i.Context(), &list, client.InNamespace(i.home.namespace)))
 	for _, event := range list.Items {
+		// The API server itself warns of a new Service if its cache has the Service before the IPAddress.
+		if event.Reason == "ClusterIPNotAllocated" {
+			continue
+		}
 		lines = append(lines, event.Type+" "+event.Reason+": "+event.Note)
 	}
 	return strings.Join(lines, "\n")
