@@ -97,7 +97,10 @@ type Cluster struct {
 	// All that a machine's `failure_domain` may now be, in order of name.
 	FailureDomains []*FailureDomain `protobuf:"bytes,6,rep,name=failure_domains,json=failureDomains,proto3" json:"failure_domains,omitempty"`
 	// How grave the reason is.
-	Severity      ReasonSeverity `protobuf:"varint,7,opt,name=severity,proto3,enum=lathe.v1.ReasonSeverity" json:"severity,omitempty"`
+	Severity ReasonSeverity `protobuf:"varint,7,opt,name=severity,proto3,enum=lathe.v1.ReasonSeverity" json:"severity,omitempty"`
+	// The platform's ids of resources that carry the same marks as an older one of the cluster. Lathe never changes or
+	// deletes them, and Delete waits until they have lost the marks. At most 16.
+	Copies        []string `protobuf:"bytes,8,rep,name=copies,proto3" json:"copies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -179,6 +182,13 @@ func (x *Cluster) GetSeverity() ReasonSeverity {
 		return x.Severity
 	}
 	return ReasonSeverity_REASON_SEVERITY_UNSPECIFIED
+}
+
+func (x *Cluster) GetCopies() []string {
+	if x != nil {
+		return x.Copies
+	}
+	return nil
 }
 
 // FailureDomain is a part of a site that can fail by itself.
@@ -529,8 +539,9 @@ type DeleteClusterRequest struct {
 	InlineSite *InlineSite `protobuf:"bytes,2,opt,name=inline_site,json=inlineSite,proto3" json:"inline_site,omitempty"`
 	// Optional. The handle from an earlier answer about this cluster. At most 2,048 characters.
 	Handle string `protobuf:"bytes,3,opt,name=handle,proto3" json:"handle,omitempty"`
-	// Optional. The `not_after` of an Ensure that may have gone unanswered, at most a day ahead. `gone` is withheld
-	// until that and the site's settle time have passed. Default: none.
+	// Optional. The `not_after` of an Ensure that failed or went unanswered, at most a day ahead. `gone` is withheld
+	// until that and the site's settle time have passed, and what was made until then is removed even if it is later
+	// than the handle's cluster. Default: none.
 	NotAfter      *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=not_after,json=notAfter,proto3" json:"not_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -662,7 +673,7 @@ var File_lathe_v1_cluster_service_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_cluster_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1elathe/v1/cluster_service.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16lathe/v1/cluster.proto\x1a\x15lathe/v1/errors.proto\x1a\x16lathe/v1/machine.proto\x1a\x13lathe/v1/site.proto\"\xb2\x02\n" +
+	"\x1elathe/v1/cluster_service.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16lathe/v1/cluster.proto\x1a\x15lathe/v1/errors.proto\x1a\x16lathe/v1/machine.proto\x1a\x13lathe/v1/site.proto\"\xca\x02\n" +
 	"\aCluster\x12\x1f\n" +
 	"\x03ref\x18\x01 \x01(\v2\r.lathe.v1.RefR\x03ref\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.lathe.v1.ClusterStateR\x05state\x12\x16\n" +
@@ -670,7 +681,8 @@ const file_lathe_v1_cluster_service_proto_rawDesc = "" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x12.\n" +
 	"\bendpoint\x18\x05 \x01(\v2\x12.lathe.v1.EndpointR\bendpoint\x12@\n" +
 	"\x0ffailure_domains\x18\x06 \x03(\v2\x17.lathe.v1.FailureDomainR\x0efailureDomains\x124\n" +
-	"\bseverity\x18\a \x01(\x0e2\x18.lathe.v1.ReasonSeverityR\bseverity\"\xd0\x01\n" +
+	"\bseverity\x18\a \x01(\x0e2\x18.lathe.v1.ReasonSeverityR\bseverity\x12\x16\n" +
+	"\x06copies\x18\b \x03(\tR\x06copies\"\xd0\x01\n" +
 	"\rFailureDomain\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12#\n" +
 	"\rcontrol_plane\x18\x02 \x01(\bR\fcontrolPlane\x12G\n" +

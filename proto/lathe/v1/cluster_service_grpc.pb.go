@@ -30,7 +30,8 @@ const (
 //
 // ClusterService makes and removes what a cluster's machines share. A cluster's identity is its backend, scope and
 // name, and its machines are those with its owner and tenant. Every call is safe to repeat, on any worker, and can
-// give the errors that MachineService lists for all of its own.
+// give the errors that MachineService lists for all of its own. As there, a handle never names a later cluster of
+// the same name, and Ensure goes by the name.
 type ClusterServiceClient interface {
 	// Ensure takes every step that is possible now, and waits for none. Repeat it until `cluster.state` is READY,
 	// and after a change to the spec.
@@ -97,7 +98,8 @@ func (c *clusterServiceClient) Delete(ctx context.Context, in *DeleteClusterRequ
 //
 // ClusterService makes and removes what a cluster's machines share. A cluster's identity is its backend, scope and
 // name, and its machines are those with its owner and tenant. Every call is safe to repeat, on any worker, and can
-// give the errors that MachineService lists for all of its own.
+// give the errors that MachineService lists for all of its own. As there, a handle never names a later cluster of
+// the same name, and Ensure goes by the name.
 type ClusterServiceServer interface {
 	// Ensure takes every step that is possible now, and waits for none. Repeat it until `cluster.state` is READY,
 	// and after a change to the spec.

@@ -101,6 +101,11 @@ const (
 	ErrorReason_ERROR_REASON_CLUSTER_NOT_READY ErrorReason = 34
 	// PERMISSION_DENIED, severity UNKNOWN. The worker gives the caller's certificate no right to this call, site or tenant.
 	ErrorReason_ERROR_REASON_ACCESS_DENIED ErrorReason = 35
+	// FAILED_PRECONDITION, severity UNKNOWN. The machine or cluster is still there, but someone has removed Lathe's marks
+	// from it, so Lathe leaves it alone.
+	ErrorReason_ERROR_REASON_MARKS_REMOVED ErrorReason = 36
+	// FAILED_PRECONDITION, severity UNKNOWN. Someone has turned the machine's VM into a template, so Lathe leaves it alone.
+	ErrorReason_ERROR_REASON_MARKED_AS_TEMPLATE ErrorReason = 37
 )
 
 // Enum value maps for ErrorReason.
@@ -142,6 +147,8 @@ var (
 		33: "ERROR_REASON_CLUSTER_IN_USE",
 		34: "ERROR_REASON_CLUSTER_NOT_READY",
 		35: "ERROR_REASON_ACCESS_DENIED",
+		36: "ERROR_REASON_MARKS_REMOVED",
+		37: "ERROR_REASON_MARKED_AS_TEMPLATE",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":             0,
@@ -180,6 +187,8 @@ var (
 		"ERROR_REASON_CLUSTER_IN_USE":          33,
 		"ERROR_REASON_CLUSTER_NOT_READY":       34,
 		"ERROR_REASON_ACCESS_DENIED":           35,
+		"ERROR_REASON_MARKS_REMOVED":           36,
+		"ERROR_REASON_MARKED_AS_TEMPLATE":      37,
 	}
 )
 
@@ -276,7 +285,7 @@ var File_lathe_v1_errors_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_errors_proto_rawDesc = "" +
 	"\n" +
-	"\x15lathe/v1/errors.proto\x12\blathe.v1*\xb8\t\n" +
+	"\x15lathe/v1/errors.proto\x12\blathe.v1*\xfd\t\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12 \n" +
 	"\x1cERROR_REASON_INVALID_REQUEST\x10\x01\x12\x1d\n" +
@@ -314,7 +323,9 @@ const file_lathe_v1_errors_proto_rawDesc = "" +
 	"\x1eERROR_REASON_CLUSTER_NOT_FOUND\x10 \x12\x1f\n" +
 	"\x1bERROR_REASON_CLUSTER_IN_USE\x10!\x12\"\n" +
 	"\x1eERROR_REASON_CLUSTER_NOT_READY\x10\"\x12\x1e\n" +
-	"\x1aERROR_REASON_ACCESS_DENIED\x10#*\xa7\x01\n" +
+	"\x1aERROR_REASON_ACCESS_DENIED\x10#\x12\x1e\n" +
+	"\x1aERROR_REASON_MARKS_REMOVED\x10$\x12#\n" +
+	"\x1fERROR_REASON_MARKED_AS_TEMPLATE\x10%*\xa7\x01\n" +
 	"\x0eReasonSeverity\x12\x1f\n" +
 	"\x1bREASON_SEVERITY_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x18REASON_SEVERITY_PROGRESS\x10\x01\x12\x1b\n" +

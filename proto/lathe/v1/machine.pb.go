@@ -967,15 +967,20 @@ type Machine struct {
 	CreatedAt *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
 	// When the worker saw this. It tells the older of two reports, unless `stage` does.
 	ObservedAt *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=observed_at,json=observedAt,proto3" json:"observed_at,omitempty"`
-	// Counts steps that are never undone. Of two reports with the same `created_at`, the one with the
-	// higher stage is the newer, whatever their `observed_at`. The number means nothing else.
+	// Counts steps that Lathe never undoes. Of two reports with the same `created_at`, the one with the
+	// higher stage is the newer, whatever their `observed_at`. The number means nothing else. If it falls from
+	// one event of a Watch to the next, someone has reverted the machine, and earlier reports no longer count.
 	Stage int32 `protobuf:"varint,14,opt,name=stage,proto3" json:"stage,omitempty"`
-	// The platform's ids of younger machines with the same identity. Normally empty. Delete removes them too.
+	// The platform's ids of younger machines that Lathe built under the same name, when calls raced. Normally
+	// empty. Lathe removes them as soon as it can, and at the latest with the machine.
 	Duplicates []string `protobuf:"bytes,15,rep,name=duplicates,proto3" json:"duplicates,omitempty"`
 	// The machine's host is being drained and the machine cannot move, so the caller should replace it.
 	MustLeaveHost bool `protobuf:"varint,16,opt,name=must_leave_host,json=mustLeaveHost,proto3" json:"must_leave_host,omitempty"`
 	// How grave the reason is.
-	Severity      ReasonSeverity `protobuf:"varint,17,opt,name=severity,proto3,enum=lathe.v1.ReasonSeverity" json:"severity,omitempty"`
+	Severity ReasonSeverity `protobuf:"varint,17,opt,name=severity,proto3,enum=lathe.v1.ReasonSeverity" json:"severity,omitempty"`
+	// The platform's ids of someone's clones and restores of the machine, which carry its marks. Lathe never
+	// changes or deletes them. At most 16.
+	Copies        []string `protobuf:"bytes,18,rep,name=copies,proto3" json:"copies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1127,6 +1132,13 @@ func (x *Machine) GetSeverity() ReasonSeverity {
 		return x.Severity
 	}
 	return ReasonSeverity_REASON_SEVERITY_UNSPECIFIED
+}
+
+func (x *Machine) GetCopies() []string {
+	if x != nil {
+		return x.Copies
+	}
+	return nil
 }
 
 // BootstrapStatus says how far a machine is from being a cluster member.
@@ -1446,7 +1458,7 @@ const file_lathe_v1_machine_proto_rawDesc = "" +
 	"\vClusterInfo\x12M\n" +
 	"\x04name\x18\x01 \x01(\tB9\xbaH6r422^([a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?)?$R\x04name\x12)\n" +
 	"\x04spec\x18\x02 \x01(\v2\x15.lathe.v1.ClusterSpecR\x04spec\x128\n" +
-	"\x13infrastructure_kind\x18\x03 \x01(\tB\a\xbaH\x04r\x02\x18?R\x12infrastructureKind\"\xb4\x05\n" +
+	"\x13infrastructure_kind\x18\x03 \x01(\tB\a\xbaH\x04r\x02\x18?R\x12infrastructureKind\"\xcc\x05\n" +
 	"\aMachine\x12\x1f\n" +
 	"\x03ref\x18\x01 \x01(\v2\r.lathe.v1.RefR\x03ref\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.lathe.v1.MachineStateR\x05state\x12\x16\n" +
@@ -1470,7 +1482,8 @@ const file_lathe_v1_machine_proto_rawDesc = "" +
 	"duplicates\x18\x0f \x03(\tR\n" +
 	"duplicates\x12&\n" +
 	"\x0fmust_leave_host\x18\x10 \x01(\bR\rmustLeaveHost\x124\n" +
-	"\bseverity\x18\x11 \x01(\x0e2\x18.lathe.v1.ReasonSeverityR\bseverity\"\xc7\x01\n" +
+	"\bseverity\x18\x11 \x01(\x0e2\x18.lathe.v1.ReasonSeverityR\bseverity\x12\x16\n" +
+	"\x06copies\x18\x12 \x03(\tR\x06copies\"\xc7\x01\n" +
 	"\x0fBootstrapStatus\x12.\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x18.lathe.v1.BootstrapStateR\x05state\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +

@@ -448,7 +448,8 @@ type DeleteMachineRequest struct {
 	// Optional. The handle from an earlier answer about this machine. At most 2,048 characters.
 	Handle string `protobuf:"bytes,3,opt,name=handle,proto3" json:"handle,omitempty"`
 	// Optional. The `not_after` of a Create that may have gone unanswered. `gone` is withheld until this
-	// time and the site's settle time have passed. Default: none. At most a day ahead.
+	// time and the site's settle time have passed, and a machine made until then is removed even if it is
+	// later than the handle's. Default: none. At most a day ahead.
 	NotAfter      *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=not_after,json=notAfter,proto3" json:"not_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -522,7 +523,9 @@ type DeleteMachineResponse struct {
 	// An opaque value to save and send back with later calls. Empty once `gone`.
 	Handle string `protobuf:"bytes,3,opt,name=handle,proto3" json:"handle,omitempty"`
 	// How long to wait before the next Delete. Absent once `gone`.
-	RetryAfter    *durationpb.Duration `protobuf:"bytes,4,opt,name=retry_after,json=retryAfter,proto3" json:"retry_after,omitempty"`
+	RetryAfter *durationpb.Duration `protobuf:"bytes,4,opt,name=retry_after,json=retryAfter,proto3" json:"retry_after,omitempty"`
+	// The platform's ids of the clones and restores of the machine that this call saw, and left alone. At most 16.
+	Copies        []string `protobuf:"bytes,5,rep,name=copies,proto3" json:"copies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -581,6 +584,13 @@ func (x *DeleteMachineResponse) GetHandle() string {
 func (x *DeleteMachineResponse) GetRetryAfter() *durationpb.Duration {
 	if x != nil {
 		return x.RetryAfter
+	}
+	return nil
+}
+
+func (x *DeleteMachineResponse) GetCopies() []string {
+	if x != nil {
+		return x.Copies
 	}
 	return nil
 }
@@ -976,13 +986,14 @@ const file_lathe_v1_machine_service_proto_rawDesc = "" +
 	"\vinline_site\x18\x02 \x01(\v2\x14.lathe.v1.InlineSiteR\n" +
 	"inlineSite\x12 \n" +
 	"\x06handle\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x10R\x06handle\x127\n" +
-	"\tnot_after\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\bnotAfter\"\xac\x01\n" +
+	"\tnot_after\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\bnotAfter\"\xc4\x01\n" +
 	"\x15DeleteMachineResponse\x12\x12\n" +
 	"\x04gone\x18\x01 \x01(\bR\x04gone\x12+\n" +
 	"\amachine\x18\x02 \x01(\v2\x11.lathe.v1.MachineR\amachine\x12\x16\n" +
 	"\x06handle\x18\x03 \x01(\tR\x06handle\x12:\n" +
 	"\vretry_after\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"retryAfter\"\xcc\x01\n" +
+	"retryAfter\x12\x16\n" +
+	"\x06copies\x18\x05 \x03(\tR\x06copies\"\xcc\x01\n" +
 	"\x13ListMachinesRequest\x12,\n" +
 	"\x03ref\x18\x01 \x01(\v2\x12.lathe.v1.SelectorB\x06\xbaH\x03\xc8\x01\x01R\x03ref\x125\n" +
 	"\vinline_site\x18\x02 \x01(\v2\x14.lathe.v1.InlineSiteR\n" +

@@ -41,6 +41,12 @@ const (
 //   - SITE_UNREACHABLE, SITE_UNTRUSTED, SITE_LOGIN_REFUSED, SITE_MISCONFIGURED, BACKEND_FORBIDDEN,
 //     BACKEND_ERROR, BACKEND_BUSY, BACKEND_THROTTLED, QUEUE_FULL, TIMED_OUT: nothing is known about the
 //     machine. Repeat the call, after `google.rpc.RetryInfo` if there is one.
+//   - MARKS_REMOVED, MARKED_AS_TEMPLATE: someone has taken the machine out of Lathe's hands, and it is still
+//     there. Undo that or remove the machine on its platform, then repeat the call.
+//
+// A handle names one machine, and never a later one of the same name. Once that machine has gone, Get and
+// Bootstrap with its handle give MACHINE_NOT_FOUND, and Delete answers `gone`. Create goes by the name, so save
+// the handle that it answers with.
 type MachineServiceClient interface {
 	// Create builds a machine, and returns once the backend has accepted the work. With `bootstrap` it also
 	// starts the machine; without, the machine is built and held. Then follow `machine.next`.
@@ -174,6 +180,12 @@ type MachineService_WatchClient = grpc.ServerStreamingClient[WatchMachinesRespon
 //   - SITE_UNREACHABLE, SITE_UNTRUSTED, SITE_LOGIN_REFUSED, SITE_MISCONFIGURED, BACKEND_FORBIDDEN,
 //     BACKEND_ERROR, BACKEND_BUSY, BACKEND_THROTTLED, QUEUE_FULL, TIMED_OUT: nothing is known about the
 //     machine. Repeat the call, after `google.rpc.RetryInfo` if there is one.
+//   - MARKS_REMOVED, MARKED_AS_TEMPLATE: someone has taken the machine out of Lathe's hands, and it is still
+//     there. Undo that or remove the machine on its platform, then repeat the call.
+//
+// A handle names one machine, and never a later one of the same name. Once that machine has gone, Get and
+// Bootstrap with its handle give MACHINE_NOT_FOUND, and Delete answers `gone`. Create goes by the name, so save
+// the handle that it answers with.
 type MachineServiceServer interface {
 	// Create builds a machine, and returns once the backend has accepted the work. With `bootstrap` it also
 	// starts the machine; without, the machine is built and held. Then follow `machine.next`.

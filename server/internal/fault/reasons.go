@@ -49,6 +49,8 @@ const (
 	ClusterInUse          = lathev1.ErrorReason_ERROR_REASON_CLUSTER_IN_USE
 	ClusterNotReady       = lathev1.ErrorReason_ERROR_REASON_CLUSTER_NOT_READY
 	AccessDenied          = lathev1.ErrorReason_ERROR_REASON_ACCESS_DENIED
+	MarksRemoved          = lathev1.ErrorReason_ERROR_REASON_MARKS_REMOVED
+	MarkedAsTemplate      = lathev1.ErrorReason_ERROR_REASON_MARKED_AS_TEMPLATE
 )
 
 // The severities of errors. Every severity except unknown guarantees that the failed call will not take effect later.
@@ -99,6 +101,8 @@ var kinds = map[Reason]struct {
 	ClusterInUse:          {code: codes.FailedPrecondition, severity: trouble},
 	ClusterNotReady:       {code: codes.FailedPrecondition, severity: progress, retry: 5 * time.Second},
 	AccessDenied:          {code: codes.PermissionDenied, severity: unknown},
+	MarksRemoved:          {code: codes.FailedPrecondition, severity: unknown},
+	MarkedAsTemplate:      {code: codes.FailedPrecondition, severity: unknown},
 }
 
 // Word returns a reason as callers see it, such as "NOT_OWNED".
