@@ -136,7 +136,11 @@ func (r *reconciler) ensureCluster(ctx context.Context, o *observed) (answer, er
 	}
 
 	answered := sending.DeepCopy()
-	answered.Spec.Binding.NotAfter = o.binding().NotAfter
+	// A refused Ensure may have begun to make again what had gone, which an earlier handle does not name. Delete
+	// removes that only if it is given the time.
+	if callErr == nil || binding.Handle == "" {
+		answered.Spec.Binding.NotAfter = o.binding().NotAfter
+	}
 	if callErr == nil {
 		answered.Spec.Binding.Handle = response.GetHandle()
 	}

@@ -24,6 +24,7 @@ const (
 	Vanished                        Reason = "Vanished"
 	ProviderIDMismatch              Reason = "ProviderIDMismatch"
 	Abandoned                       Reason = "Abandoned"
+	CopiesLeft                      Reason = "CopiesLeft"
 	Valid                           Reason = "Valid"
 
 	Validating        Reason = "Validating"

@@ -61,9 +61,17 @@ func FromMachine(machine *lathev1.Machine) Condition {
 	if duplicates := machine.GetDuplicates(); len(duplicates) > 0 {
 		message += "; duplicates, which go with it: " + strings.Join(duplicates, ", ")
 	}
+	message += describeCopies(machine.GetCopies())
 	severity := cmp.Or(machine.GetSeverity(), severityOfState(machine.GetState()))
 	running := machine.GetState() == lathev1.MachineState_MACHINE_STATE_RUNNING
 	return fromWorker(severity, running, machine.GetReason(), message)
+}
+
+func describeCopies(ids []string) string {
+	if len(ids) == 0 {
+		return ""
+	}
+	return "; copies, which Lathe leaves alone: " + strings.Join(ids, ", ")
 }
 
 // severityOfState stands in for a worker of an earlier release, which sends no severity. That reports a machine on an
@@ -99,7 +107,7 @@ func FromCluster(cluster *lathev1.Cluster) Condition {
 	// A worker of an earlier release sends no severity.
 	severity := cmp.Or(cluster.GetSeverity(), severityProgress)
 	ready := cluster.GetState() == lathev1.ClusterState_CLUSTER_STATE_READY
-	return fromWorker(severity, ready, cluster.GetReason(), cluster.GetMessage())
+	return fromWorker(severity, ready, cluster.GetReason(), cluster.GetMessage()+describeCopies(cluster.GetCopies()))
 }
 
 // FromHealth returns the condition of an object whose site is not healthy.

@@ -118,5 +118,5 @@ func (r *reconciler) deleteVM(ctx context.Context, o *observed) (answer, error) 
 		NotAfter:   sites.NotAfterOf(o.object.Spec.Binding),
 	}
 	response, err := sites.Call(ctx, r.sites, o.site.Client.Machines.Delete, request)
-	return answer{vm: response.GetMachine(), handle: response.GetHandle(), gone: response.GetGone()}, err
+	return answer{vm: response.GetMachine(), handle: response.GetHandle(), gone: response.GetGone(), copies: response.GetCopies()}, err
 }

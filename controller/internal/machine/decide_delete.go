@@ -2,6 +2,7 @@ package machine
 
 import (
 	"cmp"
+	"strings"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -20,6 +21,9 @@ func decideDelete(o *observed) decision {
 	switch {
 	case !controllerutil.ContainsFinalizer(o.object, infrav1.Finalizer):
 		// Only other controllers' finalizers are left.
+	case last.Answer.gone && len(last.Answer.copies) > 0:
+		d.event = condition.CopiesLeft.Trouble("the machine is gone, and these copies of it are left alone: %s", strings.Join(last.Answer.copies, ", "))
+		d.schedule(o, removeFinalizer, o.now)
 	case binding == nil || last.Answer.gone:
 		d.schedule(o, removeFinalizer, o.now)
 	case objects.IsAnnotated(o.object, infrav1.AbandonAnnotation):

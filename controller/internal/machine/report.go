@@ -21,6 +21,8 @@ type answer struct {
 	handle string
 	// gone is Delete's word that nothing is left.
 	gone bool
+	// copies are the VMs with this one's marks that Delete has left alone.
+	copies []string
 }
 
 // latestReport returns the newest report on this object's VM. Its Machine is nil if there is none.
@@ -44,12 +46,13 @@ func latestReport(o *observed) sites.Report {
 }
 
 // lastCall returns the last call that found a VM of this name, or found that there is none. A call from before the
-// stream saw a VM go does not count.
+// stream saw a VM go, or be reverted, does not count.
 func lastCall(o *observed) backoff.Attempt[answer] {
 	var last backoff.Attempt[answer]
 	for _, attempt := range o.attempts {
 		isInformative := attempt.Answer.vm != nil || isNotFound(attempt.Err)
-		if isInformative && attempt.Started.After(o.site.RemovedAt) && attempt.Ended.After(last.Ended) {
+		isCurrent := attempt.Started.After(o.site.RemovedAt) && attempt.Started.After(o.site.RevertedAt)
+		if isInformative && isCurrent && attempt.Ended.After(last.Ended) {
 			last = attempt
 		}
 	}

@@ -31,6 +31,8 @@ type Snapshot struct {
 	Report Report
 	// RemovedAt is when the stream last said that the machine went. Only the answer to a call can confirm that.
 	RemovedAt time.Time
+	// RevertedAt is when the stream last showed the machine going back to an earlier stage.
+	RevertedAt time.Time
 }
 
 // Report is a worker's report on a machine.
@@ -51,9 +53,10 @@ type Source struct {
 type subscription struct {
 	stream *stream
 	// machine is the name at the site. It is empty for an object that follows only the site's health.
-	machine   string
-	removedAt time.Time
-	enqueue   func()
+	machine    string
+	removedAt  time.Time
+	revertedAt time.Time
+	enqueue    func()
 }
 
 // NewSource returns a source for one controller.
@@ -88,6 +91,7 @@ func (s *Source) Subscribe(object types.NamespacedName, t target.Target, machine
 		NeedsDataAtCreate: stream.needsDataAtCreate,
 		Report:            stream.reports[machine],
 		RemovedAt:         sub.removedAt,
+		RevertedAt:        sub.revertedAt,
 	}
 	if stream.outage {
 		site.Outage = stream.cause

@@ -89,6 +89,11 @@ func (s *stream) handle(event *lathev1.WatchMachinesResponse) {
 	switch {
 	case event.GetMachine() != nil:
 		name := event.GetMachine().GetRef().GetName()
+		if isRevert(s.reports[name].Machine, event.GetMachine()) {
+			for sub := range s.subscriptions[name] {
+				sub.revertedAt = time.Now()
+			}
+		}
 		s.reports[name] = Report{Machine: event.GetMachine(), Handle: event.GetHandle(), Received: time.Now()}
 		s.enqueueMachine(name)
 	case event.GetRemoved() != nil:
@@ -109,6 +114,13 @@ func (s *stream) handle(event *lathev1.WatchMachinesResponse) {
 	if !s.live && s.synced && s.healthy {
 		s.markLive()
 	}
+}
+
+// isRevert reports whether an event shows the machine of the previous one at a lower stage. A stream's events are in
+// order, so someone has reverted the machine, for example to a snapshot.
+func isRevert(previous, next *lathev1.Machine) bool {
+	isSameMachine := previous.GetCreatedAt().AsTime().Equal(next.GetCreatedAt().AsTime())
+	return isSameMachine && next.GetStage() < previous.GetStage()
 }
 
 func (s *stream) markLive() {

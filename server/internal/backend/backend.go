@@ -20,12 +20,14 @@ type Backend interface {
 
 	// Find asks the platform, never a cache, for every machine that Lathe made or is making under key. It
 	// changes nothing. lookupHint is Machine.LookupHint from an earlier report, or empty; it comes from the caller, so
-	// it says where to look and proves nothing.
+	// it says where to look and proves nothing. If there is no machine, only one that has lost its marks or become
+	// a template, Find fails with MARKS_REMOVED or MARKED_AS_TEMPLATE.
 	Find(ctx context.Context, key Key, lookupHint string) (FindResult, error)
 
 	// Create starts building a machine that Find did not find, and returns once the platform has accepted the work. The
 	// platform call that creates the machine also writes its Marks. If another worker creates it at the same time, only
-	// one machine results, and Create may report the one that the other worker made.
+	// one machine results, and Create may report the one that the other worker made. A backend that cannot
+	// promise that sets Driver.BuildsCanRace.
 	Create(ctx context.Context, req CreateRequest) (Machine, error)
 
 	// Sweep removes the resources that an owner's machine has left behind. It is called once Find has found nothing. It
@@ -64,6 +66,8 @@ type SessionInheritor interface {
 type FindResult struct {
 	// Machines are oldest first.
 	Machines []Found
+	// Copies carry the marks of a machine of the name, although Lathe cannot show that it built them.
+	Copies []Machine
 	// Unconfirmed says why absence is not confirmed although no machine was found: a build is running whose
 	// name is not known yet. Create may follow all the same, so only a backend with unique names sets it.
 	Unconfirmed string
@@ -86,7 +90,8 @@ type Found interface {
 	Delete(ctx context.Context) (*Machine, error)
 }
 
-// Sink receives a watch's reports. Its methods never block for long.
+// Sink receives a watch's reports. Its methods never block for long. The machines of a name may be followed by their
+// copies. A name that has only copies is left out.
 type Sink interface {
 	// Snapshot replaces all that is known, and marks the watch healthy. Machines are by name, oldest first.
 	Snapshot(machines map[string][]Machine)

@@ -3,6 +3,7 @@ package backend
 import (
 	"cmp"
 	"context"
+	"time"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
@@ -20,6 +21,17 @@ type FoundCluster interface {
 	// Owner returns the cluster's owner. exists is false if the platform has no resource that records one.
 	Owner() (owner Owner, exists bool)
 
+	// Origin identifies the cluster's oldest resource, including one that Ensure has just made. It is zero if there is
+	// none.
+	Origin() Origin
+
+	// Unmarked names the resource with an Origin's UID if it is still there without Lathe's marks. Otherwise it
+	// returns "".
+	Unmarked(uid string) string
+
+	// Copies returns the ids of resources that carry the same marks as an older one. No method changes them.
+	Copies() []string
+
 	// Ensure takes every step that is possible now, without waiting for any to finish, and reports the cluster's state.
 	// If another worker does the same at the same time, each resource is still created only once.
 	Ensure(ctx context.Context, req ClusterRequest) (Cluster, error)
@@ -27,6 +39,12 @@ type FoundCluster interface {
 	// Delete takes every step that is possible now towards removing what was made for the owner. It says what
 	// is left, or "" only if FindCluster found nothing of it.
 	Delete(ctx context.Context, owner Owner) (left string, err error)
+}
+
+// Origin tells a machine or cluster from every other that has had its name.
+type Origin struct {
+	UID     string
+	Created time.Time
 }
 
 // ClusterRequest asks for one cluster.

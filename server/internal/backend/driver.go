@@ -19,6 +19,9 @@ type Driver struct {
 	// RequestsPerSecond and SettleTime are the defaults of a site's limits.
 	RequestsPerSecond float64
 	SettleTime        time.Duration
+	// BuildsCanRace means that the platform may accept two lathe-servers' builds of one name. Find then reports each
+	// build, and the worker removes all but the oldest.
+	BuildsCanRace bool
 	// Named maps the name of each of a site's allow-lists to the fields of machine and cluster specs that it restricts.
 	// A field is written as "VSphereMachine.template".
 	Named map[string][]string

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
 // Marks are the metadata that identifies a machine as Lathe's. They are written on the machine by the call that creates
@@ -15,6 +16,11 @@ type Marks struct {
 	Role     Role      `json:"role"`
 	SpecHash string    `json:"specHash"`
 	Created  time.Time `json:"created"`
+}
+
+// MarksRemoved is the error for something that Lathe made, and that is still there without its marks.
+func MarksRemoved(what string) error {
+	return fault.New(fault.MarksRemoved, "someone has removed Lathe's marks from %s, so Lathe leaves it alone; put them back, or remove it yourself", what)
 }
 
 // Role is what a machine is for.
@@ -39,6 +45,11 @@ type Machine struct {
 	Marks
 	// Unmarked means that only the name is known: the platform shows a build in progress, but not its Marks.
 	Unmarked bool
+	// IsCopy means that this is someone's clone or restore of a machine. Only its Marks and ID are set.
+	IsCopy bool
+	// UID tells the machine from every other that has had its name. It is empty while there is only a build in
+	// progress. Handles hold it, so it is stored data.
+	UID string
 
 	Progress
 	// Step is zero when Advance has nothing left to do.
@@ -97,6 +108,9 @@ func (s Status) Failed() bool { return s == StatusFailed || s == StatusFailedAnd
 
 // Final reports whether the machine has failed or is being deleted, so that only Delete acts on it.
 func (s Status) Final() bool { return s.Failed() || s == StatusDeleting }
+
+// Copy describes someone's clone or restore of a machine.
+func Copy(marks Marks, id string) Machine { return Machine{Marks: marks, ID: id, IsCopy: true} }
 
 // SetStatus sets a status together with its explanation.
 func (m *Machine) SetStatus(status Status, reason Reason, message string) {

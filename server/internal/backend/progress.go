@@ -6,7 +6,8 @@ type Progress struct {
 	Check Check
 }
 
-// Phase is how far a machine is on the way from its creation to a confirmed bootstrap. It never goes back.
+// Phase is how far a machine is on the way from its creation to a confirmed bootstrap. Lathe never takes it
+// back, but reverting the machine to a snapshot does.
 type Phase int
 
 const (

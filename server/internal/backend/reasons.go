@@ -72,6 +72,7 @@ var (
 	ReasonShuttingDown      = progress("SHUTTING_DOWN")
 	ReasonRemoving          = progress("REMOVING")
 	ReasonRemoveFailed      = trouble("REMOVE_FAILED")
+	ReasonRemovingDuplicate = progress("REMOVING_DUPLICATE")
 	ReasonWaitingForCreate  = progress("WAITING_FOR_CREATE")
 	ReasonDelivered         = progress("DELIVERED")
 	ReasonConfirmed         = progress("CONFIRMED")
@@ -79,7 +80,7 @@ var (
 	ReasonCheckFailed       = trouble("CHECK_FAILED")
 )
 
-// Reasons of a cluster, which also has REMOVING and WAITING_FOR_CREATE.
+// Reasons of a cluster, which also has REMOVING, REMOVE_FAILED and WAITING_FOR_CREATE.
 var (
 	ReasonReady              = progress("READY")
 	ReasonBuildingNetwork    = progress("BUILDING_NETWORK")

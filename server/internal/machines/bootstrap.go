@@ -51,7 +51,7 @@ func (s *Service) Bootstrap(ctx context.Context, req *lathev1.BootstrapMachineRe
 // towards the result.
 func (c *call) findAndAdvance(ctx context.Context, goal func(*watchcache.Report) backend.Goal) (report *watchcache.Report, err error) {
 	err = c.change(ctx, c.bootstrapQueue(), func(ctx context.Context) error {
-		seen, err := c.findOwn(ctx, "")
+		seen, err := c.findOwn(ctx)
 		if err == nil {
 			report, err = c.advance(ctx, seen, goal(seen.report))
 		}
@@ -67,13 +67,13 @@ func (c *call) bootstrapQueue() site.QueueName {
 	return site.Bootstraps
 }
 
-// findOwn reads the machine. It fails unless the machine exists and passes checkIsRequested.
-func (c *call) findOwn(ctx context.Context, hash string) (observation, error) {
+// findOwn reads the machine. It fails unless the machine exists and passes mayAdvance.
+func (c *call) findOwn(ctx context.Context) (observation, error) {
 	seen, err := c.findExisting(ctx)
 	if err != nil {
 		return seen, err
 	}
-	return seen, c.checkIsRequested(seen.report.Machine, hash)
+	return seen, c.mayAdvance(seen.report.Machine)
 }
 
 func (c *call) advance(ctx context.Context, seen observation, goal backend.Goal) (*watchcache.Report, error) {
@@ -84,6 +84,5 @@ func (c *call) advance(ctx context.Context, seen observation, goal backend.Goal)
 	if err != nil {
 		return nil, err
 	}
-	// Advance may return what Find read without reading again, so the report keeps Find's observation time.
-	return c.record(machine, seen.report.Duplicates, seen.report.Observed), nil
+	return c.removeDuplicates(ctx, seen, machine)
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 	"github.com/cluster-api-lathe/lathe/server/internal/site"
-	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
 // request is what every request about one machine or cluster has.
@@ -33,6 +32,10 @@ type call struct {
 	aboutCluster bool
 	// platformID is known once locate has run.
 	platformID backend.PlatformID
+	// settled is when the caller's last unanswered Create or Ensure could take effect. Only Delete sets it.
+	settled time.Time
+	// copies has the ids of the copies of the caller's machine that this call has seen.
+	copies []string
 }
 
 // begin leases the request's site. The caller releases it.
@@ -105,65 +108,6 @@ func (c *call) change(ctx context.Context, queueName site.QueueName, work func(c
 		defer release()
 		return work(ctx)
 	})
-}
-
-// observation is what the platform had under the machine's name.
-type observation struct {
-	// found is oldest first.
-	found []backend.Found
-	// report describes the oldest machine found, and is nil if there is none.
-	report *watchcache.Report
-	// unconfirmed says why there may be a machine although none was found.
-	unconfirmed string
-}
-
-// find reads the machine from the platform, and records the result in the watch cache.
-func (c *call) find(ctx context.Context) (observation, error) {
-	began := c.now()
-	result, err := c.Backend.Find(ctx, c.key(), c.handle.LookupHint)
-	if err != nil {
-		return observation{}, err
-	}
-	// Find may have logged in again, and the site's address may now reach a different platform.
-	if err := c.locate(ctx); err != nil {
-		return observation{}, err
-	}
-	if result.Unconfirmed != "" {
-		return observation{unconfirmed: result.Unconfirmed}, nil
-	}
-	found := result.Machines
-	if len(found) == 0 {
-		c.Cache.RecordAbsent(c.ref.GetName(), began)
-		return observation{}, nil
-	}
-	machines := make([]backend.Machine, len(found))
-	for i, one := range found {
-		machines[i] = one.Report()
-	}
-	report := watchcache.NewReport(machines, began)
-	c.Cache.Record(report)
-	return observation{found: found, report: report}, nil
-}
-
-// findExisting is find for a call that needs the machine. It fails if there is none.
-func (c *call) findExisting(ctx context.Context) (observation, error) {
-	seen, err := c.find(ctx)
-	switch {
-	case err != nil:
-		return observation{}, err
-	case seen.unconfirmed != "":
-		return observation{}, fault.New(fault.BackendBusy, "%s", seen.unconfirmed)
-	case seen.report == nil:
-		return observation{}, fault.New(fault.MachineNotFound, "there is no machine %q", c.ref.GetName())
-	}
-	return seen, nil
-}
-
-// record updates the watch cache with the machine's state after a change. began is when the change started.
-func (c *call) record(machine backend.Machine, duplicates []string, began time.Time) *watchcache.Report {
-	report := &watchcache.Report{Machine: machine, Duplicates: duplicates, Observed: began}
-	c.Cache.Record(report)
-	return report
 }
 
 // owns reports whether the machine is the caller's. It is also true if the owner is not known yet (Unmarked). That is

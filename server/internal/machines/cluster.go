@@ -51,10 +51,14 @@ func (s clusters) Ensure(ctx context.Context, req *lathev1.EnsureClusterRequest)
 	if specErr != nil {
 		return nil, asOwnSpec(specErr)
 	}
+	var found backend.FoundCluster
 	var report backend.Cluster
-	err = c.change(ctx, site.ControlPlanes, func(ctx context.Context) error {
-		found, err := c.findOwnCluster(ctx)
+	err = c.change(ctx, site.ControlPlanes, func(ctx context.Context) (err error) {
+		found, err = c.findCluster(ctx)
 		if err != nil {
+			return err
+		}
+		if err := c.requireOwnCluster(found); err != nil {
 			return err
 		}
 		return backend.CreateRequest{NotAfter: notAfter}.Build(ctx, s.machines.clock, func(ctx context.Context) (err error) {
@@ -65,7 +69,7 @@ func (s clusters) Ensure(ctx context.Context, req *lathev1.EnsureClusterRequest)
 	if err != nil {
 		return nil, asOwnSpec(err)
 	}
-	response := &lathev1.EnsureClusterResponse{Cluster: c.viewCluster(c.owner(), report), Handle: c.clusterHandle()}
+	response := &lathev1.EnsureClusterResponse{Cluster: c.viewCluster(c.owner(), report, found), Handle: c.clusterHandle(found)}
 	if !report.Reason.IsZero() {
 		response.RetryAfter = durationpb.New(clusterDelay)
 	}
@@ -81,24 +85,27 @@ func (s clusters) Get(ctx context.Context, req *lathev1.GetClusterRequest) (*lat
 	if err := c.checkClusterSpec(req.GetSpec()).Err(fault.InvalidSpec); err != nil {
 		return nil, asOwnSpec(err)
 	}
-	var cluster *lathev1.Cluster
+	var response *lathev1.GetClusterResponse
 	err = c.Run(ctx, site.Reads, func(ctx context.Context) (err error) {
-		cluster, err = c.getCluster(ctx, req.GetSpec())
+		response, err = c.getCluster(ctx, req.GetSpec())
 		return err
 	})
 	if err != nil {
 		return nil, asOwnSpec(err)
 	}
-	return &lathev1.GetClusterResponse{Cluster: cluster, Handle: c.clusterHandle()}, nil
+	return response, nil
 }
 
-func (c *call) getCluster(ctx context.Context, spec *lathev1.ClusterSpec) (*lathev1.Cluster, error) {
+func (c *call) getCluster(ctx context.Context, spec *lathev1.ClusterSpec) (*lathev1.GetClusterResponse, error) {
 	if err := c.locate(ctx); err != nil {
 		return nil, err
 	}
 	found, err := c.findCluster(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if c.isLaterCluster(found) {
+		return nil, fault.New(fault.ClusterNotFound, "the handle's cluster is gone, and a later one is called %q", c.ref.GetName())
 	}
 	owner, exists := found.Owner()
 	if !exists {
@@ -111,10 +118,13 @@ func (c *call) getCluster(ctx context.Context, spec *lathev1.ClusterSpec) (*lath
 		return nil, fault.New(fault.ClusterNotFound, "the site holds nothing for cluster %q; one that needs nothing is known only by its spec", c.ref.GetName())
 	}
 	report, err := found.Ensure(ctx, backend.ClusterRequest{Owner: owner, Spec: spec, ReadOnly: true})
-	if err == nil && !exists && !report.Reason.IsZero() {
-		err = fault.New(fault.ClusterNotFound, "there is no cluster %q", c.ref.GetName())
+	if err != nil {
+		return nil, err
 	}
-	return c.viewCluster(owner, report), err
+	if !exists && !report.Reason.IsZero() {
+		return nil, fault.New(fault.ClusterNotFound, "there is no cluster %q", c.ref.GetName())
+	}
+	return &lathev1.GetClusterResponse{Cluster: c.viewCluster(owner, report, found), Handle: c.clusterHandle(found)}, nil
 }
 
 func (s clusters) Delete(ctx context.Context, req *lathev1.DeleteClusterRequest) (*lathev1.DeleteClusterResponse, error) {
@@ -123,23 +133,22 @@ func (s clusters) Delete(ctx context.Context, req *lathev1.DeleteClusterRequest)
 		return nil, err
 	}
 	defer c.Release()
-	settled, err := c.settledAt(req.GetNotAfter())
+	c.settled, err = c.settledAt(req.GetNotAfter())
 	if err != nil {
 		return nil, err
 	}
 	// An earlier Ensure may take effect until settled, so only a read that starts later proves that the cluster is
 	// gone. That is why the clock is read before the platform.
-	unsettled := settled.After(c.now())
+	unsettled := c.settled.After(c.now())
 
-	left := backend.Cluster{Reason: backend.ReasonRemoving}
-	err = c.change(ctx, site.Deletes, func(ctx context.Context) error {
-		found, err := c.findOwnCluster(ctx)
-		if err == nil {
-			err = c.requireNoMachines(ctx)
+	var left backend.Cluster
+	var found backend.FoundCluster
+	err = c.change(ctx, site.Deletes, func(ctx context.Context) (err error) {
+		found, err = c.findCluster(ctx)
+		if err != nil {
+			return err
 		}
-		if err == nil {
-			left.Message, err = found.Delete(ctx, c.owner())
-		}
+		left, err = c.deleteCluster(ctx, found)
 		return err
 	})
 	switch {
@@ -149,9 +158,29 @@ func (s clusters) Delete(ctx context.Context, req *lathev1.DeleteClusterRequest)
 		return &lathev1.DeleteClusterResponse{Gone: true}, nil
 	case left.Message == "":
 		left.Reason = backend.ReasonWaitingForCreate
-		left.Message = "nothing is there, but an Ensure may take effect until " + settled.UTC().Format(time.RFC3339)
+		left.Message = "nothing is there, but an Ensure may take effect until " + c.settled.UTC().Format(time.RFC3339)
 	}
-	return &lathev1.DeleteClusterResponse{Cluster: c.viewCluster(c.owner(), left), RetryAfter: durationpb.New(clusterDelay)}, nil
+	return &lathev1.DeleteClusterResponse{Cluster: c.viewCluster(c.owner(), left, found), RetryAfter: durationpb.New(clusterDelay)}, nil
+}
+
+// deleteCluster takes the next steps. The report has no message if nothing of the caller's cluster is left.
+func (c *call) deleteCluster(ctx context.Context, found backend.FoundCluster) (backend.Cluster, error) {
+	if c.isLaterCluster(found) {
+		return backend.Cluster{}, nil
+	}
+	if err := c.requireOwnCluster(found); err != nil {
+		return backend.Cluster{}, err
+	}
+	if err := c.requireNoMachines(ctx); err != nil {
+		return backend.Cluster{}, err
+	}
+	// Only its age tells a copy from the original, so it would pass for the cluster's own once the original had gone.
+	if copies := firstCopies(found.Copies()); len(copies) > 0 {
+		why := "someone's copies carry the cluster's marks; remove the marks from " + strings.Join(copies, ", ")
+		return backend.Cluster{Reason: backend.ReasonRemoveFailed, Message: why}, nil
+	}
+	left, err := found.Delete(ctx, c.owner())
+	return backend.Cluster{Reason: backend.ReasonRemoving, Message: left}, err
 }
 
 func (c *call) requireNoMachines(ctx context.Context) error {
@@ -172,18 +201,26 @@ func (c *call) findCluster(ctx context.Context) (backend.FoundCluster, error) {
 		return nil, err
 	}
 	// FindCluster may have logged in again, and the site's address may now reach a different platform.
-	return found, c.locate(ctx)
-}
-
-func (c *call) findOwnCluster(ctx context.Context) (backend.FoundCluster, error) {
-	found, err := c.findCluster(ctx)
-	if err != nil {
+	if err := c.locate(ctx); err != nil {
 		return nil, err
 	}
-	if owner, exists := found.Owner(); exists && owner != c.owner() {
-		return nil, c.notTheirs("cluster", owner)
+	if resource := found.Unmarked(c.handle.UID); resource != "" {
+		return nil, backend.MarksRemoved(resource)
 	}
 	return found, nil
+}
+
+// isLaterCluster reports whether the handle's cluster is gone, and another has its name.
+func (c *call) isLaterCluster(found backend.FoundCluster) bool {
+	origin := found.Origin()
+	return origin.UID != "" && !c.handle.names(origin, c.settled)
+}
+
+func (c *call) requireOwnCluster(found backend.FoundCluster) error {
+	if owner, exists := found.Owner(); exists && owner != c.owner() {
+		return c.notTheirs("cluster", owner)
+	}
+	return nil
 }
 
 func (c *call) checkClusterSpec(spec *lathev1.ClusterSpec) fault.Fields {
@@ -208,18 +245,18 @@ func asOwnSpec(err error) error {
 	return bad.Err(cause.Reason)
 }
 
-func (c *call) clusterHandle() string {
-	return handle{Backend: c.Driver.Name, PlatformID: c.platformID, Scope: c.Scope, Name: c.ref.GetName()}.String()
+func (c *call) clusterHandle(found backend.FoundCluster) string {
+	return handle{Backend: c.Driver.Name, PlatformID: c.platformID, Scope: c.Scope, Name: c.ref.GetName(), UID: found.Origin().UID}.String()
 }
 
-func (c *call) viewCluster(owner backend.Owner, report backend.Cluster) *lathev1.Cluster {
+func (c *call) viewCluster(owner backend.Owner, report backend.Cluster, found backend.FoundCluster) *lathev1.Cluster {
 	state := lathev1.ClusterState_CLUSTER_STATE_PROVISIONING
 	switch report.Reason {
 	case backend.Reason{}:
 		state = lathev1.ClusterState_CLUSTER_STATE_READY
 		report.Reason = backend.ReasonReady
 		report.Message = "machines can be made"
-	case backend.ReasonRemoving, backend.ReasonWaitingForCreate:
+	case backend.ReasonRemoving, backend.ReasonRemoveFailed, backend.ReasonWaitingForCreate:
 		state = lathev1.ClusterState_CLUSTER_STATE_DELETING
 	}
 	slices.SortFunc(report.FailureDomains, func(a, b *lathev1.FailureDomain) int { return strings.Compare(a.GetName(), b.GetName()) })
@@ -231,5 +268,6 @@ func (c *call) viewCluster(owner backend.Owner, report backend.Cluster) *lathev1
 		Message:        fault.Clip(report.Message),
 		Endpoint:       report.Endpoint,
 		FailureDomains: report.FailureDomains,
+		Copies:         firstCopies(found.Copies()),
 	}
 }

@@ -38,7 +38,8 @@ func (s *Service) Create(ctx context.Context, req *lathev1.CreateMachineRequest)
 		return nil, err
 	}
 	c.followUp(report, job{data: wanted.Data, specHash: wanted.Marks.SpecHash})
-	return &lathev1.CreateMachineResponse{Machine: c.view().machine(report), Handle: c.view().handle(report)}, nil
+	// A build that raced with this one may have been asked for at any time during the call.
+	return &lathev1.CreateMachineResponse{Machine: c.view().machine(report), Handle: c.view().handleAt(report, c.now())}, nil
 }
 
 func queueFor(role backend.Role, usual site.QueueName) site.QueueName {
@@ -127,7 +128,10 @@ func checkSpec(spec *lathev1.MachineSpec, driver backend.Driver) (bad fault.Fiel
 }
 
 func (c *call) create(ctx context.Context, wanted backend.CreateRequest) (*watchcache.Report, error) {
-	seen, err := c.find(ctx)
+	// The time is from before the search, so that a racing build is older than every answer about its rival.
+	wanted.Marks.Created = c.now().UTC().Truncate(time.Millisecond)
+	// The caller's handle may be that of a failed build, which an unanswered Create has since repeated.
+	seen, err := c.findByName(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -150,14 +154,16 @@ func (c *call) build(ctx context.Context, wanted backend.CreateRequest) (*watchc
 	}
 	defer release()
 	began := c.now()
-	wanted.Marks.Created = began.UTC().Truncate(time.Millisecond)
 	machine, err := c.Backend.Create(ctx, wanted)
 	if err != nil {
 		return nil, err
 	}
-	report := c.record(machine, nil, began)
+	report := c.record([]backend.Machine{machine}, began)
+	if c.Driver.BuildsCanRace {
+		report = c.settleRace(ctx, report)
+	}
 	// Another lathe-server may have won a race to create the name, for a request with a different owner or spec.
-	return report, c.checkIsRequested(machine, wanted.Marks.SpecHash)
+	return report, c.checkIsRequested(report.Machine, wanted.Marks.SpecHash)
 }
 
 // checkIsRequested returns an error if the machine belongs to someone else, is being deleted, or has a different spec

@@ -3,6 +3,7 @@ package machines
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -30,13 +31,13 @@ func (s *Service) Delete(ctx context.Context, req *lathev1.DeleteMachineRequest)
 	}
 	defer c.Release()
 
-	settled, err := c.settledAt(req.GetNotAfter())
+	c.settled, err = c.settledAt(req.GetNotAfter())
 	if err != nil {
 		return nil, err
 	}
 	// An earlier Create may take effect until settled, so only a read that starts later proves that the machine is
 	// gone. That is why the clock is read before the platform.
-	unsettled := settled.Sub(c.now())
+	unsettled := c.settled.Sub(c.now())
 
 	var left *watchcache.Report
 	err = c.change(ctx, site.Deletes, func(ctx context.Context) (err error) {
@@ -50,10 +51,10 @@ func (s *Service) Delete(ctx context.Context, req *lathev1.DeleteMachineRequest)
 	case left != nil:
 		return c.notGone(left, max(stepDelay(left), minDeleteDelay)), nil
 	case unsettled > 0:
-		why := fmt.Sprintf("there is no machine, but a Create may take effect until %s", settled.UTC().Format(time.RFC3339))
+		why := fmt.Sprintf("there is no machine, but a Create may take effect until %s", c.settled.UTC().Format(time.RFC3339))
 		return c.notGone(c.withoutMachine(backend.ReasonWaitingForCreate, why), max(min(unsettled, retryDelay), minDeleteDelay)), nil
 	default:
-		return &lathev1.DeleteMachineResponse{Gone: true}, nil
+		return &lathev1.DeleteMachineResponse{Gone: true, Copies: firstCopies(c.copies)}, nil
 	}
 }
 
@@ -71,7 +72,14 @@ func (c *call) settledAt(notAfter *timestamppb.Timestamp) (time.Time, error) {
 func (c *call) notGone(left *watchcache.Report, wait time.Duration) *lathev1.DeleteMachineResponse {
 	machine := c.view().machine(left)
 	machine.Next = &lathev1.NextCall{Call: lathev1.Call_CALL_DELETE, After: durationpb.New(wait)}
-	return &lathev1.DeleteMachineResponse{Machine: machine, Handle: c.view().handle(left), RetryAfter: durationpb.New(wait)}
+	response := &lathev1.DeleteMachineResponse{
+		Machine: machine, Handle: c.view().handle(left), RetryAfter: durationpb.New(wait), Copies: firstCopies(c.copies),
+	}
+	// The caller's handle still names what is being deleted. A new one might name a later machine too.
+	if c.handle.given() && left.ProviderID == "" {
+		response.Handle = c.handle.String()
+	}
+	return response
 }
 
 // withoutMachine returns a Deleting report for a machine that was not found but cannot be reported as gone yet.
@@ -109,7 +117,8 @@ func (c *call) delete(ctx context.Context) (*watchcache.Report, error) {
 // machine's, or leftovers remain.
 func (c *call) findOrSweep(ctx context.Context) (observation, *watchcache.Report, error) {
 	seen, err := c.find(ctx)
-	if err != nil || seen.report != nil {
+	// Once a later machine has the name, whatever is marked with the name may be that one's.
+	if err != nil || seen.report != nil || seen.replaced {
 		return seen, nil, err
 	}
 	if seen.unconfirmed != "" {
@@ -132,17 +141,18 @@ func (c *call) firstOwned(seen observation) *watchcache.Report {
 	return nil
 }
 
-// deleteEach deletes the machine and its duplicates, but none that is someone else's. It reports on the
-// oldest that is left.
+// deleteEach deletes the machine and its duplicates, youngest first, and reports on the first that is not gone yet.
+// The machine goes last, because its handle names the duplicates only while it is there.
 func (c *call) deleteEach(ctx context.Context, seen observation) (*watchcache.Report, error) {
-	var oldest *watchcache.Report
-	for i, found := range seen.found {
-		machine := found.Report()
-		if !c.owns(machine) {
+	ownsOldest := c.owns(seen.report.Machine)
+	for i, found := range slices.Backward(seen.found) {
+		left := new(found.Report())
+		// The loser of a race goes with the machine, whoever asked for it. It would otherwise take the machine's place.
+		isLoser := i > 0 && ownsOldest && left.LostRace()
+		if !c.owns(*left) && !isLoser {
 			continue
 		}
-		left := &machine
-		if !machine.Unmarked {
+		if !left.Unmarked {
 			var err error
 			left, err = found.Delete(ctx)
 			if err != nil {
@@ -150,12 +160,17 @@ func (c *call) deleteEach(ctx context.Context, seen observation) (*watchcache.Re
 			}
 		}
 		switch {
-		case left == nil || left.Status == backend.StatusFailedAndGone || oldest != nil:
+		case left == nil || left.Status == backend.StatusFailedAndGone:
 		case i == 0:
-			oldest = c.record(*left, seen.report.Duplicates, seen.report.Observed)
+			return c.record(append([]backend.Machine{*left}, seen.copies...), seen.report.Observed), nil
+		case ownsOldest:
+			waiting := *seen.report
+			waiting.SetStatus(backend.StatusDeleting, left.Reason, "a duplicate goes first: "+left.Message)
+			waiting.Step = backend.Step{}
+			return &waiting, nil
 		default:
-			oldest = &watchcache.Report{Machine: *left, Observed: seen.report.Observed}
+			return &watchcache.Report{Machine: *left, Observed: seen.report.Observed}, nil
 		}
 	}
-	return oldest, nil
+	return nil, nil
 }

@@ -33,12 +33,18 @@ type job struct {
 	// asked is when the call started the follow-up. A machine created later is a different one with the same name,
 	// and the follow-up leaves it alone.
 	asked time.Time
+	// onlyDuplicates means that the call lost a race, so the machine may be someone else's. The job only removes its
+	// duplicates.
+	onlyDuplicates bool
 }
 
 // done is true when there is nothing left that the job could do.
 func (j job) done(r *watchcache.Report) bool {
 	if r.Status.Final() || r.Created.After(j.asked) {
 		return true
+	}
+	if j.onlyDuplicates {
+		return len(r.Duplicates) == 0
 	}
 	return !r.Unmarked && !hasStep(r.Machine) && (r.HasData() || j.data == nil)
 }
@@ -61,12 +67,14 @@ type followUps struct {
 	active map[followUpKey]struct{}
 }
 
-// followUpKey identifies a follow-up. A machine can have two, one with bootstrap data and one without, so that data
-// which arrives while the machine is being built is not dropped as a duplicate.
+// followUpKey identifies a follow-up. A machine can have one with bootstrap data beside one without, so that data
+// which arrives while the machine is being built is not dropped as a repeat.
 type followUpKey struct {
 	machine  identity
 	created  int64
 	withData bool
+	// onlyDuplicates is as in job.
+	onlyDuplicates bool
 }
 
 func newFollowUps() *followUps {
@@ -129,7 +137,10 @@ func (c *call) followUp(report *watchcache.Report, j job) {
 	s := c.service
 	// The handle pins the follow-up to this platform, even if the site's configuration changes.
 	req := &lathev1.GetMachineRequest{Ref: c.ref, InlineSite: c.inline, Handle: c.view().handle(report)}
-	key := followUpKey{machine: identity{platformID: c.platformID, key: c.key()}, created: createdMillis(report), withData: j.data != nil}
+	key := followUpKey{
+		machine: identity{platformID: c.platformID, key: c.key()}, created: createdMillis(report),
+		withData: j.data != nil, onlyDuplicates: j.onlyDuplicates,
+	}
 	s.followUps.start(key, size, func() {
 		err := s.follow(req, j)
 		if err != nil && !fault.Is(err, fault.MachineNotFound) && !fault.Is(err, fault.MachineDeleting) {
@@ -199,15 +210,28 @@ func (c *call) step(j job) (report *watchcache.Report, err error) {
 	ctx, cancel := context.WithTimeout(c.service.followUps.stepping, stepTimeout)
 	defer cancel()
 	err = c.change(ctx, c.bootstrapQueue(), func(ctx context.Context) error {
-		seen, err := c.findOwn(ctx, j.specHash)
-		report = seen.report
-		if err != nil || j.done(report) {
-			return err
-		}
-		report, err = c.advance(ctx, seen, backend.Goal{Data: j.data})
+		report, err = c.work(ctx, j)
 		return err
 	})
 	return report, err
+}
+
+// work reads the machine, and does what is left of a job.
+func (c *call) work(ctx context.Context, j job) (*watchcache.Report, error) {
+	seen, err := c.findExisting(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if j.onlyDuplicates {
+		return c.removeDuplicates(ctx, seen, seen.found[0].Report())
+	}
+	if err := c.checkIsRequested(seen.report.Machine, j.specHash); err != nil {
+		return nil, err
+	}
+	if j.done(seen.report) {
+		return seen.report, nil
+	}
+	return c.advance(ctx, seen, backend.Goal{Data: j.data})
 }
 
 func worthRepeating(err error) bool {

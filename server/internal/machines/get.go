@@ -47,7 +47,10 @@ func (c *call) cached() *watchcache.Report {
 		// Another lathe-server's Delete may just have reported the machine as gone, and the cache must not contradict
 		// that.
 		return nil
-	case c.handle.given() && (!c.handle.Is(health.PlatformID) || c.handle.Created > createdMillis(report)):
+	case c.handle.given() && !c.handle.Is(health.PlatformID):
+		return nil
+	case c.handle.Created > createdMillis(report) || !c.handleNames(report.Machine):
+		// The cache has an earlier or a later machine of the name.
 		return nil
 	}
 	c.platformID = health.PlatformID

@@ -3,6 +3,7 @@ package machines
 import (
 	"encoding/base64"
 	"encoding/json"
+	"time"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
@@ -16,8 +17,13 @@ type handle struct {
 	backend.PlatformID
 	Scope string `json:"s,omitempty"`
 	Name  string `json:"n"`
-	// Created tells a machine from an earlier one of its name, in Unix milliseconds. Zero if unknown.
-	Created    int64  `json:"c,omitempty"`
+	// UID is that of a machine that is built, or of a cluster's oldest resource. Earlier releases did not set it.
+	UID string `json:"u,omitempty"`
+	// Created is when a machine was asked for, in Unix milliseconds. Zero if unknown.
+	Created int64 `json:"c,omitempty"`
+	// Until is when a machine that is not built yet was seen, in Unix milliseconds. Any build that was asked for by
+	// then may still win the race to become the machine.
+	Until      int64  `json:"until,omitempty"`
 	LookupHint string `json:"t,omitempty"`
 }
 
@@ -31,6 +37,24 @@ func (h handle) String() string {
 }
 
 func (h handle) given() bool { return h.Version != 0 }
+
+// names reports whether the handle stands for a machine or cluster, and not for an earlier one of its name. A handle
+// that does not say which it stands for, such as none, stands for any.
+//
+// settled is when the caller's last unanswered Create or Ensure could take effect, or zero. What that call made is the
+// caller's too, although its handle is older.
+func (h handle) names(origin backend.Origin, settled time.Time) bool {
+	created := origin.Created.UnixMilli()
+	latest := max(h.Created, h.Until)
+	switch {
+	case created > h.Created && !origin.Created.After(settled):
+		return true
+	case h.UID != "":
+		return h.UID == origin.UID
+	default:
+		return latest == 0 || created <= latest
+	}
+}
 
 // parseHandle returns the zero handle for empty text.
 func parseHandle(text, name string) (handle, error) {

@@ -15,6 +15,7 @@ import (
 
 const (
 	maxAddresses = 256
+	maxCopies    = 16
 	// pollDelay is how often a caller without a Watch should poll while the platform is working.
 	pollDelay = 2 * time.Second
 	// retryDelay is the wait before retrying a step that failed.
@@ -31,9 +32,20 @@ func (v view) ref(r *watchcache.Report) *lathev1.Ref {
 	return &lathev1.Ref{Site: v.site, Name: r.Name, Owner: r.Owner, Scope: v.scope, Tenant: r.Tenant}
 }
 
-func (v view) handle(r *watchcache.Report) string {
-	return handle{Backend: v.backend, PlatformID: v.platformID, Scope: v.scope, Name: r.Name, Created: createdMillis(r), LookupHint: r.LookupHint}.String()
+func (v view) handle(r *watchcache.Report) string { return v.handleAt(r, r.Observed) }
+
+// handleAt returns the handle of a machine that was known to be the one of its name at seen.
+func (v view) handleAt(r *watchcache.Report, seen time.Time) string {
+	h := handle{Backend: v.backend, PlatformID: v.platformID, Scope: v.scope, Name: r.Name, Created: createdMillis(r), LookupHint: r.LookupHint}
+	if r.ProviderID != "" {
+		h.UID = r.UID
+	} else {
+		h.Until = seen.UnixMilli()
+	}
+	return h.String()
 }
+
+func firstCopies(ids []string) []string { return ids[:min(len(ids), maxCopies)] }
 
 func createdMillis(r *watchcache.Report) int64 {
 	if r.Created.IsZero() {
@@ -59,6 +71,7 @@ func (v view) machine(r *watchcache.Report) *lathev1.Machine {
 		ObservedAt:    timestamppb.New(r.Observed),
 		Stage:         r.Stage(),
 		Duplicates:    r.Duplicates,
+		Copies:        firstCopies(r.Copies),
 		MustLeaveHost: r.MustLeaveHost,
 	}
 	if !r.Created.IsZero() {

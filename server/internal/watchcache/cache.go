@@ -68,6 +68,22 @@ func (c *Cache) Get(name string) (*Report, Health) {
 	return c.entries[name].present(), c.health
 }
 
+// WatchedCopies returns the copies that the watch has seen of a tenant's machine. It sees some that a search by the
+// machine's name does not find.
+func (c *Cache) WatchedCopies(name, tenant string) []backend.Machine {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	watched := c.entries[name].watched
+	if watched == nil || watched.Tenant != tenant {
+		return nil
+	}
+	var copies []backend.Machine
+	for _, id := range watched.Copies {
+		copies = append(copies, backend.Copy(watched.Marks, id))
+	}
+	return copies
+}
+
 // Health says whether the watch is working.
 func (c *Cache) Health() Health {
 	c.mu.RLock()
@@ -120,7 +136,13 @@ func (c *Cache) watched(name string, machines []backend.Machine, now time.Time) 
 	e := c.entries[name]
 	switch {
 	case len(machines) > 0:
-		e.watched = NewReport(machines, now)
+		report := NewReport(machines, now)
+		// A watch reports in order, so a lower stage means that someone has reverted the machine. What an RPC read
+		// before that would otherwise count as newer.
+		if report.isRevertOf(e.watched) {
+			e.answered = nil
+		}
+		e.watched = report
 	case e.watched != nil && !e.watched.absent:
 		e.watched = e.watched.tombstone(now)
 	default:

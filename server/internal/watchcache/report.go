@@ -1,7 +1,9 @@
 package watchcache
 
 import (
+	"cmp"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
@@ -10,19 +12,32 @@ import (
 // Report is what was seen under one name at one time. It is never changed once made.
 type Report struct {
 	backend.Machine
-	// Duplicates has the platform's ids of younger machines of the same name.
+	// Duplicates has the platform's ids of younger machines that Lathe built under the same name.
 	Duplicates []string
-	Observed   time.Time
+	// Copies has the platform's ids of someone's clones and restores, in order.
+	Copies   []string
+	Observed time.Time
 	// absent marks a tombstone, which keeps a late report from bringing a machine back.
 	absent bool
 }
 
-// NewReport reports on the first of machines, which are oldest first and not empty.
+// NewReport reports on the first of machines. The others are its duplicates, oldest first, and its copies.
 func NewReport(machines []backend.Machine, observed time.Time) *Report {
 	report := &Report{Machine: machines[0], Observed: observed}
-	for _, younger := range machines[1:] {
-		report.Duplicates = append(report.Duplicates, younger.ID)
+	for _, other := range machines[1:] {
+		switch {
+		case !other.IsCopy:
+			report.Duplicates = append(report.Duplicates, cmp.Or(other.ID, other.Task))
+			if !report.Status.Final() {
+				report.Step = cmp.Or(report.Step, other.RemovalStep())
+			}
+		// A copy of an earlier machine of the name may be another tenant's business.
+		case other.Tenant == report.Tenant:
+			report.Copies = append(report.Copies, other.ID)
+		}
 	}
+	slices.Sort(report.Copies)
+	report.Copies = slices.Compact(report.Copies)
 	return report
 }
 
@@ -46,8 +61,8 @@ var stageOfPhase = map[backend.Phase]int32{
 	backend.PhaseConfirmed:        40,
 }
 
-// Stage returns a number for how far the machine is in its lifecycle. It counts only steps that are never undone, so it
-// can order reports.
+// Stage returns a number for how far the machine is in its lifecycle. It counts only steps that Lathe never undoes, so
+// it can order reports.
 func (r *Report) Stage() int32 {
 	switch {
 	case r.absent:
@@ -69,10 +84,15 @@ func (r *Report) newerThan(other *Report) bool {
 	return !r.Observed.Before(other.Observed)
 }
 
+// isRevertOf reports whether r shows the same machine as earlier, at a lower stage.
+func (r *Report) isRevertOf(earlier *Report) bool {
+	return earlier != nil && r.Created.Equal(earlier.Created) && r.Stage() < earlier.Stage()
+}
+
 // Same reports whether a and b, which may be nil, differ only in when they were seen.
 func Same(a, b *Report) bool {
 	if a == nil || b == nil || a == b {
 		return a == b
 	}
-	return reflect.DeepEqual(a.Machine, b.Machine) && reflect.DeepEqual(a.Duplicates, b.Duplicates)
+	return reflect.DeepEqual(a.Machine, b.Machine) && slices.Equal(a.Duplicates, b.Duplicates) && slices.Equal(a.Copies, b.Copies)
 }

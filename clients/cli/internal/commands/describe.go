@@ -131,6 +131,7 @@ func workerRows(m *lathev1.Machine) [][]string {
 		{"  Bootstrap:", formatState(bootstrapState, bootstrap.GetReason(), bootstrap.GetMessage())},
 		{"  Addresses:", strings.Join(addresses, " ")},
 		{"  Id:", strings.Join(append([]string{where.GetId()}, m.GetDuplicates()...), ", duplicate ")},
+		{"  Copies:", strings.Join(m.GetCopies(), ", ")},
 		{"  Host:", where.GetHost()},
 		{"  Task:", where.GetTask()},
 	}

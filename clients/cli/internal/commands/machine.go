@@ -122,7 +122,7 @@ func (a *app) deleteCommand() *cobra.Command {
 		for i, got := range responses {
 			name := done[i].GetRef().GetName()
 			if got.GetGone() {
-				rows = append(rows, []string{name, "GONE", "", ""})
+				rows = append(rows, []string{name, "GONE", "", describeCopies(got.GetCopies())})
 				continue
 			}
 			m := got.GetMachine()

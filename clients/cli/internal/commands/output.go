@@ -156,7 +156,17 @@ func messageOf(m *lathev1.Machine) string {
 	if duplicates := m.GetDuplicates(); len(duplicates) > 0 {
 		message += "; duplicates: " + strings.Join(duplicates, ", ")
 	}
+	if copies := m.GetCopies(); len(copies) > 0 {
+		message += "; " + describeCopies(copies)
+	}
 	return message
+}
+
+func describeCopies(ids []string) string {
+	if len(ids) == 0 {
+		return ""
+	}
+	return "copies, which Lathe leaves alone: " + strings.Join(ids, ", ")
 }
 
 // addressOf returns a machine's first IP address, or "".

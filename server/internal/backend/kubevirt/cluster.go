@@ -29,9 +29,11 @@ const (
 type foundCluster struct {
 	site *site
 	key  backend.Key
-	// service is nil unless Lathe created it. taken means that someone else's Service has the name.
+	// service is nil unless Lathe created it. taken means that someone else's Service has the name, and takenBy is
+	// that one's UID.
 	service *corev1.Service
 	taken   bool
+	takenBy string
 	stored  serviceMarks
 }
 
@@ -41,7 +43,7 @@ func (s *site) Machines(ctx context.Context, scope string, owner backend.Owner) 
 		return nil, classify(err)
 	}
 	for _, vm := range list.Items {
-		if vm.Labels[machineLabel] == vm.Name {
+		if vm.Labels[machineLabel] == vm.Name && !isRestored(&virtualMachine{ObjectMeta: vm.ObjectMeta}) {
 			names = append(names, vm.Name)
 		}
 	}
@@ -66,13 +68,40 @@ func (s *site) findCluster(ctx context.Context, key backend.Key) (*foundCluster,
 	}
 	f.stored, _ = decode[serviceMarks](&service.ObjectMeta, serviceKey)
 	f.taken = f.stored.Cluster != key.Name
-	if !f.taken {
+	_, hasMarks := service.Annotations[serviceKey]
+	switch {
+	case !f.taken:
 		f.service = service
-	} else if service.Labels[ownClusterLabel] == key.Name {
-		return nil, fault.New(fault.BackendError, "the %s annotation of Service %s/%s is damaged", serviceKey, key.Scope, service.Name)
+	case service.Labels[ownClusterLabel] != key.Name:
+		f.takenBy = string(service.UID)
+	case hasMarks:
+		return nil, fault.New(fault.BackendError, "the %s annotation of %s is damaged", serviceKey, f.describeService())
+	default:
+		return nil, backend.MarksRemoved(f.describeService())
 	}
 	return f, nil
 }
+
+func (f *foundCluster) describeService() string {
+	return "Service " + f.key.Scope + "/" + serviceName(f.key.Name)
+}
+
+func (f *foundCluster) Origin() backend.Origin {
+	if f.service == nil {
+		return backend.Origin{}
+	}
+	return backend.Origin{UID: string(f.service.UID), Created: f.service.CreationTimestamp.Time}
+}
+
+func (f *foundCluster) Unmarked(uid string) string {
+	if f.taken && f.takenBy == uid {
+		return f.describeService()
+	}
+	return ""
+}
+
+// Copies returns none: a cluster's Service is found by its name, so a copy under another is never taken for it.
+func (*foundCluster) Copies() []string { return nil }
 
 func (f *foundCluster) Owner() (backend.Owner, bool) {
 	return backend.Owner{ID: f.stored.Owner, Tenant: f.stored.Tenant}, f.service != nil

@@ -84,7 +84,7 @@ func (f *foundVM) Advance(ctx context.Context, goal backend.Goal) (backend.Machi
 		} else if !there {
 			break
 		}
-		if f.vm.Annotations[progressKey] == before {
+		if before != "" && f.vm.Annotations[progressKey] == before {
 			return backend.Machine{}, classify(refusal)
 		}
 	}
@@ -108,6 +108,7 @@ func (f *foundVM) nextChanges(ctx context.Context, goal backend.Goal) (changes [
 	case m.Status.Final():
 	case m.Started():
 		wanted := goal.Merge(m.Progress)
+		next.Started = true
 		next.Confirmed = wanted.Confirmed()
 		next.Check = wanted.Check
 	case goal.Data != nil:
@@ -122,15 +123,20 @@ func (f *foundVM) nextChanges(ctx context.Context, goal backend.Goal) (changes [
 	if next == done {
 		return nil, nil
 	}
+	next.UID = f.vm.UID
 	return append(changes, operation{"add", progressPath, backend.Encode(next)}), nil
 }
 
 // patch applies changes only if the VM's UID and progress annotation are still as read. It does not use the
 // resourceVersion as the precondition, because KubeVirt's own updates keep changing that.
 func (f *foundVM) patch(ctx context.Context, changes []operation) error {
-	body, err := json.Marshal(append([]operation{
-		{"test", "/metadata/uid", string(f.vm.UID)}, {"test", progressPath, f.vm.Annotations[progressKey]},
-	}, changes...))
+	stored, hasProgress := f.vm.Annotations[progressKey]
+	unchanged := operation{"test", progressPath, stored}
+	if !hasProgress {
+		// Someone has removed the annotation, and a JSON patch cannot test for that.
+		unchanged = operation{"test", "/metadata/resourceVersion", f.vm.ResourceVersion}
+	}
+	body, err := json.Marshal(append([]operation{{"test", "/metadata/uid", string(f.vm.UID)}, unchanged}, changes...))
 	if err != nil {
 		return err
 	}

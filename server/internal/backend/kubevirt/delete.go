@@ -51,6 +51,10 @@ func (s *site) Sweep(ctx context.Context, key backend.Key, owner backend.Owner, 
 		if _, ours := marksOf(vm); ours {
 			return "the machine has been made again", nil
 		}
+		leftovers, err = withoutThoseOf(vm, leftovers)
+		if err != nil {
+			return "", err
+		}
 	}
 	for _, one := range leftovers {
 		// If the site may not delete the object, leave it to the garbage collector.
@@ -59,6 +63,9 @@ func (s *site) Sweep(ctx context.Context, key backend.Key, owner backend.Owner, 
 		}
 	}
 	leftovers, err = s.leftovers(ctx, key, owner)
+	if err == nil && vm != nil {
+		leftovers, err = withoutThoseOf(vm, leftovers)
+	}
 	if err != nil || len(leftovers) == 0 {
 		return "", err
 	}
@@ -67,6 +74,25 @@ func (s *site) Sweep(ctx context.Context, key backend.Key, owner backend.Owner, 
 		names = append(names, one.kind.Resource+"/"+one.Name)
 	}
 	return "the VM is gone, but not yet " + strings.Join(names, ", "), nil
+}
+
+// withoutThoseOf leaves out the objects of a VM that has a machine's name, and is not that machine. It fails if they
+// show that the VM was the machine until it lost its marks.
+func withoutThoseOf(vm *virtualMachine, leftovers []leftover) ([]leftover, error) {
+	_, hasMarks := vm.Annotations[marksKey]
+	var others []leftover
+	for _, one := range leftovers {
+		isControlled := metav1.IsControlledBy(one, vm)
+		// A restore may have dropped the owner references of the VM's objects.
+		wasRestoredWithIt := isRestored(vm) && metav1.GetControllerOf(one) == nil
+		switch {
+		case isControlled && !hasMarks && !isRestored(vm):
+			return nil, backend.MarksRemoved("VM " + idOf(vm))
+		case !isControlled && !wasRestoredWithIt:
+			others = append(others, one)
+		}
+	}
+	return others, nil
 }
 
 type leftover struct {

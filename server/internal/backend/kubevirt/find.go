@@ -8,7 +8,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
-	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
 // get returns nil if the API server says that there is no such object.
@@ -36,6 +35,7 @@ func (s *site) Find(ctx context.Context, key backend.Key, lookupHint string) (ba
 	if err != nil {
 		return backend.FindResult{}, err
 	}
+	var copies []backend.Machine
 	if vm != nil {
 		if _, ours := marksOf(vm); ours {
 			found := &foundVM{site: s}
@@ -44,8 +44,9 @@ func (s *site) Find(ctx context.Context, key backend.Key, lookupHint string) (ba
 			}
 			return backend.FindResult{Machines: []backend.Found{found}}, nil
 		}
-		if string(vm.UID) == lookupHint || vm.Labels[machineLabel] == key.Name {
-			return backend.FindResult{}, fault.New(fault.BackendError, "the %s annotation of VM %s/%s is damaged", marksKey, key.Scope, key.Name)
+		copies = asCopy(vm, key.Name)
+		if err := checkMarksIntact(vm, lookupHint); err != nil {
+			return backend.FindResult{}, err
 		}
 	}
 	if lookupHint != "" {
@@ -53,7 +54,7 @@ func (s *site) Find(ctx context.Context, key backend.Key, lookupHint string) (ba
 		// address may now lead to another Kubernetes cluster.
 		_, err = s.identify(ctx)
 	}
-	return backend.FindResult{}, err
+	return backend.FindResult{Copies: copies}, err
 }
 
 // foundVM is one of Lathe's VMs.
@@ -101,6 +102,9 @@ func (f *foundVM) reread(ctx context.Context) (bool, error) {
 	vm, err := get[virtualMachine](ctx, f.site, vms, f.key())
 	if err != nil || vm == nil || vm.UID != f.vm.UID {
 		return false, err
+	}
+	if _, ours := marksOf(vm); !ours {
+		return false, checkMarksIntact(vm, string(vm.UID))
 	}
 	return true, f.complete(ctx, vm)
 }

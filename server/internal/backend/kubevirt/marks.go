@@ -5,6 +5,7 @@ import (
 	"net/netip"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
@@ -63,6 +64,9 @@ type progress struct {
 	Started   bool          `json:"started,omitempty"`
 	Confirmed bool          `json:"confirmed,omitempty"`
 	Check     backend.Check `json:"check,omitzero"`
+	// UID is that of the VM on which Lathe wrote the progress. A restore takes it along, and so gives itself away.
+	// Earlier releases did not set it.
+	UID types.UID `json:"uid,omitempty"`
 }
 
 // serviceMarks are on a cluster's Service.

@@ -97,10 +97,3 @@ type parts struct {
 	instance *instance
 	disks    []*dataVolume
 }
-
-// marksOf returns a VM's marks, and whether Lathe created the VM. That is false for a VM without marks, and for a copy
-// of Lathe's VM under another name.
-func marksOf(vm *virtualMachine) (marks, bool) {
-	marked, ok := decode[marks](&vm.ObjectMeta, marksKey)
-	return marked, ok && marked.Name == vm.Name
-}

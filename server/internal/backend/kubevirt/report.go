@@ -51,12 +51,19 @@ func (p parts) report() backend.Machine {
 
 	marked, _ := marksOf(p.vm)
 	done, intact := decode[progress](&p.vm.ObjectMeta, progressKey)
+	// A VM cannot run without its data, so one that runs has been started, whatever has become of its progress.
+	isRunning := p.instance != nil && p.instance.Status.Phase == virt.Running
+	isProgressLost := isRunning && !done.Started
+	if isProgressLost {
+		done.Started = true
+	}
 	m := backend.Machine{
 		Marks:         marked.Marks,
 		Progress:      done.forReport(),
 		ProviderID:    "kubevirt://" + p.vm.Name,
 		FailureDomain: marked.FailureDomain,
-		ID:            p.vm.Namespace + "/" + p.vm.Name,
+		ID:            idOf(p.vm),
+		UID:           string(p.vm.UID),
 		LookupHint:    string(p.vm.UID),
 	}
 	if p.instance != nil {
@@ -66,13 +73,13 @@ func (p parts) report() backend.Machine {
 	v := p.ending()
 	switch {
 	case v != diagnosis{}:
-	case !intact:
+	case !intact && !isProgressLost:
 		v = failed(backend.ReasonConfigureFailed, "the VM's "+progressKey+" annotation is damaged")
 	case !done.Started && !planned:
 		v = failed(backend.ReasonConfigureFailed, "the VM's "+planKey+" annotation is damaged")
 	case !done.Started:
 		v = cmp.Or(p.refusal(), p.diskTrouble(), p.importing(), diagnosis{status: backend.StatusOff})
-	case p.instance != nil && p.instance.Status.Phase == virt.Running:
+	case isRunning:
 		m.Addresses = p.addresses(marked.VirtualIP)
 		// Other eviction strategies also set evacuationNodeName, but with those KubeVirt migrates the instance itself.
 		m.MustLeaveHost = p.instance.Status.EvacuationNodeName != "" && p.instance.Spec.EvictionStrategy == virt.EvictionStrategyExternal
@@ -82,6 +89,9 @@ func (p parts) report() backend.Machine {
 			pending(backend.ReasonStarting, "KubeVirt is starting the VM"))
 	}
 	m.SetStatus(v.status, v.reason, v.message)
+	if isProgressLost && !m.Status.Final() {
+		m.Step = backend.Step{State: backend.StepDue, Reason: backend.ReasonStarting, Message: "recording that the VM has started"}
+	}
 	return m
 }
 

@@ -103,7 +103,7 @@ func (s *site) listWatch(kind resource, scope string, into receiver, fail func(e
 	}
 }
 
-// describe returns the report on a name, or nil if Lathe has no VM of that name. w.mu is held.
+// describe returns the reports on a name and its copies, or nil if Lathe has no VM of that name. w.mu is held.
 func (w *watch) describe(name string) []backend.Machine {
 	vm := w.vms.byMachine[name][name]
 	if vm == nil {
@@ -113,5 +113,11 @@ func (w *watch) describe(name string) []backend.Machine {
 		return nil
 	}
 	known := parts{vm: vm, instance: w.instances.byMachine[name][name], disks: slices.Collect(maps.Values(w.disks.byMachine[name]))}
-	return []backend.Machine{known.report()}
+	machines := []backend.Machine{known.report()}
+	for _, other := range slices.Sorted(maps.Keys(w.vms.byMachine[name])) {
+		if other != name {
+			machines = append(machines, asCopy(w.vms.byMachine[name][other], name)...)
+		}
+	}
+	return machines
 }

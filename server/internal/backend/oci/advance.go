@@ -86,6 +86,7 @@ func (f *foundInstance) store(ctx context.Context, edit func(*progress, *backend
 		}
 		if f.etag != nil {
 			tags := maps.Clone(f.tags)
+			done.Stamp = stampOf(f.id)
 			tags[progressTag] = backend.Encode(done)
 			if check != (backend.Check{}) {
 				tags[checkTag] = backend.Encode(check)
@@ -107,6 +108,9 @@ func (f *foundInstance) store(ctx context.Context, edit func(*progress, *backend
 		}
 		if fresh == nil {
 			return fault.New(fault.BackendForbidden, "instance %s is listed, and cannot be read", f.id)
+		}
+		if !fresh.isMarked(f.marks.Name) {
+			return backend.MarksRemoved("instance " + f.id)
 		}
 		f.instance = fresh
 	}

@@ -17,12 +17,17 @@ type foundCluster struct {
 	*compartment
 	name  string
 	parts []part
+	// copies has the OCIDs of resources that have the tags of an older one. They are not in parts.
+	copies []string
+	// unmarked has the resources that were read and are not tagged with the cluster's name.
+	unmarked []part
 }
 
 func (s *site) Machines(ctx context.Context, scope string, owner backend.Owner) (names []string, err error) {
 	listed, err := s.compartment(scope).listInstances(ctx)
 	for name, instances := range listed {
-		if slices.ContainsFunc(instances, func(i *instance) bool { return !i.terminated() && owner.Owns(i.marks) }) {
+		originals, _ := sortOut(instances, name)
+		if slices.ContainsFunc(originals, func(i *instance) bool { return !i.terminated() && owner.Owns(i.marks) }) {
 			names = append(names, name)
 		}
 	}
@@ -58,20 +63,60 @@ func (f *foundCluster) read(ctx context.Context, kinds ...*partKind) error {
 		if err != nil {
 			return err
 		}
+		slices.SortFunc(all, olderFirst)
 		for _, p := range all {
 			p.kind = kind
-			if p.tags[clusterTag] != f.name || p.gone() {
-				continue
+			if err := f.add(p); err != nil {
+				return err
 			}
-			if _, _, ok := decodeMarks(f.name, p.tags[marksTag]); !ok {
-				return fault.New(fault.BackendError, "Lathe's tags on %s are damaged", p.id)
-			}
-			f.parts = append(f.parts, p)
 		}
 	}
-	slices.SortFunc(f.parts, func(a, b part) int { return cmp.Or(a.created.Compare(b.created), strings.Compare(a.id, b.id)) })
+	slices.SortFunc(f.parts, olderFirst)
 	return nil
 }
+
+func olderFirst(a, b part) int {
+	return cmp.Or(a.created.Compare(b.created), strings.Compare(a.id, b.id))
+}
+
+// add takes in a listed resource, after the older ones of its kind.
+func (f *foundCluster) add(p part) error {
+	_, _, isReadable := decodeMarks(f.name, p.tags[marksTag])
+	// Equal requests share a retry token, so Lathe never has two resources with equal tags.
+	isCopy := slices.ContainsFunc(f.parts, func(older part) bool {
+		return older.kind == p.kind && older.role() == p.role() && older.tags[marksTag] == p.tags[marksTag] && !older.deleting()
+	})
+	switch {
+	case p.gone():
+	case p.tags[clusterTag] != f.name:
+		f.unmarked = append(f.unmarked, p)
+	case !isReadable:
+		return fault.New(fault.BackendError, "Lathe's tags on %s are damaged", p.id)
+	case isCopy:
+		f.copies = append(f.copies, p.id)
+	default:
+		f.parts = append(f.parts, p)
+	}
+	return nil
+}
+
+func (f *foundCluster) Origin() backend.Origin {
+	if len(f.parts) == 0 {
+		return backend.Origin{}
+	}
+	return backend.Origin{UID: f.parts[0].id, Created: f.parts[0].created}
+}
+
+func (f *foundCluster) Unmarked(uid string) string {
+	for _, p := range f.unmarked {
+		if p.id == uid {
+			return p.kind.noun + " " + p.id
+		}
+	}
+	return ""
+}
+
+func (f *foundCluster) Copies() []string { return f.copies }
 
 func (p part) marks() backend.Marks {
 	marks, _, _ := decodeMarks(p.tags[clusterTag], p.tags[marksTag])

@@ -60,6 +60,10 @@ func ensurePart[Details any](b *clusterBuilder, kind *partKind, role string, det
 	if p.id == "" && b.err == nil && !b.req.ReadOnly {
 		body, _ := json.Marshal(details) // The SDK's requests always encode.
 		p, b.err = b.create(kind, string(body), func(token *string) (part, error) { return create(details, token) })
+		if p.id != "" {
+			p.kind = kind
+			b.parts = append(b.parts, p)
+		}
 	}
 	reason := backend.ReasonBuildingNetwork
 	if kind == b.layout.balancerKind {

@@ -50,7 +50,8 @@ func (c *compartment) sweep(ctx context.Context, key backend.Key, owner backend.
 		return "", err
 	}
 	var hints []lookupHint
-	for _, i := range c.knownInstances(key.Name) {
+	originals, _ := sortOut(c.knownInstances(key.Name), key.Name)
+	for _, i := range originals {
 		if i.id == given.Instance {
 			given = lookupHint{}
 		}

@@ -2,6 +2,7 @@ package oci
 
 import (
 	"context"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -40,8 +41,14 @@ func (c *compartment) find(ctx context.Context, name, encodedHint string) (backe
 	if err != nil {
 		return backend.FindResult{}, err
 	}
+	originals, copies := sortOut(instances, name)
+	if !isAnyAlive(originals) {
+		if err := checkMarksIntact(instances, name, given.Instance); err != nil {
+			return backend.FindResult{}, err
+		}
+	}
 	var found []backend.Found
-	for _, i := range c.worthReporting(instances) {
+	for _, i := range c.worthReporting(originals) {
 		if i.damaged {
 			return backend.FindResult{}, fault.New(fault.BackendError, "Lathe's tags or metadata on %s are damaged", i.id)
 		}
@@ -50,11 +57,11 @@ func (c *compartment) find(ctx context.Context, name, encodedHint string) (backe
 		}
 		found = append(found, &foundInstance{compartment: c, instance: i})
 	}
-	return backend.FindResult{Machines: found}, nil
+	return backend.FindResult{Machines: found, Copies: copies}, nil
 }
 
 // instancesOf reads the instances of a machine name, oldest first. It gets those with known OCIDs directly, since a
-// list may lag. If none of those is alive it also lists the compartment, because only a successful list can prove
+// list may lag. If the machine is not alive among those it also lists the compartment, because only a successful list can prove
 // absence.
 func (c *compartment) instancesOf(ctx context.Context, name, expected string) ([]*instance, error) {
 	var ids []string
@@ -69,18 +76,16 @@ func (c *compartment) instancesOf(ctx context.Context, name, expected string) ([
 	if expected != "" && byID[expected] == nil && !slices.Contains(ids, expected) {
 		ids = append(ids, expected)
 	}
-	alive := false
 	for _, id := range ids {
 		i, err := c.getInstance(ctx, id)
 		if err != nil {
 			return nil, err
 		}
-		if i != nil && i.marks.Name == name {
+		if i != nil {
 			byID[id] = i
-			alive = alive || !i.terminated()
 		}
 	}
-	if !alive {
+	if originals, _ := sortOut(oldestFirst(byID), name); !isAnyAlive(originals) {
 		listed, err := c.listInstances(ctx)
 		if err != nil {
 			return nil, err
@@ -91,12 +96,13 @@ func (c *compartment) instancesOf(ctx context.Context, name, expected string) ([
 			}
 		}
 	}
-	var instances []*instance
-	for _, i := range byID {
-		instances = append(instances, i)
-	}
+	return oldestFirst(byID), nil
+}
+
+func oldestFirst(byID map[string]*instance) []*instance {
+	instances := slices.Collect(maps.Values(byID))
 	sortByAge(instances)
-	return instances, nil
+	return instances
 }
 
 // worthReporting returns the instances that are not terminated. If all are, it returns the newest one, provided that

@@ -27,32 +27,32 @@ type instance struct {
 	progress progress
 	check    backend.Check
 	damaged  bool
+	// lostMarks means that the instance has Lathe's metadata without Lathe's tags. Its name is then its display name,
+	// and it counts as damaged too.
+	lostMarks bool
 }
 
 // readInstance decodes an instance. It returns nil unless the instance is a Lathe machine that belongs to the
 // compartment scope.
 func readInstance(raw core.Instance, scope string) *instance {
 	name := raw.FreeformTags[machineTag]
+	hasPlan := raw.Metadata[planKey] != ""
+	lostMarks := hasPlan && (name == "" || raw.FreeformTags[marksTag] == "")
+	if lostMarks {
+		name = cmp.Or(name, value(raw.DisplayName))
+	}
 	i := &instance{
 		id: value(raw.Id), compartment: value(raw.CompartmentId), domain: value(raw.AvailabilityDomain), faultDomain: value(raw.FaultDomain),
-		state: raw.LifecycleState, tags: raw.FreeformTags,
+		state: raw.LifecycleState, tags: raw.FreeformTags, lostMarks: lostMarks,
 	}
 	var marked bool
 	i.marks, i.token, marked = decodeMarks(name, raw.FreeformTags[marksTag])
 	i.marks.Name = name
 	i.marks.Created = value(raw.TimeCreated).UTC()
-	planned := false
-	if text := raw.Metadata[planKey]; text != "" {
-		planned = decode(text, &i.plan)
-	}
-	intact := marked && planned
-	if intact {
-		intact = decode(raw.FreeformTags[progressTag], &i.progress)
-	}
-	if intact {
-		intact = decode(raw.FreeformTags[checkTag], &i.check)
-	}
-	i.damaged = !intact
+	isPlanIntact := decode(raw.Metadata[planKey], &i.plan)
+	isProgressIntact := decode(raw.FreeformTags[progressTag], &i.progress)
+	isCheckIntact := decode(raw.FreeformTags[checkTag], &i.check)
+	i.damaged = lostMarks || !marked || !hasPlan || !isPlanIntact || !isProgressIntact || !isCheckIntact
 	// An instance that was moved to another compartment still belongs to the one in which it was launched.
 	if name == "" || cmp.Or(i.plan.Compartment, i.compartment) != scope {
 		return nil
@@ -122,6 +122,7 @@ func (i *instance) report(addresses addressSet, cause termination) backend.Machi
 		Progress:      i.bootstrapProgress(),
 		FailureDomain: i.plan.FailureDomain,
 		ID:            i.id,
+		UID:           i.id,
 		Host:          strings.TrimSuffix(i.domain+"/"+i.faultDomain, "/"),
 		LookupHint:    backend.Encode(i.lookupHint()),
 	}

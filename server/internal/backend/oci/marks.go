@@ -131,7 +131,13 @@ type progress struct {
 	Confirmed bool `json:"confirmed,omitempty"`
 	// Deleted is stored before Lathe terminates the instance, to distinguish that from a termination by someone else.
 	Deleted bool `json:"deleted,omitempty"`
+	// Stamp is stampOf the instance on which Lathe wrote the progress. A copy of the tags takes it along, and so gives
+	// itself away. Earlier releases did not set it.
+	Stamp string `json:"id,omitempty"`
 }
+
+// stampOf shortens an instance's OCID, so that it fits in a tag beside the progress.
+func stampOf(id string) string { return backend.Digest("instance", id)[:16] }
 
 // lookupHint holds a machine's last known instance and its load balancer backend, so that the backend can be removed
 // even after OCI has stopped listing the instance.

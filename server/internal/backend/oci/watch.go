@@ -74,7 +74,8 @@ func (c *compartment) poll(ctx context.Context) (machines map[string][]backend.M
 	busy = c.awaited(began)
 	addressesListed := false
 	for name, instances := range listed {
-		for _, i := range c.worthReporting(instances) {
+		originals, copies := sortOut(instances, name)
+		for _, i := range c.worthReporting(originals) {
 			if i.damaged || (i.terminated() && c.Clock.Since(c.memoryOf(i).endedAt) > terminatedRetention) {
 				continue
 			}
@@ -92,6 +93,9 @@ func (c *compartment) poll(ctx context.Context) (machines map[string][]backend.M
 			m := c.report(i)
 			machines[name] = append(machines[name], m)
 			busy = busy || !i.steady() || expectsChange(m)
+		}
+		if len(machines[name]) > 0 {
+			machines[name] = append(machines[name], copies...)
 		}
 	}
 	return machines, busy, nil

@@ -127,7 +127,7 @@ func (f *foundVM) reread(ctx context.Context) error {
 	if len(vms) == 0 {
 		return errVMGone
 	}
-	ours, err := f.datacenter.isNamed(vms[0], f.vm.marks.Name)
+	ours, err := f.datacenter.isNamed(vms[0], f.vm.marks.Name, f.vm.lookupHint())
 	if err != nil {
 		return err
 	}
@@ -155,11 +155,12 @@ func (f *foundVM) finish(ctx context.Context, ref moref) error {
 	return nil
 }
 
-// reconfigure applies spec and stores next as the VM's progress, in one task. It sends the changeVersion, so
-// vCenter rejects the task if the VM has changed since it was read.
+// reconfigure applies spec and stores the VM's progress, next, and its stamp, in one task. It sends the changeVersion,
+// so vCenter rejects the task if the VM has changed since it was read.
 func (f *foundVM) reconfigure(ctx context.Context, next progress, spec types.VirtualMachineConfigSpec) error {
 	spec.ChangeVersion = f.vm.changeVersion
-	spec.ExtraConfig = append(spec.ExtraConfig, option(progressKey, backend.Encode(next)))
+	spec.ExtraConfig = append(spec.ExtraConfig,
+		option(progressKey, backend.Encode(next)), option(stampKey, backend.Encode(stamp{VM: f.vm.ref.Value, VMXPath: f.vm.vmxPath})))
 	started, err := methods.ReconfigVM_Task(ctx, f.datacenter, &types.ReconfigVM_Task{This: f.vm.ref, Spec: spec})
 	if err != nil {
 		return fmt.Errorf("reconfiguring %s: %w", f.vm.ref.Value, err)
@@ -179,7 +180,8 @@ func (f *foundVM) prepare(ctx context.Context, data *backend.Data) error {
 		return f.reread(ctx)
 	}
 	if !f.vm.off() {
-		// Someone else powered it on too early. Power it off, because a guest reads its bootstrap data only at boot.
+		// Someone else powered it on before Lathe ever had. Power it off, because a guest reads its bootstrap data only
+		// at boot.
 		return f.powerOff(ctx)
 	}
 	next := f.vm.progress

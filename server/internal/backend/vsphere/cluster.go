@@ -24,6 +24,14 @@ type foundCluster struct {
 // Owner always reports no owner. Rule names include a digest of the owner, so two owners never share a rule.
 func (foundCluster) Owner() (backend.Owner, bool) { return backend.Owner{}, false }
 
+// Origin is always zero. An old handle cannot harm a later cluster's rules, since they are removed only once their
+// owner has no machines, and each machine makes the rules that it needs.
+func (foundCluster) Origin() backend.Origin { return backend.Origin{} }
+
+func (foundCluster) Unmarked(string) string { return "" }
+
+func (foundCluster) Copies() []string { return nil }
+
 func (f foundCluster) Ensure(_ context.Context, req backend.ClusterRequest) (backend.Cluster, error) {
 	domains, bad := f.inventory.checkCluster(req.Spec)
 	report := backend.Cluster{Endpoint: backend.OwnEndpoint(req.Spec)}

@@ -81,7 +81,7 @@ func (d *datacenter) namesake(ctx context.Context, folder moref, name string) (m
 		if err != nil || len(vms) == 0 {
 			return m, false, err
 		}
-		ours, err := d.isNamed(vms[0], name)
+		ours, err := d.isNamed(vms[0], name, lookupHint{})
 		if err != nil {
 			return m, true, err
 		}
@@ -197,6 +197,7 @@ func (b *builder) mark() {
 	b.config.VAppConfigRemoved = new(true)
 	b.config.ExtraConfig = slices.Concat(b.config.ExtraConfig, dataOptions(b.req.Data), guestInfo(metadataKey, nil),
 		[]types.BaseOptionValue{
+			option(stampKey, ""),
 			option(marksKey, backend.Encode(b.marks)),
 			option(planKey, backend.Encode(b.plan)),
 			option(progressKey, backend.Encode(progress{}.deliver(b.req.Data))),

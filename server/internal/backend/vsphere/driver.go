@@ -23,6 +23,7 @@ var Driver = backend.Driver{
 	},
 	RequestsPerSecond: 100,
 	SettleTime:        5 * time.Second,
+	BuildsCanRace:     true,
 	Configure:         backend.Typed(configure),
 	Named: map[string][]string{
 		"templates": {"VSphereMachine.template"},

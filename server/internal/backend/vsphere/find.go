@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/vmware/govmomi/vim25/methods"
@@ -15,10 +14,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-const (
-	unreadableRetry = 30 * time.Second
-	maxLastSeen     = 50_000
-)
+const unreadableRetry = 30 * time.Second
 
 func (d *datacenter) find(ctx context.Context, name, encodedHint string) (backend.FindResult, error) {
 	var given lookupHint
@@ -33,9 +29,9 @@ func (d *datacenter) find(ctx context.Context, name, encodedHint string) (backen
 	}
 	// If a hint says that the VM should exist, look for it first: finding it makes the task scan unnecessary.
 	if len(hints) > 0 && !d.isCloning(name) {
-		found, _, err := d.findVMs(ctx, name, hints)
-		if err != nil || len(found) > 0 {
-			return backend.FindResult{Machines: found}, err
+		search, err := d.findVMs(ctx, name, given, hints)
+		if err != nil || len(search.Machines) > 0 {
+			return search.FindResult, err
 		}
 	}
 
@@ -48,26 +44,44 @@ func (d *datacenter) find(ctx context.Context, name, encodedHint string) (backen
 		return backend.FindResult{}, err
 	}
 	unnamedClones := d.tasks.matching(func(t *task) bool { return runningClone(t) && untraced(t) })
+	if err := d.awaitRivalsNotes(ctx, name); err != nil {
+		return backend.FindResult{}, err
+	}
 	clone, cloned, err := d.findClone(ctx, name)
 	if err != nil {
 		return backend.FindResult{}, err
 	}
-	found, folderReadable, err := d.findVMs(ctx, name, hints)
+	running := d.runningClones(name)
+	search, err := d.findVMs(ctx, name, given, hints)
+	if err != nil {
+		return backend.FindResult{}, err
+	}
+	result := search.FindResult
 	switch {
-	case err != nil || len(found) > 0:
-		return backend.FindResult{Machines: found}, err
+	case len(result.Machines) > 0:
 	case cloned && !clone.ended():
-		return backend.FindResult{Machines: []backend.Found{foundClone{datacenter: d, clone: clone}}}, nil
-	case !folderReadable && scanned.unreadable != nil:
+		result.Machines = []backend.Found{foundClone{datacenter: d, clone: clone}}
+	case search.outOfReach != nil:
+		return backend.FindResult{}, search.outOfReach
+	case !search.folderReadable && scanned.unreadable != nil:
 		return backend.FindResult{}, scanned.unreadable
 	case len(unnamedClones) > 0:
 		why := fmt.Sprintf("vCenter has not yet said which VM %s is cloning, so %s may be on its way", unnamedClones[0].ref.Value, name)
 		return backend.FindResult{Unconfirmed: why}, nil
 	case cloned && failedClone(&clone):
-		return backend.FindResult{Machines: []backend.Found{foundClone{datacenter: d, clone: clone}}}, nil
+		result.Machines = []backend.Found{foundClone{datacenter: d, clone: clone}}
+	default:
+		d.lastSeen.forget(name)
+		return result, nil
 	}
-	d.lastSeen.forget(name)
-	return backend.FindResult{}, nil
+	var reports []backend.Machine
+	for _, found := range result.Machines {
+		reports = append(reports, found.Report())
+	}
+	for _, rival := range rivalsAmong(running, reports) {
+		result.Machines = append(result.Machines, foundClone{datacenter: d, clone: rival})
+	}
+	return result, nil
 }
 
 // followTask reads a lookup hint's task if vCenter no longer lists it as recent.
@@ -105,12 +119,20 @@ func (d *datacenter) findClone(ctx context.Context, name string) (clone task, ok
 	return clone, ok, nil
 }
 
-// findVMs looks for a machine's VMs by their UUID and by lookup hints. It also says whether a lookup hint's folder
-// could be read.
-func (d *datacenter) findVMs(ctx context.Context, name string, hints []lookupHint) ([]backend.Found, bool, error) {
+// vmSearch is what findVMs has found.
+type vmSearch struct {
+	backend.FindResult
+	// outOfReach says what has happened to a VM that was the machine, and is still there.
+	outOfReach error
+	// folderReadable means that a lookup hint's folder could be read.
+	folderReadable bool
+}
+
+// findVMs looks for a machine's VMs by their UUID and by lookup hints, of which given is the caller's.
+func (d *datacenter) findVMs(ctx context.Context, name string, given lookupHint, hints []lookupHint) (vmSearch, error) {
 	refs, err := d.findByUUID(ctx, instanceUUID(d.ref, name))
 	if err != nil {
-		return nil, false, err
+		return vmSearch{}, err
 	}
 	var folders []moref
 	for _, t := range hints {
@@ -126,20 +148,33 @@ func (d *datacenter) findVMs(ctx context.Context, name string, hints []lookupHin
 	}
 	vms, readable, err := d.readVMs(ctx, refs, folders)
 	if err != nil {
-		return nil, false, err
+		return vmSearch{}, err
 	}
-	var found []backend.Found
+	search := vmSearch{folderReadable: len(readable) > 0}
+	var marked []*vmSummary
+	details := map[moref]*vmDetail{}
 	for _, vm := range vms {
-		ours, err := d.isNamed(vm, name)
-		if err != nil {
-			return nil, false, err
+		if err := d.checkReadable(vm, name); err != nil {
+			return vmSearch{}, err
 		}
-		if ours {
-			d.lastSeen.add(name, vm.lookupHint())
-			found = append(found, &foundVM{datacenter: d, vm: vm, cloning: d.isCloning(name)})
+		details[vm.ref] = vm
+		if d.markedName(&vm.vmSummary) == name {
+			marked = append(marked, &vm.vmSummary)
+		} else if d.hasLostMarks(&vm.vmSummary, name, given, hints) {
+			search.outOfReach = backend.MarksRemoved("VM " + vm.ref.Value)
 		}
 	}
-	return found, len(readable) > 0, nil
+	originals, copies := sortOut(marked, given)
+	search.Copies = copies
+	for _, vm := range originals {
+		if vm.template {
+			search.outOfReach = markedAsTemplate(vm)
+			continue
+		}
+		d.lastSeen.add(name, vm.lookupHint())
+		search.Machines = append(search.Machines, &foundVM{datacenter: d, vm: details[vm.ref], cloning: d.isCloning(name)})
+	}
+	return search, nil
 }
 
 func (d *datacenter) findByUUID(ctx context.Context, instanceUUID string) ([]moref, error) {
@@ -172,51 +207,4 @@ func (f foundClone) Delete(ctx context.Context) (*backend.Machine, error) {
 	}
 	m.SetStatus(backend.StatusDeleting, backend.ReasonWaitingForCreate, "waiting for the clone to end")
 	return &m, nil
-}
-
-// lastSeen remembers the VM and folder IDs at which each machine was last seen. If the site's user loses permission
-// to read a VM, the VM vanishes from searches and from the watch as if it were deleted. Only reading it by its ID
-// tells the two cases apart.
-type lastSeen struct {
-	mu    sync.Mutex
-	hints map[string][]lookupHint
-}
-
-func (s *lastSeen) of(name string) []lookupHint {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Clone(s.hints[name])
-}
-
-func (s *lastSeen) add(name string, seen lookupHint) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.hints == nil {
-		s.hints = map[string][]lookupHint{}
-	}
-	for other := range s.hints {
-		if len(s.hints) < maxLastSeen {
-			break
-		}
-		delete(s.hints, other)
-	}
-	s.hints[name] = append(slices.DeleteFunc(s.hints[name], func(t lookupHint) bool { return t.VM == seen.VM }), seen)
-}
-
-// destroyed forgets one VM.
-func (s *lastSeen) destroyed(name string, vm moref) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	left := slices.DeleteFunc(s.hints[name], func(t lookupHint) bool { return t.VM == vm.Value })
-	if len(left) > 0 {
-		s.hints[name] = left
-	} else {
-		delete(s.hints, name)
-	}
-}
-
-func (s *lastSeen) forget(name string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.hints, name)
 }

@@ -18,6 +18,7 @@ const (
 	marksKey    = "lathe.marks"
 	planKey     = "lathe.plan"
 	progressKey = "lathe.progress"
+	stampKey    = "lathe.id"
 
 	userDataKey = "guestinfo.userdata"
 	metadataKey = "guestinfo.metadata"
@@ -48,6 +49,14 @@ type marks struct {
 	KeepData bool `json:"keepData,omitempty"`
 	// VirtualIP is the control-plane endpoint's address, if the call that made the VM named one.
 	VirtualIP netip.Addr `json:"virtualIP,omitzero"`
+}
+
+// stamp says which VM the marks were written for. A clone or restore takes it along, and so gives itself away. The
+// VM's id is not known before the clone has ended, so each reconfiguration writes the stamp, under stampKey.
+type stamp struct {
+	VM string `json:"vm"`
+	// VMXPath identifies a VM that was registered again, which gives it a new id.
+	VMXPath string `json:"vmx"`
 }
 
 // affinity says which DRS rules a VM belongs in.

@@ -17,6 +17,7 @@ var cloningStep = backend.Step{State: backend.StepWaiting, Reason: backend.Reaso
 func report(vm *vmSummary, host string, tasks []task, cloning bool) backend.Machine {
 	m := backend.Machine{
 		Marks:           vm.marks.Marks,
+		UID:             vm.marks.BIOSUUID,
 		Progress:        backend.Progress{Phase: vm.phase(), Check: vm.progress.Check},
 		DataKeptBecause: vm.progress.DataKeptBecause,
 		FailureDomain:   vm.marks.FailureDomain,

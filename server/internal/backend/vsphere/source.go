@@ -42,7 +42,6 @@ type source struct {
 	hardware
 	entity    *entity
 	snapshots types.VirtualMachineSnapshotInfo
-	vmxPath   string
 }
 
 const linkedIfPossible = "LinkedIfPossible"
@@ -108,7 +107,7 @@ func (b *builder) readSources(ctx context.Context, name string) ([]*source, erro
 	}
 	objects, err := b.datacenter.read(ctx, objectSpecs(refs...), types.PropertySpec{
 		Type:    "VirtualMachine",
-		PathSet: slices.Concat(identityPaths, hardwarePaths, []string{"snapshot", "config.files.vmPathName"}),
+		PathSet: slices.Concat(identityPaths, hardwarePaths, []string{"snapshot"}),
 	})
 	if err != nil {
 		return nil, err
@@ -123,7 +122,6 @@ func (b *builder) readSources(ctx context.Context, name string) ([]*source, erro
 			hardware:  newHardware(read),
 			entity:    b.inventory.tree[read.ref],
 			snapshots: as[types.VirtualMachineSnapshotInfo](read.values["snapshot"]),
-			vmxPath:   text(read.values["config.files.vmPathName"]),
 		})
 	}
 	return sources, nil

@@ -9,35 +9,41 @@ import (
 
 	"github.com/vmware/govmomi/object"
 	"github.com/vmware/govmomi/vim25/types"
-
-	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
 var (
 	marksPath    = extraConfigPath(marksKey)
 	planPath     = extraConfigPath(planKey)
 	progressPath = extraConfigPath(progressKey)
+	stampPath    = extraConfigPath(stampKey)
+	// metadataPath is of a key that is set together with the guest's metadata, and is shorter.
+	metadataPath = extraConfigPath(metadataKey + ".encoding")
 
 	// These lists name single extraConfig keys, never all of extraConfig, because that holds the bootstrap data.
-	identityPaths = []string{"config.instanceUuid", "config.uuid", "config.template", marksPath}
+	identityPaths = []string{"name", "config.instanceUuid", "config.uuid", "config.template", "config.files.vmPathName", marksPath, stampPath}
 	summaryPaths  = slices.Concat(identityPaths, []string{
-		planPath, progressPath, "parent", "runtime.powerState", "runtime.connectionState", "runtime.host",
+		planPath, progressPath, metadataPath, "parent", "runtime.powerState", "runtime.connectionState", "runtime.host",
 		"guest.net", "guest.hostName",
 	})
 	detailPaths = slices.Concat(summaryPaths, []string{
-		"config.changeVersion", "config.version", "config.hardware.device", "config.files.vmPathName",
-		"guest.toolsRunningStatus",
+		"config.changeVersion", "config.version", "config.hardware.device", "guest.toolsRunningStatus",
 	})
 )
 
 // vmSummary is all that a report needs of a VM. The watch keeps one for every VM in the datacenter.
 type vmSummary struct {
 	ref          moref
+	name         string
+	vmxPath      string
 	instanceUUID string
 	biosUUID     string
 	template     bool
 	marks        *marks
-	progress     progress
+	stamp        stamp
+	// progress is what deriveProgress makes of storedProgress.
+	progress       progress
+	storedProgress string
+	hasMetadata    bool
 	// badMarks and badProgress mean that the key is there and cannot be decoded.
 	badMarks, badProgress bool
 
@@ -52,6 +58,10 @@ type vmSummary struct {
 
 func (v *vmSummary) set(path string, value any) {
 	switch path {
+	case "name":
+		v.name = text(value)
+	case "config.files.vmPathName":
+		v.vmxPath = text(value)
 	case "config.instanceUuid":
 		v.instanceUUID = strings.ToLower(text(value))
 	case "config.uuid":
@@ -67,14 +77,13 @@ func (v *vmSummary) set(path string, value any) {
 				v.badMarks = true
 			}
 		}
+	case stampPath:
+		v.stamp = stamp{}
+		_ = json.Unmarshal([]byte(text(value)), &v.stamp) // A stamp that cannot be decoded counts as none.
 	case progressPath:
-		v.progress = progress{}
-		v.badProgress = false
-		if stored := text(value); stored != "" {
-			if err := json.Unmarshal([]byte(stored), &v.progress); err != nil {
-				v.badProgress = true
-			}
-		}
+		v.storedProgress = text(value)
+	case metadataPath:
+		v.hasMetadata = text(value) != ""
 	case planPath:
 		v.network = readPlannedNetwork(text(value))
 	case "parent":
@@ -97,23 +106,28 @@ func summarize(read properties) vmSummary {
 	for path, value := range read.values {
 		summary.set(path, value)
 	}
+	summary.deriveProgress()
 	return summary
 }
 
-// isMachine reports whether Lathe created this VM. A copy of such a VM has the same marks, but neither of its UUIDs.
-func (v *vmSummary) isMachine() bool {
-	if v.marks == nil || v.template {
-		return false
+// deriveProgress decodes the stored progress, once the other properties are set. If someone has cleared it on a VM that
+// was prepared, the VM counts as started: redoing the steps would switch it off and give it its data again.
+func (v *vmSummary) deriveProgress() {
+	v.progress = progress{}
+	v.badProgress = false
+	err := json.Unmarshal([]byte(v.storedProgress), &v.progress)
+	isCleared := v.storedProgress == ""
+	switch {
+	case v.progress.Prepared, v.progress.Broken != "", !v.progress.OffBy.IsZero():
+		// Only Lathe's own writes set these.
+	case !v.off() && (v.hasMetadata || err != nil):
+		// Started stays false, so that the next call stores the progress again.
+		v.progress = progress{Prepared: true, HasData: true}
+	case err != nil && !isCleared:
+		v.badProgress = true
+	case v.stamp != stamp{}, isCleared && v.hasMetadata:
+		v.progress = progress{Prepared: true, HasData: true, Started: true}
 	}
-	return v.biosUUID == v.marks.BIOSUUID || v.instanceUUID == instanceUUID(moref{Value: v.marks.Datacenter}, v.marks.Name)
-}
-
-// machineName returns v's machine name, or "" if v is not one of Lathe's machines in this datacenter.
-func (d *datacenter) machineName(v *vmSummary) string {
-	if !v.isMachine() || v.marks.Datacenter != d.ref.Value {
-		return ""
-	}
-	return v.marks.Name
 }
 
 func (v *vmSummary) reachable() bool {
@@ -134,7 +148,6 @@ type vmDetail struct {
 	changeVersion   string
 	hardwareVersion string
 	devices         object.VirtualDeviceList
-	vmxPath         string
 	toolsRunning    bool
 }
 
@@ -189,20 +202,7 @@ func newVMDetail(read properties) *vmDetail {
 		changeVersion:   text(read.values["config.changeVersion"]),
 		hardwareVersion: text(read.values["config.version"]),
 		devices:         as[types.ArrayOfVirtualDevice](read.values["config.hardware.device"]).VirtualDevice,
-		vmxPath:         text(read.values["config.files.vmPathName"]),
 		toolsRunning: text(read.values["guest.toolsRunningStatus"]) ==
 			string(types.VirtualMachineToolsRunningStatusGuestToolsRunning),
 	}
-}
-
-// isNamed reports whether vm is the machine called name. It fails where that cannot be told.
-func (d *datacenter) isNamed(vm *vmDetail, name string) (bool, error) {
-	switch {
-	case vm.biosUUID == "":
-		return false, fault.New(fault.BackendError, "vCenter cannot read the configuration of %s, which is %s",
-			vm.ref.Value, vm.connection).After(unreadableRetry)
-	case vm.badMarks && !vm.template && vm.instanceUUID == instanceUUID(d.ref, name):
-		return false, fault.New(fault.BackendError, "the %s key of %s is damaged", marksKey, vm.ref.Value)
-	}
-	return d.machineName(&vm.vmSummary) == name, nil
 }

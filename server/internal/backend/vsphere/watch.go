@@ -38,8 +38,9 @@ type watch struct {
 	sink       backend.Sink
 	notesRead  time.Time
 
-	mu       sync.Mutex
-	vms      map[moref]*vmSummary
+	mu  sync.Mutex
+	vms map[moref]*vmSummary
+	// machines has the VMs with the marks of each name, copies among them.
 	machines map[string][]*vmSummary
 	hosts    map[string]string
 	reported map[string][]backend.Machine
@@ -191,7 +192,7 @@ func (w *watch) applyHost(ref moref, name string) {
 	}
 	w.hosts[ref.Value] = name
 	for machine, vms := range w.machines {
-		if vms[0].host == ref.Value {
+		if slices.ContainsFunc(vms, func(vm *vmSummary) bool { return vm.host == ref.Value }) {
 			w.changed[machine] = true
 		}
 	}
@@ -209,7 +210,7 @@ func (w *watch) applyTask(ref moref, values map[string]any, left bool) {
 		w.changed[t.name] = true
 	}
 	if vm := w.vms[t.entity]; vm != nil && t.kind.changesVM() {
-		if name := w.datacenter.machineName(vm); name != "" {
+		if name := w.datacenter.markedName(vm); name != "" {
 			w.changed[name] = true
 			if t.kind == destroyTask && t.state == types.TaskInfoStateSuccess {
 				w.removeVM(vm.ref)
@@ -233,11 +234,13 @@ func (w *watch) applyVM(ref moref, values map[string]any) {
 			vm.set(path, value)
 		}
 	}
+	vm.deriveProgress()
 	w.vms[ref] = vm
-	if name := w.datacenter.machineName(vm); name != "" {
+	if name := w.datacenter.markedName(vm); name != "" {
 		w.machines[name] = append(w.machines[name], vm)
-		slices.SortFunc(w.machines[name], func(a, b *vmSummary) int { return compareAge(a.ref, b.ref) })
 		w.changed[name] = true
+	}
+	if name := w.datacenter.machineName(vm); name != "" {
 		w.datacenter.lastSeen.add(name, vm.lookupHint())
 	}
 }
@@ -248,7 +251,7 @@ func (w *watch) removeVM(ref moref) *vmSummary {
 		return nil
 	}
 	delete(w.vms, ref)
-	if name := w.datacenter.machineName(vm); name != "" {
+	if name := w.datacenter.markedName(vm); name != "" {
 		w.changed[name] = true
 		w.machines[name] = slices.DeleteFunc(w.machines[name], func(other *vmSummary) bool { return other == vm })
 		if len(w.machines[name]) == 0 {
@@ -278,13 +281,18 @@ func (w *watch) readNotes(ctx context.Context) (bool, error) {
 	return true, w.datacenter.readNotes(ctx, expected)
 }
 
-// describe returns the reports for one machine name: one for each VM, or one from the clone task if there is no VM.
+// describe returns the reports for one machine name: one for each VM, or one from the clone task if there is no VM,
+// then one for each rival clone and each copy.
 func (w *watch) describe(name string) []backend.Machine {
 	d := w.datacenter
 	delete(w.withoutVM, name)
 	clone, cloned := d.currentClone(name)
 	var machines []backend.Machine
-	for _, vm := range w.machines[name] {
+	originals, copies := sortOut(w.machines[name], lookupHint{})
+	for _, vm := range originals {
+		if vm.template {
+			continue
+		}
 		tasks := d.tasks.matching(func(t *task) bool { return t.entity == vm.ref })
 		machines = append(machines, report(vm, w.hosts[vm.host], tasks, cloned && !clone.ended()))
 	}
@@ -296,7 +304,13 @@ func (w *watch) describe(name string) []backend.Machine {
 		w.withoutVM[name] = true
 		machines = append(machines, reportClone(clone))
 	}
-	return machines
+	if len(machines) == 0 {
+		return nil
+	}
+	for _, rival := range rivalsAmong(d.runningClones(name), machines) {
+		machines = append(machines, reportClone(rival))
+	}
+	return append(machines, copies...)
 }
 
 // listed reports whether a clone is worth reporting while its machine has no VM.

@@ -1,0 +1,26 @@
+package backend
+
+// SameBuild reports whether two marks were written for one Create call.
+func SameBuild(a, b Marks) bool {
+	return a.Created.Equal(b.Created) && a.SpecHash == b.SpecHash && a.Owner == b.Owner && a.Tenant == b.Tenant
+}
+
+// LostRace reports whether a duplicate can be removed while its machine stays. That is so if it never got a provider
+// ID, since no caller can then rely on it.
+func (m Machine) LostRace() bool { return m.ProviderID == "" }
+
+// RemovalStep returns the step that a duplicate leaves for its machine's next call.
+func (m Machine) RemovalStep() Step {
+	step := Step{State: StepDue, Reason: ReasonRemovingDuplicate, Message: "removing a duplicate that a racing Create has built"}
+	switch {
+	case !m.LostRace():
+		return Step{}
+	case m.Reason == ReasonRemoveFailed:
+		return Step{State: StepFailed, Reason: ReasonRemoveFailed, Message: step.Message + ": " + m.Message}
+	case m.Status == StatusDeleting:
+		step.State = StepPolling
+	case m.Step.Reason == ReasonCloning:
+		step.State = StepWaiting
+	}
+	return step
+}

@@ -1,0 +1,135 @@
+package vsphere
+
+import (
+	"cmp"
+	"path"
+	"slices"
+
+	"github.com/vmware/govmomi/object"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// A clone or restore of a VM has its extraConfig, and may have its UUIDs and its name too. This file tells the VMs that
+// Lathe built, the originals, from such copies.
+
+// markedName returns the machine name in v's marks, or "" if it has none for this datacenter. v may be a copy.
+func (d *datacenter) markedName(v *vmSummary) string {
+	if v.marks == nil || v.marks.Datacenter != d.ref.Value {
+		return ""
+	}
+	return v.marks.Name
+}
+
+// machineName returns v's machine name, or "" if v is not one of Lathe's machines in this datacenter.
+func (d *datacenter) machineName(v *vmSummary) string {
+	if !v.isMachine() {
+		return ""
+	}
+	return d.markedName(v)
+}
+
+// isMachine reports whether Lathe built this VM, and it is still a VM.
+func (v *vmSummary) isMachine() bool {
+	return v.marks != nil && !v.template && v.isOriginal(lookupHint{})
+}
+
+// isOriginal reports whether Lathe built a VM that has marks, as far as the VM itself and the caller's hint show.
+func (v *vmSummary) isOriginal(given lookupHint) bool {
+	hasBIOSUUID := v.biosUUID == v.marks.BIOSUUID
+	hasInstanceUUID := v.instanceUUID == instanceUUID(moref{Value: v.marks.Datacenter}, v.marks.Name)
+	switch {
+	case v.stamp.VM == v.ref.Value:
+		return true
+	case v.stamp != stamp{}:
+		wasRegisteredAgain := v.stamp.VMXPath == v.vmxPath && hasBIOSUUID
+		return wasRegisteredAgain
+
+	// There is no stamp on a VM that has just been cloned, or that only earlier releases have changed.
+	case !hasBIOSUUID && !hasInstanceUUID:
+		return false
+	case given.VM == v.ref.Value:
+		return true
+	case given.VM != "" && given.Folder != v.folder && v.progress.Prepared:
+		// A copy can have the name of the hint's VM only in another folder.
+		return false
+	default:
+		return v.isCalled(v.marks.Name)
+	}
+}
+
+// isCalled reports whether a VM has a name, or had it when its files were made. Renaming a VM leaves its files' names.
+func (v *vmSummary) isCalled(name string) bool {
+	var vmx object.DatastorePath
+	vmx.FromString(v.vmxPath)
+	return v.name == name || path.Base(vmx.Path) == name+".vmx"
+}
+
+// sortOut divides VMs whose marks have one name into the originals and the copies. The machine is the first original.
+func sortOut(marked []*vmSummary, given lookupHint) (originals []*vmSummary, copies []backend.Machine) {
+	for _, vm := range slices.SortedFunc(slices.Values(marked), compareClaims) {
+		// Each clone that Lathe starts has a BIOS UUID of its own in its marks.
+		isSecondOfBuild := slices.ContainsFunc(originals, func(other *vmSummary) bool { return other.marks.BIOSUUID == vm.marks.BIOSUUID })
+		if vm.isOriginal(given) && !isSecondOfBuild {
+			originals = append(originals, vm)
+		} else {
+			copies = append(copies, backend.Copy(vm.marks.Marks, vm.ref.Value))
+		}
+	}
+	return originals, copies
+}
+
+// compareClaims puts first the VM with the better claim to be the machine: one that Lathe has configured already, and
+// then the older.
+func compareClaims(a, b *vmSummary) int {
+	rank := func(v *vmSummary) int {
+		isRegisteredAgain := v.stamp != stamp{} && v.stamp.VM != v.ref.Value
+		switch {
+		case !v.progress.Prepared && v.stamp == stamp{}:
+			return 2
+		case isRegisteredAgain:
+			return 1
+		default:
+			return 0
+		}
+	}
+	return cmp.Or(cmp.Compare(rank(a), rank(b)), compareAge(a.ref, b.ref))
+}
+
+// hasLostMarks reports whether a VM without the marks of a machine was built for it. hints are where the machine has
+// been seen, and given is the caller's.
+func (d *datacenter) hasLostMarks(v *vmSummary, name string, given lookupHint, hints []lookupHint) bool {
+	isCopy := v.stamp != stamp{} && v.stamp.VM != v.ref.Value && v.stamp.VMXPath != v.vmxPath
+	isAnotherVM := given.VM != "" && given.VM != v.ref.Value
+	if isCopy || isAnotherVM {
+		return false
+	}
+	wasSeen := slices.ContainsFunc(hints, func(hint lookupHint) bool { return hint.VM == v.ref.Value })
+	return v.instanceUUID == instanceUUID(d.ref, name) || (wasSeen && v.isCalled(name))
+}
+
+func markedAsTemplate(v *vmSummary) error {
+	return fault.New(fault.MarkedAsTemplate,
+		"someone has marked %s as a template, so Lathe leaves it alone; convert it back to a VM, or remove it yourself", v.ref.Value)
+}
+
+// checkReadable fails if it cannot be told whether vm is the machine called name.
+func (d *datacenter) checkReadable(vm *vmDetail, name string) error {
+	switch {
+	case vm.biosUUID == "":
+		return fault.New(fault.BackendError, "vCenter cannot read the configuration of %s, which is %s",
+			vm.ref.Value, vm.connection).After(unreadableRetry)
+	case vm.badMarks && !vm.template && vm.instanceUUID == instanceUUID(d.ref, name):
+		return fault.New(fault.BackendError, "the %s key of %s is damaged", marksKey, vm.ref.Value)
+	}
+	return nil
+}
+
+// isNamed reports whether vm is the machine called name. It fails where that cannot be told.
+func (d *datacenter) isNamed(vm *vmDetail, name string, given lookupHint) (bool, error) {
+	if err := d.checkReadable(vm, name); err != nil {
+		return false, err
+	}
+	return d.markedName(&vm.vmSummary) == name && !vm.template && vm.isOriginal(given), nil
+}
