@@ -1,7 +1,6 @@
 package machine
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
@@ -114,9 +113,19 @@ func (r *reconciler) deleteVM(ctx context.Context, o *observed) (answer, error) 
 	request := &lathev1.DeleteMachineRequest{
 		Ref:        o.site.Ref(o.object.Spec.Binding),
 		InlineSite: o.site.Inline,
-		Handle:     cmp.Or(o.attempts[deleteVM].Answer.handle, o.handle()),
+		Handle:     handleForDelete(o),
 		NotAfter:   sites.NotAfterOf(o.object.Spec.Binding),
 	}
 	response, err := sites.Call(ctx, r.sites, o.site.Client.Machines.Delete, request)
 	return answer{vm: response.GetMachine(), handle: response.GetHandle(), gone: response.GetGone(), copies: response.GetCopies()}, err
+}
+
+// handleForDelete prefers the handle from the last Delete, which knows more about what is left. One from before the
+// last Create names an earlier VM, and a worker would answer that it is gone.
+func handleForDelete(o *observed) string {
+	last := o.attempts[deleteVM]
+	if last.Answer.handle != "" && last.Started.After(o.attempts[createVM].Started) {
+		return last.Answer.handle
+	}
+	return o.handle()
 }
