@@ -10,10 +10,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/kube-openapi/pkg/validation/spec"
-	"k8s.io/kube-openapi/pkg/validation/strfmt"
-	"k8s.io/kube-openapi/pkg/validation/validate"
-
-	"github.com/cluster-api-lathe/lathe/deploy"
 )
 
 // Object is an object of any kind.
@@ -22,26 +18,12 @@ type Object = unstructured.Unstructured
 // Decode checks one of Lathe's objects against its CRD's schema, and reads it into its Go type. It runs no CEL rule.
 func Decode[T any](object *Object, into *T) error {
 	kind := object.GroupVersionKind()
-	crds, err := ReadFile(deploy.Files, "crds/"+kind.Group+"_"+strings.ToLower(kind.Kind)+"s.yaml")
+	version, err := versionOf(kind)
 	if err != nil {
-		//nolint:staticcheck // The message starts with a name.
-		return fmt.Errorf("Lathe has no kind %s in %s", kind.Kind, object.GetAPIVersion())
-	}
-	var crd struct {
-		Spec struct {
-			Versions []struct {
-				Name   string
-				Schema struct{ OpenAPIV3Schema spec.Schema }
-			}
-		}
-	}
-	if err := convert(crds[0].Object, &crd); err != nil {
 		return err
 	}
-	version := crd.Spec.Versions[0]
 	problems := unknownFields("", object.Object, version.Schema.OpenAPIV3Schema)
-	validator := validate.NewSchemaValidator(&version.Schema.OpenAPIV3Schema, nil, "", strfmt.Default)
-	problems = append(problems, validator.Validate(object.Object).Errors...)
+	problems = append(problems, schemaErrors(object.Object, &version.Schema.OpenAPIV3Schema)...)
 	if kind.Version != version.Name {
 		problems = append(problems, fmt.Errorf("apiVersion: must end in %s", version.Name))
 	}

@@ -11,21 +11,33 @@ import (
 	"io"
 	"io/fs"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	stream "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
+
+	"github.com/cluster-api-lathe/lathe/internal/yamllimit"
 )
 
-// Read returns the objects in YAML or JSON text. It skips empty documents, and refuses a duplicate key.
+// Read returns the objects in YAML or JSON text. It skips empty documents, and refuses a duplicate key or text
+// that is over the limits of package yamllimit.
 func Read(text []byte) ([]*unstructured.Unstructured, error) {
-	var objects []*unstructured.Unstructured
-	reader := stream.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
+	var (
+		objects []*unstructured.Unstructured
+		counter yamllimit.Counter
+	)
+	asUTF8 := transform.NewReader(bytes.NewReader(text), unicode.BOMOverride(transform.Nop))
+	reader := stream.NewYAMLReader(bufio.NewReader(asUTF8))
 	for number := 1; ; number++ {
 		document, err := reader.Read()
 		if errors.Is(err, io.EOF) {
 			return objects, nil
 		}
 		if err != nil {
+			return nil, fmt.Errorf("document %d: %w", number, err)
+		}
+		if err := counter.Check(document); err != nil {
 			return nil, fmt.Errorf("document %d: %w", number, err)
 		}
 		object, err := parseDocument(document)

@@ -12,6 +12,8 @@ import (
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/yaml"
+
+	"github.com/cluster-api-lathe/lathe/internal/yamllimit"
 )
 
 const apiServerPort = 6443
@@ -86,8 +88,12 @@ func plainInYAML(text string) bool {
 	if strings.ContainsAny(text, "\r\n") {
 		return false
 	}
+	list := []byte("- " + text)
+	if err := yamllimit.Check(list); err != nil {
+		return false
+	}
 	var read []string
-	err := yaml.Unmarshal([]byte("- "+text), &read)
+	err := yaml.Unmarshal(list, &read)
 	return err == nil && len(read) == 1
 }
 

@@ -95,6 +95,11 @@ func (d *decoder) message(node *yaml.Node, at location, into protoreflect.Messag
 	afterSecret := false
 	for _, entry := range d.entries(node, at, identity) {
 		field := lookUp(fields, entry.key.Value)
+		if field == nil && len(d.problems) >= maxProblems {
+			// This problem is only counted, and guessing what the key should have been is slow.
+			d.fail(entry.key, at, "unknown key")
+			continue
+		}
 		if field == nil {
 			// YAML reads the b in {password: a,b} as a key. It is probably the rest of the password, so it must not be shown.
 			split := afterSecret && node.Style&yaml.FlowStyle != 0 && entry.key.Style == 0

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"buf.build/go/protovalidate"
+	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
@@ -28,18 +29,49 @@ type Document struct {
 	lines   map[string]int
 }
 
-// Decode replaces into with the one YAML or JSON document in data, which errors call name. The error has
-// a line for each problem. After an error, into is as it was.
-func Decode(name string, data []byte, into proto.Message) (*Document, error) {
-	doc := &Document{name: name, message: into, lines: map[string]int{}}
+// File is a parsed file, for a caller that looks at its keys to choose the message to decode it into.
+type File struct {
+	name string
+	root *yaml.Node
+}
+
+// Parse parses the one YAML or JSON document in data, which errors call name.
+func Parse(name string, data []byte) (*File, error) {
 	root, bad := parse(data)
 	if bad != nil {
-		return nil, doc.join([]problem{*bad})
+		return nil, (&Document{name: name}).join([]problem{*bad})
 	}
-	doc.lines[""] = root.Line
+	return &File{name: name, root: root}, nil
+}
+
+// HasKey reports whether the file has one of the keys at its top.
+func (f *File) HasKey(keys ...string) bool {
+	if f.root.Kind != yaml.MappingNode {
+		return false
+	}
+	for i := 0; i < len(f.root.Content); i += 2 {
+		if slices.Contains(keys, f.root.Content[i].Value) {
+			return true
+		}
+	}
+	return false
+}
+
+// Decode is Parse and then File.Decode.
+func Decode(name string, data []byte, into proto.Message) (*Document, error) {
+	file, err := Parse(name, data)
+	if err != nil {
+		return nil, err
+	}
+	return file.Decode(into)
+}
+
+// Decode replaces into with the file's content. The error has a line for each problem. After an error, into is as it was.
+func (f *File) Decode(into proto.Message) (*Document, error) {
+	doc := &Document{name: f.name, message: into, lines: map[string]int{"": f.root.Line}}
 	d := decoder{lines: doc.lines}
 	decoded := into.ProtoReflect().New()
-	d.message(root, location{}, decoded)
+	d.message(f.root, location{}, decoded)
 	if len(d.problems) > 0 {
 		return nil, doc.join(d.problems)
 	}

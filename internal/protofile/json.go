@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/cluster-api-lathe/lathe/internal/yamllimit"
 )
 
 // parseJSON turns valid JSON into YAML nodes. The YAML parser would refuse some JSON, such as an escaped
@@ -41,11 +43,11 @@ func (p *jsonParser) next() (json.Token, *problem) {
 
 func (p *jsonParser) value(depth int) (*yaml.Node, *problem) {
 	p.nodes++
-	if p.nodes > maxNodes {
-		return nil, tooBig()
+	if p.nodes > yamllimit.MaxNodes {
+		return nil, overLimit(yamllimit.TooManyNodes(yamllimit.MaxNodes))
 	}
-	if depth > maxDepth {
-		return nil, tooDeep(p.line)
+	if depth > yamllimit.MaxDepth {
+		return nil, overLimit(yamllimit.TooDeep(p.line))
 	}
 	token, bad := p.next()
 	if bad != nil {

@@ -2,12 +2,15 @@ package userdata
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"regexp"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/cluster-api-lathe/lathe/internal/yamllimit"
 )
 
 const cloudConfigHeader = "#cloud-config\n"
@@ -90,7 +93,7 @@ func verified(remainder string, wanted []entry, isTemplate bool) ([]byte, error)
 
 func sameEntry(a, b entry) bool { return sameNode(a.key, b.key) && sameNode(a.value, b.value) }
 
-// sameNode compares content. Aliases are not expanded, since they can nest without bound. An anchor whose name is
+// sameNode compares content. Aliases are compared by name. An anchor whose name is
 // used twice could differ unnoticed, so parseEntries refuses that.
 func sameNode(a, b *yaml.Node) bool {
 	return a.Kind == b.Kind && a.ShortTag() == b.ShortTag() && a.Value == b.Value &&
@@ -106,6 +109,10 @@ func parseEntries(text string, isTemplate bool) ([]entry, error) {
 		}
 		text = rendered
 	}
+	var counter yamllimit.Counter
+	if err := counter.CheckText([]byte(text)); err != nil {
+		return nil, fmt.Errorf("its cloud-config is refused: %w", err)
+	}
 	decoder := yaml.NewDecoder(strings.NewReader(text))
 	var document yaml.Node
 	err := decoder.Decode(&document)
@@ -117,6 +124,9 @@ func parseEntries(text string, isTemplate bool) ([]entry, error) {
 	}
 	if err := decoder.Decode(&yaml.Node{}); !errors.Is(err, io.EOF) {
 		return nil, errBadYAML
+	}
+	if err := counter.Add(&document); err != nil {
+		return nil, fmt.Errorf("its cloud-config is refused: %w", err)
 	}
 	root := document.Content[0]
 	if root.ShortTag() == "!!null" {

@@ -11,7 +11,6 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/cluster-api-lathe/lathe/internal/protofile"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
@@ -105,16 +104,16 @@ func (a *app) clusterVerb(verb, short, until string, send clusterCall) *cobra.Co
 func (a *app) clusterRequest(ctx context.Context, in *inputFlags, names []string) (*lathev1.EnsureClusterRequest, error) {
 	r := &lathev1.EnsureClusterRequest{}
 	if in.file != "" {
-		data, err := a.read(in.file, protofile.MaxSize)
+		file, err := a.parseFile(in.file)
 		if err != nil {
 			return nil, err
 		}
 		var into proto.Message = r
-		if !protofile.HasKey(data, "ref", "spec", "inlineSite", "inline_site") {
+		if !file.HasKey("ref", "spec", "inlineSite", "inline_site") {
 			r.Spec = &lathev1.ClusterSpec{}
 			into = r.Spec
 		}
-		if _, err := protofile.Decode(displayName(in.file), data, into); err != nil {
+		if _, err := file.Decode(into); err != nil {
 			return nil, invalid("%v", err)
 		}
 	}

@@ -74,6 +74,19 @@ func (a *app) read(path string, limit int64) ([]byte, error) {
 	return data, nil
 }
 
+// parseFile reads and parses a YAML or JSON file, or standard input if path is "-".
+func (a *app) parseFile(path string) (*protofile.File, error) {
+	data, err := a.read(path, protofile.MaxSize)
+	if err != nil {
+		return nil, err
+	}
+	file, err := protofile.Parse(displayName(path), data)
+	if err != nil {
+		return nil, invalid("%v", err)
+	}
+	return file, nil
+}
+
 func displayName(path string) string {
 	if path == "-" {
 		return "standard input"
@@ -94,26 +107,25 @@ func (a *app) readFile(path string) (request, error) {
 	if path == "" {
 		return r, nil
 	}
-	data, err := a.read(path, protofile.MaxSize)
+	file, err := a.parseFile(path)
 	if err != nil {
 		return r, err
 	}
-	name := displayName(path)
 	switch {
-	case protofile.HasKey(data, "nodeJoined", "node_joined"):
+	case file.HasKey("nodeJoined", "node_joined"):
 		b := &lathev1.BootstrapMachineRequest{}
-		_, err = protofile.Decode(name, data, b)
+		_, err = file.Decode(b)
 		r.Ref = b.GetRef()
 		r.InlineSite = b.GetInlineSite()
 		r.Handle = b.GetHandle()
 		r.Bootstrap = b.GetBootstrap()
 		r.nodeJoined = b.GetNodeJoined()
-	case protofile.HasKey(data, "ref", "spec", "bootstrap", "inlineSite", "inline_site"):
-		_, err = protofile.Decode(name, data, r.CreateMachineRequest)
+	case file.HasKey("ref", "spec", "bootstrap", "inlineSite", "inline_site"):
+		_, err = file.Decode(r.CreateMachineRequest)
 	default:
 		r.Spec = &lathev1.MachineSpec{}
 		var document *protofile.Document
-		document, err = protofile.Decode(name, data, r.Spec)
+		document, err = file.Decode(r.Spec)
 		if err == nil {
 			err = document.Validate()
 		}

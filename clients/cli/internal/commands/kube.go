@@ -2,7 +2,9 @@ package commands
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/go-logr/logr"
@@ -17,6 +19,7 @@ import (
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/internal/target"
+	"github.com/cluster-api-lathe/lathe/internal/yamllimit"
 )
 
 // managementCluster is a client for the Kubernetes cluster that has Lathe's objects, with the flags that select that cluster.
@@ -37,6 +40,11 @@ func (m *managementCluster) connect() error {
 	log.SetLogger(logr.Discard())
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = m.kubeconfig
+	for _, path := range rules.GetLoadingPrecedence() {
+		if err := checkKubeconfig(path); err != nil {
+			return invalid("--kubeconfig: %s: %v", path, err)
+		}
+	}
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: m.context})
 	config, err := loader.ClientConfig()
 	if err != nil {
@@ -55,6 +63,23 @@ func (m *managementCluster) connect() error {
 	}
 	m.Client, err = client.New(config, client.Options{Scheme: scheme})
 	return err
+}
+
+// checkKubeconfig refuses a kubeconfig that is over the limits on YAML. It leaves a file that is missing or malformed to
+// client-go, and a pipe too, which can be read only once.
+func checkKubeconfig(path string) error {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() {
+		return nil //nolint:nilerr // client-go decides whether a missing file matters.
+	}
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	if overLimit, ok := errors.AsType[*yamllimit.Error](yamllimit.Check(text)); ok {
+		return overLimit
+	}
+	return nil
 }
 
 // key parses NAMESPACE/NAME, or a name in the default namespace.

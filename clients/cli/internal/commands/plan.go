@@ -28,7 +28,11 @@ func (a *app) planCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			wanted, err := readPlan(file, data)
+			objects, err := manifest.Read(data)
+			if err != nil {
+				return invalid("%s: %v", displayName(file), err)
+			}
+			wanted, err := findPlan(file, objects)
 			if err != nil {
 				return err
 			}
@@ -40,12 +44,8 @@ func (a *app) planCommand() *cobra.Command {
 	return commandGroup("plan", "Work with LatheClusterPlans", render)
 }
 
-// readPlan returns the only LatheClusterPlan in a file. Other objects in the file are ignored.
-func readPlan(file string, data []byte) (*infrav1.LatheClusterPlan, error) {
-	objects, err := manifest.Read(data)
-	if err != nil {
-		return nil, invalid("%s: %v", displayName(file), err)
-	}
+// findPlan returns the only LatheClusterPlan among a file's objects. The others are ignored.
+func findPlan(file string, objects []*manifest.Object) (*infrav1.LatheClusterPlan, error) {
 	plans := slices.DeleteFunc(objects, func(object *manifest.Object) bool { return object.GetKind() != "LatheClusterPlan" })
 	if len(plans) != 1 {
 		return nil, invalid("%s: it has %d LatheClusterPlans, and must have one", displayName(file), len(plans))
@@ -83,8 +83,8 @@ func (a *app) render(wanted *infrav1.LatheClusterPlan) error {
 
 // validatePlan calls Validate for each site of a plan, and prints all findings together. It connects to the management
 // cluster only if a site's credentials are in a Secret.
-func (a *app) validatePlan(ctx context.Context, in *inputFlags, m *managementCluster, data []byte) error {
-	wanted, err := readPlan(in.file, data)
+func (a *app) validatePlan(ctx context.Context, in *inputFlags, m *managementCluster, given []*manifest.Object) error {
+	wanted, err := findPlan(in.file, given)
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/internal/manifest"
 	"github.com/cluster-api-lathe/lathe/internal/protofile"
+	"github.com/cluster-api-lathe/lathe/internal/yamllimit"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
@@ -38,8 +39,15 @@ func (a *app) validateCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if isManifest(data) {
-			return a.validatePlan(ctx, in, m, data)
+		objects, err := manifest.Read(data)
+		if len(objects) > 0 {
+			return a.validatePlan(ctx, in, m, objects)
+		}
+		// A file that is not Kubernetes objects is read as a request, unless it was plainly meant as a plan or is too large.
+		_, isOverLimit := errors.AsType[*yamllimit.Error](err)
+		isBadPlan := err != nil && bytes.Contains(data, []byte("LatheClusterPlan"))
+		if isOverLimit || isBadPlan {
+			return invalid("%s: %v", displayName(in.file), err)
 		}
 		r, err := a.validateRequest(ctx, in, data)
 		if err != nil {
@@ -48,16 +56,6 @@ func (a *app) validateCommand() *cobra.Command {
 		return a.validate(ctx, r)
 	})
 	return command
-}
-
-// isManifest reports whether a file holds Kubernetes objects, not a request. A malformed file that mentions
-// LatheClusterPlan counts too, so that its errors are reported as a plan's.
-func isManifest(data []byte) bool {
-	objects, err := manifest.Read(data)
-	if err != nil {
-		return bytes.Contains(data, []byte("LatheClusterPlan"))
-	}
-	return len(objects) > 0
 }
 
 // validateRequest builds a request from --file. Flags override the file.
@@ -80,10 +78,14 @@ func (a *app) validateRequest(ctx context.Context, in *inputFlags, data []byte) 
 
 // decodeValidateRequest reads a ValidateRequest, or any file that `cluster ensure` or `machine create` takes.
 func decodeValidateRequest(name string, data []byte) (*lathev1.ValidateRequest, error) {
-	hasSpecKey := protofile.HasKey(data, "spec")
-	if !hasSpecKey && protofile.HasKey(data, "machines", "cluster", "ref", "inlineSite", "inline_site") {
+	file, err := protofile.Parse(name, data)
+	if err != nil {
+		return nil, err
+	}
+	hasSpecKey := file.HasKey("spec")
+	if !hasSpecKey && file.HasKey("machines", "cluster", "ref", "inlineSite", "inline_site") {
 		r := &lathev1.ValidateRequest{}
-		_, err := protofile.Decode(name, data, r)
+		_, err := file.Decode(r)
 		return r, err
 	}
 
@@ -98,7 +100,7 @@ func decodeValidateRequest(name string, data []byte) (*lathev1.ValidateRequest, 
 	}
 
 	// Only a spec with an empty backend block decodes as both. That is valid for a cluster alone, so a cluster is tried first.
-	_, clusterErr := protofile.Decode(name, data, asCluster)
+	_, clusterErr := file.Decode(asCluster)
 	if clusterErr == nil {
 		return &lathev1.ValidateRequest{
 			Ref:        selectorOf(cluster.GetRef()),
@@ -106,7 +108,7 @@ func decodeValidateRequest(name string, data []byte) (*lathev1.ValidateRequest, 
 			Cluster:    cluster.GetSpec(),
 		}, nil
 	}
-	_, machineErr := protofile.Decode(name, data, asMachine)
+	_, machineErr := file.Decode(asMachine)
 	if machineErr == nil {
 		ref := selectorOf(machine.GetRef())
 		ref.Name = "" // In a ValidateRequest this would name a cluster.

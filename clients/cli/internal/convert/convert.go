@@ -3,10 +3,12 @@
 package convert
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/internal/yamllimit"
 )
 
 // Options change what is printed.
@@ -95,15 +97,31 @@ func latheKind(kind string) (*provider, string) {
 type converter struct {
 	Options
 	Result
+	*index
 	variables *variables
-	objects   []*object
 	sites     []*namedSite
+	// sitesByName and sitesByWanted have the same sites as sites.
+	sitesByName   map[string][]*namedSite
+	sitesByWanted map[string][]*namedSite
+	// copies has a trial's copies of the input's objects. See newTrial.
+	copies map[*object]*object
 }
 
-// Convert converts YAML or JSON manifests. It fails only for text that cannot be parsed. What it cannot convert is listed
-// in the result's Losses.
+func newConverter(options Options, objects *index, masked *variables) *converter {
+	return &converter{
+		Options:       options,
+		index:         objects,
+		variables:     masked,
+		sitesByName:   map[string][]*namedSite{},
+		sitesByWanted: map[string][]*namedSite{},
+		copies:        map[*object]*object{},
+	}
+}
+
+// Convert converts YAML or JSON manifests. It fails only for text that cannot be parsed or is over a limit. What it
+// cannot convert is listed in the result's Losses.
 func Convert(text []byte, options Options) (Result, error) {
-	cv := &converter{Options: options, variables: &variables{}}
+	cv := newConverter(options, newIndex(), &variables{})
 	documents, err := cv.read(text)
 	if err != nil {
 		return Result{}, err
@@ -111,21 +129,14 @@ func Convert(text []byte, options Options) (Result, error) {
 	for _, o := range cv.objects {
 		cv.classify(o)
 	}
+	cv.relate()
 	for _, o := range cv.objects {
 		if o.kind == "ClusterClass" && !cv.Live {
 			cv.prepareForPatches(o)
 		}
 	}
-	for _, o := range cv.objects {
-		// Clusters go before machines, which add their scope to the site that their cluster was given.
-		if o.newKind != "" && !o.isMachine() && !cv.Live {
-			o.output = cv.convert(o).object
-		}
-	}
-	for _, o := range cv.objects {
-		if o.isMachine() {
-			o.output = cv.convert(o).object
-		}
+	if err := cv.convertAll(); err != nil {
+		return Result{}, err
 	}
 	for _, o := range cv.objects {
 		if o.provider == nil && !cv.Live {
@@ -149,6 +160,28 @@ func Convert(text []byte, options Options) (Result, error) {
 		}
 	}
 	return cv.Result, nil
+}
+
+// convertAll sets the output of each cluster and machine. The outputs have a limit of their own, since each machine can
+// get a copy of its cluster's settings.
+func (cv *converter) convertAll() error {
+	var clusters, machines []*object
+	for _, o := range cv.objects {
+		if o.isMachine() {
+			machines = append(machines, o)
+		} else if o.isCluster() && !cv.Live {
+			clusters = append(clusters, o)
+		}
+	}
+	counter := yamllimit.Counter{MaxNodes: maxNodes}
+	// Clusters go before machines, which add their scope to the site that their cluster was given.
+	for _, o := range slices.Concat(clusters, machines) {
+		o.output = cv.convert(o).object
+		if err := counter.Add(o.output); err != nil {
+			return fmt.Errorf("the result: %w", err)
+		}
+	}
+	return nil
 }
 
 // classify sets an object's provider and new kind, or reports why it is left as it is.

@@ -213,7 +213,7 @@ func TestHowFilesAreWritten(t *testing.T) {
   extraConfig: {a: ""}, interfaces: [{network: zlathe0z, dhcp4: true}, {network: b, dhcp4: true}]}}`)
 
 	for text, want := range map[string]string{
-		"a: b\n" + vsphereTemplate("folder: a, folder: b"): `line 3: yaml: unmarshal errors:` + "\n" + `  line 1: mapping key "folder" already defined`,
+		"a: b\n" + vsphereTemplate("folder: a, folder: b"): `line 3: line 1: mapping key "folder" already defined`,
 		vsphereTemplate("folder: [}"):                      "line 2",
 		"\xff\xfe":                                         "not UTF-8",
 		"# nothing":                                        "no Kubernetes object",

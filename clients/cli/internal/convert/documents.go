@@ -7,12 +7,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/cluster-api-lathe/lathe/internal/safetext"
+	"github.com/cluster-api-lathe/lathe/internal/yamllimit"
 )
 
 // document is the text between two separators. It is printed as it came unless something in it has changed.
@@ -25,7 +29,29 @@ type document struct {
 	head, foot string
 }
 
-var separator = regexp.MustCompile(`(?m)^---(?:[ \t]+(?:#.*)?\n|\n|[ \t]+|\z)`)
+// separator matches the start of a line that begins a document.
+var separator = regexp.MustCompile(`^---(?:[ \t]+(?:#.*)?\n|\n|[ \t]+|\z)`)
+
+// split cuts text into documents. The first has no separator.
+func split(text string) iter.Seq[*document] {
+	return func(yield func(*document) bool) {
+		current := &document{}
+		var start, offset int
+		for line := range strings.Lines(text) {
+			if found := separator.FindString(line); found != "" {
+				current.text = text[start:offset]
+				if !yield(current) {
+					return
+				}
+				current = &document{separator: found}
+				start = offset + len(found)
+			}
+			offset += len(line)
+		}
+		current.text = text[start:]
+		yield(current)
+	}
+}
 
 // read splits the input into documents, and adds their objects to cv.objects.
 func (cv *converter) read(input []byte) (documents []*document, _ error) {
@@ -35,17 +61,17 @@ func (cv *converter) read(input []byte) (documents []*document, _ error) {
 	text := strings.TrimPrefix(string(input), "\ufeff")
 	text = strings.ReplaceAll(text, "\r\n", "\n")
 	text = cv.variables.mask(text)
-	separators := append([]string{""}, separator.FindAllString(text, -1)...)
+	if slices.ContainsFunc(cv.variables.texts, safetext.NeedsEscaping) {
+		return nil, errors.New("a ${variable} has a control character")
+	}
+	counter := &yamllimit.Counter{MaxNodes: maxNodes}
 	line := 0
-	for i, part := range separator.Split(text, -1) {
-		d := &document{separator: separators[i], text: part}
+	for d := range split(text) {
 		line += strings.Count(d.separator, "\n")
-		// A document that cannot be parsed is passed on as it is, unless it seems to need converting.
-		err := cv.parse(d)
-		if err != nil && mentionsProvider.MatchString(part) {
+		if err := cv.readDocument(d, counter); err != nil {
 			return nil, fmt.Errorf("the document that starts at line %d: %s", line+1, cv.variables.unmask(err.Error()))
 		}
-		line += strings.Count(part, "\n")
+		line += strings.Count(d.text, "\n")
 		documents = append(documents, d)
 	}
 	if len(cv.objects) == 0 {
@@ -54,13 +80,47 @@ func (cv *converter) read(input []byte) (documents []*document, _ error) {
 	return documents, nil
 }
 
-var mentionsProvider = regexp.MustCompile(`infrastructure\.cluster\.x-k8s\.io|Kubevirt|OCI[CM]|VSphere`)
+func mentionsProvider(text string) bool {
+	isMentioned := func(word string) bool { return strings.Contains(text, word) }
+	return slices.ContainsFunc([]string{group, "Kubevirt", "OCIC", "OCIM", "VSphere"}, isMentioned)
+}
 
-func (cv *converter) parse(d *document) error {
-	var (
-		parsed yaml.Node
-		whole  any
-	)
+// maxNodes replaces yamllimit.MaxNodes, because the input may be four times as long as Lathe's other files.
+const maxNodes = 4 * yamllimit.MaxNodes
+
+// readDocument parses a document. One that cannot be parsed is passed on as it is, unless it is over a limit, seems to need
+// converting, or is not safe to print.
+func (cv *converter) readDocument(d *document, counter *yamllimit.Counter) error {
+	err := cv.parse(d, counter)
+	_, isOverLimit := errors.AsType[*yamllimit.Error](err)
+	if isOverLimit || (err != nil && mentionsProvider(d.text)) {
+		return err
+	}
+	if !safetext.NeedsEscaping(d.text) {
+		return nil
+	}
+	if err != nil && !cv.Live {
+		return fmt.Errorf("it has a control character, and cannot be read: %w", err)
+	}
+	// Control characters are escaped in the output, which keeps a value only inside the quotes that encode adds.
+	for _, o := range d.objects {
+		o.needsEncoding = true
+	}
+	if len(d.objects) == 0 {
+		lines := strings.Split(d.text, "\n")
+		for i, line := range lines {
+			lines[i] = safetext.Line(line)
+		}
+		d.text = strings.Join(lines, "\n")
+	}
+	return nil
+}
+
+func (cv *converter) parse(d *document, counter *yamllimit.Counter) error {
+	if err := counter.CheckText([]byte(d.text)); err != nil {
+		return err
+	}
+	var parsed yaml.Node
 	decoder := yaml.NewDecoder(strings.NewReader(d.text))
 	err := decoder.Decode(&parsed)
 	if errors.Is(err, io.EOF) {
@@ -69,11 +129,13 @@ func (cv *converter) parse(d *document) error {
 	if err != nil {
 		return err
 	}
-	if err := decoder.Decode(&whole); !errors.Is(err, io.EOF) {
+	if err := decoder.Decode(&yaml.Node{}); !errors.Is(err, io.EOF) {
 		return errors.New("more follows its object, with no --- between them")
 	}
-	// Decoding into a yaml.Node accepts duplicate keys and alias cycles. Decoding into a value refuses them.
-	if err := parsed.Decode(&whole); err != nil {
+	if err := counter.Add(&parsed); err != nil {
+		return err
+	}
+	if err := checkNode(&parsed); err != nil {
 		return err
 	}
 	isJSON := strings.HasPrefix(strings.TrimSpace(d.text), `{`) && json.Valid([]byte(d.text))
@@ -92,62 +154,10 @@ func (cv *converter) parse(d *document) error {
 		}
 		d.objects = append(d.objects, newObject(cv, item.node))
 	}
-	cv.objects = append(cv.objects, d.objects...)
+	for _, o := range d.objects {
+		cv.add(o)
+	}
 	return nil
-}
-
-// expand returns a deep copy of a node with its aliases and merge keys resolved. If the node was parsed from JSON, the
-// copy has YAML's block style and no needless quotes.
-func expand(node *yaml.Node, wasJSON bool) *yaml.Node {
-	if node.Kind == yaml.AliasNode {
-		return expand(node.Alias, wasJSON)
-	}
-	expanded := *node
-	expanded.Anchor = ""
-	expanded.Content = nil
-	if wasJSON && !needsQuotes(node) {
-		expanded.Style = 0
-	}
-	for _, child := range node.Content {
-		expanded.Content = append(expanded.Content, expand(child, wasJSON))
-	}
-	merge := field{node: &expanded}.child("<<")
-	if merge.node != nil && merge.key.Tag == "!!merge" {
-		expanded.Content = slices.DeleteFunc(expanded.Content, func(n *yaml.Node) bool { return n == merge.key || n == merge.node })
-		for _, source := range append(merge.items(), merge) {
-			for _, entry := range source.entries() {
-				if (field{node: &expanded}).child(entry.key.Value).node == nil {
-					expanded.Content = append(expanded.Content, entry.key, entry.node)
-				}
-			}
-		}
-	}
-	return &expanded
-}
-
-var (
-	plainText = regexp.MustCompile(`^[a-zA-Z][-\w./]*$`)
-	// yaml11Boolean matches the booleans of YAML 1.1. Kubernetes reads them as booleans, and this package's parser as text.
-	yaml11Boolean = regexp.MustCompile(`^(?i:y|n|yes|no|on|off)$`)
-)
-
-// needsQuotes reports whether a node is a scalar that might be read as something else without its quotes.
-func needsQuotes(node *yaml.Node) bool {
-	if node.Kind != yaml.ScalarNode {
-		return false
-	}
-	return !plainText.MatchString(node.Value) || yaml11Boolean.MatchString(node.Value)
-}
-
-func encode(node *yaml.Node) (string, error) {
-	var out strings.Builder
-	encoder := yaml.NewEncoder(&out)
-	encoder.SetIndent(2)
-	if err := encoder.Encode(node); err != nil {
-		return "", err
-	}
-	err := encoder.Close()
-	return out.String(), err
 }
 
 func (cv *converter) print(documents []*document) (string, error) {

@@ -16,7 +16,27 @@ import (
 type field struct {
 	object    *object
 	key, node *yaml.Node
-	path      string
+	path      *step
+}
+
+// step is the last step of a field's path, and nil for an object's root. A path becomes text only when it is needed, since
+// a long key would otherwise be copied for each field below it.
+type step struct {
+	parent *step
+	// key is the key in a mapping, unless index is set.
+	key string
+	// index is the position in a list, in brackets.
+	index string
+}
+
+func (s *step) String() string {
+	switch {
+	case s == nil:
+		return ""
+	case s.index != "":
+		return s.parent.String() + s.index
+	}
+	return strings.TrimPrefix(s.parent.String()+"."+s.key, ".")
 }
 
 // at returns the field at a dotted path below f.
@@ -28,15 +48,17 @@ func (f field) at(path string) field {
 }
 
 func (f field) child(key string) field {
-	for _, entry := range f.entries() {
-		if entry.key.Value == key {
-			return entry
+	if f.node != nil && f.node.Kind == yaml.MappingNode {
+		for pair := range slices.Chunk(f.node.Content, 2) {
+			if pair[0].Value == key {
+				return field{object: f.object, key: pair[0], node: pair[1], path: f.pathTo(key)}
+			}
 		}
 	}
 	return field{object: f.object, path: f.pathTo(key)}
 }
 
-func (f field) pathTo(key string) string { return strings.TrimPrefix(f.path+"."+key, ".") }
+func (f field) pathTo(key string) *step { return &step{parent: f.path, key: key} }
 
 func (f field) entries() (entries []field) {
 	if f.node != nil && f.node.Kind == yaml.MappingNode {
@@ -50,7 +72,8 @@ func (f field) entries() (entries []field) {
 func (f field) items() (items []field) {
 	if f.node != nil && f.node.Kind == yaml.SequenceNode {
 		for i, item := range f.node.Content {
-			items = append(items, field{object: f.object, node: item, path: fmt.Sprintf("%s[%d]", f.path, i)})
+			path := &step{parent: f.path, index: fmt.Sprintf("[%d]", i)}
+			items = append(items, field{object: f.object, node: item, path: path})
 		}
 	}
 	return items
@@ -145,7 +168,7 @@ func (f field) asNumber() field {
 // report marks the field as read, and adds a message about it to list, unless that message was added before.
 func (f field) report(list *[]Message, format string, args ...any) {
 	f.markRead()
-	message := Message{Object: f.object.String(), Path: f.path, Text: fmt.Sprintf(format, args...)}
+	message := Message{Object: f.object.String(), Path: f.path.String(), Text: fmt.Sprintf(format, args...)}
 	if !f.object.reported[message] {
 		f.object.reported[message] = true
 		*list = append(*list, message)

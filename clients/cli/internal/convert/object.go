@@ -2,6 +2,7 @@ package convert
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -16,6 +17,8 @@ type object struct {
 	converter             *converter
 	root                  field
 	kind, name, namespace string
+	// position is the object's index in the input's objects. A trial's copy has that of its original.
+	position int
 
 	// provider is nil unless the object is of an old provider's kind.
 	provider *provider
@@ -56,8 +59,9 @@ func newObject(cv *converter, node *yaml.Node) *object {
 	return o
 }
 
+// String names the object in messages. It cuts each part to the most that Kubernetes allows, since every message repeats it.
 func (o *object) String() string {
-	return o.kind + " " + strings.TrimPrefix(o.namespace+"/"+o.name, "/")
+	return fmt.Sprintf("%.253s ", o.kind) + strings.TrimPrefix(fmt.Sprintf("%.253s/%.253s", o.namespace, o.name), "/")
 }
 
 // reportLoss reports a loss about the whole object. It marks no field as read.
@@ -70,6 +74,9 @@ func (o *object) addNote(format string, args ...any) { field{object: o}.addNote(
 func (o *object) isFoldedIn() bool { return o.helper && o.used }
 
 func (o *object) isMachine() bool { return strings.HasPrefix(o.newKind, "LatheMachine") }
+
+// isCluster reports whether the object is an old provider's cluster or cluster template that is converted.
+func (o *object) isCluster() bool { return o.newKind != "" && !o.isMachine() }
 
 // exists reports whether the object was read from a live cluster, as by `kubectl get`.
 func (o *object) exists() bool { return o.root.at("metadata.uid").hasValue() }
@@ -148,7 +155,8 @@ func (cv *converter) convert(o *object) *conversion {
 		o.provider.cluster(c)
 		return c
 	}
-	c.cluster, c.role = cv.usersOf(o)
+	c.cluster = cv.own(cv.clusters[cv.original(o)])
+	c.role = cv.roles[cv.original(o)]
 	if cv.Live && c.cluster == nil {
 		o.reportLoss("--live needs the template's %sCluster in the input, with its Cluster if there are several", o.provider.prefix)
 	}
@@ -206,10 +214,12 @@ func checkSchema(node *yaml.Node) error {
 
 // dropVariables removes each key or value that has a clusterctl variable, and reports whether there were any.
 func dropVariables(node *yaml.Node) (dropped bool) {
+	unwanted := map[*yaml.Node]bool{}
 	for _, child := range (field{node: node}).children() {
 		keyHasVariable := child.key != nil && hasVariable(child.key.Value)
 		if keyHasVariable || hasVariable(child.peek()) {
-			node.Content = slices.DeleteFunc(node.Content, func(n *yaml.Node) bool { return n == child.key || n == child.node })
+			unwanted[child.key] = true
+			unwanted[child.node] = true
 			dropped = true
 			continue
 		}
@@ -218,5 +228,6 @@ func dropVariables(node *yaml.Node) (dropped bool) {
 			dropped = true
 		}
 	}
+	node.Content = slices.DeleteFunc(node.Content, func(n *yaml.Node) bool { return unwanted[n] })
 	return dropped
 }

@@ -1,6 +1,10 @@
 package convert
 
-import "strings"
+import (
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
 
 func ociMachine(c *conversion) {
 	old := c.old
@@ -76,14 +80,17 @@ func setTags(out tree, specs ...field) {
 		if tags := spec.at("freeformTags"); hasVariable(tags.peek()) {
 			out.copy("freeformTags", tags)
 		}
+		var freeform, defined []*yaml.Node
 		for _, tag := range spec.at("freeformTags").entries() {
-			out.at("freeformTags").put(tag.key.Value, text(tag.text()))
+			freeform = append(freeform, text(tag.key.Value), text(tag.text()))
 		}
 		for _, namespace := range spec.at("definedTags").entries() {
 			for _, tag := range namespace.entries() {
-				out.at("definedTags").put(namespace.key.Value+"."+tag.key.Value, text(tag.text()))
+				defined = append(defined, text(namespace.key.Value+"."+tag.key.Value), text(tag.text()))
 			}
 		}
+		out.putAll("freeformTags", freeform)
+		out.putAll("definedTags", defined)
 	}
 }
 

@@ -45,8 +45,8 @@ func (cv *converter) rewritePatches(class *object) {
 }
 
 func (cv *converter) templatesOf(class *object, kind string) (templates []*object) {
-	for _, ref := range references(class.root.at("spec")) {
-		if found := cv.target(ref); found != nil && found.kind == kind && found.newKind != "" {
+	for _, found := range cv.targets[class] {
+		if found.kind == kind && found.newKind != "" {
 			templates = append(templates, found)
 		}
 	}
@@ -63,14 +63,7 @@ func (cv *converter) rewritePatch(templates []*object, changes, change field) bo
 		return false
 	}
 	marker := cv.variables.token("${marker}")
-	trial := &converter{Options: cv.Options, variables: cv.variables}
-	for _, o := range cv.objects {
-		copied := newObject(trial, expand(o.root.node, false))
-		trial.objects = append(trial.objects, copied)
-		copied.patched = o.patched
-		trial.classify(copied)
-	}
-	marked := trial.objects[slices.Index(cv.objects, templates[0])]
+	trial, marked := cv.newTrial(templates[0])
 	var paths [][]string
 	markerSet := setAtPointer(marked.root.node, strings.Split(strings.TrimPrefix(old, "/"), "/"), marker)
 	if markerSet {

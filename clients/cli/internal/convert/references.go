@@ -2,7 +2,6 @@ package convert
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
@@ -30,20 +29,10 @@ func references(f field) (found []field) {
 	return found
 }
 
-// find returns an object of the input, or nil.
-func (cv *converter) find(kind, namespace, name string) *object {
-	for _, o := range cv.objects {
-		if o.kind == kind && o.name == name && sameNamespace(o.namespace, namespace) {
-			return o
-		}
-	}
-	return nil
-}
-
 // helper returns the spec of a helper object, such as an identity, and marks the object as used. The spec is empty if
 // the input does not have the object.
 func (cv *converter) helper(kind, namespace, name string) field {
-	found := cv.find(kind, namespace, name)
+	found := cv.own(cv.find(kind, namespace, name))
 	if found == nil || !found.helper {
 		return field{}
 	}
@@ -52,65 +41,22 @@ func (cv *converter) helper(kind, namespace, name string) field {
 }
 
 // target returns the object that a reference points at, or nil if the input does not have it.
-func (cv *converter) target(ref field) *object {
-	return cv.find(ref.at("kind").peek(), cmp.Or(ref.at("namespace").peek(), ref.object.namespace), ref.at("name").peek())
-}
-
-// usersOf finds a machine template's old cluster and its role, through the objects that refer to it.
-func (cv *converter) usersOf(template *object) (cluster *object, use role) {
-	holders := []*object{cv.clusterOf(template)}
-	for _, o := range cv.objects {
-		for _, ref := range references(o.root.at("spec")) {
-			if o.provider != nil || cv.target(ref) != template {
-				continue
-			}
-			holders = append(holders, o, cv.clusterOf(o))
-			use = max(use, workerRole)
-			inControlPlaneField := strings.HasPrefix(ref.path, "spec.machineTemplate.") ||
-				strings.HasPrefix(ref.path, "spec.controlPlane.")
-			hasControlPlaneLabel := o.root.at("metadata.labels").child("cluster.x-k8s.io/control-plane").node != nil
-			if inControlPlaneField || hasControlPlaneLabel {
-				use = controlPlaneRole
-			}
-		}
-	}
-	isCluster := func(o *object) bool {
-		return o != nil && o.provider == template.provider && o.newKind != "" && !o.isMachine()
-	}
-	for _, holder := range slices.DeleteFunc(holders, func(o *object) bool { return o == nil }) {
-		for _, ref := range references(holder.root.at("spec")) {
-			if isCluster(cv.target(ref)) {
-				return cv.target(ref), use
-			}
-		}
-	}
-	// With no reference to go by, the template belongs to its namespace's only cluster.
-	var candidates []*object
-	for _, o := range cv.objects {
-		if isCluster(o) && sameNamespace(o.namespace, template.namespace) {
-			candidates = append(candidates, o)
-		}
-	}
-	if len(candidates) == 1 {
-		return candidates[0], use
-	}
-	return nil, use
+func (x *index) target(ref field) *object {
+	return x.find(ref.at("kind").peek(), cmp.Or(ref.at("namespace").peek(), ref.object.namespace), ref.at("name").peek())
 }
 
 // clusterOf returns the Cluster that an object belongs to, or nil.
-func (cv *converter) clusterOf(o *object) *object {
+func (x *index) clusterOf(o *object) *object {
 	name := cmp.Or(o.root.at("spec.clusterName").peek(), o.root.at("metadata.labels").child("cluster.x-k8s.io/cluster-name").peek())
 	for _, owner := range o.root.at("metadata.ownerReferences").items() {
 		if owner.at("kind").peek() == "Cluster" {
 			name = owner.at("name").peek()
 		}
 	}
-	for _, cluster := range cv.objects {
-		if cluster.kind == "Cluster" && cv.target(cluster.root.at("spec.controlPlaneRef")) == o {
-			return cluster
-		}
+	if cluster := x.byControlPlane[o]; cluster != nil {
+		return cluster
 	}
-	return cv.find("Cluster", o.namespace, name)
+	return x.find("Cluster", o.namespace, name)
 }
 
 // rewriteReferences changes the references in an object that is not converted, so that they name Lathe's kinds.

@@ -3,7 +3,10 @@ package convert
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
+
+	"go.yaml.in/yaml/v3"
 )
 
 // site is where an old object's machines are made.
@@ -54,10 +57,7 @@ func (c *conversion) setSite(s site) {
 func (c *conversion) nameSite(wanted, backend string, block tree) *namedSite {
 	settings, _ := encode(block.node) // A node that was parsed or built here always encodes.
 	sameName := 0
-	for _, known := range c.sites {
-		if known.wanted != wanted {
-			continue
-		}
+	for _, known := range c.sitesByWanted[wanted] {
 		if known.settings == settings {
 			return known
 		}
@@ -73,6 +73,8 @@ func (c *conversion) nameSite(wanted, backend string, block tree) *namedSite {
 	}
 	named.config.set(backend, block.node)
 	c.sites = append(c.sites, named)
+	c.sitesByName[named.name] = append(c.sitesByName[named.name], named)
+	c.sitesByWanted[wanted] = append(c.sitesByWanted[wanted], named)
 	c.source.addNote("the workers need a site %q; the output's last comment has it", named.name)
 	return named
 }
@@ -84,20 +86,19 @@ func (c *conversion) setScope(scope field) {
 	if name == "" && c.cluster != nil && c.cluster.output != nil {
 		name = tree{node: c.cluster.output}.get(c.cluster.specPath() + ".site.name").peek()
 	}
-	for _, named := range c.sites {
-		if named.name == name && scope.hasValue() {
+	for _, named := range c.sitesByName[name] {
+		if scope.hasValue() {
 			named.config.addOnce("scopes", scope.peek())
 		}
 	}
 }
 
 func (t tree) addOnce(path, value string) {
-	for _, item := range t.get(path).items() {
-		if item.peek() == value {
-			return
-		}
+	list := t.get(path).node
+	isValue := func(item *yaml.Node) bool { return item.Value == value }
+	if list == nil || !slices.ContainsFunc(list.Content, isValue) {
+		t.add(path, text(value))
 	}
-	t.add(path, text(value))
 }
 
 // sitesComment returns the named sites as a YAML comment, which the user merges into the config of Lathe's workers.
@@ -106,13 +107,16 @@ func (cv *converter) sitesComment() (string, error) {
 		return "", nil
 	}
 	config := newTree()
+	var pairs []*yaml.Node
 	for _, named := range cv.sites {
-		config.at("sites").put(named.name, named.config.node)
+		pairs = append(pairs, text(named.name), named.config.node)
 	}
+	config.putAll("sites", pairs)
 	encoded, err := encode(config.node)
-	advice := "# The workers' config needs this, with your own files and names for those in capitals:\n"
+	var advice strings.Builder
+	advice.WriteString("# The workers' config needs this, with your own files and names for those in capitals:\n")
 	for line := range strings.Lines(encoded) {
-		advice += "#   " + line
+		advice.WriteString("#   " + line)
 	}
-	return advice, err
+	return advice.String(), err
 }

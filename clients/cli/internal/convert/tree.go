@@ -36,6 +36,26 @@ func (t tree) put(key string, value *yaml.Node) *yaml.Node {
 	return t.node.Content[len(t.node.Content)-2]
 }
 
+// putAll is put for many keys of the mapping at a path, without a search for each. pairs has a key, then its value, and so
+// on. If there are none, the mapping is not made.
+func (t tree) putAll(path string, pairs []*yaml.Node) {
+	if len(pairs) == 0 {
+		return
+	}
+	mapping := t.at(path).node
+	all := slices.Concat(mapping.Content, pairs)
+	mapping.Content = nil
+	positions := map[string]int{}
+	for pair := range slices.Chunk(all, 2) {
+		if position, known := positions[pair[0].Value]; known {
+			mapping.Content[position+1] = pair[1]
+			continue
+		}
+		positions[pair[0].Value] = len(mapping.Content)
+		mapping.Content = append(mapping.Content, pair...)
+	}
+}
+
 // at returns the mapping at a path, which it makes if need be.
 func (t tree) at(path string) tree {
 	for key := range strings.SplitSeq(path, ".") {

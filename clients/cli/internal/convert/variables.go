@@ -1,7 +1,6 @@
 package convert
 
 import (
-	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
@@ -14,6 +13,9 @@ type variables struct {
 	tokens map[string]string
 }
 
+// maxUnpadded is the length of the longest variable that gets a short token.
+const maxUnpadded = 64
+
 var tokenPattern = regexp.MustCompile(`zlathe(\d+)z`)
 
 func hasVariable(text string) bool { return tokenPattern.MatchString(text) }
@@ -23,7 +25,13 @@ func (v *variables) token(text string) string {
 		if v.tokens == nil {
 			v.tokens = map[string]string{}
 		}
-		v.tokens[text] = fmt.Sprintf("zlathe%dz", len(v.texts))
+		// A long variable's token is padded to the same length, so that the limit on aliases holds for the unmasked text.
+		digits := strconv.Itoa(len(v.texts))
+		padding := 0
+		if len(text) > maxUnpadded {
+			padding = len(text) - len("zlathez") - len(digits)
+		}
+		v.tokens[text] = "zlathe" + strings.Repeat("0", padding) + digits + "z"
 		v.texts = append(v.texts, text)
 	}
 	return v.tokens[text]
@@ -32,11 +40,23 @@ func (v *variables) token(text string) string {
 // variable matches a variable, with one level of nesting as in ${A:=${B}}. Text that looks like a token is masked too.
 var variable = regexp.MustCompile(`\$\{(?:[^{}\n]|\{[^{}\n]*\})*\}|` + tokenPattern.String())
 
-func (v *variables) mask(text string) string { return variable.ReplaceAllStringFunc(text, v.token) }
+func (v *variables) mask(text string) string {
+	var masked strings.Builder
+	masked.Grow(len(text))
+	for line := range strings.Lines(text) {
+		// The pattern takes seconds over a large file, so it is tried only where it can match.
+		if strings.Contains(line, "${") || strings.Contains(line, "zlathe") {
+			line = variable.ReplaceAllStringFunc(line, v.token)
+		}
+		masked.WriteString(line)
+	}
+	return masked.String()
+}
 
 func (v *variables) unmask(text string) string {
 	return tokenPattern.ReplaceAllStringFunc(text, func(word string) string {
-		if i, err := strconv.Atoi(strings.Trim(word, "zlathe")); err == nil && i < len(v.texts) {
+		i, err := strconv.Atoi(strings.Trim(word, "zlathe"))
+		if err == nil && i < len(v.texts) && v.tokens[v.texts[i]] == word {
 			return v.texts[i]
 		}
 		return word

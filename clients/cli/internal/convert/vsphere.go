@@ -10,12 +10,8 @@ import (
 
 // datacenterOf returns the datacenter of a cluster's first machine template or zone. A VSphereCluster has no such field.
 func (c *conversion) datacenterOf(cluster *object) field {
-	for _, o := range c.objects {
-		if o.provider == cluster.provider && o.isMachine() && o.spec().at("datacenter").hasValue() {
-			if theirs, _ := c.usersOf(o); theirs == cluster {
-				return o.spec().at("datacenter")
-			}
-		}
+	if machine := c.own(c.withDatacenter[c.original(cluster)]); machine != nil {
+		return machine.spec().at("datacenter")
 	}
 	for _, zone := range c.zonesOf(cluster) {
 		return c.helper("VSphereFailureDomain", "", zone.at("failureDomain").peek()).at("topology.datacenter")

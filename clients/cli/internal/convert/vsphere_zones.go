@@ -2,7 +2,6 @@ package convert
 
 import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/yaml"
 )
 
@@ -21,16 +20,9 @@ func (c *conversion) zonesOf(cluster *object) (zones []field) {
 	if err != nil {
 		return nil
 	}
-	for _, o := range c.objects {
-		if !o.helper || o.kind != "VSphereDeploymentZone" {
-			continue
-		}
-		zoneLabels := labels.Set{}
-		for _, label := range o.root.at("metadata.labels").entries() {
-			zoneLabels[label.key.Value] = label.peek()
-		}
-		sameServer := o.spec().at("server").peek() == cluster.spec().at("server").peek()
-		if sameServer && selector.Matches(zoneLabels) {
+	for _, zone := range c.zones[cluster.spec().at("server").peek()] {
+		if selector.Matches(zone.labels) {
+			o := c.own(zone.object)
 			o.used = true
 			zones = append(zones, o.spec())
 		}
@@ -46,11 +38,11 @@ func (c *conversion) addZones(out tree) {
 	if selector.present() && len(zones) == 0 {
 		selector.reportLoss("the input has no VSphereDeploymentZone of this server that it selects")
 	}
+	datacenter := c.datacenterOf(c.cluster).peek()
 	for _, zone := range zones {
 		zone.markRead("server")
 		domain := c.helper("VSphereFailureDomain", "", zone.at("failureDomain").text())
 		topology := domain.at("topology")
-		datacenter := c.datacenterOf(c.cluster).peek()
 		switch {
 		case !domain.hasValue():
 			zone.reportLoss("the input does not have its VSphereFailureDomain")

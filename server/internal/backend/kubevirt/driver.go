@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/cluster-api-lathe/lathe/internal/yamllimit"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
@@ -86,10 +87,9 @@ func credentials(wanted *lathev1.KubeVirtSite, source backend.Source) (*rest.Con
 	default:
 		return inCluster(wanted, source)
 	}
-	file, err := clientcmd.Load(text)
+	file, err := parseKubeconfig(text)
 	if err != nil {
-		// Leave out the parser's error, which may quote a credential.
-		return nil, "", badKubeconfig(wanted, "is not a kubeconfig")
+		return nil, "", badKubeconfig(wanted, "%v", err)
 	}
 	file.CurrentContext = cmp.Or(wanted.GetContext(), file.CurrentContext)
 	chosen := file.Contexts[file.CurrentContext]
@@ -112,6 +112,23 @@ func credentials(wanted *lathev1.KubeVirtSite, source backend.Source) (*rest.Con
 		return nil, "", badKubeconfig(wanted, "%v", err)
 	}
 	return config, chosen.Namespace, nil
+}
+
+// parseKubeconfig parses a kubeconfig. Its errors leave out those of the parsers, which may quote a credential.
+func parseKubeconfig(text []byte) (*clientapi.Config, error) {
+	notKubeconfig := errors.New("is not a kubeconfig")
+	err := yamllimit.Check(text)
+	if overLimit, ok := errors.AsType[*yamllimit.Error](err); ok {
+		return nil, overLimit
+	}
+	if err != nil {
+		return nil, notKubeconfig
+	}
+	file, err := clientcmd.Load(text)
+	if err != nil {
+		return nil, notKubeconfig
+	}
+	return file, nil
 }
 
 // embedFiles replaces the file paths in a kubeconfig with the files' contents, so that client-go opens no file. It
