@@ -7,6 +7,8 @@ import (
 	"log/slog"
 
 	"github.com/spf13/pflag"
+
+	"github.com/cluster-api-lathe/lathe/internal/safetext"
 )
 
 // LogFlags are the flags that shape a program's log.
@@ -26,6 +28,8 @@ func (f *LogFlags) Logger(out io.Writer) (*slog.Logger, error) {
 	if err := level.UnmarshalText([]byte(f.level)); err != nil {
 		return nil, fmt.Errorf("--log-level: %q is none of: debug, info, warn, error", f.level)
 	}
+	// slog leaves some control characters as they are: DEL in text, and in JSON also C1 and those that reorder a line.
+	out = safetext.NewWriter(out)
 	options := &slog.HandlerOptions{Level: level}
 	switch f.format {
 	case "text":

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/internal/safetext"
 )
 
 const (
@@ -108,7 +109,7 @@ func (p progress) show(ctx context.Context) (bool, error) {
 func (p progress) print(subject, state string) {
 	if p.shown[subject] != state {
 		p.shown[subject] = state
-		fmt.Printf("%4.0fs  %s: %s\n", time.Since(p.began).Seconds(), subject, state)
+		fmt.Printf("%4.0fs  %s: %s\n", time.Since(p.began).Seconds(), subject, safetext.Line(state))
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cluster-api-lathe/lathe/internal/safetext"
 	"github.com/cluster-api-lathe/lathe/internal/sim/containers"
 	"github.com/cluster-api-lathe/lathe/internal/telemetry"
 	"github.com/cluster-api-lathe/lathe/internal/version"
@@ -102,7 +103,7 @@ func Main(ctx context.Context, args []string) int {
 
 	root.SetArgs(append([]string{}, args...))
 	if err := root.Execute(); err != nil {
-		fmt.Fprintln(os.Stderr, "lathe-sandbox:", err)
+		fmt.Fprintln(os.Stderr, "lathe-sandbox:", safetext.Escape(err.Error()))
 		return 1
 	}
 	return code

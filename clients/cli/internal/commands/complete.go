@@ -2,12 +2,17 @@ package commands
 
 import (
 	"context"
+	"regexp"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
+
+// plainName matches any name that a site or a machine may have. Nothing else is offered, since the shell would act on it.
+var plainName = regexp.MustCompile(`^[a-zA-Z0-9][-._a-zA-Z0-9]*$`)
 
 // completion gets shell completions from the worker. After an error or two seconds it offers none, so the shell never hangs.
 func (a *app) completion(command *cobra.Command, ask func(context.Context) []string) ([]string, cobra.ShellCompDirective) {
@@ -16,7 +21,8 @@ func (a *app) completion(command *cobra.Command, ask func(context.Context) []str
 	}
 	ctx, cancel := context.WithTimeout(command.Context(), 2*time.Second)
 	defer cancel()
-	return ask(ctx), cobra.ShellCompDirectiveNoFileComp
+	isOdd := func(name string) bool { return !plainName.MatchString(name) }
+	return slices.DeleteFunc(ask(ctx), isOdd), cobra.ShellCompDirectiveNoFileComp
 }
 
 func (a *app) completeSites(command *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {

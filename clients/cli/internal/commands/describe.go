@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/internal/safetext"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
@@ -148,7 +149,7 @@ func (a *app) grpcurl(m *managementCluster, object *infrav1.LatheMachine, reques
 	end := " " + shellQuote(server) + " lathe.v1.MachineService/Get"
 	if object.Spec.Binding.Site.SecretName == "" {
 		text, _ := protojson.Marshal(request) // It was read from JSON.
-		return start + shellQuote(string(text)) + end
+		return start + shellQuote(safetext.Escape(string(text))) + end
 	}
 	source := "lathe machine describe " + object.Namespace + "/" + object.Name + " --request"
 	if m.kubeconfig != "" {

@@ -86,7 +86,7 @@ func (a *app) printError(err error) {
 	}
 	prefix := "lathe: "
 	if named, ok := errors.AsType[namedError](err); ok {
-		prefix += named.name + ": "
+		prefix += sanitize(named.name) + ": "
 		err = named.error
 	}
 	_, _ = fmt.Fprintln(a.stderr, prefix+a.formatError(err))
@@ -96,7 +96,9 @@ func (a *app) printError(err error) {
 func (a *app) formatError(err error) string {
 	response, fromWorker := status.FromError(err)
 	if !fromWorker {
-		return err.Error()
+		// An error may list several problems, and may quote text from elsewhere. Its further lines are indented, so that
+		// none can pass for a message of its own.
+		return strings.ReplaceAll(err.Error(), "\n", "\n  ")
 	}
 	reason := clients.Reason(err)
 	word := strings.TrimPrefix(reason.String(), "ERROR_REASON_")

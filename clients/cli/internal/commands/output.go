@@ -8,12 +8,12 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
 
 	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/cluster-api-lathe/lathe/internal/safetext"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
@@ -85,12 +85,18 @@ func (a *app) printJSON(compact []byte) error {
 // jsonToYAML writes JSON as a YAML document. It works on yaml.Node, which keeps the order of the keys.
 func jsonToYAML(out *bytes.Buffer, compact []byte) error {
 	var document yaml.Node
-	if err := yaml.Unmarshal(compact, &document); err != nil {
+	// JSON allows some control characters in a string that YAML allows only as escapes.
+	if err := yaml.Unmarshal([]byte(safetext.Escape(string(compact))), &document); err != nil {
 		return err
 	}
 	var restyle func(*yaml.Node) error
 	restyle = func(node *yaml.Node) error {
 		node.Style = 0
+		if node.Tag == "!!str" && sanitize(node.Value) != node.Value {
+			// Only in double quotes does an escape keep the value.
+			node.Style = yaml.DoubleQuotedStyle
+			return nil
+		}
 		if node.Tag == "!!str" {
 			// This quotes what other readers would take for a boolean, such as "on".
 			return node.Encode(node.Value)
@@ -111,16 +117,8 @@ func jsonToYAML(out *bytes.Buffer, compact []byte) error {
 	return encoder.Encode(&document)
 }
 
-// sanitize replaces control characters with spaces, so that text from a platform or a guest cannot break a line or send
-// escape sequences to the terminal.
-func sanitize(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text)
-}
+// sanitize replaces control characters with spaces, so that text from a platform or a guest cannot add a row or a column.
+func sanitize(text string) string { return safetext.Line(text) }
 
 var machineHeader = []string{"NAME", "STATE", "REASON", "BOOTSTRAP", "ADDRESS", "AGE", "MESSAGE"}
 

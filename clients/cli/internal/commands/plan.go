@@ -1,8 +1,10 @@
 package commands
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,6 +16,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/manifest"
 	"github.com/cluster-api-lathe/lathe/internal/plan"
 	"github.com/cluster-api-lathe/lathe/internal/protofile"
+	"github.com/cluster-api-lathe/lathe/internal/safetext"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
@@ -67,18 +70,34 @@ func (a *app) render(wanted *infrav1.LatheClusterPlan) error {
 		return invalid("%v", errors.Join(problems...))
 	}
 	for _, name := range plan.Secrets(wanted.Spec) {
-		_, _ = fmt.Fprintf(a.stderr, "The copy of Secret %s is left out: only the controller reads it.\n", name)
+		_, _ = fmt.Fprintf(a.stderr, "The copy of Secret %s is left out: only the controller reads it.\n", sanitize(name))
 	}
 	for _, object := range objects.All() {
-		text, err := yaml.Marshal(object)
-		if err != nil {
-			return err
-		}
-		if _, err := fmt.Fprintf(a.stdout, "---\n%s", text); err != nil {
+		if err := a.printObject(object); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// printObject prints an object as a YAML document, in kubectl's style unless that would leave a control character unescaped.
+func (a *app) printObject(object *manifest.Object) error {
+	compact, err := json.Marshal(object)
+	if err != nil {
+		return err
+	}
+	text, err := yaml.JSONToYAML([]byte(safetext.Escape(string(compact))))
+	if err != nil {
+		return err
+	}
+	var document bytes.Buffer
+	if !safetext.NeedsEscaping(string(text)) {
+		document.WriteString("---\n" + string(text))
+	} else if err := jsonToYAML(&document, compact); err != nil {
+		return err
+	}
+	_, err = document.WriteTo(a.stdout)
+	return err
 }
 
 // validatePlan calls Validate for each site of a plan, and prints all findings together. It connects to the management

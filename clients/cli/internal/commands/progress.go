@@ -37,8 +37,8 @@ func (a *app) newProgress(requests []request, live bool) *progress {
 }
 
 func (a *app) newProgressForNames(names []string, live bool) *progress {
-	p := &progress{out: a.stderr, began: time.Now(), names: names, texts: map[string]string{}, stopped: make(chan struct{})}
-	if file, ok := a.stderr.(*os.File); ok && live && os.Getenv("TERM") != "dumb" {
+	p := &progress{out: a.terminal, began: time.Now(), names: names, texts: map[string]string{}, stopped: make(chan struct{})}
+	if file, ok := a.terminal.(*os.File); ok && live && os.Getenv("TERM") != "dumb" {
 		if columns, rows, err := term.GetSize(int(file.Fd())); err == nil && rows > len(p.names) {
 			p.columns = columns
 			p.ticking.Go(p.tick)

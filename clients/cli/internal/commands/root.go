@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cluster-api-lathe/lathe/clients"
+	"github.com/cluster-api-lathe/lathe/internal/safetext"
 	"github.com/cluster-api-lathe/lathe/internal/version"
 )
 
@@ -25,8 +26,12 @@ const (
 
 // app holds the streams, global flags and worker connection of one run of the program.
 type app struct {
-	stdin          io.Reader
+	stdin io.Reader
+	// stdout and stderr escape control characters, so that no command can pass an escape sequence on to the terminal.
+	// They let newlines and tabs through, so text from elsewhere that must stay on its line also needs sanitize.
 	stdout, stderr io.Writer
+	// terminal is standard error without the escaping. It is only for progress, which moves the cursor itself.
+	terminal       io.Writer
 	server, output string
 	tlsDir         string
 	client         *clients.Client
@@ -36,7 +41,7 @@ type app struct {
 
 // Run is the lathe program. It returns the exit code.
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	a := &app{stdin: stdin, stdout: stdout, stderr: stderr}
+	a := &app{stdin: stdin, stdout: safetext.NewWriter(stdout), stderr: safetext.NewWriter(stderr), terminal: stderr}
 	root := a.rootCommand()
 	// With nil, cobra would read the process's own arguments.
 	root.SetArgs(append([]string{}, args...))
