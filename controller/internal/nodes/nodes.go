@@ -43,7 +43,7 @@ func New(ctx context.Context, mgr manager.Manager) (*Clusters, error) {
 	var err error
 	c.ClusterCache, err = clustercache.SetupWithManager(ctx, mgr, clustercache.Options{
 		// A kubeconfig is read once for each connection, so none is cached.
-		SecretClient:  mgr.GetAPIReader(),
+		SecretClient:  kubeconfigReader{mgr.GetAPIReader()},
 		ClusterFilter: c.isWanted,
 		Cache:         clustercache.CacheOptions{ByObject: map[client.Object]cache.ByObject{&corev1.Node{}: {Transform: toolscache.TransformFunc(slim)}}},
 		Client:        clustercache.ClientOptions{UserAgent: "lathe-controller", QPS: 200, Burst: 400},
