@@ -39,7 +39,8 @@ func (r *run) meddler(p *platform, random *rand.Rand) loopback.Meddler {
 			defer cancel()
 			simulator.ServeHTTP(w, request.WithContext(ctx))
 		}
-		racing := bytes.Contains(body, []byte(raced)) && p.builds(request, body)
+		namesRace := bytes.Contains(body, []byte(raced)) || bytes.Contains(body, []byte(scattered))
+		racing := namesRace && p.builds(request, body)
 		if racing {
 			r.count("raced builds on " + p.name)
 		}
@@ -53,6 +54,10 @@ func (r *run) meddler(p *platform, random *rand.Rand) loopback.Meddler {
 			simulator.ServeHTTP(w, request.WithContext(ctx))
 		case request.Method == http.MethodPost && bytes.Contains(body, []byte(abandoned)):
 			arrive(lateBy, w)
+		case r.calm && racing:
+			arrive(lateBy, w)
+		case r.calm:
+			simulator.ServeHTTP(w, request)
 		case dice < 15:
 			r.count("lost answers")
 			arrive(0, httptest.NewRecorder())

@@ -3,7 +3,6 @@ package chaos
 import (
 	"context"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -20,8 +19,9 @@ import (
 )
 
 const (
-	// patience bounds each step. What takes longer is stuck.
-	patience = 4 * time.Minute
+	// patience bounds each step, and calmPatience each step of a calm run. What takes longer is stuck.
+	patience     = 4 * time.Minute
+	calmPatience = 20 * time.Second
 	// settleTime covers the longest that a request is held up on its way, as a site's must.
 	settleTime = 4 * time.Second
 	atOnce     = 64
@@ -35,6 +35,8 @@ type run struct {
 	name      string
 	seed      uint64
 	platforms []*platform
+	// calm means that there are no faults, and no controller.
+	calm bool
 	// workers[0] is never killed, so whatever it leaks adds up.
 	workers    []*rig.Program
 	controller *rig.Program
@@ -50,12 +52,23 @@ type run struct {
 	mu         sync.Mutex
 	violations []string
 	counts     map[string]int
+	protected  []*protection
+	// foreign has the machines that the administrator made.
+	foreign []vm
 }
 
-func (s *stage) start(t *testing.T, bin, name string, seed uint64) *run {
+func (s *stage) newRun(t *testing.T, name string, seed uint64) *run {
 	r := &run{stage: s, name: name, seed: seed, counts: map[string]int{}}
 	r.ctx, r.abort = context.WithCancel(t.Context())
-	r.platforms = []*platform{r.startKubeVirt(t), r.startOCI(t), r.startVSphere(t)}
+	return r
+}
+
+// startPlatforms starts the simulators of those names, and three workers from the programs in bin.
+func (r *run) startPlatforms(t *testing.T, bin string, names ...string) {
+	starters := map[string]func(*testing.T) *platform{"kubevirt": r.startKubeVirt, "oci": r.startOCI, "vsphere": r.startVSphere}
+	for _, name := range names {
+		r.platforms = append(r.platforms, starters[name](t))
+	}
 	sites := map[string]rig.Site{}
 	for _, p := range r.platforms {
 		sites[p.name] = p.site.With(rig.Limits{"requestsPerSecond": 1000, "settleTime": settleTime.String()})
@@ -67,9 +80,13 @@ func (s *stage) start(t *testing.T, bin, name string, seed uint64) *run {
 		r.direct = append(r.direct, r.Client(worker))
 	}
 	r.client = r.Client(r.workers...)
-	r.controller = r.Controller(s.cluster.Kubeconfig, r.workers, "--namespace", name, "--call-timeout", "5s", "--imports=false")
 	r.workers[0].AwaitSites()
-	return r
+	for _, p := range r.platforms {
+		require.NoError(t, p.addForeign())
+		found, err := p.find(r.ctx, foreignName)
+		require.NoError(t, err)
+		r.protectForeign(found[0], "the foreign machine on "+p.name)
+	}
 }
 
 func (r *run) count(what string) {
@@ -87,6 +104,10 @@ func (r *run) violate(kind, format string, args ...any) {
 
 // until repeats a step until it has nothing to say. It reports false if the run is over.
 func (r *run) until(what string, step func(context.Context) string) bool {
+	limit := patience
+	if r.calm {
+		limit = calmPatience
+	}
 	for began := time.Now(); r.ctx.Err() == nil; time.Sleep(min(300*time.Millisecond+time.Since(began)/4, 2*time.Second)) {
 		ctx, cancel := context.WithTimeout(r.ctx, 10*time.Second)
 		left := step(ctx)
@@ -94,29 +115,52 @@ func (r *run) until(what string, step func(context.Context) string) bool {
 		if left == "" {
 			return r.ctx.Err() == nil
 		}
-		if time.Since(began) > patience {
+		if time.Since(began) > limit {
 			r.violate("stuck", "%s: %s", what, left)
 		}
 	}
 	return false
 }
 
-// play returns the violations of so many lifecycles.
-func (r *run) play(lives int) []string {
-	began, random := time.Now(), rand.New(rand.NewPCG(r.seed, 0))
-	for _, p := range r.platforms {
-		p.addForeign()
-	}
-	foreign := r.foreign()
+// playWithFaults returns the violations of so many lifecycles.
+func (r *run) playWithFaults(lives int) []string {
+	random := rand.New(rand.NewPCG(r.seed, 0))
+	r.controller = r.Controller(r.cluster.Kubeconfig, r.workers, "--namespace", r.name, "--call-timeout", "5s", "--imports=false")
 	baseline := r.baseline()
 	stories, faults := r.plan(random, lives), r.planFaults(random, lives)
+	var background sync.WaitGroup
+	background.Go(r.serveAddresses)
+	defer background.Wait()
+	defer r.abort()
+
+	r.play(stories, faults)
+	r.checkPlatforms()
+	r.checkGrowth(baseline)
+	if r.ctx.Err() == nil {
+		require.Equal(r, lives, r.counts["lifecycles"])
+	}
+	return r.report()
+}
+
+// playCalmly returns the violations of a few plots on the run's only platform.
+func (r *run) playCalmly(only []plot) []string {
+	r.calm = true
+	var stories []story
+	for i, what := range only {
+		stories = append(stories, r.newStory(r.platforms[0], what, i))
+	}
+	r.play(stories, nil)
+	r.checkPlatforms()
+	return r.report()
+}
+
+func (r *run) play(stories []story, faults []fault) {
 	for i, p := range r.platforms {
 		p.server.Meddle(r.meddler(p, rand.New(rand.NewPCG(r.seed, uint64(i+1)))))
+		defer p.server.Meddle(nil)
 	}
 	var told errgroup.Group
 	told.SetLimit(atOnce)
-	var background sync.WaitGroup
-	background.Go(r.serveAddresses)
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -131,20 +175,19 @@ func (r *run) play(lives int) []string {
 	}()
 	r.inflict(faults)
 	<-done
-	r.deleteManagedClusters()
-	for _, p := range r.platforms {
-		p.server.Meddle(nil)
+	if !r.calm {
+		r.deleteManagedClusters()
 	}
-	r.compare(foreign, baseline)
 	if r.ctx.Err() == nil {
-		require.Equal(r, lives, r.counts["lifecycles"])
 		r.requireRacedBuilds(stories)
 	}
-	r.abort()
-	background.Wait()
+}
+
+// report logs what the run has done, and returns its violations.
+func (r *run) report() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.Logf("%d violations in %.0f s: %v", len(r.violations), time.Since(began).Seconds(), r.counts)
+	r.Logf("%d violations: %v", len(r.violations), r.counts)
 	return r.violations
 }
 
@@ -153,21 +196,10 @@ func (r *run) requireRacedBuilds(stories []story) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, story := range stories {
-		if story.plot == raced {
+		if story.plot.isRace() {
 			require.Contains(r, r.counts, "raced builds on "+story.platform.name)
 		}
 	}
-}
-
-func (r *run) foreign() map[string]string {
-	described := map[string]string{}
-	for _, p := range r.platforms {
-		r.until("reading the foreign machine", func(context.Context) (problem string) {
-			described[p.name], problem = p.describeForeign()
-			return problem
-		})
-	}
-	return described
 }
 
 var growthMetrics = []string{"go_goroutines", "process_open_fds"}
@@ -191,8 +223,10 @@ func (r *run) baseline() map[*rig.Program][]float64 {
 	return map[*rig.Program][]float64{r.workers[0]: r.usage(r.workers[0]), r.controller: r.usage(r.controller)}
 }
 
-// compare holds the end against the start.
-func (r *run) compare(foreign map[string]string, baseline map[*rig.Program][]float64) {
+// checkPlatforms requires that what is not Lathe's is as it was, and that nothing else is left.
+func (r *run) checkPlatforms() {
+	r.inspectAll()
+	r.removeForeign()
 	if r.ctx.Err() != nil {
 		return
 	}
@@ -201,9 +235,9 @@ func (r *run) compare(foreign map[string]string, baseline map[*rig.Program][]flo
 			r.violate("leak", "%s still has %v (%v)", p.name, left, err)
 		}
 	}
-	if now := r.foreign(); r.ctx.Err() == nil && !maps.Equal(foreign, now) {
-		r.violate("foreign object touched", "%v became %v", foreign, now)
-	}
+}
+
+func (r *run) checkGrowth(baseline map[*rig.Program][]float64) {
 	// This leaves room for connections between the programs, and for timers.
 	const slack = 12
 	for program, before := range baseline {
