@@ -45,7 +45,7 @@ func (v *VCenter) named(name string) []*simulator.VirtualMachine {
 	var vms []*simulator.VirtualMachine
 	for _, entity := range v.objects.All("VirtualMachine") {
 		vm := entity.(*simulator.VirtualMachine)
-		if vm.Name == name || (name == "" && !vm.Config.Template) {
+		if vm.Name == name || ByID(vm.Self.Value) == name || (name == "" && !vm.Config.Template) {
 			vms = append(vms, vm)
 		}
 	}

@@ -65,6 +65,9 @@ func (v *VCenter) exists(ctx *simulator.Context, ref moref) bool {
 	if c := v.collectors[ref]; c != nil {
 		return c.session == ctx.Session.Key
 	}
+	if c := v.collectorWithFilter(ref); c != nil {
+		return c.session == ctx.Session.Key
+	}
 	return v.objects.Get(ref) != nil
 }
 

@@ -88,12 +88,7 @@ func (l *changeLog) since(then int64) (touched map[moref]bool, regrouped bool, n
 // settle takes govmomi's answer to a call, waits for the tasks that the call started, and returns the
 // outcome of the first.
 func (v *VCenter) settle(answer soap.HasFault) (result moref, fault types.BaseMethodFault) {
-	v.changes.running.Wait()
-	v.changes.mu.Lock()
-	tasks := v.changes.innerTasks
-	v.changes.innerTasks = nil
-	v.changes.mu.Unlock()
-
+	tasks := v.changes.takeInnerTasks()
 	ctx, fault := v.admin(), faultOf(answer)
 	for i, inner := range tasks {
 		ctx.WithLock(inner, func() {
@@ -108,4 +103,23 @@ func (v *VCenter) settle(answer soap.HasFault) (result moref, fault types.BaseMe
 		v.objects.Remove(ctx, inner.Self)
 	}
 	return result, fault
+}
+
+// finishOtherTasks waits for the tasks of a call that this package has left to govmomi, such as RemoveSnapshot_Task.
+// They would otherwise run outside v.mu, and the next settle would take them for its own.
+func (v *VCenter) finishOtherTasks() {
+	ctx := v.admin()
+	for _, inner := range v.changes.takeInnerTasks() {
+		ctx.WithLock(inner, func() { v.changes.touch(*inner.Info.Entity) })
+	}
+}
+
+// takeInnerTasks waits until the inner tasks have ended, and returns them, oldest first.
+func (l *changeLog) takeInnerTasks() []*simulator.Task {
+	l.running.Wait()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	tasks := l.innerTasks
+	l.innerTasks = nil
+	return tasks
 }

@@ -72,6 +72,27 @@ func (a *api) CreateFilter(ctx *simulator.Context, req *types.CreateFilter) soap
 	return &methods.CreateFilterBody{Res: &types.CreateFilterResponse{Returnval: ref}}
 }
 
+func (a *api) DestroyPropertyFilter(_ *simulator.Context, req *types.DestroyPropertyFilter) soap.HasFault {
+	if c := a.v.collectorWithFilter(req.This); c != nil {
+		c.filters = slices.DeleteFunc(c.filters, func(f *filter) bool { return f.ref == req.This })
+		c.pending = slices.DeleteFunc(c.pending, func(u update) bool { return u.filter == req.This })
+	}
+	return &methods.DestroyPropertyFilterBody{Res: &types.DestroyPropertyFilterResponse{}}
+}
+
+// collectorWithFilter returns the collector that has a filter, or nil.
+func (v *VCenter) collectorWithFilter(ref moref) *collector {
+	if ref.Type != "PropertyFilter" {
+		return nil
+	}
+	for _, c := range v.collectors {
+		if slices.ContainsFunc(c.filters, func(f *filter) bool { return f.ref == ref }) {
+			return c
+		}
+	}
+	return nil
+}
+
 func (a *api) WaitForUpdatesEx(ctx *simulator.Context, req *types.WaitForUpdatesEx) soap.HasFault {
 	v, c := a.v, a.v.collectors[req.This]
 	switch {

@@ -28,6 +28,14 @@ var descriptionIDs = map[string]string{
 	"Destroy_Task":    "VirtualMachine.destroy",
 	"ShutdownGuest":   "VirtualMachine.shutdownGuest",
 
+	"CreateSnapshot_Task":          "VirtualMachine.createSnapshot",
+	"CreateSnapshotEx_Task":        "VirtualMachine.createSnapshotEx",
+	"RevertToCurrentSnapshot_Task": "VirtualMachine.revertToCurrentSnapshot",
+	"RevertToSnapshot_Task":        "vm.Snapshot.revert",
+	"Rename_Task":                  "VirtualMachine.rename",
+	"MoveIntoFolder_Task":          "Folder.moveInto",
+	"RegisterVM_Task":              "Folder.registerVm",
+
 	"ReconfigureComputeResource_Task": "ClusterComputeResource.reconfigureEx",
 }
 
@@ -40,7 +48,26 @@ var atOnce = func() chan struct{} {
 
 // startTask accepts work on a VM, and does it after the call has been answered.
 func (v *VCenter) startTask(method string, ref moref, work func(*simulator.VirtualMachine) types.BaseMethodFault) *mo.Task {
-	return v.startWork(method, ref, func() types.BaseMethodFault { return work(v.objects.Get(ref).(*simulator.VirtualMachine)) })
+	return v.startWork(method, ref, func() types.BaseMethodFault {
+		vm, isVM := v.objects.Get(ref).(*simulator.VirtualMachine)
+		if !isVM {
+			return &types.NotSupported{}
+		}
+		return work(vm)
+	})
+}
+
+// startTaskWithResult is startWork for work that makes an object. It returns the task's id.
+func (v *VCenter) startTaskWithResult(method string, ref moref, work func() (moref, types.BaseMethodFault)) moref {
+	var task *mo.Task
+	task = v.startWork(method, ref, func() types.BaseMethodFault {
+		made, fault := work()
+		if fault == nil {
+			task.Info.Result = made
+		}
+		return fault
+	})
+	return task.Self
 }
 
 // startWork is startTask for any object.

@@ -80,6 +80,10 @@ type VCenter struct {
 	templates []string
 	// assignedMACs counts the MAC addresses that have been handed out.
 	assignedMACs uint32
+	// unregistered has the VMs that are only files, by the path of their VMX file.
+	unregistered map[string]*simulator.VirtualMachine
+	// savedGuests has the guest's state in each snapshot that has the memory of a running VM.
+	savedGuests map[moref]types.GuestInfo
 }
 
 // exchange is one HTTP request.
@@ -119,6 +123,8 @@ func Start(options Options) (*VCenter, error) {
 		faults:     newFaults(),
 		guests:     guests{boots: map[moref]int{}, userData: map[string][]byte{}, images: map[moref]string{}},
 		collectors: map[moref]*collector{},
+
+		unregistered: map[string]*simulator.VirtualMachine{}, savedGuests: map[moref]types.GuestInfo{},
 	}
 	v.datacenter = v.objects.Any("Datacenter").(*simulator.Datacenter)
 	v.locked(func() {
@@ -153,6 +159,7 @@ func (v *VCenter) serveHTTP(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case "/sdk", "/pbm", "/pbm/sdk":
 			v.model.Service.ServeMux.ServeHTTP(answer, r)
+			v.finishOtherTasks()
 		default:
 			v.serveREST(answer, r)
 		}
