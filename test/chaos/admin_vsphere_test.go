@@ -90,7 +90,8 @@ func (c vsphereCluster) id() string { return "the DRS rules of " + c.name }
 func (c vsphereCluster) describe(context.Context) (description, error) {
 	d := description{Running: true}
 	for _, rule := range c.sim.Rules() {
-		if !strings.Contains(rule, "lathe-"+c.name+"-") {
+		// The simulator describes a rule by the names of its VMs, which start with the cluster's.
+		if !strings.Contains(rule, c.name+"-") {
 			continue
 		}
 		if err := d.addPart(rule, rule); err != nil {

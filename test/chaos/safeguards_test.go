@@ -39,7 +39,7 @@ var safeguards = []safeguard{
 	{
 		name: "ownership", file: "machines/call.go",
 		text: "machine.Unmarked || c.owner().Owns(machine.Marks)", without: "true",
-		platform: "vsphere", plots: []plot{remarked}, violation: "wrong machine: another owner's",
+		platform: "vsphere", plots: []plot{envied}, violation: "wrong machine: another owner's",
 	},
 }
 

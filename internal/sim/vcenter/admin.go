@@ -19,6 +19,8 @@ type VM struct {
 	ID, Name, Folder, Pool, Host string
 	On                           bool
 	Config                       types.VirtualMachineConfigInfo
+	// PowerChanges rises whenever the guest is started, stopped or reset.
+	PowerChanges int
 }
 
 // GuestInfo returns a key, such as "guestinfo.userdata", as the guest reads it.
@@ -35,6 +37,7 @@ func (v *VCenter) VMs(name string) (vms []VM) {
 				ID: vm.Self.Value, Name: vm.Name, Folder: vm.Parent.Value, Pool: cmp.Or(vm.ResourcePool, &moref{}).Value,
 				Host: v.objects.Get(*vm.Runtime.Host).(*simulator.HostSystem).Name,
 				On:   vm.Runtime.PowerState == types.VirtualMachinePowerStatePoweredOn, Config: types.MustDeepCopy(*vm.Config),
+				PowerChanges: v.boots[vm.Self],
 			})
 		}
 	})
