@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/stretchr/testify/assert"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 )
@@ -116,15 +119,37 @@ func changeBetween(before, now description) string {
 
 // harmBetween is changeBetween for only those changes that a guest would notice.
 func harmBetween(before, now description) string {
+	lost := sets.KeySet(before.Parts).Difference(sets.KeySet(now.Parts))
 	switch {
 	case !now.exists():
 		return "has been removed"
 	case before.Running && !now.Running:
 		return "has been stopped"
+	case lost.Len() > 0:
+		return fmt.Sprintf("has lost %v", sets.List(lost))
 	case before.Boot != now.Boot:
 		return "has been started"
 	case before.Data != now.Data:
 		return fmt.Sprintf("has other bootstrap data: %q", now.Data)
 	}
 	return ""
+}
+
+func TestChangeBetween(t *testing.T) {
+	newDescription := func() description {
+		return description{Parts: map[string]string{"VM": "2 CPUs", "disk": "20 GiB"}, Running: true, Boot: "1", Data: "first"}
+	}
+	assert.Empty(t, changeBetween(newDescription(), newDescription()))
+	for want, change := range map[string]func(*description){
+		"has been removed":         func(d *description) { *d = description{} },
+		"has been stopped":         func(d *description) { d.Running = false },
+		"has lost [disk]":          func(d *description) { delete(d.Parts, "disk") },
+		"has been started":         func(d *description) { d.Boot = "3" },
+		"has other bootstrap data": func(d *description) { d.Data = "second" },
+		"has been changed":         func(d *description) { d.Parts["VM"] = "4 CPUs" },
+	} {
+		now := newDescription()
+		change(&now)
+		assert.Contains(t, changeBetween(newDescription(), now), want)
+	}
 }
