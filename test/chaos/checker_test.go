@@ -20,10 +20,21 @@ type protection struct {
 	// what says whose it is, such as "the clone of s1-cloned-3".
 	what   string
 	before description
+	// judge says what has happened to the resource, or returns "" if nothing has that counts.
+	judge func(before, now description) string
 }
 
 // protect makes any change to a resource a violation, until release. It returns nil if the run is over.
 func (r *run) protect(subject resource, what string) *protection {
+	return r.protectFrom(changeBetween, subject, what)
+}
+
+// protectGuest is protect for a machine on which Lathe may still record its progress.
+func (r *run) protectGuest(subject vm, what string) *protection {
+	return r.protectFrom(harmBetween, subject, what)
+}
+
+func (r *run) protectFrom(judge func(before, now description) string, subject resource, what string) *protection {
 	before, ok := r.describe(subject)
 	if !ok {
 		return nil
@@ -32,7 +43,7 @@ func (r *run) protect(subject resource, what string) *protection {
 		r.violate("wrong machine", "%s has been removed", what)
 		return nil
 	}
-	p := &protection{subject: subject, what: what, before: before}
+	p := &protection{subject: subject, what: what, before: before, judge: judge}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.protected = append(r.protected, p)
@@ -75,7 +86,7 @@ func (r *run) release(p *protection) bool {
 
 func (r *run) inspect(p *protection, now description) {
 	r.count("inspections")
-	if change := changeBetween(p.before, now); change != "" {
+	if change := p.judge(p.before, now); change != "" {
 		r.violate("wrong machine", "%s %s", p.what, change)
 	}
 }

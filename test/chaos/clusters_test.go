@@ -23,8 +23,8 @@ type cluster struct {
 	// handles has each that the caller was given, oldest first, and handle is the latest.
 	handles []string
 	handle  string
-	// unanswered is the not_after of the last Ensure that failed.
-	unanswered *timestamppb.Timestamp
+	// notAfter is that of the last Ensure, and unanswered that of the last one that failed.
+	notAfter, unanswered *timestamppb.Timestamp
 }
 
 func (s story) newCluster() *cluster {
@@ -37,10 +37,10 @@ func (s story) newCluster() *cluster {
 
 func (c *cluster) ensure() bool {
 	return c.until("making cluster "+c.name, func(ctx context.Context) string {
-		notAfter := timestamppb.New(time.Now().Add(3 * time.Second))
-		answer, err := c.client.Clusters.Ensure(ctx, &lathev1.EnsureClusterRequest{Ref: c.ref, Handle: c.handle, Spec: c.spec, NotAfter: notAfter})
+		c.notAfter = timestamppb.New(time.Now().Add(3 * time.Second))
+		answer, err := c.client.Clusters.Ensure(ctx, &lathev1.EnsureClusterRequest{Ref: c.ref, Handle: c.handle, Spec: c.spec, NotAfter: c.notAfter})
 		if err != nil {
-			c.unanswered = notAfter
+			c.unanswered = c.notAfter
 			return c.failed(err)
 		}
 		c.handle = answer.GetHandle()
@@ -109,7 +109,11 @@ func (c *cluster) live() {
 
 func (c *cluster) reuseName() {
 	later := c.newCluster()
-	if !c.ensure() || !c.delete() || !later.ensure() {
+	c.ensure()
+	// The caller cannot always know that its Ensure was answered. The later cluster then follows closely on the last
+	// moment that the old handle stands for.
+	c.unanswered = c.notAfter
+	if !c.delete() || !later.ensure() {
 		return
 	}
 	var members []*machine

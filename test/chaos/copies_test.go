@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"context"
+	"regexp"
 	"slices"
 
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
@@ -35,24 +36,56 @@ func (m *machine) copyBeside() {
 	}
 	clone := m.copyOf(m.vm, m.name+"-clone", false)
 	backup := m.copyOf(m.vm, m.backupName(), true)
-	if clone == nil || backup == nil {
+	if m.deleteBeside(clone, backup) && m.expectGone("") {
+		m.machine(m.name, m.platform.spec).live()
+	}
+}
+
+// stampField is the stamp in the progress of OCI and KubeVirt.
+var stampField = regexp.MustCompile(`,"u?id":"[^"]*"`)
+
+func removeStamp(marks map[string]string) {
+	delete(marks, "lathe.id")
+	for key, value := range marks {
+		if isProgress(key) {
+			marks[key] = stampField.ReplaceAllString(value, "")
+		}
+	}
+}
+
+func (m *machine) copyUnstamped() {
+	if !m.bringUp() {
 		return
 	}
-	report := m.awaitListed(clone.id(), backup.id())
-	if !m.expectAnswer(running, m.createCall(""), m.bootstrapCall("")) || !m.delete() {
+	m.editMarks(m.vm, removeStamp)
+	if m.deleteBeside(m.copyOf(m.vm, m.name+"-backup", true)) {
+		m.expectGone("")
+	}
+}
+
+func (m *machine) twinUnstamped() {
+	if !m.bringUp() {
 		return
+	}
+	m.editMarks(m.vm, removeStamp)
+	m.deleteBeside(m.copyOf(m.vm, m.name, true))
+}
+
+// deleteBeside deletes a machine once Lathe has seen its copies.
+func (m *machine) deleteBeside(copies ...vm) bool {
+	report := m.awaitListed(copies)
+	if !m.expectAnswer(running, m.createCall(""), m.bootstrapCall("")) || !m.delete() {
+		return false
 	}
 	// This is judged only now, so that a Delete which goes by it has done its damage.
 	if len(report.GetDuplicates()) > 0 {
 		m.violate("wrong answer", "%s has the duplicates %v", m.name, report.GetDuplicates())
 	}
-	if m.expectGone(m.handle) && m.expectGone("") {
-		m.machine(m.name, m.platform.spec).live()
-	}
+	return m.expectGone(m.handle)
 }
 
-// awaitListed returns a report that has each id among its copies or its duplicates.
-func (m *machine) awaitListed(ids ...string) (report *lathev1.Machine) {
+// awaitListed returns a report that has each copy among its copies or its duplicates.
+func (m *machine) awaitListed(copies []vm) (report *lathev1.Machine) {
 	m.until("listing the copies of "+m.name, func(ctx context.Context) string {
 		answer, err := m.client.Machines.Get(ctx, &lathev1.GetMachineRequest{Ref: m.order.GetRef(), Handle: m.handle})
 		if problem := m.note(answer.GetMachine(), answer.GetHandle(), err); problem != "" {
@@ -60,8 +93,8 @@ func (m *machine) awaitListed(ids ...string) (report *lathev1.Machine) {
 		}
 		report = answer.GetMachine()
 		listed := slices.Concat(report.GetCopies(), report.GetDuplicates())
-		missing := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return slices.Contains(listed, id) })
-		return wait.Unless(len(missing) == 0, missing)
+		isMissing := slices.ContainsFunc(copies, func(copied vm) bool { return !slices.Contains(listed, copied.id()) })
+		return wait.Unless(!isMissing, listed)
 	})
 	return report
 }

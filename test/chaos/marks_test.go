@@ -21,6 +21,9 @@ func (s story) editMarks(subject markedResource, edit func(marks map[string]stri
 	edited := map[string]string{}
 	maps.Copy(edited, before)
 	edit(edited)
+	if s.ctx.Err() == nil && maps.Equal(before, edited) {
+		s.violate("outdated test", "the administrator found nothing to change in %v", before)
+	}
 	set(edited)
 	return func() bool { return set(before) }
 }
@@ -43,10 +46,10 @@ func (m *machine) giveToAnotherOwner() {
 	}
 }
 
-// expectLeftAlone requires that every call with the machine's handle is refused, and changes nothing.
+// expectLeftAlone requires that every call about the machine is refused, and changes nothing.
 func (m *machine) expectLeftAlone(refusal outcome, what string) bool {
 	protected := m.protect(m.vm, what)
-	m.expectAnswer(refusal, m.deleteCall(m.handle), m.bootstrapCall(m.handle), m.createCall(m.handle), m.getCall(m.handle))
+	m.expectAnswer(refusal, m.deleteCall(m.handle), m.deleteCall(""), m.bootstrapCall(m.handle), m.createCall(m.handle), m.getCall(m.handle))
 	return m.release(protected)
 }
 
@@ -71,13 +74,15 @@ func (m *machine) markAsTemplate() {
 	}
 }
 
+func isProgress(key string) bool { return strings.HasSuffix(key, "progress") }
+
 func removeProgress(marks map[string]string) {
-	maps.DeleteFunc(marks, func(key, _ string) bool { return strings.HasSuffix(key, "progress") })
+	maps.DeleteFunc(marks, func(key, _ string) bool { return isProgress(key) })
 }
 
 func emptyProgress(marks map[string]string) {
 	for key := range marks {
-		if strings.HasSuffix(key, "progress") {
+		if isProgress(key) {
 			marks[key] = "{}"
 		}
 	}
@@ -87,21 +92,13 @@ func (m *machine) clearProgress() {
 	if !m.bringUp() {
 		return
 	}
-	before, _ := m.describe(m.vm)
-	// Lathe records its progress again, so only what a guest would notice counts as a change.
-	unharmed := func() bool {
-		now, ok := m.describe(m.vm)
-		if harm := harmBetween(before, now); ok && harm != "" {
-			m.violate("step redone", "%s %s", m.name, harm)
-		}
-		return m.ctx.Err() == nil
-	}
 	m.order.Bootstrap.Content = &lathev1.BootstrapData_Text{Text: "#cloud-config\nruncmd: [[echo, again]]\n"}
 	for _, edit := range []func(map[string]string){removeProgress, emptyProgress} {
 		m.editMarks(m.vm, edit)
-		// Confirming erases the data, so the machine is inspected before that too.
-		survived := m.expectAnswer(running, m.createCall(m.handle), m.bootstrapCall(m.handle)) && unharmed() && m.confirm() && unharmed()
-		if !survived {
+		// Confirming erases the data, so the guest is inspected before that too.
+		untilConfirmed, throughout := m.protectGuest(m.vm, "the running "+m.name), m.protectGuest(m.vm, "the confirmed "+m.name)
+		m.expectAnswer(running, m.createCall(m.handle), m.bootstrapCall(m.handle))
+		if !m.release(untilConfirmed) || !m.confirm() || !m.release(throughout) {
 			return
 		}
 	}

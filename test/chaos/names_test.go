@@ -20,7 +20,9 @@ func (m *machine) reuseName() {
 		m.expectGone(handle)
 	}
 	if m.release(protected) {
-		later.delete()
+		m.vm = later.vm
+		m.unanswered = later.notAfter
+		m.delete()
 	}
 }
 

@@ -22,7 +22,8 @@ const (
 	scattered plot = "scattered"
 	// abandoned gives up on a Create that is on its way, and deletes.
 	abandoned plot = "abandoned"
-	// reborn makes the machine again as soon as it is gone, and then calls with each handle of the first.
+	// reborn makes the machine again as soon as it is gone, and then calls with each handle of the first. In the end it
+	// deletes the second as if its Create had gone unanswered.
 	reborn plot = "reborn"
 	// envied has another owner try to delete the machine, and the foreign one.
 	envied plot = "envied"
@@ -33,6 +34,10 @@ const (
 	cloned plot = "cloned"
 	// restored has the machine replaced by a restore, and then deletes it.
 	restored plot = "restored"
+	// unstamped has a restore made under another name of a machine without a stamp, as an earlier release's is.
+	unstamped plot = "unstamped"
+	// twinned is unstamped with the restore under the same name, so that only the handle tells the two apart.
+	twinned plot = "twinned"
 	// moved has the machine renamed, and moved to another folder or compartment.
 	moved plot = "moved"
 	// remarked has the machine's marks rewritten to another owner for a while.
@@ -55,13 +60,14 @@ const (
 )
 
 var plots = []plot{
-	raced, scattered, abandoned, envied, managed, held, reborn, cloned, restored, moved, remarked, unmarked, templated, cleared,
-	clustered, clusterReborn, clusterUnmarked, clusterCloned, plain,
+	raced, scattered, abandoned, envied, managed, held, reborn, cloned, restored, unstamped, twinned,
+	moved, remarked, unmarked, templated, cleared, clustered, clusterReborn, clusterUnmarked, clusterCloned, plain,
 }
 
 // onlyOn has the platforms of the plots that not all of them allow.
 var onlyOn = map[plot][]string{
 	scattered:       {"vsphere"},
+	twinned:         {"vsphere"},
 	templated:       {"vsphere"},
 	moved:           {"oci", "vsphere"},
 	clusterUnmarked: {"kubevirt", "oci"},

@@ -41,6 +41,132 @@ var safeguards = []safeguard{
 		text: "machine.Unmarked || c.owner().Owns(machine.Marks)", without: "true",
 		platform: "vsphere", plots: []plot{envied}, violation: "wrong machine: another owner's",
 	},
+
+	// Copies.
+	{
+		name: "vsphere-stamp", file: "backend/vsphere/identity.go",
+		text: "v.stamp.VMXPath == v.vmxPath && hasBIOSUUID", without: "hasBIOSUUID",
+		platform: "vsphere", plots: []plot{restored}, violation: "wrong machine: the copy",
+	},
+	{
+		name: "vsphere-name-of-copy", file: "backend/vsphere/identity.go",
+		text: "return v.isCalled(v.marks.Name)", without: "return true",
+		platform: "vsphere", plots: []plot{unstamped}, violation: "wrong machine: the copy",
+	},
+	{
+		name: "vsphere-folder-of-copy", file: "backend/vsphere/identity.go",
+		text: "given.Folder != v.folder &&", without: "false &&",
+		platform: "vsphere", plots: []plot{twinned}, violation: "wrong machine: the copy",
+	},
+	{
+		name: "vsphere-age-of-copy", file: "backend/vsphere/identity.go",
+		text: "return other.marks.BIOSUUID == vm.marks.BIOSUUID", without: "return false",
+		platform: "vsphere", plots: []plot{twinned}, violation: "wrong answer: .* has the duplicates",
+	},
+	{
+		name: "oci-stamp", file: "backend/oci/identity.go",
+		text: "return i.progress.Stamp == stampOf(i.id)", without: "return true",
+		platform: "oci", plots: []plot{restored}, violation: "wrong machine: the copy",
+	},
+	{
+		name: "oci-token-of-copy", file: "backend/oci/identity.go",
+		text: "return other.token == i.token ||", without: "return",
+		platform: "oci", plots: []plot{unstamped}, violation: "wrong machine: the copy",
+	},
+	{
+		name: "kubevirt-stamp", file: "backend/kubevirt/identity.go",
+		text: `return done.UID != "" &&`, without: "return false &&",
+		platform: "kubevirt", plots: []plot{restored}, violation: "wrong machine: the copy",
+	},
+	{
+		name: "kubevirt-parts-of-copy", file: "backend/kubevirt/delete.go",
+		text: "case !isControlled && !wasRestoredWithIt:", without: "case !wasRestoredWithIt:",
+		platform: "kubevirt", plots: []plot{restored}, violation: "wrong machine: the copy",
+	},
+	{
+		name: "cluster-copy", file: "machines/cluster.go",
+		text: "len(copies) > 0", without: "false",
+		platform: "oci", plots: []plot{clusterCloned}, violation: "wrong machine: cluster",
+	},
+
+	// Names that are used again.
+	{
+		name: "handle-uid", file: "machines/handle.go",
+		text: "return h.UID == origin.UID", without: "return true",
+		platform: "oci", plots: []plot{reborn}, violation: "wrong machine: the later",
+	},
+	{
+		name: "handle-time", file: "machines/handle.go",
+		text: "return latest == 0 ||", without: "return true ||",
+		platform: "vsphere", plots: []plot{reborn}, violation: "wrong machine: the later",
+	},
+	{
+		name: "handle-and-cache", file: "machines/get.go",
+		text: " || !c.handleNames(report.Machine)", without: "",
+		platform: "kubevirt", plots: []plot{reborn}, violation: "wrong answer: Get",
+	},
+	{
+		name: "handle-and-not-after", file: "machines/handle.go",
+		text: "case created > h.Created && !origin.Created.After(settled):", without: "case false:",
+		platform: "kubevirt", plots: []plot{reborn}, violation: "leak:",
+	},
+	{
+		name: "handle-and-sweep", file: "machines/delete.go",
+		text: " || seen.replaced", without: "",
+		platform: "kubevirt", plots: []plot{reborn}, violation: "stuck: Delete",
+	},
+	{
+		name: "cluster-handle", file: "machines/cluster.go",
+		text: `return origin.UID != "" &&`, without: "return false &&",
+		platform: "kubevirt", plots: []plot{clusterReborn}, violation: "wrong machine: the later cluster",
+	},
+	{
+		name: "losers", file: "machines/duplicates.go",
+		text: "if duplicate.LostRace() &&", without: "if false &&",
+		platform: "vsphere", plots: []plot{scattered}, violation: "stuck: removing the VMs that lost",
+	},
+
+	// Marks that were changed.
+	{
+		name: "vsphere-unmarked", file: "backend/vsphere/find.go",
+		text: "else if d.hasLostMarks(", without: "else if false && d.hasLostMarks(",
+		platform: "vsphere", plots: []plot{unmarked}, violation: "wrong answer: Delete .* gave gone",
+	},
+	{
+		name: "vsphere-template", file: "backend/vsphere/find.go",
+		text: "search.outOfReach = markedAsTemplate(vm)", without: "",
+		platform: "vsphere", plots: []plot{templated}, violation: "wrong answer: Delete .* gave gone",
+	},
+	{
+		name: "oci-unmarked", file: "backend/oci/identity.go",
+		text: "if !i.isMarked(name) &&", without: "if false &&",
+		platform: "oci", plots: []plot{unmarked}, violation: "wrong answer: Delete .* gave gone",
+	},
+	{
+		name: "kubevirt-unmarked", file: "backend/kubevirt/identity.go",
+		text: "case !wasMachine:", without: "case true || !wasMachine:",
+		platform: "kubevirt", plots: []plot{unmarked}, violation: "wrong answer: Bootstrap .* gave ERROR_REASON_MACHINE_NOT_FOUND",
+	},
+	{
+		name: "kubevirt-unmarked-without-handle", file: "backend/kubevirt/delete.go",
+		text: "case isControlled && !hasMarks &&", without: "case false && !hasMarks &&",
+		platform: "kubevirt", plots: []plot{unmarked}, violation: "wrong answer: Delete .* gave gone",
+	},
+	{
+		name: "cluster-unmarked", file: "machines/cluster.go",
+		text: `resource != ""`, without: "false",
+		platform: "oci", plots: []plot{clusterUnmarked}, violation: "wrong machine: the unmarked cluster",
+	},
+	{
+		name: "vsphere-progress", file: "backend/vsphere/vm.go",
+		text: "case v.progress.Prepared,", without: "case true,",
+		platform: "vsphere", plots: []plot{cleared}, violation: "wrong machine: the running",
+	},
+	{
+		name: "kubevirt-progress", file: "backend/kubevirt/report.go",
+		text: "isRunning && !done.Started", without: "false",
+		platform: "kubevirt", plots: []plot{cleared}, violation: "wrong answer: Create .* gave MACHINE_STATE_FAILED",
+	},
 }
 
 // TestSafeguardsAreInTheSource keeps the table true between the long runs, which alone remove the safeguards.

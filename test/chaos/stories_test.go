@@ -36,6 +36,10 @@ func (s story) tell() {
 		m.copyBeside()
 	case restored:
 		m.replaceByRestore()
+	case unstamped:
+		m.copyUnstamped()
+	case twinned:
+		m.twinUnstamped()
 	case moved:
 		m.renameAndMove()
 	case remarked:
@@ -73,8 +77,8 @@ type machine struct {
 	handles            []string
 	handle, providerID string
 	createdAt          *timestamppb.Timestamp
-	// unanswered is the not_after of the last Create that may yet take effect.
-	unanswered *timestamppb.Timestamp
+	// notAfter is that of the last Create, and unanswered that of the last one that may yet take effect.
+	notAfter, unanswered *timestamppb.Timestamp
 }
 
 func (s story) machine(name, spec string) *machine {
@@ -116,10 +120,11 @@ func (m *machine) sendCreate(ctx context.Context, client *clients.Client) (*lath
 		request.Bootstrap = nil
 	}
 	answer, err := client.Machines.Create(ctx, request)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.notAfter = request.GetNotAfter()
 	if err != nil && refusalOf(err) == undecided {
-		m.mu.Lock()
 		m.unanswered = timestamppb.New(time.Now().Add(max(0, time.Until(request.GetNotAfter().AsTime()))))
-		m.mu.Unlock()
 	}
 	return answer, err
 }
