@@ -1,8 +1,10 @@
 package commands
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,6 +16,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/manifest"
 	"github.com/cluster-api-lathe/lathe/internal/plan"
 	"github.com/cluster-api-lathe/lathe/internal/protofile"
+	"github.com/cluster-api-lathe/lathe/internal/safetext"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
@@ -28,7 +31,11 @@ func (a *app) planCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			wanted, err := readPlan(file, data)
+			objects, err := manifest.Read(data)
+			if err != nil {
+				return invalid("%s: %v", displayName(file), err)
+			}
+			wanted, err := findPlan(file, objects)
 			if err != nil {
 				return err
 			}
@@ -40,12 +47,8 @@ func (a *app) planCommand() *cobra.Command {
 	return commandGroup("plan", "Work with LatheClusterPlans", render)
 }
 
-// readPlan returns the only LatheClusterPlan in a file. Other objects in the file are ignored.
-func readPlan(file string, data []byte) (*infrav1.LatheClusterPlan, error) {
-	objects, err := manifest.Read(data)
-	if err != nil {
-		return nil, invalid("%s: %v", displayName(file), err)
-	}
+// findPlan returns the only LatheClusterPlan among a file's objects. The others are ignored.
+func findPlan(file string, objects []*manifest.Object) (*infrav1.LatheClusterPlan, error) {
 	plans := slices.DeleteFunc(objects, func(object *manifest.Object) bool { return object.GetKind() != "LatheClusterPlan" })
 	if len(plans) != 1 {
 		return nil, invalid("%s: it has %d LatheClusterPlans, and must have one", displayName(file), len(plans))
@@ -67,24 +70,40 @@ func (a *app) render(wanted *infrav1.LatheClusterPlan) error {
 		return invalid("%v", errors.Join(problems...))
 	}
 	for _, name := range plan.Secrets(wanted.Spec) {
-		_, _ = fmt.Fprintf(a.stderr, "The copy of Secret %s is left out: only the controller reads it.\n", name)
+		_, _ = fmt.Fprintf(a.stderr, "The copy of Secret %s is left out: only the controller reads it.\n", sanitize(name))
 	}
 	for _, object := range objects.All() {
-		text, err := yaml.Marshal(object)
-		if err != nil {
-			return err
-		}
-		if _, err := fmt.Fprintf(a.stdout, "---\n%s", text); err != nil {
+		if err := a.printObject(object); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// printObject prints an object as a YAML document, in kubectl's style unless that would leave a control character unescaped.
+func (a *app) printObject(object *manifest.Object) error {
+	compact, err := json.Marshal(object)
+	if err != nil {
+		return err
+	}
+	text, err := yaml.JSONToYAML([]byte(safetext.Escape(string(compact))))
+	if err != nil {
+		return err
+	}
+	var document bytes.Buffer
+	if !safetext.NeedsEscaping(string(text)) {
+		document.WriteString("---\n" + string(text))
+	} else if err := jsonToYAML(&document, compact); err != nil {
+		return err
+	}
+	_, err = document.WriteTo(a.stdout)
+	return err
+}
+
 // validatePlan calls Validate for each site of a plan, and prints all findings together. It connects to the management
 // cluster only if a site's credentials are in a Secret.
-func (a *app) validatePlan(ctx context.Context, in *inputFlags, m *managementCluster, data []byte) error {
-	wanted, err := readPlan(in.file, data)
+func (a *app) validatePlan(ctx context.Context, in *inputFlags, m *managementCluster, given []*manifest.Object) error {
+	wanted, err := findPlan(in.file, given)
 	if err != nil {
 		return err
 	}
