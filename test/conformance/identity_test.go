@@ -2,13 +2,11 @@ package conformance
 
 import (
 	"context"
-	"slices"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
@@ -22,7 +20,7 @@ var oneMachineCases = []testCase{
 	{"2_one_machine/spec_mismatch", anySite, specMismatch},
 	{"2_one_machine/across_workers", simulator, createsAcrossWorkers},
 	{"2_one_machine/lost_answer", simulator, lostAnswer},
-	{"2_one_machine/duplicates", simulator, duplicates},
+	{"2_one_machine/racing_specs_and_owners", simulator, racingSpecsAndOwners},
 }
 
 var ownershipCases = []testCase{
@@ -148,25 +146,6 @@ func lostAnswer(e *env) {
 	release()
 	e.finish(&lathev1.BootstrapMachineRequest{Ref: ref, Handle: handle})
 	e.only(ref)
-}
-
-func duplicates(e *env) {
-	ref := e.ref("a")
-	oldest := e.run(ref).GetMachine().GetLocation().GetId()
-	younger := e.platform.Duplicate(ref.GetName())
-	if younger == "" {
-		require.True(e, e.can.GetUniqueNames(), "without unique names, duplicates can exist")
-		e.only(ref)
-		return
-	}
-	e.until("the duplicate to be reported", func() string {
-		machine := e.await(ref, running).GetMachine()
-		require.Equal(e, oldest, machine.GetLocation().GetId(), "the oldest is the machine")
-		return wait.Unless(slices.Equal(machine.GetDuplicates(), []string{younger}), machine)
-	})
-	e.awaitList(e.mine(), ref)
-	e.delete(ref)
-	assert.Empty(e, e.platform.Instances(ref.GetName()))
 }
 
 func otherOwner(e *env) {

@@ -132,8 +132,6 @@ func (p *kubeVirt) AddForeign(name string) func() string {
 	return func() string { return string(p.vm(name).UID) + " " + p.vm(name).ResourceVersion }
 }
 
-func (*kubeVirt) Duplicate(string) string { return "" }
-
 func (p *kubeVirt) PowerOff(name string) {
 	require.NoError(p.t, p.cluster.Client.Patch(p.ctx, p.named(name), client.RawPatch(types.MergePatchType, []byte(`{"spec":{"runStrategy":"Halted"}}`))))
 }

@@ -84,10 +84,6 @@ func (p *oracleCloud) AddForeign(name string) func() string {
 	return func() string { return fmt.Sprint(p.sim.Live("instances", name)) }
 }
 
-func (p *oracleCloud) Duplicate(name string) string {
-	return p.sim.Launch(p.sim.Live("instances", name)[0])
-}
-
 func (p *oracleCloud) PowerOff(name string) {
 	p.sim.Set(p.Instances(name)[0].ID, "lifecycleState", "STOPPED")
 }

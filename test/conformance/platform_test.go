@@ -11,6 +11,8 @@ import (
 // go to the simulator directly, never through Lathe, and fail the case if they cannot do their job. A
 // name is a machine's name in the site's own scope.
 type platform interface {
+	administrator
+
 	Fixture() fixture
 	// Elsewhere starts a platform with another identity.
 	Elsewhere() platform
@@ -23,9 +25,6 @@ type platform interface {
 	// AddForeign makes a running machine without Lathe's marks. snapshot describes it so fully that any
 	// change shows. It is removed when the case ends.
 	AddForeign(name string) (snapshot func() string)
-	// Duplicate makes a younger machine with the same marks, and returns its id. It returns "" only if
-	// the platform cannot hold two such machines, which takes unique names.
-	Duplicate(name string) (id string)
 	// PowerOff and Remove do what an administrator could do behind Lathe's back.
 	PowerOff(name string)
 	Remove(name string)

@@ -24,6 +24,7 @@ const (
 
 var cases = slices.Concat(
 	lifecycleCases, readCases, siteCases, checkCases,
+	handleCases, copyCases, markCases,
 	statelessCases, oneMachineCases, ownershipCases, absenceCases, leakCases,
 	errorCases, secretCases, fieldCases, isolationCases, clusterCases,
 )

@@ -81,11 +81,6 @@ func (p *vsphere) AddForeign(name string) func() string {
 	}
 }
 
-func (p *vsphere) Duplicate(name string) string {
-	require.NoError(p.t, p.sim.Copy(name, name, true, "restored"))
-	return p.sim.VMs(name)[1].ID
-}
-
 func (p *vsphere) PowerOff(name string) { require.NoError(p.t, p.sim.PowerOff(name)) }
 func (p *vsphere) Remove(name string)   { require.NoError(p.t, p.sim.Destroy(name)) }
 func (p *vsphere) Outage() func()       { return p.sim.Outage() }

@@ -1,0 +1,149 @@
+package vsphere
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/cluster-api-lathe/lathe/clients"
+	"github.com/cluster-api-lathe/lathe/internal/sim/vcenter"
+	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+)
+
+// folderRace is three workers that each get a Create for the machine "a", in a folder of their own. vCenter makes names
+// unique only within a folder, so it builds all three.
+type folderRace struct {
+	*lab
+	workers  [3]*lab
+	requests [3]*lathev1.CreateMachineRequest
+	folders  [3]string
+	powerOns atomic.Int32
+}
+
+func newFolderRace(t *testing.T) *folderRace {
+	r := &folderRace{}
+	r.lab = newLabWith(t, vcenter.Options{ExtraBootTime: func(string) time.Duration {
+		r.powerOns.Add(1)
+		return 0
+	}})
+	for i := range r.workers {
+		folder := fmt.Sprint("folder-", i)
+		r.folders[i] = r.sim.AddFolder(folder)
+		r.workers[i] = r.another()
+		r.requests[i] = r.request("a", "vsphere: {template: ubuntu-2404, folder: "+folder+"}")
+	}
+	return r
+}
+
+func (r *folderRace) send(i int) lathev1.ErrorReason {
+	_, err := r.workers[i].Machines.Create(r.t.Context(), r.requests[i])
+	return clients.Reason(err)
+}
+
+// lineUp has each worker find that there is no machine, and stops it just before its clone. The functions that it
+// returns let one go on, and return the reason of its answer.
+func (r *folderRace) lineUp() (proceed [3]func() lathev1.ErrorReason) {
+	for i := range r.workers {
+		reached, release := r.sim.StallNextCall("CloneVM_Task")
+		r.t.Cleanup(release)
+		answer := make(chan lathev1.ErrorReason, 1)
+		go func() { answer <- r.send(i) }()
+		wait.For(r.t, "the worker to ask for its clone", func() string { return wait.Unless(reached(), "nothing") })
+		proceed[i] = func() lathev1.ErrorReason {
+			release()
+			return <-answer
+		}
+	}
+	return proceed
+}
+
+// awaitWinner makes no call but Get until one VM is left and runs. It returns the index of the Create that made it.
+func (r *folderRace) awaitWinner() int {
+	r.t.Helper()
+	wait.For(r.t, "the clones to end and the losers' VMs to go", func() string {
+		vms := r.sim.VMs("a")
+		return wait.Unless(len(vms) == 1 && vms[0].On, fmt.Sprint(len(vms), " VMs"))
+	})
+	machine := r.Until("a", "no step left", func(m *lathev1.Machine) bool {
+		return m.GetState() == backend.Running && m.GetNext() == nil && len(m.GetDuplicates()) == 0
+	})
+	assert.Empty(r.t, machine.GetCopies())
+	assert.Len(r.t, r.sim.Clones(), 3)
+	assert.Len(r.t, r.disks(), 1)
+	assert.EqualValues(r.t, 1, r.powerOns.Load(), "a loser's VM was switched on")
+	for i, folder := range r.folders {
+		if folder == r.vm("a").Folder {
+			return i
+		}
+	}
+	return -1
+}
+
+const (
+	accepted     = lathev1.ErrorReason_ERROR_REASON_UNSPECIFIED
+	specMismatch = lathev1.ErrorReason_ERROR_REASON_SPEC_MISMATCH
+	notOwned     = lathev1.ErrorReason_ERROR_REASON_NOT_OWNED
+)
+
+func TestTheLosersOfARaceAreToldAtOnce(t *testing.T) {
+	t.Parallel()
+	// The first to start its clone need not be the first that got its Create.
+	for name, order := range map[string][3]int{"in order": {0, 1, 2}, "in reverse": {2, 1, 0}} {
+		t.Run(name, func(t *testing.T) {
+			r := newFolderRace(t)
+			r.requests[1].Ref.Owner = "other"
+			for i, worker := range r.workers {
+				worker.Clock.Skip(time.Duration(i) * time.Second)
+			}
+			releaseClones := r.sim.HoldTasks("CloneVM_Task")
+			proceed := r.lineUp()
+			assert.Equal(t, accepted, proceed[order[0]]())
+			assert.Equal(t, notOwned, proceed[order[1]]())
+			require.Equal(t, specMismatch, proceed[order[2]]())
+
+			releaseClones()
+			assert.Equal(t, order[0], r.awaitWinner())
+		})
+	}
+}
+
+func TestALoserWhoseCloneStartsLateLeavesTheMachineAlone(t *testing.T) {
+	r := newFolderRace(t)
+	for i, worker := range r.workers {
+		worker.Clock.Skip(time.Duration(i) * time.Second)
+	}
+	proceed := r.lineUp()
+	require.Equal(t, accepted, proceed[2]())
+	r.Until("a", "started", func(m *lathev1.Machine) bool { return m.GetState() == backend.Running })
+	assert.Equal(t, specMismatch, proceed[0]())
+	require.Equal(t, specMismatch, proceed[1]())
+	assert.Equal(t, 2, r.awaitWinner())
+}
+
+func TestOneVMRemainsOfThreeThatAreClonedAtOnce(t *testing.T) {
+	r := newFolderRace(t)
+	var group sync.WaitGroup
+	var first [3]lathev1.ErrorReason
+	for i, proceed := range r.lineUp() {
+		group.Go(func() { first[i] = proceed() })
+	}
+	group.Wait()
+
+	winner := r.awaitWinner()
+	for i := range r.workers {
+		if i == winner {
+			assert.Equal(t, accepted, first[i])
+			assert.Equal(t, accepted, r.send(i))
+		} else {
+			assert.Contains(t, []lathev1.ErrorReason{specMismatch, accepted}, first[i])
+			assert.Equal(t, specMismatch, r.send(i))
+		}
+	}
+}
