@@ -55,7 +55,7 @@ var safeguards = []safeguard{
 	},
 	{
 		name: "vsphere-folder-of-copy", file: "backend/vsphere/identity.go",
-		text: "given.Folder != v.folder &&", without: "false &&",
+		text: "given.Folder == v.folder ||", without: "true ||",
 		platform: "vsphere", plots: []plot{twinned}, violation: "wrong machine: the copy",
 	},
 	{
@@ -112,7 +112,7 @@ var safeguards = []safeguard{
 	},
 	{
 		name: "handle-and-sweep", file: "machines/delete.go",
-		text: " || seen.replaced", without: "",
+		text: "seen.successor != nil && c.owns(", without: "false && c.owns(",
 		platform: "kubevirt", plots: []plot{reborn}, violation: "stuck: Delete",
 	},
 	{
@@ -122,7 +122,7 @@ var safeguards = []safeguard{
 	},
 	{
 		name: "losers", file: "machines/duplicates.go",
-		text: "if duplicate.LostRace() &&", without: "if false &&",
+		text: "if duplicate.IsDisposable() &&", without: "if false &&",
 		platform: "vsphere", plots: []plot{scattered}, violation: "stuck: removing the VMs that lost",
 	},
 

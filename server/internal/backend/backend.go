@@ -30,8 +30,8 @@ type Backend interface {
 	// promise that sets Driver.BuildsCanRace.
 	Create(ctx context.Context, req CreateRequest) (Machine, error)
 
-	// Sweep removes the resources that an owner's machine has left behind. It is called once Find has found nothing. It
-	// returns a description of what is still there, or "" if nothing is.
+	// Sweep removes the resources that an owner's machine has left behind. It is called once Find has found no
+	// machine of that owner. It returns a description of what is still there, or "" if nothing is.
 	Sweep(ctx context.Context, key Key, owner Owner, lookupHint string) (string, error)
 
 	// Watch reports a scope's machines to sink until ctx ends or the watch fails: first a snapshot, then
@@ -64,7 +64,8 @@ type SessionInheritor interface {
 // FindResult is what a platform has under one name. Return the zero value only if the platform has just confirmed that
 // the machine is absent, and the place that would hold it was readable.
 type FindResult struct {
-	// Machines are oldest first.
+	// Machines are the machine and then its duplicates. The machine is the oldest, unless Lathe has already set up a
+	// younger one.
 	Machines []Found
 	// Copies carry the marks of a machine of the name, although Lathe cannot show that it built them.
 	Copies []Machine

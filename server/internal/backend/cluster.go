@@ -25,9 +25,9 @@ type FoundCluster interface {
 	// none.
 	Origin() Origin
 
-	// Unmarked names the resource with an Origin's UID if it is still there without Lathe's marks. Otherwise it
+	// WithoutMarks names the resource with an Origin's UID if it is still there without Lathe's marks. Otherwise it
 	// returns "".
-	Unmarked(uid string) string
+	WithoutMarks(uid string) string
 
 	// Copies returns the ids of resources that carry the same marks as an older one. No method changes them.
 	Copies() []string

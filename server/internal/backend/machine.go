@@ -61,6 +61,9 @@ type Machine struct {
 	Reason  Reason
 	Message string
 
+	// MarksOutdated means that Advance should be called, to renew what tells the machine from a copy. Bootstrap does
+	// not wait for that.
+	MarksOutdated bool
 	// DataKeptBecause says why a backend that erases bootstrap data has left all of this machine's in place.
 	DataKeptBecause string
 	// MustLeaveHost means that the machine's host is being drained, and the platform will not move it.

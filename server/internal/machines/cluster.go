@@ -204,7 +204,7 @@ func (c *call) findCluster(ctx context.Context) (backend.FoundCluster, error) {
 	if err := c.locate(ctx); err != nil {
 		return nil, err
 	}
-	if resource := found.Unmarked(c.handle.UID); resource != "" {
+	if resource := found.WithoutMarks(c.handle.UID); resource != "" {
 		return nil, backend.MarksRemoved(resource)
 	}
 	return found, nil

@@ -117,8 +117,9 @@ func (c *call) delete(ctx context.Context) (*watchcache.Report, error) {
 // machine's, or leftovers remain.
 func (c *call) findOrSweep(ctx context.Context) (observation, *watchcache.Report, error) {
 	seen, err := c.find(ctx)
-	// Once a later machine has the name, whatever is marked with the name may be that one's.
-	if err != nil || seen.report != nil || seen.replaced {
+	// Once a later machine of the same owner has the name, whatever is marked with both may be that one's.
+	isSucceeded := seen.successor != nil && c.owns(*seen.successor)
+	if err != nil || seen.report != nil || isSucceeded {
 		return seen, nil, err
 	}
 	if seen.unconfirmed != "" {
@@ -148,7 +149,7 @@ func (c *call) deleteEach(ctx context.Context, seen observation) (*watchcache.Re
 	for i, found := range slices.Backward(seen.found) {
 		left := new(found.Report())
 		// The loser of a race goes with the machine, whoever asked for it. It would otherwise take the machine's place.
-		isLoser := i > 0 && ownsOldest && left.LostRace()
+		isLoser := i > 0 && ownsOldest && left.IsDisposable()
 		if !c.owns(*left) && !isLoser {
 			continue
 		}

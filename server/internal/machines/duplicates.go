@@ -6,11 +6,15 @@ import (
 	"slices"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
 // Where a platform lets two lathe-servers build one name at the same time, the oldest build is the machine. The others
 // are never started, and whichever call sees them next removes them.
+
+// errWithdrawn ends a follow-up as any missing machine does.
+var errWithdrawn = fault.New(fault.MachineNotFound, "nothing is left of the refused build")
 
 // settleRace follows the start of a build on such a platform. It returns the report on the machine, which is own unless
 // an older build has won.
@@ -24,9 +28,35 @@ func (c *call) settleRace(ctx context.Context, own *watchcache.Report) *watchcac
 	if isAlone {
 		return own
 	}
-	// The loser's Create may be refused, and then has no follow-up of its own.
-	c.followUp(seen.report, job{onlyDuplicates: true})
+	if c.checkIsRequested(seen.report.Machine, own.SpecHash) != nil {
+		c.followUp(seen.report, job{withdraw: &own.Marks})
+	}
 	return seen.report
+}
+
+// withdraw takes the next steps towards removing the build of a Create that was refused. It does so even if that build
+// has become the oldest, since its caller no longer expects a machine.
+func (c *call) withdraw(ctx context.Context, build backend.Marks) (*watchcache.Report, error) {
+	seen, err := c.findByName(ctx)
+	if err != nil {
+		return nil, err
+	}
+	i := slices.IndexFunc(reportsOf(seen.found), func(machine backend.Machine) bool { return isToWithdraw(machine, build) })
+	if i < 0 {
+		return nil, errWithdrawn
+	}
+	left, err := seen.found[i].Delete(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("removing the refused build: %w", err)
+	}
+	if left == nil {
+		return nil, errWithdrawn
+	}
+	return seen.report, nil
+}
+
+func isToWithdraw(machine backend.Machine, build backend.Marks) bool {
+	return backend.SameBuild(machine.Marks, build) && machine.IsDisposable()
 }
 
 // removeDuplicates takes the next steps towards removing the builds that lost a race to machine, whoever asked for
@@ -35,7 +65,7 @@ func (c *call) removeDuplicates(ctx context.Context, seen observation, machine b
 	left := []backend.Machine{machine}
 	for _, found := range seen.found[1:] {
 		duplicate := new(found.Report())
-		if duplicate.LostRace() && !machine.Status.Final() {
+		if duplicate.IsDisposable() && !machine.Status.Final() {
 			var err error
 			duplicate, err = found.Delete(ctx)
 			if err != nil {

@@ -17,15 +17,15 @@ const maxRace = 5 * time.Minute
 
 // observation is what the platform had under the machine's name.
 type observation struct {
-	// found is oldest first.
+	// found has the machine and then its duplicates.
 	found  []backend.Found
 	copies []backend.Machine
-	// report describes the oldest machine found, and is nil if there is none.
+	// report describes the machine, and is nil if there is none.
 	report *watchcache.Report
 	// unconfirmed says why there may be a machine although none was found.
 	unconfirmed string
-	// replaced means that the handle's machine is gone, and a later one has its name.
-	replaced bool
+	// successor is set if the caller's machine is gone, and another has its name.
+	successor *backend.Machine
 }
 
 func newObservation(found []backend.Found, copies []backend.Machine, observed time.Time) observation {
@@ -68,7 +68,8 @@ func (c *call) findByName(ctx context.Context) (observation, error) {
 	return seen, nil
 }
 
-// find is findByName for the machine that the request's handle names, with that machine's duplicates.
+// find is findByName for the machine that the request's handle names, with that machine's duplicates. It adds the
+// copies that it sees to c.copies.
 func (c *call) find(ctx context.Context) (observation, error) {
 	seen, err := c.findByName(ctx)
 	if err != nil {
@@ -84,7 +85,9 @@ func (c *call) find(ctx context.Context) (observation, error) {
 		return seen, nil
 	}
 	named := newObservation(found, seen.copies, seen.report.Observed)
-	named.replaced = len(found) == 0
+	if len(found) == 0 {
+		named.successor = &seen.report.Machine
+	}
 	return named, nil
 }
 
@@ -128,7 +131,7 @@ func (c *call) findExisting(ctx context.Context) (observation, error) {
 
 func (c *call) notFound(seen observation) error {
 	message := fmt.Sprintf("there is no machine %q", c.ref.GetName())
-	if seen.replaced && c.handle.given() {
+	if seen.successor != nil && c.handle.given() {
 		message = fmt.Sprintf("the handle's machine is gone, and a later one is called %q", c.ref.GetName())
 	}
 	if len(c.copies) > 0 {

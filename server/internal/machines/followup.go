@@ -33,18 +33,18 @@ type job struct {
 	// asked is when the call started the follow-up. A machine created later is a different one with the same name,
 	// and the follow-up leaves it alone.
 	asked time.Time
-	// onlyDuplicates means that the call lost a race, so the machine may be someone else's. The job only removes its
-	// duplicates.
-	onlyDuplicates bool
+	// withdraw has the marks of a build that lost a race, and whose Create was refused. The job then only removes that
+	// build.
+	withdraw *backend.Marks
 }
 
 // done is true when there is nothing left that the job could do.
 func (j job) done(r *watchcache.Report) bool {
+	if j.withdraw != nil {
+		return len(r.Duplicates) == 0 && !isToWithdraw(r.Machine, *j.withdraw)
+	}
 	if r.Status.Final() || r.Created.After(j.asked) {
 		return true
-	}
-	if j.onlyDuplicates {
-		return len(r.Duplicates) == 0
 	}
 	return !r.Unmarked && !hasStep(r.Machine) && (r.HasData() || j.data == nil)
 }
@@ -73,8 +73,8 @@ type followUpKey struct {
 	machine  identity
 	created  int64
 	withData bool
-	// onlyDuplicates is as in job.
-	onlyDuplicates bool
+	// withdraw is the job's.
+	withdraw *backend.Marks
 }
 
 func newFollowUps() *followUps {
@@ -139,7 +139,7 @@ func (c *call) followUp(report *watchcache.Report, j job) {
 	req := &lathev1.GetMachineRequest{Ref: c.ref, InlineSite: c.inline, Handle: c.view().handle(report)}
 	key := followUpKey{
 		machine: identity{platformID: c.platformID, key: c.key()}, created: createdMillis(report),
-		withData: j.data != nil, onlyDuplicates: j.onlyDuplicates,
+		withData: j.data != nil, withdraw: j.withdraw,
 	}
 	s.followUps.start(key, size, func() {
 		err := s.follow(req, j)
@@ -218,12 +218,12 @@ func (c *call) step(j job) (report *watchcache.Report, err error) {
 
 // work reads the machine, and does what is left of a job.
 func (c *call) work(ctx context.Context, j job) (*watchcache.Report, error) {
+	if j.withdraw != nil {
+		return c.withdraw(ctx, *j.withdraw)
+	}
 	seen, err := c.findExisting(ctx)
 	if err != nil {
 		return nil, err
-	}
-	if j.onlyDuplicates {
-		return c.removeDuplicates(ctx, seen, seen.found[0].Report())
 	}
 	if err := c.checkIsRequested(seen.report.Machine, j.specHash); err != nil {
 		return nil, err

@@ -38,16 +38,16 @@ func (h handle) String() string {
 
 func (h handle) given() bool { return h.Version != 0 }
 
-// names reports whether the handle stands for a machine or cluster, and not for an earlier one of its name. A handle
+// names reports whether origin is that of the handle's machine or cluster, and not of another with its name. A handle
 // that does not say which it stands for, such as none, stands for any.
 //
-// settled is when the caller's last unanswered Create or Ensure could take effect, or zero. What that call made is the
-// caller's too, although its handle is older.
+// settled is when the caller's last unanswered Create or Ensure could take effect, or zero.
 func (h handle) names(origin backend.Origin, settled time.Time) bool {
 	created := origin.Created.UnixMilli()
 	latest := max(h.Created, h.Until)
 	switch {
 	case created > h.Created && !origin.Created.After(settled):
+		// That call may have made it, after the handle was given out.
 		return true
 	case h.UID != "":
 		return h.UID == origin.UID

@@ -136,6 +136,8 @@ func nextCall(r *watchcache.Report) *lathev1.NextCall {
 		return next(lathev1.Call_CALL_BOOTSTRAP, 0)
 	case checkPending(r) && r.Check.Failure == "":
 		return next(lathev1.Call_CALL_BOOTSTRAP, checkDelay)
+	case r.MarksOutdated:
+		return next(lathev1.Call_CALL_BOOTSTRAP, 0)
 	case state == backend.Provisioning:
 		return next(lathev1.Call_CALL_GET, pollDelay)
 	default:

@@ -93,7 +93,7 @@ func (f *foundCluster) Origin() backend.Origin {
 	return backend.Origin{UID: string(f.service.UID), Created: f.service.CreationTimestamp.Time}
 }
 
-func (f *foundCluster) Unmarked(uid string) string {
+func (f *foundCluster) WithoutMarks(uid string) string {
 	if f.taken && f.takenBy == uid {
 		return f.describeService()
 	}

@@ -48,7 +48,7 @@ func (s *site) Sweep(ctx context.Context, key backend.Key, owner backend.Owner, 
 		return "", err
 	}
 	if vm != nil {
-		if _, ours := marksOf(vm); ours {
+		if marked, ours := marksOf(vm); ours && owner.Owns(marked.Marks) {
 			return "the machine has been made again", nil
 		}
 		leftovers, err = withoutThoseOf(vm, leftovers)

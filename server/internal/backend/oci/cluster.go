@@ -107,7 +107,7 @@ func (f *foundCluster) Origin() backend.Origin {
 	return backend.Origin{UID: f.parts[0].id, Created: f.parts[0].created}
 }
 
-func (f *foundCluster) Unmarked(uid string) string {
+func (f *foundCluster) WithoutMarks(uid string) string {
 	for _, p := range f.unmarked {
 		if p.id == uid {
 			return p.kind.noun + " " + p.id

@@ -3,6 +3,7 @@ package oci
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -10,6 +11,7 @@ import (
 	sim "github.com/cluster-api-lathe/lathe/internal/sim/oci"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 	"github.com/cluster-api-lathe/lathe/server/internal/workertest"
 )
@@ -86,4 +88,29 @@ func TestARenamedInstanceStaysTheMachine(t *testing.T) {
 	other.DeleteUntilGone("a")
 	assert.Empty(t, l.sim.Live("instances", "renamed"))
 	assert.Equal(t, copied, l.only("a"))
+}
+
+func TestAnInstanceWithNothingOfLathesLeftIsNotGone(t *testing.T) {
+	bothWays(t, func(t *testing.T, l *lab) {
+		machine, handle := l.run("a", spec(""))
+		id := machine.GetLocation().GetId()
+		tags, metadata := l.sim.Get(id)["freeformTags"], l.sim.Get(id)["metadata"]
+		l.sim.Set(id, "freeformTags", sim.Doc{})
+		l.sim.Set(id, "metadata", sim.Doc{})
+
+		_, err := l.another().Machines.Delete(t.Context(), &lathev1.DeleteMachineRequest{Ref: workertest.Ref("a"), Handle: handle})
+		workertest.Refused(t, err, fault.MarksRemoved)
+		l.sim.Set(id, "freeformTags", tags)
+		l.sim.Set(id, "metadata", metadata)
+	})
+}
+
+func TestAnEarlierTokenMeansACopyOnlyOnceListsMustHaveShownTheMachine(t *testing.T) {
+	launched := func(token int, after time.Duration) *instance {
+		return &instance{token: token, marks: backend.Marks{Created: time.Unix(0, 0).Add(after)}}
+	}
+	machine := []*instance{launched(1, 0)}
+	assert.True(t, launched(0, time.Minute).isOriginal(machine), "capacity came back while the list lagged")
+	assert.False(t, launched(0, time.Hour).isOriginal(machine))
+	assert.False(t, launched(1, time.Minute).isOriginal(machine))
 }

@@ -31,10 +31,11 @@ func (i *instance) isOriginal(older []*instance) bool {
 	if i.progress.Stamp != "" {
 		return i.progress.Stamp == stampOf(i.id)
 	}
-	// There is no stamp until Lathe first changes the tags. But OCI launches one instance for each retry token, and
-	// Lathe takes the tokens in order.
+	// There is no stamp until Lathe first changes the tags. But OCI launches one instance for each retry token.
+	// Lathe launches with an earlier token than a live instance's only while lists do not show that instance yet.
 	return !slices.ContainsFunc(older, func(other *instance) bool {
-		return other.token == i.token || (other.token > i.token && !other.terminated())
+		wasListed := !other.terminated() && i.marks.Created.Sub(other.marks.Created) > maxListLag
+		return other.token == i.token || (other.token > i.token && wasListed)
 	})
 }
 

@@ -201,6 +201,10 @@ func (l *launcher) launched(ctx context.Context, response core.LaunchInstanceRes
 		switch current, err := l.getInstance(ctx, i.id); {
 		case err != nil:
 			return nil, err
+		case current != nil && current.lostMarks && current.terminated():
+			return nil, errSpent
+		case current != nil && current.lostMarks:
+			return nil, backend.MarksRemoved("instance " + current.id)
 		case current != nil:
 			i = current
 		case age > l.SettleTime:

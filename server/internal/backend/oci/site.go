@@ -101,8 +101,8 @@ func (c *compartment) readInstances(ctx context.Context) (map[string][]*instance
 	return byName, nil
 }
 
-// getInstance returns nil if OCI answers NotAuthorizedOrNotFound, or if the instance is not a Lathe machine of this
-// compartment.
+// getInstance returns nil if OCI answers NotAuthorizedOrNotFound, or if the instance is a machine of another
+// compartment. One that has nothing of Lathe's is taken to have lost it.
 func (c *compartment) getInstance(ctx context.Context, id string) (*instance, error) {
 	began := c.Clock.Now()
 	response, err := call(ctx, c.client, c.compute.GetInstance, core.GetInstanceRequest{InstanceId: &id})
@@ -111,6 +111,10 @@ func (c *compartment) getInstance(ctx context.Context, id string) (*instance, er
 	}
 	if err != nil {
 		return nil, err
+	}
+	hasNothingOfLathe := response.FreeformTags[machineTag] == "" && response.Metadata[planKey] == ""
+	if hasNothingOfLathe {
+		return &instance{id: id, state: response.LifecycleState, lostMarks: true, damaged: true}, nil
 	}
 	return c.learn(response.Instance, response.Etag, began), nil
 }

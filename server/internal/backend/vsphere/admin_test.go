@@ -220,3 +220,35 @@ func TestACopyOfAHeldMachineIsNeverStarted(t *testing.T) {
 	assert.Equal(t, lathev1.ErrorReason_ERROR_REASON_MACHINE_NOT_FOUND, clients.Reason(err))
 	assert.Equal(t, copied, l.vm("a"))
 }
+
+func TestTheStampIsRenewedWhenTheVMIsRegisteredAgain(t *testing.T) {
+	l := newLab(t)
+	l.runWithHandle()
+	require.NoError(t, l.sim.PowerOff("a"))
+	path, err := l.sim.Unregister("a")
+	require.NoError(t, err)
+	id, err := l.sim.Register(path)
+	require.NoError(t, err)
+
+	worker := l.another()
+	machine := worker.Await("a", backend.ReasonPoweredOff)
+	assert.Equal(t, lathev1.Call_CALL_BOOTSTRAP, machine.GetNext().GetCall())
+	assert.Equal(t, lathev1.BootstrapState_BOOTSTRAP_STATE_SUCCEEDED, machine.GetBootstrap().GetState())
+	assert.Nil(t, worker.Bootstrap("a", nil).GetNext())
+	assert.Contains(t, l.vm("a").ExtraConfig()[stampKey], `"`+id+`"`)
+	assert.False(t, l.vm("a").On)
+}
+
+func TestAHeldVMWhoseProgressWasClearedStillTakesItsData(t *testing.T) {
+	l := newLab(t)
+	request := l.request("a", plainSpec)
+	request.Bootstrap = nil
+	_, err := l.Machines.Create(t.Context(), request)
+	require.NoError(t, err)
+	l.Await("a", backend.ReasonWaitingForData)
+	l.removeKeys(l.vm("a").ID, progressKey)
+
+	l.Bootstrap("a", workertest.Text(userData))
+	l.Await("a", backend.ReasonRunning)
+	assert.Equal(t, userData, string(l.sim.BootedWith("a")))
+}

@@ -78,7 +78,7 @@ func (f *foundVM) nextStep(goal backend.Goal) func(context.Context) error {
 		return f.powerOn
 	}
 	wanted := goal.Merge(m.Progress)
-	if done.Started && wanted == m.Progress {
+	if done.Started && wanted == m.Progress && !m.MarksOutdated {
 		return nil
 	}
 	return func(ctx context.Context) error { return f.storeProgress(ctx, wanted) }
@@ -159,8 +159,8 @@ func (f *foundVM) finish(ctx context.Context, ref moref) error {
 // so vCenter rejects the task if the VM has changed since it was read.
 func (f *foundVM) reconfigure(ctx context.Context, next progress, spec types.VirtualMachineConfigSpec) error {
 	spec.ChangeVersion = f.vm.changeVersion
-	spec.ExtraConfig = append(spec.ExtraConfig,
-		option(progressKey, backend.Encode(next)), option(stampKey, backend.Encode(stamp{VM: f.vm.ref.Value, VMXPath: f.vm.vmxPath})))
+	current := stamp{VM: f.vm.ref.Value, VMXPath: f.vm.vmxPath, Held: !next.HasData}
+	spec.ExtraConfig = append(spec.ExtraConfig, option(progressKey, backend.Encode(next)), option(stampKey, backend.Encode(current)))
 	started, err := methods.ReconfigVM_Task(ctx, f.datacenter, &types.ReconfigVM_Task{This: f.vm.ref, Spec: spec})
 	if err != nil {
 		return fmt.Errorf("reconfiguring %s: %w", f.vm.ref.Value, err)
@@ -169,6 +169,7 @@ func (f *foundVM) reconfigure(ctx context.Context, next progress, spec types.Vir
 		return err
 	}
 	f.vm.progress = next
+	f.vm.stamp = current
 	f.vm.badProgress = false
 	return nil
 }

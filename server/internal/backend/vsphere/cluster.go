@@ -28,7 +28,7 @@ func (foundCluster) Owner() (backend.Owner, bool) { return backend.Owner{}, fals
 // owner has no machines, and each machine makes the rules that it needs.
 func (foundCluster) Origin() backend.Origin { return backend.Origin{} }
 
-func (foundCluster) Unmarked(string) string { return "" }
+func (foundCluster) WithoutMarks(string) string { return "" }
 
 func (foundCluster) Copies() []string { return nil }
 

@@ -51,19 +51,32 @@ func (v *vmSummary) isOriginal(given lookupHint) bool {
 		return false
 	case given.VM == v.ref.Value:
 		return true
-	case given.VM != "" && given.Folder != v.folder && v.progress.Prepared:
-		// A copy can have the name of the hint's VM only in another folder.
-		return false
+	case given.VM != "" && v.progress.Prepared:
+		// It has another id than the hint's VM, so it is a copy unless it was registered again. A copy that was made
+		// beside the original could have neither that one's name in its folder, nor its directory on its datastore.
+		isInItsPlace := given.Folder == v.folder || path.Dir(v.vmxFile()) == v.marks.Name
+		return isInItsPlace && v.name == v.marks.Name && hasBIOSUUID && hasInstanceUUID
 	default:
 		return v.isCalled(v.marks.Name)
 	}
 }
 
+// hasOutdatedStamp reports whether an original has got another id or path since it was stamped. If the other changed too,
+// it could not be told from a copy.
+func (v *vmSummary) hasOutdatedStamp() bool {
+	return v.stamp != stamp{} && (v.stamp.VM != v.ref.Value || v.stamp.VMXPath != v.vmxPath)
+}
+
 // isCalled reports whether a VM has a name, or had it when its files were made. Renaming a VM leaves its files' names.
 func (v *vmSummary) isCalled(name string) bool {
+	return v.name == name || path.Base(v.vmxFile()) == name+".vmx"
+}
+
+// vmxFile returns the VMX file's path within its datastore.
+func (v *vmSummary) vmxFile() string {
 	var vmx object.DatastorePath
 	vmx.FromString(v.vmxPath)
-	return v.name == name || path.Base(vmx.Path) == name+".vmx"
+	return vmx.Path
 }
 
 // sortOut divides VMs whose marks have one name into the originals and the copies. The machine is the first original.
@@ -86,7 +99,7 @@ func compareClaims(a, b *vmSummary) int {
 	rank := func(v *vmSummary) int {
 		isRegisteredAgain := v.stamp != stamp{} && v.stamp.VM != v.ref.Value
 		switch {
-		case !v.progress.Prepared && v.stamp == stamp{}:
+		case !v.progress.Prepared && v.progress.Broken == "":
 			return 2
 		case isRegisteredAgain:
 			return 1

@@ -57,6 +57,8 @@ type stamp struct {
 	VM string `json:"vm"`
 	// VMXPath identifies a VM that was registered again, which gives it a new id.
 	VMXPath string `json:"vmx"`
+	// Held repeats from the progress that the VM has no bootstrap data, in case someone clears that.
+	Held bool `json:"held,omitempty"`
 }
 
 // affinity says which DRS rules a VM belongs in.

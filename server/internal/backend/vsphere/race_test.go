@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/vmware/govmomi/vim25/types"
 
 	"github.com/cluster-api-lathe/lathe/clients"
 	"github.com/cluster-api-lathe/lathe/internal/sim/vcenter"
@@ -146,4 +147,28 @@ func TestOneVMRemainsOfThreeThatAreClonedAtOnce(t *testing.T) {
 			assert.Equal(t, specMismatch, r.send(i))
 		}
 	}
+}
+
+func TestARefusedBuildIsRemovedEvenIfTheWinnerFails(t *testing.T) {
+	r := newFolderRace(t)
+	r.requests[1].Ref.Owner = "other"
+	releaseClones := r.sim.HoldTasks("CloneVM_Task")
+	proceed := r.lineUp()
+	r.sim.FailNextTask("CloneVM_Task", "no room", &types.NoDiskSpace{})
+	require.Equal(t, accepted, proceed[0]())
+	require.Equal(t, notOwned, proceed[1]())
+	require.Equal(t, specMismatch, proceed[2]())
+
+	releaseClones()
+	wait.For(t, "the refused callers' VMs to come and go", func() string {
+		destroyed := r.sim.Calls()["Destroy_Task"]
+		return wait.Unless(destroyed >= 2 && len(r.sim.VMs("a")) == 0, fmt.Sprint(destroyed, " destroyed"))
+	})
+	assert.Zero(t, r.powerOns.Load())
+}
+
+func TestALoserThatIsBeingRemovedDoesNotBecomeTheMachine(t *testing.T) {
+	older := &vmSummary{ref: moref{Value: "vm-1"}}
+	loser := &vmSummary{ref: moref{Value: "vm-2"}, stamp: stamp{VM: "vm-2"}, progress: progress{OffBy: time.Unix(1, 0)}}
+	assert.Negative(t, compareClaims(older, loser))
 }

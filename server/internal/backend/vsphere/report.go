@@ -44,6 +44,7 @@ func report(vm *vmSummary, host string, tasks []task, cloning bool) backend.Mach
 		m.SetStatus(backend.StatusFailed, backend.ReasonConfigureFailed, vm.progress.Broken)
 	default:
 		describePower(&m, vm)
+		m.MarksOutdated = m.Started() && vm.hasOutdatedStamp()
 		m.Step = stepLeft(&m, vm, tasks, cloning)
 	}
 	return m

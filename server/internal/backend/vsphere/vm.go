@@ -120,12 +120,16 @@ func (v *vmSummary) deriveProgress() {
 	switch {
 	case v.progress.Prepared, v.progress.Broken != "", !v.progress.OffBy.IsZero():
 		// Only Lathe's own writes set these.
+	case v.stamp.Held && (isCleared || err == nil):
+		// The VM was built, and still waits for its data.
+		v.progress = progress{Prepared: true}
 	case !v.off() && (v.hasMetadata || err != nil):
-		// Started stays false, so that the next call stores the progress again.
+		// The VM runs. Started stays false, so that the next call stores the progress again.
 		v.progress = progress{Prepared: true, HasData: true}
 	case err != nil && !isCleared:
 		v.badProgress = true
 	case v.stamp != stamp{}, isCleared && v.hasMetadata:
+		// The VM was prepared, by this release or an earlier one, and is off. It stays off.
 		v.progress = progress{Prepared: true, HasData: true, Started: true}
 	}
 }
