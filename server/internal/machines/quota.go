@@ -2,6 +2,7 @@ package machines
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
@@ -13,12 +14,23 @@ var quotaTopic = backend.Topic{Name: "quota", Advice: "Ask for fewer machines, o
 // building tracks the machines that this lathe-server is creating for tenants with a quota. They count against the
 // quota although no watch cache shows them yet.
 type building struct {
-	mu      sync.Mutex
-	tenants map[identity]string
+	mu    sync.Mutex
+	names map[quotaKey][]string
+}
+
+// quotaKey identifies the machines that one quota counts.
+type quotaKey struct {
+	platformID    backend.PlatformID
+	scope, tenant string
+}
+
+func (c *call) quotaKey() quotaKey {
+	return quotaKey{platformID: c.platformID, scope: c.Scope, tenant: c.ref.GetTenant()}
 }
 
 // reserve counts a new machine against its tenant's quota, or fails if the quota is used up. Call release once the
-// machine is in the watch cache, which counts it from then on.
+// machine is in the watch cache, which counts it from then on. The caller holds the machine's lock, so no name is
+// reserved twice.
 func (c *call) reserve(ctx context.Context) (release func(), err error) {
 	tenant := c.ref.GetTenant()
 	b := &c.service.building
@@ -34,33 +46,29 @@ func (c *call) reserve(ctx context.Context) (release func(), err error) {
 	if used := c.used(); used >= limit {
 		return nil, fault.New(fault.QuotaExceeded, "tenant %q has used up its quota of %d machines at this site", tenant, limit)
 	}
-	if b.tenants == nil {
-		b.tenants = map[identity]string{}
+	if b.names == nil {
+		b.names = map[quotaKey][]string{}
 	}
-	machine := identity{platformID: c.platformID, key: c.key()}
-	b.tenants[machine] = tenant
-	return func() {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		delete(b.tenants, machine)
-	}, nil
+	key := c.quotaKey()
+	b.names[key] = append(b.names[key], c.ref.GetName())
+	return func() { b.remove(key, c.ref.GetName()) }, nil
+}
+
+func (b *building) remove(key quotaKey, name string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.names[key] = slices.DeleteFunc(b.names[key], func(reserved string) bool { return reserved == name })
+	if len(b.names[key]) == 0 {
+		delete(b.names, key)
+	}
 }
 
 // used counts the tenant's other machines in the scope. The caller must hold building.mu.
 func (c *call) used() int {
-	names := map[string]bool{}
-	for machine, tenant := range c.service.building.tenants {
-		if tenant == c.ref.GetTenant() && machine.platformID == c.platformID && machine.key.Scope == c.Scope {
-			names[machine.key.Name] = true
-		}
-	}
-	for _, report := range c.Cache.List() {
-		if report.Tenant == c.ref.GetTenant() && report.Status != backend.StatusFailedAndGone {
-			names[report.Name] = true
-		}
-	}
-	delete(names, c.ref.GetName())
-	return len(names)
+	reserved := c.service.building.names[c.quotaKey()]
+	// A reserved machine may be in the watch cache already, and must not count twice.
+	except := slices.Concat(reserved, []string{c.ref.GetName()})
+	return len(reserved) + c.Cache.Count(c.ref.GetTenant(), except)
 }
 
 func (c *call) validateQuota(ctx context.Context, v *backend.Validation) error {
@@ -78,8 +86,8 @@ func (c *call) validateQuota(ctx context.Context, v *backend.Validation) error {
 	c.service.building.mu.Lock()
 	defer c.service.building.mu.Unlock()
 	v.Ran(quotaTopic)
-	if wanted > max(0, limit-c.used()) {
-		v.Warn(quotaTopic, "machines", "tenant %q has %d machines and wants %d more, but its quota is %d", v.Owner.Tenant, c.used(), wanted, limit)
+	if used := c.used(); wanted > max(0, limit-used) {
+		v.Warn(quotaTopic, "machines", "tenant %q has %d machines and wants %d more, but its quota is %d", v.Owner.Tenant, used, wanted, limit)
 	}
 	return nil
 }

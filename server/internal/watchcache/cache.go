@@ -23,7 +23,9 @@ type Cache struct {
 
 	mu      sync.RWMutex
 	entries map[string]entry
-	health  Health
+	// counts has the number of machines of each tenant, which set keeps up to date.
+	counts map[string]int
+	health Health
 	// readers are by the name that they follow; "" follows all.
 	readers map[string]map[*Reader]struct{}
 }
@@ -56,6 +58,7 @@ func New(clock clockwork.Clock) *Cache {
 		clock:    clock,
 		retryNow: make(chan struct{}, 1),
 		entries:  map[string]entry{},
+		counts:   map[string]int{},
 		health:   Health{State: Connecting, Since: clock.Now()},
 		readers:  map[string]map[*Reader]struct{}{},
 	}
@@ -159,6 +162,8 @@ func (c *Cache) set(name string, e entry) {
 	} else {
 		c.entries[name] = e
 	}
+	c.addToCount(before, -1)
+	c.addToCount(e.present(), 1)
 	if Same(before, e.present()) {
 		return
 	}
