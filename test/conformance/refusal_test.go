@@ -1,8 +1,6 @@
 package conformance
 
 import (
-	"io"
-	"net/http"
 	"net/netip"
 	"slices"
 
@@ -92,18 +90,12 @@ func logsAndMetrics(e *env) {
 	_, err = e.api.Create(e.ctx, e.request(e.ref("b")))
 	e.refused(err, "SITE_UNREACHABLE")
 
-	request, err := http.NewRequestWithContext(e.ctx, http.MethodGet, "http://"+e.api.metricsAddr+"/metrics", nil)
-	require.NoError(e, err)
-	response, err := http.DefaultClient.Do(request)
-	require.NoError(e, err)
-	metrics, err := io.ReadAll(response.Body)
-	require.NoError(e, err)
-	require.NoError(e, response.Body.Close())
+	metrics := e.metrics()
 
 	// There was something to search.
-	require.Contains(e, string(metrics), `"Create"`)
+	require.Contains(e, metrics, `"Create"`)
 	require.Contains(e, e.api.log.String(), "Create")
-	e.inspectText("the metrics", string(metrics))
+	e.inspectText("the metrics", metrics)
 	e.inspectText("the worker's log", e.api.log.String())
 }
 

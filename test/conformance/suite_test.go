@@ -26,6 +26,7 @@ var cases = slices.Concat(
 	lifecycleCases, readCases, siteCases, checkCases,
 	statelessCases, oneMachineCases, ownershipCases, absenceCases, leakCases,
 	errorCases, secretCases, fieldCases, isolationCases, clusterCases,
+	neighbourCases,
 )
 
 // runSimulated runs every case, each with a platform and workers of its own.

@@ -128,9 +128,12 @@ func allows(rule *configpb.Client, call Call) bool {
 	return call.Anywhere || (site && config.Patterns(rule.GetTenants()).Allow(call.Tenant))
 }
 
-// MayUse reports whether the caller has any access to a site.
-func (c *Caller) MayUse(site string) bool {
-	return c == nil || slices.ContainsFunc(c.rules, func(rule *configpb.Client) bool { return config.Patterns(rule.GetSites()).Allow(site) })
+// Name returns the common name of the caller's certificate, or "" for a call in plaintext.
+func (c *Caller) Name() string {
+	if c == nil {
+		return ""
+	}
+	return c.name
 }
 
 // MaySee reports whether the caller may read a tenant's machines at a site. site is empty for an inline site.
@@ -142,11 +145,18 @@ type callerKey struct{}
 
 // With returns a context that carries the caller, for From to read.
 func With(ctx context.Context, caller *Caller) context.Context {
-	return context.WithValue(ctx, callerKey{}, caller)
+	return WithCurrent(ctx, func() *Caller { return caller })
 }
 
-// From returns the caller of a unary call.
+// WithCurrent is like With for a stream, which may outlive the rules that it began under. From calls current each time.
+func WithCurrent(ctx context.Context, current func() *Caller) context.Context {
+	return context.WithValue(ctx, callerKey{}, current)
+}
+
+// From returns the caller of a call.
 func From(ctx context.Context) *Caller {
-	caller, _ := ctx.Value(callerKey{}).(*Caller)
-	return caller
+	if current, ok := ctx.Value(callerKey{}).(func() *Caller); ok {
+		return current()
+	}
+	return nil
 }

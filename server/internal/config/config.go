@@ -18,8 +18,8 @@ import (
 // Config is a checked set of sites.
 type Config struct {
 	Sites map[string]Site
-	// Unserved has the backend of each site that --backends leaves to other workers.
-	Unserved map[string]string
+	// Unserved has the sites that --backends leaves to other workers.
+	Unserved map[string]UnservedSite
 	// Inline is nil unless requests may carry sites.
 	Inline *configpb.InlineSites
 	// Clients says who may do what over TLS.
@@ -32,6 +32,12 @@ type Site struct {
 	Tenants Patterns
 	Scopes  Patterns
 	Bounds  Bounds
+}
+
+// UnservedSite is what a worker knows of a site that it does not serve.
+type UnservedSite struct {
+	Backend string
+	Tenants Patterns
 }
 
 // load reads the config at path. read gives the content of that file and of those that it names.
@@ -72,14 +78,14 @@ func Fixed(file *configpb.Config, drivers Drivers) (*Config, error) {
 }
 
 func build(file *configpb.Config, drivers Drivers, read func(string) ([]byte, error)) (*Config, fault.Fields) {
-	config := &Config{Sites: map[string]Site{}, Unserved: map[string]string{}, Inline: file.GetInlineSites(), Clients: file.GetClients()}
+	config := &Config{Sites: map[string]Site{}, Unserved: map[string]UnservedSite{}, Inline: file.GetInlineSites(), Clients: file.GetClients()}
 	var problems fault.Fields
 	for _, name := range slices.Sorted(maps.Keys(file.GetSites())) {
 		site := file.GetSites()[name]
 		kind, block := backend.Block(site)
 		driver, served := drivers[kind]
 		if !served {
-			config.Unserved[name] = kind
+			config.Unserved[name] = UnservedSite{Backend: kind, Tenants: site.GetTenants()}
 			continue
 		}
 		path := fmt.Sprintf("sites[%q]", name)

@@ -12,7 +12,7 @@ import (
 // Bootstrap advances an existing machine as far as is possible now: it delivers the bootstrap data, starts the machine,
 // and confirms that the guest has finished.
 func (s *Service) Bootstrap(ctx context.Context, req *lathev1.BootstrapMachineRequest) (*lathev1.BootstrapMachineResponse, error) {
-	c, err := s.begin(req)
+	c, err := s.begin(ctx, req)
 	if err != nil {
 		return nil, err
 	}

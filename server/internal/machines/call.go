@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/access"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 	"github.com/cluster-api-lathe/lathe/server/internal/site"
@@ -36,7 +37,7 @@ type call struct {
 }
 
 // begin leases the request's site. The caller releases it.
-func (s *Service) begin(req request) (*call, error) {
+func (s *Service) begin(ctx context.Context, req request) (*call, error) {
 	ref := req.GetRef()
 	h, err := parseHandle(req.GetHandle(), ref.GetName())
 	if err != nil {
@@ -45,6 +46,8 @@ func (s *Service) begin(req request) (*call, error) {
 	// The handle's scope takes precedence over the site's default scope, which may have changed since the handle was
 	// issued.
 	lease, err := s.sites.Acquire(site.Request{
+		Caller: access.From(ctx),
+
 		Name: ref.GetSite(), Inline: req.GetInlineSite(), Tenant: ref.GetTenant(), Scope: cmp.Or(ref.GetScope(), h.Scope), Size: proto.Size(req),
 	})
 	if err != nil {
@@ -174,6 +177,13 @@ func (c *call) owns(machine backend.Machine) bool {
 
 func (c *call) owner() backend.Owner {
 	return backend.Owner{ID: c.ref.GetOwner(), Tenant: c.ref.GetTenant()}
+}
+
+// maySee reports whether the call may read a tenant's machine or cluster. A call that names a tenant reads only that
+// tenant's, whatever else its client may do, because the controller copies answers to its tenants' objects. A call that
+// names none has passed the check of its client's right to act for every tenant.
+func (c *call) maySee(tenant string) bool {
+	return c.ref.GetTenant() == "" || c.ref.GetTenant() == tenant
 }
 
 func (c *call) notOwned(machine backend.Machine) error {

@@ -11,7 +11,6 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
-	"github.com/cluster-api-lathe/lathe/server/internal/access"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 	"github.com/cluster-api-lathe/lathe/server/internal/site"
@@ -29,8 +28,8 @@ type clusters struct {
 	machines *Service
 }
 
-func (s clusters) begin(req request) (*call, error) {
-	c, err := s.machines.begin(req)
+func (s clusters) begin(ctx context.Context, req request) (*call, error) {
+	c, err := s.machines.begin(ctx, req)
 	if err == nil {
 		c.aboutCluster = true
 	}
@@ -38,7 +37,7 @@ func (s clusters) begin(req request) (*call, error) {
 }
 
 func (s clusters) Ensure(ctx context.Context, req *lathev1.EnsureClusterRequest) (*lathev1.EnsureClusterResponse, error) {
-	c, err := s.begin(req)
+	c, err := s.begin(ctx, req)
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +72,7 @@ func (s clusters) Ensure(ctx context.Context, req *lathev1.EnsureClusterRequest)
 }
 
 func (s clusters) Get(ctx context.Context, req *lathev1.GetClusterRequest) (*lathev1.GetClusterResponse, error) {
-	c, err := s.begin(req)
+	c, err := s.begin(ctx, req)
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +103,7 @@ func (c *call) getCluster(ctx context.Context, spec *lathev1.ClusterSpec) (*lath
 	if !exists {
 		owner = c.owner()
 	}
-	if !access.From(ctx).MaySee(c.ref.GetSite(), owner.Tenant) {
+	if !c.maySee(owner.Tenant) {
 		return nil, c.notTheirs("cluster", owner)
 	}
 	if !exists && spec == nil {
@@ -118,7 +117,7 @@ func (c *call) getCluster(ctx context.Context, spec *lathev1.ClusterSpec) (*lath
 }
 
 func (s clusters) Delete(ctx context.Context, req *lathev1.DeleteClusterRequest) (*lathev1.DeleteClusterResponse, error) {
-	c, err := s.begin(req)
+	c, err := s.begin(ctx, req)
 	if err != nil {
 		return nil, err
 	}

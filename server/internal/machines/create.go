@@ -19,7 +19,7 @@ import (
 
 // Create makes the machine unless it exists, in which case it takes the machine's next steps.
 func (s *Service) Create(ctx context.Context, req *lathev1.CreateMachineRequest) (*lathev1.CreateMachineResponse, error) {
-	c, err := s.begin(req)
+	c, err := s.begin(ctx, req)
 	if err != nil {
 		return nil, err
 	}

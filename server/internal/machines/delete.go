@@ -24,7 +24,7 @@ const (
 // Delete takes every step that is possible now, and answers gone only when nothing is left and no
 // unanswered Create can still take effect.
 func (s *Service) Delete(ctx context.Context, req *lathev1.DeleteMachineRequest) (*lathev1.DeleteMachineResponse, error) {
-	c, err := s.begin(req)
+	c, err := s.begin(ctx, req)
 	if err != nil {
 		return nil, err
 	}

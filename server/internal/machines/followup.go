@@ -5,11 +5,11 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/access"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+	"github.com/cluster-api-lathe/lathe/server/internal/share"
 	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
@@ -19,9 +19,9 @@ import (
 const (
 	followUpLife = 2 * time.Hour
 	stepTimeout  = 2 * time.Minute
-	// followUpMemory bounds the memory of all follow-ups together. Each counts as followUpSize plus its undelivered
-	// bootstrap data.
-	followUpMemory = 256 << 20
+	// followUpMemory bounds the memory of all follow-ups together, which is 240 MiB with the limit's reserve. Each
+	// counts as followUpSize plus its undelivered bootstrap data.
+	followUpMemory = 160 << 20
 	followUpSize   = 16 << 10
 )
 
@@ -54,7 +54,7 @@ type followUps struct {
 	// Cancelling waiting stops the follow-ups between steps. Cancelling stepping also aborts the steps in flight.
 	waiting, stepping       context.Context
 	endWaiting, endStepping context.CancelFunc
-	memory                  *semaphore.Weighted
+	memory                  *share.Limit
 	running                 sync.WaitGroup
 
 	mu     sync.Mutex
@@ -70,23 +70,23 @@ type followUpKey struct {
 }
 
 func newFollowUps() *followUps {
-	f := &followUps{memory: semaphore.NewWeighted(followUpMemory), active: map[followUpKey]struct{}{}}
+	f := &followUps{memory: share.NewLimit(followUpMemory, "the limit on follow-ups"), active: map[followUpKey]struct{}{}}
 	f.waiting, f.endWaiting = context.WithCancel(context.Background())
 	f.stepping, f.endStepping = context.WithCancel(context.Background())
 	return f
 }
 
 // start runs work in a goroutine, unless a follow-up with the same key is running, the lathe-server is stopping, or
-// size would exceed followUpMemory.
-func (f *followUps) start(key followUpKey, size int64, work func()) {
+// size would exceed the holder's share of followUpMemory.
+func (f *followUps) start(key followUpKey, holder share.Holder, size int64, work func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	_, running := f.active[key]
 	if running || f.waiting.Err() != nil {
 		return
 	}
-	acquired := f.memory.TryAcquire(size)
-	if !acquired {
+	release, err := f.memory.Take(holder, size)
+	if err != nil {
 		return
 	}
 	f.active[key] = struct{}{}
@@ -95,7 +95,7 @@ func (f *followUps) start(key followUpKey, size int64, work func()) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		delete(f.active, key)
-		f.memory.Release(size)
+		release()
 	})
 }
 
@@ -127,11 +127,13 @@ func (c *call) followUp(report *watchcache.Report, j job) {
 		size += int64(len(j.data.Content))
 	}
 	s := c.service
+	// The follow-up uses the shares of the client that asked for it.
+	ctx := access.With(context.Background(), c.Caller)
 	// The handle pins the follow-up to this platform, even if the site's configuration changes.
 	req := &lathev1.GetMachineRequest{Ref: c.ref, InlineSite: c.inline, Handle: c.view().handle(report)}
 	key := followUpKey{machine: identity{platformID: c.platformID, key: c.key()}, created: createdMillis(report), withData: j.data != nil}
-	s.followUps.start(key, size, func() {
-		err := s.follow(req, j)
+	s.followUps.start(key, c.Holder, size, func() {
+		err := s.follow(ctx, req, j)
 		if err != nil && !fault.Is(err, fault.MachineNotFound) && !fault.Is(err, fault.MachineDeleting) {
 			s.log.Warn("left a machine for the next call to finish",
 				"site", req.GetRef().GetSite(), "machine", req.GetRef().GetName(), "error", err)
@@ -139,10 +141,10 @@ func (c *call) followUp(report *watchcache.Report, j job) {
 	})
 }
 
-func (s *Service) follow(req request, j job) (err error) {
+func (s *Service) follow(ctx context.Context, req request, j job) (err error) {
 	defer fault.Recover(s.log, &err)
 	for {
-		c, err := s.begin(req)
+		c, err := s.begin(ctx, req)
 		if err != nil {
 			return err
 		}

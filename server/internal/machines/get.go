@@ -4,14 +4,13 @@ import (
 	"context"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
-	"github.com/cluster-api-lathe/lathe/server/internal/access"
 	"github.com/cluster-api-lathe/lathe/server/internal/site"
 	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
 // Get answers from the watch cache when that can be trusted (see cached), and otherwise reads the platform.
 func (s *Service) Get(ctx context.Context, req *lathev1.GetMachineRequest) (*lathev1.GetMachineResponse, error) {
-	c, err := s.begin(req)
+	c, err := s.begin(ctx, req)
 	if err != nil {
 		return nil, err
 	}
@@ -31,7 +30,7 @@ func (s *Service) Get(ctx context.Context, req *lathev1.GetMachineRequest) (*lat
 			return nil, err
 		}
 	}
-	if !report.Unmarked && !access.From(ctx).MaySee(c.ref.GetSite(), report.Tenant) {
+	if !report.Unmarked && !c.maySee(report.Tenant) {
 		return nil, c.notOwned(report.Machine)
 	}
 	return &lathev1.GetMachineResponse{Machine: c.view().machine(report), Handle: c.view().handle(report)}, nil

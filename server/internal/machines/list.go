@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/access"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 	"github.com/cluster-api-lathe/lathe/server/internal/site"
 	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
@@ -29,7 +30,7 @@ func (s *Service) List(ctx context.Context, req *lathev1.ListMachinesRequest) (*
 		return nil, err
 	}
 	selector := req.GetRef()
-	lease, err := s.acquire(selector, req.GetInlineSite())
+	lease, err := s.acquire(ctx, req)
 	if err != nil {
 		return nil, err
 	}
@@ -70,8 +71,23 @@ func parsePageToken(token string) (string, error) {
 	return after, nil
 }
 
-func (s *Service) acquire(selector *lathev1.Selector, inline *lathev1.InlineSite) (*site.Lease, error) {
-	return s.sites.Acquire(site.Request{Name: selector.GetSite(), Inline: inline, Tenant: selector.GetTenant(), Scope: selector.GetScope()})
+// selection is what every request about a whole site or scope has.
+type selection interface {
+	proto.Message
+	GetRef() *lathev1.Selector
+	GetInlineSite() *lathev1.InlineSite
+}
+
+func (s *Service) acquire(ctx context.Context, req selection) (*site.Lease, error) {
+	selector := req.GetRef()
+	return s.sites.Acquire(site.Request{
+		Caller: access.From(ctx),
+		Name:   selector.GetSite(),
+		Inline: req.GetInlineSite(),
+		Tenant: selector.GetTenant(),
+		Scope:  selector.GetScope(),
+		Size:   proto.Size(req),
+	})
 }
 
 func selects(selector *lathev1.Selector, report *watchcache.Report) bool {

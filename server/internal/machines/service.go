@@ -5,12 +5,12 @@ package machines
 import (
 	"context"
 	"log/slog"
-	"sync/atomic"
 
 	"github.com/jonboulle/clockwork"
 	"google.golang.org/grpc"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/share"
 	"github.com/cluster-api-lathe/lathe/server/internal/site"
 )
 
@@ -24,12 +24,12 @@ type Service struct {
 	locks     locks
 	building  building
 	followUps *followUps
-	streams   atomic.Int64
+	streams   *share.Limit
 }
 
 // New returns a service for the registry's sites.
 func New(sites *site.Registry, clock clockwork.Clock, log *slog.Logger) *Service {
-	return &Service{sites: sites, clock: clock, log: log, followUps: newFollowUps()}
+	return &Service{sites: sites, clock: clock, log: log, followUps: newFollowUps(), streams: newStreamLimit()}
 }
 
 // Register adds all of Lathe's services to a server.

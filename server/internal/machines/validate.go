@@ -40,7 +40,7 @@ type siteService struct {
 }
 
 func (s siteService) Validate(ctx context.Context, req *lathev1.ValidateRequest) (*lathev1.ValidateResponse, error) {
-	lease, err := s.machines.acquire(req.GetRef(), req.GetInlineSite())
+	lease, err := s.machines.acquire(ctx, req)
 	if err != nil {
 		return nil, err
 	}

@@ -2,27 +2,35 @@ package machines
 
 import (
 	"context"
+	"fmt"
 
 	"google.golang.org/grpc"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/access"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+	"github.com/cluster-api-lathe/lathe/server/internal/share"
 	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
 // maxStreams is the limit on open Watch streams at one lathe-server.
 const maxStreams = 1000
 
+func newStreamLimit() *share.Limit {
+	return share.NewLimit(maxStreams, fmt.Sprintf("this worker's limit of %d Watch streams", maxStreams))
+}
+
 // Watch streams changes from the site's watch cache until the caller disconnects, or the site is reconfigured or
 // reaches a different platform.
 func (s *Service) Watch(req *lathev1.WatchMachinesRequest, out grpc.ServerStreamingServer[lathev1.WatchMachinesResponse]) error {
-	defer s.streams.Add(-1)
-	open := s.streams.Add(1)
-	if open > maxStreams {
-		return fault.New(fault.TooManyStreams, "this worker already has its limit of %d Watch streams", maxStreams)
-	}
+	ctx := out.Context()
 	selector := req.GetRef()
-	lease, err := s.acquire(selector, req.GetInlineSite())
+	release, err := s.streams.Take(share.Holder{Client: access.From(ctx).Name(), Tenant: selector.GetTenant()}, 1)
+	if err != nil {
+		return fault.New(fault.TooManyStreams, "%v", err)
+	}
+	defer release()
+	lease, err := s.acquire(ctx, req)
 	if err != nil {
 		return err
 	}
@@ -37,14 +45,14 @@ func (s *Service) Watch(req *lathev1.WatchMachinesRequest, out grpc.ServerStream
 	reloaded := lease.Reloaded
 	for {
 		select {
-		case <-out.Context().Done():
-			return context.Cause(out.Context())
+		case <-ctx.Done():
+			return context.Cause(ctx)
 		case <-w.reader.Changed():
 			if err := w.catchUp(); err != nil {
 				return err
 			}
 		case <-reloaded:
-			again, err := s.acquire(selector, req.GetInlineSite())
+			again, err := s.acquire(ctx, req)
 			if err != nil {
 				return err
 			}

@@ -74,6 +74,11 @@ func (g *Guard) stream(service any, stream grpc.ServerStream, info *grpc.StreamS
 	}
 	ctx, cancel := context.WithCancelCause(stream.Context())
 	defer cancel(nil)
+	name := callerOf(ctx).name
+	ctx = access.WithCurrent(ctx, func() *access.Caller {
+		rules, _ := g.Clients()
+		return access.NewCaller(name, g.Fixed, rules)
+	})
 	return handler(service, &guardedStream{&middleware.WrappedServerStream{ServerStream: stream, WrappedContext: ctx}, g, info.FullMethod, cancel})
 }
 

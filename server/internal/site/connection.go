@@ -2,6 +2,7 @@ package site
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -12,6 +13,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/config"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+	"github.com/cluster-api-lathe/lathe/server/internal/share"
 	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
@@ -27,6 +29,10 @@ type connection struct {
 	clock   clockwork.Clock
 	log     *slog.Logger
 	inline  bool
+	// releaseShare gives an inline site's place back to the registry.
+	releaseShare func()
+	// scopeLimit counts each scope against whoever used it first, until it is dropped.
+	scopeLimit *share.Limit
 	// label is the site's name in metrics. It is updated when the site is renamed.
 	label atomic.Pointer[string]
 	// leases counts the calls that close waits for. The registry adds none once it has retired the connection.
@@ -43,6 +49,8 @@ type scope struct {
 	cache *watchcache.Cache
 	stop  context.CancelFunc
 	use   usage
+	// releaseShare gives the scope's place back to the connection.
+	releaseShare func()
 }
 
 // usage tells when something has been unused long enough to drop.
@@ -65,6 +73,8 @@ func (r *Registry) open(settings config.Connection, label string, replaced backe
 		log:    r.log.With("backend", settings.Driver.Name, "endpoint", settings.Target.Endpoint),
 		inline: label == inlineLabel,
 		scopes: map[string]*scope{},
+
+		scopeLimit: share.NewLimit(maxScopes, fmt.Sprintf("this worker's limit of %d scopes at the site", maxScopes)),
 	}
 	c.label.Store(&label)
 	c.backend = settings.Target.Open(backend.Env{Log: c.log, Clock: r.clock, SettleTime: settings.Limits.SettleTime, Interceptor: &interceptor{
@@ -82,18 +92,19 @@ func (r *Registry) open(settings config.Connection, label string, replaced backe
 }
 
 // acquire counts one more user of the connection and of a scope's watch cache, which it starts if need be.
-func (c *connection) acquire(name string) (*scope, error) {
+func (c *connection) acquire(name string, holder share.Holder) (*scope, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.scopes[name]
 	if s == nil {
-		if len(c.scopes) >= maxScopes {
-			return nil, fault.New(fault.QueueFull, "this worker is already watching its limit of %d scopes at the site", maxScopes).After(time.Minute)
+		release, err := c.scopeLimit.Take(holder, 1)
+		if err != nil {
+			return nil, fault.New(fault.QueueFull, "%v", err).After(time.Minute)
 		}
 		// Mark the watch's few requests as urgent, or its updates would wait for the rate limit behind every queued
 		// call.
 		ctx, stop := context.WithCancel(context.WithValue(context.Background(), urgent{}, true))
-		s = &scope{cache: watchcache.New(c.clock), stop: stop}
+		s = &scope{cache: watchcache.New(c.clock), stop: stop, releaseShare: release}
 		c.scopes[name] = s
 		c.watching.Go(func() { s.cache.Run(ctx, c.backend, name, c.log.With("site", *c.label.Load(), "scope", name)) })
 	}
@@ -118,6 +129,7 @@ func (c *connection) dropIdle() bool {
 	for name, s := range c.scopes {
 		if s.use.idle(now) {
 			s.stop()
+			s.releaseShare()
 			delete(c.scopes, name)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/config"
+	"github.com/cluster-api-lathe/lathe/server/internal/share"
 )
 
 // polled is a platform whose watch makes one request.
@@ -54,7 +55,7 @@ func TestAWatchGoesFirstAndCallsPayForIt(t *testing.T) {
 		<-platform.sent
 		synctest.Wait()
 
-		_, err := c.acquire("")
+		_, err := c.acquire("", share.Holder{})
 		require.NoError(t, err)
 		assert.Zero(t, (<-platform.sent).Sub(began), "the watch waits behind no call")
 		require.NoError(t, platform.send(t.Context()))

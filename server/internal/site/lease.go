@@ -3,20 +3,23 @@ package site
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/access"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/config"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+	"github.com/cluster-api-lathe/lathe/server/internal/share"
 	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
 // Request says which site a call is for, and on whose behalf.
 type Request struct {
+	// Caller is nil for a call in plaintext.
+	Caller *access.Caller
 	Name   string
 	Inline *lathev1.InlineSite
 	Tenant string
@@ -26,8 +29,16 @@ type Request struct {
 	Size int
 }
 
+// holder is whose share of the worker's limits the request uses.
+func (r Request) holder() share.Holder {
+	return share.Holder{Client: r.Caller.Name(), Tenant: r.Tenant}
+}
+
 // Lease is one call's use of a site and scope.
 type Lease struct {
+	Caller *access.Caller
+	// Holder is whose share of the worker's limits the call uses.
+	Holder  share.Holder
 	Driver  backend.Driver
 	Backend backend.Backend
 	Limits  config.Limits
@@ -78,22 +89,37 @@ func (r *Registry) find(current *config.Config, request Request) (config.Site, e
 	case request.Inline != nil:
 		return current.InlineSite(request.Inline, r.drivers)
 	case request.Name == "":
-		return config.Site{}, fault.Invalid(fault.InvalidRequest, "ref.site", "is required; %s", offered(current))
+		return config.Site{}, fault.Invalid(fault.InvalidRequest, "ref.site", "is required; %s", offered(current, request))
 	}
 	if site, ok := current.Sites[request.Name]; ok {
 		return site, nil
 	}
-	if kind, ok := current.Unserved[request.Name]; ok {
-		return config.Site{}, fault.New(fault.SiteUnknown, "site %q is on %s, which this worker's --backends leaves out", request.Name, kind)
+	if site, ok := current.Unserved[request.Name]; ok && request.mayUse(request.Name, site.Tenants) {
+		return config.Site{}, fault.New(fault.SiteUnknown, "site %q is on %s, which this worker's --backends leaves out", request.Name, site.Backend)
 	}
-	return config.Site{}, fault.New(fault.SiteUnknown, "there is no site %q; %s", request.Name, offered(current))
+	return config.Site{}, fault.New(fault.SiteUnknown, "there is no site %q; %s", request.Name, offered(current, request))
 }
 
-func offered(current *config.Config) string {
-	if len(current.Sites) == 0 {
-		return "this worker has no sites"
+// offered lists the sites that the request could have named.
+func offered(current *config.Config, request Request) string {
+	var names []string
+	for name, site := range current.Sites {
+		if request.mayUse(name, site.Tenants) {
+			names = append(names, name)
+		}
 	}
-	return "this worker has: " + strings.Join(slices.Sorted(maps.Keys(current.Sites)), ", ")
+	if len(names) == 0 {
+		return "this worker has no sites that the call may use"
+	}
+	slices.Sort(names)
+	return "this worker has: " + strings.Join(names, ", ")
+}
+
+// mayUse reports whether both the caller and the tenant may use a site. The caller's rights are not enough, because the
+// controller may use every site, and copies errors to its tenants' objects.
+func (r Request) mayUse(site string, tenants config.Patterns) bool {
+	admitted := r.Tenant == "" || tenants.Allow(r.Tenant)
+	return admitted && r.Caller.MaySee(site, r.Tenant)
 }
 
 // admit checks the tenant and scope, and returns the resolved scope.
@@ -124,29 +150,24 @@ func (r *Registry) newLease(site config.Site, request Request, scopeName string)
 	}
 	c := r.connections[site.Key]
 	if c == nil {
-		if r.inlineSites() >= maxInlineSites {
-			return nil, fault.New(fault.QueueFull, "this worker already holds its limit of %d inline sites", maxInlineSites).After(time.Minute)
+		// Every configured site has a connection, so this is an inline site.
+		release, err := r.inlineSites.Take(request.holder(), 1)
+		if err != nil {
+			return nil, fault.New(fault.QueueFull, "%v", err).After(time.Minute)
 		}
 		c = r.open(site.Connection, label, nil)
+		c.releaseShare = release
 	}
-	s, err := c.acquire(scopeName)
+	s, err := c.acquire(scopeName, request.holder())
 	if err != nil {
 		return nil, err
 	}
 	c.leases.Add(1)
 	return &Lease{
+		Caller: request.Caller, Holder: request.holder(),
 		Driver: site.Driver, Backend: c.backend, Limits: site.Limits, Bounds: site.Bounds, Scope: scopeName, Cache: s.cache, ProbesEndpoint: site.Target.ProbesEndpoint,
 		Reloaded: r.reloaded, label: label, size: int64(request.Size), metrics: r.metrics, connection: c, scope: s,
 	}, nil
-}
-
-func (r *Registry) inlineSites() (count int) {
-	for _, c := range r.connections {
-		if c.inline {
-			count++
-		}
-	}
-	return count
 }
 
 // Run waits its turn in a queue, then runs work.
@@ -157,7 +178,7 @@ func (l *Lease) Run(ctx context.Context, queueName QueueName, work func(context.
 		}
 	}()
 	q := l.connection.queues[queueName]
-	if err := q.enter(ctx, l.size); err != nil {
+	if err := q.enter(ctx, l.Holder, l.size); err != nil {
 		return err
 	}
 	defer q.leave()

@@ -5,10 +5,9 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/cluster-api-lathe/lathe/server/internal/config"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+	"github.com/cluster-api-lathe/lathe/server/internal/share"
 )
 
 // QueueName names one of the queues that each site has, one for each kind of work.
@@ -30,14 +29,14 @@ const queueConcurrency = 32
 // maxWaitingBytes bounds the requests that wait in one queue, each of which may carry large bootstrap data.
 const maxWaitingBytes = 32 << 20
 
-// queue admits a few calls at once, in order, and refuses them when too many wait.
+// queue admits a few calls at once, for each client and tenant in turn, and refuses them when too many wait.
 type queue struct {
 	queueName QueueName
-	slots     *semaphore.Weighted
-	length    int64
-	waiting   atomic.Int64
-	running   atomic.Int64
-	bytes     atomic.Int64
+	slots     *share.Slots
+	// length and bytes limit the calls that wait.
+	length, bytes *share.Limit
+	waiting       atomic.Int64
+	running       atomic.Int64
 }
 
 func newQueues(limits config.Limits) map[QueueName]*queue {
@@ -47,30 +46,53 @@ func newQueues(limits config.Limits) map[QueueName]*queue {
 		if queueName == Creates {
 			width = limits.ConcurrentCreates
 		}
-		queues[queueName] = &queue{queueName: queueName, slots: semaphore.NewWeighted(int64(width)), length: int64(limits.QueueLength)}
+		queues[queueName] = &queue{
+			queueName: queueName,
+			slots:     share.NewSlots(width),
+			length:    share.NewLimit(int64(limits.QueueLength), fmt.Sprintf("its limit of %d waiting calls", limits.QueueLength)),
+			bytes:     share.NewLimit(maxWaitingBytes, fmt.Sprintf("its limit of %d MiB of waiting requests", maxWaitingBytes>>20)),
+		}
 	}
 	return queues
 }
 
-func (q *queue) enter(ctx context.Context, size int64) error {
-	if !q.slots.TryAcquire(1) {
-		defer q.waiting.Add(-1)
-		if waiting := q.waiting.Add(1); waiting > q.length {
-			return fault.New(fault.QueueFull, "the site's %s queue is full: its limit is %d waiting calls", q.queueName, q.length)
-		}
-		defer q.bytes.Add(-size)
-		if waitingBytes := q.bytes.Add(size); waitingBytes > maxWaitingBytes {
-			return fault.New(fault.QueueFull, "the site's %s queue is full: its limit is %d MiB of waiting requests", q.queueName, maxWaitingBytes>>20)
-		}
-		if err := q.slots.Acquire(ctx, 1); err != nil {
-			return fmt.Errorf("waiting in the site's %s queue: %w", q.queueName, err)
+func (q *queue) enter(ctx context.Context, holder share.Holder, size int64) error {
+	acquired := q.slots.TryAcquire()
+	if !acquired {
+		if err := q.wait(ctx, holder, size); err != nil {
+			return err
 		}
 	}
 	q.running.Add(1)
 	return nil
 }
 
+// wait takes a slot when the holder's turn comes, unless the queue has no room for the call.
+func (q *queue) wait(ctx context.Context, holder share.Holder, size int64) error {
+	releasePlace, err := q.length.Take(holder, 1)
+	if err != nil {
+		return q.full(err)
+	}
+	defer releasePlace()
+	releaseBytes, err := q.bytes.Take(holder, size)
+	if err != nil {
+		return q.full(err)
+	}
+	defer releaseBytes()
+
+	q.waiting.Add(1)
+	defer q.waiting.Add(-1)
+	if err := q.slots.Acquire(ctx, holder); err != nil {
+		return fmt.Errorf("waiting in the site's %s queue: %w", q.queueName, err)
+	}
+	return nil
+}
+
+func (q *queue) full(cause error) error {
+	return fault.New(fault.QueueFull, "the site's %s queue is full: %v", q.queueName, cause)
+}
+
 func (q *queue) leave() {
 	q.running.Add(-1)
-	q.slots.Release(1)
+	q.slots.Release()
 }

@@ -3,6 +3,7 @@ package site
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/config"
 	"github.com/cluster-api-lathe/lathe/server/internal/config/configpb"
+	"github.com/cluster-api-lathe/lathe/server/internal/share"
 )
 
 const (
@@ -32,6 +34,8 @@ type Registry struct {
 	metrics *metrics
 	stop    context.CancelFunc
 	running sync.WaitGroup
+	// inlineSites counts each inline site against whoever used it first, until its connection is retired.
+	inlineSites *share.Limit
 
 	mu          sync.RWMutex
 	config      *config.Config
@@ -55,6 +59,7 @@ func NewRegistry(initial *config.Config, drivers config.Drivers, clock clockwork
 	r := &Registry{
 		drivers: drivers, clock: clock, log: log, metrics: newMetrics(), stop: stop,
 		connections: map[config.Key]*connection{}, reloaded: make(chan struct{}),
+		inlineSites: share.NewLimit(maxInlineSites, fmt.Sprintf("this worker's limit of %d inline sites", maxInlineSites)),
 	}
 	r.apply(initial)
 	r.running.Go(func() { r.dropIdleUntil(ctx) })
@@ -102,7 +107,7 @@ func (r *Registry) apply(next *config.Config) {
 		}
 		wanted[c] = true
 		// A connection's first scope is its default one and is never dropped, so the limit cannot refuse it.
-		s, _ := c.acquire(settings.Target.Scope)
+		s, _ := c.acquire(settings.Target.Scope, share.Holder{})
 		defaultScopes[name] = defaultScope{connection: c, scope: s}
 	}
 	for name, old := range r.defaultScopes {
@@ -126,6 +131,9 @@ func (r *Registry) apply(next *config.Config) {
 func (r *Registry) retire(key config.Key) {
 	c := r.connections[key]
 	delete(r.connections, key)
+	if c.inline {
+		c.releaseShare()
+	}
 	r.running.Go(c.close)
 }
 

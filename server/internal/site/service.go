@@ -23,15 +23,15 @@ func (s Service) List(ctx context.Context, _ *lathev1.ListSitesRequest) (*lathev
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	response := &lathev1.ListSitesResponse{}
-	// The config error may quote any site, so show it only to a caller with access to all of them.
-	if r.configError != nil && caller.MayUse("*") {
+	// The config error may quote any site or tenant, so show it only to a caller with access to all of them.
+	if r.configError != nil && caller.MaySeeEverySite() {
 		response.ConfigError = fault.Clip(r.configError.Error())
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.defaultScopes)) {
-		if !caller.MayUse(name) {
+		site := r.config.Sites[name]
+		if !caller.MayUse(name, site.Tenants) {
 			continue
 		}
-		site := r.config.Sites[name]
 		response.Sites = append(response.Sites, &lathev1.Site{
 			Name:         name,
 			Backend:      site.Driver.Name,
