@@ -153,7 +153,8 @@ func saveReported(o *observed, report sites.Report) decision {
 // call it absent.
 func decideUnreported(o *observed) decision {
 	call := lastCall(o)
-	if found := call.Answer.vm; found != nil && !isOwnVM(o.object, found) {
+	found := call.Answer.vm
+	if isNotOwned(call.Err) || (found != nil && !isOwnVM(o.object, found)) {
 		return decideNamesake(o, found, call.Ended)
 	}
 	var d decision
@@ -161,12 +162,15 @@ func decideUnreported(o *observed) decision {
 	return d
 }
 
-// decideNamesake is for a VM that has this machine's name, and is not known to be this machine.
+// decideNamesake is for a VM that has this machine's name, and is not known to be this machine. namesake is nil for
+// another tenant's VM, which a worker does not describe.
 func decideNamesake(o *observed, namesake *lathev1.Machine, foundAt time.Time) decision {
 	var d decision
+	// This comes first, since it shows Get's NOT_OWNED as a problem, and the conditions below say more.
+	d.schedule(o, getVM, foundAt.Add(answerLife))
 	switch {
 	// The worker cannot read the VM's tags for now, so it may be ours after all.
-	case namesake.GetRef().GetOwner() == "" && !hasOtherProviderID(o.object, namesake):
+	case namesake != nil && namesake.GetRef().GetOwner() == "" && !hasOtherProviderID(o.object, namesake):
 		d.provisioned = condition.FromMachine(namesake).AsUnknown()
 	// The user gave the provider ID, and it is not this VM's.
 	case o.handle() == "":
@@ -177,7 +181,6 @@ func decideNamesake(o *observed, namesake *lathev1.Machine, foundAt time.Time) d
 	default:
 		return vanished(o, "the machine is gone, and another has its name")
 	}
-	d.schedule(o, getVM, foundAt.Add(answerLife))
 	return d
 }
 

@@ -47,8 +47,9 @@ func latestReport(o *observed) sites.Report {
 // stream saw a VM go does not count.
 func lastCall(o *observed) backoff.Attempt[answer] {
 	var last backoff.Attempt[answer]
-	for _, attempt := range o.attempts {
-		isInformative := attempt.Answer.vm != nil || isNotFound(attempt.Err)
+	for call, attempt := range o.attempts {
+		foundAnotherTenants := call == getVM && isNotOwned(attempt.Err)
+		isInformative := attempt.Answer.vm != nil || isNotFound(attempt.Err) || foundAnotherTenants
 		if isInformative && attempt.Started.After(o.site.RemovedAt) && attempt.Ended.After(last.Ended) {
 			last = attempt
 		}
