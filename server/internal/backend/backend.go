@@ -113,6 +113,8 @@ type CreateRequest struct {
 	// Spec has passed the proto's rules and has this backend's block. The backend refuses, by its path
 	// from the request such as "spec.vsphere.disk_gib", whatever it cannot honour.
 	Spec *lathev1.MachineSpec
+	// Bounds are those of the tenant in Marks.
+	Bounds Bounds
 	// Cluster may be nil.
 	Cluster *lathev1.ClusterInfo
 	// Data is nil for a held machine: one that is built, and stays off until it is given bootstrap data.

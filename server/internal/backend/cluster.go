@@ -32,6 +32,8 @@ type FoundCluster interface {
 // ClusterRequest asks for one cluster.
 type ClusterRequest struct {
 	Owner Owner
+	// Bounds are those of the owner's tenant. They are zero if ReadOnly is set.
+	Bounds Bounds
 	// Spec has passed the proto's rules, and has no other backend's block. It is nil only if ReadOnly is set and
 	// the cluster exists.
 	Spec     *lathev1.ClusterSpec

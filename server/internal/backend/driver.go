@@ -20,7 +20,8 @@ type Driver struct {
 	RequestsPerSecond float64
 	SettleTime        time.Duration
 	// Named maps the name of each of a site's allow-lists to the fields of machine and cluster specs that it restricts.
-	// A field is written as "VSphereMachine.template".
+	// A field is written as "VSphereMachine.template". A list without fields is one that the backend checks itself,
+	// with the Bounds in its requests.
 	Named map[string][]string
 	// Configure checks a site's block and reads the files that it names. It contacts nothing. It refuses
 	// fields with fault.Fields, by their path within the block, such as "password_file".

@@ -21,6 +21,8 @@ type Validation struct {
 	// Name may be a placeholder.
 	Key
 	Owner Owner
+	// Bounds are those of the owner's tenant.
+	Bounds Bounds
 	// Cluster may be nil.
 	Cluster *lathev1.ClusterSpec
 	Groups  []*Group

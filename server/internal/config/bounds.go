@@ -18,58 +18,76 @@ import (
 // Bounds are the allow-lists and quotas that keep the tenants of a shared site apart. They do not apply to a call
 // without a tenant.
 type Bounds struct {
-	// lists has the allow-list of each field that has one, by the field's full name.
-	lists  map[protoreflect.FullName]allowList
+	strict bool
+	// allow has each allow-list by its key. It is nil if the site has neither `allow` nor `isolation: Strict`.
+	allow map[string]Patterns
+	// listOf has the key of the allow-list of each field that has one, by the field's full name.
+	listOf map[protoreflect.FullName]string
 	quotas map[string]int32
+
+	tenants, scopes Patterns
+	target          backend.Target
 }
 
-type allowList struct {
-	key      string
-	patterns Patterns
-}
-
-func boundsOf(site *configpb.Site, driver backend.Driver) (b Bounds, bad fault.Fields) {
-	b.quotas = site.GetQuotas()
-	if site.GetAllow() == nil {
+func boundsOf(site *configpb.Site, driver backend.Driver, target backend.Target) (b Bounds, bad fault.Fields) {
+	b = Bounds{
+		strict: site.GetIsolation() == "Strict", quotas: site.GetQuotas(),
+		tenants: site.GetTenants(), scopes: site.GetScopes(), target: target,
+	}
+	if site.GetAllow() == nil && !b.strict {
 		return b, nil
 	}
-	if len(driver.Named) == 0 {
-		bad.Add("allow", "a %s site has no allow-lists", driver.Name)
-	}
-	b.lists = map[protoreflect.FullName]allowList{}
+	b.allow = map[string]Patterns{}
+	b.listOf = map[protoreflect.FullName]string{}
 	allow := site.GetAllow().ProtoReflect()
 	for i := range allow.Descriptor().Fields().Len() {
 		key := allow.Descriptor().Fields().Get(i)
 		given := allow.Get(key).List()
-		list := allowList{key: key.JSONName()}
 		for i := range given.Len() {
-			list.patterns = append(list.patterns, given.Get(i).String())
+			b.allow[key.JSONName()] = append(b.allow[key.JSONName()], given.Get(i).String())
 		}
-		covered := driver.Named[string(key.Name())]
-		if len(covered) == 0 && given.Len() > 0 && len(driver.Named) > 0 {
+		covered, supported := driver.Named[string(key.Name())]
+		if !supported && given.Len() > 0 {
 			bad.Add("allow."+string(key.Name()), "a %s spec names none", driver.Name)
 		}
 		for _, field := range covered {
-			b.lists[protoreflect.FullName("lathe.v1."+field)] = list
+			b.listOf[protoreflect.FullName("lathe.v1."+field)] = key.JSONName()
 		}
 	}
 	return b, bad
 }
 
-// Check names each field of a spec that the tenant may not use. prefix is the spec's path, with a final dot.
-func (b Bounds) Check(tenant string, spec proto.Message, prefix string) (bad fault.Fields) {
-	if tenant == "" || b.lists == nil {
+// For returns one tenant's bounds, for the checks that a backend makes itself.
+func (b Bounds) For(tenant string) backend.Bounds {
+	if tenant == "" {
+		return backend.Bounds{}
+	}
+	bounds := backend.Bounds{Strict: b.strict, Scopes: scopeOwners{tenant: tenant, Bounds: b}}
+	if b.allow != nil {
+		bounds.Allow = map[string]backend.AllowList{}
+	}
+	for key, patterns := range b.allow {
+		bounds.Allow[key] = patterns.For(tenant)
+	}
+	return bounds
+}
+
+// Check names each field in Driver.Named that the tenant may not use. prefix is the spec's path, with a final dot.
+func (b Bounds) Check(tenant string, spec proto.Message, prefix string) fault.Fields {
+	if tenant == "" || b.allow == nil {
 		return nil
 	}
+	return b.check(b.For(tenant), spec, prefix)
+}
+
+func (b Bounds) check(bounds backend.Bounds, spec proto.Message, prefix string) (bad fault.Fields) {
 	check := func(field protoreflect.FieldDescriptor, value protoreflect.Value, path string) {
-		list, covered := b.lists[field.FullName()]
+		list, covered := b.listOf[field.FullName()]
 		switch {
 		case field.Message() != nil:
-			bad = append(bad, b.Check(tenant, value.Message().Interface(), path+".")...)
-		case covered && !slices.ContainsFunc(list.patterns, func(pattern string) bool {
-			return matches(strings.ReplaceAll(pattern, "{tenant}", tenant), value.String())
-		}):
-			bad.Add(path, "the site does not list %q under allow.%s", value.String(), list.key)
+			bad = append(bad, b.check(bounds, value.Message().Interface(), path+".")...)
+		case covered:
+			bad = append(bad, bounds.Check(list, value.String(), path)...)
 		}
 	}
 	for field, value := range spec.ProtoReflect().Range {

@@ -88,7 +88,7 @@ func build(file *configpb.Config, drivers Drivers, read func(string) ([]byte, er
 		}
 		connection, bad := connect(driver, block, backend.Source{ReadFile: read}, site.GetLimits())
 		problems = append(problems, bad.Under(path+"."+kind)...)
-		bounds, bad := boundsOf(site, driver)
+		bounds, bad := boundsOf(site, driver, connection.Target)
 		problems = append(problems, bad.Under(path)...)
 		config.Sites[name] = Site{Connection: connection, Tenants: site.GetTenants(), Scopes: site.GetScopes(), Bounds: bounds}
 	}

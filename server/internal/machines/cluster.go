@@ -58,7 +58,9 @@ func (s clusters) Ensure(ctx context.Context, req *lathev1.EnsureClusterRequest)
 			return err
 		}
 		return backend.CreateRequest{NotAfter: notAfter}.Build(ctx, s.machines.clock, func(ctx context.Context) (err error) {
-			report, err = found.Ensure(ctx, backend.ClusterRequest{Owner: c.owner(), Spec: cmp.Or(req.GetSpec(), &lathev1.ClusterSpec{})})
+			report, err = found.Ensure(ctx, backend.ClusterRequest{
+				Owner: c.owner(), Bounds: c.Bounds.For(c.ref.GetTenant()), Spec: cmp.Or(req.GetSpec(), &lathev1.ClusterSpec{}),
+			})
 			return err
 		})
 	})

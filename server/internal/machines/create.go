@@ -77,6 +77,7 @@ func (c *call) createRequest(ctx context.Context, req *lathev1.CreateMachineRequ
 			SpecHash: specHash(req.GetSpec()),
 		},
 		Spec:     req.GetSpec(),
+		Bounds:   c.Bounds.For(c.ref.GetTenant()),
 		Cluster:  req.GetCluster(),
 		Data:     data,
 		NotAfter: notAfter,

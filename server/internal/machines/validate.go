@@ -105,8 +105,9 @@ func checkSite(v *backend.Validation, err error) error {
 func (c *call) newValidation(req *lathev1.ValidateRequest, response *lathev1.ValidateResponse) (*backend.Validation, error) {
 	ref := req.GetRef()
 	v := &backend.Validation{
-		Key:   backend.Key{Scope: c.Scope, Name: cmp.Or(ref.GetName(), standInName)},
-		Owner: backend.Owner{ID: ref.GetOwner(), Tenant: ref.GetTenant()},
+		Key:    backend.Key{Scope: c.Scope, Name: cmp.Or(ref.GetName(), standInName)},
+		Owner:  backend.Owner{ID: ref.GetOwner(), Tenant: ref.GetTenant()},
+		Bounds: c.Bounds.For(ref.GetTenant()),
 	}
 	if protovalidate.Validate(&lathev1.Ref{Name: v.Name}) != nil {
 		return nil, fault.Invalid(fault.InvalidRequest, "ref.name", "must be a DNS label")
@@ -136,7 +137,7 @@ func (c *call) newValidation(req *lathev1.ValidateRequest, response *lathev1.Val
 			continue
 		}
 		group.CreateRequest = backend.CreateRequest{
-			Scope: c.Scope, Spec: spec, Cluster: cluster, Data: &backend.Data{Format: backend.CloudConfig},
+			Scope: c.Scope, Spec: spec, Bounds: v.Bounds, Cluster: cluster, Data: &backend.Data{Format: backend.CloudConfig},
 			Marks: backend.Marks{Name: standInName, Owner: v.Owner.ID, Tenant: v.Owner.Tenant, Role: roleOf(spec)},
 		}
 		v.Groups = append(v.Groups, group)

@@ -110,7 +110,7 @@ func admit(site config.Site, request Request) (string, error) {
 		return own, nil
 	case !site.Driver.Capabilities.GetScopes():
 		return "", fault.Invalid(fault.InvalidRequest, "ref.scope", "a %s site has no scopes", site.Driver.Name)
-	case !site.Scopes.Allow(request.Scope):
+	case !site.Scopes.For(request.Tenant).Allow(request.Scope):
 		return "", fault.New(fault.ScopeNotAllowed, "site %q does not list scope %q", request.Name, request.Scope)
 	}
 	return request.Scope, nil

@@ -26,6 +26,12 @@ var Driver = backend.Driver{
 	// The API server gives up on a write after 34 s.
 	SettleTime: 35 * time.Second,
 	Configure:  backend.Typed(configure),
+	// The backend checks every list itself, since a template is not made of proto fields.
+	Named: map[string][]string{
+		"templates": nil, "storage": nil, "networks": nil, "volumes": nil, "secrets": nil, "config_maps": nil,
+		"service_accounts": nil, "devices": nil, "instance_types": nil, "priority_classes": nil, "labels": nil,
+		"annotations": nil, "service_types": nil, "fields": nil,
+	},
 }
 
 const ownNamespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"

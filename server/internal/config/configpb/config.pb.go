@@ -175,15 +175,15 @@ func (x *Client) GetInlineSites() bool {
 // tenant's name. Where a list is absent, a spec can name nothing and gets the site's default. Each has at most 1,000.
 type Allow struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// vSphere: templates. OCI: images.
+	// vSphere: templates. OCI: images. KubeVirt: container images, image streams and the URLs that disks are imported from.
 	Templates []string `protobuf:"bytes,1,rep,name=templates,proto3" json:"templates,omitempty"`
 	// vSphere: VM folders.
 	Folders []string `protobuf:"bytes,2,rep,name=folders,proto3" json:"folders,omitempty"`
 	// vSphere: resource pools and compute clusters.
 	Pools []string `protobuf:"bytes,3,rep,name=pools,proto3" json:"pools,omitempty"`
-	// vSphere: datastores and storage policies. OCI: existing volumes.
+	// vSphere: datastores and storage policies. OCI: existing volumes. KubeVirt: storage classes.
 	Storage []string `protobuf:"bytes,4,rep,name=storage,proto3" json:"storage,omitempty"`
-	// vSphere: networks.
+	// vSphere: networks. KubeVirt: Multus networks and binding plugins.
 	Networks []string `protobuf:"bytes,5,rep,name=networks,proto3" json:"networks,omitempty"`
 	// OCI: subnets.
 	Subnets []string `protobuf:"bytes,6,rep,name=subnets,proto3" json:"subnets,omitempty"`
@@ -191,6 +191,31 @@ type Allow struct {
 	SecurityGroups []string `protobuf:"bytes,7,rep,name=security_groups,json=securityGroups,proto3" json:"security_groups,omitempty"`
 	// OCI: existing load balancers.
 	LoadBalancers []string `protobuf:"bytes,8,rep,name=load_balancers,json=loadBalancers,proto3" json:"load_balancers,omitempty"`
+	// vSphere: keys of `extraConfig`.
+	ExtraConfig []string `protobuf:"bytes,9,rep,name=extra_config,json=extraConfig,proto3" json:"extra_config,omitempty"`
+	// KubeVirt: existing claims, data volumes, snapshots and data sources, as `name` or `namespace/name`.
+	Volumes []string `protobuf:"bytes,10,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	// KubeVirt: Secrets.
+	Secrets []string `protobuf:"bytes,11,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	// KubeVirt: ConfigMaps.
+	ConfigMaps []string `protobuf:"bytes,12,rep,name=config_maps,json=configMaps,proto3" json:"config_maps,omitempty"`
+	// KubeVirt: service accounts.
+	ServiceAccounts []string `protobuf:"bytes,13,rep,name=service_accounts,json=serviceAccounts,proto3" json:"service_accounts,omitempty"`
+	// KubeVirt: GPUs, host devices, extended resources, resource claims and their templates.
+	Devices []string `protobuf:"bytes,14,rep,name=devices,proto3" json:"devices,omitempty"`
+	// KubeVirt: instance types and preferences.
+	InstanceTypes []string `protobuf:"bytes,15,rep,name=instance_types,json=instanceTypes,proto3" json:"instance_types,omitempty"`
+	// KubeVirt: priority classes.
+	PriorityClasses []string `protobuf:"bytes,16,rep,name=priority_classes,json=priorityClasses,proto3" json:"priority_classes,omitempty"`
+	// KubeVirt: the keys of labels.
+	Labels []string `protobuf:"bytes,17,rep,name=labels,proto3" json:"labels,omitempty"`
+	// KubeVirt: the keys of annotations.
+	Annotations []string `protobuf:"bytes,18,rep,name=annotations,proto3" json:"annotations,omitempty"`
+	// KubeVirt: the types of a cluster's Service other than `ClusterIP`.
+	ServiceTypes []string `protobuf:"bytes,19,rep,name=service_types,json=serviceTypes,proto3" json:"service_types,omitempty"`
+	// KubeVirt: a template's fields that no other list covers and that may hold any value, by their path without
+	// indexes, such as `spec.template.spec.tolerations`.
+	Fields        []string `protobuf:"bytes,20,rep,name=fields,proto3" json:"fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -281,21 +306,109 @@ func (x *Allow) GetLoadBalancers() []string {
 	return nil
 }
 
+func (x *Allow) GetExtraConfig() []string {
+	if x != nil {
+		return x.ExtraConfig
+	}
+	return nil
+}
+
+func (x *Allow) GetVolumes() []string {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+func (x *Allow) GetSecrets() []string {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+func (x *Allow) GetConfigMaps() []string {
+	if x != nil {
+		return x.ConfigMaps
+	}
+	return nil
+}
+
+func (x *Allow) GetServiceAccounts() []string {
+	if x != nil {
+		return x.ServiceAccounts
+	}
+	return nil
+}
+
+func (x *Allow) GetDevices() []string {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
+func (x *Allow) GetInstanceTypes() []string {
+	if x != nil {
+		return x.InstanceTypes
+	}
+	return nil
+}
+
+func (x *Allow) GetPriorityClasses() []string {
+	if x != nil {
+		return x.PriorityClasses
+	}
+	return nil
+}
+
+func (x *Allow) GetLabels() []string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Allow) GetAnnotations() []string {
+	if x != nil {
+		return x.Annotations
+	}
+	return nil
+}
+
+func (x *Allow) GetServiceTypes() []string {
+	if x != nil {
+		return x.ServiceTypes
+	}
+	return nil
+}
+
+func (x *Allow) GetFields() []string {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
 // Site is one place where machines can be made.
 type Site struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Optional. The namespaces that may use the site; `*` matches any text. Default: none. At most 1,000.
 	Tenants []string `protobuf:"bytes,1,rep,name=tenants,proto3" json:"tenants,omitempty"`
-	// Optional. The scopes that a ref may name besides the site's own; `*` matches any text. Default: none.
-	// At most 1,000.
+	// Optional. The scopes that a ref may name besides the site's own; `*` matches any text, and `{tenant}` the
+	// tenant's name. Default: none. At most 1,000.
 	Scopes []string `protobuf:"bytes,2,rep,name=scopes,proto3" json:"scopes,omitempty"`
 	// Optional. How hard one worker may use the site.
 	Limits *Limits `protobuf:"bytes,3,opt,name=limits,proto3" json:"limits,omitempty"`
-	// Optional. What tenants' specs may name. Default: anything that the site's credentials reach.
+	// Optional. What tenants' specs may name. Default: anything that the site's credentials reach, or nothing if
+	// `isolation` is `Strict`.
 	Allow *Allow `protobuf:"bytes,4,opt,name=allow,proto3" json:"allow,omitempty"`
 	// Optional. The most machines that a tenant may have in a scope, up to 1,000,000. `*` in a key matches any text. A
 	// tenant's own name counts first, then the longest key that matches. Default: no limit. At most 1,000.
 	Quotas map[string]int32 `protobuf:"bytes,5,rep,name=quotas,proto3" json:"quotas,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// Optional. `Strict` refuses all in a tenant's spec that `allow` does not list and that Lathe does not know to be
+	// harmless, including fields that a later platform adds. Default: only what `allow` covers is checked, if it is set.
+	Isolation string `protobuf:"bytes,6,opt,name=isolation,proto3" json:"isolation,omitempty"`
 	// Required: the block of one backend.
 	//
 	// Types that are valid to be assigned to Backend:
@@ -371,6 +484,13 @@ func (x *Site) GetQuotas() map[string]int32 {
 		return x.Quotas
 	}
 	return nil
+}
+
+func (x *Site) GetIsolation() string {
+	if x != nil {
+		return x.Isolation
+	}
+	return ""
 }
 
 func (x *Site) GetBackend() isSite_Backend {
@@ -590,7 +710,7 @@ const file_configpb_config_proto_rawDesc = "" +
 	"\x06access\x18\x02 \x01(\tB\x12\xbaH\x0fr\rR\x04ReadR\x05WriteR\x06access\x12<\n" +
 	"\x05sites\x18\x03 \x03(\tB&\xbaH#\x92\x01 \x10\x80\x02\"\x1br\x192\x17^[-._a-zA-Z0-9*]{1,63}$R\x05sites\x12=\n" +
 	"\atenants\x18\x04 \x03(\tB#\xbaH \x92\x01\x1d\b\x01\x10\xe8\a\"\x16r\x142\x12^[-a-z0-9*]{1,63}$R\atenants\x12!\n" +
-	"\finline_sites\x18\x05 \x01(\bR\vinlineSites\"\xcd\x02\n" +
+	"\finline_sites\x18\x05 \x01(\bR\vinlineSites\"\xd7\x06\n" +
 	"\x05Allow\x12'\n" +
 	"\ttemplates\x18\x01 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\ttemplates\x12#\n" +
 	"\afolders\x18\x02 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\afolders\x12\x1f\n" +
@@ -599,13 +719,28 @@ const file_configpb_config_proto_rawDesc = "" +
 	"\bnetworks\x18\x05 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\bnetworks\x12#\n" +
 	"\asubnets\x18\x06 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\asubnets\x122\n" +
 	"\x0fsecurity_groups\x18\a \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x0esecurityGroups\x120\n" +
-	"\x0eload_balancers\x18\b \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\rloadBalancers\"\x93\x04\n" +
+	"\x0eload_balancers\x18\b \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\rloadBalancers\x12,\n" +
+	"\fextra_config\x18\t \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\vextraConfig\x12#\n" +
+	"\avolumes\x18\n" +
+	" \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\avolumes\x12#\n" +
+	"\asecrets\x18\v \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\asecrets\x12*\n" +
+	"\vconfig_maps\x18\f \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\n" +
+	"configMaps\x124\n" +
+	"\x10service_accounts\x18\r \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x0fserviceAccounts\x12#\n" +
+	"\adevices\x18\x0e \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\adevices\x120\n" +
+	"\x0einstance_types\x18\x0f \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\rinstanceTypes\x124\n" +
+	"\x10priority_classes\x18\x10 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x0fpriorityClasses\x12!\n" +
+	"\x06labels\x18\x11 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x06labels\x12+\n" +
+	"\vannotations\x18\x12 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\vannotations\x12.\n" +
+	"\rservice_types\x18\x13 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\fserviceTypes\x12!\n" +
+	"\x06fields\x18\x14 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x06fields\"\xcd\x04\n" +
 	"\x04Site\x12;\n" +
-	"\atenants\x18\x01 \x03(\tB!\xbaH\x1e\x92\x01\x1b\x10\xe8\a\"\x16r\x142\x12^[-a-z0-9*]{1,63}$R\atenants\x12?\n" +
-	"\x06scopes\x18\x02 \x03(\tB'\xbaH$\x92\x01!\x10\xe8\a\"\x1cr\x1a2\x18^[-._a-zA-Z0-9*]{1,255}$R\x06scopes\x12(\n" +
+	"\atenants\x18\x01 \x03(\tB!\xbaH\x1e\x92\x01\x1b\x10\xe8\a\"\x16r\x142\x12^[-a-z0-9*]{1,63}$R\atenants\x12I\n" +
+	"\x06scopes\x18\x02 \x03(\tB1\xbaH.\x92\x01+\x10\xe8\a\"&r$\x18\xff\x012\x1f^([-._a-zA-Z0-9*]|\\{tenant\\})+$R\x06scopes\x12(\n" +
 	"\x06limits\x18\x03 \x01(\v2\x10.configpb.LimitsR\x06limits\x12%\n" +
 	"\x05allow\x18\x04 \x01(\v2\x0f.configpb.AllowR\x05allow\x12_\n" +
-	"\x06quotas\x18\x05 \x03(\v2\x1a.configpb.Site.QuotasEntryB+\xbaH(\x9a\x01%\x10\xe8\a\"\x16r\x142\x12^[-a-z0-9*]{1,63}$*\b\x1a\x06\x18\xc0\x84=(\x00R\x06quotas\x121\n" +
+	"\x06quotas\x18\x05 \x03(\v2\x1a.configpb.Site.QuotasEntryB+\xbaH(\x9a\x01%\x10\xe8\a\"\x16r\x142\x12^[-a-z0-9*]{1,63}$*\b\x1a\x06\x18\xc0\x84=(\x00R\x06quotas\x12.\n" +
+	"\tisolation\x18\x06 \x01(\tB\x10\xbaH\r\xd8\x01\x01r\bR\x06StrictR\tisolation\x121\n" +
 	"\avsphere\x18\n" +
 	" \x01(\v2\x15.lathe.v1.VSphereSiteH\x00R\avsphere\x124\n" +
 	"\bkubevirt\x18\v \x01(\v2\x16.lathe.v1.KubeVirtSiteH\x00R\bkubevirt\x12%\n" +
