@@ -13,12 +13,9 @@ func (c *Cloud) routeAttachments() {
 	c.route("ListPrivateIps", "GET "+coreAPI+"privateIps", c.listing("privateIps", "subnetId", "ipAddress"))
 	c.route("ListIpv6s", "GET "+coreAPI+"ipv6", c.listing("ipv6s", "subnetId"))
 	c.route("ListPublicIps", "GET "+coreAPI+"publicIps", c.listing("publicIps", "compartmentId", "scope", "availabilityDomain"))
-	c.route("ListVolumeAttachments", "GET "+coreAPI+"volumeAttachments", c.listing("volumeAttachments", "compartmentId", "instanceId"))
+	c.route("ListVolumeAttachments", "GET "+coreAPI+"volumeAttachments", c.listing("volumeAttachments", "compartmentId", "instanceId", "volumeId"))
 	c.route("GetVolume", "GET "+coreAPI+"volumes/{id}", c.reading("volumes"))
-	c.route("UpdateVolume", "PUT "+coreAPI+"volumes/{id}", c.on("volumes", func(r *request, volume *resource) *answer {
-		volume.set("autotunePolicies", r.body["autotunePolicies"])
-		return volume.answer()
-	}))
+	c.route("UpdateVolume", "PUT "+coreAPI+"volumes/{id}", c.on("volumes", updateVolume))
 	c.route("DeleteVolume", "DELETE "+coreAPI+"volumes/{id}", c.on("volumes", func(_ *request, volume *resource) *answer {
 		if slices.ContainsFunc(c.where("volumeAttachments", "volumeId", volume.id()), (*resource).live) {
 			return conflict("Volume %s is attached.", volume.id())
@@ -128,7 +125,9 @@ func (c *Cloud) attachVolumes(instance *resource, wanted []Doc) {
 		attachment := one.pick("displayName", "volumeId")
 		attachment["attachmentType"], attachment["instanceId"], attachment["compartmentId"] = one["type"], instance.id(), instance.Text("compartmentId")
 		if details := one.At("launchCreateVolumeDetails"); details != nil {
-			attachment["volumeId"] = c.add("volumes", "AVAILABLE", details.pick("displayName", "sizeInGBs")).id()
+			volume := details.pick("displayName", "sizeInGBs")
+			volume["compartmentId"] = instance.Text("compartmentId")
+			attachment["volumeId"] = c.add("volumes", "AVAILABLE", volume).id()
 			attachment["isVolumeCreatedDuringLaunch"] = true
 		}
 		c.add("volumeAttachments", "ATTACHED", attachment)

@@ -40,6 +40,7 @@ func (c *Cloud) routeCompute() {
 		return &answer{status: http.StatusOK, body: domains}
 	})
 	c.routeAttachments()
+	c.routeVolumes()
 }
 
 // Domains returns the region's availability domains.
@@ -151,6 +152,7 @@ func (c *Cloud) startInstance(body Doc) *resource {
 		default:
 			work.set("status", "SUCCEEDED")
 			c.finishAttachment(primary, body.At("createVnicDetails"))
+			c.addBootVolume(instance)
 			c.attachVolumes(instance, body.Items("launchVolumeAttachments"))
 			c.addRealGuest(instance, primary, body)
 			c.powerOn(instance)
@@ -192,8 +194,6 @@ func (c *Cloud) terminate(instance *resource, keepBootVolume, keepVolumes bool) 
 		instance.set("lifecycleState", "TERMINATED")
 		c.deleteRealGuest(instance)
 		c.detachAll(instance, keepVolumes)
-		if keepBootVolume {
-			c.add("bootVolumes", "AVAILABLE", instance.pick("compartmentId", "displayName"))
-		}
+		c.detachBootVolume(instance, keepBootVolume)
 	})
 }

@@ -40,6 +40,16 @@ func (b Bounds) Allows(list, name string) bool {
 	return !b.HasLists() || (b.Allow[list] != nil && b.Allow[list].Allow(name))
 }
 
+// CheckOptional is Check for a list that applies only if the site sets it or is Strict. Sites had `allow` before such a
+// list existed, and it must not begin to refuse their specs. An empty name is a field that is not set.
+func (b Bounds) CheckOptional(list, name, path string) fault.Fields {
+	applies := b.Strict || b.Allow[list] != nil
+	if name == "" || !applies {
+		return nil
+	}
+	return b.Check(list, name, path)
+}
+
 // Check refuses the field at path unless the tenant may name what it holds.
 func (b Bounds) Check(list, name, path string) fault.Fields {
 	if b.Allows(list, name) {

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
 // Driver describes a kind of backend to the worker.
@@ -23,6 +24,9 @@ type Driver struct {
 	// A field is written as "VSphereMachine.template". A list without fields is one that the backend checks itself,
 	// with the Bounds in its requests.
 	Named map[string][]string
+	// CheckOptionalLists, if set, refuses what a tenant's spec names against the lists that a site may leave out; see
+	// Bounds.CheckOptional. It is called with each message in the spec, and names fields by their paths in that message.
+	CheckOptionalLists func(bounds Bounds, part proto.Message) fault.Fields
 	// Configure checks a site's block and reads the files that it names. It contacts nothing. It refuses
 	// fields with fault.Fields, by their path within the block, such as "password_file".
 	Configure func(block proto.Message, source Source) (Target, error)

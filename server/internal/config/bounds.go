@@ -24,6 +24,8 @@ type Bounds struct {
 	// listOf has the key of the allow-list of each field that has one, by the field's full name.
 	listOf map[protoreflect.FullName]string
 	quotas map[string]int32
+	// checkOptionalLists is the driver's, and may be nil.
+	checkOptionalLists func(backend.Bounds, proto.Message) fault.Fields
 
 	tenants, scopes Patterns
 	target          backend.Target
@@ -37,6 +39,7 @@ func boundsOf(site *configpb.Site, driver backend.Driver, target backend.Target)
 	if site.GetAllow() == nil && !b.strict {
 		return b, nil
 	}
+	b.checkOptionalLists = driver.CheckOptionalLists
 	b.allow = map[string]Patterns{}
 	b.listOf = map[protoreflect.FullName]string{}
 	allow := site.GetAllow().ProtoReflect()
@@ -99,6 +102,9 @@ func (b Bounds) check(bounds backend.Bounds, spec proto.Message, prefix string) 
 		case !field.IsMap():
 			check(field, value, path)
 		}
+	}
+	if b.checkOptionalLists != nil {
+		bad = append(bad, b.checkOptionalLists(bounds, spec).Under(strings.TrimSuffix(prefix, "."))...)
 	}
 	slices.SortFunc(bad, func(a, b fault.Field) int { return strings.Compare(a.Path, b.Path) })
 	return bad

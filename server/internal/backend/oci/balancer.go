@@ -23,6 +23,7 @@ type balancer interface {
 
 type balancerState struct {
 	compartment string
+	tags        map[string]string
 	// active means that the load balancer accepts a change now, and deleted that it never will again.
 	active, deleted bool
 	sets            map[string][]backendEntry
@@ -57,7 +58,7 @@ type networkBalancer struct {
 func (b networkBalancer) read(ctx context.Context) (balancerState, error) {
 	response, err := call(ctx, b.client, b.nlb.GetNetworkLoadBalancer, nlb.GetNetworkLoadBalancerRequest{NetworkLoadBalancerId: &b.id})
 	state := balancerState{
-		compartment: value(response.CompartmentId), sets: map[string][]backendEntry{},
+		compartment: value(response.CompartmentId), tags: response.FreeformTags, sets: map[string][]backendEntry{},
 		active: response.LifecycleState == nlb.LifecycleStateActive, deleted: response.LifecycleState == nlb.LifecycleStateDeleted,
 	}
 	for name, set := range response.BackendSets {
@@ -107,7 +108,7 @@ type classicBalancer struct {
 func (b classicBalancer) read(ctx context.Context) (balancerState, error) {
 	response, err := call(ctx, b.client, b.classic.GetLoadBalancer, loadbalancer.GetLoadBalancerRequest{LoadBalancerId: &b.id})
 	state := balancerState{
-		compartment: value(response.CompartmentId), sets: map[string][]backendEntry{},
+		compartment: value(response.CompartmentId), tags: response.FreeformTags, sets: map[string][]backendEntry{},
 		active:  response.LifecycleState == loadbalancer.LoadBalancerLifecycleStateActive,
 		deleted: response.LifecycleState == loadbalancer.LoadBalancerLifecycleStateDeleted,
 	}

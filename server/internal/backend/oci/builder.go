@@ -35,7 +35,7 @@ type builder struct {
 }
 
 func (c *compartment) build(ctx context.Context, req backend.CreateRequest) (*builder, error) {
-	b := &builder{resolver: resolver{compartment: c, ctx: ctx}, req: req}
+	b := &builder{resolver: resolver{compartment: c, ctx: ctx, tenant: req.Marks.Tenant}, req: req}
 	b.run()
 	if b.err != nil {
 		return b, b.err
@@ -50,7 +50,7 @@ func (b *builder) run() {
 		BareProviderID: b.spec.GetBareProviderId() || b.req.Cluster.GetInfrastructureKind() == "OCIManagedCluster",
 	}
 	b.launch = core.LaunchInstanceDetails{CompartmentId: &b.id, DisplayName: &b.req.Marks.Name}
-	for _, step := range []func(){b.place, b.setShape, b.setVolumes, b.setNetwork, b.setMember, b.setOptions, b.setPlatform, b.setTags, b.setMetadata} {
+	for _, step := range []func(){b.place, b.setShape, b.setVolumes, b.checkVolumes, b.setNetwork, b.setMember, b.setOptions, b.setPlatform, b.setTags, b.setMetadata} {
 		step()
 	}
 }

@@ -109,7 +109,7 @@ func (f *foundCluster) Ensure(ctx context.Context, req backend.ClusterRequest) (
 	if req.Spec == nil {
 		return f.describe(domains), nil
 	}
-	wanted, err := f.layOut(ctx, req.Spec)
+	wanted, err := f.layOut(ctx, req.Owner.Tenant, req.Spec)
 	if err != nil {
 		return backend.Cluster{}, err
 	}

@@ -12,6 +12,9 @@ import (
 
 func (f *foundInstance) Delete(ctx context.Context) (*backend.Machine, error) {
 	c := f.compartment
+	if err := f.tagKeptVolumes(ctx); err != nil {
+		return nil, err
+	}
 	err := f.store(ctx, func(done *progress, _ *backend.Check) { done.Deleted = true })
 	switch {
 	case f.terminated():
@@ -61,6 +64,10 @@ func (c *compartment) sweep(ctx context.Context, key backend.Key, owner backend.
 		if left, err := c.deleteVolumes(ctx, i); left != "" || err != nil {
 			return left, err
 		}
+	}
+	given, err = c.trustedHint(ctx, given, owner.Tenant)
+	if err != nil {
+		return "", err
 	}
 	hints = append(hints, given)
 	for n := range hints {

@@ -31,7 +31,10 @@ var Driver = backend.Driver{
 		"subnets":         {"OCIVnic.subnet", "OCISubnet.subnet"},
 		"security_groups": {"OCIVnic.network_security_groups", "OCISubnet.network_security_groups"},
 		"load_balancers":  {"OCILoadBalancerMember.id", "OCIClusterLoadBalancer.id"},
+		// checkOptionalLists has these.
+		"instance_types": nil, "pools": nil, "tags": nil, "fields": nil, "encryption_keys": nil, "backend_sets": nil,
 	},
+	CheckOptionalLists: checkOptionalLists,
 }
 
 // settings is a site's block, checked and with its files read.

@@ -112,12 +112,12 @@ func (l layout) ownSubnet(role string) (*lathev1.OCISubnet, string) {
 }
 
 // layOut validates a cluster's spec, looks up the resources that it names, and returns its layout.
-func (c *compartment) layOut(ctx context.Context, spec *lathev1.ClusterSpec) (layout, error) {
+func (c *compartment) layOut(ctx context.Context, tenant string, spec *lathev1.ClusterSpec) (layout, error) {
 	// Empty the name cache, so that a stale lookup cannot make the spec invalid.
 	if spec.GetOci().GetSubnets() != nil {
 		c.forgetNames()
 	}
-	r := &resolver{compartment: c, ctx: ctx}
+	r := &resolver{compartment: c, ctx: ctx, tenant: tenant}
 	l := r.layOut(spec)
 	if r.err != nil {
 		return l, r.err

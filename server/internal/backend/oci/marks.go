@@ -30,6 +30,9 @@ const (
 	partTag    = keyPrefix + "part"
 	portTag    = keyPrefix + "port"
 
+	// tenantTag says which tenant a volume is for, and is empty for none. Administrators set it too.
+	tenantTag = keyPrefix + "tenant"
+
 	// planKey is in the instance's metadata.
 	planKey = keyPrefix + "plan"
 

@@ -12,12 +12,16 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
+const unseenProblem = "was not found, or the site may not read it"
+
 // resolver looks up the resources that a spec names, and collects every invalid field. Its methods take full field
 // paths, and add no prefix.
 type resolver struct {
 	*compartment
 	ctx context.Context
-	bad fault.Fields
+	// tenant is empty for an administrator's call.
+	tenant string
+	bad    fault.Fields
 	// err is the first error from a request to OCI.
 	err error
 }
@@ -36,13 +40,16 @@ func (r *resolver) only(path, kind, name string) string {
 	}
 	var ids []string
 	ids, r.err = r.resolve(r.ctx, kind, name)
+	if r.err == nil {
+		ids, r.err = r.reachable(kind, ids)
+	}
 	switch len(ids) {
 	case 0:
 		r.bad.Add(path, "%s %q was not found in the compartment", kind, name)
 	case 1:
 		return ids[0]
 	default:
-		r.bad.Add(path, "%s %q is ambiguous: %s", kind, name, strings.Join(ids, ", "))
+		r.bad.Add(path, "%s %q is ambiguous: %s", kind, name, r.choices(ids, "give its OCID"))
 	}
 	return ""
 }
@@ -66,7 +73,7 @@ func (r *resolver) groups(path string, names []string) (ids []string) {
 // path invalid, and any other error is kept in r.err.
 func (r *resolver) seen(path string, err error) bool {
 	if isUnseen(err) {
-		r.bad.Add(path, "was not found, or the site may not read it")
+		r.bad.Add(path, unseenProblem)
 	} else if r.err == nil {
 		r.err = err
 	}
@@ -102,13 +109,17 @@ func (r *resolver) backendSet(path, id, set string) member {
 		return member{}
 	}
 	state, err := r.balancer(id).read(r.ctx)
+	if !tagsAdmit(state.tags, r.tenant) {
+		r.bad.Add(path+".id", unseenProblem)
+		return member{}
+	}
 	sets := slices.Sorted(maps.Keys(state.sets))
 	if set == "" && len(sets) == 1 {
 		set = sets[0]
 	}
 	found := r.seen(path+".id", err)
 	if found && !slices.Contains(sets, set) {
-		r.bad.Add(path+".backend_set", "must be one of: %s", strings.Join(sets, ", "))
+		r.bad.Add(path+".backend_set", "must be one of: %s", r.choices(sets, "the load balancer's backend sets"))
 	}
 	return member{Balancer: id, Compartment: state.compartment, Set: set}
 }

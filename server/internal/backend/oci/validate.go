@@ -48,7 +48,7 @@ func (s *site) Validate(ctx context.Context, v *backend.Validation) error {
 	}
 	if v.Cluster != nil {
 		v.Ran(subnetTopic, balancerTopic)
-		r := &resolver{compartment: c, ctx: ctx}
+		r := &resolver{compartment: c, ctx: ctx, tenant: v.Owner.Tenant}
 		wanted := r.layOut(v.Cluster)
 		if r.err != nil {
 			return r.err
@@ -62,7 +62,7 @@ func (s *site) Validate(ctx context.Context, v *backend.Validation) error {
 	}
 	for _, group := range v.Groups {
 		v.Ran(imageTopic, shapeTopic, domainTopic, subnetTopic, limitTopic)
-		b := &builder{resolver: resolver{compartment: c, ctx: ctx}, req: group.CreateRequest, trial: true}
+		b := &builder{resolver: resolver{compartment: c, ctx: ctx, tenant: v.Owner.Tenant}, req: group.CreateRequest, trial: true}
 		b.run()
 		b.checkVnics()
 		b.checkShape(group.Capacity)

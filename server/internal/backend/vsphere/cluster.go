@@ -25,7 +25,7 @@ type foundCluster struct {
 func (foundCluster) Owner() (backend.Owner, bool) { return backend.Owner{}, false }
 
 func (f foundCluster) Ensure(_ context.Context, req backend.ClusterRequest) (backend.Cluster, error) {
-	domains, bad := f.inventory.checkCluster(req.Spec)
+	domains, bad := f.inventory.checkCluster(req.Owner.Tenant, req.Spec)
 	report := backend.Cluster{Endpoint: backend.OwnEndpoint(req.Spec)}
 	for _, d := range domains {
 		attributes := map[string]string{"computeCluster": d.compute.path}
@@ -39,13 +39,13 @@ func (f foundCluster) Ensure(_ context.Context, req backend.ClusterRequest) (bac
 }
 
 // checkCluster returns the failure domains that fit the inventory.
-func (t tree) checkCluster(spec *lathev1.ClusterSpec) (domains []domain, bad fault.Fields) {
+func (t tree) checkCluster(tenant string, spec *lathev1.ClusterSpec) (domains []domain, bad fault.Fields) {
 	if backend.OwnEndpoint(spec) == nil {
 		bad.Add(backend.ClusterPath+"endpoint.host", "is required: on vSphere the endpoint is a virtual IP of your own")
 	}
 	declared := spec.GetVsphere().GetFailureDomains()
 	for i := range declared {
-		d, problems := t.resolveDomain(domainsPath, declared, i)
+		d, problems := t.resolveDomain(tenant, domainsPath, declared, i)
 		bad = append(bad, problems...)
 		if len(problems) == 0 {
 			domains = append(domains, d)

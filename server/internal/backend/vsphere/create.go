@@ -225,6 +225,8 @@ func (b *builder) setExtraConfig() {
 			b.refuse(field, "is a key that Lathe writes")
 		case keysWithFields[lower] != "":
 			b.refuse(field, "would be ignored by vCenter; use %s", keysWithFields[lower])
+		case b.req.Marks.Tenant != "" && reachesOutside(key, b.spec.GetExtraConfig()[key]):
+			b.refuse(field, "could reach a device, file or network outside the VM, so a tenant may not set it")
 		case seen[lower] != "":
 			b.refuse(field, "is the same key as %q", seen[lower])
 		}

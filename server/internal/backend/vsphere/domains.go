@@ -28,11 +28,11 @@ func takesControlPlane(declared *lathev1.VSphereFailureDomain) bool {
 
 // resolveDomain looks up the objects that all[i] names. If any of its fields is invalid, it returns the zero domain
 // and the field errors.
-func (t tree) resolveDomain(path string, all []*lathev1.VSphereFailureDomain, i int) (domain, fault.Fields) {
+func (t tree) resolveDomain(tenant, path string, all []*lathev1.VSphereFailureDomain, i int) (domain, fault.Fields) {
 	var bad fault.Fields
 	only := func(field, what, name string, matches []*entity) *entity {
 		if len(matches) != 1 {
-			bad.Add(field, "%s", mismatch(what, name, matches))
+			bad.Add(field, "%s", mismatchFor(tenant, what, name, matches))
 			return nil
 		}
 		return matches[0]
@@ -113,7 +113,7 @@ func (b *builder) enterDomain() {
 		b.bad.Add("spec.failure_domain", "%q takes no control-plane machines", name)
 	}
 	var bad fault.Fields
-	b.domain, bad = b.inventory.resolveDomain(path, all, i)
+	b.domain, bad = b.inventory.resolveDomain(b.req.Marks.Tenant, path, all, i)
 	if len(bad) > 0 {
 		b.bad = append(b.bad, bad...)
 		b.inventoryMayBeStale = true

@@ -30,7 +30,10 @@ var Driver = backend.Driver{
 		"pools":     {"VSphereMachine.resource_pool", "VSphereFailureDomain.resource_pool", "VSphereFailureDomain.compute_cluster"},
 		"storage":   {"VSphereMachine.datastore", "VSphereMachine.storage_policy", "VSphereFailureDomain.datastore"},
 		"networks":  {"VSphereInterface.network", "VSphereFailureDomain.networks"},
+		// checkOptionalLists has these.
+		"snapshots": nil, "tags": nil, "extra_config": nil, "devices": nil, "mac_addresses": nil, "host_groups": nil,
 	},
+	CheckOptionalLists: checkOptionalLists,
 }
 
 // settings is a site's vSphere configuration, validated and with the files that it names already read.

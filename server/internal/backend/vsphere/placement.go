@@ -30,7 +30,7 @@ func (b *builder) place(ctx context.Context, from *source) error {
 		if matches := b.inventory.match(home.Datastore, "Datastore"); len(matches) == 1 {
 			location.Datastore = &matches[0].ref
 		} else {
-			b.refuseFromInventory("datastore", "is required, because the template's %s", mismatch("datastore", home.Datastore, matches))
+			b.refuseFromInventory("datastore", "is required, because the template's %s", mismatchFor(b.req.Marks.Tenant, "datastore", home.Datastore, matches))
 		}
 	}
 	return nil
@@ -44,9 +44,9 @@ func (b *builder) only(field, what, inSpec, name string, matches []*entity) *mor
 		return &matches[0].ref
 	case inSpec == "" && name != "":
 		b.inventoryMayBeStale = true
-		b.badSite.Add(field, "%s", mismatch(what, name, matches))
+		b.badSite.Add(field, "%s", mismatchFor(b.req.Marks.Tenant, what, name, matches))
 	default:
-		b.refuseFromInventory(field, "%s", mismatch(what, name, matches))
+		b.refuseFromInventory(field, "%s", mismatchFor(b.req.Marks.Tenant, what, name, matches))
 	}
 	return nil
 }

@@ -23,9 +23,10 @@ type hardware struct {
 	devices                         object.VirtualDeviceList
 	cpus, coresPerSocket, memoryMiB int32
 	version, guestID                string
+	origin                          origin
 }
 
-func newHardware(read properties) hardware {
+func (d *datacenter) newHardware(read properties) hardware {
 	return hardware{
 		devices:        as[types.ArrayOfVirtualDevice](read.values["config.hardware.device"]).VirtualDevice,
 		cpus:           as[int32](read.values["config.hardware.numCPU"]),
@@ -33,6 +34,7 @@ func newHardware(read properties) hardware {
 		memoryMiB:      as[int32](read.values["config.hardware.memoryMB"]),
 		version:        text(read.values["config.version"]),
 		guestID:        text(read.values["config.guestId"]),
+		origin:         d.originOf(read),
 	}
 }
 
@@ -58,29 +60,27 @@ func (b *builder) linked(from *source) bool {
 }
 
 // chooseSource returns the template or VM to clone, with the hardware of the chosen snapshot. It returns nil if it has
-// recorded an error in the template field.
+// recorded an error in the template or snapshot field.
 func (b *builder) chooseSource(ctx context.Context) (*source, error) {
 	name := b.spec.GetTemplate()
 	candidates, err := b.inventory.sources.Get(ctx, name, func() ([]*source, error) { return b.readSources(ctx, name) })
 	if err != nil {
 		return nil, err
 	}
+	tenant := b.req.Marks.Tenant
 	var from source
 	var matches []*entity
-	for _, candidate := range candidates {
-		foreign := candidate.isMachine() && candidate.marks.Tenant != b.req.Marks.Tenant
-		if !foreign && (!candidate.badMarks || candidate.template) {
-			from = *candidate
-			matches = append(matches, candidate.entity)
-		}
+	for _, candidate := range usableSources(candidates, tenant) {
+		from = *candidate
+		matches = append(matches, candidate.entity)
 	}
 	if len(matches) != 1 {
-		b.refuseFromInventory("template", "%s", mismatch("template", name, matches))
+		b.refuseFromInventory("template", "%s", mismatchFor(tenant, "template", name, matches))
 		return nil, nil
 	}
 	if from.biosUUID == "" {
 		b.inventoryMayBeStale = true
-		return nil, fault.New(fault.BackendError, "vCenter cannot read the configuration of %s", from.entity.path).After(unreadableRetry)
+		return nil, fault.New(fault.BackendError, "vCenter cannot read the configuration of template %q", name).After(unreadableRetry)
 	}
 	b.request.This = from.ref
 	b.request.Spec.Location.DiskMoveType = string(types.VirtualMachineRelocateDiskMoveOptionsMoveAllDiskBackingsAndDisallowSharing)
@@ -90,6 +90,10 @@ func (b *builder) chooseSource(ctx context.Context) (*source, error) {
 	b.request.Spec.Snapshot = b.chooseSnapshot(&from)
 	if b.request.Spec.Snapshot != nil {
 		from.hardware, err = b.readSnapshot(ctx, *b.request.Spec.Snapshot)
+	}
+	if !from.origin.isOpenTo(tenant) {
+		b.refuseFromInventory("snapshot", "the template's snapshot is of a machine that is not this tenant's")
+		return nil, nil
 	}
 	return &from, err
 }
@@ -108,7 +112,7 @@ func (b *builder) readSources(ctx context.Context, name string) ([]*source, erro
 	}
 	objects, err := b.datacenter.read(ctx, objectSpecs(refs...), types.PropertySpec{
 		Type:    "VirtualMachine",
-		PathSet: slices.Concat(identityPaths, hardwarePaths, []string{"snapshot", "config.files.vmPathName"}),
+		PathSet: slices.Concat(identityPaths, originPaths, hardwarePaths, []string{"snapshot", "config.files.vmPathName"}),
 	})
 	if err != nil {
 		return nil, err
@@ -120,7 +124,7 @@ func (b *builder) readSources(ctx context.Context, name string) ([]*source, erro
 		}
 		sources = append(sources, &source{
 			vmSummary: summarize(read),
-			hardware:  newHardware(read),
+			hardware:  b.datacenter.newHardware(read),
 			entity:    b.inventory.tree[read.ref],
 			snapshots: as[types.VirtualMachineSnapshotInfo](read.values["snapshot"]),
 			vmxPath:   text(read.values["config.files.vmPathName"]),
@@ -161,7 +165,8 @@ func (b *builder) chooseSnapshot(from *source) *moref {
 
 func (b *builder) readSnapshot(ctx context.Context, ref moref) (hardware, error) {
 	return b.inventory.configs.Get(ctx, ref.Value, func() (hardware, error) {
-		objects, err := b.datacenter.read(ctx, objectSpecs(ref), types.PropertySpec{Type: ref.Type, PathSet: hardwarePaths})
+		paths := slices.Concat([]string{"config.instanceUuid", marksPath}, originPaths, hardwarePaths)
+		objects, err := b.datacenter.read(ctx, objectSpecs(ref), types.PropertySpec{Type: ref.Type, PathSet: paths})
 		if err != nil {
 			return hardware{}, err
 		}
@@ -170,6 +175,6 @@ func (b *builder) readSnapshot(ctx context.Context, ref moref) (hardware, error)
 			b.inventoryMayBeStale = true
 			return hardware{}, fmt.Errorf("reading the template's snapshot: %w", read.err)
 		}
-		return newHardware(read), nil
+		return b.datacenter.newHardware(read), nil
 	})
 }

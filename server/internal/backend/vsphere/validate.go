@@ -59,7 +59,7 @@ func (d *datacenter) validate(ctx context.Context, validation *backend.Validatio
 	v.checkSite()
 	if v.Cluster != nil {
 		v.Ran(endpointTopic, domainTopic)
-		_, bad := known.checkCluster(v.Cluster)
+		_, bad := known.checkCluster(v.Owner.Tenant, v.Cluster)
 		v.Refuse(topics, nil, bad)
 		if host := v.Cluster.GetEndpoint().GetHost(); host != "" {
 			if _, err := netip.ParseAddr(host); err != nil {
@@ -96,7 +96,7 @@ func (v validator) checkSite() {
 		{"datastore", "datastore", site.datastore, v.inventory.match(site.datastore, "Datastore")},
 	} {
 		if usual.name != "" && len(usual.matches) != 1 {
-			v.Fail(datacenterTopic, "site."+usual.field, "%s", mismatch(usual.what, usual.name, usual.matches))
+			v.Fail(datacenterTopic, "site."+usual.field, "%s", mismatchFor(v.Owner.Tenant, usual.what, usual.name, usual.matches))
 		}
 	}
 	if len(v.Groups) == 0 {

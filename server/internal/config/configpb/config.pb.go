@@ -179,7 +179,7 @@ type Allow struct {
 	Templates []string `protobuf:"bytes,1,rep,name=templates,proto3" json:"templates,omitempty"`
 	// vSphere: VM folders.
 	Folders []string `protobuf:"bytes,2,rep,name=folders,proto3" json:"folders,omitempty"`
-	// vSphere: resource pools and compute clusters.
+	// vSphere: resource pools and compute clusters. OCI: capacity reservations, dedicated hosts and compute clusters.
 	Pools []string `protobuf:"bytes,3,rep,name=pools,proto3" json:"pools,omitempty"`
 	// vSphere: datastores and storage policies. OCI: existing volumes. KubeVirt: storage classes.
 	Storage []string `protobuf:"bytes,4,rep,name=storage,proto3" json:"storage,omitempty"`
@@ -201,9 +201,10 @@ type Allow struct {
 	ConfigMaps []string `protobuf:"bytes,12,rep,name=config_maps,json=configMaps,proto3" json:"config_maps,omitempty"`
 	// KubeVirt: service accounts.
 	ServiceAccounts []string `protobuf:"bytes,13,rep,name=service_accounts,json=serviceAccounts,proto3" json:"service_accounts,omitempty"`
-	// KubeVirt: GPUs, host devices, extended resources, resource claims and their templates.
+	// KubeVirt: GPUs, host devices, extended resources, resource claims and their templates. vSphere: vGPU profiles, and
+	// PCI devices as `vendor:device` in hex or `vendor:device:label`.
 	Devices []string `protobuf:"bytes,14,rep,name=devices,proto3" json:"devices,omitempty"`
-	// KubeVirt: instance types and preferences.
+	// KubeVirt: instance types and preferences. OCI: shapes.
 	InstanceTypes []string `protobuf:"bytes,15,rep,name=instance_types,json=instanceTypes,proto3" json:"instance_types,omitempty"`
 	// KubeVirt: priority classes.
 	PriorityClasses []string `protobuf:"bytes,16,rep,name=priority_classes,json=priorityClasses,proto3" json:"priority_classes,omitempty"`
@@ -214,8 +215,20 @@ type Allow struct {
 	// KubeVirt: the types of a cluster's Service other than `ClusterIP`.
 	ServiceTypes []string `protobuf:"bytes,19,rep,name=service_types,json=serviceTypes,proto3" json:"service_types,omitempty"`
 	// KubeVirt: a template's fields that no other list covers and that may hold any value, by their path without
-	// indexes, such as `spec.template.spec.tolerations`.
-	Fields        []string `protobuf:"bytes,20,rep,name=fields,proto3" json:"fields,omitempty"`
+	// indexes, such as `spec.template.spec.tolerations`. OCI: `ipxeScript` and `skipSourceDestCheck`.
+	Fields []string `protobuf:"bytes,20,rep,name=fields,proto3" json:"fields,omitempty"`
+	// vSphere: tags. OCI: defined tags, as `namespace.key=value`.
+	Tags []string `protobuf:"bytes,40,rep,name=tags,proto3" json:"tags,omitempty"`
+	// vSphere: snapshots of a template.
+	Snapshots []string `protobuf:"bytes,41,rep,name=snapshots,proto3" json:"snapshots,omitempty"`
+	// vSphere: host groups.
+	HostGroups []string `protobuf:"bytes,42,rep,name=host_groups,json=hostGroups,proto3" json:"host_groups,omitempty"`
+	// vSphere: MAC addresses.
+	MacAddresses []string `protobuf:"bytes,43,rep,name=mac_addresses,json=macAddresses,proto3" json:"mac_addresses,omitempty"`
+	// OCI: the keys that encrypt volumes.
+	EncryptionKeys []string `protobuf:"bytes,44,rep,name=encryption_keys,json=encryptionKeys,proto3" json:"encryption_keys,omitempty"`
+	// OCI: backend sets of existing load balancers.
+	BackendSets   []string `protobuf:"bytes,45,rep,name=backend_sets,json=backendSets,proto3" json:"backend_sets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -386,6 +399,48 @@ func (x *Allow) GetServiceTypes() []string {
 func (x *Allow) GetFields() []string {
 	if x != nil {
 		return x.Fields
+	}
+	return nil
+}
+
+func (x *Allow) GetTags() []string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
+func (x *Allow) GetSnapshots() []string {
+	if x != nil {
+		return x.Snapshots
+	}
+	return nil
+}
+
+func (x *Allow) GetHostGroups() []string {
+	if x != nil {
+		return x.HostGroups
+	}
+	return nil
+}
+
+func (x *Allow) GetMacAddresses() []string {
+	if x != nil {
+		return x.MacAddresses
+	}
+	return nil
+}
+
+func (x *Allow) GetEncryptionKeys() []string {
+	if x != nil {
+		return x.EncryptionKeys
+	}
+	return nil
+}
+
+func (x *Allow) GetBackendSets() []string {
+	if x != nil {
+		return x.BackendSets
 	}
 	return nil
 }
@@ -710,7 +765,7 @@ const file_configpb_config_proto_rawDesc = "" +
 	"\x06access\x18\x02 \x01(\tB\x12\xbaH\x0fr\rR\x04ReadR\x05WriteR\x06access\x12<\n" +
 	"\x05sites\x18\x03 \x03(\tB&\xbaH#\x92\x01 \x10\x80\x02\"\x1br\x192\x17^[-._a-zA-Z0-9*]{1,63}$R\x05sites\x12=\n" +
 	"\atenants\x18\x04 \x03(\tB#\xbaH \x92\x01\x1d\b\x01\x10\xe8\a\"\x16r\x142\x12^[-a-z0-9*]{1,63}$R\atenants\x12!\n" +
-	"\finline_sites\x18\x05 \x01(\bR\vinlineSites\"\xd7\x06\n" +
+	"\finline_sites\x18\x05 \x01(\bR\vinlineSites\"\xdd\b\n" +
 	"\x05Allow\x12'\n" +
 	"\ttemplates\x18\x01 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\ttemplates\x12#\n" +
 	"\afolders\x18\x02 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\afolders\x12\x1f\n" +
@@ -733,7 +788,14 @@ const file_configpb_config_proto_rawDesc = "" +
 	"\x06labels\x18\x11 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x06labels\x12+\n" +
 	"\vannotations\x18\x12 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\vannotations\x12.\n" +
 	"\rservice_types\x18\x13 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\fserviceTypes\x12!\n" +
-	"\x06fields\x18\x14 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x06fields\"\xcd\x04\n" +
+	"\x06fields\x18\x14 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x06fields\x12\x1d\n" +
+	"\x04tags\x18( \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x04tags\x12'\n" +
+	"\tsnapshots\x18) \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\tsnapshots\x12*\n" +
+	"\vhost_groups\x18* \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\n" +
+	"hostGroups\x12.\n" +
+	"\rmac_addresses\x18+ \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\fmacAddresses\x122\n" +
+	"\x0fencryption_keys\x18, \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x0eencryptionKeys\x12,\n" +
+	"\fbackend_sets\x18- \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\vbackendSets\"\xcd\x04\n" +
 	"\x04Site\x12;\n" +
 	"\atenants\x18\x01 \x03(\tB!\xbaH\x1e\x92\x01\x1b\x10\xe8\a\"\x16r\x142\x12^[-a-z0-9*]{1,63}$R\atenants\x12I\n" +
 	"\x06scopes\x18\x02 \x03(\tB1\xbaH.\x92\x01+\x10\xe8\a\"&r$\x18\xff\x012\x1f^([-._a-zA-Z0-9*]|\\{tenant\\})+$R\x06scopes\x12(\n" +

@@ -1,0 +1,47 @@
+package oci
+
+import (
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// checkOptionalLists implements Driver.CheckOptionalLists.
+func checkOptionalLists(bounds backend.Bounds, part proto.Message) (bad fault.Fields) {
+	check := func(list, name, field string) {
+		bad = append(bad, bounds.CheckOptional(list, name, field)...)
+	}
+	switch part := part.(type) {
+	case *lathev1.OCIMachine:
+		check("instanceTypes", part.GetShape(), "shape")
+		check("pools", part.GetCapacityReservationId(), "capacity_reservation_id")
+		check("pools", part.GetDedicatedVmHostId(), "dedicated_vm_host_id")
+		check("pools", part.GetComputeClusterId(), "compute_cluster_id")
+		// A defined tag can put an instance in a dynamic group, whose rights it then has. Such rules match values too.
+		for key, tag := range part.GetDefinedTags() {
+			check("tags", key+"="+tag, fmt.Sprintf("defined_tags[%q]", key))
+		}
+		// A script can boot something other than the listed image.
+		if part.GetIpxeScript() != "" {
+			check("fields", "ipxeScript", "ipxe_script")
+		}
+	case *lathev1.OCIVnic:
+		// Without the check, a machine can send from the address of another in its subnet.
+		if part.GetSkipSourceDestCheck() {
+			check("fields", "skipSourceDestCheck", "skip_source_dest_check")
+		}
+	case *lathev1.OCIBootVolume:
+		check("encryptionKeys", part.GetKmsKeyId(), "kms_key_id")
+	case *lathev1.OCIVolume:
+		check("encryptionKeys", part.GetKmsKeyId(), "kms_key_id")
+	case *lathev1.OCILoadBalancerMember:
+		check("backendSets", part.GetBackendSet(), "backend_set")
+	case *lathev1.OCIClusterLoadBalancer:
+		check("backendSets", part.GetBackendSet(), "backend_set")
+	}
+	return bad
+}

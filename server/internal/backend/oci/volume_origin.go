@@ -1,0 +1,179 @@
+package oci
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/oracle/oci-go-sdk/v65/core"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+)
+
+// This file keeps a tenant from attaching the volumes that Lathe made for another. A launch cannot tag the volumes
+// that it makes, so a volume belongs to the instance that it was made with. One that is to outlive its instance gets
+// tenantTag when the machine is deleted.
+
+// ownVolumeName matches the display names that newVolume gives.
+var ownVolumeName = regexp.MustCompile(`-` + keyPrefix + `volume-[0-9]+$`)
+
+// volume is a block volume or a boot volume. OCI attaches either kind as a data volume.
+type volume struct {
+	id, name, compartment, domain string
+	tags                          map[string]string
+	etag                          *string
+}
+
+func isBootVolume(id string) bool { return strings.HasPrefix(id, "ocid1.bootvolume.") }
+
+func (c *client) getVolume(ctx context.Context, id string) (volume, error) {
+	if isBootVolume(id) {
+		got, err := call(ctx, c, c.storage.GetBootVolume, core.GetBootVolumeRequest{BootVolumeId: &id})
+		return volume{id, value(got.DisplayName), value(got.CompartmentId), value(got.AvailabilityDomain), got.FreeformTags, got.Etag}, err
+	}
+	got, err := call(ctx, c, c.storage.GetVolume, core.GetVolumeRequest{VolumeId: &id})
+	return volume{id, value(got.DisplayName), value(got.CompartmentId), value(got.AvailabilityDomain), got.FreeformTags, got.Etag}, err
+}
+
+// checkVolumes refuses each existing volume in the spec that the tenant may not attach.
+func (b *builder) checkVolumes() {
+	if b.tenant == "" {
+		return
+	}
+	for i, wanted := range b.spec.GetVolumes() {
+		id := wanted.GetVolumeId()
+		field := fmt.Sprintf("volumes[%d].volume_id", i)
+		if id == "" || b.err != nil {
+			continue
+		}
+		if !ocidPattern.MatchString(id) {
+			b.refuse(field, "is not an OCID")
+			continue
+		}
+		o, err := b.originOfVolume(b.ctx, id)
+		switch {
+		case err != nil && !isUnseen(err):
+			b.err = err
+		case err != nil || !o.isOpenTo(b.tenant):
+			b.refuse(field, "was not found, or is not known to be this tenant's")
+		}
+	}
+}
+
+func (c *compartment) originOfVolume(ctx context.Context, id string) (origin, error) {
+	v, err := c.getVolume(ctx, id)
+	if err != nil {
+		return origin{}, err
+	}
+	if o, tagged := originOf(v.tags); tagged {
+		return o, nil
+	}
+	instanceID, err := c.madeWith(ctx, v)
+	if err != nil {
+		return origin{}, err
+	}
+	if instanceID == nil {
+		// Nothing on a boot volume says whether Lathe launched its instance.
+		return origin{unknown: isBootVolume(id) || ownVolumeName.MatchString(v.name)}, nil
+	}
+	launched, err := call(ctx, c.client, c.compute.GetInstance, core.GetInstanceRequest{InstanceId: instanceID})
+	if o, tagged := originOf(launched.FreeformTags); tagged {
+		return o, err
+	}
+	return origin{unknown: launched.Metadata[planKey] != ""}, err
+}
+
+// madeWith returns the OCID of the instance whose launch made a volume. It returns nil if there is none, or if OCI no
+// longer lists the attachment. A block volume counts only if Lathe asked for it.
+func (c *compartment) madeWith(ctx context.Context, v volume) (*string, error) {
+	if isBootVolume(v.id) {
+		attachments, err := list[core.BootVolumeAttachment](ctx, c.client, c.compute.ListBootVolumeAttachments,
+			core.ListBootVolumeAttachmentsRequest{CompartmentId: &v.compartment, AvailabilityDomain: &v.domain, BootVolumeId: &v.id})
+		if len(attachments) == 0 {
+			return nil, err
+		}
+		oldest := slices.MinFunc(attachments, func(a, b core.BootVolumeAttachment) int {
+			return value(a.TimeCreated).Compare(value(b.TimeCreated).Time)
+		})
+		return oldest.InstanceId, nil
+	}
+	attachments, err := list[core.VolumeAttachment](ctx, c.client, c.compute.ListVolumeAttachments,
+		core.ListVolumeAttachmentsRequest{CompartmentId: &v.compartment, VolumeId: &v.id})
+	for _, attachment := range attachments {
+		if value(attachment.GetIsVolumeCreatedDuringLaunch()) && isOurs(attachment.GetDisplayName()) {
+			return attachment.GetInstanceId(), nil
+		}
+	}
+	return nil, err
+}
+
+// tagKeptVolumes writes tenantTag on the volumes that the machine's deletion will keep. It returns only errors that
+// pass by themselves, since a volume without the tag is closed to all tenants and so must not hold up the deletion.
+func (f *foundInstance) tagKeptVolumes(ctx context.Context) error {
+	if f.progress.Deleted {
+		return nil
+	}
+	ids, err := f.keptVolumes(ctx)
+	if err := f.unlessLasting(err); err != nil {
+		return err
+	}
+	for _, id := range ids {
+		err := f.compartment.tagVolume(ctx, id, f.marks.Tenant)
+		if err := f.unlessLasting(err); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// unlessLasting returns err if a later attempt is likely to work. It logs any other error.
+func (f *foundInstance) unlessLasting(err error) error {
+	if err == nil || fault.Is(err, fault.SiteUnreachable) || fault.Is(err, fault.BackendThrottled) {
+		return err
+	}
+	f.compartment.Log.Warn("could not tag a kept volume with its tenant", "machine", f.marks.Name, "error", err)
+	return nil
+}
+
+func (f *foundInstance) keptVolumes(ctx context.Context) (ids []string, err error) {
+	c := f.compartment
+	if f.plan.KeepVolumes && f.plan.NewVolumes {
+		attachments, err := c.volumesOf(ctx, f.instance)
+		if err != nil {
+			return nil, err
+		}
+		for _, attachment := range attachments {
+			ids = append(ids, value(attachment.GetVolumeId()))
+		}
+	}
+	if !f.plan.KeepBootVolume {
+		return ids, nil
+	}
+	attachments, err := list[core.BootVolumeAttachment](ctx, c.client, c.compute.ListBootVolumeAttachments,
+		core.ListBootVolumeAttachmentsRequest{CompartmentId: &f.instance.compartment, AvailabilityDomain: &f.domain, InstanceId: &f.id})
+	for _, attachment := range attachments {
+		ids = append(ids, value(attachment.BootVolumeId))
+	}
+	return ids, err
+}
+
+// tagVolume adds tenantTag to a volume, unless it has one.
+func (c *client) tagVolume(ctx context.Context, id, tenant string) error {
+	v, err := c.getVolume(ctx, id)
+	if _, tagged := v.tags[tenantTag]; tagged || err != nil {
+		return err
+	}
+	tags := map[string]string{tenantTag: tenant}
+	maps.Copy(tags, v.tags)
+	if isBootVolume(id) {
+		return errorOf(call(ctx, c, c.storage.UpdateBootVolume, core.UpdateBootVolumeRequest{
+			BootVolumeId: &id, IfMatch: v.etag, UpdateBootVolumeDetails: core.UpdateBootVolumeDetails{FreeformTags: tags},
+		}))
+	}
+	return errorOf(call(ctx, c, c.storage.UpdateVolume, core.UpdateVolumeRequest{
+		VolumeId: &id, IfMatch: v.etag, UpdateVolumeDetails: core.UpdateVolumeDetails{FreeformTags: tags},
+	}))
+}
