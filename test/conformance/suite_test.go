@@ -25,7 +25,7 @@ const (
 var cases = slices.Concat(
 	lifecycleCases, readCases, siteCases, checkCases,
 	statelessCases, oneMachineCases, ownershipCases, absenceCases, leakCases,
-	errorCases, secretCases, fieldCases, isolationCases, clusterCases,
+	errorCases, secretCases, fieldCases, isolationCases, tenantCases, clusterCases,
 )
 
 // runSimulated runs every case, each with a platform and workers of its own.
