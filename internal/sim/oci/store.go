@@ -15,7 +15,7 @@ type resource struct {
 	Doc
 	kind    string
 	version int
-	// seeded marks a resource that was there when the simulator started.
+	// seeded keeps a resource out of Leftovers. It was there when the simulator started, or is part of a live instance.
 	seeded bool
 	// unlisted keeps it out of lists, as OCI's eventual consistency does with a new resource.
 	unlisted bool

@@ -41,9 +41,11 @@ func (l *lab) withConfig(keys string) *workertest.Worker {
 
 func TestEveryFieldIsCoveredOrHarmless(t *testing.T) {
 	tenant := newLab(t).withConfig("isolation: Strict").As("team-a")
-	machine := tenant.RefusedMachine(`vsphere: {template: x, snapshot: x, folder: x, resourcePool: x, datastore: x, storagePolicy: x,
+	// An error names at most 12 fields, so this takes two specs.
+	machine := tenant.RefusedMachine(`vsphere: {template: x, snapshot: x, folder: x, resourcePool: x, datastore: x, storagePolicy: x}`)
+	maps.Copy(machine, tenant.RefusedMachine(`vsphere: {template: x,
   pciDevices: [{vendorId: 1, deviceId: 2}, {vgpuProfile: x}], interfaces: [{network: x, macAddress: "00:50:56:00:00:01"}],
-  tags: [x/x], requiredTemplateTags: [x/x], extraConfig: {x.x: x}}`)
+  tags: [x/x], requiredTemplateTags: [x/x], extraConfig: {x.x: x}}`))
 	cluster := tenant.RefusedCluster(`vsphere: {failureDomains: [
   {name: d, computeCluster: x, resourcePool: x, datastore: x, folder: x, networks: [x], hostGroup: x}]}`)
 	for path, problem := range machine {

@@ -173,6 +173,9 @@ func (x *Client) GetInlineSites() bool {
 
 // Allow has all that a tenant's specs may name, as they must spell it. `*` matches any text, and `{tenant}` the
 // tenant's name. Where a list is absent, a spec can name nothing and gets the site's default. Each has at most 1,000.
+//
+// On vSphere and OCI, the lists that docs/vsphere.md and docs/oci.md name as optional apply only once they are set or
+// `isolation` is `Strict`.
 type Allow struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// vSphere: templates. OCI: images. KubeVirt: container images, image streams and the URLs that disks are imported from.
