@@ -104,6 +104,12 @@ func (b Bounds) check(bounds backend.Bounds, spec proto.Message, prefix string) 
 	return bad
 }
 
+// SharedWithoutStrict reports whether the site admits several tenants and lacks `isolation: Strict`.
+func (b Bounds) SharedWithoutStrict() bool {
+	several := slices.ContainsFunc(b.tenants, func(tenant string) bool { return tenant != b.tenants[0] || strings.Contains(tenant, "*") })
+	return several && !b.strict
+}
+
 // Quota returns the most machines that a tenant may have, if there is a limit.
 func (b Bounds) Quota(tenant string) (limit int, limited bool) {
 	if own, found := b.quotas[tenant]; found || tenant == "" {

@@ -33,6 +33,8 @@ var siteTopics = []struct {
 	{fault.BackendForbidden, backend.Topic{Name: "access", Advice: "Give the site's user the right, or correct the name of what it was denied."}},
 }
 
+var isolationTopic = backend.Topic{Name: "isolation", Advice: "Set `isolation: Strict` on the site, and list what tenants may name under `allow`."}
+
 // siteService is the SiteService.
 type siteService struct {
 	site.Service
@@ -111,6 +113,11 @@ func (c *call) newValidation(req *lathev1.ValidateRequest, response *lathev1.Val
 	}
 	if protovalidate.Validate(&lathev1.Ref{Name: v.Name}) != nil {
 		return nil, fault.Invalid(fault.InvalidRequest, "ref.name", "must be a DNS label")
+	}
+	// Only an administrator who checks the site itself is told, since a tenant cannot change the config.
+	checksSiteOnly := ref.GetTenant() == "" && req.GetCluster() == nil && len(req.GetMachines()) == 0
+	if checksSiteOnly && c.Bounds.SharedWithoutStrict() {
+		v.Warn(isolationTopic, "site", "several tenants share the site without `isolation: Strict`, so their specs can reach more than `allow` lists")
 	}
 	cluster := &lathev1.ClusterInfo{Name: ref.GetName()}
 	if spec := req.GetCluster(); spec != nil {

@@ -79,7 +79,8 @@ func (f *foundCluster) Owner() (backend.Owner, bool) {
 }
 
 func (f *foundCluster) Ensure(ctx context.Context, req backend.ClusterRequest) (report backend.Cluster, err error) {
-	if err := checkCluster(req.Spec).Err(fault.InvalidSpec); err != nil {
+	bad := slices.Concat(checkCluster(req.Spec), checkClusterBounds(req.Bounds, req.Spec))
+	if err := bad.Err(fault.InvalidSpec); err != nil {
 		return report, err
 	}
 	report.FailureDomains, err = f.site.failureDomains(ctx, req.Spec.GetKubevirt().GetFailureDomainLabel())
@@ -90,6 +91,9 @@ func (f *foundCluster) Ensure(ctx context.Context, req backend.ClusterRequest) (
 	report.Endpoint = backend.OwnEndpoint(req.Spec)
 	if report.Endpoint != nil {
 		return report, nil
+	}
+	if err := checkScope(req.Bounds, f.key.Scope); err != nil && f.service == nil {
+		return report, err
 	}
 	wanted := f.service
 	if req.Spec != nil {

@@ -29,6 +29,9 @@ func (s *site) Create(ctx context.Context, req backend.CreateRequest) (backend.M
 	if err != nil {
 		return backend.Machine{}, err
 	}
+	if err := s.checkBounds(ctx, req); err != nil {
+		return backend.Machine{}, err
+	}
 	var made *unstructured.Unstructured
 	err = req.Build(ctx, s.Clock, func(ctx context.Context) (err error) {
 		made, err = s.objects.Resource(vms).Namespace(req.Scope).Create(ctx, wanted,

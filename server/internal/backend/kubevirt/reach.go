@@ -6,11 +6,13 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
 
 // referenceAnnotations name a network or a volume, as "namespace/name". KubeVirt and CDI pass them on to pods
 // and claims.
-var referenceAnnotations = []string{"k8s.v1.cni.cncf.io/networks", "v1.multus-cni.io/default-network", "k8s.io/CloneRequest"}
+var referenceAnnotations = []string{networksAnnotation, defaultNetworkAnnotation, cloneAnnotation}
 
 // checkNamespaces refuses the fields that are known to reach into another namespace, unless the site shares it.
 func (b *builder) checkNamespaces() {
@@ -37,10 +39,20 @@ func (b *builder) checkNamespaces() {
 
 func (b *builder) reach(holder tree, key string, namespaces ...string) {
 	for _, namespace := range namespaces {
-		if namespace != "" && namespace != b.req.Scope && !shares(b.shared, namespace) {
+		if namespace != "" && !mayReach(b.req, b.shared, namespace) {
 			holder.refuse(key, "names namespace %q, which the site does not list under sharedNamespaces", namespace)
 		}
 	}
+}
+
+// mayReach reports whether a machine's template may name objects in a namespace. A pattern in sharedNamespaces does not
+// share another tenant's namespace.
+func mayReach(req backend.CreateRequest, shared []string, namespace string) bool {
+	if namespace == req.Scope {
+		return true
+	}
+	owners := req.Bounds.Scopes
+	return shares(shared, namespace) && (owners == nil || !owners.IsAnotherTenants(namespace, shared))
 }
 
 func shares(patterns []string, namespace string) bool {
@@ -50,24 +62,42 @@ func shares(patterns []string, namespace string) bool {
 	})
 }
 
-// namespacesIn returns the namespaces in a Multus network reference, which is either JSON or a comma-separated list of
-// names.
-func namespacesIn(references string) (namespaces []string) {
-	type reference struct{ Name, Namespace string }
-	var single reference
-	var list []reference
-	if err := json.Unmarshal([]byte(references), &single); err == nil {
-		list = []reference{single}
-	} else if err := json.Unmarshal([]byte(references), &list); err != nil {
-		for name := range strings.SplitSeq(references, ",") {
-			list = append(list, reference{Name: name})
+// namespacedName is a network or claim that an annotation names. Namespace is empty for the machine's own.
+type namespacedName struct{ Namespace, Name string }
+
+func (n namespacedName) String() string { return strings.TrimPrefix(n.Namespace+"/"+n.Name, "/") }
+
+// referencesIn parses Multus network references, which are either JSON or a comma-separated list such as
+// "namespace/name@interface, name".
+func referencesIn(value string) (references []namespacedName) {
+	var single namespacedName
+	var list []namespacedName
+	if err := json.Unmarshal([]byte(value), &single); err == nil {
+		list = []namespacedName{single}
+	} else if err := json.Unmarshal([]byte(value), &list); err != nil {
+		for item := range strings.SplitSeq(value, ",") {
+			list = append(list, namespacedName{Name: item})
 		}
 	}
 	for _, one := range list {
-		namespaces = append(namespaces, one.Namespace)
-		if namespace, _, qualified := strings.Cut(one.Name, "/"); qualified {
-			namespaces = append(namespaces, strings.TrimSpace(namespace))
+		namespace, name, qualified := strings.Cut(one.Name, "/")
+		if !qualified {
+			namespace, name = one.Namespace, one.Name
 		}
+		name, _, _ = strings.Cut(name, "@")
+		name = strings.TrimSpace(name)
+		references = append(references, namespacedName{Namespace: strings.TrimSpace(namespace), Name: name})
+		if qualified && one.Namespace != "" {
+			// It gives two namespaces, and either might be used.
+			references = append(references, namespacedName{Namespace: one.Namespace, Name: name})
+		}
+	}
+	return references
+}
+
+func namespacesIn(value string) (namespaces []string) {
+	for _, reference := range referencesIn(value) {
+		namespaces = append(namespaces, reference.Namespace)
 	}
 	return namespaces
 }

@@ -23,6 +23,7 @@ const (
 	maxTemplateSize = 256 << 10
 	// cloudInitVolume is also the name of its disk, which a template may declare to choose the bus.
 	cloudInitVolume = "cloudinitvolume"
+	vmLabel         = "kubevirt.io/vm"
 )
 
 // builder turns a request into a halted VirtualMachine, and collects every invalid field.
@@ -37,14 +38,18 @@ type builder struct {
 	suffix string
 }
 
-func buildVM(req backend.CreateRequest, shared []string) (*unstructured.Unstructured, error) {
-	wanted := req.Spec.GetKubevirt()
-	var inTemplate, bad fault.Fields
-	b := &builder{
+func newBuilder(req backend.CreateRequest, shared []string) *builder {
+	return &builder{
 		req: req, shared: shared, suffix: strings.ToLower(rand.Text()[:8]),
-		vm:    tree{fields: wanted.GetVirtualMachineTemplate().AsMap(), bad: &inTemplate},
+		vm:    tree{fields: req.Spec.GetKubevirt().GetVirtualMachineTemplate().AsMap(), bad: &fault.Fields{}},
 		marks: marks{Version: formatVersion, Marks: req.Marks, FailureDomain: req.Spec.GetFailureDomain(), VirtualIP: req.VirtualIP()},
 	}
+}
+
+func buildVM(req backend.CreateRequest, shared []string) (*unstructured.Unstructured, error) {
+	wanted := req.Spec.GetKubevirt()
+	var bad fault.Fields
+	b := newBuilder(req, shared)
 	if encoded, err := json.Marshal(b.vm.fields); err != nil || len(encoded) > maxTemplateSize {
 		return nil, fault.Invalid(fault.InvalidSpec, templatePath, "is over the limit of %d KiB as JSON", maxTemplateSize>>10)
 	}
@@ -66,7 +71,7 @@ func buildVM(req backend.CreateRequest, shared []string) (*unstructured.Unstruct
 	if len(validation.IsQualifiedName(domainLabel(req.Cluster.GetSpec()))) > 0 {
 		bad.Add(domainLabelPath, "must be a label's key")
 	}
-	bad = slices.Concat(bad, b.plan.refuses(req.Data), inTemplate.Under(templatePath))
+	bad = slices.Concat(bad, b.plan.refuses(req.Data), b.vm.bad.Under(templatePath))
 	return &unstructured.Unstructured{Object: b.vm.fields}, bad.Err(fault.InvalidSpec)
 }
 
@@ -206,7 +211,7 @@ func (b *builder) mark() {
 	name := b.req.Marks.Name
 	labels := map[string]string{
 		machineLabel: name, ownerLabel: ownerLabelValue(backend.Owner{ID: b.marks.Owner, Tenant: b.marks.Tenant}),
-		roleLabel: "worker", "kubevirt.io/vm": name,
+		roleLabel: "worker", vmLabel: name,
 	}
 	if b.marks.Role == backend.ControlPlane {
 		labels[roleLabel] = controlPlaneRole

@@ -65,6 +65,46 @@ func (t tree) items(key string) []tree {
 	return items
 }
 
+// objects returns the object that a field holds, or the objects in its list.
+func (t tree) objects(key string) []tree {
+	if object := t.at(key); object.fields != nil {
+		return []tree{object}
+	}
+	return t.items(key)
+}
+
+// text is a string in a template.
+type text struct{ value, path string }
+
+// texts returns the string that a field holds, or the strings in its list. It leaves out empty ones.
+func (t tree) texts(key string) []text {
+	if value := t.text(key); value != "" {
+		return []text{{value: value, path: t.pathTo(key)}}
+	}
+	list, _ := t.fields[key].([]any)
+	var texts []text
+	for i, item := range list {
+		if value, _ := item.(string); value != "" {
+			texts = append(texts, text{value: value, path: fmt.Sprintf("%s[%d]", t.pathTo(key), i)})
+		}
+	}
+	return texts
+}
+
+// isOn reports whether a field asks for anything. An empty object does, as in `downwardMetrics: {}`.
+func (t tree) isOn(key string) bool {
+	switch value := t.fields[key].(type) {
+	case bool:
+		return value
+	case string:
+		return value != ""
+	case []any:
+		return len(value) > 0
+	default:
+		return value != nil
+	}
+}
+
 func (t tree) add(key string, item map[string]any) {
 	list, ok := t.fields[key].([]any)
 	if !ok && t.has(key) {

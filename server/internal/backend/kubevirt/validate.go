@@ -3,6 +3,7 @@ package kubevirt
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -41,6 +42,9 @@ type validator struct {
 }
 
 func (s *site) Validate(ctx context.Context, validation *backend.Validation) error {
+	if err := checkScope(validation.Bounds, validation.Scope); err != nil {
+		return err
+	}
 	v := &validator{Validation: validation, site: s, ctx: ctx}
 	v.Ran(installedTopic, rightsTopic)
 	_, err := s.headers.Resource(vms).Namespace(v.Scope).List(ctx, metav1.ListOptions{Limit: 1})
@@ -90,7 +94,8 @@ func (v *validator) checkCluster() (known map[string]bool) {
 		return nil
 	}
 	v.Ran(serviceTopic, domainTopic)
-	bad := checkCluster(v.Cluster)
+	forbidden := checkClusterBounds(v.Bounds, v.Cluster)
+	bad := slices.Concat(checkCluster(v.Cluster), forbidden)
 	v.Refuse(topics, nil, bad)
 	if backend.OwnEndpoint(v.Cluster) != nil {
 		v.checkRights(services, "get")
@@ -101,7 +106,7 @@ func (v *validator) checkCluster() (known map[string]bool) {
 		}
 	}
 	label := v.Cluster.GetKubevirt().GetFailureDomainLabel()
-	if label == "" || v.err != nil || len(validation.IsQualifiedName(label)) > 0 {
+	if label == "" || v.err != nil || len(forbidden) > 0 || len(validation.IsQualifiedName(label)) > 0 {
 		return nil
 	}
 	domains, err := v.site.failureDomains(v.ctx, label)
@@ -151,6 +156,13 @@ func (v *validator) checkMachines(group *backend.Group, mayTry bool) {
 	path := group.Path(templatePath)
 	wanted, err := buildVM(group.CreateRequest, v.site.shared)
 	v.recordRefusal(dryRunTopic, group, path, err)
+	if wanted != nil && v.err == nil {
+		// What a tenant may not name is not looked up on its behalf.
+		if err := v.site.checkBounds(v.ctx, group.CreateRequest); err != nil {
+			v.recordRefusal(dryRunTopic, group, path, err)
+			return
+		}
+	}
 	if wanted != nil && mayTry && v.err == nil {
 		v.Ran(dryRunTopic)
 		_, err = v.site.objects.Resource(vms).Namespace(v.Scope).Create(v.ctx, wanted,
@@ -161,6 +173,10 @@ func (v *validator) checkMachines(group *backend.Group, mayTry bool) {
 		}
 	}
 
+	if wanted == nil && v.Bounds.HasLists() {
+		// The template is too broken to be held to the lists.
+		return
+	}
 	spec := tree{fields: group.Spec.GetKubevirt().GetVirtualMachineTemplate().AsMap(), path: path}.at("spec")
 	v.findPreset(spec.at("preference"), "preferences")
 	measure(group.Capacity, spec.at("template", "spec"), v.findPreset(spec.at("instancetype"), "instancetypes").at("spec"))
@@ -177,7 +193,7 @@ func (v *validator) checkMachines(group *backend.Group, mayTry bool) {
 			namespace = v.Scope
 		}
 		// Skip namespaces that the site does not share, so that the caller cannot learn which networks they have.
-		if namespace == v.Scope || shares(v.site.shared, namespace) {
+		if mayReach(group.CreateRequest, v.site.shared, namespace) {
 			v.find(networkTopic, multus.pathTo("networkName"), attachments, namespace, name)
 		}
 	}

@@ -1,0 +1,49 @@
+package config
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+)
+
+func TestWhoseAScopeIs(t *testing.T) {
+	for _, c := range []struct {
+		tenants, scopes Patterns
+		tenantNamespace bool
+		tenant, scope   string
+		usable          bool
+	}{
+		{Patterns{"team-*"}, Patterns{"team-*"}, false, "team-a", "team-a", true},
+		{Patterns{"team-*"}, Patterns{"team-*"}, false, "team-a", "team-b", false},
+		{Patterns{"team-*"}, Patterns{"team-*"}, false, "team-a", "team-default", true},
+		{Patterns{"team-*"}, Patterns{"team-images"}, true, "team-a", "team-images", true},
+		{Patterns{"a", "b"}, Patterns{"b"}, true, "a", "b", false},
+		{Patterns{"*"}, Patterns{"*"}, false, "a", "b", true},
+		{Patterns{"*"}, Patterns{"*"}, true, "a", "b", false},
+		{Patterns{"*"}, Patterns{"{tenant}-dev"}, true, "a", "a-dev", true},
+		{Patterns{"*"}, Patterns{"{tenant}-dev"}, false, "a", "b-dev", false},
+		{Patterns{"*"}, Patterns{"{tenant}-dev"}, false, "", "b-dev", true},
+		{Patterns{"a", "b"}, Patterns{"{tenant}-dev", "*"}, false, "a", "b-dev", false},
+		{Patterns{"a", "a-b"}, Patterns{"{tenant}-*"}, false, "a", "a-b-1", false},
+		{Patterns{"a", "a-b"}, Patterns{"{tenant}-*"}, false, "a-b", "a-b-1", true},
+	} {
+		bounds := Bounds{tenants: c.tenants, scopes: c.scopes, target: backend.Target{Scope: "team-default", TenantScope: c.tenantNamespace}}
+		owners := bounds.For(c.tenant).Scopes
+		anothers := owners != nil && owners.IsAnotherTenants(c.scope, nil)
+		assert.Equal(t, c.usable, c.scopes.For(c.tenant).Allow(c.scope) && !anothers, "%+v", c)
+	}
+}
+
+func TestIsolationAndScopesAreChecked(t *testing.T) {
+	const site = "sites: {lab: {vsphere: {url: a, username: u, password: p}, "
+	for keys, problem := range map[string]string{
+		"isolation: strict":     "isolation",
+		"scopes: ['{team}']":    "scopes",
+		"allow: {secrets: [s]}": "a vsphere spec names none",
+	} {
+		_, err := loadText([]byte(site + keys + "}}"))
+		assert.ErrorContains(t, err, problem)
+	}
+}
