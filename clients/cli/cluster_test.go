@@ -41,6 +41,7 @@ func TestValidatePrintsAChecklist(t *testing.T) {
 
 	out, _ = s.run(0, "site check", "")
 	assert.Regexp(t, `(?s)site oci\n.*ok +compartment\nsite vsphere\n.*ok +privileges\n`, out)
+	assert.Regexp(t, `warn +isolation\n +site: several tenants share the site`, out)
 	s.VCenter.Revoke("VirtualMachine.Inventory.Delete")
 	out, _ = s.run(2, "site check vsphere", "")
 	assert.Contains(t, out, "lacks: VirtualMachine.Inventory.Delete")
