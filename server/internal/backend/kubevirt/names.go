@@ -22,7 +22,7 @@ var (
 	// them. The last form is a Secret's name that was too long to keep the word "bootstrap".
 	generatedName = regexp.MustCompile(`-[a-z2-7]{8}\d+(-|$)|-bootstrap-[a-z2-7]{8}$|^.{45,}-[a-z2-7]{8}$`)
 	// internalName matches the claims and snapshots in which KubeVirt and CDI keep a VM's state, or a disk that is being
-	// filled or cloned. They have none of Lathe's marks.
+	// filled or cloned. They may lack Lathe's marks.
 	internalName = regexp.MustCompile(`^(` + stateLabel + `-|(prime|tmp-pvc|tmp-source-pvc|tmp-snapshot|volume-[a-z]+-source)-` + uidPattern + `)`)
 )
 
