@@ -16,13 +16,13 @@ var (
 	planPath     = extraConfigPath(planKey)
 	progressPath = extraConfigPath(progressKey)
 	stampPath    = extraConfigPath(stampKey)
-	// metadataPath is of a key that is set together with the guest's metadata, and is shorter.
-	metadataPath = extraConfigPath(metadataKey + ".encoding")
+	// hasMetadataPath is of a key that is set together with the guest's metadata, and is shorter.
+	hasMetadataPath = extraConfigPath(metadataKey + ".encoding")
 
 	// These lists name single extraConfig keys, never all of extraConfig, because that holds the bootstrap data.
 	identityPaths = []string{"name", "config.instanceUuid", "config.uuid", "config.template", "config.files.vmPathName", marksPath, stampPath}
 	summaryPaths  = slices.Concat(identityPaths, []string{
-		planPath, progressPath, metadataPath, "parent", "runtime.powerState", "runtime.connectionState", "runtime.host",
+		planPath, progressPath, hasMetadataPath, "parent", "runtime.powerState", "runtime.connectionState", "runtime.host",
 		"guest.net", "guest.hostName",
 	})
 	detailPaths = slices.Concat(summaryPaths, []string{
@@ -82,7 +82,7 @@ func (v *vmSummary) set(path string, value any) {
 		_ = json.Unmarshal([]byte(text(value)), &v.stamp) // A stamp that cannot be decoded counts as none.
 	case progressPath:
 		v.storedProgress = text(value)
-	case metadataPath:
+	case hasMetadataPath:
 		v.hasMetadata = text(value) != ""
 	case planPath:
 		v.network = readPlannedNetwork(text(value))
