@@ -45,6 +45,7 @@ type ClusterServiceClient interface {
 	//
 	//   - CLUSTER_NOT_FOUND: the backend has just confirmed that it holds nothing for the cluster, and the request has
 	//     no spec that needs nothing. Call Ensure.
+	//   - NOT_OWNED: the request names a tenant, and the cluster is not that tenant's.
 	Get(ctx context.Context, in *GetClusterRequest, opts ...grpc.CallOption) (*GetClusterResponse, error)
 	// Delete removes what Lathe made for a cluster, and nothing else. Repeat it until it answers `gone`.
 	//
@@ -112,6 +113,7 @@ type ClusterServiceServer interface {
 	//
 	//   - CLUSTER_NOT_FOUND: the backend has just confirmed that it holds nothing for the cluster, and the request has
 	//     no spec that needs nothing. Call Ensure.
+	//   - NOT_OWNED: the request names a tenant, and the cluster is not that tenant's.
 	Get(context.Context, *GetClusterRequest) (*GetClusterResponse, error)
 	// Delete removes what Lathe made for a cluster, and nothing else. Repeat it until it answers `gone`.
 	//
