@@ -34,9 +34,4 @@ spec:
             matchExpressions: [{key: app.kubernetes.io/component, operator: In, values: [controller]}]
         - namespaceSelector:
             matchLabels: {lathe.cluster.x-k8s.io/client: "true"}
-    # The metrics name every site, and need no certificate. A policy never blocks the kubelet's probes of this port.
     - ports: [{port: metrics}]
-      from:
-        - podSelector: {}
-        - namespaceSelector:
-            matchLabels: {lathe.cluster.x-k8s.io/metrics: "true"}
