@@ -34,7 +34,7 @@ func noNamesOfAnother(e *env) {
 		"NOT_OWNED":    namesake,
 		"SITE_UNKNOWN": changed(namesake, func(r *lathev1.Ref) { r.Site = "mistyped" }),
 	} {
-		for call, err := range e.everyCall(ref, "") {
+		for call, err := range e.everyChange(ref, "") {
 			assert.Equal(e, reason, detailsOf(err).reason, call)
 			assert.NotContains(e, fmt.Sprint(err), "hidden", call)
 		}
@@ -60,7 +60,7 @@ func noNamesOfAnother(e *env) {
 		return wait.Unless(answer.GetRetryAfter() == nil, answer)
 	})
 	namesake.Name = cluster.GetName()
-	answer, err := e.api.clusters.Get(e.ctx, &lathev1.GetClusterRequest{Ref: namesake, Spec: e.fixture.Cluster})
+	answer, err := e.api.clusters.Ensure(e.ctx, &lathev1.EnsureClusterRequest{Ref: namesake, Spec: e.fixture.Cluster})
 	assert.NotContains(e, fmt.Sprint(answer, err), "hidden")
 }
 

@@ -158,7 +158,15 @@ func (r *reconciler) getCluster(ctx context.Context, o *observed) (answer, error
 		Spec:       o.spec,
 	}
 	response, err := sites.Call(ctx, r.sites, o.site.Client.Clusters.Get, request)
-	return answer{cluster: response.GetCluster(), handle: response.GetHandle()}, err
+	if err != nil {
+		return answer{}, err
+	}
+	// Get reads a cluster of any owner. Another's handle and endpoint must not end up in this object.
+	found := response.GetCluster().GetRef()
+	if found.GetOwner() != request.GetRef().GetOwner() || found.GetTenant() != request.GetRef().GetTenant() {
+		return answer{}, condition.BlockedError{Condition: condition.NotOwned.Trouble("the site's cluster of this name has another owner")}
+	}
+	return answer{cluster: response.GetCluster(), handle: response.GetHandle()}, nil
 }
 
 func (r *reconciler) deleteCluster(ctx context.Context, o *observed) (answer, error) {

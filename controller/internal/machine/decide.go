@@ -162,15 +162,17 @@ func decideUnreported(o *observed) decision {
 	return d
 }
 
-// decideNamesake is for a VM that has this machine's name, and is not known to be this machine. namesake is nil for
-// another tenant's VM, which a worker does not describe.
+// decideNamesake is for a VM that has this machine's name, and is not known to be this machine. namesake is nil if
+// the controller may not act for its tenant. Nothing about another tenant's VM reaches the status.
 func decideNamesake(o *observed, namesake *lathev1.Machine, foundAt time.Time) decision {
 	var d decision
 	// This comes first, since it shows Get's NOT_OWNED as a problem, and the conditions below say more.
 	d.schedule(o, getVM, foundAt.Add(answerLife))
+	tenant := namesake.GetRef().GetTenant()
+	isAnotherTenants := namesake == nil || (tenant != "" && tenant != o.object.Namespace)
 	switch {
 	// The worker cannot read the VM's tags for now, so it may be ours after all.
-	case namesake != nil && namesake.GetRef().GetOwner() == "" && !hasOtherProviderID(o.object, namesake):
+	case !isAnotherTenants && namesake.GetRef().GetOwner() == "" && !hasOtherProviderID(o.object, namesake):
 		d.provisioned = condition.FromMachine(namesake).AsUnknown()
 	// The user gave the provider ID, and it is not this VM's.
 	case o.handle() == "":

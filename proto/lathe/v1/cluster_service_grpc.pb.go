@@ -46,7 +46,7 @@ type ClusterServiceClient interface {
 	//
 	//   - CLUSTER_NOT_FOUND: the backend has just confirmed that it holds nothing for the cluster, and the request has
 	//     no spec that needs nothing. Call Ensure.
-	//   - NOT_OWNED: the request names a tenant, and the cluster is not that tenant's.
+	//   - NOT_OWNED: it is of a tenant that the caller may not act for.
 	Get(ctx context.Context, in *GetClusterRequest, opts ...grpc.CallOption) (*GetClusterResponse, error)
 	// Delete removes what Lathe made for a cluster, and nothing else. Repeat it until it answers `gone`.
 	//
@@ -115,7 +115,7 @@ type ClusterServiceServer interface {
 	//
 	//   - CLUSTER_NOT_FOUND: the backend has just confirmed that it holds nothing for the cluster, and the request has
 	//     no spec that needs nothing. Call Ensure.
-	//   - NOT_OWNED: the request names a tenant, and the cluster is not that tenant's.
+	//   - NOT_OWNED: it is of a tenant that the caller may not act for.
 	Get(context.Context, *GetClusterRequest) (*GetClusterResponse, error)
 	// Delete removes what Lathe made for a cluster, and nothing else. Repeat it until it answers `gone`.
 	//

@@ -63,7 +63,7 @@ type MachineServiceClient interface {
 	// Get reports on a machine and changes nothing. It reads a machine of any owner.
 	//
 	//   - MACHINE_NOT_FOUND: the backend has just confirmed that there is none.
-	//   - NOT_OWNED: the request names a tenant, and the machine is not that tenant's.
+	//   - NOT_OWNED: it is of a tenant that the caller may not act for.
 	Get(ctx context.Context, in *GetMachineRequest, opts ...grpc.CallOption) (*GetMachineResponse, error)
 	// Bootstrap does whatever is left between a built machine and a cluster member. Repeat it until
 	// `machine.bootstrap.state` is SUCCEEDED.
@@ -202,7 +202,7 @@ type MachineServiceServer interface {
 	// Get reports on a machine and changes nothing. It reads a machine of any owner.
 	//
 	//   - MACHINE_NOT_FOUND: the backend has just confirmed that there is none.
-	//   - NOT_OWNED: the request names a tenant, and the machine is not that tenant's.
+	//   - NOT_OWNED: it is of a tenant that the caller may not act for.
 	Get(context.Context, *GetMachineRequest) (*GetMachineResponse, error)
 	// Bootstrap does whatever is left between a built machine and a cluster member. Repeat it until
 	// `machine.bootstrap.state` is SUCCEEDED.

@@ -123,12 +123,8 @@ func (c *call) owner() backend.Owner {
 	return backend.Owner{ID: c.ref.GetOwner(), Tenant: c.ref.GetTenant()}
 }
 
-// maySee reports whether the call may read a tenant's machine or cluster. A call that names a tenant reads only that
-// tenant's, whatever else its client may do, because the controller copies answers to its tenants' objects. A call that
-// names none has passed the check of its client's right to act for every tenant.
-func (c *call) maySee(tenant string) bool {
-	return c.ref.GetTenant() == "" || c.ref.GetTenant() == tenant
-}
+// maySee reports whether the caller may read a tenant's machine or cluster.
+func (c *call) maySee(tenant string) bool { return c.Caller.MaySee(c.ref.GetSite(), tenant) }
 
 func (c *call) notOwned(machine backend.Machine) error {
 	return c.notTheirs("machine", backend.Owner{ID: machine.Owner, Tenant: machine.Tenant})
