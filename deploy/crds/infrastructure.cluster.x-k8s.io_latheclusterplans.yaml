@@ -1190,8 +1190,9 @@ spec:
                             description: 'Optional. Extra VMX keys. Those that Lathe
                               writes are refused: `lathe.*`, `guestinfo.userdata*`,
                               `guestinfo.metadata*`, `guestinfo.ignition.*`, and the
-                              VM''s UUIDs. At most 64 keys of 256 characters, with
-                              values of 64 KiB.'
+                              VM''s UUIDs. So are a tenant''s keys that could reach
+                              another''s files, devices or networks. At most 64 keys
+                              of 256 characters, with values of 64 KiB.'
                             maxProperties: 64
                             type: object
                           failureDomains:
@@ -3275,8 +3276,9 @@ spec:
                               description: 'Optional. Extra VMX keys. Those that Lathe
                                 writes are refused: `lathe.*`, `guestinfo.userdata*`,
                                 `guestinfo.metadata*`, `guestinfo.ignition.*`, and
-                                the VM''s UUIDs. At most 64 keys of 256 characters,
-                                with values of 64 KiB.'
+                                the VM''s UUIDs. So are a tenant''s keys that could
+                                reach another''s files, devices or networks. At most
+                                64 keys of 256 characters, with values of 64 KiB.'
                               maxProperties: 64
                               type: object
                             failureDomains:

@@ -230,8 +230,8 @@ type VSphereMachine struct {
 	// Optional. Tags to attach, each an id (`urn:vmomi:...`) or `category/name`. At most 32, of 512 characters each.
 	Tags []string `protobuf:"bytes,20,rep,name=tags,proto3" json:"tags,omitempty"`
 	// Optional. Extra VMX keys. Those that Lathe writes are refused: `lathe.*`, `guestinfo.userdata*`,
-	// `guestinfo.metadata*`, `guestinfo.ignition.*`, and the VM's UUIDs. At most 64 keys of 256 characters,
-	// with values of 64 KiB.
+	// `guestinfo.metadata*`, `guestinfo.ignition.*`, and the VM's UUIDs. So are a tenant's keys that could
+	// reach another's files, devices or networks. At most 64 keys of 256 characters, with values of 64 KiB.
 	ExtraConfig map[string]string `protobuf:"bytes,21,rep,name=extra_config,json=extraConfig,proto3" json:"extra_config,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Optional. How long Delete waits for the guest to shut down before it cuts the power, up to 3,600.
 	// 0 cuts it at once. Default: 120.

@@ -12,6 +12,9 @@ type Bounds struct {
 	// Strict is set by `isolation: Strict`. The backend must then refuse all that is neither listed nor known to be
 	// harmless.
 	Strict bool
+	// Configured means that the site's credentials are the worker's, and not ones that the call has brought. Shared
+	// means that the site also admits other tenants.
+	Configured, Shared bool
 	// Allow has the tenant's allow-lists, by their keys in the config, such as "extraConfig". It is nil on a site that
 	// has neither `allow` nor Strict.
 	Allow map[string]AllowList
@@ -23,6 +26,8 @@ type Bounds struct {
 type AllowList interface {
 	// Allow reports whether the list has an entry that matches name.
 	Allow(name string) bool
+	// ListsInFull reports whether name is itself an entry.
+	ListsInFull(name string) bool
 }
 
 // ScopeOwners tells which of a site's scopes are kept for other tenants.
@@ -38,6 +43,11 @@ func (b Bounds) HasLists() bool { return b.Allow != nil }
 // Allows reports whether the tenant may name something that a list covers.
 func (b Bounds) Allows(list, name string) bool {
 	return !b.HasLists() || (b.Allow[list] != nil && b.Allow[list].Allow(name))
+}
+
+// ListsInFull reports whether a list has name itself, and not only a pattern that matches it.
+func (b Bounds) ListsInFull(list, name string) bool {
+	return b.Allow[list] != nil && b.Allow[list].ListsInFull(name)
 }
 
 // CheckOptional is Check for a list that applies only if the site sets it or is Strict. Sites had `allow` before such a

@@ -65,7 +65,7 @@ func (b Bounds) For(tenant string) backend.Bounds {
 	if tenant == "" {
 		return backend.Bounds{}
 	}
-	bounds := backend.Bounds{Strict: b.strict, Scopes: scopeOwners{tenant: tenant, Bounds: b}}
+	bounds := backend.Bounds{Strict: b.strict, Configured: len(b.tenants) > 0, Shared: b.isShared(), Scopes: scopeOwners{tenant: tenant, Bounds: b}}
 	if b.allow != nil {
 		bounds.Allow = map[string]backend.AllowList{}
 	}
@@ -111,9 +111,10 @@ func (b Bounds) check(bounds backend.Bounds, spec proto.Message, prefix string) 
 }
 
 // SharedWithoutStrict reports whether the site admits several tenants and lacks `isolation: Strict`.
-func (b Bounds) SharedWithoutStrict() bool {
-	several := slices.ContainsFunc(b.tenants, func(tenant string) bool { return tenant != b.tenants[0] || strings.Contains(tenant, "*") })
-	return several && !b.strict
+func (b Bounds) SharedWithoutStrict() bool { return b.isShared() && !b.strict }
+
+func (b Bounds) isShared() bool {
+	return slices.ContainsFunc(b.tenants, func(tenant string) bool { return tenant != b.tenants[0] || strings.Contains(tenant, "*") })
 }
 
 // Quota returns the most machines that a tenant may have, if there is a limit.

@@ -39,3 +39,6 @@ func matches(pattern, name string) bool {
 	}
 	return fits && strings.HasSuffix(rest, parts[len(parts)-1])
 }
+
+// ListsInFull reports whether a name is itself an entry, and not only matched by one.
+func (p Patterns) ListsInFull(name string) bool { return slices.Contains(p, name) }

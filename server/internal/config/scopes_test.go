@@ -26,6 +26,8 @@ func TestWhoseAScopeIs(t *testing.T) {
 		{Patterns{"*"}, Patterns{"{tenant}-dev"}, false, "a", "b-dev", false},
 		{Patterns{"*"}, Patterns{"{tenant}-dev"}, false, "", "b-dev", true},
 		{Patterns{"a", "b"}, Patterns{"{tenant}-dev", "*"}, false, "a", "b-dev", false},
+		{Patterns{"team-*"}, Patterns{"vms-{tenant}", "vms-*"}, false, "team-a", "vms-team-b", false},
+		{Patterns{"team-*"}, Patterns{"vms-{tenant}", "vms-*"}, false, "team-a", "vms-images", true},
 		{Patterns{"a", "a-b"}, Patterns{"{tenant}-*"}, false, "a", "a-b-1", false},
 		{Patterns{"a", "a-b"}, Patterns{"{tenant}-*"}, false, "a-b", "a-b-1", true},
 	} {
@@ -34,6 +36,12 @@ func TestWhoseAScopeIs(t *testing.T) {
 		anothers := owners != nil && owners.IsAnotherTenants(c.scope, nil)
 		assert.Equal(t, c.usable, c.scopes.For(c.tenant).Allow(c.scope) && !anothers, "%+v", c)
 	}
+}
+
+func TestANamespaceThatIsSharedInFullIsEveryones(t *testing.T) {
+	owners := Bounds{tenants: Patterns{"default", "team-a"}}.For("team-a").Scopes
+	assert.False(t, owners.IsAnotherTenants("default", []string{"default"}))
+	assert.True(t, owners.IsAnotherTenants("default", []string{"def*"}))
 }
 
 func TestIsolationAndScopesAreChecked(t *testing.T) {

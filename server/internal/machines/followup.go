@@ -227,7 +227,13 @@ func (c *call) work(ctx context.Context, j job) (*watchcache.Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := c.checkIsRequested(seen.report.Machine, j.specHash); err != nil {
+	err = c.checkIsRequested(seen.report.Machine, j.specHash)
+	isRaceOpen := seen.report.IsDisposable() && len(seen.found) > 1
+	if err != nil && isRaceOpen {
+		// A refused build has overtaken this job's. Its lathe-server is about to withdraw it.
+		return nil, fault.New(fault.BackendBusy, "another build of the name is ahead")
+	}
+	if err != nil {
 		return nil, err
 	}
 	if j.done(seen.report) {

@@ -45,7 +45,7 @@ func (s *site) checkBounds(ctx context.Context, req backend.CreateRequest) error
 // already can still be read and deleted.
 func checkScope(bounds backend.Bounds, scope string) error {
 	if bounds.Scopes != nil && bounds.Scopes.IsAnotherTenants(scope, nil) {
-		return fault.New(fault.ScopeNotAllowed, "the site does not list scope %q for this tenant", scope)
+		return fault.New(fault.ScopeNotAllowed, "scope %q could be another tenant's; the site can give this tenant scopes through {tenant} in scopes", scope)
 	}
 	return nil
 }

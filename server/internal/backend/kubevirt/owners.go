@@ -16,7 +16,7 @@ import (
 
 const (
 	// maxReferences bounds the existing objects that a tenant's template may name, since each costs requests.
-	maxReferences = 256
+	maxReferences = 64
 	// maxHops is the longest chain that leads to a claim: a data source, another data source, then a snapshot.
 	maxHops = 3
 	// shortestCutName is the least that nameFor keeps of a machine's name when it has to shorten it.
@@ -62,7 +62,7 @@ func (s *site) checkOwners(ctx context.Context, req backend.CreateRequest, refer
 		return fault.Invalid(fault.InvalidSpec, templatePath, "names %d existing objects, and the limit is %d", len(kinds), maxReferences)
 	}
 
-	lookup := ownerLookup{site: s, scope: req.Scope, tenant: req.Marks.Tenant}
+	lookup := ownerLookup{site: s, scope: req.Scope, tenant: req.Marks.Tenant, listed: map[vmQuery][]metav1.PartialObjectMetadata{}}
 	foreign := map[backend.Key]bool{}
 	for key, possible := range kinds {
 		var err error
@@ -88,7 +88,14 @@ type ownerLookup struct {
 	site *site
 	// scope and tenant are those of the machine whose template names the object.
 	scope, tenant string
+	// published means that the object was reached through a snapshot or data source, with which an administrator can
+	// offer a machine's disk to tenants.
+	published bool
+	// listed has the VMs that have been listed so far.
+	listed map[vmQuery][]metav1.PartialObjectMetadata
 }
+
+type vmQuery struct{ namespace, selector string }
 
 // isForeign reports whether an object is, or leads to, a part of a machine that is not the tenant's.
 func (l ownerLookup) isForeign(ctx context.Context, key backend.Key, kinds []resource, hops int) (bool, error) {
@@ -112,14 +119,16 @@ func (l ownerLookup) isForeign(ctx context.Context, key backend.Key, kinds []res
 			return false, err
 		}
 		annotations := object.at("metadata", "annotations")
-		if annotations.has(marksKey) && !l.isOwn(annotations.text(marksKey)) {
+		if annotations.has(marksKey) && !l.isOpen(annotations.text(marksKey)) {
 			return true, nil
 		}
 		source, itsKinds := sourceOf(kind, object, key.Scope)
 		if source.Name == "" || hops == 0 {
 			continue
 		}
-		foreign, err := l.isForeign(ctx, source, itsKinds, hops-1)
+		next := l
+		next.published = true
+		foreign, err := next.isForeign(ctx, source, itsKinds, hops-1)
 		if foreign || err != nil {
 			return foreign, err
 		}
@@ -127,22 +136,28 @@ func (l ownerLookup) isForeign(ctx context.Context, key backend.Key, kinds []res
 	return false, nil
 }
 
-func (l ownerLookup) isOwn(annotation string) bool {
+// isOpen reports whether the tenant may use what has the given marks.
+func (l ownerLookup) isOpen(annotation string) bool {
 	marked, ok := decode[marks](&metav1.ObjectMeta{Annotations: map[string]string{marksKey: annotation}}, marksKey)
-	return ok && marked.Tenant == l.tenant
+	isAdministrators := marked.Tenant == ""
+	return ok && (marked.Tenant == l.tenant || (isAdministrators && l.published))
 }
 
 // hasForeignSuffix reports whether a name has the suffix of another tenant's VM. That finds a part that is yet to be
 // made, such as a held machine's Secret, and needs no right to read claims.
 func (l ownerLookup) hasForeignSuffix(ctx context.Context, key backend.Key) (bool, error) {
-	list, err := l.site.headers.Resource(vms).Namespace(key.Scope).List(ctx, metav1.ListOptions{LabelSelector: possibleMachines(key.Name)})
-	if err != nil {
-		return false, l.unlessExpected(err, vms, key.Scope)
+	query := vmQuery{namespace: key.Scope, selector: possibleMachines(key.Name)}
+	if _, known := l.listed[query]; !known {
+		list, err := l.site.headers.Resource(vms).Namespace(key.Scope).List(ctx, metav1.ListOptions{LabelSelector: query.selector})
+		if err != nil {
+			return false, l.unlessExpected(err, vms, key.Scope)
+		}
+		l.listed[query] = list.Items
 	}
-	for _, vm := range list.Items {
+	for _, vm := range l.listed[query] {
 		todo, _ := decode[plan](&vm.ObjectMeta, planKey)
 		suffix := todo.Secret[strings.LastIndex(todo.Secret, "-")+1:]
-		if suffix != "" && strings.Contains(key.Name, "-"+suffix) && !l.isOwn(vm.Annotations[marksKey]) {
+		if suffix != "" && strings.Contains(key.Name, "-"+suffix) && !l.isOpen(vm.Annotations[marksKey]) {
 			return true, nil
 		}
 	}

@@ -94,7 +94,7 @@ func TestWhatLeadsToAnyMachineIsRefused(t *testing.T) {
 		volumes = append(volumes, fmt.Sprintf("{name: v%d, secret: {secretName: s%[1]d}}", i))
 	}
 	err := l.send(l.requestFor("b", "many", template("", "", "volumes: ["+strings.Join(volumes, ", ")+"]")))
-	assert.Contains(t, workertest.Refused(t, err, fault.InvalidSpec)[templatePath], "the limit is 256")
+	assert.Contains(t, workertest.Refused(t, err, fault.InvalidSpec)[templatePath], "the limit is 64")
 }
 
 func TestCopiesAndSnapshotsOfAnotherTenantsPartsAreRefused(t *testing.T) {
@@ -137,6 +137,11 @@ func TestCopiesAndSnapshotsOfAnotherTenantsPartsAreRefused(t *testing.T) {
 		assert.Empty(t, l.errorsOf("a", use.spec), use.field)
 	}
 	assert.Empty(t, l.errorsOf("b", secretUses("unmarked")[0].spec))
+
+	golden, _ := l.partsFor("", "golden")
+	add("{apiVersion: cdi.kubevirt.io/v1beta1, kind: DataSource, metadata: {name: golden}, spec: {source: {pvc: {name: " + golden + "}}}}")
+	assert.Empty(t, l.errorsOf("b", inDisk("spec.sourceRef.name", "", "storage: {}, sourceRef: {kind: DataSource, name: golden}").spec))
+	assert.Equal(t, notTheirs, l.refusal("b", diskUses(l.namespace, golden)[0]), "only what an administrator has published is open")
 }
 
 func TestATenantStaysOutOfAnothersNamespace(t *testing.T) {

@@ -39,7 +39,11 @@ func (b *builder) checkNamespaces() {
 
 func (b *builder) reach(holder tree, key string, namespaces ...string) {
 	for _, namespace := range namespaces {
-		if namespace != "" && !mayReach(b.req, b.shared, namespace) {
+		switch {
+		case namespace == "" || mayReach(b.req, b.shared, namespace):
+		case shares(b.shared, namespace):
+			holder.refuse(key, "names namespace %q, which could be another tenant's, so the site must list it in full under sharedNamespaces", namespace)
+		default:
 			holder.refuse(key, "names namespace %q, which the site does not list under sharedNamespaces", namespace)
 		}
 	}

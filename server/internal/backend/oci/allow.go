@@ -34,6 +34,9 @@ func checkOptionalLists(bounds backend.Bounds, part proto.Message) (bad fault.Fi
 		if part.GetSkipSourceDestCheck() {
 			check("fields", "skipSourceDestCheck", "skip_source_dest_check")
 		}
+		if part.GetPublicIp() {
+			check("fields", "publicIp", "public_ip")
+		}
 	case *lathev1.OCIBootVolume:
 		check("encryptionKeys", part.GetKmsKeyId(), "kms_key_id")
 	case *lathev1.OCIVolume:

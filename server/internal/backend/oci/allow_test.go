@@ -22,7 +22,7 @@ var harmless = map[string]string{
 	"OCIBootVolume":  "size_gb vpus_per_gb preserve",
 	"OCIVolume": `size_gb vpus_per_gb autotune_max_vpus_per_gb autotune_detached type device read_only shareable encryption_in_transit
 		use_chap agent_login`,
-	"OCIVnic":               "public_ip ipv6 private_dns_record hostname_label display_name nic_index",
+	"OCIVnic":               "ipv6 private_dns_record hostname_label display_name nic_index",
 	"OCILoadBalancerMember": "port",
 	"OCILaunchOptions":      "boot_volume_type remote_data_volume_type firmware network_type consistent_volume_naming",
 	"OCIPlatformConfig": `type secure_boot trusted_platform_module measured_boot memory_encryption symmetric_multi_threading

@@ -58,7 +58,7 @@ func (b *builder) checkVolumes() {
 		case err != nil && !isUnseen(err):
 			b.err = err
 		case err != nil || !o.isOpenTo(b.tenant):
-			b.refuse(field, "was not found, or is not known to be this tenant's")
+			b.refuse(field, "was not found, or is not known to be this tenant's; the volume's tag "+tenantTag+" can say that it is")
 		}
 	}
 }
@@ -71,8 +71,9 @@ func (c *compartment) originOfVolume(ctx context.Context, id string) (origin, er
 	if o, tagged := originOf(v.tags); tagged {
 		return o, nil
 	}
+	// The site need not be allowed to list attachments in the compartment of a user's own volume.
 	instanceID, err := c.madeWith(ctx, v)
-	if err != nil {
+	if err != nil && !isUnseen(err) {
 		return origin{}, err
 	}
 	if instanceID == nil {

@@ -219,6 +219,7 @@ func (b *builder) setExtraConfig() {
 	for _, key := range slices.Sorted(maps.Keys(b.spec.GetExtraConfig())) {
 		// VMX keys ignore case.
 		lower := strings.ToLower(key)
+		value := b.spec.GetExtraConfig()[key]
 		field := fmt.Sprintf("extra_config[%q]", key)
 		own := slices.ContainsFunc(ownKeyPrefixes, func(prefix string) bool { return strings.HasPrefix(lower, prefix) })
 		switch {
@@ -226,12 +227,14 @@ func (b *builder) setExtraConfig() {
 			b.refuse(field, "is a key that Lathe writes")
 		case keysWithFields[lower] != "":
 			b.refuse(field, "would be ignored by vCenter; use %s", keysWithFields[lower])
-		case b.req.Marks.Tenant != "" && reachesOutside(key, b.spec.GetExtraConfig()[key]):
-			b.refuse(field, "could reach a device, file or network outside the VM, so a tenant may not set it")
+		case b.req.Bounds.Configured && namesFile(lower, value):
+			b.refuse(field, "could reach a file outside the VM, so a tenant may not set it")
+		case isKeptFromTenant(b.req.Bounds, key, value):
+			b.refuse(field, "could reach a device or network outside the VM, and the site does not list it in full under allow.extraConfig")
 		case seen[lower] != "":
 			b.refuse(field, "is the same key as %q", seen[lower])
 		}
 		seen[lower] = key
-		b.config.ExtraConfig = append(b.config.ExtraConfig, option(key, b.spec.GetExtraConfig()[key]))
+		b.config.ExtraConfig = append(b.config.ExtraConfig, option(key, value))
 	}
 }

@@ -128,6 +128,7 @@ func TestATenantsExtraConfigStaysInsideItsVM(t *testing.T) {
 		"disk.EnableUUID=TRUE", "pciPassthru.use64bitMMIO=TRUE", "pciPassthru.64bitMMIOSizeGB=64", "ethernet0.ctxPerDev=1",
 		"floppy0.present=FALSE", "RemoteDisplay.maxConnections=1", "RemoteDisplay.vnc.enabled=false", "log.keepOld=10",
 		"isolation.tools.copy.disable=TRUE", "sched.cpu.latencySensitivity=high", "numa.vcpu.preferHT=TRUE", "guestinfo.file=/etc/motd",
+		"vmci0.unrestricted=FALSE", "uuid.action=keep", "ethernet0.uptCompatibility=TRUE",
 	}
 	spec := func(settings []string) string {
 		var pairs []string

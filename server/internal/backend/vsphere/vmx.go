@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
 
 // A VMX key can attach any file on a datastore, join any network and open a VM's console. This file tells such keys
@@ -18,36 +20,49 @@ var (
 	tuningSettings = []string{
 		"use64bitmmio", "64bitmmiosizegb", "allowp2p", "relaxacsforp2p", "msienabled", "cfg.enable_uvm", "cfg.enable_profiling",
 		"ctxperdev", "pnicfeatures", "coalescingscheme", "coalescingparams", "rssoffload", "udprss", "maxtxqueues", "maxrxqueues",
-		"linkspeed", "pcislotnumber", "ctkenabled", "virtualssd",
+		"linkspeed", "pcislotnumber", "ctkenabled", "virtualssd", "uptcompatibility", "cfg.frame_rate_limiter",
 	}
 
-	// hostKey matches the keys that choose files, identities, listening ports or memory that other VMs may have too.
-	hostKey = regexp.MustCompile(`^(?:nvram$|(?:uuid|vc|wwn|remotedisplay\.vnc|remotedisplay\.websocket|debugstub|sched\.swap|` +
-		`sched\.mem\.pshare\.salt|checkpoint|migrate\.hostlog|hgfs|hbr_filter|encryption|vmfork|disk\.locking)(?:\.|$))`)
-	// fileKey matches any other key that is named for a file or directory, such as "log.filename" and "workingdir".
-	fileKey = regexp.MustCompile(`(?:file|filename|dir|directory|path)[0-9]*$`)
+	// safeValues has the value with which a key that could reach outside the VM does not. Hardening guides ask for them.
+	safeValues = map[string]string{
+		"remotedisplay.vnc.enabled": "false", "vmci0.unrestricted": "false", "sched.swap.vmxswapenabled": "false", "uuid.action": "keep",
+	}
+
+	// hostKey matches the keys that choose identities, listening ports or memory that other VMs may have too.
+	hostKey = regexp.MustCompile(`^(?:uuid|vc|wwn|remotedisplay\.vnc|remotedisplay\.websocket|debugstub|sched\.swap|` +
+		`sched\.mem\.pshare\.salt|checkpoint|migrate\.hostlog|hgfs|hbr_filter|encryption|vmfork|disk\.locking)(?:\.|$)`)
+	// fileKey matches a key that is named for a file or directory, such as "log.filename" and "workingdir".
+	fileKey = regexp.MustCompile(`(?:file|filename|dir|directory|path|^nvram|derivedname|vmstate|\.redo)[0-9]*$`)
 	// fileValue matches a path that leaves the VM's directory, on the host or in a datastore's "[name] path" form.
 	fileValue = regexp.MustCompile(`^\s*(?:/|\[[^"\]]+\])|\.\.[/\\]|/vmfs/`)
 )
 
-// reachesOutside reports whether a VMX key may give a VM something other than what the spec's own fields name.
+// isOnlyText reports whether the host only passes a key on to the guest, or shows it to people.
+func isOnlyText(key string) bool {
+	return strings.HasPrefix(key, "guestinfo.") || key == "machine.id" || key == "annotation"
+}
+
+// namesFile reports whether a VMX key may attach a file, which could be another machine's disk.
+func namesFile(key, value string) bool {
+	isFileKey := fileKey.MatchString(key) && !strings.HasSuffix(key, "profile")
+	return !isOnlyText(key) && (isFileKey || fileValue.MatchString(value))
+}
+
+// isKeptFromTenant reports whether a key, as the user wrote it, would go around a site's lists or reach the site's other
+// tenants. The site can open such a key by listing it in full.
+func isKeptFromTenant(bounds backend.Bounds, key, value string) bool {
+	isBounded := bounds.Shared || bounds.HasLists()
+	return isBounded && reachesOutside(strings.ToLower(key), value) && !bounds.ListsInFull("extraConfig", key)
+}
+
+// reachesOutside reports whether a VMX key may give a VM a device, network or identity that the spec's fields do not name.
 func reachesOutside(key, value string) bool {
-	key = strings.ToLower(key)
-	// The host only passes these on to the guest, or shows them to people.
-	if strings.HasPrefix(key, "guestinfo.") || key == "machine.id" || key == "annotation" {
-		return false
-	}
-	if fileValue.MatchString(value) {
-		return true
+	if safe, known := safeValues[key]; known {
+		return !strings.EqualFold(value, safe)
 	}
 	if device := deviceKey.FindStringSubmatch(key); device != nil {
 		removesDevice := device[1] == "present" && strings.EqualFold(value, "false")
 		return !removesDevice && !slices.Contains(tuningSettings, device[1])
 	}
-	// Hardening guides ask for this one.
-	if key == "remotedisplay.vnc.enabled" && strings.EqualFold(value, "false") {
-		return false
-	}
-	isFileKey := fileKey.MatchString(key) && !strings.HasSuffix(key, "profile")
-	return isFileKey || hostKey.MatchString(key)
+	return hostKey.MatchString(key)
 }
