@@ -145,6 +145,7 @@ func TestARenamedAndMovedVMStaysTheMachine(t *testing.T) {
 		}
 		l.deleteWithHandle(handle)
 		assert.Empty(l.t, l.sim.VMs("renamed"))
+		l.another().deleteWithHandle(handle)
 		assert.Equal(l.t, copied, l.vm("a"))
 	})
 }

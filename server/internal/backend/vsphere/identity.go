@@ -51,6 +51,9 @@ func (v *vmSummary) isOriginal(given lookupHint) bool {
 		return false
 	case given.VM == v.ref.Value:
 		return true
+	case given.VMXPath != "" && v.progress.Prepared:
+		// The VM has another id than the hint's, so it is a copy unless it was registered again.
+		return given.VMXPath == v.vmxPath
 	case given.VM != "" && given.Folder != v.folder && v.progress.Prepared:
 		// A copy can have the name of the hint's VM only in another folder.
 		return false

@@ -139,6 +139,8 @@ type lookupHint struct {
 	Task   string `json:"task,omitempty"`
 	VM     string `json:"vm,omitempty"`
 	Folder string `json:"folder,omitempty"`
+	// VMXPath tells a VM that was registered again from a copy, if it has no stamp. Earlier releases did not set it.
+	VMXPath string `json:"vmx,omitempty"`
 }
 
 // deliver returns p updated to record that the VM has the bootstrap data. With nil data it returns p unchanged.

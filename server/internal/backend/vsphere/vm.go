@@ -136,8 +136,10 @@ func (v *vmSummary) reachable() bool {
 
 func (v *vmSummary) on() bool { return v.power == types.VirtualMachinePowerStatePoweredOn }
 
-func (v *vmSummary) off() bool              { return v.power == types.VirtualMachinePowerStatePoweredOff }
-func (v *vmSummary) lookupHint() lookupHint { return lookupHint{VM: v.ref.Value, Folder: v.folder} }
+func (v *vmSummary) off() bool { return v.power == types.VirtualMachinePowerStatePoweredOff }
+func (v *vmSummary) lookupHint() lookupHint {
+	return lookupHint{VM: v.ref.Value, Folder: v.folder, VMXPath: v.vmxPath}
+}
 
 // vmDetail is all that changing a VM needs.
 type vmDetail struct {
