@@ -48,6 +48,10 @@ func reportsOf(found []backend.Found) []backend.Machine {
 func (c *call) findByName(ctx context.Context) (observation, error) {
 	began := c.now()
 	result, err := c.Backend.Find(ctx, c.key(), c.handle.LookupHint)
+	if fault.Is(err, fault.MarksRemoved) || fault.Is(err, fault.MarkedAsTemplate) {
+		// A watch that has not seen the machine yet never will, and Get would go on answering with an earlier read.
+		c.Cache.DropAnswer(c.ref.GetName())
+	}
 	if err != nil {
 		return observation{}, err
 	}

@@ -131,6 +131,13 @@ func (c *Cache) RecordAbsent(name string, observed time.Time) {
 	}
 }
 
+// DropAnswer forgets what calls have read under a name, which leaves only the watch's report.
+func (c *Cache) DropAnswer(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.set(name, entry{watched: c.entries[name].watched})
+}
+
 // watched stores the watch's report on one name. c.mu is held.
 func (c *Cache) watched(name string, machines []backend.Machine, now time.Time) {
 	e := c.entries[name]
