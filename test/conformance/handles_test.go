@@ -154,14 +154,19 @@ func racingSpecsAndOwners(e *env) {
 		group.Go(func() { _, _ = workers[i].Create(e.ctx, request) })
 	}
 	group.Wait()
-	e.awaitGetReason(ref, "", "")
-	winner := e.await(ref, running).GetMachine().GetRef()
 
+	// Once the machine runs, the race is over.
+	var winner *lathev1.Ref
 	var reasons []string
-	for i, request := range requests {
-		_, err := workers[i].Create(e.ctx, request)
-		reasons = append(reasons, detailsOf(err).reason)
-	}
+	e.until("the machine to run", func() string {
+		answer, _ := e.get(ref, "") // An error is a reason to wait too.
+		winner, reasons = answer.GetMachine().GetRef(), nil
+		for i, request := range requests {
+			_, err := workers[i].Create(e.ctx, request)
+			reasons = append(reasons, detailsOf(err).reason)
+		}
+		return wait.Unless(answer.GetMachine().GetState() == running, answer)
+	})
 	want := []string{"", "NOT_OWNED", "SPEC_MISMATCH"}
 	if winner.GetOwner() == stranger.GetOwner() {
 		want = []string{"", "NOT_OWNED", "NOT_OWNED"}

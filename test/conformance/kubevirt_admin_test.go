@@ -48,9 +48,9 @@ func (p *kubeVirt) vmWithID(id string) *virt.VirtualMachine {
 	return object.(*virt.VirtualMachine)
 }
 
-// describeObject leaves out the status, which KubeVirt keeps changing.
+// describeObject leaves out the versions, which move whenever KubeVirt updates an instance's status.
 func describeObject(object client.Object) string {
-	return fmt.Sprintln(object.GetName(), object.GetUID(), object.GetGeneration(), object.GetDeletionTimestamp(), object.GetLabels(), object.GetAnnotations())
+	return fmt.Sprintln(object.GetName(), object.GetUID(), object.GetDeletionTimestamp(), object.GetLabels(), object.GetAnnotations())
 }
 
 // Describe includes a VM's Secret and, once the VM runs, its instance and disks.
@@ -64,6 +64,7 @@ func (p *kubeVirt) Describe(id string) string {
 	if !isVM {
 		return described + object.GetResourceVersion()
 	}
+	described += fmt.Sprintln(vm.Generation)
 	add := func(name string, part client.Object) {
 		if p.read(name, part) {
 			described += describeObject(part)
@@ -112,14 +113,17 @@ func (p *kubeVirt) create(object client.Object) {
 	})
 }
 
-// runCopy makes a VM, and waits until it runs. When the case ends, it waits until the VM's disks have gone too.
-func (p *kubeVirt) runCopy(vm *virt.VirtualMachine) (id string) {
+// createVM is create for a VM. When the case ends, it waits until the VM's disks have gone too.
+func (p *kubeVirt) createVM(vm *virt.VirtualMachine) {
 	p.t.Cleanup(func() {
 		for _, disk := range vm.Spec.DataVolumeTemplates {
 			wait.For(p.t, disk.Name+" to go", func() string { return wait.Unless(!p.read(disk.Name, &cdi.DataVolume{}), "it") })
 		}
 	})
 	p.create(vm)
+}
+
+func (p *kubeVirt) awaitRunning(vm *virt.VirtualMachine) (id string) {
 	wait.For(p.t, "the copy to run", func() string { return wait.Unless(p.vm(vm.Name).Status.Ready, "not ready") })
 	return vm.Namespace + "/" + vm.Name
 }
@@ -143,10 +147,10 @@ func (p *kubeVirt) save(id, suffix string) (*virt.VirtualMachine, *corev1.Secret
 
 func (p *kubeVirt) Copy(id string) []string {
 	vm, secret := p.save(id, "-copy")
-	copyID := p.runCopy(vm)
+	p.createVM(vm)
 	secret.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(vm, virt.VirtualMachineGroupVersionKind)}
 	p.create(secret)
-	return []string{copyID}
+	return []string{p.awaitRunning(vm)}
 }
 
 // BackUp restores the Secret without an owner, since the UID in its owner reference is gone.
@@ -154,7 +158,8 @@ func (p *kubeVirt) BackUp(id string) func() string {
 	vm, secret := p.save(id, "")
 	return func() string {
 		p.create(secret)
-		return p.runCopy(vm)
+		p.createVM(vm)
+		return p.awaitRunning(vm)
 	}
 }
 

@@ -64,6 +64,35 @@ func (r *folderRace) lineUp() (proceed [3]func() lathev1.ErrorReason) {
 	return proceed
 }
 
+// startClones has the workers start their clones in an order, and holds the clones. It returns the answers in that
+// order, and for each worker the function that ends its clone.
+func (r *folderRace) startClones(order [3]int) (answers []lathev1.ErrorReason, endClone [3]func()) {
+	proceed := r.lineUp()
+	for _, i := range order {
+		endClone[i] = r.sim.HoldTasks("CloneVM_Task")
+		answers = append(answers, proceed[i]())
+	}
+	return answers, endClone
+}
+
+// endClones ends the clones one after the other.
+func (r *folderRace) endClones(endClone [3]func(), order [3]int) {
+	for ended, i := range order {
+		wait.For(r.t, "the earlier clones' VMs", func() string { return wait.Unless(len(r.sim.VMs("a")) == ended, "too few") })
+		endClone[i]()
+	}
+}
+
+// repeatUntilOn repeats the three Creates until a VM is on, and returns their answers from after that.
+func (r *folderRace) repeatUntilOn() (answers []lathev1.ErrorReason) {
+	wait.For(r.t, "a VM to be on", func() string {
+		isOn := r.powerOns.Load() > 0
+		answers = []lathev1.ErrorReason{r.send(0), r.send(1), r.send(2)}
+		return wait.Unless(isOn, answers)
+	})
+	return answers
+}
+
 // awaitWinner makes no call but Get until one VM is left and runs. It returns the index of the Create that made it.
 func (r *folderRace) awaitWinner() int {
 	r.t.Helper()
@@ -102,13 +131,10 @@ func TestTheLosersOfARaceAreToldAtOnce(t *testing.T) {
 			for i, worker := range r.workers {
 				worker.Clock.Skip(time.Duration(i) * time.Second)
 			}
-			releaseClones := r.sim.HoldTasks("CloneVM_Task")
-			proceed := r.lineUp()
-			assert.Equal(t, accepted, proceed[order[0]]())
-			assert.Equal(t, notOwned, proceed[order[1]]())
-			require.Equal(t, specMismatch, proceed[order[2]]())
+			answers, endClone := r.startClones(order)
+			require.Equal(t, []lathev1.ErrorReason{accepted, notOwned, specMismatch}, answers)
 
-			releaseClones()
+			r.endClones(endClone, order)
 			assert.Equal(t, order[0], r.awaitWinner())
 		})
 	}
@@ -127,23 +153,26 @@ func TestALoserWhoseCloneStartsLateLeavesTheMachineAlone(t *testing.T) {
 	assert.Equal(t, 2, r.awaitWinner())
 }
 
+func TestACallerWhoseCloneIsOvertakenIsToldWhenItRepeats(t *testing.T) {
+	r := newFolderRace(t)
+	answers, endClone := r.startClones([3]int{0, 1, 2})
+	require.Equal(t, []lathev1.ErrorReason{accepted, specMismatch, specMismatch}, answers)
+	r.endClones(endClone, [3]int{1, 0, 2})
+
+	assert.Equal(t, []lathev1.ErrorReason{specMismatch, accepted, specMismatch}, r.repeatUntilOn())
+	assert.Equal(t, 1, r.awaitWinner())
+}
+
 func TestOneVMRemainsOfThreeThatAreClonedAtOnce(t *testing.T) {
 	r := newFolderRace(t)
 	var group sync.WaitGroup
-	var first [3]lathev1.ErrorReason
-	for i, proceed := range r.lineUp() {
-		group.Go(func() { first[i] = proceed() })
+	for _, proceed := range r.lineUp() {
+		group.Go(func() { assert.Contains(t, []lathev1.ErrorReason{accepted, specMismatch}, proceed()) })
 	}
 	group.Wait()
 
-	winner := r.awaitWinner()
-	for i := range r.workers {
-		if i == winner {
-			assert.Equal(t, accepted, first[i])
-			assert.Equal(t, accepted, r.send(i))
-		} else {
-			assert.Contains(t, []lathev1.ErrorReason{specMismatch, accepted}, first[i])
-			assert.Equal(t, specMismatch, r.send(i))
-		}
-	}
+	answers := r.repeatUntilOn()
+	want := []lathev1.ErrorReason{specMismatch, specMismatch, specMismatch}
+	want[r.awaitWinner()] = accepted
+	assert.Equal(t, want, answers)
 }
