@@ -26,8 +26,7 @@ var cases = slices.Concat(
 	lifecycleCases, readCases, siteCases, checkCases,
 	handleCases, copyCases, markCases,
 	statelessCases, oneMachineCases, ownershipCases, absenceCases, leakCases,
-	errorCases, secretCases, fieldCases, isolationCases, clusterCases,
-	neighbourCases,
+	errorCases, secretCases, fieldCases, isolationCases, neighbourCases, tenantCases, clusterCases,
 )
 
 // runSimulated runs every case, each with a platform and workers of its own.
