@@ -84,8 +84,13 @@ func (r *folderRace) endClones(endClone [3]func(), order [3]int) {
 	}
 }
 
-// repeatUntilOn repeats the three Creates until a VM is on, and returns their answers from after that.
+// repeatUntilOn waits until two VMs have been removed, and then repeats the three Creates until the last is on. It
+// returns their answers from after that.
 func (r *folderRace) repeatUntilOn() (answers []lathev1.ErrorReason) {
+	wait.For(r.t, "the losers' VMs to come and go", func() string {
+		destroyed := r.sim.Calls()["Destroy_Task"]
+		return wait.Unless(destroyed >= 2 && len(r.sim.VMs("a")) == 1, fmt.Sprint(destroyed, " destroyed"))
+	})
 	wait.For(r.t, "a VM to be on", func() string {
 		isOn := r.powerOns.Load() > 0
 		answers = []lathev1.ErrorReason{r.send(0), r.send(1), r.send(2)}
@@ -154,14 +159,14 @@ func TestALoserWhoseCloneStartsLateLeavesTheMachineAlone(t *testing.T) {
 	assert.Equal(t, 2, r.awaitWinner())
 }
 
-func TestACallerWhoseCloneIsOvertakenIsToldWhenItRepeats(t *testing.T) {
+func TestAnAcceptedBuildThatIsOvertakenStaysTheMachine(t *testing.T) {
 	r := newFolderRace(t)
 	answers, endClone := r.startClones([3]int{0, 1, 2})
 	require.Equal(t, []lathev1.ErrorReason{accepted, specMismatch, specMismatch}, answers)
 	r.endClones(endClone, [3]int{1, 0, 2})
 
-	assert.Equal(t, []lathev1.ErrorReason{specMismatch, accepted, specMismatch}, r.repeatUntilOn())
-	assert.Equal(t, 1, r.awaitWinner())
+	assert.Equal(t, answers, r.repeatUntilOn())
+	assert.Equal(t, 0, r.awaitWinner())
 }
 
 func TestOneVMRemainsOfThreeThatAreClonedAtOnce(t *testing.T) {
