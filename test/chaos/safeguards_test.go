@@ -54,8 +54,8 @@ var safeguards = []safeguard{
 		platform: "vsphere", plots: []plot{unstamped}, violation: "wrong machine: the copy",
 	},
 	{
-		name: "vsphere-folder-of-copy", file: "backend/vsphere/identity.go",
-		text: "given.Folder == v.folder ||", without: "true ||",
+		name: "vsphere-path-of-copy", file: "backend/vsphere/identity.go",
+		text: "return given.VMXPath == v.vmxPath", without: "return true",
 		platform: "vsphere", plots: []plot{twinned}, violation: "wrong machine: the copy",
 	},
 	{

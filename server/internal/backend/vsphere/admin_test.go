@@ -1,6 +1,8 @@
 package vsphere
 
 import (
+	"encoding/base64"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -252,4 +254,32 @@ func TestAHeldVMWhoseProgressWasClearedStillTakesItsData(t *testing.T) {
 	l.Bootstrap("a", workertest.Text(userData))
 	l.Await("a", backend.ReasonRunning)
 	assert.Equal(t, userData, string(l.sim.BootedWith("a")))
+}
+
+// withoutVMXPath returns a handle with the lookup hint of an earlier release.
+func withoutVMXPath(t *testing.T, handle string) string {
+	decoded, err := base64.RawURLEncoding.DecodeString(handle)
+	require.NoError(t, err)
+	stripped := regexp.MustCompile(`,\\"vmx\\":\\"[^"]*\\"`).ReplaceAll(decoded, nil)
+	require.NotEqual(t, string(decoded), string(stripped))
+	return base64.RawURLEncoding.EncodeToString(stripped)
+}
+
+func TestACopyIsToldByItsPlaceWithAnEarlierReleasesHandle(t *testing.T) {
+	l := newLab(t)
+	vm, handle := l.runWithHandle()
+	handle = withoutVMXPath(t, handle)
+	l.removeKeys(vm.ID, stampKey)
+	require.NoError(t, l.sim.Copy("a", "a", true, "restores"))
+	copied := l.sim.VMs("a")[1]
+	require.NoError(t, l.sim.PowerOff("a"))
+	path, err := l.sim.Unregister("a")
+	require.NoError(t, err)
+	_, err = l.sim.Register(path, "elsewhere")
+	require.NoError(t, err)
+
+	l.another().deleteWithHandle(handle)
+	assert.Equal(t, copied, l.vm("a"))
+	l.another().deleteWithHandle(handle)
+	assert.Equal(t, copied, l.vm("a"))
 }
