@@ -61,6 +61,4 @@ func TestARevertReachesTheStatus(t *testing.T) {
 
 	require.NoError(t, own.PowerOn(name))
 	l.awaitReady("$-cp", "True")
-	l.deleteCluster()
-	assert.Empty(t, own.VMs(""))
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/vmware/govmomi/object"
 	"github.com/vmware/govmomi/property"
 	"github.com/vmware/govmomi/view"
+	"github.com/vmware/govmomi/vim25/methods"
 	"github.com/vmware/govmomi/vim25/soap"
 	"github.com/vmware/govmomi/vim25/types"
 
@@ -62,12 +63,14 @@ func (a *admin) watch(path string) (waitForChange func()) {
 	require.NoError(a.t, err)
 	_, err = collector.CreateFilter(a.t.Context(), new(property.WaitFilter).Add(a.vm.Reference(), "VirtualMachine", []string{path}).CreateFilter)
 	require.NoError(a.t, err)
-	first, err := collector.WaitForUpdates(a.t.Context(), "")
+	request := &types.WaitForUpdatesEx{This: collector.Reference(), Options: &types.WaitOptions{MaxWaitSeconds: new(int32(10))}}
+	first, err := methods.WaitForUpdatesEx(a.t.Context(), a.client, request)
 	require.NoError(a.t, err)
+	request.Version = first.Returnval.Version
 	return func() {
-		update, err := collector.WaitForUpdates(a.t.Context(), first.Version, &types.WaitOptions{MaxWaitSeconds: new(int32(10))})
+		update, err := methods.WaitForUpdatesEx(a.t.Context(), a.client, request)
 		require.NoError(a.t, err)
-		require.NotNil(a.t, update, "the collector was not told that %s changed", path)
+		require.NotNil(a.t, update.Returnval, "the collector was not told that %s changed", path)
 	}
 }
 
