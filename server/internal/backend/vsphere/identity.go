@@ -51,9 +51,12 @@ func (v *vmSummary) isOriginal(given lookupHint) bool {
 		return false
 	case given.VM == v.ref.Value:
 		return true
+	case given.VMXPath != "" && v.progress.Prepared:
+		// The VM has another id than the hint's, so it is a copy unless it was registered again.
+		return given.VMXPath == v.vmxPath
 	case given.VM != "" && v.progress.Prepared:
-		// It has another id than the hint's VM, so it is a copy unless it was registered again. A copy that was made
-		// beside the original could have neither that one's name in its folder, nor its directory on its datastore.
+		// The same, for an earlier release's hint, which has no path. A copy that was made beside the original could have
+		// neither that one's name in its folder, nor its directory on its datastore.
 		isInItsPlace := given.Folder == v.folder || path.Dir(v.vmxFile()) == v.marks.Name
 		return isInItsPlace && v.name == v.marks.Name && hasBIOSUUID && hasInstanceUUID
 	default:
