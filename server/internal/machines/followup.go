@@ -231,7 +231,7 @@ func (c *call) work(ctx context.Context, j job) (*watchcache.Report, error) {
 	isRaceOpen := seen.report.IsDisposable() && len(seen.found) > 1
 	if err != nil && isRaceOpen {
 		// A refused build has overtaken this job's. Its lathe-server is about to withdraw it.
-		return nil, fault.New(fault.BackendBusy, "another build of the name is ahead")
+		return nil, fault.New(fault.BackendBusy, "another build of the name is ahead").After(pollDelay)
 	}
 	if err != nil {
 		return nil, err

@@ -84,7 +84,7 @@ func TestAQuotaCountsEachMachineOnce(t *testing.T) {
 	second := callFor("t0", "second")
 	releaseSecond, err := second.reserve(t.Context())
 	require.NoError(t, err)
-	second.record([]backend.Machine{backend.Machine{Marks: backend.Marks{Name: "second", Tenant: "t0"}}}, second.now())
+	second.record([]backend.Machine{{Marks: backend.Marks{Name: "second", Tenant: "t0"}}}, second.now())
 	releaseThird, err := callFor("t0", "third").reserve(t.Context())
 	require.NoError(t, err, "a machine that is both reserved and cached counts once")
 

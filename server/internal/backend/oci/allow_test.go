@@ -44,7 +44,8 @@ func (l *lab) withConfig(keys string) *workertest.Worker {
 func TestEveryFieldIsCoveredOrHarmless(t *testing.T) {
 	tenant := newLab(t, sim.Unverified{}).withConfig("isolation: Strict").As("team-a")
 	// An error names at most 12 fields, so this takes two specs.
-	machine := tenant.RefusedMachine(`oci: {image: x, shape: x, bootVolume: {kmsKeyId: x}, volumes: [{volumeId: x}, {sizeGB: 50, kmsKeyId: x}]}`)
+	machine := tenant.RefusedMachine(`oci: {image: x, shape: x, vnic: {publicIp: true}, bootVolume: {kmsKeyId: x},
+  volumes: [{volumeId: x}, {sizeGB: 50, kmsKeyId: x}]}`)
 	maps.Copy(machine, tenant.RefusedMachine(`oci: {image: x, shape: x,
   vnic: {subnet: x, networkSecurityGroups: [x], skipSourceDestCheck: true}, loadBalancer: {id: ocid1.loadbalancer.x, backendSet: x},
   capacityReservationId: x, dedicatedVmHostId: x, computeClusterId: x, ipxeScript: x, definedTags: {x.x: x}}`))
