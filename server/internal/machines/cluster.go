@@ -138,8 +138,9 @@ func (s clusters) Delete(ctx context.Context, req *lathev1.DeleteClusterRequest)
 		return nil, err
 	}
 	// An earlier Ensure may take effect until settled, so only a read that starts later proves that the cluster is
-	// gone. That is why the clock is read before the platform.
-	unsettled := c.settled.After(c.now())
+	// gone. That is why the clock is read before the platform. Kubernetes rounds creation times down to a second, so a
+	// cluster that is made later in the same second would pass for that Ensure's.
+	unsettled := c.settled.Truncate(time.Second).Add(time.Second).After(c.now())
 
 	var left backend.Cluster
 	var found backend.FoundCluster
