@@ -96,7 +96,7 @@ bench: kubernetes cluster-api
 	go test ./test/bench -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 90m $(TESTFLAGS)
 
 chaos: kubernetes cluster-api
-	go test ./test/chaos -v -count=1 -timeout 0 -args -seed $(SEED) -seeds $(SEEDS) -lives $(LIVES) -safeguards
+	go test ./test/chaos -v -count=1 -parallel 4 -timeout 0 -args -seed $(SEED) -seeds $(SEEDS) -lives $(LIVES) -safeguards
 
 generate: $(call tool,buf) $(call tool,protoc-gen-go) $(call tool,protoc-gen-go-grpc) $(call tool,controller-gen) $(VALIDATE_PROTO)
 	$(TOOLS)/bin/buf format --write proto

@@ -139,7 +139,7 @@ func harmBetween(before, now description) string {
 	case lost.Len() > 0:
 		return fmt.Sprintf("has lost %v", sets.List(lost))
 	case before.Boot != now.Boot:
-		return "has been started"
+		return "has been switched off or on"
 	case before.Data != now.Data:
 		return fmt.Sprintf("has other bootstrap data: %q", now.Data)
 	}
@@ -152,12 +152,12 @@ func TestChangeBetween(t *testing.T) {
 	}
 	assert.Empty(t, changeBetween(newDescription(), newDescription()))
 	for want, change := range map[string]func(*description){
-		"has been removed":         func(d *description) { *d = description{} },
-		"has been stopped":         func(d *description) { d.Running = false },
-		"has lost [disk]":          func(d *description) { delete(d.Parts, "disk") },
-		"has been started":         func(d *description) { d.Boot = "3" },
-		"has other bootstrap data": func(d *description) { d.Data = "second" },
-		"has been changed":         func(d *description) { d.Parts["VM"] = "4 CPUs" },
+		"has been removed":            func(d *description) { *d = description{} },
+		"has been stopped":            func(d *description) { d.Running = false },
+		"has lost [disk]":             func(d *description) { delete(d.Parts, "disk") },
+		"has been switched off or on": func(d *description) { d.Boot = "3" },
+		"has other bootstrap data":    func(d *description) { d.Data = "second" },
+		"has been changed":            func(d *description) { d.Parts["VM"] = "4 CPUs" },
 	} {
 		now := newDescription()
 		change(&now)

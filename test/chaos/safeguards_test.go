@@ -155,7 +155,7 @@ var safeguards = []safeguard{
 	{
 		name: "cluster-unmarked", file: "machines/cluster.go",
 		text: `resource != ""`, without: "false",
-		platform: "oci", plots: []plot{clusterUnmarked}, violation: "wrong machine: the unmarked cluster",
+		platform: "oci", plots: []plot{clusterUnmarked}, violation: "wrong answer: the cluster's Delete .* gave gone",
 	},
 	{
 		name: "vsphere-progress", file: "backend/vsphere/vm.go",
