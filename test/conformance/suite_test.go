@@ -24,8 +24,9 @@ const (
 
 var cases = slices.Concat(
 	lifecycleCases, readCases, siteCases, checkCases,
+	handleCases, copyCases, markCases,
 	statelessCases, oneMachineCases, ownershipCases, absenceCases, leakCases,
-	errorCases, secretCases, fieldCases, isolationCases, clusterCases,
+	errorCases, secretCases, fieldCases, isolationCases, neighbourCases, tenantCases, clusterCases,
 )
 
 // runSimulated runs every case, each with a platform and workers of its own.

@@ -25,9 +25,9 @@ type FoundCluster interface {
 	// none.
 	Origin() Origin
 
-	// Unmarked names the resource with an Origin's UID if it is still there without Lathe's marks. Otherwise it
+	// WithoutMarks names the resource with an Origin's UID if it is still there without Lathe's marks. Otherwise it
 	// returns "".
-	Unmarked(uid string) string
+	WithoutMarks(uid string) string
 
 	// Copies returns the ids of resources that carry the same marks as an older one. No method changes them.
 	Copies() []string
@@ -50,6 +50,8 @@ type Origin struct {
 // ClusterRequest asks for one cluster.
 type ClusterRequest struct {
 	Owner Owner
+	// Bounds are those of the owner's tenant. They are zero if ReadOnly is set.
+	Bounds Bounds
 	// Spec has passed the proto's rules, and has no other backend's block. It is nil only if ReadOnly is set and
 	// the cluster exists.
 	Spec     *lathev1.ClusterSpec

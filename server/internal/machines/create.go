@@ -19,7 +19,7 @@ import (
 
 // Create makes the machine unless it exists, in which case it takes the machine's next steps.
 func (s *Service) Create(ctx context.Context, req *lathev1.CreateMachineRequest) (*lathev1.CreateMachineResponse, error) {
-	c, err := s.begin(req)
+	c, err := s.begin(ctx, req)
 	if err != nil {
 		return nil, err
 	}
@@ -78,6 +78,7 @@ func (c *call) createRequest(ctx context.Context, req *lathev1.CreateMachineRequ
 			SpecHash: specHash(req.GetSpec()),
 		},
 		Spec:     req.GetSpec(),
+		Bounds:   c.Bounds.For(c.ref.GetTenant()),
 		Cluster:  req.GetCluster(),
 		Data:     data,
 		NotAfter: notAfter,

@@ -107,7 +107,7 @@ func (f *foundCluster) Origin() backend.Origin {
 	return backend.Origin{UID: f.parts[0].id, Created: f.parts[0].created}
 }
 
-func (f *foundCluster) Unmarked(uid string) string {
+func (f *foundCluster) WithoutMarks(uid string) string {
 	for _, p := range f.unmarked {
 		if p.id == uid {
 			return p.kind.noun + " " + p.id
@@ -154,7 +154,7 @@ func (f *foundCluster) Ensure(ctx context.Context, req backend.ClusterRequest) (
 	if req.Spec == nil {
 		return f.describe(domains), nil
 	}
-	wanted, err := f.layOut(ctx, req.Spec)
+	wanted, err := f.layOut(ctx, req.Owner.Tenant, req.Spec)
 	if err != nil {
 		return backend.Cluster{}, err
 	}
