@@ -38,6 +38,8 @@ type movableVM interface {
 	renameAndMove(name string) error
 }
 
+var _, _ movableVM = ociResource{}, vsphereVM{}
+
 // description is all that a platform holds of a resource. It is the zero value for one that has gone.
 type description struct {
 	// Parts has the resource and what belongs to it, each as indented JSON.
