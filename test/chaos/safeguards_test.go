@@ -121,8 +121,8 @@ var safeguards = []safeguard{
 		platform: "kubevirt", plots: []plot{clusterReborn}, violation: "wrong machine: the later cluster",
 	},
 	{
-		name: "losers", file: "machines/duplicates.go",
-		text: "if duplicate.IsDisposable() &&", without: "if false &&",
+		name: "losers", file: "backend/duplicate.go",
+		text: `return m.ProviderID == ""`, without: "return false",
 		platform: "vsphere", plots: []plot{scattered}, violation: "stuck: removing the VMs that lost",
 	},
 
