@@ -38,7 +38,10 @@ type movableVM interface {
 	renameAndMove(name string) error
 }
 
-var _, _ movableVM = ociResource{}, vsphereVM{}
+var (
+	_ movableVM = ociResource{}
+	_ movableVM = vsphereVM{}
+)
 
 // description is all that a platform holds of a resource. It is the zero value for one that has gone.
 type description struct {
