@@ -283,7 +283,7 @@ machines:
 	}
 
 	_, findings = l.another(func(s *lathev1.OCISite) { s.CompartmentId = "ocid1.compartment.x" }).Validate("")
-	assert.Equal(t, []string{"ERROR compartment site.compartment_id"}, findings)
+	assert.Equal(t, []string{"ERROR compartment site.compartment_id", "WARNING isolation site"}, findings)
 	_, findings = l.another(func(s *lathev1.OCISite) { s.Fingerprint = "aa" }).Validate("")
-	assert.Equal(t, []string{"ERROR login site"}, findings)
+	assert.Equal(t, []string{"ERROR login site", "WARNING isolation site"}, findings)
 }
