@@ -29,7 +29,8 @@ import (
 	"github.com/cluster-api-lathe/lathe/test/internal/rig"
 )
 
-// original is the one machine that Lathe makes. The rest are copies of it, made in the simulator.
+// original is the one machine that Lathe makes. The rest are copies of it, made in the simulator. They have
+// no stamp, so that each counts as a machine.
 var original = machineName(0)
 
 // copier returns a site, and what makes a copy there once the original runs.
@@ -47,7 +48,7 @@ func copyOnKubeVirt(b *testing.B) (rig.Site, func() func(string) error) {
 			object.SetResourceVersion("")
 			text, err := json.Marshal(object)
 			require.NoError(b, err)
-			texts = append(texts, string(text))
+			texts = append(texts, strings.ReplaceAll(string(text), string(object.GetUID()), ""))
 		}
 		return func(name string) (err error) {
 			var vm, instance unstructured.Unstructured
@@ -94,7 +95,7 @@ func copyOnVSphere(b *testing.B) (rig.Site, func() func(string) error) {
 			renamed := strings.NewReplacer(original, name, vm.Config.Uuid, id).Replace(vm.ExtraConfig()["lathe.marks"])
 			return sim.RunCopy(vm.ID, name, types.VirtualMachineConfigSpec{
 				Uuid: id, InstanceUuid: uuid.NewSHA1(space, []byte(marks.Datacenter+"/"+name)).String(),
-				ExtraConfig: []types.BaseOptionValue{&types.OptionValue{Key: "lathe.marks", Value: renamed}},
+				ExtraConfig: []types.BaseOptionValue{&types.OptionValue{Key: "lathe.marks", Value: renamed}, &types.OptionValue{Key: "lathe.id", Value: ""}},
 			})
 		}
 	}
