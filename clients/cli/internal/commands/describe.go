@@ -126,16 +126,19 @@ func workerRows(m *lathev1.Machine) [][]string {
 	bootstrap := m.GetBootstrap()
 	bootstrapState := strings.TrimPrefix(bootstrap.GetState().String(), "BOOTSTRAP_STATE_")
 	where := m.GetLocation()
-	return [][]string{
+	rows := [][]string{
 		{"Worker:", strings.TrimSpace(where.GetBackend()+" "+m.GetRef().GetScope()) + " " + m.GetRef().GetName()},
 		{"  State:", formatState(stateOf(m), m.GetReason(), m.GetMessage())},
 		{"  Bootstrap:", formatState(bootstrapState, bootstrap.GetReason(), bootstrap.GetMessage())},
 		{"  Addresses:", strings.Join(addresses, " ")},
 		{"  Id:", strings.Join(append([]string{where.GetId()}, m.GetDuplicates()...), ", duplicate ")},
-		{"  Copies:", strings.Join(m.GetCopies(), ", ")},
 		{"  Host:", where.GetHost()},
 		{"  Task:", where.GetTask()},
 	}
+	if copies := m.GetCopies(); len(copies) > 0 {
+		rows = append(rows, []string{"  Copies:", strings.Join(copies, ", ")})
+	}
+	return rows
 }
 
 func formatState(state, reason, message string) string {
