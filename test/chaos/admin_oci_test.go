@@ -105,7 +105,7 @@ func (o ociResource) remove(context.Context) error {
 
 func (o ociResource) renameAndMove(name string) error {
 	o.sim.Set(o.ocid, "displayName", name)
-	o.sim.Set(o.ocid, "compartmentId", o.sim.OtherCompartment)
+	o.sim.Move(o.ocid, o.sim.OtherCompartment)
 	return nil
 }
 

@@ -29,7 +29,9 @@ var safeguards = []safeguard{
 	{
 		name: "retry-token", file: "backend/oci/launch.go",
 		text: "OpcRetryToken: new(retryToken(key, token))", without: "OpcRetryToken: new(retryToken(key, int(began.UnixNano())))",
-		platform: "oci", plots: []plot{raced, raced, raced}, violation: "duplicate:",
+		platform: "oci", plots: []plot{raced, raced, raced},
+		// A caller whose own instance is not the oldest may be told so before the instances are counted.
+		violation: "duplicate:|wrong answer: .* copies of it",
 	},
 	{
 		name: "not-after", file: "machines/delete.go",

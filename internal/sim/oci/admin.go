@@ -88,6 +88,17 @@ func (c *Cloud) Launch(like Doc) (id string) {
 // Set changes a field of a resource.
 func (c *Cloud) Set(id, key string, value any) { c.locked(func() { c.byID[id].set(key, value) }) }
 
+// Move puts an instance in another compartment. Its VNIC attachments go with it, since each is in "the same compartment
+// the instance is in" (the SDK's core.VnicAttachment). Its VNICs and volumes stay (ChangeInstanceCompartment).
+func (c *Cloud) Move(id, compartment string) {
+	c.locked(func() {
+		c.byID[id].set("compartmentId", compartment)
+		for _, attachment := range c.where("vnicAttachments", "instanceId", id) {
+			attachment.set("compartmentId", compartment)
+		}
+	})
+}
+
 // Terminate ends an instance with OCI's defaults, which keep its data volumes.
 func (c *Cloud) Terminate(id string) { c.locked(func() { c.terminate(c.byID[id], false, true) }) }
 
