@@ -17,37 +17,22 @@ import (
 // site, whatever its config. Another tenant's resource gets the same answer as one that does not exist. A call without
 // a tenant is an administrator's, and may use anything.
 
-// origin says for whom Lathe made a resource.
-type origin struct {
-	// tenant is empty if Lathe did not make the resource, or made it for a call without a tenant.
-	tenant string
-	// unknown means that the resource may be any tenant's.
-	unknown bool
-}
-
 // originOf returns the origin that a resource's free-form tags record. tagged is false if they record none.
-func originOf(tags map[string]string) (o origin, tagged bool) {
+func originOf(tags map[string]string) (o backend.Provenance, tagged bool) {
 	if tenant, found := tags[tenantTag]; found {
-		return origin{tenant: tenant}, true
+		return backend.Provenance{Tenant: tenant}, true
 	}
 	if marks, _, ok := decodeMarks("", tags[marksTag]); ok {
-		return origin{tenant: marks.Tenant}, true
+		return backend.Provenance{Tenant: marks.Tenant}, true
 	}
 	damaged := tags[marksTag] != "" || tags[machineTag] != "" || tags[clusterTag] != ""
-	return origin{unknown: damaged}, damaged
-}
-
-func (o origin) isOpenTo(tenant string) bool {
-	if tenant == "" {
-		return true
-	}
-	return !o.unknown && (o.tenant == "" || o.tenant == tenant)
+	return backend.Provenance{Unknown: damaged}, damaged
 }
 
 // tagsAdmit reports whether a tenant may use a resource that has these free-form tags.
 func tagsAdmit(tags map[string]string, tenant string) bool {
 	o, _ := originOf(tags)
-	return o.isOpenTo(tenant)
+	return o.IsOpenTo(tenant)
 }
 
 // reachable returns those of the subnets or security groups that the tenant may use. Images are all returned, since
@@ -83,7 +68,7 @@ func (r *resolver) networkAdmits(kind, id string) (bool, error) {
 		return false, err
 	}
 	if o, tagged := originOf(tags); tagged {
-		return o.isOpenTo(r.tenant), nil
+		return o.IsOpenTo(r.tenant), nil
 	}
 	vcn, err := vcns.get(r.ctx, r.client, vcnID)
 	if isUnseen(err) {
@@ -134,8 +119,8 @@ func (c *compartment) mayRemoveByAddress(ctx context.Context, hint lookupHint, t
 	if err != nil {
 		return false, err
 	}
-	if o, _ := originOf(lb.FreeformTags); o != (origin{}) {
-		return o.isOpenTo(tenant), nil
+	if o, _ := originOf(lb.FreeformTags); o != (backend.Provenance{}) {
+		return o.IsOpenTo(tenant), nil
 	}
 	if len(lb.SubnetIds) == 0 || !ocidPattern.MatchString(hint.Member.Subnet) {
 		return false, nil

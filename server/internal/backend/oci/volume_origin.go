@@ -10,6 +10,7 @@ import (
 
 	"github.com/oracle/oci-go-sdk/v65/core"
 
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
@@ -57,16 +58,16 @@ func (b *builder) checkVolumes() {
 		switch {
 		case err != nil && !isUnseen(err):
 			b.err = err
-		case err != nil || !o.isOpenTo(b.tenant):
+		case err != nil || !o.IsOpenTo(b.tenant):
 			b.refuse(field, "was not found, or is not known to be this tenant's; the volume's tag "+tenantTag+" can say that it is")
 		}
 	}
 }
 
-func (c *compartment) originOfVolume(ctx context.Context, id string) (origin, error) {
+func (c *compartment) originOfVolume(ctx context.Context, id string) (backend.Provenance, error) {
 	v, err := c.getVolume(ctx, id)
 	if err != nil {
-		return origin{}, err
+		return backend.Provenance{}, err
 	}
 	if o, tagged := originOf(v.tags); tagged {
 		return o, nil
@@ -74,17 +75,17 @@ func (c *compartment) originOfVolume(ctx context.Context, id string) (origin, er
 	// The site need not be allowed to list attachments in the compartment of a user's own volume.
 	instanceID, err := c.madeWith(ctx, v)
 	if err != nil && !isUnseen(err) {
-		return origin{}, err
+		return backend.Provenance{}, err
 	}
 	if instanceID == nil {
 		// Nothing on a boot volume says whether Lathe launched its instance.
-		return origin{unknown: isBootVolume(id) || ownVolumeName.MatchString(v.name)}, nil
+		return backend.Provenance{Unknown: isBootVolume(id) || ownVolumeName.MatchString(v.name)}, nil
 	}
 	launched, err := call(ctx, c.client, c.compute.GetInstance, core.GetInstanceRequest{InstanceId: instanceID})
 	if o, tagged := originOf(launched.FreeformTags); tagged {
 		return o, err
 	}
-	return origin{unknown: launched.Metadata[planKey] != ""}, err
+	return backend.Provenance{Unknown: launched.Metadata[planKey] != ""}, err
 }
 
 // madeWith returns the OCID of the instance whose launch made a volume. It returns nil if there is none, or if OCI no

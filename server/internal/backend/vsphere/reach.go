@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/google/uuid"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
 
 // This file keeps a tenant from cloning what Lathe made for another. It applies on every site, whatever its config.
@@ -23,25 +25,18 @@ var (
 	originPaths = slices.Concat([]string{planPath, progressPath, metadataPath, "config.name"}, dataEncodingPaths)
 )
 
-// origin says for whom Lathe made a VM, the VM that it is a copy of, or the VM as a snapshot has it.
-type origin struct {
-	// tenant is empty if Lathe did not make the VM, or made it for a call without a tenant.
-	tenant string
-	// unknown means that Lathe made the VM, and its marks have been removed or damaged since.
-	unknown bool
-}
-
-func (d *datacenter) originOf(read properties) origin {
+// originOf says for whom Lathe made a VM, the VM that it is a copy of, or the VM as a snapshot has it.
+func (d *datacenter) originOf(read properties) backend.Provenance {
 	vm := summarize(read)
 	if vm.marks != nil {
-		return origin{tenant: vm.marks.Tenant}
+		return backend.Provenance{Tenant: vm.marks.Tenant}
 	}
 	isSet := func(path string) bool { return text(read.values[path]) != "" }
 	hasOtherKeys := vm.badMarks || isSet(planPath) || isSet(progressPath) || isOwnMetadata(text(read.values[metadataPath]))
 	// Bootstrap data alone is no sign of Lathe, since the tools that build templates leave some behind too.
 	hasData := slices.ContainsFunc(dataEncodingPaths, isSet)
 	hasOwnUUID := vm.instanceUUID == instanceUUID(d.ref, text(read.values["config.name"]))
-	return origin{unknown: hasOtherKeys || (hasData && hasOwnUUID)}
+	return backend.Provenance{Unknown: hasOtherKeys || (hasData && hasOwnUUID)}
 }
 
 // isOwnMetadata reports whether a value of guestinfo.metadata is one that Lathe wrote.
@@ -58,14 +53,6 @@ func isOwnMetadata(encoded string) bool {
 	return hasFirstInterface && uuid.Validate(strings.TrimSuffix(meta.InstanceID, "-held")) == nil
 }
 
-// isOpenTo reports whether a tenant may clone a VM or snapshot of this origin.
-func (o origin) isOpenTo(tenant string) bool {
-	if tenant == "" {
-		return true
-	}
-	return !o.unknown && (o.tenant == "" || o.tenant == tenant)
-}
-
 // usableSources returns those of the VMs that match a spec's template that the tenant may clone.
 func usableSources(matches []*source, tenant string) []*source {
 	usable := slices.DeleteFunc(slices.Clone(matches), func(match *source) bool {
@@ -74,7 +61,7 @@ func usableSources(matches []*source, tenant string) []*source {
 		}
 		// An administrator's machine is closed to tenants, until it is made a template or copied.
 		othersMachine := tenant != "" && match.isMachine() && match.marks.Tenant != tenant
-		return othersMachine || !match.origin.isOpenTo(tenant)
+		return othersMachine || !match.origin.IsOpenTo(tenant)
 	})
 	if tenant != "" {
 		return usable

@@ -10,6 +10,7 @@ import (
 	"github.com/vmware/govmomi/object"
 	"github.com/vmware/govmomi/vim25/types"
 
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
@@ -23,7 +24,7 @@ type hardware struct {
 	devices                         object.VirtualDeviceList
 	cpus, coresPerSocket, memoryMiB int32
 	version, guestID                string
-	origin                          origin
+	origin                          backend.Provenance
 }
 
 func (d *datacenter) newHardware(read properties) hardware {
@@ -90,7 +91,7 @@ func (b *builder) chooseSource(ctx context.Context) (*source, error) {
 	if b.request.Spec.Snapshot != nil {
 		from.hardware, err = b.readSnapshot(ctx, *b.request.Spec.Snapshot)
 	}
-	if !from.origin.isOpenTo(tenant) {
+	if !from.origin.IsOpenTo(tenant) {
 		b.refuseFromInventory("snapshot", "the template's snapshot is of a machine that is not this tenant's")
 		return nil, nil
 	}
