@@ -95,11 +95,12 @@ func (m *machine) createCall(handle string) call {
 	}}
 }
 
-// getCall is undecided while a worker's cache still has the machine itself.
+// getCall is undecided while a worker's cache still has the machine itself. A copy has the same creation time.
 func (m *machine) getCall(handle string) call {
 	return call{"Get", func(ctx context.Context) (outcome, error) {
 		answer, err := m.client.Machines.Get(ctx, &lathev1.GetMachineRequest{Ref: m.order.GetRef(), Handle: handle})
-		if proto.Equal(answer.GetMachine().GetCreatedAt(), m.createdAt) {
+		isAsOld := proto.Equal(answer.GetMachine().GetCreatedAt(), m.createdAt)
+		if isAsOld && !m.isForeignID(answer.GetMachine().GetLocation().GetId()) {
 			return undecided, err
 		}
 		return outcome(answer.GetMachine().GetState().String()), err

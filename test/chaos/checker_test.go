@@ -62,10 +62,12 @@ func (r *run) protectForeign(subject vm, what string) bool {
 	return started && r.protect(subject, what) != nil
 }
 
-func (r *run) isForeign(subject vm) bool {
+func (r *run) isForeign(subject vm) bool { return r.isForeignID(subject.id()) }
+
+func (r *run) isForeignID(id string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.ContainsFunc(r.foreign, func(foreign vm) bool { return foreign.id() == subject.id() })
+	return slices.ContainsFunc(r.foreign, func(foreign vm) bool { return foreign.id() == id })
 }
 
 // release inspects a resource for the last time. If the run is over, it leaves that to inspectAll.

@@ -68,7 +68,15 @@ func (m *machine) twinUnstamped() {
 		return
 	}
 	m.editMarks(m.vm, removeStamp)
-	m.deleteBeside(m.copyOf(m.vm, m.name, true))
+	// One worker deletes the machine, so the others know of that only from their watches, which show the twin instead.
+	m.client = m.direct[0]
+	if !m.deleteBeside(m.copyOf(m.vm, m.name, true)) {
+		return
+	}
+	for _, other := range m.direct[1:] {
+		m.client = other
+		m.expectAnswer(machineNotFound, m.getCall(m.handle))
+	}
 }
 
 // deleteBeside deletes a machine once Lathe has seen its copies.

@@ -66,6 +66,11 @@ var safeguards = []safeguard{
 		platform: "vsphere", plots: []plot{twinned}, violation: "wrong answer: .* has the duplicates",
 	},
 	{
+		name: "vsphere-copy-in-cache", file: "machines/get.go",
+		text: "case c.hintHasOtherID(report.ID):", without: "case false:",
+		platform: "vsphere", plots: []plot{twinned}, violation: "wrong answer: Get .* gave MACHINE_STATE_",
+	},
+	{
 		name: "oci-stamp", file: "backend/oci/identity.go",
 		text: "return i.progress.Stamp == stampOf(i.id)", without: "return true",
 		platform: "oci", plots: []plot{restored}, violation: "wrong machine: the copy",

@@ -68,6 +68,8 @@ func (s story) owner() string { return "owner-of-" + s.name }
 type machine struct {
 	story
 	order *lathev1.CreateMachineRequest
+	// client is the run's, unless the plot keeps to one worker.
+	client *clients.Client
 
 	// vm is set once the machine has come up.
 	vm vm
@@ -82,7 +84,7 @@ type machine struct {
 }
 
 func (s story) machine(name, spec string) *machine {
-	m := &machine{story: s, order: rig.Order(s.platform.name, name, spec)}
+	m := &machine{story: s, client: s.client, order: rig.Order(s.platform.name, name, spec)}
 	m.name, m.order.Ref.Owner = name, s.owner()
 	return m
 }

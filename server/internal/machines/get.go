@@ -51,7 +51,19 @@ func (c *call) cached() *watchcache.Report {
 	case c.handle.Created > createdMillis(report) || !c.handleNames(report.Machine):
 		// The cache has an earlier or a later machine of the name.
 		return nil
+	case c.hintHasOtherID(report.ID):
+		// The cache has either a copy, or the machine under a new id. Only Find can tell, from the hint.
+		return nil
 	}
 	c.platformID = health.PlatformID
 	return report
+}
+
+// hintHasOtherID reports whether the request's handle saw its machine under another id on the platform.
+func (c *call) hintHasOtherID(id string) bool {
+	if c.Driver.IDInHint == nil {
+		return false
+	}
+	hinted := c.Driver.IDInHint(c.handle.LookupHint)
+	return hinted != "" && hinted != id
 }

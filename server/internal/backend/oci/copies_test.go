@@ -1,6 +1,8 @@
 package oci
 
 import (
+	"encoding/base64"
+	"regexp"
 	"slices"
 	"testing"
 	"time"
@@ -75,6 +77,33 @@ func TestAHandleNeverNamesTheCopyOfAnInstanceThatIsNoLongerListed(t *testing.T) 
 	require.NoError(t, err)
 	assert.True(t, answer.GetGone(), "%v", answer)
 	assert.Equal(t, copied, l.only("a"))
+}
+
+// withoutUID returns a handle as an earlier release gave it out.
+func withoutUID(t *testing.T, handle string) string {
+	decoded, err := base64.RawURLEncoding.DecodeString(handle)
+	require.NoError(t, err)
+	stripped := regexp.MustCompile(`,"u":"[^"]*"`).ReplaceAll(decoded, nil)
+	require.NotEqual(t, string(decoded), string(stripped))
+	return base64.RawURLEncoding.EncodeToString(stripped)
+}
+
+// The watch sees only the site's compartment, so it takes the copy for the machine. An earlier release's handle has no
+// UID, but the copy is younger than the time in it.
+func TestGetWithAHandleDoesNotAnswerWithACopyFromTheWatch(t *testing.T) {
+	l := newLab(t, sim.Unverified{})
+	id, handle := l.runAsEarlierRelease()
+	copied := l.launchLike(id)
+	l.sim.Move(id, l.sim.OtherCompartment)
+
+	for _, handle := range []string{handle, withoutUID(t, handle)} {
+		worker := l.another()
+		worker.AwaitHealth(lathev1.HealthState_HEALTH_STATE_HEALTHY)
+		worker.Until("a", "the copy", func(m *lathev1.Machine) bool { return m.GetLocation().GetId() == copied.Text("id") })
+		answer, err := worker.Machines.Get(t.Context(), &lathev1.GetMachineRequest{Ref: workertest.Ref("a"), Handle: handle})
+		require.NoError(t, err)
+		assert.Equal(t, id, answer.GetMachine().GetLocation().GetId())
+	}
 }
 
 func TestARenamedInstanceStaysTheMachine(t *testing.T) {

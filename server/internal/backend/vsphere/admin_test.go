@@ -16,6 +16,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 	"github.com/cluster-api-lathe/lathe/server/internal/workertest"
 )
 
@@ -206,6 +207,26 @@ func TestACopyUnderTheSameNameIsLeftAlone(t *testing.T) {
 		l.another().deleteWithHandle(handle)
 		assert.Equal(l.t, copied, l.vm("a"))
 	})
+}
+
+// The watch has no handle to go by, so it takes this copy for the machine. If Get answered with the watch's report, its
+// handle would name the copy too, and a Delete with that handle would destroy it.
+func TestGetWithAHandleDoesNotAnswerWithACopyFromTheWatch(t *testing.T) {
+	l := newLab(t)
+	vm, handle := l.runWithHandle()
+	l.removeKeys(vm.ID, stampKey)
+	require.NoError(t, l.sim.Copy("a", "a", true, "restores"))
+	copied := l.sim.VMs("a")[1]
+	require.NoError(t, l.sim.Destroy(vcenter.ByID(vm.ID)))
+
+	for _, handle := range []string{handle, withoutVMXPath(t, handle)} {
+		worker := l.another()
+		worker.AwaitHealth(lathev1.HealthState_HEALTH_STATE_HEALTHY)
+		worker.awaitCopies(copied.ID)
+		_, err := worker.Machines.Get(t.Context(), &lathev1.GetMachineRequest{Ref: workertest.Ref("a"), Handle: handle})
+		workertest.Refused(t, err, fault.MachineNotFound)
+		assert.ErrorContains(t, err, "which Lathe leaves alone: "+copied.ID)
+	}
 }
 
 func TestACopyOfAHeldMachineIsNeverStarted(t *testing.T) {

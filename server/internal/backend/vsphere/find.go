@@ -16,12 +16,28 @@ import (
 
 const unreadableRetry = 30 * time.Second
 
+func parseLookupHint(encoded string) (lookupHint, error) {
+	var hint lookupHint
+	if encoded == "" {
+		return hint, nil
+	}
+	if err := json.Unmarshal([]byte(encoded), &hint); err != nil {
+		return lookupHint{}, fault.Invalid(fault.InvalidHandle, "handle", "is not from a vSphere site")
+	}
+	return hint, nil
+}
+
+// vmInHint returns the id of the VM in a lookup hint, or "" if it has none.
+func vmInHint(encoded string) string {
+	// A hint that cannot be read names no VM. Find refuses it.
+	hint, _ := parseLookupHint(encoded)
+	return hint.VM
+}
+
 func (d *datacenter) find(ctx context.Context, name, encodedHint string) (backend.FindResult, error) {
-	var given lookupHint
-	if encodedHint != "" {
-		if err := json.Unmarshal([]byte(encodedHint), &given); err != nil {
-			return backend.FindResult{}, fault.Invalid(fault.InvalidHandle, "handle", "is not from a vSphere site")
-		}
+	given, err := parseLookupHint(encodedHint)
+	if err != nil {
+		return backend.FindResult{}, err
 	}
 	hints := d.lastSeen.of(name)
 	if given.VM != "" {
