@@ -141,6 +141,15 @@ func (c *Cache) DropAnswer(name string) {
 	c.set(name, entry{watched: c.entries[name].watched})
 }
 
+// dropAnswerFromBefore is for a name that a new watch has not found. It forgets a machine that a call read before that
+// watch began, since no watch will report that it has gone. c.mu is held.
+func (c *Cache) dropAnswerFromBefore(name string, began time.Time) {
+	e := c.entries[name]
+	if e.answered != nil && !e.answered.absent && e.answered.Observed.Before(began) {
+		c.set(name, entry{watched: e.watched})
+	}
+}
+
 // watched stores the watch's report on one name. c.mu is held.
 func (c *Cache) watched(name string, machines []backend.Machine, now time.Time) {
 	e := c.entries[name]

@@ -68,6 +68,25 @@ func TestWhatTheWatchNeverSeesExpires(t *testing.T) {
 	assert.Empty(t, c.entries)
 }
 
+func TestASnapshotDropsWhatWentWhileTheWatchWasCut(t *testing.T) {
+	for when, test := range map[string]struct {
+		readAfter time.Duration
+		want      string
+	}{
+		"read before the watch began": {readAfter: -time.Second, want: "absent"},
+		"read after the watch began":  {readAfter: time.Second, want: "only answered"},
+	} {
+		t.Run(when, func(t *testing.T) {
+			c, watch, clock := newCache()
+			watch.began = clock.Now()
+			clock.Advance(2 * time.Second)
+			c.Record(NewReport(machine(backend.Progress{}, "only answered"), watch.began.Add(test.readAfter)))
+			watch.Snapshot(nil)
+			assert.Equal(t, test.want, messageIn(c))
+		})
+	}
+}
+
 func TestASlowReaderGetsEachNameOnce(t *testing.T) {
 	c, watch, _ := newCache()
 	reader := c.Follow("")

@@ -58,7 +58,8 @@ func (c *Cache) watch(ctx context.Context, platform backend.Backend, scope strin
 	if err != nil {
 		return err
 	}
-	if err := platform.Watch(ctx, scope, sink{cache: c, platformID: platformID, log: log}); err != nil {
+	reports := sink{cache: c, platformID: platformID, began: c.clock.Now(), log: log}
+	if err := platform.Watch(ctx, scope, reports); err != nil {
 		return err
 	}
 	return errors.New("the platform ended the watch")
@@ -95,6 +96,7 @@ func (c *Cache) expireUntil(ctx context.Context) {
 type sink struct {
 	cache      *Cache
 	platformID backend.PlatformID
+	began      time.Time
 	log        *slog.Logger
 }
 
@@ -113,6 +115,7 @@ func (s sink) Snapshot(machines map[string][]backend.Machine) {
 	for name := range c.entries {
 		if len(machines[name]) == 0 {
 			c.watched(name, nil, now)
+			c.dropAnswerFromBefore(name, s.began)
 		}
 	}
 	for name, named := range machines {
