@@ -91,11 +91,14 @@ func (c *compartment) readInstances(ctx context.Context) (map[string][]*instance
 		if i := readInstance(raw, c.id); i != nil && !seen[i.id] {
 			byName[i.marks.Name] = append(byName[i.marks.Name], i)
 			seen[i.id] = true
-			c.remember(i, began)
 		}
 	}
 	for _, instances := range byName {
 		sortByAge(instances)
+		// Oldest first, because a Find that ran in between would take a copy without its original for the machine.
+		for _, i := range instances {
+			c.remember(i, began)
+		}
 	}
 	c.forgetUnlisted(began)
 	return byName, nil
