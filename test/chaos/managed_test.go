@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ipamv1 "sigs.k8s.io/cluster-api/api/ipam/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -76,10 +77,30 @@ func (s story) manage() {
 		bootstrapped := meta.FindStatusCondition(machine.Status.Conditions, infrav1.BootstrappedCondition)
 		return wait.Unless(bootstrapped != nil && bootstrapped.Reason == "Confirmed", fmt.Sprint(err, machine.Status.Conditions))
 	})
-	if joined && s.expect(1, "duplicate") && s.remove(&clusterv1.Machine{ObjectMeta: s.meta(s.name)}) && s.expect(0, "leak") {
+	if joined && s.expect(1, "duplicate") && s.removeMachine() && s.expect(0, "leak") {
 		s.count("lifecycles")
 		s.count("of them through Cluster API")
 	}
+}
+
+// removeMachine waits for the LatheMachine by itself, so that a violation shows whether Lathe or Cluster API is stuck.
+func (s story) removeMachine() bool {
+	owner := &clusterv1.Machine{ObjectMeta: s.meta(s.name)}
+	s.administer("deleting Machine "+s.name, func(ctx context.Context) error {
+		return client.IgnoreNotFound(s.management.Client.Delete(ctx, owner))
+	})
+	s.until("the end of LatheMachine "+s.name, func(ctx context.Context) string {
+		machine := &infrav1.LatheMachine{}
+		err := s.management.Client.Get(ctx, client.ObjectKeyFromObject(owner), machine)
+		return wait.Unless(apierrors.IsNotFound(err), fmt.Sprint(err, machine.DeletionTimestamp, machine.Status.Conditions))
+	})
+	// After a restart of the API server, Cluster API's cache may still have the LatheMachine as it was before it got its
+	// owner reference. Its deletion then wakes no Machine, until the resync after ten minutes. An edit wakes it now.
+	edit := client.RawPatch(types.MergePatchType, []byte(`{"metadata": {"annotations": {"chaos/resync": ""}}}`))
+	s.administer("editing Machine "+s.name, func(ctx context.Context) error {
+		return client.IgnoreNotFound(s.management.Client.Patch(ctx, owner, edit))
+	})
+	return s.remove(owner)
 }
 
 // serveAddresses stands in for an IPAM provider until the run ends. What fails is tried again in the next round.

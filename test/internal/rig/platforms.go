@@ -76,6 +76,11 @@ func Manage(t testing.TB, cluster *kubevirt.Cluster, guests *capi.Guests, worklo
 	m, err := capi.Start(t.Context(), cluster.ControlPlane, append(besidesCore, capi.Core)...)
 	require.NoError(t, err)
 	t.Cleanup(m.Close)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("Cluster API's manager wrote:\n%s", m.Log(capi.Core))
+		}
+	})
 	require.NoError(t, m.RunStandIn(workload))
 	var running sync.WaitGroup
 	running.Go(func() { guests.Run(t.Context(), m.Client) })
