@@ -21,6 +21,8 @@ const (
 	undecided outcome = ""
 	gone      outcome = "gone"
 	running   outcome = "MACHINE_STATE_RUNNING"
+	// copyReported is never expected. The state of a copy would pass for that of its original.
+	copyReported outcome = "a report on a copy"
 
 	machineNotFound  outcome = "ERROR_REASON_MACHINE_NOT_FOUND"
 	clusterNotFound  outcome = "ERROR_REASON_CLUSTER_NOT_FOUND"
@@ -85,32 +87,47 @@ func goneOrUndecided(isGone bool) outcome {
 	return undecided
 }
 
+func (r *run) outcomeOf(report *lathev1.Machine) outcome {
+	if r.isForeignID(report.GetLocation().GetId()) {
+		return copyReported
+	}
+	return outcome(report.GetState().String())
+}
+
 func (m *machine) createCall(handle string) call {
 	return call{"Create", func(ctx context.Context) (outcome, error) {
 		request := proto.CloneOf(m.order)
 		request.Handle = handle
 		request.NotAfter = timestamppb.New(time.Now().Add(3 * time.Second))
 		answer, err := m.client.Machines.Create(ctx, request)
-		return outcome(answer.GetMachine().GetState().String()), err
+		return m.outcomeOf(answer.GetMachine()), err
 	}}
 }
 
-// getCall is undecided while a worker's cache still has the machine itself. A copy has the same creation time.
-func (m *machine) getCall(handle string) call {
+// getCalls has a Get for each worker, since each has a cache of its own.
+func (m *machine) getCalls(handle string) (calls []call) {
+	for _, worker := range m.direct {
+		calls = append(calls, m.getCall(worker, handle))
+	}
+	return calls
+}
+
+// getCall is undecided while the worker's cache still has the machine itself.
+func (m *machine) getCall(worker *clients.Client, handle string) call {
 	return call{"Get", func(ctx context.Context) (outcome, error) {
-		answer, err := m.client.Machines.Get(ctx, &lathev1.GetMachineRequest{Ref: m.order.GetRef(), Handle: handle})
-		isAsOld := proto.Equal(answer.GetMachine().GetCreatedAt(), m.createdAt)
-		if isAsOld && !m.isForeignID(answer.GetMachine().GetLocation().GetId()) {
+		answer, err := worker.Machines.Get(ctx, &lathev1.GetMachineRequest{Ref: m.order.GetRef(), Handle: handle})
+		got := m.outcomeOf(answer.GetMachine())
+		if got != copyReported && proto.Equal(answer.GetMachine().GetCreatedAt(), m.createdAt) {
 			return undecided, err
 		}
-		return outcome(answer.GetMachine().GetState().String()), err
+		return got, err
 	}}
 }
 
 func (m *machine) bootstrapCall(handle string) call {
 	return call{"Bootstrap", func(ctx context.Context) (outcome, error) {
 		answer, err := m.client.Machines.Bootstrap(ctx, &lathev1.BootstrapMachineRequest{Ref: m.order.GetRef(), Handle: handle, Bootstrap: m.order.GetBootstrap()})
-		return outcome(answer.GetMachine().GetState().String()), err
+		return m.outcomeOf(answer.GetMachine()), err
 	}}
 }
 
@@ -124,5 +141,7 @@ func (m *machine) deleteCall(handle string) call {
 
 // expectGone requires that no call with the handle finds a machine. Delete is first, since it can do the most harm.
 func (m *machine) expectGone(handle string) bool {
-	return m.expectAnswer(gone, m.deleteCall(handle)) && m.expectAnswer(machineNotFound, m.bootstrapCall(handle), m.getCall(handle))
+	m.expectAnswer(gone, m.deleteCall(handle))
+	m.expectAnswer(machineNotFound, m.bootstrapCall(handle))
+	return m.expectAnswer(machineNotFound, m.getCalls(handle)...)
 }

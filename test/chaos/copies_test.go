@@ -70,13 +70,7 @@ func (m *machine) twinUnstamped() {
 	m.editMarks(m.vm, removeStamp)
 	// One worker deletes the machine, so the others know of that only from their watches, which show the twin instead.
 	m.client = m.direct[0]
-	if !m.deleteBeside(m.copyOf(m.vm, m.name, true)) {
-		return
-	}
-	for _, other := range m.direct[1:] {
-		m.client = other
-		m.expectAnswer(machineNotFound, m.getCall(m.handle))
-	}
+	m.deleteBeside(m.copyOf(m.vm, m.name, true))
 }
 
 // deleteBeside deletes a machine once Lathe has seen its copies.

@@ -17,7 +17,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/test/internal/rig"
 )
 
-// lateBy is how long the platform takes to see a request that names an abandoned machine, or that builds a raced one.
+// lateBy is how long the platform takes to see the request that builds an abandoned or a raced machine.
 const lateBy = time.Second
 
 // meddler delays, throttles and loses some of a platform's requests, and cuts its watches.
@@ -52,7 +52,8 @@ func (r *run) meddler(p *platform, random *rand.Rand) loopback.Meddler {
 			ctx, cancel := context.WithTimeout(request.Context(), time.Second+time.Duration(share*float64(20*time.Second)))
 			defer cancel()
 			simulator.ServeHTTP(w, request.WithContext(ctx))
-		case request.Method == http.MethodPost && bytes.Contains(body, []byte(abandoned)):
+		case bytes.Contains(body, []byte(abandoned)) && p.builds(request, body):
+			r.count("abandoned builds on " + p.name)
 			arrive(lateBy, w)
 		case r.calm && racing:
 			arrive(lateBy, w)

@@ -49,7 +49,8 @@ func (m *machine) giveToAnotherOwner() {
 // expectLeftAlone requires that every call about the machine is refused, and changes nothing.
 func (m *machine) expectLeftAlone(refusal outcome, what string) bool {
 	protected := m.protect(m.vm, what)
-	m.expectAnswer(refusal, m.deleteCall(m.handle), m.deleteCall(""), m.bootstrapCall(m.handle), m.createCall(m.handle), m.getCall(m.handle))
+	m.expectAnswer(refusal, m.deleteCall(m.handle), m.deleteCall(""), m.bootstrapCall(m.handle), m.createCall(m.handle))
+	m.expectAnswer(refusal, m.getCalls(m.handle)...)
 	return m.release(protected)
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"time"
 
 	"github.com/cluster-api-lathe/lathe/clients"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
@@ -56,20 +57,22 @@ func (s story) raceInFolders() {
 		return
 	}
 	winner := winners[0]
-	// A loser's worker may have been killed before it removed its VM, so the winner keeps calling.
-	s.until("removing the VMs that lost "+s.name, func(ctx context.Context) string {
-		_, callErr := winner.bootstrapCall(winner.handle).send(ctx)
-		found, err := s.platform.find(ctx, s.name)
-		return cmp.Or(s.failed(callErr), wait.Unless(err == nil && len(found) <= 1, len(found)))
-	})
-	if s.guestsBooted(s.name) > 1 {
-		s.violate("duplicate", "more than one %s has booted", s.name)
-	}
 	// A loser's Create that went unanswered may still build, too.
 	for _, racer := range racers {
 		if racer.unanswered.AsTime().After(winner.unanswered.AsTime()) {
 			winner.unanswered = racer.unanswered
 		}
+	}
+	settled := winner.unanswered.AsTime().Add(settleTime)
+	// A loser's worker may have been killed before it removed its VM, so the winner keeps calling.
+	s.until("removing the VMs that lost "+s.name, func(ctx context.Context) string {
+		mayStillBuild := time.Now().Before(settled)
+		_, callErr := winner.bootstrapCall(winner.handle).send(ctx)
+		found, err := s.platform.find(ctx, s.name)
+		return cmp.Or(s.failed(callErr), wait.Unless(err == nil && len(found) <= 1 && !mayStillBuild, len(found)))
+	})
+	if s.guestsBooted(s.name) > 1 {
+		s.violate("duplicate", "more than one %s has booted", s.name)
 	}
 	if winner.confirm() && winner.findVM() {
 		winner.delete()

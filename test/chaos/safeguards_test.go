@@ -34,9 +34,14 @@ var safeguards = []safeguard{
 		violation: "duplicate:|wrong answer: .* copies of it",
 	},
 	{
-		name: "not-after", file: "machines/delete.go",
+		name: "oci-not-after", file: "machines/delete.go",
 		text: "case unsettled > 0:", without: "case false:",
 		platform: "oci", plots: []plot{abandoned, abandoned, abandoned}, violation: "leak:",
+	},
+	{
+		name: "vsphere-not-after", file: "machines/delete.go",
+		text: "case unsettled > 0:", without: "case false:",
+		platform: "vsphere", plots: []plot{abandoned, abandoned, abandoned}, violation: "leak:",
 	},
 	{
 		name: "ownership", file: "machines/call.go",
@@ -68,7 +73,7 @@ var safeguards = []safeguard{
 	{
 		name: "vsphere-copy-in-cache", file: "machines/get.go",
 		text: "case c.hintHasOtherID(report.ID):", without: "case false:",
-		platform: "vsphere", plots: []plot{twinned}, violation: "wrong answer: Get .* gave MACHINE_STATE_",
+		platform: "vsphere", plots: []plot{twinned}, violation: "wrong answer: Get .* gave a report on a copy",
 	},
 	{
 		name: "oci-stamp", file: "backend/oci/identity.go",
