@@ -24,7 +24,7 @@ type Driver struct {
 	// build, and the worker removes all but the oldest.
 	BuildsCanRace bool
 	// IDInHint returns the Machine.ID that a lookup hint was made for, or "" if the hint has none. A backend sets it if
-	// Find needs the hint to tell a machine from a copy with the same UID, which its watch cannot do.
+	// Find needs the hint to tell a machine from a copy with the same UID. The watch has no hint, so it cannot.
 	IDInHint func(lookupHint string) string
 	// Named maps the name of each of a site's allow-lists to the fields of machine and cluster specs that it restricts.
 	// A field is written as "VSphereMachine.template". A list without fields is one that the backend checks itself,

@@ -29,6 +29,8 @@ type connection struct {
 	clock   clockwork.Clock
 	log     *slog.Logger
 	inline  bool
+	// settleTime is the site's, for its watch caches.
+	settleTime time.Duration
 	// releaseShare gives an inline site's place back to the registry.
 	releaseShare func()
 	// scopeLimit counts each scope against whoever used it first, until it is dropped.
@@ -74,6 +76,8 @@ func (r *Registry) open(settings config.Connection, label string, replaced backe
 		inline: label == inlineLabel,
 		scopes: map[string]*scope{},
 
+		settleTime: settings.Limits.SettleTime,
+
 		scopeLimit: share.NewLimit(maxScopes, fmt.Sprintf("this worker's limit of %d scopes at the site", maxScopes)),
 	}
 	c.label.Store(&label)
@@ -104,7 +108,7 @@ func (c *connection) acquire(name string, holder share.Holder) (*scope, error) {
 		// Mark the watch's few requests as urgent, or its updates would wait for the rate limit behind every queued
 		// call.
 		ctx, stop := context.WithCancel(context.WithValue(context.Background(), urgent{}, true))
-		s = &scope{cache: watchcache.New(c.clock), stop: stop, releaseShare: release}
+		s = &scope{cache: watchcache.New(c.clock, c.settleTime), stop: stop, releaseShare: release}
 		c.scopes[name] = s
 		c.watching.Go(func() { s.cache.Run(ctx, c.backend, name, c.log.With("site", *c.label.Load(), "scope", name)) })
 	}

@@ -18,6 +18,8 @@ const catchUpTime = 2 * time.Minute
 // Cache holds the latest report on each machine in one scope.
 type Cache struct {
 	clock clockwork.Clock
+	// settleTime is how long a new machine may be missing from the platform's lists.
+	settleTime time.Duration
 	// retryNow cuts short the wait after a failed watch.
 	retryNow chan struct{}
 
@@ -53,14 +55,15 @@ func (e entry) present() *Report {
 }
 
 // New returns an empty watch cache, which Run fills.
-func New(clock clockwork.Clock) *Cache {
+func New(clock clockwork.Clock, settleTime time.Duration) *Cache {
 	return &Cache{
-		clock:    clock,
-		retryNow: make(chan struct{}, 1),
-		entries:  map[string]entry{},
-		counts:   map[string]int{},
-		health:   Health{State: Connecting, Since: clock.Now()},
-		readers:  map[string]map[*Reader]struct{}{},
+		clock:      clock,
+		settleTime: settleTime,
+		retryNow:   make(chan struct{}, 1),
+		entries:    map[string]entry{},
+		counts:     map[string]int{},
+		health:     Health{State: Connecting, Since: clock.Now()},
+		readers:    map[string]map[*Reader]struct{}{},
 	}
 }
 
@@ -141,11 +144,15 @@ func (c *Cache) DropAnswer(name string) {
 	c.set(name, entry{watched: c.entries[name].watched})
 }
 
-// dropAnswerFromBefore is for a name that a new watch has not found. It forgets a machine that a call read before that
-// watch began, since no watch will report that it has gone. c.mu is held.
-func (c *Cache) dropAnswerFromBefore(name string, began time.Time) {
+// dropMissedAnswer is for a name that a new watch has not found. If a call read a machine of that name so long before
+// the watch began that lists must have shown it, the machine has gone, and no watch will report that. c.mu is held.
+func (c *Cache) dropMissedAnswer(name string, watchBegan time.Time) {
 	e := c.entries[name]
-	if e.answered != nil && !e.answered.absent && e.answered.Observed.Before(began) {
+	if e.answered == nil || e.answered.absent {
+		return
+	}
+	listedBy := e.answered.Observed.Add(c.settleTime)
+	if listedBy.Before(watchBegan) {
 		c.set(name, entry{watched: e.watched})
 	}
 }

@@ -12,9 +12,11 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
 
+const settleTime = time.Minute
+
 func newCache() (*Cache, sink, *clockwork.FakeClock) {
 	clock := clockwork.NewFakeClock()
-	c := New(clock)
+	c := New(clock, settleTime)
 	watch := sink{cache: c, platformID: backend.PlatformID{Identity: "here"}, log: slog.New(slog.DiscardHandler)}
 	watch.Snapshot(nil)
 	return c, watch, clock
@@ -73,8 +75,9 @@ func TestASnapshotDropsWhatWentWhileTheWatchWasCut(t *testing.T) {
 		readAfter time.Duration
 		want      string
 	}{
-		"read before the watch began": {readAfter: -time.Second, want: "absent"},
-		"read after the watch began":  {readAfter: time.Second, want: "only answered"},
+		"read long before the watch began": {readAfter: -settleTime - time.Second, want: "absent"},
+		"too new for a list that lags":     {readAfter: -settleTime + time.Second, want: "only answered"},
+		"read after the watch began":       {readAfter: time.Second, want: "only answered"},
 	} {
 		t.Run(when, func(t *testing.T) {
 			c, watch, clock := newCache()

@@ -115,7 +115,7 @@ func (s sink) Snapshot(machines map[string][]backend.Machine) {
 	for name := range c.entries {
 		if len(machines[name]) == 0 {
 			c.watched(name, nil, now)
-			c.dropAnswerFromBefore(name, s.began)
+			c.dropMissedAnswer(name, s.began)
 		}
 	}
 	for name, named := range machines {

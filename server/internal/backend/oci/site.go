@@ -95,7 +95,7 @@ func (c *compartment) readInstances(ctx context.Context) (map[string][]*instance
 	}
 	for _, instances := range byName {
 		sortByAge(instances)
-		// Oldest first, because a Find that ran in between would take a copy without its original for the machine.
+		// Oldest first: a concurrent Find that saw only a copy would take it for the machine.
 		for _, i := range instances {
 			c.remember(i, began)
 		}
