@@ -24,8 +24,10 @@ import (
 const (
 	firstThrottle = 2 * time.Second
 	maxThrottle   = time.Minute
-	pageLimit     = 1000
-	maxPages      = 1000
+	// recoveryRequests is how many requests OCI must take after a 429 to show that the pause was long enough.
+	recoveryRequests = 20
+	pageLimit        = 1000
+	maxPages         = 1000
 )
 
 // client holds the SDK's service clients. They are built here, and not by the SDK's constructors, so that none has the
@@ -43,10 +45,11 @@ type client struct {
 	nlb      networkloadbalancer.NetworkLoadBalancerClient
 
 	mu sync.Mutex
-	// After a 429, no request is sent until quietUntil. The pause, quietFor, doubles each time. It is reset once as
-	// much time as the last pause has passed without another 429.
+	// After a 429, no request is sent until quietUntil. The pause, quietFor, doubles each time. It is reset once
+	// recoveryRequests have succeeded, or as much time as the last pause has passed, without another 429.
 	quietUntil time.Time
 	quietFor   time.Duration
+	successes  int
 }
 
 // silentSDK replaces the SDK's logger, which would print bootstrap data if OCI_GO_SDK_DEBUG were set.
@@ -158,13 +161,18 @@ func call[Request, Response any](ctx context.Context, c *client, send func(conte
 	defer c.mu.Unlock()
 	now := c.Clock.Now()
 	if hasStatus(err, http.StatusTooManyRequests) {
+		c.successes = 0
 		if !now.Before(c.quietUntil) {
 			c.quietFor = min(max(2*c.quietFor, firstThrottle), maxThrottle)
 			c.quietUntil = now.Add(c.quietFor)
 		}
 		return response, fault.From(err).After(c.quietUntil.Sub(now))
 	}
-	if now.Sub(c.quietUntil) > c.quietFor {
+	// An answer that arrives during the pause is to a request from before it.
+	if err == nil && !now.Before(c.quietUntil) {
+		c.successes++
+	}
+	if c.successes >= recoveryRequests || now.Sub(c.quietUntil) > c.quietFor {
 		c.quietFor = 0
 	}
 	return response, err

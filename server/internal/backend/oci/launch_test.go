@@ -163,6 +163,22 @@ func TestLimitsAndThrottling(t *testing.T) {
 	assert.Equal(t, 5, l.sim.Calls()["LaunchInstance"], "neither the SDK nor a throttled call sends more")
 }
 
+// Otherwise a busy site that gets a rare 429 would end up silent for a minute each time.
+func TestThePauseDoesNotGrowWhileOCITakesMostRequests(t *testing.T) {
+	l := newLab(t, sim.Unverified{})
+	for range 3 {
+		l.sim.RefuseNext("LaunchInstance", 429, "TooManyRequests", "slow down")
+		err := l.create("a", spec(""))
+		workertest.Refused(t, err, fault.BackendThrottled)
+		require.Equal(t, 2*time.Second, clients.RetryDelay(err))
+		l.Clock.Skip(2 * time.Second)
+		for range 20 {
+			_, err := l.Get("a")
+			workertest.Refused(t, err, fault.MachineNotFound)
+		}
+	}
+}
+
 func BenchmarkCallsPerMachine(b *testing.B) {
 	const machines = 200
 	for _, atOnce := range []int{1, 16} {
