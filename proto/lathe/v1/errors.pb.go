@@ -106,6 +106,12 @@ const (
 	ErrorReason_ERROR_REASON_MARKS_REMOVED ErrorReason = 36
 	// FAILED_PRECONDITION, severity UNKNOWN. Someone has turned the machine's VM into a template, so Lathe leaves it alone.
 	ErrorReason_ERROR_REASON_MARKED_AS_TEMPLATE ErrorReason = 37
+	// FAILED_PRECONDITION, severity TROUBLE. The machine cannot be started, stopped or rebooted, or would lose its root disk.
+	ErrorReason_ERROR_REASON_POWER_REFUSED ErrorReason = 38
+	// ABORTED, severity PROGRESS. The machine's last power request is not the one that the caller expected.
+	ErrorReason_ERROR_REASON_POWER_CONFLICT ErrorReason = 39
+	// FAILED_PRECONDITION, severity TROUBLE. The platform has no console for the machine now.
+	ErrorReason_ERROR_REASON_CONSOLE_UNAVAILABLE ErrorReason = 40
 )
 
 // Enum value maps for ErrorReason.
@@ -149,6 +155,9 @@ var (
 		35: "ERROR_REASON_ACCESS_DENIED",
 		36: "ERROR_REASON_MARKS_REMOVED",
 		37: "ERROR_REASON_MARKED_AS_TEMPLATE",
+		38: "ERROR_REASON_POWER_REFUSED",
+		39: "ERROR_REASON_POWER_CONFLICT",
+		40: "ERROR_REASON_CONSOLE_UNAVAILABLE",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":             0,
@@ -189,6 +198,9 @@ var (
 		"ERROR_REASON_ACCESS_DENIED":           35,
 		"ERROR_REASON_MARKS_REMOVED":           36,
 		"ERROR_REASON_MARKED_AS_TEMPLATE":      37,
+		"ERROR_REASON_POWER_REFUSED":           38,
+		"ERROR_REASON_POWER_CONFLICT":          39,
+		"ERROR_REASON_CONSOLE_UNAVAILABLE":     40,
 	}
 )
 
@@ -285,7 +297,8 @@ var File_lathe_v1_errors_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_errors_proto_rawDesc = "" +
 	"\n" +
-	"\x15lathe/v1/errors.proto\x12\blathe.v1*\xfd\t\n" +
+	"\x15lathe/v1/errors.proto\x12\blathe.v1*\xe4\n" +
+	"\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12 \n" +
 	"\x1cERROR_REASON_INVALID_REQUEST\x10\x01\x12\x1d\n" +
@@ -325,7 +338,10 @@ const file_lathe_v1_errors_proto_rawDesc = "" +
 	"\x1eERROR_REASON_CLUSTER_NOT_READY\x10\"\x12\x1e\n" +
 	"\x1aERROR_REASON_ACCESS_DENIED\x10#\x12\x1e\n" +
 	"\x1aERROR_REASON_MARKS_REMOVED\x10$\x12#\n" +
-	"\x1fERROR_REASON_MARKED_AS_TEMPLATE\x10%*\xa7\x01\n" +
+	"\x1fERROR_REASON_MARKED_AS_TEMPLATE\x10%\x12\x1e\n" +
+	"\x1aERROR_REASON_POWER_REFUSED\x10&\x12\x1f\n" +
+	"\x1bERROR_REASON_POWER_CONFLICT\x10'\x12$\n" +
+	" ERROR_REASON_CONSOLE_UNAVAILABLE\x10(*\xa7\x01\n" +
 	"\x0eReasonSeverity\x12\x1f\n" +
 	"\x1bREASON_SEVERITY_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x18REASON_SEVERITY_PROGRESS\x10\x01\x12\x1b\n" +

@@ -231,6 +231,8 @@ const (
 	Call_CALL_BOOTSTRAP Call = 2
 	// Call Delete.
 	Call_CALL_DELETE Call = 3
+	// Call Power with the id and action in `machine.power`, to finish that request.
+	Call_CALL_POWER Call = 4
 )
 
 // Enum value maps for Call.
@@ -240,12 +242,14 @@ var (
 		1: "CALL_GET",
 		2: "CALL_BOOTSTRAP",
 		3: "CALL_DELETE",
+		4: "CALL_POWER",
 	}
 	Call_value = map[string]int32{
 		"CALL_UNSPECIFIED": 0,
 		"CALL_GET":         1,
 		"CALL_BOOTSTRAP":   2,
 		"CALL_DELETE":      3,
+		"CALL_POWER":       4,
 	}
 )
 
@@ -985,15 +989,25 @@ type Machine struct {
 	// The platform's ids of younger machines that Lathe built under the same name, when calls raced. Normally
 	// empty. Lathe removes them as soon as it can, and at the latest with the machine.
 	Duplicates []string `protobuf:"bytes,15,rep,name=duplicates,proto3" json:"duplicates,omitempty"`
-	// The machine's host is being drained and the machine cannot move, so the caller should replace it.
+	// The machine's host is being drained and the machine cannot migrate. Reboot it through Power with `leave_host`, or
+	// replace it.
 	MustLeaveHost bool `protobuf:"varint,16,opt,name=must_leave_host,json=mustLeaveHost,proto3" json:"must_leave_host,omitempty"`
 	// How grave the reason is.
 	Severity ReasonSeverity `protobuf:"varint,17,opt,name=severity,proto3,enum=lathe.v1.ReasonSeverity" json:"severity,omitempty"`
 	// The platform's ids of someone's clones and restores of the machine, which carry its marks. Lathe never
 	// changes or deletes them. At most 16.
-	Copies        []string `protobuf:"bytes,18,rep,name=copies,proto3" json:"copies,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Copies []string `protobuf:"bytes,18,rep,name=copies,proto3" json:"copies,omitempty"`
+	// The last request to Power. Absent if there has been none. A machine counts as stopped on purpose while this is a
+	// stop that has not EXPIRED.
+	Power *PowerStatus `protobuf:"bytes,19,opt,name=power,proto3" json:"power,omitempty"`
+	// The name of the cluster that the machine was created for. Empty if there was none, or the platform has no record.
+	Cluster string `protobuf:"bytes,20,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// The machine's size. Absent while it is not known.
+	Size *MachineSize `protobuf:"bytes,21,opt,name=size,proto3" json:"size,omitempty"`
+	// The root disk lasts only while the machine stays on, so Power refuses to stop it or to make it leave its host.
+	EphemeralRootDisk bool `protobuf:"varint,22,opt,name=ephemeral_root_disk,json=ephemeralRootDisk,proto3" json:"ephemeral_root_disk,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Machine) Reset() {
@@ -1152,6 +1166,89 @@ func (x *Machine) GetCopies() []string {
 	return nil
 }
 
+func (x *Machine) GetPower() *PowerStatus {
+	if x != nil {
+		return x.Power
+	}
+	return nil
+}
+
+func (x *Machine) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *Machine) GetSize() *MachineSize {
+	if x != nil {
+		return x.Size
+	}
+	return nil
+}
+
+func (x *Machine) GetEphemeralRootDisk() bool {
+	if x != nil {
+		return x.EphemeralRootDisk
+	}
+	return false
+}
+
+// MachineSize is what a machine counts for in a quota.
+type MachineSize struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The CPUs that the guest sees.
+	Cpus int32 `protobuf:"varint,1,opt,name=cpus,proto3" json:"cpus,omitempty"`
+	// The memory in MiB.
+	MemoryMib     int32 `protobuf:"varint,2,opt,name=memory_mib,json=memoryMiB,proto3" json:"memory_mib,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MachineSize) Reset() {
+	*x = MachineSize{}
+	mi := &file_lathe_v1_machine_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MachineSize) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MachineSize) ProtoMessage() {}
+
+func (x *MachineSize) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_machine_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MachineSize.ProtoReflect.Descriptor instead.
+func (*MachineSize) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *MachineSize) GetCpus() int32 {
+	if x != nil {
+		return x.Cpus
+	}
+	return 0
+}
+
+func (x *MachineSize) GetMemoryMib() int32 {
+	if x != nil {
+		return x.MemoryMib
+	}
+	return 0
+}
+
 // BootstrapStatus says how far a machine is from being a cluster member.
 type BootstrapStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1172,7 +1269,7 @@ type BootstrapStatus struct {
 
 func (x *BootstrapStatus) Reset() {
 	*x = BootstrapStatus{}
-	mi := &file_lathe_v1_machine_proto_msgTypes[9]
+	mi := &file_lathe_v1_machine_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1184,7 +1281,7 @@ func (x *BootstrapStatus) String() string {
 func (*BootstrapStatus) ProtoMessage() {}
 
 func (x *BootstrapStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_lathe_v1_machine_proto_msgTypes[9]
+	mi := &file_lathe_v1_machine_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1197,7 +1294,7 @@ func (x *BootstrapStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BootstrapStatus.ProtoReflect.Descriptor instead.
 func (*BootstrapStatus) Descriptor() ([]byte, []int) {
-	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{9}
+	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *BootstrapStatus) GetState() BootstrapState {
@@ -1248,7 +1345,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_lathe_v1_machine_proto_msgTypes[10]
+	mi := &file_lathe_v1_machine_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1260,7 +1357,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_lathe_v1_machine_proto_msgTypes[10]
+	mi := &file_lathe_v1_machine_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1273,7 +1370,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{10}
+	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Address) GetType() AddressType {
@@ -1307,7 +1404,7 @@ type Location struct {
 
 func (x *Location) Reset() {
 	*x = Location{}
-	mi := &file_lathe_v1_machine_proto_msgTypes[11]
+	mi := &file_lathe_v1_machine_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1319,7 +1416,7 @@ func (x *Location) String() string {
 func (*Location) ProtoMessage() {}
 
 func (x *Location) ProtoReflect() protoreflect.Message {
-	mi := &file_lathe_v1_machine_proto_msgTypes[11]
+	mi := &file_lathe_v1_machine_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1332,7 +1429,7 @@ func (x *Location) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Location.ProtoReflect.Descriptor instead.
 func (*Location) Descriptor() ([]byte, []int) {
-	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{11}
+	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Location) GetBackend() string {
@@ -1377,7 +1474,7 @@ type NextCall struct {
 
 func (x *NextCall) Reset() {
 	*x = NextCall{}
-	mi := &file_lathe_v1_machine_proto_msgTypes[12]
+	mi := &file_lathe_v1_machine_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1389,7 +1486,7 @@ func (x *NextCall) String() string {
 func (*NextCall) ProtoMessage() {}
 
 func (x *NextCall) ProtoReflect() protoreflect.Message {
-	mi := &file_lathe_v1_machine_proto_msgTypes[12]
+	mi := &file_lathe_v1_machine_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1402,7 +1499,7 @@ func (x *NextCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NextCall.ProtoReflect.Descriptor instead.
 func (*NextCall) Descriptor() ([]byte, []int) {
-	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{12}
+	return file_lathe_v1_machine_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *NextCall) GetCall() Call {
@@ -1423,7 +1520,7 @@ var File_lathe_v1_machine_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_machine_proto_rawDesc = "" +
 	"\n" +
-	"\x16lathe/v1/machine.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16lathe/v1/cluster.proto\x1a\x15lathe/v1/errors.proto\x1a\x17lathe/v1/kubevirt.proto\x1a\x12lathe/v1/oci.proto\x1a\x16lathe/v1/vsphere.proto\"\xf9\x02\n" +
+	"\x16lathe/v1/machine.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16lathe/v1/cluster.proto\x1a\x15lathe/v1/errors.proto\x1a\x17lathe/v1/kubevirt.proto\x1a\x12lathe/v1/oci.proto\x1a\x14lathe/v1/power.proto\x1a\x16lathe/v1/vsphere.proto\"\xf9\x02\n" +
 	"\x03Ref\x12\x1b\n" +
 	"\x04site\x18\x01 \x01(\tB\a\xbaH\x04r\x02\x18?R\x04site\x12\xaf\x01\n" +
 	"\x04name\x18\x02 \x01(\tB\x9a\x01\xbaH\x96\x01\xba\x01\x8f\x01\n" +
@@ -1470,7 +1567,7 @@ const file_lathe_v1_machine_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tB9\xbaH6r422^([a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?)?$R\x04name\x12)\n" +
 	"\x04spec\x18\x02 \x01(\v2\x15.lathe.v1.ClusterSpecR\x04spec\x128\n" +
 	"\x13infrastructure_kind\x18\x03 \x01(\tB\a\xbaH\x04r\x02\x18?R\x12infrastructureKind\x12\\\n" +
-	"\fworker_group\x18\x04 \x01(\tB9\xbaH6r422^([a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?)?$R\vworkerGroup\"\xcc\x05\n" +
+	"\fworker_group\x18\x04 \x01(\tB9\xbaH6r422^([a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?)?$R\vworkerGroup\"\xee\x06\n" +
 	"\aMachine\x12\x1f\n" +
 	"\x03ref\x18\x01 \x01(\v2\r.lathe.v1.RefR\x03ref\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.lathe.v1.MachineStateR\x05state\x12\x16\n" +
@@ -1495,7 +1592,15 @@ const file_lathe_v1_machine_proto_rawDesc = "" +
 	"duplicates\x12&\n" +
 	"\x0fmust_leave_host\x18\x10 \x01(\bR\rmustLeaveHost\x124\n" +
 	"\bseverity\x18\x11 \x01(\x0e2\x18.lathe.v1.ReasonSeverityR\bseverity\x12\x16\n" +
-	"\x06copies\x18\x12 \x03(\tR\x06copies\"\xc7\x01\n" +
+	"\x06copies\x18\x12 \x03(\tR\x06copies\x12+\n" +
+	"\x05power\x18\x13 \x01(\v2\x15.lathe.v1.PowerStatusR\x05power\x12\x18\n" +
+	"\acluster\x18\x14 \x01(\tR\acluster\x12)\n" +
+	"\x04size\x18\x15 \x01(\v2\x15.lathe.v1.MachineSizeR\x04size\x12.\n" +
+	"\x13ephemeral_root_disk\x18\x16 \x01(\bR\x11ephemeralRootDisk\"@\n" +
+	"\vMachineSize\x12\x12\n" +
+	"\x04cpus\x18\x01 \x01(\x05R\x04cpus\x12\x1d\n" +
+	"\n" +
+	"memory_mib\x18\x02 \x01(\x05R\tmemoryMiB\"\xc7\x01\n" +
 	"\x0fBootstrapStatus\x12.\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x18.lathe.v1.BootstrapStateR\x05state\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
@@ -1533,12 +1638,14 @@ const file_lathe_v1_machine_proto_rawDesc = "" +
 	"\x18ADDRESS_TYPE_EXTERNAL_IP\x10\x02\x12\x19\n" +
 	"\x15ADDRESS_TYPE_HOSTNAME\x10\x03\x12\x1d\n" +
 	"\x19ADDRESS_TYPE_INTERNAL_DNS\x10\x04\x12\x1d\n" +
-	"\x19ADDRESS_TYPE_EXTERNAL_DNS\x10\x05*O\n" +
+	"\x19ADDRESS_TYPE_EXTERNAL_DNS\x10\x05*_\n" +
 	"\x04Call\x12\x14\n" +
 	"\x10CALL_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bCALL_GET\x10\x01\x12\x12\n" +
 	"\x0eCALL_BOOTSTRAP\x10\x02\x12\x0f\n" +
-	"\vCALL_DELETE\x10\x03B;Z9github.com/cluster-api-lathe/lathe/proto/lathe/v1;lathev1b\x06proto3"
+	"\vCALL_DELETE\x10\x03\x12\x0e\n" +
+	"\n" +
+	"CALL_POWER\x10\x04B;Z9github.com/cluster-api-lathe/lathe/proto/lathe/v1;lathev1b\x06proto3"
 
 var (
 	file_lathe_v1_machine_proto_rawDescOnce sync.Once
@@ -1553,7 +1660,7 @@ func file_lathe_v1_machine_proto_rawDescGZIP() []byte {
 }
 
 var file_lathe_v1_machine_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_lathe_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_lathe_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_lathe_v1_machine_proto_goTypes = []any{
 	(MachineState)(0),             // 0: lathe.v1.MachineState
 	(BootstrapState)(0),           // 1: lathe.v1.BootstrapState
@@ -1568,46 +1675,50 @@ var file_lathe_v1_machine_proto_goTypes = []any{
 	(*SSHCheck)(nil),              // 10: lathe.v1.SSHCheck
 	(*ClusterInfo)(nil),           // 11: lathe.v1.ClusterInfo
 	(*Machine)(nil),               // 12: lathe.v1.Machine
-	(*BootstrapStatus)(nil),       // 13: lathe.v1.BootstrapStatus
-	(*Address)(nil),               // 14: lathe.v1.Address
-	(*Location)(nil),              // 15: lathe.v1.Location
-	(*NextCall)(nil),              // 16: lathe.v1.NextCall
-	(*VSphereMachine)(nil),        // 17: lathe.v1.VSphereMachine
-	(*KubeVirtMachine)(nil),       // 18: lathe.v1.KubeVirtMachine
-	(*OCIMachine)(nil),            // 19: lathe.v1.OCIMachine
-	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
-	(*ClusterSpec)(nil),           // 21: lathe.v1.ClusterSpec
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
-	(ReasonSeverity)(0),           // 23: lathe.v1.ReasonSeverity
+	(*MachineSize)(nil),           // 13: lathe.v1.MachineSize
+	(*BootstrapStatus)(nil),       // 14: lathe.v1.BootstrapStatus
+	(*Address)(nil),               // 15: lathe.v1.Address
+	(*Location)(nil),              // 16: lathe.v1.Location
+	(*NextCall)(nil),              // 17: lathe.v1.NextCall
+	(*VSphereMachine)(nil),        // 18: lathe.v1.VSphereMachine
+	(*KubeVirtMachine)(nil),       // 19: lathe.v1.KubeVirtMachine
+	(*OCIMachine)(nil),            // 20: lathe.v1.OCIMachine
+	(*durationpb.Duration)(nil),   // 21: google.protobuf.Duration
+	(*ClusterSpec)(nil),           // 22: lathe.v1.ClusterSpec
+	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
+	(ReasonSeverity)(0),           // 24: lathe.v1.ReasonSeverity
+	(*PowerStatus)(nil),           // 25: lathe.v1.PowerStatus
 }
 var file_lathe_v1_machine_proto_depIdxs = []int32{
 	7,  // 0: lathe.v1.MachineSpec.static_addresses:type_name -> lathe.v1.StaticAddress
-	17, // 1: lathe.v1.MachineSpec.vsphere:type_name -> lathe.v1.VSphereMachine
-	18, // 2: lathe.v1.MachineSpec.kubevirt:type_name -> lathe.v1.KubeVirtMachine
-	19, // 3: lathe.v1.MachineSpec.oci:type_name -> lathe.v1.OCIMachine
+	18, // 1: lathe.v1.MachineSpec.vsphere:type_name -> lathe.v1.VSphereMachine
+	19, // 2: lathe.v1.MachineSpec.kubevirt:type_name -> lathe.v1.KubeVirtMachine
+	20, // 3: lathe.v1.MachineSpec.oci:type_name -> lathe.v1.OCIMachine
 	9,  // 4: lathe.v1.BootstrapData.check:type_name -> lathe.v1.BootstrapCheck
 	10, // 5: lathe.v1.BootstrapCheck.ssh:type_name -> lathe.v1.SSHCheck
-	20, // 6: lathe.v1.BootstrapCheck.timeout:type_name -> google.protobuf.Duration
-	21, // 7: lathe.v1.ClusterInfo.spec:type_name -> lathe.v1.ClusterSpec
+	21, // 6: lathe.v1.BootstrapCheck.timeout:type_name -> google.protobuf.Duration
+	22, // 7: lathe.v1.ClusterInfo.spec:type_name -> lathe.v1.ClusterSpec
 	4,  // 8: lathe.v1.Machine.ref:type_name -> lathe.v1.Ref
 	0,  // 9: lathe.v1.Machine.state:type_name -> lathe.v1.MachineState
-	14, // 10: lathe.v1.Machine.addresses:type_name -> lathe.v1.Address
-	13, // 11: lathe.v1.Machine.bootstrap:type_name -> lathe.v1.BootstrapStatus
-	15, // 12: lathe.v1.Machine.location:type_name -> lathe.v1.Location
-	16, // 13: lathe.v1.Machine.next:type_name -> lathe.v1.NextCall
-	22, // 14: lathe.v1.Machine.created_at:type_name -> google.protobuf.Timestamp
-	22, // 15: lathe.v1.Machine.observed_at:type_name -> google.protobuf.Timestamp
-	23, // 16: lathe.v1.Machine.severity:type_name -> lathe.v1.ReasonSeverity
-	1,  // 17: lathe.v1.BootstrapStatus.state:type_name -> lathe.v1.BootstrapState
-	23, // 18: lathe.v1.BootstrapStatus.severity:type_name -> lathe.v1.ReasonSeverity
-	2,  // 19: lathe.v1.Address.type:type_name -> lathe.v1.AddressType
-	3,  // 20: lathe.v1.NextCall.call:type_name -> lathe.v1.Call
-	20, // 21: lathe.v1.NextCall.after:type_name -> google.protobuf.Duration
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	15, // 10: lathe.v1.Machine.addresses:type_name -> lathe.v1.Address
+	14, // 11: lathe.v1.Machine.bootstrap:type_name -> lathe.v1.BootstrapStatus
+	16, // 12: lathe.v1.Machine.location:type_name -> lathe.v1.Location
+	17, // 13: lathe.v1.Machine.next:type_name -> lathe.v1.NextCall
+	23, // 14: lathe.v1.Machine.created_at:type_name -> google.protobuf.Timestamp
+	23, // 15: lathe.v1.Machine.observed_at:type_name -> google.protobuf.Timestamp
+	24, // 16: lathe.v1.Machine.severity:type_name -> lathe.v1.ReasonSeverity
+	25, // 17: lathe.v1.Machine.power:type_name -> lathe.v1.PowerStatus
+	13, // 18: lathe.v1.Machine.size:type_name -> lathe.v1.MachineSize
+	1,  // 19: lathe.v1.BootstrapStatus.state:type_name -> lathe.v1.BootstrapState
+	24, // 20: lathe.v1.BootstrapStatus.severity:type_name -> lathe.v1.ReasonSeverity
+	2,  // 21: lathe.v1.Address.type:type_name -> lathe.v1.AddressType
+	3,  // 22: lathe.v1.NextCall.call:type_name -> lathe.v1.Call
+	21, // 23: lathe.v1.NextCall.after:type_name -> google.protobuf.Duration
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_lathe_v1_machine_proto_init() }
@@ -1619,6 +1730,7 @@ func file_lathe_v1_machine_proto_init() {
 	file_lathe_v1_errors_proto_init()
 	file_lathe_v1_kubevirt_proto_init()
 	file_lathe_v1_oci_proto_init()
+	file_lathe_v1_power_proto_init()
 	file_lathe_v1_vsphere_proto_init()
 	file_lathe_v1_machine_proto_msgTypes[2].OneofWrappers = []any{
 		(*MachineSpec_Vsphere)(nil),
@@ -1635,7 +1747,7 @@ func file_lathe_v1_machine_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lathe_v1_machine_proto_rawDesc), len(file_lathe_v1_machine_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -908,6 +908,372 @@ func (*WatchMachinesResponse_Synced_) isWatchMachinesResponse_Event() {}
 
 func (*WatchMachinesResponse_Health) isWatchMachinesResponse_Event() {}
 
+// PowerMachineRequest starts, stops or reboots one machine. A repeat needs only the same `ref`, `action` and
+// `request_id`: the first call's other fields stay.
+type PowerMachineRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. The machine.
+	Ref *Ref `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	// Optional. A whole site, in place of `ref.site`.
+	InlineSite *InlineSite `protobuf:"bytes,2,opt,name=inline_site,json=inlineSite,proto3" json:"inline_site,omitempty"`
+	// Optional. The handle from an earlier answer about this machine. At most 2,048 characters.
+	Handle string `protobuf:"bytes,3,opt,name=handle,proto3" json:"handle,omitempty"`
+	// Required. What to do.
+	Action PowerAction `protobuf:"varint,4,opt,name=action,proto3,enum=lathe.v1.PowerAction" json:"action,omitempty"`
+	// Required. Any text that is new for this machine, such as a UUID. At most 63 letters, digits, dots, hyphens and
+	// underscores.
+	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Optional. Cuts the power, or resets, without asking the guest. Not for a start. Default: false.
+	Force bool `protobuf:"varint,6,opt,name=force,proto3" json:"force,omitempty"`
+	// Optional. How long the guest may take before it is forced, from 1 s to 15 minutes. Not for a start, and not with
+	// `force`. Default: 2 minutes.
+	GracePeriod *durationpb.Duration `protobuf:"bytes,7,opt,name=grace_period,json=gracePeriod,proto3" json:"grace_period,omitempty"`
+	// Optional. Makes a reboot give up the machine's place on its host, so that the platform places it afresh. Only for a
+	// reboot on KubeVirt. Default: false.
+	LeaveHost bool `protobuf:"varint,8,opt,name=leave_host,json=leaveHost,proto3" json:"leave_host,omitempty"`
+	// Optional. Acts only if this is the id of the machine's last request, or is empty and the machine has had none. It
+	// keeps a program from undoing a request that it has not seen. Default: no condition. At most 63 characters.
+	AfterRequestId *string `protobuf:"bytes,9,opt,name=after_request_id,json=afterRequestId,proto3,oneof" json:"after_request_id,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *PowerMachineRequest) Reset() {
+	*x = PowerMachineRequest{}
+	mi := &file_lathe_v1_machine_service_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PowerMachineRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PowerMachineRequest) ProtoMessage() {}
+
+func (x *PowerMachineRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_machine_service_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PowerMachineRequest.ProtoReflect.Descriptor instead.
+func (*PowerMachineRequest) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_machine_service_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *PowerMachineRequest) GetRef() *Ref {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+func (x *PowerMachineRequest) GetInlineSite() *InlineSite {
+	if x != nil {
+		return x.InlineSite
+	}
+	return nil
+}
+
+func (x *PowerMachineRequest) GetHandle() string {
+	if x != nil {
+		return x.Handle
+	}
+	return ""
+}
+
+func (x *PowerMachineRequest) GetAction() PowerAction {
+	if x != nil {
+		return x.Action
+	}
+	return PowerAction_POWER_ACTION_UNSPECIFIED
+}
+
+func (x *PowerMachineRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *PowerMachineRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+func (x *PowerMachineRequest) GetGracePeriod() *durationpb.Duration {
+	if x != nil {
+		return x.GracePeriod
+	}
+	return nil
+}
+
+func (x *PowerMachineRequest) GetLeaveHost() bool {
+	if x != nil {
+		return x.LeaveHost
+	}
+	return false
+}
+
+func (x *PowerMachineRequest) GetAfterRequestId() string {
+	if x != nil && x.AfterRequestId != nil {
+		return *x.AfterRequestId
+	}
+	return ""
+}
+
+// PowerMachineResponse reports on the request and the machine.
+type PowerMachineResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The machine.
+	Machine *Machine `protobuf:"bytes,1,opt,name=machine,proto3" json:"machine,omitempty"`
+	// An opaque value to save and send back with later calls.
+	Handle string `protobuf:"bytes,2,opt,name=handle,proto3" json:"handle,omitempty"`
+	// What has become of this request. `machine.power` is about the last one, which may be another.
+	Power *PowerStatus `protobuf:"bytes,3,opt,name=power,proto3" json:"power,omitempty"`
+	// How long to wait before repeating the call. Absent unless the request is IN_PROGRESS.
+	RetryAfter    *durationpb.Duration `protobuf:"bytes,4,opt,name=retry_after,json=retryAfter,proto3" json:"retry_after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PowerMachineResponse) Reset() {
+	*x = PowerMachineResponse{}
+	mi := &file_lathe_v1_machine_service_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PowerMachineResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PowerMachineResponse) ProtoMessage() {}
+
+func (x *PowerMachineResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_machine_service_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PowerMachineResponse.ProtoReflect.Descriptor instead.
+func (*PowerMachineResponse) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_machine_service_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *PowerMachineResponse) GetMachine() *Machine {
+	if x != nil {
+		return x.Machine
+	}
+	return nil
+}
+
+func (x *PowerMachineResponse) GetHandle() string {
+	if x != nil {
+		return x.Handle
+	}
+	return ""
+}
+
+func (x *PowerMachineResponse) GetPower() *PowerStatus {
+	if x != nil {
+		return x.Power
+	}
+	return nil
+}
+
+func (x *PowerMachineResponse) GetRetryAfter() *durationpb.Duration {
+	if x != nil {
+		return x.RetryAfter
+	}
+	return nil
+}
+
+// ConsoleMachineRequest asks for one machine's console.
+type ConsoleMachineRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. The machine.
+	Ref *Ref `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	// Optional. A whole site, in place of `ref.site`.
+	InlineSite *InlineSite `protobuf:"bytes,2,opt,name=inline_site,json=inlineSite,proto3" json:"inline_site,omitempty"`
+	// Optional. The handle from an earlier answer about this machine. At most 2,048 characters.
+	Handle string `protobuf:"bytes,3,opt,name=handle,proto3" json:"handle,omitempty"`
+	// Optional. How many bytes of the log's end to return, up to 1 MiB. Default: 256 KiB.
+	LimitBytes    int32 `protobuf:"varint,4,opt,name=limit_bytes,json=limitBytes,proto3" json:"limit_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConsoleMachineRequest) Reset() {
+	*x = ConsoleMachineRequest{}
+	mi := &file_lathe_v1_machine_service_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConsoleMachineRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConsoleMachineRequest) ProtoMessage() {}
+
+func (x *ConsoleMachineRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_machine_service_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConsoleMachineRequest.ProtoReflect.Descriptor instead.
+func (*ConsoleMachineRequest) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_machine_service_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ConsoleMachineRequest) GetRef() *Ref {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+func (x *ConsoleMachineRequest) GetInlineSite() *InlineSite {
+	if x != nil {
+		return x.InlineSite
+	}
+	return nil
+}
+
+func (x *ConsoleMachineRequest) GetHandle() string {
+	if x != nil {
+		return x.Handle
+	}
+	return ""
+}
+
+func (x *ConsoleMachineRequest) GetLimitBytes() int32 {
+	if x != nil {
+		return x.LimitBytes
+	}
+	return 0
+}
+
+// ConsoleMachineResponse has a log or a screenshot.
+type ConsoleMachineResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the platform offers.
+	//
+	// Types that are valid to be assigned to Content:
+	//
+	//	*ConsoleMachineResponse_Log
+	//	*ConsoleMachineResponse_Screenshot
+	Content isConsoleMachineResponse_Content `protobuf_oneof:"content"`
+	// The log had more before this.
+	Truncated     bool `protobuf:"varint,3,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConsoleMachineResponse) Reset() {
+	*x = ConsoleMachineResponse{}
+	mi := &file_lathe_v1_machine_service_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConsoleMachineResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConsoleMachineResponse) ProtoMessage() {}
+
+func (x *ConsoleMachineResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_machine_service_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConsoleMachineResponse.ProtoReflect.Descriptor instead.
+func (*ConsoleMachineResponse) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_machine_service_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ConsoleMachineResponse) GetContent() isConsoleMachineResponse_Content {
+	if x != nil {
+		return x.Content
+	}
+	return nil
+}
+
+func (x *ConsoleMachineResponse) GetLog() string {
+	if x != nil {
+		if x, ok := x.Content.(*ConsoleMachineResponse_Log); ok {
+			return x.Log
+		}
+	}
+	return ""
+}
+
+func (x *ConsoleMachineResponse) GetScreenshot() []byte {
+	if x != nil {
+		if x, ok := x.Content.(*ConsoleMachineResponse_Screenshot); ok {
+			return x.Screenshot
+		}
+	}
+	return nil
+}
+
+func (x *ConsoleMachineResponse) GetTruncated() bool {
+	if x != nil {
+		return x.Truncated
+	}
+	return false
+}
+
+type isConsoleMachineResponse_Content interface {
+	isConsoleMachineResponse_Content()
+}
+
+type ConsoleMachineResponse_Log struct {
+	// The end of the log, which may be empty. Bytes that are not UTF-8 are replaced. The guest wrote it, so it may
+	// hold escape sequences.
+	Log string `protobuf:"bytes,1,opt,name=log,proto3,oneof"`
+}
+
+type ConsoleMachineResponse_Screenshot struct {
+	// The screen as a PNG image, of at most 3 MiB.
+	Screenshot []byte `protobuf:"bytes,2,opt,name=screenshot,proto3,oneof"`
+}
+
+func (*ConsoleMachineResponse_Log) isConsoleMachineResponse_Content() {}
+
+func (*ConsoleMachineResponse_Screenshot) isConsoleMachineResponse_Content() {}
+
 // Synced marks the end of the snapshot.
 type WatchMachinesResponse_Synced struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -917,7 +1283,7 @@ type WatchMachinesResponse_Synced struct {
 
 func (x *WatchMachinesResponse_Synced) Reset() {
 	*x = WatchMachinesResponse_Synced{}
-	mi := &file_lathe_v1_machine_service_proto_msgTypes[12]
+	mi := &file_lathe_v1_machine_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -929,7 +1295,7 @@ func (x *WatchMachinesResponse_Synced) String() string {
 func (*WatchMachinesResponse_Synced) ProtoMessage() {}
 
 func (x *WatchMachinesResponse_Synced) ProtoReflect() protoreflect.Message {
-	mi := &file_lathe_v1_machine_service_proto_msgTypes[12]
+	mi := &file_lathe_v1_machine_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -949,7 +1315,7 @@ var File_lathe_v1_machine_service_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_machine_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1elathe/v1/machine_service.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16lathe/v1/machine.proto\x1a\x13lathe/v1/site.proto\"\xec\x02\n" +
+	"\x1elathe/v1/machine_service.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16lathe/v1/machine.proto\x1a\x14lathe/v1/power.proto\x1a\x13lathe/v1/site.proto\"\xec\x02\n" +
 	"\x14CreateMachineRequest\x12'\n" +
 	"\x03ref\x18\x01 \x01(\v2\r.lathe.v1.RefB\x06\xbaH\x03\xc8\x01\x01R\x03ref\x125\n" +
 	"\vinline_site\x18\x02 \x01(\v2\x14.lathe.v1.InlineSiteR\n" +
@@ -1016,14 +1382,50 @@ const file_lathe_v1_machine_service_proto_rawDesc = "" +
 	"\x06health\x18\x04 \x01(\v2\x14.lathe.v1.SiteHealthH\x00R\x06health\x12\x16\n" +
 	"\x06handle\x18\x05 \x01(\tR\x06handle\x1a\b\n" +
 	"\x06SyncedB\a\n" +
-	"\x05event2\xcf\x03\n" +
+	"\x05event\"\xe2\x03\n" +
+	"\x13PowerMachineRequest\x12'\n" +
+	"\x03ref\x18\x01 \x01(\v2\r.lathe.v1.RefB\x06\xbaH\x03\xc8\x01\x01R\x03ref\x125\n" +
+	"\vinline_site\x18\x02 \x01(\v2\x14.lathe.v1.InlineSiteR\n" +
+	"inlineSite\x12 \n" +
+	"\x06handle\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x10R\x06handle\x12:\n" +
+	"\x06action\x18\x04 \x01(\x0e2\x15.lathe.v1.PowerActionB\v\xbaH\b\xc8\x01\x01\x82\x01\x02\x10\x01R\x06action\x12<\n" +
+	"\n" +
+	"request_id\x18\x05 \x01(\tB\x1d\xbaH\x1a\xc8\x01\x01r\x15\x18?2\x11^[-._a-zA-Z0-9]*$R\trequestId\x12\x14\n" +
+	"\x05force\x18\x06 \x01(\bR\x05force\x12M\n" +
+	"\fgrace_period\x18\a \x01(\v2\x19.google.protobuf.DurationB\x0f\xbaH\f\xaa\x01\t\"\x03\b\x84\a2\x02\b\x01R\vgracePeriod\x12\x1d\n" +
+	"\n" +
+	"leave_host\x18\b \x01(\bR\tleaveHost\x126\n" +
+	"\x10after_request_id\x18\t \x01(\tB\a\xbaH\x04r\x02\x18?H\x00R\x0eafterRequestId\x88\x01\x01B\x13\n" +
+	"\x11_after_request_id\"\xc4\x01\n" +
+	"\x14PowerMachineResponse\x12+\n" +
+	"\amachine\x18\x01 \x01(\v2\x11.lathe.v1.MachineR\amachine\x12\x16\n" +
+	"\x06handle\x18\x02 \x01(\tR\x06handle\x12+\n" +
+	"\x05power\x18\x03 \x01(\v2\x15.lathe.v1.PowerStatusR\x05power\x12:\n" +
+	"\vretry_after\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"retryAfter\"\xc7\x01\n" +
+	"\x15ConsoleMachineRequest\x12'\n" +
+	"\x03ref\x18\x01 \x01(\v2\r.lathe.v1.RefB\x06\xbaH\x03\xc8\x01\x01R\x03ref\x125\n" +
+	"\vinline_site\x18\x02 \x01(\v2\x14.lathe.v1.InlineSiteR\n" +
+	"inlineSite\x12 \n" +
+	"\x06handle\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x10R\x06handle\x12,\n" +
+	"\vlimit_bytes\x18\x04 \x01(\x05B\v\xbaH\b\x1a\x06\x18\x80\x80@(\x00R\n" +
+	"limitBytes\"\x81\x01\n" +
+	"\x16ConsoleMachineResponse\x12\x17\n" +
+	"\x03log\x18\x01 \x01(\tB\x03\x80\x01\x01H\x00R\x03log\x12%\n" +
+	"\n" +
+	"screenshot\x18\x02 \x01(\fB\x03\x80\x01\x01H\x00R\n" +
+	"screenshot\x12\x1c\n" +
+	"\ttruncated\x18\x03 \x01(\bR\ttruncatedB\t\n" +
+	"\acontent2\xe5\x04\n" +
 	"\x0eMachineService\x12I\n" +
 	"\x06Create\x12\x1e.lathe.v1.CreateMachineRequest\x1a\x1f.lathe.v1.CreateMachineResponse\x12@\n" +
 	"\x03Get\x12\x1b.lathe.v1.GetMachineRequest\x1a\x1c.lathe.v1.GetMachineResponse\x12R\n" +
 	"\tBootstrap\x12!.lathe.v1.BootstrapMachineRequest\x1a\".lathe.v1.BootstrapMachineResponse\x12I\n" +
 	"\x06Delete\x12\x1e.lathe.v1.DeleteMachineRequest\x1a\x1f.lathe.v1.DeleteMachineResponse\x12E\n" +
 	"\x04List\x12\x1d.lathe.v1.ListMachinesRequest\x1a\x1e.lathe.v1.ListMachinesResponse\x12J\n" +
-	"\x05Watch\x12\x1e.lathe.v1.WatchMachinesRequest\x1a\x1f.lathe.v1.WatchMachinesResponse0\x01B;Z9github.com/cluster-api-lathe/lathe/proto/lathe/v1;lathev1b\x06proto3"
+	"\x05Watch\x12\x1e.lathe.v1.WatchMachinesRequest\x1a\x1f.lathe.v1.WatchMachinesResponse0\x01\x12F\n" +
+	"\x05Power\x12\x1d.lathe.v1.PowerMachineRequest\x1a\x1e.lathe.v1.PowerMachineResponse\x12L\n" +
+	"\aConsole\x12\x1f.lathe.v1.ConsoleMachineRequest\x1a .lathe.v1.ConsoleMachineResponseB;Z9github.com/cluster-api-lathe/lathe/proto/lathe/v1;lathev1b\x06proto3"
 
 var (
 	file_lathe_v1_machine_service_proto_rawDescOnce sync.Once
@@ -1037,7 +1439,7 @@ func file_lathe_v1_machine_service_proto_rawDescGZIP() []byte {
 	return file_lathe_v1_machine_service_proto_rawDescData
 }
 
-var file_lathe_v1_machine_service_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_lathe_v1_machine_service_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_lathe_v1_machine_service_proto_goTypes = []any{
 	(*CreateMachineRequest)(nil),         // 0: lathe.v1.CreateMachineRequest
 	(*CreateMachineResponse)(nil),        // 1: lathe.v1.CreateMachineResponse
@@ -1051,64 +1453,83 @@ var file_lathe_v1_machine_service_proto_goTypes = []any{
 	(*ListMachinesResponse)(nil),         // 9: lathe.v1.ListMachinesResponse
 	(*WatchMachinesRequest)(nil),         // 10: lathe.v1.WatchMachinesRequest
 	(*WatchMachinesResponse)(nil),        // 11: lathe.v1.WatchMachinesResponse
-	(*WatchMachinesResponse_Synced)(nil), // 12: lathe.v1.WatchMachinesResponse.Synced
-	(*Ref)(nil),                          // 13: lathe.v1.Ref
-	(*InlineSite)(nil),                   // 14: lathe.v1.InlineSite
-	(*MachineSpec)(nil),                  // 15: lathe.v1.MachineSpec
-	(*BootstrapData)(nil),                // 16: lathe.v1.BootstrapData
-	(*timestamppb.Timestamp)(nil),        // 17: google.protobuf.Timestamp
-	(*ClusterInfo)(nil),                  // 18: lathe.v1.ClusterInfo
-	(*Machine)(nil),                      // 19: lathe.v1.Machine
-	(*durationpb.Duration)(nil),          // 20: google.protobuf.Duration
-	(*Selector)(nil),                     // 21: lathe.v1.Selector
-	(*SiteHealth)(nil),                   // 22: lathe.v1.SiteHealth
+	(*PowerMachineRequest)(nil),          // 12: lathe.v1.PowerMachineRequest
+	(*PowerMachineResponse)(nil),         // 13: lathe.v1.PowerMachineResponse
+	(*ConsoleMachineRequest)(nil),        // 14: lathe.v1.ConsoleMachineRequest
+	(*ConsoleMachineResponse)(nil),       // 15: lathe.v1.ConsoleMachineResponse
+	(*WatchMachinesResponse_Synced)(nil), // 16: lathe.v1.WatchMachinesResponse.Synced
+	(*Ref)(nil),                          // 17: lathe.v1.Ref
+	(*InlineSite)(nil),                   // 18: lathe.v1.InlineSite
+	(*MachineSpec)(nil),                  // 19: lathe.v1.MachineSpec
+	(*BootstrapData)(nil),                // 20: lathe.v1.BootstrapData
+	(*timestamppb.Timestamp)(nil),        // 21: google.protobuf.Timestamp
+	(*ClusterInfo)(nil),                  // 22: lathe.v1.ClusterInfo
+	(*Machine)(nil),                      // 23: lathe.v1.Machine
+	(*durationpb.Duration)(nil),          // 24: google.protobuf.Duration
+	(*Selector)(nil),                     // 25: lathe.v1.Selector
+	(*SiteHealth)(nil),                   // 26: lathe.v1.SiteHealth
+	(PowerAction)(0),                     // 27: lathe.v1.PowerAction
+	(*PowerStatus)(nil),                  // 28: lathe.v1.PowerStatus
 }
 var file_lathe_v1_machine_service_proto_depIdxs = []int32{
-	13, // 0: lathe.v1.CreateMachineRequest.ref:type_name -> lathe.v1.Ref
-	14, // 1: lathe.v1.CreateMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
-	15, // 2: lathe.v1.CreateMachineRequest.spec:type_name -> lathe.v1.MachineSpec
-	16, // 3: lathe.v1.CreateMachineRequest.bootstrap:type_name -> lathe.v1.BootstrapData
-	17, // 4: lathe.v1.CreateMachineRequest.not_after:type_name -> google.protobuf.Timestamp
-	18, // 5: lathe.v1.CreateMachineRequest.cluster:type_name -> lathe.v1.ClusterInfo
-	19, // 6: lathe.v1.CreateMachineResponse.machine:type_name -> lathe.v1.Machine
-	13, // 7: lathe.v1.GetMachineRequest.ref:type_name -> lathe.v1.Ref
-	14, // 8: lathe.v1.GetMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
-	19, // 9: lathe.v1.GetMachineResponse.machine:type_name -> lathe.v1.Machine
-	13, // 10: lathe.v1.BootstrapMachineRequest.ref:type_name -> lathe.v1.Ref
-	14, // 11: lathe.v1.BootstrapMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
-	16, // 12: lathe.v1.BootstrapMachineRequest.bootstrap:type_name -> lathe.v1.BootstrapData
-	19, // 13: lathe.v1.BootstrapMachineResponse.machine:type_name -> lathe.v1.Machine
-	13, // 14: lathe.v1.DeleteMachineRequest.ref:type_name -> lathe.v1.Ref
-	14, // 15: lathe.v1.DeleteMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
-	17, // 16: lathe.v1.DeleteMachineRequest.not_after:type_name -> google.protobuf.Timestamp
-	19, // 17: lathe.v1.DeleteMachineResponse.machine:type_name -> lathe.v1.Machine
-	20, // 18: lathe.v1.DeleteMachineResponse.retry_after:type_name -> google.protobuf.Duration
-	21, // 19: lathe.v1.ListMachinesRequest.ref:type_name -> lathe.v1.Selector
-	14, // 20: lathe.v1.ListMachinesRequest.inline_site:type_name -> lathe.v1.InlineSite
-	19, // 21: lathe.v1.ListMachinesResponse.machines:type_name -> lathe.v1.Machine
-	21, // 22: lathe.v1.WatchMachinesRequest.ref:type_name -> lathe.v1.Selector
-	14, // 23: lathe.v1.WatchMachinesRequest.inline_site:type_name -> lathe.v1.InlineSite
-	19, // 24: lathe.v1.WatchMachinesResponse.machine:type_name -> lathe.v1.Machine
-	13, // 25: lathe.v1.WatchMachinesResponse.removed:type_name -> lathe.v1.Ref
-	12, // 26: lathe.v1.WatchMachinesResponse.synced:type_name -> lathe.v1.WatchMachinesResponse.Synced
-	22, // 27: lathe.v1.WatchMachinesResponse.health:type_name -> lathe.v1.SiteHealth
-	0,  // 28: lathe.v1.MachineService.Create:input_type -> lathe.v1.CreateMachineRequest
-	2,  // 29: lathe.v1.MachineService.Get:input_type -> lathe.v1.GetMachineRequest
-	4,  // 30: lathe.v1.MachineService.Bootstrap:input_type -> lathe.v1.BootstrapMachineRequest
-	6,  // 31: lathe.v1.MachineService.Delete:input_type -> lathe.v1.DeleteMachineRequest
-	8,  // 32: lathe.v1.MachineService.List:input_type -> lathe.v1.ListMachinesRequest
-	10, // 33: lathe.v1.MachineService.Watch:input_type -> lathe.v1.WatchMachinesRequest
-	1,  // 34: lathe.v1.MachineService.Create:output_type -> lathe.v1.CreateMachineResponse
-	3,  // 35: lathe.v1.MachineService.Get:output_type -> lathe.v1.GetMachineResponse
-	5,  // 36: lathe.v1.MachineService.Bootstrap:output_type -> lathe.v1.BootstrapMachineResponse
-	7,  // 37: lathe.v1.MachineService.Delete:output_type -> lathe.v1.DeleteMachineResponse
-	9,  // 38: lathe.v1.MachineService.List:output_type -> lathe.v1.ListMachinesResponse
-	11, // 39: lathe.v1.MachineService.Watch:output_type -> lathe.v1.WatchMachinesResponse
-	34, // [34:40] is the sub-list for method output_type
-	28, // [28:34] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	17, // 0: lathe.v1.CreateMachineRequest.ref:type_name -> lathe.v1.Ref
+	18, // 1: lathe.v1.CreateMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
+	19, // 2: lathe.v1.CreateMachineRequest.spec:type_name -> lathe.v1.MachineSpec
+	20, // 3: lathe.v1.CreateMachineRequest.bootstrap:type_name -> lathe.v1.BootstrapData
+	21, // 4: lathe.v1.CreateMachineRequest.not_after:type_name -> google.protobuf.Timestamp
+	22, // 5: lathe.v1.CreateMachineRequest.cluster:type_name -> lathe.v1.ClusterInfo
+	23, // 6: lathe.v1.CreateMachineResponse.machine:type_name -> lathe.v1.Machine
+	17, // 7: lathe.v1.GetMachineRequest.ref:type_name -> lathe.v1.Ref
+	18, // 8: lathe.v1.GetMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
+	23, // 9: lathe.v1.GetMachineResponse.machine:type_name -> lathe.v1.Machine
+	17, // 10: lathe.v1.BootstrapMachineRequest.ref:type_name -> lathe.v1.Ref
+	18, // 11: lathe.v1.BootstrapMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
+	20, // 12: lathe.v1.BootstrapMachineRequest.bootstrap:type_name -> lathe.v1.BootstrapData
+	23, // 13: lathe.v1.BootstrapMachineResponse.machine:type_name -> lathe.v1.Machine
+	17, // 14: lathe.v1.DeleteMachineRequest.ref:type_name -> lathe.v1.Ref
+	18, // 15: lathe.v1.DeleteMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
+	21, // 16: lathe.v1.DeleteMachineRequest.not_after:type_name -> google.protobuf.Timestamp
+	23, // 17: lathe.v1.DeleteMachineResponse.machine:type_name -> lathe.v1.Machine
+	24, // 18: lathe.v1.DeleteMachineResponse.retry_after:type_name -> google.protobuf.Duration
+	25, // 19: lathe.v1.ListMachinesRequest.ref:type_name -> lathe.v1.Selector
+	18, // 20: lathe.v1.ListMachinesRequest.inline_site:type_name -> lathe.v1.InlineSite
+	23, // 21: lathe.v1.ListMachinesResponse.machines:type_name -> lathe.v1.Machine
+	25, // 22: lathe.v1.WatchMachinesRequest.ref:type_name -> lathe.v1.Selector
+	18, // 23: lathe.v1.WatchMachinesRequest.inline_site:type_name -> lathe.v1.InlineSite
+	23, // 24: lathe.v1.WatchMachinesResponse.machine:type_name -> lathe.v1.Machine
+	17, // 25: lathe.v1.WatchMachinesResponse.removed:type_name -> lathe.v1.Ref
+	16, // 26: lathe.v1.WatchMachinesResponse.synced:type_name -> lathe.v1.WatchMachinesResponse.Synced
+	26, // 27: lathe.v1.WatchMachinesResponse.health:type_name -> lathe.v1.SiteHealth
+	17, // 28: lathe.v1.PowerMachineRequest.ref:type_name -> lathe.v1.Ref
+	18, // 29: lathe.v1.PowerMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
+	27, // 30: lathe.v1.PowerMachineRequest.action:type_name -> lathe.v1.PowerAction
+	24, // 31: lathe.v1.PowerMachineRequest.grace_period:type_name -> google.protobuf.Duration
+	23, // 32: lathe.v1.PowerMachineResponse.machine:type_name -> lathe.v1.Machine
+	28, // 33: lathe.v1.PowerMachineResponse.power:type_name -> lathe.v1.PowerStatus
+	24, // 34: lathe.v1.PowerMachineResponse.retry_after:type_name -> google.protobuf.Duration
+	17, // 35: lathe.v1.ConsoleMachineRequest.ref:type_name -> lathe.v1.Ref
+	18, // 36: lathe.v1.ConsoleMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
+	0,  // 37: lathe.v1.MachineService.Create:input_type -> lathe.v1.CreateMachineRequest
+	2,  // 38: lathe.v1.MachineService.Get:input_type -> lathe.v1.GetMachineRequest
+	4,  // 39: lathe.v1.MachineService.Bootstrap:input_type -> lathe.v1.BootstrapMachineRequest
+	6,  // 40: lathe.v1.MachineService.Delete:input_type -> lathe.v1.DeleteMachineRequest
+	8,  // 41: lathe.v1.MachineService.List:input_type -> lathe.v1.ListMachinesRequest
+	10, // 42: lathe.v1.MachineService.Watch:input_type -> lathe.v1.WatchMachinesRequest
+	12, // 43: lathe.v1.MachineService.Power:input_type -> lathe.v1.PowerMachineRequest
+	14, // 44: lathe.v1.MachineService.Console:input_type -> lathe.v1.ConsoleMachineRequest
+	1,  // 45: lathe.v1.MachineService.Create:output_type -> lathe.v1.CreateMachineResponse
+	3,  // 46: lathe.v1.MachineService.Get:output_type -> lathe.v1.GetMachineResponse
+	5,  // 47: lathe.v1.MachineService.Bootstrap:output_type -> lathe.v1.BootstrapMachineResponse
+	7,  // 48: lathe.v1.MachineService.Delete:output_type -> lathe.v1.DeleteMachineResponse
+	9,  // 49: lathe.v1.MachineService.List:output_type -> lathe.v1.ListMachinesResponse
+	11, // 50: lathe.v1.MachineService.Watch:output_type -> lathe.v1.WatchMachinesResponse
+	13, // 51: lathe.v1.MachineService.Power:output_type -> lathe.v1.PowerMachineResponse
+	15, // 52: lathe.v1.MachineService.Console:output_type -> lathe.v1.ConsoleMachineResponse
+	45, // [45:53] is the sub-list for method output_type
+	37, // [37:45] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_lathe_v1_machine_service_proto_init() }
@@ -1117,6 +1538,7 @@ func file_lathe_v1_machine_service_proto_init() {
 		return
 	}
 	file_lathe_v1_machine_proto_init()
+	file_lathe_v1_power_proto_init()
 	file_lathe_v1_site_proto_init()
 	file_lathe_v1_machine_service_proto_msgTypes[11].OneofWrappers = []any{
 		(*WatchMachinesResponse_Machine)(nil),
@@ -1124,13 +1546,18 @@ func file_lathe_v1_machine_service_proto_init() {
 		(*WatchMachinesResponse_Synced_)(nil),
 		(*WatchMachinesResponse_Health)(nil),
 	}
+	file_lathe_v1_machine_service_proto_msgTypes[12].OneofWrappers = []any{}
+	file_lathe_v1_machine_service_proto_msgTypes[15].OneofWrappers = []any{
+		(*ConsoleMachineResponse_Log)(nil),
+		(*ConsoleMachineResponse_Screenshot)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lathe_v1_machine_service_proto_rawDesc), len(file_lathe_v1_machine_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

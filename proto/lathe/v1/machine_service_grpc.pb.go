@@ -25,6 +25,8 @@ const (
 	MachineService_Delete_FullMethodName    = "/lathe.v1.MachineService/Delete"
 	MachineService_List_FullMethodName      = "/lathe.v1.MachineService/List"
 	MachineService_Watch_FullMethodName     = "/lathe.v1.MachineService/Watch"
+	MachineService_Power_FullMethodName     = "/lathe.v1.MachineService/Power"
+	MachineService_Console_FullMethodName   = "/lathe.v1.MachineService/Console"
 )
 
 // MachineServiceClient is the client API for MachineService service.
@@ -87,6 +89,26 @@ type MachineServiceClient interface {
 	//   - TOO_MANY_STREAMS: call again after the retry delay, which may reach another worker.
 	//   - STREAM_RESET: the worker is stopping or the site was reconfigured. Call again.
 	Watch(ctx context.Context, in *WatchMachinesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchMachinesResponse], error)
+	// Power starts, stops or reboots a machine: gracefully until a deadline, then by force. It returns once the request
+	// is recorded on the machine and its first steps are taken. Repeat it with the same id while `power.state` is
+	// IN_PROGRESS. One id acts once, on any worker, for as long as it is among the machine's last 16. A request with a
+	// new id supersedes an unfinished one.
+	//
+	//   - POWER_REFUSED: the action would wipe the root disk, the platform cannot do it, or the machine has failed or was
+	//     never started. Nothing was done, and the message says why.
+	//   - POWER_CONFLICT: `after_request_id` is not the machine's last request. Nothing was done. Call Get, and decide again.
+	//   - MACHINE_NOT_FOUND, MACHINE_DELETING: it is too late.
+	//   - NOT_OWNED: the machine has another owner or tenant. Leave it alone.
+	//   - QUOTA_EXCEEDED, NO_CAPACITY: the platform cannot start the machine now. Repeat the call after the retry delay.
+	Power(ctx context.Context, in *PowerMachineRequest, opts ...grpc.CallOption) (*PowerMachineResponse, error)
+	// Console returns the end of a machine's boot log, or a screenshot where the platform has no log. Either can hold
+	// secrets, so the call needs write access and the machine's own owner and tenant, and is audited. It leaves nothing
+	// on the platform.
+	//
+	//   - CONSOLE_UNAVAILABLE: the machine has no console now, as when it is off. The message says why.
+	//   - MACHINE_NOT_FOUND: there is no such machine.
+	//   - NOT_OWNED: the machine has another owner or tenant. Leave it alone.
+	Console(ctx context.Context, in *ConsoleMachineRequest, opts ...grpc.CallOption) (*ConsoleMachineResponse, error)
 }
 
 type machineServiceClient struct {
@@ -166,6 +188,26 @@ func (c *machineServiceClient) Watch(ctx context.Context, in *WatchMachinesReque
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type MachineService_WatchClient = grpc.ServerStreamingClient[WatchMachinesResponse]
 
+func (c *machineServiceClient) Power(ctx context.Context, in *PowerMachineRequest, opts ...grpc.CallOption) (*PowerMachineResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PowerMachineResponse)
+	err := c.cc.Invoke(ctx, MachineService_Power_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *machineServiceClient) Console(ctx context.Context, in *ConsoleMachineRequest, opts ...grpc.CallOption) (*ConsoleMachineResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ConsoleMachineResponse)
+	err := c.cc.Invoke(ctx, MachineService_Console_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // MachineServiceServer is the server API for MachineService service.
 // All implementations must embed UnimplementedMachineServiceServer
 // for forward compatibility.
@@ -226,6 +268,26 @@ type MachineServiceServer interface {
 	//   - TOO_MANY_STREAMS: call again after the retry delay, which may reach another worker.
 	//   - STREAM_RESET: the worker is stopping or the site was reconfigured. Call again.
 	Watch(*WatchMachinesRequest, grpc.ServerStreamingServer[WatchMachinesResponse]) error
+	// Power starts, stops or reboots a machine: gracefully until a deadline, then by force. It returns once the request
+	// is recorded on the machine and its first steps are taken. Repeat it with the same id while `power.state` is
+	// IN_PROGRESS. One id acts once, on any worker, for as long as it is among the machine's last 16. A request with a
+	// new id supersedes an unfinished one.
+	//
+	//   - POWER_REFUSED: the action would wipe the root disk, the platform cannot do it, or the machine has failed or was
+	//     never started. Nothing was done, and the message says why.
+	//   - POWER_CONFLICT: `after_request_id` is not the machine's last request. Nothing was done. Call Get, and decide again.
+	//   - MACHINE_NOT_FOUND, MACHINE_DELETING: it is too late.
+	//   - NOT_OWNED: the machine has another owner or tenant. Leave it alone.
+	//   - QUOTA_EXCEEDED, NO_CAPACITY: the platform cannot start the machine now. Repeat the call after the retry delay.
+	Power(context.Context, *PowerMachineRequest) (*PowerMachineResponse, error)
+	// Console returns the end of a machine's boot log, or a screenshot where the platform has no log. Either can hold
+	// secrets, so the call needs write access and the machine's own owner and tenant, and is audited. It leaves nothing
+	// on the platform.
+	//
+	//   - CONSOLE_UNAVAILABLE: the machine has no console now, as when it is off. The message says why.
+	//   - MACHINE_NOT_FOUND: there is no such machine.
+	//   - NOT_OWNED: the machine has another owner or tenant. Leave it alone.
+	Console(context.Context, *ConsoleMachineRequest) (*ConsoleMachineResponse, error)
 	mustEmbedUnimplementedMachineServiceServer()
 }
 
@@ -253,6 +315,12 @@ func (UnimplementedMachineServiceServer) List(context.Context, *ListMachinesRequ
 }
 func (UnimplementedMachineServiceServer) Watch(*WatchMachinesRequest, grpc.ServerStreamingServer[WatchMachinesResponse]) error {
 	return status.Error(codes.Unimplemented, "method Watch not implemented")
+}
+func (UnimplementedMachineServiceServer) Power(context.Context, *PowerMachineRequest) (*PowerMachineResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Power not implemented")
+}
+func (UnimplementedMachineServiceServer) Console(context.Context, *ConsoleMachineRequest) (*ConsoleMachineResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Console not implemented")
 }
 func (UnimplementedMachineServiceServer) mustEmbedUnimplementedMachineServiceServer() {}
 func (UnimplementedMachineServiceServer) testEmbeddedByValue()                        {}
@@ -376,6 +444,42 @@ func _MachineService_Watch_Handler(srv interface{}, stream grpc.ServerStream) er
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type MachineService_WatchServer = grpc.ServerStreamingServer[WatchMachinesResponse]
 
+func _MachineService_Power_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PowerMachineRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServiceServer).Power(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MachineService_Power_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServiceServer).Power(ctx, req.(*PowerMachineRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MachineService_Console_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ConsoleMachineRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServiceServer).Console(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MachineService_Console_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServiceServer).Console(ctx, req.(*ConsoleMachineRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // MachineService_ServiceDesc is the grpc.ServiceDesc for MachineService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -402,6 +506,14 @@ var MachineService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "List",
 			Handler:    _MachineService_List_Handler,
+		},
+		{
+			MethodName: "Power",
+			Handler:    _MachineService_Power_Handler,
+		},
+		{
+			MethodName: "Console",
+			Handler:    _MachineService_Console_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -197,7 +197,14 @@ type Site struct {
 	// Whether this worker can reach it.
 	Health *SiteHealth `protobuf:"bytes,4,opt,name=health,proto3" json:"health,omitempty"`
 	// What the backend can do.
-	Capabilities  *Capabilities `protobuf:"bytes,5,opt,name=capabilities,proto3" json:"capabilities,omitempty"`
+	Capabilities *Capabilities `protobuf:"bytes,5,opt,name=capabilities,proto3" json:"capabilities,omitempty"`
+	// The quotas that can apply to the caller's tenants. For each resource, the first entry counts that matches the tenant
+	// and sets that resource.
+	Quotas []*Quota `protobuf:"bytes,6,rep,name=quotas,proto3" json:"quotas,omitempty"`
+	// The scopes that the config names in full, besides the site's own, and that the caller's tenants may use.
+	Scopes []string `protobuf:"bytes,7,rep,name=scopes,proto3" json:"scopes,omitempty"`
+	// The config also admits scopes by a pattern, so machines may be in scopes that are not listed.
+	MoreScopes    bool `protobuf:"varint,8,opt,name=more_scopes,json=moreScopes,proto3" json:"more_scopes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -267,6 +274,100 @@ func (x *Site) GetCapabilities() *Capabilities {
 	return nil
 }
 
+func (x *Site) GetQuotas() []*Quota {
+	if x != nil {
+		return x.Quotas
+	}
+	return nil
+}
+
+func (x *Site) GetScopes() []string {
+	if x != nil {
+		return x.Scopes
+	}
+	return nil
+}
+
+func (x *Site) GetMoreScopes() bool {
+	if x != nil {
+		return x.MoreScopes
+	}
+	return false
+}
+
+// Quota is the most that a tenant may have in one scope of a site. What is absent has no limit from this entry.
+type Quota struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A tenant's name, in which `*` matches any text.
+	Tenant string `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	// The number of machines.
+	Machines *int64 `protobuf:"varint,2,opt,name=machines,proto3,oneof" json:"machines,omitempty"`
+	// The sum of the machines' CPUs.
+	Cpus *int64 `protobuf:"varint,3,opt,name=cpus,proto3,oneof" json:"cpus,omitempty"`
+	// The sum of the machines' memory, in MiB.
+	MemoryMib     *int64 `protobuf:"varint,4,opt,name=memory_mib,json=memoryMiB,proto3,oneof" json:"memory_mib,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Quota) Reset() {
+	*x = Quota{}
+	mi := &file_lathe_v1_site_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Quota) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Quota) ProtoMessage() {}
+
+func (x *Quota) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_site_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Quota.ProtoReflect.Descriptor instead.
+func (*Quota) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_site_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Quota) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *Quota) GetMachines() int64 {
+	if x != nil && x.Machines != nil {
+		return *x.Machines
+	}
+	return 0
+}
+
+func (x *Quota) GetCpus() int64 {
+	if x != nil && x.Cpus != nil {
+		return *x.Cpus
+	}
+	return 0
+}
+
+func (x *Quota) GetMemoryMib() int64 {
+	if x != nil && x.MemoryMib != nil {
+		return *x.MemoryMib
+	}
+	return 0
+}
+
 // SiteHealth says whether a worker's watch on a site is working.
 type SiteHealth struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -284,7 +385,7 @@ type SiteHealth struct {
 
 func (x *SiteHealth) Reset() {
 	*x = SiteHealth{}
-	mi := &file_lathe_v1_site_proto_msgTypes[2]
+	mi := &file_lathe_v1_site_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -296,7 +397,7 @@ func (x *SiteHealth) String() string {
 func (*SiteHealth) ProtoMessage() {}
 
 func (x *SiteHealth) ProtoReflect() protoreflect.Message {
-	mi := &file_lathe_v1_site_proto_msgTypes[2]
+	mi := &file_lathe_v1_site_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -309,7 +410,7 @@ func (x *SiteHealth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SiteHealth.ProtoReflect.Descriptor instead.
 func (*SiteHealth) Descriptor() ([]byte, []int) {
-	return file_lathe_v1_site_proto_rawDescGZIP(), []int{2}
+	return file_lathe_v1_site_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SiteHealth) GetState() HealthState {
@@ -352,14 +453,16 @@ type Capabilities struct {
 	// The site has scopes: namespaces or compartments.
 	Scopes bool `protobuf:"varint,4,opt,name=scopes,proto3" json:"scopes,omitempty"`
 	// The platform refuses two machines of one name, so a namesake gives NAME_TAKEN.
-	UniqueNames   bool `protobuf:"varint,5,opt,name=unique_names,json=uniqueNames,proto3" json:"unique_names,omitempty"`
+	UniqueNames bool `protobuf:"varint,5,opt,name=unique_names,json=uniqueNames,proto3" json:"unique_names,omitempty"`
+	// Power takes `leave_host`.
+	LeaveHost     bool `protobuf:"varint,6,opt,name=leave_host,json=leaveHost,proto3" json:"leave_host,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Capabilities) Reset() {
 	*x = Capabilities{}
-	mi := &file_lathe_v1_site_proto_msgTypes[3]
+	mi := &file_lathe_v1_site_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -371,7 +474,7 @@ func (x *Capabilities) String() string {
 func (*Capabilities) ProtoMessage() {}
 
 func (x *Capabilities) ProtoReflect() protoreflect.Message {
-	mi := &file_lathe_v1_site_proto_msgTypes[3]
+	mi := &file_lathe_v1_site_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -384,7 +487,7 @@ func (x *Capabilities) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capabilities.ProtoReflect.Descriptor instead.
 func (*Capabilities) Descriptor() ([]byte, []int) {
-	return file_lathe_v1_site_proto_rawDescGZIP(), []int{3}
+	return file_lathe_v1_site_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Capabilities) GetHeldMachines() bool {
@@ -422,6 +525,13 @@ func (x *Capabilities) GetUniqueNames() bool {
 	return false
 }
 
+func (x *Capabilities) GetLeaveHost() bool {
+	if x != nil {
+		return x.LeaveHost
+	}
+	return false
+}
+
 var File_lathe_v1_site_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_site_proto_rawDesc = "" +
@@ -433,25 +543,40 @@ const file_lathe_v1_site_proto_rawDesc = "" +
 	" \x01(\v2\x15.lathe.v1.VSphereSiteH\x00R\avsphere\x124\n" +
 	"\bkubevirt\x18\v \x01(\v2\x16.lathe.v1.KubeVirtSiteH\x00R\bkubevirt\x12%\n" +
 	"\x03oci\x18\f \x01(\v2\x11.lathe.v1.OCISiteH\x00R\x03ociB\x10\n" +
-	"\abackend\x12\x05\xbaH\x02\b\x01\"\xba\x01\n" +
+	"\abackend\x12\x05\xbaH\x02\b\x01\"\x9c\x02\n" +
 	"\x04Site\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\abackend\x18\x02 \x01(\tR\abackend\x12\x1a\n" +
 	"\bendpoint\x18\x03 \x01(\tR\bendpoint\x12,\n" +
 	"\x06health\x18\x04 \x01(\v2\x14.lathe.v1.SiteHealthR\x06health\x12:\n" +
-	"\fcapabilities\x18\x05 \x01(\v2\x16.lathe.v1.CapabilitiesR\fcapabilities\"\x9d\x01\n" +
+	"\fcapabilities\x18\x05 \x01(\v2\x16.lathe.v1.CapabilitiesR\fcapabilities\x12'\n" +
+	"\x06quotas\x18\x06 \x03(\v2\x0f.lathe.v1.QuotaR\x06quotas\x12\x16\n" +
+	"\x06scopes\x18\a \x03(\tR\x06scopes\x12\x1f\n" +
+	"\vmore_scopes\x18\b \x01(\bR\n" +
+	"moreScopes\"\xa2\x01\n" +
+	"\x05Quota\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x1f\n" +
+	"\bmachines\x18\x02 \x01(\x03H\x00R\bmachines\x88\x01\x01\x12\x17\n" +
+	"\x04cpus\x18\x03 \x01(\x03H\x01R\x04cpus\x88\x01\x01\x12\"\n" +
+	"\n" +
+	"memory_mib\x18\x04 \x01(\x03H\x02R\tmemoryMiB\x88\x01\x01B\v\n" +
+	"\t_machinesB\a\n" +
+	"\x05_cpusB\r\n" +
+	"\v_memory_mib\"\x9d\x01\n" +
 	"\n" +
 	"SiteHealth\x12+\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x15.lathe.v1.HealthStateR\x05state\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x120\n" +
-	"\x05since\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xcd\x01\n" +
+	"\x05since\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xec\x01\n" +
 	"\fCapabilities\x12#\n" +
 	"\rheld_machines\x18\x01 \x01(\bR\fheldMachines\x122\n" +
 	"\x15erases_bootstrap_data\x18\x02 \x01(\bR\x13erasesBootstrapData\x12)\n" +
 	"\x10static_addresses\x18\x03 \x01(\bR\x0fstaticAddresses\x12\x16\n" +
 	"\x06scopes\x18\x04 \x01(\bR\x06scopes\x12!\n" +
-	"\funique_names\x18\x05 \x01(\bR\vuniqueNames*~\n" +
+	"\funique_names\x18\x05 \x01(\bR\vuniqueNames\x12\x1d\n" +
+	"\n" +
+	"leave_host\x18\x06 \x01(\bR\tleaveHost*~\n" +
 	"\vHealthState\x12\x1c\n" +
 	"\x18HEALTH_STATE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17HEALTH_STATE_CONNECTING\x10\x01\x12\x18\n" +
@@ -471,31 +596,33 @@ func file_lathe_v1_site_proto_rawDescGZIP() []byte {
 }
 
 var file_lathe_v1_site_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lathe_v1_site_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_lathe_v1_site_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_lathe_v1_site_proto_goTypes = []any{
 	(HealthState)(0),              // 0: lathe.v1.HealthState
 	(*InlineSite)(nil),            // 1: lathe.v1.InlineSite
 	(*Site)(nil),                  // 2: lathe.v1.Site
-	(*SiteHealth)(nil),            // 3: lathe.v1.SiteHealth
-	(*Capabilities)(nil),          // 4: lathe.v1.Capabilities
-	(*VSphereSite)(nil),           // 5: lathe.v1.VSphereSite
-	(*KubeVirtSite)(nil),          // 6: lathe.v1.KubeVirtSite
-	(*OCISite)(nil),               // 7: lathe.v1.OCISite
-	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
+	(*Quota)(nil),                 // 3: lathe.v1.Quota
+	(*SiteHealth)(nil),            // 4: lathe.v1.SiteHealth
+	(*Capabilities)(nil),          // 5: lathe.v1.Capabilities
+	(*VSphereSite)(nil),           // 6: lathe.v1.VSphereSite
+	(*KubeVirtSite)(nil),          // 7: lathe.v1.KubeVirtSite
+	(*OCISite)(nil),               // 8: lathe.v1.OCISite
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
 }
 var file_lathe_v1_site_proto_depIdxs = []int32{
-	5, // 0: lathe.v1.InlineSite.vsphere:type_name -> lathe.v1.VSphereSite
-	6, // 1: lathe.v1.InlineSite.kubevirt:type_name -> lathe.v1.KubeVirtSite
-	7, // 2: lathe.v1.InlineSite.oci:type_name -> lathe.v1.OCISite
-	3, // 3: lathe.v1.Site.health:type_name -> lathe.v1.SiteHealth
-	4, // 4: lathe.v1.Site.capabilities:type_name -> lathe.v1.Capabilities
-	0, // 5: lathe.v1.SiteHealth.state:type_name -> lathe.v1.HealthState
-	8, // 6: lathe.v1.SiteHealth.since:type_name -> google.protobuf.Timestamp
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	6, // 0: lathe.v1.InlineSite.vsphere:type_name -> lathe.v1.VSphereSite
+	7, // 1: lathe.v1.InlineSite.kubevirt:type_name -> lathe.v1.KubeVirtSite
+	8, // 2: lathe.v1.InlineSite.oci:type_name -> lathe.v1.OCISite
+	4, // 3: lathe.v1.Site.health:type_name -> lathe.v1.SiteHealth
+	5, // 4: lathe.v1.Site.capabilities:type_name -> lathe.v1.Capabilities
+	3, // 5: lathe.v1.Site.quotas:type_name -> lathe.v1.Quota
+	0, // 6: lathe.v1.SiteHealth.state:type_name -> lathe.v1.HealthState
+	9, // 7: lathe.v1.SiteHealth.since:type_name -> google.protobuf.Timestamp
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_lathe_v1_site_proto_init() }
@@ -511,13 +638,14 @@ func file_lathe_v1_site_proto_init() {
 		(*InlineSite_Kubevirt)(nil),
 		(*InlineSite_Oci)(nil),
 	}
+	file_lathe_v1_site_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lathe_v1_site_proto_rawDesc), len(file_lathe_v1_site_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -533,11 +533,157 @@ func (x *Capacity) GetArchitecture() string {
 	return ""
 }
 
+// InventoryRequest asks for one page of a site's inventory.
+type InventoryRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required unless the request has `inline_site`. The site, and optionally the scope and tenant. It takes no name or owner.
+	Ref *Selector `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	// Optional. A whole site, in place of `ref.site`.
+	InlineSite *InlineSite `protobuf:"bytes,2,opt,name=inline_site,json=inlineSite,proto3" json:"inline_site,omitempty"`
+	// Optional. Only this kind. Default: every kind.
+	Kind InventoryKind `protobuf:"varint,3,opt,name=kind,proto3,enum=lathe.v1.InventoryKind" json:"kind,omitempty"`
+	// Optional. The most items to return, up to 1,000. Default: 500. A page also ends at 2 MiB.
+	PageSize int32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// Optional. The last page's `next_page_token`, from any worker. At most 8,192 characters.
+	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InventoryRequest) Reset() {
+	*x = InventoryRequest{}
+	mi := &file_lathe_v1_site_service_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InventoryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InventoryRequest) ProtoMessage() {}
+
+func (x *InventoryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_site_service_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InventoryRequest.ProtoReflect.Descriptor instead.
+func (*InventoryRequest) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_site_service_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *InventoryRequest) GetRef() *Selector {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+func (x *InventoryRequest) GetInlineSite() *InlineSite {
+	if x != nil {
+		return x.InlineSite
+	}
+	return nil
+}
+
+func (x *InventoryRequest) GetKind() InventoryKind {
+	if x != nil {
+		return x.Kind
+	}
+	return InventoryKind_INVENTORY_KIND_UNSPECIFIED
+}
+
+func (x *InventoryRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *InventoryRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// InventoryResponse is one page of a site's inventory.
+type InventoryResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The items.
+	Items []*InventoryItem `protobuf:"bytes,1,rep,name=items,proto3" json:"items,omitempty"`
+	// Asks for the next page. Empty on the last.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// What could not be read for this page. A kind that spans pages has its gaps on each.
+	Gaps          []*InventoryGap `protobuf:"bytes,3,rep,name=gaps,proto3" json:"gaps,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InventoryResponse) Reset() {
+	*x = InventoryResponse{}
+	mi := &file_lathe_v1_site_service_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InventoryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InventoryResponse) ProtoMessage() {}
+
+func (x *InventoryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_site_service_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InventoryResponse.ProtoReflect.Descriptor instead.
+func (*InventoryResponse) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_site_service_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *InventoryResponse) GetItems() []*InventoryItem {
+	if x != nil {
+		return x.Items
+	}
+	return nil
+}
+
+func (x *InventoryResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+func (x *InventoryResponse) GetGaps() []*InventoryGap {
+	if x != nil {
+		return x.Gaps
+	}
+	return nil
+}
+
 var File_lathe_v1_site_service_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_site_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1blathe/v1/site_service.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x16lathe/v1/cluster.proto\x1a\x16lathe/v1/machine.proto\x1a\x13lathe/v1/site.proto\"\x12\n" +
+	"\x1blathe/v1/site_service.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x16lathe/v1/cluster.proto\x1a\x18lathe/v1/inventory.proto\x1a\x16lathe/v1/machine.proto\x1a\x13lathe/v1/site.proto\"\x12\n" +
 	"\x10ListSitesRequest\"\\\n" +
 	"\x11ListSitesResponse\x12$\n" +
 	"\x05sites\x18\x01 \x03(\v2\x0e.lathe.v1.SiteR\x05sites\x12!\n" +
@@ -571,14 +717,28 @@ const file_lathe_v1_site_service_proto_rawDesc = "" +
 	"\n" +
 	"memory_mib\x18\x02 \x01(\x05R\tmemoryMiB\x12\x12\n" +
 	"\x04gpus\x18\x03 \x01(\x05R\x04gpus\x12\"\n" +
-	"\farchitecture\x18\x04 \x01(\tR\farchitecture*N\n" +
+	"\farchitecture\x18\x04 \x01(\tR\farchitecture\"\xf8\x01\n" +
+	"\x10InventoryRequest\x12$\n" +
+	"\x03ref\x18\x01 \x01(\v2\x12.lathe.v1.SelectorR\x03ref\x125\n" +
+	"\vinline_site\x18\x02 \x01(\v2\x14.lathe.v1.InlineSiteR\n" +
+	"inlineSite\x125\n" +
+	"\x04kind\x18\x03 \x01(\x0e2\x17.lathe.v1.InventoryKindB\b\xbaH\x05\x82\x01\x02\x10\x01R\x04kind\x12'\n" +
+	"\tpage_size\x18\x04 \x01(\x05B\n" +
+	"\xbaH\a\x1a\x05\x18\xe8\a(\x00R\bpageSize\x12'\n" +
+	"\n" +
+	"page_token\x18\x05 \x01(\tB\b\xbaH\x05r\x03\x18\x80@R\tpageToken\"\x96\x01\n" +
+	"\x11InventoryResponse\x12-\n" +
+	"\x05items\x18\x01 \x03(\v2\x17.lathe.v1.InventoryItemR\x05items\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12*\n" +
+	"\x04gaps\x18\x03 \x03(\v2\x16.lathe.v1.InventoryGapR\x04gaps*N\n" +
 	"\bSeverity\x12\x18\n" +
 	"\x14SEVERITY_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eSEVERITY_ERROR\x10\x01\x12\x14\n" +
-	"\x10SEVERITY_WARNING\x10\x022\x91\x01\n" +
+	"\x10SEVERITY_WARNING\x10\x022\xd7\x01\n" +
 	"\vSiteService\x12?\n" +
 	"\x04List\x12\x1a.lathe.v1.ListSitesRequest\x1a\x1b.lathe.v1.ListSitesResponse\x12A\n" +
-	"\bValidate\x12\x19.lathe.v1.ValidateRequest\x1a\x1a.lathe.v1.ValidateResponseB;Z9github.com/cluster-api-lathe/lathe/proto/lathe/v1;lathev1b\x06proto3"
+	"\bValidate\x12\x19.lathe.v1.ValidateRequest\x1a\x1a.lathe.v1.ValidateResponse\x12D\n" +
+	"\tInventory\x12\x1a.lathe.v1.InventoryRequest\x1a\x1b.lathe.v1.InventoryResponseB;Z9github.com/cluster-api-lathe/lathe/proto/lathe/v1;lathev1b\x06proto3"
 
 var (
 	file_lathe_v1_site_service_proto_rawDescOnce sync.Once
@@ -593,7 +753,7 @@ func file_lathe_v1_site_service_proto_rawDescGZIP() []byte {
 }
 
 var file_lathe_v1_site_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lathe_v1_site_service_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_lathe_v1_site_service_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_lathe_v1_site_service_proto_goTypes = []any{
 	(Severity)(0),             // 0: lathe.v1.Severity
 	(*ListSitesRequest)(nil),  // 1: lathe.v1.ListSitesRequest
@@ -603,31 +763,43 @@ var file_lathe_v1_site_service_proto_goTypes = []any{
 	(*ValidateResponse)(nil),  // 5: lathe.v1.ValidateResponse
 	(*Finding)(nil),           // 6: lathe.v1.Finding
 	(*Capacity)(nil),          // 7: lathe.v1.Capacity
-	(*Site)(nil),              // 8: lathe.v1.Site
-	(*Selector)(nil),          // 9: lathe.v1.Selector
-	(*InlineSite)(nil),        // 10: lathe.v1.InlineSite
-	(*ClusterSpec)(nil),       // 11: lathe.v1.ClusterSpec
-	(*MachineSpec)(nil),       // 12: lathe.v1.MachineSpec
+	(*InventoryRequest)(nil),  // 8: lathe.v1.InventoryRequest
+	(*InventoryResponse)(nil), // 9: lathe.v1.InventoryResponse
+	(*Site)(nil),              // 10: lathe.v1.Site
+	(*Selector)(nil),          // 11: lathe.v1.Selector
+	(*InlineSite)(nil),        // 12: lathe.v1.InlineSite
+	(*ClusterSpec)(nil),       // 13: lathe.v1.ClusterSpec
+	(*MachineSpec)(nil),       // 14: lathe.v1.MachineSpec
+	(InventoryKind)(0),        // 15: lathe.v1.InventoryKind
+	(*InventoryItem)(nil),     // 16: lathe.v1.InventoryItem
+	(*InventoryGap)(nil),      // 17: lathe.v1.InventoryGap
 }
 var file_lathe_v1_site_service_proto_depIdxs = []int32{
-	8,  // 0: lathe.v1.ListSitesResponse.sites:type_name -> lathe.v1.Site
-	9,  // 1: lathe.v1.ValidateRequest.ref:type_name -> lathe.v1.Selector
-	10, // 2: lathe.v1.ValidateRequest.inline_site:type_name -> lathe.v1.InlineSite
-	11, // 3: lathe.v1.ValidateRequest.cluster:type_name -> lathe.v1.ClusterSpec
+	10, // 0: lathe.v1.ListSitesResponse.sites:type_name -> lathe.v1.Site
+	11, // 1: lathe.v1.ValidateRequest.ref:type_name -> lathe.v1.Selector
+	12, // 2: lathe.v1.ValidateRequest.inline_site:type_name -> lathe.v1.InlineSite
+	13, // 3: lathe.v1.ValidateRequest.cluster:type_name -> lathe.v1.ClusterSpec
 	4,  // 4: lathe.v1.ValidateRequest.machines:type_name -> lathe.v1.MachineGroup
-	12, // 5: lathe.v1.MachineGroup.spec:type_name -> lathe.v1.MachineSpec
+	14, // 5: lathe.v1.MachineGroup.spec:type_name -> lathe.v1.MachineSpec
 	6,  // 6: lathe.v1.ValidateResponse.findings:type_name -> lathe.v1.Finding
 	7,  // 7: lathe.v1.ValidateResponse.capacities:type_name -> lathe.v1.Capacity
 	0,  // 8: lathe.v1.Finding.severity:type_name -> lathe.v1.Severity
-	1,  // 9: lathe.v1.SiteService.List:input_type -> lathe.v1.ListSitesRequest
-	3,  // 10: lathe.v1.SiteService.Validate:input_type -> lathe.v1.ValidateRequest
-	2,  // 11: lathe.v1.SiteService.List:output_type -> lathe.v1.ListSitesResponse
-	5,  // 12: lathe.v1.SiteService.Validate:output_type -> lathe.v1.ValidateResponse
-	11, // [11:13] is the sub-list for method output_type
-	9,  // [9:11] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	11, // 9: lathe.v1.InventoryRequest.ref:type_name -> lathe.v1.Selector
+	12, // 10: lathe.v1.InventoryRequest.inline_site:type_name -> lathe.v1.InlineSite
+	15, // 11: lathe.v1.InventoryRequest.kind:type_name -> lathe.v1.InventoryKind
+	16, // 12: lathe.v1.InventoryResponse.items:type_name -> lathe.v1.InventoryItem
+	17, // 13: lathe.v1.InventoryResponse.gaps:type_name -> lathe.v1.InventoryGap
+	1,  // 14: lathe.v1.SiteService.List:input_type -> lathe.v1.ListSitesRequest
+	3,  // 15: lathe.v1.SiteService.Validate:input_type -> lathe.v1.ValidateRequest
+	8,  // 16: lathe.v1.SiteService.Inventory:input_type -> lathe.v1.InventoryRequest
+	2,  // 17: lathe.v1.SiteService.List:output_type -> lathe.v1.ListSitesResponse
+	5,  // 18: lathe.v1.SiteService.Validate:output_type -> lathe.v1.ValidateResponse
+	9,  // 19: lathe.v1.SiteService.Inventory:output_type -> lathe.v1.InventoryResponse
+	17, // [17:20] is the sub-list for method output_type
+	14, // [14:17] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_lathe_v1_site_service_proto_init() }
@@ -636,6 +808,7 @@ func file_lathe_v1_site_service_proto_init() {
 		return
 	}
 	file_lathe_v1_cluster_proto_init()
+	file_lathe_v1_inventory_proto_init()
 	file_lathe_v1_machine_proto_init()
 	file_lathe_v1_site_proto_init()
 	file_lathe_v1_site_service_proto_msgTypes[3].OneofWrappers = []any{}
@@ -645,7 +818,7 @@ func file_lathe_v1_site_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lathe_v1_site_service_proto_rawDesc), len(file_lathe_v1_site_service_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   7,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

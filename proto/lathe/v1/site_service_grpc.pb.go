@@ -19,8 +19,9 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	SiteService_List_FullMethodName     = "/lathe.v1.SiteService/List"
-	SiteService_Validate_FullMethodName = "/lathe.v1.SiteService/Validate"
+	SiteService_List_FullMethodName      = "/lathe.v1.SiteService/List"
+	SiteService_Validate_FullMethodName  = "/lathe.v1.SiteService/Validate"
+	SiteService_Inventory_FullMethodName = "/lathe.v1.SiteService/Inventory"
 )
 
 // SiteServiceClient is the client API for SiteService service.
@@ -42,6 +43,15 @@ type SiteServiceClient interface {
 	//   - SITE_UNREACHABLE, BACKEND_ERROR, BACKEND_BUSY, BACKEND_THROTTLED, QUEUE_FULL, TIMED_OUT: nothing is known
 	//     about the specs. Repeat the call, after `google.rpc.RetryInfo` if there is one.
 	Validate(ctx context.Context, in *ValidateRequest, opts ...grpc.CallOption) (*ValidateResponse, error)
+	// Inventory lists what a spec can name at a site, cut to what `ref.tenant` may use. It is in order of kind, type and
+	// name. Each page reads the platform, and changes nothing.
+	//
+	//   - SITE_UNKNOWN, TENANT_NOT_ALLOWED, SCOPE_NOT_ALLOWED, INLINE_SITE_NOT_ALLOWED, ACCESS_DENIED, INVALID_REQUEST:
+	//     correct the request or the worker's config.
+	//   - SITE_UNTRUSTED, SITE_LOGIN_REFUSED, SITE_MISCONFIGURED: correct the site. Validate says how.
+	//   - SITE_UNREACHABLE, BACKEND_ERROR, BACKEND_BUSY, BACKEND_THROTTLED, QUEUE_FULL, TIMED_OUT: repeat the call, after
+	//     `google.rpc.RetryInfo` if there is one.
+	Inventory(ctx context.Context, in *InventoryRequest, opts ...grpc.CallOption) (*InventoryResponse, error)
 }
 
 type siteServiceClient struct {
@@ -72,6 +82,16 @@ func (c *siteServiceClient) Validate(ctx context.Context, in *ValidateRequest, o
 	return out, nil
 }
 
+func (c *siteServiceClient) Inventory(ctx context.Context, in *InventoryRequest, opts ...grpc.CallOption) (*InventoryResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(InventoryResponse)
+	err := c.cc.Invoke(ctx, SiteService_Inventory_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // SiteServiceServer is the server API for SiteService service.
 // All implementations must embed UnimplementedSiteServiceServer
 // for forward compatibility.
@@ -91,6 +111,15 @@ type SiteServiceServer interface {
 	//   - SITE_UNREACHABLE, BACKEND_ERROR, BACKEND_BUSY, BACKEND_THROTTLED, QUEUE_FULL, TIMED_OUT: nothing is known
 	//     about the specs. Repeat the call, after `google.rpc.RetryInfo` if there is one.
 	Validate(context.Context, *ValidateRequest) (*ValidateResponse, error)
+	// Inventory lists what a spec can name at a site, cut to what `ref.tenant` may use. It is in order of kind, type and
+	// name. Each page reads the platform, and changes nothing.
+	//
+	//   - SITE_UNKNOWN, TENANT_NOT_ALLOWED, SCOPE_NOT_ALLOWED, INLINE_SITE_NOT_ALLOWED, ACCESS_DENIED, INVALID_REQUEST:
+	//     correct the request or the worker's config.
+	//   - SITE_UNTRUSTED, SITE_LOGIN_REFUSED, SITE_MISCONFIGURED: correct the site. Validate says how.
+	//   - SITE_UNREACHABLE, BACKEND_ERROR, BACKEND_BUSY, BACKEND_THROTTLED, QUEUE_FULL, TIMED_OUT: repeat the call, after
+	//     `google.rpc.RetryInfo` if there is one.
+	Inventory(context.Context, *InventoryRequest) (*InventoryResponse, error)
 	mustEmbedUnimplementedSiteServiceServer()
 }
 
@@ -106,6 +135,9 @@ func (UnimplementedSiteServiceServer) List(context.Context, *ListSitesRequest) (
 }
 func (UnimplementedSiteServiceServer) Validate(context.Context, *ValidateRequest) (*ValidateResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Validate not implemented")
+}
+func (UnimplementedSiteServiceServer) Inventory(context.Context, *InventoryRequest) (*InventoryResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Inventory not implemented")
 }
 func (UnimplementedSiteServiceServer) mustEmbedUnimplementedSiteServiceServer() {}
 func (UnimplementedSiteServiceServer) testEmbeddedByValue()                     {}
@@ -164,6 +196,24 @@ func _SiteService_Validate_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _SiteService_Inventory_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(InventoryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SiteServiceServer).Inventory(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SiteService_Inventory_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SiteServiceServer).Inventory(ctx, req.(*InventoryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // SiteService_ServiceDesc is the grpc.ServiceDesc for SiteService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -178,6 +228,10 @@ var SiteService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Validate",
 			Handler:    _SiteService_Validate_Handler,
+		},
+		{
+			MethodName: "Inventory",
+			Handler:    _SiteService_Inventory_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

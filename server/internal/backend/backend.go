@@ -127,6 +127,9 @@ type CreateRequest struct {
 	Data *Data
 	// NotAfter is the deadline of the platform call that starts the build. See Build.
 	NotAfter time.Time
+	// Reserve counts the machine's size against its tenant's quotas. Backends call it through Admit. It is nil if no
+	// quota bounds CPUs or memory, so a backend need then make no platform call to learn the size.
+	Reserve func(Size) error
 }
 
 // Data is bootstrap data. It must reach the guest byte for byte, and never appear in a log or an error.

@@ -38,6 +38,13 @@ type Address struct {
 	Value string
 }
 
+// Size is what a machine counts for in a quota. What is not known is zero.
+type Size struct {
+	// CPUs is how many the guest sees.
+	CPUs      int32 `json:"cpus,omitempty"`
+	MemoryMiB int32 `json:"memoryMiB,omitempty"`
+}
+
 // Machine is what a platform shows of one machine. It has only facts: the worker derives the API's state from
 // them, the same way for every backend. It is never changed once returned, and holds no bootstrap data.
 // Its messages change only when their cause does, so they have no times or percentages.
@@ -68,6 +75,15 @@ type Machine struct {
 	DataKeptBecause string
 	// MustLeaveHost means that the machine's host is being drained, and the platform will not move it.
 	MustLeaveHost bool
+	// EphemeralRootDisk says why the root disk would not survive being switched off, such as "its root disk is a
+	// containerDisk". It is empty if the disk would survive.
+	EphemeralRootDisk string
+	// Power is the last power request, as Found.Power stored it. It is zero if there has been none.
+	Power PowerRequest
+
+	// Cluster is the name of the cluster that the machine was created for, or "" if none is on record.
+	Cluster string
+	Size    Size
 
 	ProviderID    string
 	Addresses     []Address

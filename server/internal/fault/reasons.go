@@ -51,6 +51,9 @@ const (
 	AccessDenied          = lathev1.ErrorReason_ERROR_REASON_ACCESS_DENIED
 	MarksRemoved          = lathev1.ErrorReason_ERROR_REASON_MARKS_REMOVED
 	MarkedAsTemplate      = lathev1.ErrorReason_ERROR_REASON_MARKED_AS_TEMPLATE
+	PowerRefused          = lathev1.ErrorReason_ERROR_REASON_POWER_REFUSED
+	PowerConflict         = lathev1.ErrorReason_ERROR_REASON_POWER_CONFLICT
+	ConsoleUnavailable    = lathev1.ErrorReason_ERROR_REASON_CONSOLE_UNAVAILABLE
 )
 
 // The severities of errors. Every severity except unknown guarantees that the failed call will not take effect later.
@@ -103,6 +106,9 @@ var kinds = map[Reason]struct {
 	AccessDenied:          {code: codes.PermissionDenied, severity: unknown},
 	MarksRemoved:          {code: codes.FailedPrecondition, severity: unknown},
 	MarkedAsTemplate:      {code: codes.FailedPrecondition, severity: unknown},
+	PowerRefused:          {code: codes.FailedPrecondition, severity: trouble},
+	PowerConflict:         {code: codes.Aborted, severity: progress},
+	ConsoleUnavailable:    {code: codes.FailedPrecondition, severity: trouble},
 }
 
 // Word returns a reason as callers see it, such as "NOT_OWNED".
