@@ -37,12 +37,13 @@ type ref interface {
 }
 
 // CallOf describes what a request would touch. guarded is false only for health and reflection, which need no
-// authorization. Any RPC that is not known to be read-only counts as a write.
+// authorization. Any RPC that is not known to be read-only counts as a write, and so does Console, whose answer can
+// hold secrets.
 func CallOf(method string, request any) (call Call, guarded bool) {
 	if strings.HasPrefix(method, "/grpc.health.") || strings.HasPrefix(method, "/grpc.reflection.") {
 		return call, false
 	}
-	call.Changes = !slices.Contains([]string{"Get", "List", "Watch", "Validate"}, path.Base(method))
+	call.Changes = !slices.Contains([]string{"Get", "List", "Watch", "Validate", "Inventory"}, path.Base(method))
 	var r ref = &lathev1.Ref{}
 	switch request := request.(type) {
 	case interface{ GetRef() *lathev1.Ref }:

@@ -18,6 +18,13 @@ func (c *Caller) MayUse(site string, tenants config.Patterns) bool {
 	})
 }
 
+// MayActFor reports whether the caller may use a site for some tenant that a name or pattern matches.
+func (c *Caller) MayActFor(site, tenant string) bool {
+	return c == nil || slices.ContainsFunc(c.rules, func(rule *configpb.Client) bool {
+		return config.Patterns(rule.GetSites()).Allow(site) && overlap(rule.GetTenants(), config.Patterns{tenant})
+	})
+}
+
 // MaySeeEverySite reports whether one rule lets the caller read every configured site, for every tenant.
 func (c *Caller) MaySeeEverySite() bool {
 	// No site's name has an asterisk, so only a pattern that matches every name matches this one.

@@ -1,9 +1,7 @@
 package config
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -18,12 +16,13 @@ import (
 // Bounds are the allow-lists and quotas that keep the tenants of a shared site apart. They do not apply to a call
 // without a tenant.
 type Bounds struct {
+	Quotas Quotas
+
 	strict bool
 	// allow has each allow-list by its key. It is nil if the site has neither `allow` nor `isolation: Strict`.
 	allow map[string]Patterns
 	// listOf has the key of the allow-list of each field that has one, by the field's full name.
 	listOf map[protoreflect.FullName]string
-	quotas map[string]int32
 	// checkOptionalLists is the driver's, and may be nil.
 	checkOptionalLists func(backend.Bounds, proto.Message) fault.Fields
 
@@ -32,12 +31,13 @@ type Bounds struct {
 }
 
 func boundsOf(site *configpb.Site, driver backend.Driver, target backend.Target) (b Bounds, bad fault.Fields) {
+	quotas, bad := quotasOf(site)
 	b = Bounds{
-		strict: site.GetIsolation() == "Strict", quotas: site.GetQuotas(),
+		Quotas: quotas, strict: site.GetIsolation() == "Strict",
 		tenants: site.GetTenants(), scopes: site.GetScopes(), target: target,
 	}
 	if site.GetAllow() == nil && !b.strict {
-		return b, nil
+		return b, bad
 	}
 	b.checkOptionalLists = driver.CheckOptionalLists
 	b.allow = map[string]Patterns{}
@@ -115,18 +115,4 @@ func (b Bounds) SharedWithoutStrict() bool { return b.isShared() && !b.strict }
 
 func (b Bounds) isShared() bool {
 	return slices.ContainsFunc(b.tenants, func(tenant string) bool { return tenant != b.tenants[0] || strings.Contains(tenant, "*") })
-}
-
-// Quota returns the most machines that a tenant may have, if there is a limit.
-func (b Bounds) Quota(tenant string) (limit int, limited bool) {
-	if own, found := b.quotas[tenant]; found || tenant == "" {
-		return int(own), found
-	}
-	longestFirst := func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) }
-	for _, pattern := range slices.SortedFunc(maps.Keys(b.quotas), longestFirst) {
-		if matches(pattern, tenant) {
-			return int(b.quotas[pattern]), true
-		}
-	}
-	return 0, false
 }

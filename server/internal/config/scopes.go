@@ -47,3 +47,33 @@ func (s scopeOwners) givenTo(tenant, scope string) bool {
 		return strings.Contains(pattern, tenantVariable) && matches(strings.ReplaceAll(pattern, tenantVariable, tenant), scope)
 	})
 }
+
+// NamedScopes returns the scopes, besides the site's own, that the config names in full for the tenants that mayActFor
+// accepts. mayActFor is also asked about the patterns in `tenants`. more reports whether a pattern admits other scopes.
+func (b Bounds) NamedScopes(mayActFor func(tenant string) bool) (scopes []string, more bool) {
+	var patterns Patterns
+	for _, scope := range b.scopes {
+		if !strings.Contains(scope, tenantVariable) {
+			patterns = append(patterns, scope)
+		}
+	}
+	for _, tenant := range b.tenants {
+		if !mayActFor(tenant) {
+			continue
+		}
+		patterns = append(patterns, b.scopes.For(tenant)...)
+		if b.target.TenantScope {
+			patterns = append(patterns, tenant)
+		}
+	}
+	for _, scope := range patterns {
+		switch {
+		case strings.Contains(scope, "*"):
+			more = true
+		case scope != b.target.Scope:
+			scopes = append(scopes, scope)
+		}
+	}
+	slices.Sort(scopes)
+	return slices.Compact(scopes), more
+}

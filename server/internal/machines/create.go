@@ -149,7 +149,7 @@ func (c *call) build(ctx context.Context, wanted backend.CreateRequest) (*watchc
 	if wanted.Data == nil && !c.Driver.Capabilities.GetHeldMachines() {
 		return nil, fault.New(fault.BootstrapDataRequired, "%s takes bootstrap data only at creation, so Create needs it", c.Driver.Name)
 	}
-	release, err := c.reserve(ctx)
+	release, err := c.reserve(ctx, &wanted)
 	if err != nil {
 		return nil, err
 	}

@@ -10,12 +10,13 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 	"github.com/cluster-api-lathe/lathe/server/internal/share"
+	"github.com/cluster-api-lathe/lathe/server/internal/site"
 	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
 // A follow-up is a goroutine that takes a machine's remaining steps after the call has been answered, such as starting
-// the VM when its clone ends. Correctness never depends on it: if it is lost, the next Create or Bootstrap takes the
-// same steps.
+// the VM when its clone ends. Correctness never depends on it: if it is lost, the next Create, Bootstrap or Power takes
+// the same steps.
 const (
 	followUpLife = 2 * time.Hour
 	stepTimeout  = 2 * time.Minute
@@ -36,6 +37,8 @@ type job struct {
 	// withdraw has the marks of a build that lost a race, and whose Create was refused. The job then only removes that
 	// build.
 	withdraw *backend.Marks
+	// powerID is the id of a power request. The job then only finishes that request.
+	powerID string
 }
 
 // done is true when there is nothing left that the job could do.
@@ -46,13 +49,36 @@ func (j job) done(r *watchcache.Report) bool {
 	if r.Status.Final() || r.Created.After(j.asked) {
 		return true
 	}
+	if j.powerID != "" {
+		return r.Power.ID != j.powerID || !r.Power.InProgress()
+	}
 	return !r.Unmarked && !hasStep(r.Machine) && (r.HasData() || j.data == nil)
 }
 
 // due is true when a step can be taken now.
 func (j job) due(r *watchcache.Report) bool {
+	if j.powerID != "" {
+		// Only the backend can tell, so each change is worth a try.
+		return true
+	}
 	canDeliver := j.data != nil && stateOf(r.Machine).state == backend.Held
 	return canDeliver || r.Step.State == backend.StepDue
+}
+
+// period is the longest that the follow-up waits for the watch. A power request has deadlines, which no watch reports.
+func (j job) period() time.Duration {
+	if j.powerID != "" {
+		return pollDelay
+	}
+	return retryDelay
+}
+
+// queue is where the job's steps wait their turn.
+func (j job) queue(c *call) site.QueueName {
+	if j.powerID != "" {
+		return site.Powers
+	}
+	return c.bootstrapQueue()
 }
 
 // followUps has the running follow-ups.
@@ -73,8 +99,9 @@ type followUpKey struct {
 	machine  identity
 	created  int64
 	withData bool
-	// withdraw is the job's.
+	// withdraw and powerID are the job's.
 	withdraw *backend.Marks
+	powerID  string
 }
 
 func newFollowUps() *followUps {
@@ -141,7 +168,7 @@ func (c *call) followUp(report *watchcache.Report, j job) {
 	req := &lathev1.GetMachineRequest{Ref: c.ref, InlineSite: c.inline, Handle: c.view().handle(report)}
 	key := followUpKey{
 		machine: identity{platformID: c.platformID, key: c.key()}, created: createdMillis(report),
-		withData: j.data != nil, withdraw: j.withdraw,
+		withData: j.data != nil, withdraw: j.withdraw, powerID: j.powerID,
 	}
 	s.followUps.start(key, c.Holder, size, func() {
 		err := s.follow(ctx, req, j)
@@ -171,7 +198,7 @@ func (c *call) followUntilReload(j job) (done bool, err error) {
 	defer c.Release()
 	reader := c.Cache.Follow(c.ref.GetName())
 	defer reader.Close()
-	timer := c.service.clock.NewTimer(retryDelay)
+	timer := c.service.clock.NewTimer(j.period())
 	defer timer.Stop()
 	// While resting, only the timer starts a step. A failed step changes the report, which would otherwise trigger
 	// an immediate retry.
@@ -204,14 +231,14 @@ func (c *call) followUntilReload(j job) (done bool, err error) {
 			return true, fault.New(fault.TimedOut, "it is still unfinished after %s", followUpLife)
 		}
 		resting = err != nil || report.Step.State == backend.StepFailed || report.Step.State == backend.StepPolling || j.due(report)
-		timer.Reset(restTime(report, err))
+		timer.Reset(j.restTime(report, err))
 	}
 }
 
 func (c *call) step(j job) (report *watchcache.Report, err error) {
 	ctx, cancel := context.WithTimeout(c.service.followUps.stepping, stepTimeout)
 	defer cancel()
-	err = c.change(ctx, c.bootstrapQueue(), func(ctx context.Context) error {
+	err = c.change(ctx, j.queue(c), func(ctx context.Context) error {
 		report, err = c.work(ctx, j)
 		return err
 	})
@@ -239,6 +266,9 @@ func (c *call) work(ctx context.Context, j job) (*watchcache.Report, error) {
 	if j.done(seen.report) {
 		return seen.report, nil
 	}
+	if j.powerID != "" {
+		return c.continuePower(ctx, seen)
+	}
 	return c.advance(ctx, seen, backend.Goal{Data: j.data})
 }
 
@@ -247,12 +277,14 @@ func worthRepeating(err error) bool {
 	return cause.RetryAfter > 0 || cause.Reason == fault.TimedOut || cause.Reason == fault.BackendError
 }
 
-func restTime(report *watchcache.Report, err error) time.Duration {
+func (j job) restTime(report *watchcache.Report, err error) time.Duration {
 	switch {
 	case err != nil && fault.From(err).RetryAfter > 0:
 		return fault.From(err).RetryAfter
-	case err == nil && report.Step.State == backend.StepPolling:
+	case err != nil:
+		return retryDelay
+	case report.Step.State == backend.StepPolling:
 		return pollDelay
 	}
-	return retryDelay
+	return j.period()
 }

@@ -48,7 +48,7 @@ func (s *Service) List(ctx context.Context, req *lathev1.ListMachinesRequest) (*
 			continue
 		}
 		if len(page.Machines) == pageSize || size >= maxPageBytes {
-			page.NextPageToken = base64.RawURLEncoding.EncodeToString([]byte(tokenPrefix + after))
+			page.NextPageToken = pageToken(after)
 			break
 		}
 		machine := v.machine(report)
@@ -57,6 +57,10 @@ func (s *Service) List(ctx context.Context, req *lathev1.ListMachinesRequest) (*
 		after = report.Name
 	}
 	return page, nil
+}
+
+func pageToken(after string) string {
+	return base64.RawURLEncoding.EncodeToString([]byte(tokenPrefix + after))
 }
 
 func parsePageToken(token string) (string, error) {

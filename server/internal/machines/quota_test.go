@@ -67,7 +67,7 @@ func siteWithQuota(t testing.TB, machines int, quota int32) func(tenant, name st
 }
 
 func reserveAndRelease(t testing.TB, c *call) {
-	release, err := c.reserve(t.Context())
+	release, err := c.reserve(t.Context(), &backend.CreateRequest{})
 	require.NoError(t, err)
 	release()
 }
@@ -75,17 +75,17 @@ func reserveAndRelease(t testing.TB, c *call) {
 func TestAQuotaCountsEachMachineOnce(t *testing.T) {
 	callFor := siteWithQuota(t, 10, 3)
 	isFull := func(tenant, name string) bool {
-		release, err := callFor(tenant, name).reserve(t.Context())
+		release, err := callFor(tenant, name).reserve(t.Context(), &backend.CreateRequest{})
 		if err == nil {
 			release()
 		}
 		return fault.Is(err, fault.QuotaExceeded)
 	}
 	second := callFor("t0", "second")
-	releaseSecond, err := second.reserve(t.Context())
+	releaseSecond, err := second.reserve(t.Context(), &backend.CreateRequest{})
 	require.NoError(t, err)
 	second.record([]backend.Machine{{Marks: backend.Marks{Name: "second", Tenant: "t0"}}}, second.now())
-	releaseThird, err := callFor("t0", "third").reserve(t.Context())
+	releaseThird, err := callFor("t0", "third").reserve(t.Context(), &backend.CreateRequest{})
 	require.NoError(t, err, "a machine that is both reserved and cached counts once")
 
 	assert.True(t, isFull("t0", "fourth"))

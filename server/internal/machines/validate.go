@@ -57,10 +57,10 @@ func (s siteService) Validate(ctx context.Context, req *lathev1.ValidateRequest)
 		if err := c.locate(ctx); err != nil {
 			return err
 		}
-		if err := c.validateQuota(ctx, v); err != nil {
+		if err := c.Backend.Validate(ctx, v); err != nil {
 			return err
 		}
-		if err := c.Backend.Validate(ctx, v); err != nil {
+		if err := c.validateQuota(ctx, v); err != nil {
 			return err
 		}
 		if req.GetExistingCluster() {

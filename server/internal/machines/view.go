@@ -73,6 +73,13 @@ func (v view) machine(r *watchcache.Report) *lathev1.Machine {
 		Duplicates:    r.Duplicates,
 		Copies:        firstCopies(r.Copies),
 		MustLeaveHost: r.MustLeaveHost,
+		Power:         powerStatus(r.Power),
+		Cluster:       r.Cluster,
+
+		EphemeralRootDisk: r.EphemeralRootDisk != "",
+	}
+	if r.Size != (backend.Size{}) {
+		machine.Size = &lathev1.MachineSize{Cpus: r.Size.CPUs, MemoryMib: r.Size.MemoryMiB}
 	}
 	if !r.Created.IsZero() {
 		machine.CreatedAt = timestamppb.New(r.Created)
@@ -130,6 +137,8 @@ func nextCall(r *watchcache.Report) *lathev1.NextCall {
 		return next(lathev1.Call_CALL_DELETE, 0)
 	case state == backend.Deleting:
 		return next(lathev1.Call_CALL_DELETE, stepDelay(r))
+	case r.Power.InProgress():
+		return next(lathev1.Call_CALL_POWER, pollDelay)
 	case hasStep(r.Machine) || r.Unmarked:
 		return next(lathev1.Call_CALL_BOOTSTRAP, stepDelay(r))
 	case state == backend.Held:

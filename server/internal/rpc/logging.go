@@ -65,7 +65,7 @@ func callLogger(log *slog.Logger) logging.Logger {
 	})
 }
 
-// audit logs a line for each mutating call, even a refused one, whatever the log level.
+// audit logs a line for each call that needs write access, even a refused one, whatever the log level.
 func audit(log *slog.Logger) grpc.UnaryServerInterceptor {
 	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 		response, err := handler(ctx, req)
@@ -82,6 +82,9 @@ func audit(log *slog.Logger) grpc.UnaryServerInterceptor {
 			line := slog.NewRecord(time.Now(), slog.LevelInfo, "audit", 0)
 			line.Add("client", short(who.name), "peer", who.address, "call", strings.TrimPrefix(info.FullMethod, "/lathe.v1."), "site", short(site),
 				"scope", short(call.Scope), "tenant", short(call.Tenant), "owner", short(call.Owner), "name", short(call.Name), "outcome", outcome)
+			if power, ok := req.(*lathev1.PowerMachineRequest); ok {
+				line.Add("action", strings.TrimPrefix(power.GetAction().String(), "POWER_ACTION_"), "force", power.GetForce(), "request_id", short(power.GetRequestId()))
+			}
 			_ = log.Handler().Handle(ctx, line) // There is nowhere to report a log's failure.
 		}
 		return response, err

@@ -184,7 +184,7 @@ func (l *Lease) Run(ctx context.Context, queueName QueueName, work func(context.
 	}
 	defer q.leave()
 	switch queueName {
-	case ControlPlanes, Deletes:
+	case ControlPlanes, Deletes, Powers:
 		ctx = context.WithValue(ctx, urgent{}, true)
 	case Confirmations:
 		ctx, err = l.connection.background.admit(ctx)

@@ -21,12 +21,17 @@ const (
 	Deletes       QueueName = "delete"
 	Reads         QueueName = "read"
 	Checks        QueueName = "check"
+	Powers        QueueName = "power"
+	Consoles      QueueName = "console"
 	// Confirmations has the calls that only record that a node has joined. They run in the background.
 	Confirmations QueueName = "confirmation"
 )
 
-// queueConcurrency is how many calls run at once in each queue but Creates, which the site's limits set.
+// queueConcurrency is how many calls run at once in each queue but Creates, which the site's limits set, and Consoles.
 const queueConcurrency = 32
+
+// consoleConcurrency is lower, because each call holds megabytes.
+const consoleConcurrency = 8
 
 // maxWaitingBytes bounds the requests that wait in one queue, each of which may carry large bootstrap data.
 const maxWaitingBytes = 32 << 20
@@ -43,10 +48,13 @@ type queue struct {
 
 func newQueues(limits config.Limits) map[QueueName]*queue {
 	queues := map[QueueName]*queue{}
-	for _, queueName := range []QueueName{Creates, ControlPlanes, Bootstraps, Deletes, Reads, Checks, Confirmations} {
+	for _, queueName := range []QueueName{Creates, ControlPlanes, Bootstraps, Deletes, Reads, Checks, Powers, Consoles, Confirmations} {
 		width := queueConcurrency
-		if queueName == Creates {
+		switch queueName {
+		case Creates:
 			width = limits.ConcurrentCreates
+		case Consoles:
+			width = consoleConcurrency
 		}
 		queues[queueName] = &queue{
 			queueName: queueName,

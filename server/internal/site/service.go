@@ -7,6 +7,7 @@ import (
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/access"
+	"github.com/cluster-api-lathe/lathe/server/internal/config"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
@@ -32,13 +33,27 @@ func (s Service) List(ctx context.Context, _ *lathev1.ListSitesRequest) (*lathev
 		if !caller.MayUse(name, site.Tenants) {
 			continue
 		}
+		mayActFor := func(tenant string) bool { return caller.MayActFor(name, tenant) }
+		scopes, moreScopes := site.Bounds.NamedScopes(mayActFor)
 		response.Sites = append(response.Sites, &lathev1.Site{
 			Name:         name,
 			Backend:      site.Driver.Name,
 			Endpoint:     site.Target.Endpoint,
 			Health:       r.defaultScopes[name].scope.cache.Health().Proto(),
 			Capabilities: site.Driver.Capabilities,
+			Quotas:       visibleQuotas(site.Bounds.Quotas, mayActFor),
+			Scopes:       scopes,
+			MoreScopes:   moreScopes,
 		})
 	}
 	return response, nil
+}
+
+func visibleQuotas(quotas config.Quotas, mayActFor func(tenant string) bool) (visible []*lathev1.Quota) {
+	for _, quota := range quotas {
+		if mayActFor(quota.Tenant) {
+			visible = append(visible, &lathev1.Quota{Tenant: quota.Tenant, Machines: quota.Machines, Cpus: quota.CPUs, MemoryMib: quota.MemoryMiB})
+		}
+	}
+	return visible
 }

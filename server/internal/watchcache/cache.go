@@ -10,6 +10,7 @@ import (
 	"github.com/jonboulle/clockwork"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/quota"
 )
 
 // catchUpTime is how long a watch may lag behind what a call has read from the platform.
@@ -25,8 +26,8 @@ type Cache struct {
 
 	mu      sync.RWMutex
 	entries map[string]entry
-	// counts has the number of machines of each tenant, which set keeps up to date.
-	counts map[string]int
+	// usage has the sum of each tenant's machines, which set keeps up to date.
+	usage  map[string]quota.Usage
 	health Health
 	// readers are by the name that they follow; "" follows all.
 	readers map[string]map[*Reader]struct{}
@@ -61,7 +62,7 @@ func New(clock clockwork.Clock, settleTime time.Duration) *Cache {
 		settleTime: settleTime,
 		retryNow:   make(chan struct{}, 1),
 		entries:    map[string]entry{},
-		counts:     map[string]int{},
+		usage:      map[string]quota.Usage{},
 		health:     Health{State: Connecting, Since: clock.Now()},
 		readers:    map[string]map[*Reader]struct{}{},
 	}
@@ -207,8 +208,8 @@ func (c *Cache) set(name string, e entry) {
 	} else {
 		c.entries[name] = e
 	}
-	c.addToCount(before, -1)
-	c.addToCount(e.present(), 1)
+	c.addToUsage(before, -1)
+	c.addToUsage(e.present(), 1)
 	if Same(before, e.present()) {
 		return
 	}

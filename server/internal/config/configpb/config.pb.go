@@ -473,6 +473,12 @@ type Site struct {
 	// Optional. The most machines that a tenant may have in a scope, up to 1,000,000. `*` in a key matches any text. A
 	// tenant's own name counts first, then the longest key that matches. Default: no limit. At most 1,000.
 	Quotas map[string]int32 `protobuf:"bytes,5,rep,name=quotas,proto3" json:"quotas,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// Optional. The most CPUs that a tenant's machines in a scope may have together, up to 100,000,000. The keys are as in
+	// `quotas`. Default: no limit. At most 1,000.
+	CpuQuotas map[string]int32 `protobuf:"bytes,7,rep,name=cpu_quotas,json=cpuQuotas,proto3" json:"cpu_quotas,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// Optional. The most memory that a tenant's machines in a scope may have together, such as `256Gi`. The keys are as in
+	// `quotas`. Default: no limit. At most 1,000.
+	MemoryQuotas map[string]string `protobuf:"bytes,8,rep,name=memory_quotas,json=memoryQuotas,proto3" json:"memory_quotas,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Optional. `Strict` refuses all in a tenant's spec that `allow` does not list and that Lathe does not know to be
 	// harmless, including fields that a later platform adds. Default: only what `allow` covers is checked, if it is set.
 	Isolation string `protobuf:"bytes,6,opt,name=isolation,proto3" json:"isolation,omitempty"`
@@ -549,6 +555,20 @@ func (x *Site) GetAllow() *Allow {
 func (x *Site) GetQuotas() map[string]int32 {
 	if x != nil {
 		return x.Quotas
+	}
+	return nil
+}
+
+func (x *Site) GetCpuQuotas() map[string]int32 {
+	if x != nil {
+		return x.CpuQuotas
+	}
+	return nil
+}
+
+func (x *Site) GetMemoryQuotas() map[string]string {
+	if x != nil {
+		return x.MemoryQuotas
 	}
 	return nil
 }
@@ -808,13 +828,17 @@ const file_configpb_config_proto_rawDesc = "" +
 	"hostGroups\x12.\n" +
 	"\rmac_addresses\x18+ \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\fmacAddresses\x122\n" +
 	"\x0fencryption_keys\x18, \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\x0eencryptionKeys\x12,\n" +
-	"\fbackend_sets\x18- \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\vbackendSets\"\xcd\x04\n" +
+	"\fbackend_sets\x18- \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\vbackendSets\"\xb5\b\n" +
 	"\x04Site\x12;\n" +
 	"\atenants\x18\x01 \x03(\tB!\xbaH\x1e\x92\x01\x1b\x10\xe8\a\"\x16r\x142\x12^[-a-z0-9*]{1,63}$R\atenants\x12I\n" +
 	"\x06scopes\x18\x02 \x03(\tB1\xbaH.\x92\x01+\x10\xe8\a\"&r$\x18\xff\x012\x1f^([-._a-zA-Z0-9*]|\\{tenant\\})+$R\x06scopes\x12(\n" +
 	"\x06limits\x18\x03 \x01(\v2\x10.configpb.LimitsR\x06limits\x12%\n" +
 	"\x05allow\x18\x04 \x01(\v2\x0f.configpb.AllowR\x05allow\x12_\n" +
-	"\x06quotas\x18\x05 \x03(\v2\x1a.configpb.Site.QuotasEntryB+\xbaH(\x9a\x01%\x10\xe8\a\"\x16r\x142\x12^[-a-z0-9*]{1,63}$*\b\x1a\x06\x18\xc0\x84=(\x00R\x06quotas\x12.\n" +
+	"\x06quotas\x18\x05 \x03(\v2\x1a.configpb.Site.QuotasEntryB+\xbaH(\x9a\x01%\x10\xe8\a\"\x16r\x142\x12^[-a-z0-9*]{1,63}$*\b\x1a\x06\x18\xc0\x84=(\x00R\x06quotas\x12j\n" +
+	"\n" +
+	"cpu_quotas\x18\a \x03(\v2\x1d.configpb.Site.CpuQuotasEntryB,\xbaH)\x9a\x01&\x10\xe8\a\"\x16r\x142\x12^[-a-z0-9*]{1,63}$*\t\x1a\a\x18\x80\xc2\xd7/(\x00R\tcpuQuotas\x12\xfa\x01\n" +
+	"\rmemory_quotas\x18\b \x03(\v2 .configpb.Site.MemoryQuotasEntryB\xb2\x01\xbaH\xae\x01\x9a\x01\xaa\x01\x10\xe8\a\"\x16r\x142\x12^[-a-z0-9*]{1,63}$*\x8c\x01\xba\x01\x88\x01\n" +
+	"\x06memory\x12Vmust be a whole number of at most six digits with the unit Mi, Gi or Ti, such as 256Gi\x1a&this.matches('^[0-9]{1,6}(Mi|Gi|Ti)$')R\fmemoryQuotas\x12.\n" +
 	"\tisolation\x18\x06 \x01(\tB\x10\xbaH\r\xd8\x01\x01r\bR\x06StrictR\tisolation\x121\n" +
 	"\avsphere\x18\n" +
 	" \x01(\v2\x15.lathe.v1.VSphereSiteH\x00R\avsphere\x124\n" +
@@ -822,7 +846,13 @@ const file_configpb_config_proto_rawDesc = "" +
 	"\x03oci\x18\f \x01(\v2\x11.lathe.v1.OCISiteH\x00R\x03oci\x1a9\n" +
 	"\vQuotasEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01B\x10\n" +
+	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\x1a<\n" +
+	"\x0eCpuQuotasEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\x1a?\n" +
+	"\x11MemoryQuotasEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x10\n" +
 	"\abackend\x12\x05\xbaH\x02\b\x01\"}\n" +
 	"\vInlineSites\x12D\n" +
 	"\x05hosts\x18\x01 \x03(\tB.\xbaH+\x92\x01(\b\x01\x10\xe8\a\"!r\x1f2\x1d^[-._:a-zA-Z0-9*\\[\\]]{1,260}$R\x05hosts\x12(\n" +
@@ -852,7 +882,7 @@ func file_configpb_config_proto_rawDescGZIP() []byte {
 	return file_configpb_config_proto_rawDescData
 }
 
-var file_configpb_config_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_configpb_config_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_configpb_config_proto_goTypes = []any{
 	(*Config)(nil),              // 0: configpb.Config
 	(*Client)(nil),              // 1: configpb.Client
@@ -862,10 +892,12 @@ var file_configpb_config_proto_goTypes = []any{
 	(*Limits)(nil),              // 5: configpb.Limits
 	nil,                         // 6: configpb.Config.SitesEntry
 	nil,                         // 7: configpb.Site.QuotasEntry
-	(*v1.VSphereSite)(nil),      // 8: lathe.v1.VSphereSite
-	(*v1.KubeVirtSite)(nil),     // 9: lathe.v1.KubeVirtSite
-	(*v1.OCISite)(nil),          // 10: lathe.v1.OCISite
-	(*durationpb.Duration)(nil), // 11: google.protobuf.Duration
+	nil,                         // 8: configpb.Site.CpuQuotasEntry
+	nil,                         // 9: configpb.Site.MemoryQuotasEntry
+	(*v1.VSphereSite)(nil),      // 10: lathe.v1.VSphereSite
+	(*v1.KubeVirtSite)(nil),     // 11: lathe.v1.KubeVirtSite
+	(*v1.OCISite)(nil),          // 12: lathe.v1.OCISite
+	(*durationpb.Duration)(nil), // 13: google.protobuf.Duration
 }
 var file_configpb_config_proto_depIdxs = []int32{
 	6,  // 0: configpb.Config.sites:type_name -> configpb.Config.SitesEntry
@@ -874,17 +906,19 @@ var file_configpb_config_proto_depIdxs = []int32{
 	5,  // 3: configpb.Site.limits:type_name -> configpb.Limits
 	2,  // 4: configpb.Site.allow:type_name -> configpb.Allow
 	7,  // 5: configpb.Site.quotas:type_name -> configpb.Site.QuotasEntry
-	8,  // 6: configpb.Site.vsphere:type_name -> lathe.v1.VSphereSite
-	9,  // 7: configpb.Site.kubevirt:type_name -> lathe.v1.KubeVirtSite
-	10, // 8: configpb.Site.oci:type_name -> lathe.v1.OCISite
-	5,  // 9: configpb.InlineSites.limits:type_name -> configpb.Limits
-	11, // 10: configpb.Limits.settle_time:type_name -> google.protobuf.Duration
-	3,  // 11: configpb.Config.SitesEntry.value:type_name -> configpb.Site
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	8,  // 6: configpb.Site.cpu_quotas:type_name -> configpb.Site.CpuQuotasEntry
+	9,  // 7: configpb.Site.memory_quotas:type_name -> configpb.Site.MemoryQuotasEntry
+	10, // 8: configpb.Site.vsphere:type_name -> lathe.v1.VSphereSite
+	11, // 9: configpb.Site.kubevirt:type_name -> lathe.v1.KubeVirtSite
+	12, // 10: configpb.Site.oci:type_name -> lathe.v1.OCISite
+	5,  // 11: configpb.InlineSites.limits:type_name -> configpb.Limits
+	13, // 12: configpb.Limits.settle_time:type_name -> google.protobuf.Duration
+	3,  // 13: configpb.Config.SitesEntry.value:type_name -> configpb.Site
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_configpb_config_proto_init() }
@@ -904,7 +938,7 @@ func file_configpb_config_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_configpb_config_proto_rawDesc), len(file_configpb_config_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -10,9 +10,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/quota"
 )
 
-func TestCountsAgreeWithTheListAfterAnyChange(t *testing.T) {
+func TestUsageAgreesWithTheListAfterAnyChange(t *testing.T) {
 	c, watch, clock := newCache()
 	random := rand.New(rand.NewPCG(1, 2))
 	tenants := []string{"", "a", "b"}
@@ -23,6 +24,7 @@ func TestCountsAgreeWithTheListAfterAnyChange(t *testing.T) {
 		machines := []backend.Machine{{
 			Marks:  backend.Marks{Name: name, Tenant: tenants[random.IntN(len(tenants))], Created: time.Unix(random.Int64N(3), 0)},
 			Status: statuses[random.IntN(len(statuses))],
+			Size:   backend.Size{CPUs: random.Int32N(3), MemoryMiB: random.Int32N(3)},
 		}}
 		changes := []func(){
 			func() { watch.Update(name, machines) },
@@ -36,14 +38,14 @@ func TestCountsAgreeWithTheListAfterAnyChange(t *testing.T) {
 		changes[random.IntN(len(changes))]()
 
 		for _, except := range [][]string{nil, {name, "absent"}} {
-			want := map[string]int{}
+			want := map[string]quota.Usage{}
 			for _, report := range c.List() {
 				if report.Status != backend.StatusFailedAndGone && !slices.Contains(except, report.Name) {
-					want[report.Tenant]++
+					want[report.Tenant] = want[report.Tenant].Plus(quota.Of(report.Size))
 				}
 			}
 			for _, tenant := range tenants {
-				require.Equal(t, want[tenant], c.Count(tenant, except), "step %d, tenant %q, except %v", step, tenant, except)
+				require.Equal(t, want[tenant], c.Usage(tenant, except), "step %d, tenant %q, except %v", step, tenant, except)
 			}
 		}
 	}
