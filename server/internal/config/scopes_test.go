@@ -55,3 +55,17 @@ func TestIsolationAndScopesAreChecked(t *testing.T) {
 		assert.ErrorContains(t, err, problem)
 	}
 }
+
+func TestNamedScopes(t *testing.T) {
+	bounds := Bounds{
+		tenants: Patterns{"a", "b", "dev-*"}, scopes: Patterns{"vms", "images", "{tenant}-test"},
+		target: backend.Target{Scope: "vms", TenantScope: true},
+	}
+	scopes, more := bounds.NamedScopes(func(string) bool { return true })
+	assert.Equal(t, []string{"a", "a-test", "b", "b-test", "images"}, scopes)
+	assert.True(t, more)
+
+	scopes, more = bounds.NamedScopes(func(tenant string) bool { return tenant == "a" })
+	assert.Equal(t, []string{"a", "a-test", "images"}, scopes)
+	assert.False(t, more)
+}
