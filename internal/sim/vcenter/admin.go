@@ -23,6 +23,8 @@ type VM struct {
 	Config                       types.VirtualMachineConfigInfo
 	// PowerChanges rises whenever the guest is started, stopped or reset.
 	PowerChanges int
+	// Boots counts the times that the guest has begun to boot.
+	Boots int
 }
 
 // GuestInfo returns a key, such as "guestinfo.userdata", as the guest reads it.
@@ -39,7 +41,7 @@ func (v *VCenter) VMs(name string) (vms []VM) {
 				ID: vm.Self.Value, Name: vm.Name, Folder: vm.Parent.Value, Pool: cmp.Or(vm.ResourcePool, &moref{}).Value,
 				Host: v.objects.Get(*vm.Runtime.Host).(*simulator.HostSystem).Name,
 				On:   vm.Runtime.PowerState == types.VirtualMachinePowerStatePoweredOn, Config: types.MustDeepCopy(*vm.Config),
-				PowerChanges: v.boots[vm.Self],
+				PowerChanges: v.powerChanges[vm.Self], Boots: v.boots[vm.Self],
 			})
 		}
 	})
@@ -115,6 +117,20 @@ func (v *VCenter) PowerOn(name string) error { return v.onVM(name, v.powerOn) }
 
 // PowerOff cuts a VM's power.
 func (v *VCenter) PowerOff(name string) error { return v.onVM(name, v.powerOff) }
+
+// Suspend suspends a VM. A real guest cannot be suspended.
+func (v *VCenter) Suspend(name string) error {
+	return v.onVM(name, func(vm *simulator.VirtualMachine) types.BaseMethodFault {
+		if v.options.Guests != nil {
+			return &types.NotSupported{}
+		}
+		_, fault := v.settle(vm.SuspendVMTask(v.admin(), &types.SuspendVM_Task{This: vm.Self}))
+		if fault != nil {
+			return fault
+		}
+		return v.moveChangeVersion(vm)
+	})
+}
 
 // Reboot asks a VM's guest to reboot.
 func (v *VCenter) Reboot(name string) error { return v.onVM(name, v.rebootGuest) }

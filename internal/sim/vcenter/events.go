@@ -26,6 +26,15 @@ func (v *VCenter) post(event types.BaseEvent, chain int32) {
 	v.events = append(v.events, event)
 }
 
+// logRefusedLogin posts the event that the API reference gives to "a failed user logon": BadUsernameSessionEvent.
+func (v *VCenter) logRefusedLogin(user string) {
+	v.lastChain++
+	event := &types.BadUsernameSessionEvent{}
+	v.post(event, v.lastChain)
+	event.UserName = user
+	event.Datacenter = nil
+}
+
 func (a *api) LogUserEvent(_ *simulator.Context, req *types.LogUserEvent) soap.HasFault {
 	a.v.lastChain++
 	a.v.post(&types.GeneralUserEvent{

@@ -13,7 +13,9 @@ import (
 
 // guests stand in for VMware Tools, and for the part of cloud-init that sets up the network.
 type guests struct {
-	// boots counts each VM's starts and stops, so that a boot which was cut short has no effect.
+	// powerChanges counts each VM's starts and stops, so that a boot which was cut short has no effect.
+	powerChanges map[moref]int
+	// boots counts the times that each VM's guest has begun to boot.
 	boots          map[moref]int
 	leases         int
 	ignoreShutdown bool
@@ -52,6 +54,7 @@ func (v *VCenter) startGuest(vm *simulator.VirtualMachine) types.BaseMethodFault
 	// cloud-init reads the key again at every boot, since its DataSourceVMware.py has no check_instance_id that
 	// would let it use its cache.
 	v.lastBoots[vm.Name] = bootRecord{userData: guestInfo(vm.Config, "guestinfo.userdata")}
+	v.powerChanges[vm.Self]++
 	v.boots[vm.Self]++
 	if v.options.Guests != nil {
 		return v.startRealGuest(vm)
@@ -62,9 +65,9 @@ func (v *VCenter) startGuest(vm *simulator.VirtualMachine) types.BaseMethodFault
 
 func (v *VCenter) startSimulatedGuest(vm *simulator.VirtualMachine) {
 	meta := v.readMetadata(vm)
-	boot := v.boots[vm.Self]
+	boot := v.powerChanges[vm.Self]
 	later(v, time.After(v.options.bootTime(vm.Name)), func() {
-		if v.boots[vm.Self] != boot {
+		if v.powerChanges[vm.Self] != boot {
 			return
 		}
 		vm.Guest.HostName = meta.Hostname
@@ -89,7 +92,7 @@ func (v *VCenter) startSimulatedGuest(vm *simulator.VirtualMachine) {
 }
 
 func (v *VCenter) stopGuest(vm *simulator.VirtualMachine) {
-	v.boots[vm.Self]++
+	v.powerChanges[vm.Self]++
 	if v.options.Guests != nil {
 		v.options.Guests.PowerOff(diskID(vm))
 	}
@@ -97,6 +100,7 @@ func (v *VCenter) stopGuest(vm *simulator.VirtualMachine) {
 }
 
 func (v *VCenter) deleteGuest(vm *simulator.VirtualMachine) {
+	delete(v.powerChanges, vm.Self)
 	delete(v.boots, vm.Self)
 	delete(v.images, vm.Self)
 	if v.options.Guests != nil {
@@ -110,8 +114,29 @@ func (v *VCenter) clearGuestInfo(vm *simulator.VirtualMachine) {
 	v.changes.touch(vm.Self)
 }
 
-// IgnoreShutdown makes guests stay up when they are asked to shut down.
-func (v *VCenter) IgnoreShutdown() { v.locked(func() { v.ignoreShutdown = true }) }
+// IgnoreShutdown makes guests stay up when they are asked to shut down, until restore.
+func (v *VCenter) IgnoreShutdown() (restore func()) {
+	v.locked(func() { v.ignoreShutdown = true })
+	return v.undo(func() { v.ignoreShutdown = false })
+}
+
+// StopTools ends VMware Tools in a simulated guest until its next boot, as a hang or the start of a shutdown does.
+func (v *VCenter) StopTools(name string) error {
+	return v.onVM(name, func(vm *simulator.VirtualMachine) types.BaseMethodFault {
+		v.clearGuestInfo(vm)
+		return nil
+	})
+}
+
+// Boots counts the times that the guest of the oldest VM of a name has begun to boot. Resuming is not a boot.
+func (v *VCenter) Boots(name string) (count int) {
+	v.locked(func() {
+		if vms := v.named(name); len(vms) > 0 {
+			count = v.boots[vms[0].Self]
+		}
+	})
+	return count
+}
 
 // checkTools returns why a guest cannot be asked to do anything, or nil.
 func checkTools(vm *simulator.VirtualMachine) types.BaseMethodFault {
@@ -146,6 +171,7 @@ func (v *VCenter) rebootGuest(vm *simulator.VirtualMachine) types.BaseMethodFaul
 	if v.options.Guests == nil {
 		return v.reset(vm)
 	}
+	v.boots[vm.Self]++
 	v.options.Guests.Reboot(diskID(vm))
 	return nil
 }

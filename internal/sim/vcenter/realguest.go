@@ -41,10 +41,10 @@ func (v *VCenter) startRealGuest(vm *simulator.VirtualMachine) types.BaseMethodF
 		machine.Cards = append(machine.Cards, guest.Card{MAC: mac})
 		keys = append(keys, device.GetVirtualDevice().Key)
 	}
-	boot := v.boots[vm.Self]
+	boot := v.powerChanges[vm.Self]
 	duringThisBoot := func(work func()) {
 		v.locked(func() {
-			if v.boots[vm.Self] == boot {
+			if v.powerChanges[vm.Self] == boot {
 				work()
 			}
 		})

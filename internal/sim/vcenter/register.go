@@ -122,8 +122,10 @@ func (v *VCenter) assignNewID(vm *simulator.VirtualMachine) {
 	v.objects.Put(vm)
 	v.objects.Remove(v.admin(), vm.Self)
 
-	v.boots[vm.Self], v.images[vm.Self] = v.boots[old], v.images[old]
+	v.powerChanges[vm.Self], v.images[vm.Self] = v.powerChanges[old], v.images[old]
+	v.boots[vm.Self] = v.boots[old]
 	delete(v.boots, old)
+	delete(v.powerChanges, old)
 	delete(v.images, old)
 	if vm.Snapshot != nil {
 		v.setOwnerOfSnapshots(vm.Snapshot.RootSnapshotList, vm.Self)

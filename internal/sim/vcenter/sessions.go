@@ -92,6 +92,7 @@ func (v *VCenter) endSession(key string) {
 
 func (a *api) Login(ctx *simulator.Context, req *types.Login) soap.HasFault {
 	if !a.v.admits(req.UserName, req.Password) {
+		a.v.logRefusedLogin(req.UserName)
 		return refuse("Cannot complete login due to an incorrect user name or password.", &types.InvalidLogin{})
 	}
 	answer := a.v.objects.SessionManager().Login(ctx, req)

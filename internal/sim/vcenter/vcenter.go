@@ -132,7 +132,7 @@ func Start(options Options) (*VCenter, error) {
 		options: options, model: model, objects: model.Map(), content: model.ServiceContent, closing: make(chan struct{}),
 		sessions:   sessions{password: rand.Text(), soap: map[string]*simulator.Session{}, rest: map[string]bool{}},
 		faults:     newFaults(),
-		guests:     guests{boots: map[moref]int{}, lastBoots: map[string]bootRecord{}, images: map[moref]string{}},
+		guests:     guests{powerChanges: map[moref]int{}, boots: map[moref]int{}, lastBoots: map[string]bootRecord{}, images: map[moref]string{}},
 		collectors: map[moref]*collector{},
 
 		unregistered: map[string]*simulator.VirtualMachine{}, savedGuests: map[moref]types.GuestInfo{},
@@ -173,6 +173,8 @@ func (v *VCenter) serveHTTP(w http.ResponseWriter, r *http.Request) {
 		case "/sdk", "/pbm", "/pbm/sdk":
 			v.model.Service.ServeMux.ServeHTTP(answer, r)
 			v.finishOtherTasks()
+		case "/screen":
+			v.serveScreen(answer, r)
 		default:
 			v.serveREST(answer, r)
 		}

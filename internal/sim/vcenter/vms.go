@@ -135,9 +135,14 @@ func (v *VCenter) powerOn(vm *simulator.VirtualMachine) types.BaseMethodFault {
 	if fault := v.placeWithDRS(vm); fault != nil {
 		return fault
 	}
+	wasSuspended := vm.Runtime.PowerState == types.VirtualMachinePowerStateSuspended
 	_, fault := v.settle(vm.PowerOnVMTask(v.admin(), &types.PowerOnVM_Task{This: vm.Self}))
 	if fault != nil {
 		return fault
+	}
+	// The API reference's PowerOnVM_Task resumes a suspended VM from where it stopped.
+	if wasSuspended {
+		return v.moveChangeVersion(vm)
 	}
 	if fault := v.startGuest(vm); fault != nil {
 		_ = v.powerOff(vm) // The first fault is the one to report.
