@@ -40,7 +40,9 @@ type foundVM struct {
 }
 
 func (f *foundVM) Report() backend.Machine {
-	return report(&f.vm.vmSummary, f.vm.hostName, f.vm.tasks, f.cloning)
+	m := report(&f.vm.vmSummary, f.vm.hostName, f.vm.tasks, f.cloning)
+	m.EphemeralRootDisk = f.vm.ephemeralRootDisk()
+	return m
 }
 
 func (f *foundVM) Advance(ctx context.Context, goal backend.Goal) (backend.Machine, error) {

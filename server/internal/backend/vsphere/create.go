@@ -32,7 +32,7 @@ func (d *datacenter) create(ctx context.Context, req backend.CreateRequest) (bac
 		request, err := b.build(ctx)
 		var m backend.Machine
 		if err == nil {
-			m, err = d.clone(ctx, req, request)
+			m, err = d.clone(ctx, req, request, b.size)
 		}
 		stale := b.inventoryMayBeStale || isGone(err)
 		usedCache := !refresh && known == cached
@@ -43,9 +43,12 @@ func (d *datacenter) create(ctx context.Context, req backend.CreateRequest) (bac
 	}
 }
 
-func (d *datacenter) clone(ctx context.Context, req backend.CreateRequest, request *types.CloneVM_Task) (backend.Machine, error) {
+func (d *datacenter) clone(ctx context.Context, req backend.CreateRequest, request *types.CloneVM_Task, size backend.Size) (backend.Machine, error) {
 	if m, taken, err := d.namesake(ctx, request.Folder, request.Name); taken || err != nil {
 		return m, err
+	}
+	if err := req.Admit(size); err != nil {
+		return backend.Machine{}, err
 	}
 	var started *types.CloneVM_TaskResponse
 	err := req.Build(ctx, d.site.Clock, func(ctx context.Context) (err error) {
@@ -61,7 +64,7 @@ func (d *datacenter) clone(ctx context.Context, req backend.CreateRequest, reque
 	if err != nil {
 		return backend.Machine{}, fmt.Errorf("cloning the template: %w", err)
 	}
-	clone := d.leaveNote(ctx, started.Returnval, note{Marks: req.Marks, HasData: req.Data != nil})
+	clone := d.leaveNote(ctx, started.Returnval, note{Marks: req.Marks, HasData: req.Data != nil, Cluster: req.Cluster.GetName(), Size: size})
 	if isFault[*types.DuplicateName](clone.err) {
 		// Another lathe-server's clone of the same name came first. The next Find reports that one.
 		clone.state = types.TaskInfoStateRunning
@@ -122,6 +125,7 @@ type builder struct {
 	config  types.VirtualMachineConfigSpec
 	marks   marks
 	plan    plan
+	size    backend.Size
 	profile []types.BaseVirtualMachineProfileSpec
 	lastKey int32
 }
@@ -204,6 +208,9 @@ func (b *builder) build(ctx context.Context) (*types.CloneVM_Task, error) {
 	if err := b.chooseHost(ctx, from); err != nil {
 		return nil, err
 	}
+	capacity := b.capacity(from)
+	b.size = backend.Size{CPUs: capacity.GetCpus(), MemoryMiB: capacity.GetMemoryMib()}
+	b.marks.NonPersistentRoot = hasNonPersistentRoot(from.devices)
 	b.mark()
 	b.request.Name = b.req.Marks.Name
 	b.request.Spec.Config = &b.config
@@ -221,6 +228,7 @@ func (b *builder) mark() {
 	}
 	b.marks.KeepData = b.req.Spec.GetKeepBootstrapData()
 	b.marks.VirtualIP = b.req.VirtualIP()
+	b.marks.Cluster = b.req.Cluster.GetName()
 	b.config.Uuid = b.marks.BIOSUUID
 	b.config.InstanceUuid = instanceUUID(b.datacenter.ref, b.req.Marks.Name)
 	// The CSI driver finds volumes by their UUIDs.
@@ -230,6 +238,7 @@ func (b *builder) mark() {
 	b.config.ExtraConfig = slices.Concat(b.config.ExtraConfig, dataOptions(b.req.Data), guestInfo(metadataKey, nil),
 		[]types.BaseOptionValue{
 			option(stampKey, ""),
+			option(powerKey, ""),
 			option(marksKey, backend.Encode(b.marks)),
 			option(planKey, backend.Encode(b.plan)),
 			option(progressKey, backend.Encode(progress{}.deliver(b.req.Data))),

@@ -28,6 +28,24 @@ func disksOf(devices object.VirtualDeviceList) []*types.VirtualDisk {
 	return disks
 }
 
+// hasNonPersistentRoot reports whether the first disk is in a mode that discards its changes at power-off.
+func hasNonPersistentRoot(devices object.VirtualDeviceList) bool {
+	disks := disksOf(devices)
+	if len(disks) == 0 {
+		return false
+	}
+	var mode string
+	switch backing := disks[0].Backing.(type) {
+	case *types.VirtualDiskFlatVer2BackingInfo:
+		mode = backing.DiskMode
+	case *types.VirtualDiskSeSparseBackingInfo:
+		mode = backing.DiskMode
+	case *types.VirtualDiskSparseVer2BackingInfo:
+		mode = backing.DiskMode
+	}
+	return mode == string(types.VirtualDiskModeIndependent_nonpersistent) || mode == string(types.VirtualDiskModeNonpersistent)
+}
+
 // busOf returns a controller's name in a VMX file, and how many units new disks may use on it.
 func busOf(device types.BaseVirtualDevice) (name string, units int32) {
 	switch controller := device.(type) {

@@ -20,6 +20,7 @@ const (
 	progressKey = "lathe.progress"
 	stampKey    = "lathe.id"
 	disksKey    = "lathe.disks"
+	powerKey    = "lathe.power"
 
 	userDataKey = "guestinfo.userdata"
 	metadataKey = "guestinfo.metadata"
@@ -50,6 +51,10 @@ type marks struct {
 	KeepData bool `json:"keepData,omitempty"`
 	// VirtualIP is the control-plane endpoint's address, if the call that made the VM named one.
 	VirtualIP netip.Addr `json:"virtualIP,omitzero"`
+	// Cluster is the name of the machine's workload cluster. Earlier releases did not store it.
+	Cluster string `json:"cluster,omitempty"`
+	// NonPersistentRoot means that the template's first disk was non-persistent.
+	NonPersistentRoot bool `json:"nonPersistentRoot,omitempty"`
 }
 
 // stamp says which VM the marks were written for. A clone or restore takes it along, and so gives itself away. The
@@ -162,6 +167,31 @@ type progress struct {
 	OffBy time.Time `json:"offBy,omitzero"`
 }
 
+// powerRecord is the last power request, and how far it has come. It is under powerKey and not in the progress, which
+// an earlier release would write back without it. Every write carries the VM's changeVersion.
+type powerRecord struct {
+	Request backend.PowerRequest `json:"request"`
+	// Asked means that the guest has been asked to shut down, and Forced that the power has been cut.
+	Asked  bool `json:"asked,omitempty"`
+	Forced bool `json:"forced,omitempty"`
+	// WasOff means that the VM has been seen off or suspended, so that all that is left is to switch it on.
+	WasOff bool `json:"wasOff,omitempty"`
+	// ShutdownBy is the deadline, in Unix seconds, of a shutdown that this request or a superseded one has asked for.
+	ShutdownBy int64      `json:"shutdownBy,omitempty"`
+	Claim      powerClaim `json:"claim,omitzero"`
+}
+
+// powerClaim says that a lathe-server may be making a call that changes the VM's power.
+type powerClaim struct {
+	RequestID string `json:"requestID"`
+	// Kind is that of the task that the call starts.
+	Kind taskKind `json:"kind"`
+	// Until is when the lathe-server gives the call up, in Unix milliseconds.
+	Until int64 `json:"until"`
+	// AfterTask is the VM's newest task before the claim.
+	AfterTask string `json:"afterTask,omitempty"`
+}
+
 // note is a vCenter user event that says which machine a clone task is for. It carries the marks, because there is
 // no VM to hold them yet.
 type note struct {
@@ -170,6 +200,8 @@ type note struct {
 	Task       string        `json:"task"`
 	Marks      backend.Marks `json:"marks"`
 	HasData    bool          `json:"hasData,omitempty"`
+	Cluster    string        `json:"cluster,omitempty"`
+	Size       backend.Size  `json:"size,omitzero"`
 	// Dismissed means that the task failed and its machine has since been deleted.
 	Dismissed bool `json:"dismissed,omitempty"`
 }

@@ -21,7 +21,7 @@ var vmPrivileges = []string{
 	"VirtualMachine.Inventory.CreateFromExisting", "VirtualMachine.Inventory.Delete",
 	"VirtualMachine.Interact.PowerOn", "VirtualMachine.Interact.PowerOff",
 	"VirtualMachine.Config.AdvancedConfig", "VirtualMachine.Config.Settings", "VirtualMachine.Config.RemoveDisk",
-	"VirtualMachine.Inventory.Unregister", "VirtualMachine.Interact.AnswerQuestion", "VApp.ApplicationConfig",
+	"VirtualMachine.Inventory.Unregister", "VirtualMachine.Interact.AnswerQuestion", "VApp.ApplicationConfig", consolePrivilege,
 }
 
 const mayBeChecked = "vCenter may check it when it clones or configures the VM"
@@ -31,6 +31,7 @@ const mayBeChecked = "vCenter may check it when it clones or configures the VM"
 var advisedPrivileges = map[string]string{
 	"VirtualMachine.Inventory.Unregister":      "Delete needs it for an orphaned VM",
 	"VirtualMachine.Interact.AnswerQuestion":   "Delete needs it for a VM that waits for an answer",
+	consolePrivilege:                           "Console needs it for a screenshot",
 	"VApp.ApplicationConfig":                   mayBeChecked,
 	"VirtualMachine.Config.EditDevice":         mayBeChecked,
 	"VirtualMachine.Interact.DeviceConnection": mayBeChecked,

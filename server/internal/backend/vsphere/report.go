@@ -24,6 +24,13 @@ func report(vm *vmSummary, host string, tasks []task, cloning bool) backend.Mach
 		ID:              vm.ref.Value,
 		Host:            host,
 		LookupHint:      backend.Encode(vm.lookupHint()),
+		Power:           vm.powerRecord.Request,
+		Cluster:         vm.marks.Cluster,
+		Size:            vm.size,
+	}
+	// The watch does not read devices, so it goes by what the VM was made with.
+	if vm.marks.NonPersistentRoot {
+		m.EphemeralRootDisk = nonPersistentRoot
 	}
 	// A failed VM has a provider ID too. Without one, a caller would take it for a clone that left nothing, and repeat Create.
 	hasFailed := vm.progress.Broken != "" || vm.badProgress
@@ -161,6 +168,8 @@ func reportClone(clone task) backend.Machine {
 	m := backend.Machine{Task: clone.ref.Value, LookupHint: backend.Encode(lookupHint{Task: clone.ref.Value})}
 	if clone.note != nil {
 		m.Marks = clone.note.Marks
+		m.Cluster = clone.note.Cluster
+		m.Size = clone.note.Size
 	} else {
 		m.Name = clone.name
 		m.Unmarked = true

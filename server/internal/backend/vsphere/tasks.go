@@ -13,7 +13,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// taskKind is a prefix of a task's descriptionId.
+// taskKind is a prefix of a task's descriptionId. A powerClaim stores it.
 type taskKind string
 
 const (

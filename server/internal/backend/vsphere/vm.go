@@ -9,6 +9,8 @@ import (
 
 	"github.com/vmware/govmomi/object"
 	"github.com/vmware/govmomi/vim25/types"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
 
 var (
@@ -17,6 +19,7 @@ var (
 	progressPath = extraConfigPath(progressKey)
 	stampPath    = extraConfigPath(stampKey)
 	disksPath    = extraConfigPath(disksKey)
+	powerPath    = extraConfigPath(powerKey)
 	// hasMetadataPath is of a key that is set together with the guest's metadata, and is shorter.
 	hasMetadataPath = extraConfigPath(metadataKey + ".encoding")
 
@@ -24,10 +27,11 @@ var (
 	identityPaths = []string{"name", "config.instanceUuid", "config.uuid", "config.template", "config.files.vmPathName", marksPath, stampPath}
 	summaryPaths  = slices.Concat(identityPaths, []string{
 		planPath, progressPath, hasMetadataPath, "parent", "runtime.powerState", "runtime.connectionState", "runtime.host",
-		"runtime.question", "guest.net", "guest.hostName",
+		"runtime.question", "guest.net", "guest.hostName", powerPath, "config.hardware.numCPU", "config.hardware.memoryMB",
 	})
 	detailPaths = slices.Concat(summaryPaths, []string{
 		"config.changeVersion", "config.version", "config.hardware.device", "guest.toolsRunningStatus", disksPath,
+		"config.flags.snapshotPowerOffBehavior", "rootSnapshot",
 	})
 )
 
@@ -47,6 +51,8 @@ type vmSummary struct {
 	hasMetadata    bool
 	// badMarks and badProgress mean that the key is there and cannot be decoded.
 	badMarks, badProgress bool
+	powerRecord           powerRecord
+	size                  backend.Size
 
 	folder     string
 	host       string
@@ -84,6 +90,16 @@ func (v *vmSummary) set(path string, value any) {
 		_ = json.Unmarshal([]byte(text(value)), &v.stamp) // A stamp that cannot be decoded counts as none.
 	case progressPath:
 		v.storedProgress = text(value)
+	case powerPath:
+		v.powerRecord = powerRecord{}
+		if err := json.Unmarshal([]byte(text(value)), &v.powerRecord); err != nil {
+			// A record that cannot be decoded counts as none.
+			v.powerRecord = powerRecord{}
+		}
+	case "config.hardware.numCPU":
+		v.size.CPUs = as[int32](value)
+	case "config.hardware.memoryMB":
+		v.size.MemoryMiB = as[int32](value)
 	case hasMetadataPath:
 		v.hasMetadata = text(value) != ""
 	case planPath:
@@ -178,6 +194,22 @@ type vmDetail struct {
 	hardwareVersion string
 	devices         object.VirtualDeviceList
 	toolsRunning    bool
+	// revertsWhenOff means that the VM has a snapshot, and is set to go back to it at each power-off.
+	revertsWhenOff bool
+}
+
+const nonPersistentRoot = "its root disk is non-persistent"
+
+// ephemeralRootDisk says why switching the VM off would lose what is on its root disk, or returns "".
+func (v *vmDetail) ephemeralRootDisk() string {
+	switch {
+	case hasNonPersistentRoot(v.devices):
+		return nonPersistentRoot
+	case v.revertsWhenOff:
+		return "it is set to revert to its snapshot at each power-off"
+	default:
+		return ""
+	}
 }
 
 // readVMs reads VMs with their hosts' names and recent tasks, oldest first, in one request. It also returns
@@ -225,7 +257,10 @@ func (d *datacenter) readVMs(ctx context.Context, refs, folders []moref) (vms []
 }
 
 func newVMDetail(read properties) *vmDetail {
+	hasSnapshot := len(as[types.ArrayOfManagedObjectReference](read.values["rootSnapshot"]).ManagedObjectReference) > 0
+	atPowerOff := types.VirtualMachinePowerOffBehavior(text(read.values["config.flags.snapshotPowerOffBehavior"]))
 	return &vmDetail{
+		revertsWhenOff:  hasSnapshot && atPowerOff == types.VirtualMachinePowerOffBehaviorRevert,
 		vmSummary:       summarize(read),
 		plan:            text(read.values[planPath]),
 		storedDisks:     text(read.values[disksPath]),
