@@ -2,6 +2,7 @@ package commands
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -17,23 +18,55 @@ func (a *app) selector(ctx context.Context, in *inputFlags) (*lathev1.Selector, 
 }
 
 func (a *app) listCommand() *cobra.Command {
-	in := &inputFlags{}
+	var (
+		in       inputFlags
+		allSites bool
+		timeout  time.Duration
+	)
 	command := &cobra.Command{
 		Use:               "list",
 		Aliases:           []string{"ls"},
-		Short:             "List the machines of a site",
+		Short:             "List the machines of a site, or of all sites",
+		Example:           "  lathe machine list --site lab\n  lathe machine list --all-sites\n  lathe machine list --all-sites --tenant team-a -o json",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: a.runWithWorker(func(ctx context.Context, _ []string) error {
-			all, err := a.listMachines(ctx, in)
+			if allSites {
+				return a.listFleet(ctx, &in.ref, timeout)
+			}
+			all, err := a.listMachines(ctx, &in)
 			if err != nil {
 				return err
 			}
 			return show(a, machineRows(all.GetMachines()...), all)
 		}),
 	}
-	a.addRefFlags(command, in)
+	a.addRefFlags(command, &in)
+	command.Flags().BoolVarP(&allSites, "all-sites", "A", false, "list every site and the scopes that it names, with owner, cluster and size")
+	command.Flags().DurationVar(&timeout, "timeout", siteTimeout, "with --all-sites: the longest that a site may take to answer")
 	return command
+}
+
+// listFleet prints the machines of all sites that answer, and returns the others' errors.
+func (a *app) listFleet(ctx context.Context, filter *lathev1.Ref, timeout time.Duration) error {
+	if filter.GetSite() != "" || filter.GetScope() != "" {
+		return invalid("--all-sites cannot be used with --site or --scope")
+	}
+	answers, err := a.readFleet(ctx, filter, timeout)
+	if err != nil {
+		return err
+	}
+	all := &lathev1.ListMachinesResponse{Machines: answers.machines()}
+	rows := [][]string{{"SITE", "NAME", "STATE", "ADDRESS", "TENANT", "OWNER", "CLUSTER", "SIZE", "AGE", "SCOPE"}}
+	for _, m := range all.GetMachines() {
+		ref := m.GetRef()
+		size := describeSize(m.GetSize().GetCpus(), m.GetSize().GetMemoryMib())
+		rows = append(rows, []string{
+			ref.GetSite(), ref.GetName(), stateOf(m), addressOf(m), ref.GetTenant(), ref.GetOwner(), m.GetCluster(), size, ageOf(m), ref.GetScope(),
+		})
+	}
+	printErr := show(a, rows, all)
+	return errors.Join(printErr, answers.err())
 }
 
 func (a *app) listMachines(ctx context.Context, in *inputFlags) (*lathev1.ListMachinesResponse, error) {
@@ -64,6 +97,7 @@ func (a *app) watchCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:               "watch [NAME]",
 		Short:             "Print the machines of a site, then each change, until interrupted",
+		Example:           "  lathe machine watch --site lab\n  lathe machine watch web-1 --site lab -o json",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: a.completeMachines(in),
 		RunE: a.runWithWorker(func(ctx context.Context, names []string) error {

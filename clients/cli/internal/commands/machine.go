@@ -18,9 +18,13 @@ const (
 )
 
 func (a *app) machineCommand() *cobra.Command {
-	command := commandGroup("machine", "Create, watch and delete machines",
+	command := commandGroup("machine", "Create, list, stop, start, reboot and delete machines, and read their consoles",
 		a.createCommand(), a.getCommand(), a.listCommand(), a.watchCommand(), a.bootstrapCommand(), a.deleteCommand(),
-		a.describeCommand(), a.orphansCommand())
+		a.stopCommand(), a.startCommand(), a.rebootCommand(), a.consoleCommand(), a.describeCommand(), a.orphansCommand())
+	command.Example = `  lathe machine create web-1 --site lab --image ubuntu-2404 --cpus 4 --memory 8Gi --wait
+  lathe machine reboot web-1 --wait
+  lathe machine console web-1
+  lathe machine list --all-sites`
 	command.Aliases = []string{"machines"}
 	return command
 }
@@ -44,28 +48,6 @@ func (a *app) namedCommand(verb, short string, in *inputFlags) *cobra.Command {
 	return command
 }
 
-func (a *app) createCommand() *cobra.Command {
-	in := &inputFlags{}
-	w := &waitFlags{}
-	command := a.namedCommand("create", "Create machines; without bootstrap data they are built and held", in)
-	command.Example = "  lathe machine create node-1 -f spec.yaml --bootstrap user-data --wait"
-	command.ValidArgsFunction = cobra.NoFileCompletions
-	addBootstrapFlags(command, in)
-	w.addFlags(command, false, "the machine runs or is held")
-	command.RunE = a.runWithWorker(func(ctx context.Context, names []string) error {
-		if in.file == "" {
-			return invalid("--file is required: it has the machine's spec")
-		}
-		return a.callForEach(ctx, in, names, *w, func(ctx context.Context, r request) (machineResponse, error) {
-			if r.nodeJoined {
-				return nil, invalid("nodeJoined belongs to bootstrap, not to create")
-			}
-			return callWithRetry(ctx, a.client.Machines.Create, r.CreateMachineRequest)
-		})
-	})
-	return command
-}
-
 func (a *app) bootstrapCommand() *cobra.Command {
 	in := &inputFlags{}
 	w := &waitFlags{}
@@ -75,7 +57,11 @@ func (a *app) bootstrapCommand() *cobra.Command {
 	command.Flags().BoolVar(&in.nodeJoined, "node-joined", false, "confirm that the node has joined, so that its data is erased")
 	w.addFlags(command, false, "bootstrap has succeeded")
 	command.RunE = a.runWithWorker(func(ctx context.Context, names []string) error {
-		return a.callForEach(ctx, in, names, *w, func(ctx context.Context, r request) (machineResponse, error) {
+		requests, err := a.requests(ctx, in, names)
+		if err != nil {
+			return err
+		}
+		return a.callForEach(ctx, requests, *w, func(ctx context.Context, r request) (machineResponse, error) {
 			got, err := callWithRetry(ctx, a.client.Machines.Bootstrap, r.bootstrap())
 			needsData := got.GetMachine().GetBootstrap().GetState() == lathev1.BootstrapState_BOOTSTRAP_STATE_WAITING
 			if err == nil && needsData && r.GetBootstrap() == nil {
@@ -90,65 +76,26 @@ func (a *app) bootstrapCommand() *cobra.Command {
 func (a *app) getCommand() *cobra.Command {
 	in := &inputFlags{}
 	command := a.namedCommand("get", "Report on machines", in)
+	command.Example = "  lathe machine get web-1 web-2\n  lathe machine get web-1 --site lab -o yaml"
 	command.RunE = a.runWithWorker(func(ctx context.Context, names []string) error {
-		return a.callForEach(ctx, in, names, waitFlags{}, func(ctx context.Context, r request) (machineResponse, error) {
+		requests, err := a.existingRequests(ctx, in, names)
+		if err != nil {
+			return err
+		}
+		return a.callForEach(ctx, requests, waitFlags{}, func(ctx context.Context, r request) (machineResponse, error) {
 			return callWithRetry(ctx, a.client.Machines.Get, r.get())
 		})
 	})
 	return command
 }
 
-func (a *app) deleteCommand() *cobra.Command {
-	in := &inputFlags{}
-	w := &waitFlags{}
-	command := a.namedCommand("delete", "Delete machines, with all that was made for them", in)
-	// --wait is the default, because deletion makes progress only while the call is repeated.
-	w.addFlags(command, true, "the machine is gone")
-	command.RunE = a.runWithWorker(func(ctx context.Context, names []string) error {
-		requests, err := a.requests(ctx, in, names)
-		if err != nil {
-			return err
-		}
-		progress := a.newProgress(requests, w.wait)
-		done, responses, failure := inParallel(requests, func(r request) (*lathev1.DeleteMachineResponse, error) {
-			got, err := callWithRetry(ctx, a.client.Machines.Delete, r.delete())
-			if err != nil || !w.wait {
-				return got, err
-			}
-			return a.newWaiter(r, progress, *w).untilGone(ctx, got)
-		})
-		progress.stop()
-		rows := [][]string{{"NAME", "STATE", "REASON", "MESSAGE"}}
-		for i, got := range responses {
-			name := done[i].GetRef().GetName()
-			if got.GetGone() {
-				rows = append(rows, []string{name, "GONE", "", describeCopies(got.GetCopies())})
-				continue
-			}
-			m := got.GetMachine()
-			rows = append(rows, []string{name, stateOf(m), m.GetReason(), m.GetMessage() + "; delete again until it is gone"})
-		}
-		if len(responses) == 0 {
-			return failure
-		}
-		printErr := show(a, rows, responses...)
-		return errors.Join(printErr, failure)
-	})
-	return command
-}
-
-// callForEach calls first for each named machine, waits for the machines if --wait is set, and prints the last responses.
+// callForEach calls first for each machine, waits for the machines if --wait is set, and prints the last responses.
 func (a *app) callForEach(
 	ctx context.Context,
-	in *inputFlags,
-	names []string,
+	requests []request,
 	w waitFlags,
 	first func(context.Context, request) (machineResponse, error),
 ) error {
-	requests, err := a.requests(ctx, in, names)
-	if err != nil {
-		return err
-	}
 	progress := a.newProgress(requests, w.wait)
 	_, responses, failure := inParallel(requests, func(r request) (machineResponse, error) {
 		got, err := first(ctx, r)

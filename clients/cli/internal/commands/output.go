@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -125,13 +127,9 @@ var machineHeader = []string{"NAME", "STATE", "REASON", "BOOTSTRAP", "ADDRESS", 
 func machineRows(machines ...*lathev1.Machine) [][]string {
 	rows := [][]string{machineHeader}
 	for _, m := range machines {
-		age := ""
-		if m.GetCreatedAt() != nil {
-			age = formatAge(time.Since(m.GetCreatedAt().AsTime()))
-		}
 		rows = append(rows, []string{
 			m.GetRef().GetName(), stateOf(m), m.GetReason(),
-			strings.TrimPrefix(m.GetBootstrap().GetState().String(), "BOOTSTRAP_STATE_"), addressOf(m), age, messageOf(m),
+			strings.TrimPrefix(m.GetBootstrap().GetState().String(), "BOOTSTRAP_STATE_"), addressOf(m), ageOf(m), messageOf(m),
 		})
 	}
 	return rows
@@ -178,6 +176,13 @@ func addressOf(m *lathev1.Machine) string {
 	return ""
 }
 
+func ageOf(m *lathev1.Machine) string {
+	if m.GetCreatedAt() == nil {
+		return ""
+	}
+	return formatAge(time.Since(m.GetCreatedAt().AsTime()))
+}
+
 func formatAge(d time.Duration) string {
 	switch {
 	case d < 2*time.Minute:
@@ -189,4 +194,33 @@ func formatAge(d time.Duration) string {
 	default:
 		return fmt.Sprintf("%dd", int(d.Hours()/24))
 	}
+}
+
+// notef prints one line for a person on standard error, which keeps standard output fit for programs.
+func (a *app) notef(format string, args ...any) {
+	_, _ = fmt.Fprintln(a.stderr, "lathe: "+sanitize(fmt.Sprintf(format, args...)))
+}
+
+// noteCommand prints a command to copy, below a note.
+func (a *app) noteCommand(words []string) {
+	_, _ = fmt.Fprintln(a.stderr, "  "+sanitize(shellLine(words)))
+}
+
+// plainWord matches a word that no shell acts on.
+var plainWord = regexp.MustCompile(`^[-./a-zA-Z0-9][-.,/:=_a-zA-Z0-9]*$`)
+
+// shellLine joins the words of a command, and quotes those that need it.
+func shellLine(words []string) string {
+	quoted := slices.Clone(words)
+	for i, word := range words {
+		if !plainWord.MatchString(word) {
+			quoted[i] = shellQuote(word)
+		}
+	}
+	return strings.Join(quoted, " ")
+}
+
+// joinNonEmpty joins the parts that are not empty.
+func joinNonEmpty(separator string, parts ...string) string {
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), separator)
 }

@@ -24,6 +24,22 @@ const (
 	maxTries   = 3
 )
 
+// gettingStarted is the path through the commands that `lathe --help` shows to a new user.
+const gettingStarted = `  # Find a site, and an image there. Put the site's name in place of "lab".
+  lathe site list
+  lathe site inventory images --site lab
+
+  # Make a machine. Where a site has several subnets, choose one with --network.
+  lathe machine create web-1 --site lab --image ubuntu-2404 --cpus 4 --memory 8Gi --wait
+
+  # Reboot it, read its console, and see it among all machines.
+  lathe machine reboot web-1 --wait
+  lathe machine console web-1
+  lathe machine list --all-sites
+
+  # Delete it.
+  lathe machine delete web-1 --site lab`
+
 // app holds the streams, global flags and worker connection of one run of the program.
 type app struct {
 	stdin io.Reader
@@ -64,7 +80,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 func (a *app) rootCommand() *cobra.Command {
 	root := commandGroup(
 		"lathe",
-		"Create, watch and delete machines through Lathe's workers",
+		"Create and run machines on KubeVirt, Oracle Cloud and vSphere, through Lathe's workers",
 		a.machineCommand(),
 		a.clusterCommand(),
 		a.validateCommand(),
@@ -74,6 +90,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.importCommand(),
 		a.convertCommand(),
 	)
+	root.Example = gettingStarted
 	root.Version = version.String()
 	root.SilenceUsage = true
 	root.SilenceErrors = true

@@ -11,14 +11,16 @@ import (
 )
 
 func (a *app) siteCommand() *cobra.Command {
-	command := commandGroup("site", "See where machines can be made", &cobra.Command{
+	command := commandGroup("site", "List sites, with their images, networks and usage, and check them", &cobra.Command{
 		Use:               "list",
 		Aliases:           []string{"ls"},
 		Short:             "List the worker's sites and their health",
+		Example:           "  lathe site list",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              a.runWithWorker(a.listSites),
-	}, a.checkSiteCommand())
+	}, a.checkSiteCommand(), a.inventoryCommand(), a.usageCommand())
+	command.Example = "  lathe site list\n  lathe site inventory images --site lab\n  lathe site usage\n  lathe site check lab"
 	command.Aliases = []string{"sites"}
 	return command
 }
@@ -49,12 +51,12 @@ func (a *app) listSites(ctx context.Context, _ []string) error {
 // chooseSite returns the worker's only site, or its only site of the backend if one is given. It fails unless there is
 // exactly one.
 func (a *app) chooseSite(ctx context.Context, backend string) (string, error) {
-	response, err := callWithRetry(ctx, a.client.Sites.List, &lathev1.ListSitesRequest{})
+	sites, err := a.sites(ctx)
 	if err != nil {
 		return "", err
 	}
 	var all, fitting []string
-	for _, site := range response.GetSites() {
+	for _, site := range sites {
 		all = append(all, site.GetName())
 		if backend == "" || site.GetBackend() == backend {
 			fitting = append(fitting, site.GetName())

@@ -110,7 +110,7 @@ func (w *waiter) wakeFor(next *lathev1.NextCall) <-chan struct{} {
 	return w.changed
 }
 
-// untilDone repeats Get or Bootstrap until the machine is ready, is held without data, or has failed.
+// untilDone makes the calls that are due until the machine is ready, is held without data, or has failed.
 func (w *waiter) untilDone(ctx context.Context, latest machineResponse) (machineResponse, error) {
 	ctx, cancel := w.startWatch(ctx)
 	defer cancel()
@@ -127,13 +127,8 @@ func (w *waiter) untilDone(ctx context.Context, latest machineResponse) (machine
 		} else if m.GetState() == running {
 			delay = 0
 		}
-		err := w.retry(ctx, delay, w.wakeFor(m.GetNext()), func() (err error) {
-			var got machineResponse
-			if m.GetNext().GetCall() == lathev1.Call_CALL_BOOTSTRAP || w.request.nodeJoined {
-				got, err = w.app.client.Machines.Bootstrap(ctx, w.request.bootstrap())
-			} else {
-				got, err = w.app.client.Machines.Get(ctx, w.request.get())
-			}
+		err := w.retry(ctx, delay, w.wakeFor(m.GetNext()), func() error {
+			got, err := w.callNext(ctx, m)
 			if err == nil && !clients.Newer(m, got.GetMachine()) {
 				latest = got
 			}
@@ -145,17 +140,42 @@ func (w *waiter) untilDone(ctx context.Context, latest machineResponse) (machine
 	}
 }
 
-// isDone reports whether the wait is over, with an error if the machine or its bootstrap has failed.
-func (w *waiter) isDone(m *lathev1.Machine) (bool, error) {
-	bootstrap := m.GetBootstrap()
+// callNext makes the call that a report asks for.
+func (w *waiter) callNext(ctx context.Context, m *lathev1.Machine) (machineResponse, error) {
+	machines := w.app.client.Machines
+	switch next := m.GetNext().GetCall(); {
+	case next == lathev1.Call_CALL_POWER:
+		// An unfinished power request holds up bootstrap. The command still prints only a machine and its handle.
+		got, err := machines.Power(ctx, w.request.power(m.GetPower().GetAction(), m.GetPower().GetRequestId()))
+		return &lathev1.GetMachineResponse{Machine: got.GetMachine(), Handle: got.GetHandle()}, err
+	case next == lathev1.Call_CALL_BOOTSTRAP, w.request.nodeJoined:
+		return machines.Bootstrap(ctx, w.request.bootstrap())
+	default:
+		return machines.Get(ctx, w.request.get())
+	}
+}
+
+// stateError returns an error if waiting will not make the machine run.
+func stateError(m *lathev1.Machine) error {
 	state := m.GetState()
 	staysStopped := state == lathev1.MachineState_MACHINE_STATE_STOPPED && m.GetNext() == nil
-	switch {
-	case state == lathev1.MachineState_MACHINE_STATE_FAILED, state == lathev1.MachineState_MACHINE_STATE_DELETING, staysStopped:
-		return true, exitError{
+	if state == lathev1.MachineState_MACHINE_STATE_FAILED || state == lathev1.MachineState_MACHINE_STATE_DELETING || staysStopped {
+		return exitError{
 			code:  exitFailed,
-			error: fmt.Errorf("the machine is %s: %s: %s", stateOf(m), m.GetReason(), sanitize(m.GetMessage())),
+			error: fmt.Errorf("the machine is %s: %s: %s", stateOf(m), sanitize(m.GetReason()), sanitize(m.GetMessage())),
 		}
+	}
+	return nil
+}
+
+// isDone reports whether the wait is over, with an error if the machine or its bootstrap has failed.
+func (w *waiter) isDone(m *lathev1.Machine) (bool, error) {
+	if err := stateError(m); err != nil {
+		return true, err
+	}
+	bootstrap := m.GetBootstrap()
+	state := m.GetState()
+	switch {
 	case bootstrap.GetState() == lathev1.BootstrapState_BOOTSTRAP_STATE_FAILED:
 		return true, exitError{
 			code:  exitFailed,

@@ -1,0 +1,229 @@
+package commands
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/cluster-api-lathe/lathe/clients"
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+)
+
+const (
+	// siteTimeout is the default for how long a site may take to list its machines.
+	siteTimeout = 20 * time.Second
+	// concurrentScopes is how many scopes of one site are listed at once.
+	concurrentScopes = 16
+)
+
+// siteMachines is what one site answered. If only some of its scopes failed, it has both machines and an error.
+type siteMachines struct {
+	site     *lathev1.Site
+	machines []*lathev1.Machine
+	err      error
+}
+
+// fleet is what several sites answered, in order of their names.
+type fleet []siteMachines
+
+// err names each site and scope that could not be read.
+func (f fleet) err() error {
+	var errs []error
+	for _, answer := range f {
+		errs = append(errs, answer.err)
+	}
+	return errors.Join(errs...)
+}
+
+func (f fleet) machines() []*lathev1.Machine {
+	var all []*lathev1.Machine
+	for _, answer := range f {
+		all = append(all, answer.machines...)
+	}
+	return all
+}
+
+// sites returns the worker's sites that the caller may use.
+func (a *app) sites(ctx context.Context) ([]*lathev1.Site, error) {
+	response, err := callWithRetry(ctx, a.client.Sites.List, &lathev1.ListSitesRequest{})
+	return response.GetSites(), err
+}
+
+// findSite returns the site of that name, or an error with the choices.
+func findSite(sites []*lathev1.Site, name string) (*lathev1.Site, error) {
+	var names []string
+	for _, site := range sites {
+		if site.GetName() == name {
+			return site, nil
+		}
+		names = append(names, site.GetName())
+	}
+	return nil, invalid("--site: there is no site %q; the worker has: %s", name, sanitize(strings.Join(names, ", ")))
+}
+
+// askSites runs ask for all sites at once, so that one that hangs delays no other. The answers are in the sites' order.
+func askSites[Answer any](sites []*lathev1.Site, ask func(*lathev1.Site) Answer) []Answer {
+	answers := make([]Answer, len(sites))
+	var asking sync.WaitGroup
+	for i, site := range sites {
+		asking.Go(func() { answers[i] = ask(site) })
+	}
+	asking.Wait()
+	return answers
+}
+
+// readFleet lists the machines that the flags select in every scope that a site names. Without --site, it reads all sites.
+func (a *app) readFleet(ctx context.Context, filter *lathev1.Ref, timeout time.Duration) (fleet, error) {
+	if timeout <= 0 {
+		return nil, invalid("--timeout must be above zero")
+	}
+	sites, err := a.sites(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if filter.GetSite() != "" {
+		site, err := findSite(sites, filter.GetSite())
+		if err != nil {
+			return nil, err
+		}
+		sites = []*lathev1.Site{site}
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	answers := askSites(sites, func(site *lathev1.Site) siteMachines {
+		if filter.GetScope() != "" {
+			return a.listScopes(ctx, site, []string{filter.GetScope()}, selectorOf(filter))
+		}
+		return a.listScopes(ctx, site, append([]string{""}, site.GetScopes()...), selectorOf(filter))
+	})
+	for _, site := range sites {
+		if site.GetMoreScopes() && filter.GetScope() == "" {
+			a.notef("site %s may have machines in scopes that its config does not name; --site with --scope reads one", site.GetName())
+		}
+	}
+	return answers, nil
+}
+
+// listScopes lists a site's machines in some scopes, of which "" is the site's own.
+func (a *app) listScopes(ctx context.Context, site *lathev1.Site, scopes []string, filter *lathev1.Selector) siteMachines {
+	lists := make([]*lathev1.ListMachinesResponse, len(scopes))
+	errs := make([]error, len(scopes))
+	var listing errgroup.Group
+	listing.SetLimit(concurrentScopes)
+	for i, scope := range scopes {
+		selector := &lathev1.Selector{
+			Site: site.GetName(), Scope: scope, Name: filter.GetName(), Owner: filter.GetOwner(), Tenant: filter.GetTenant(),
+		}
+		listing.Go(func() error {
+			lists[i], errs[i] = a.listPages(ctx, &lathev1.ListMachinesRequest{Ref: selector})
+			return nil
+		})
+	}
+	_ = listing.Wait() // Each scope's error is in errs.
+
+	answer := siteMachines{site: site}
+	var failures []error
+	for i, scope := range scopes {
+		answer.machines = append(answer.machines, lists[i].GetMachines()...)
+		// A site that is down fails alike in every scope, and is named once.
+		repeatsSite := i > 0 && errs[0] != nil && exitCode(errs[i]) == exitCode(errs[0])
+		if errs[i] == nil || repeatsSite || isClosedToTenant(errs[i], scope, filter) {
+			continue
+		}
+		failure := errs[i]
+		if exitCode(failure) == exitTimedOut {
+			failure = exitError{code: exitTimedOut, error: errors.New("it did not answer within --timeout")}
+		}
+		name := "site " + site.GetName()
+		if scope != "" {
+			name += ", scope " + scope
+		}
+		failures = append(failures, namedError{name: name, error: failure})
+	}
+	answer.err = errors.Join(failures...)
+
+	// The site's own scope may be among those that it names, so a machine can be listed twice.
+	byScopeAndName := func(x, y *lathev1.Machine) int {
+		return cmp.Or(cmp.Compare(x.GetRef().GetScope(), y.GetRef().GetScope()), cmp.Compare(x.GetRef().GetName(), y.GetRef().GetName()))
+	}
+	slices.SortStableFunc(answer.machines, byScopeAndName)
+	answer.machines = slices.CompactFunc(answer.machines, func(x, y *lathev1.Machine) bool { return byScopeAndName(x, y) == 0 })
+	return answer
+}
+
+// isClosedToTenant reports whether a list failed only because --tenant may not use a site or scope that the user did not name.
+func isClosedToTenant(err error, scope string, filter *lathev1.Selector) bool {
+	switch clients.Reason(err) {
+	case lathev1.ErrorReason_ERROR_REASON_TENANT_NOT_ALLOWED:
+		return filter.GetSite() == ""
+	case lathev1.ErrorReason_ERROR_REASON_SCOPE_NOT_ALLOWED:
+		return filter.GetTenant() != "" && scope != filter.GetScope()
+	}
+	return false
+}
+
+// existingRequests is like requests, for machines that exist. If nothing names a site, it takes the only one that has them.
+func (a *app) existingRequests(ctx context.Context, in *inputFlags, names []string) ([]request, error) {
+	namesNoSite := in.ref.GetSite() == "" && in.file == "" && os.Getenv("LATHE_SITE") == ""
+	if namesNoSite && len(names) > 0 && len(names) <= maxNames {
+		site, err := a.locate(ctx, &in.ref, names)
+		if err != nil {
+			return nil, err
+		}
+		in.ref.Site = site
+	}
+	return a.requests(ctx, in, names)
+}
+
+// locate returns the only site that has machines of these names. It does not guess while a site cannot be read.
+func (a *app) locate(ctx context.Context, ref *lathev1.Ref, names []string) (string, error) {
+	sites, err := a.sites(ctx)
+	if err != nil {
+		return "", err
+	}
+	if len(sites) == 1 {
+		return sites[0].GetName(), nil
+	}
+	filter := &lathev1.Selector{Tenant: ref.GetTenant()}
+	if len(names) == 1 {
+		filter.Name = names[0]
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	var all, holders, unread []string
+	for _, answer := range a.listEachSite(ctx, sites, ref.GetScope(), filter) {
+		name := answer.site.GetName()
+		all = append(all, name)
+		if answer.err != nil && clients.Reason(answer.err) != lathev1.ErrorReason_ERROR_REASON_SCOPE_NOT_ALLOWED {
+			unread = append(unread, name)
+		}
+		if slices.ContainsFunc(answer.machines, func(m *lathev1.Machine) bool { return slices.Contains(names, m.GetRef().GetName()) }) {
+			holders = append(holders, name)
+		}
+	}
+	var why string
+	switch {
+	case len(holders) > 1:
+		why = "such machines are at " + strings.Join(holders, " and ")
+	case len(unread) > 0:
+		why = strings.Join(unread, " and ") + " could not be searched"
+	case len(holders) == 0:
+		why = "no site lists " + strings.Join(names, " or ")
+	default:
+		return holders[0], nil
+	}
+	return "", invalid("%s", sanitize(fmt.Sprintf("--site is required, since %s; the worker has: %s", why, strings.Join(all, ", "))))
+}
+
+// listEachSite lists one scope of each site.
+func (a *app) listEachSite(ctx context.Context, sites []*lathev1.Site, scope string, filter *lathev1.Selector) fleet {
+	return askSites(sites, func(site *lathev1.Site) siteMachines { return a.listScopes(ctx, site, []string{scope}, filter) })
+}
