@@ -2074,6 +2074,36 @@ spec:
                     - controlPlane
                     type: object
                 type: object
+              remediation:
+                description: |-
+                  remediation makes the health checks reboot an unhealthy machine before it is replaced. Adding, changing or
+                  removing it rolls no machine. Default: none, so an unhealthy machine is replaced at once.
+                properties:
+                  strategy:
+                    description: 'strategy is what to try before the Machine is replaced.
+                      Default: one reboot.'
+                    properties:
+                      retryLimit:
+                        description: 'retryLimit is how many reboots are tried in
+                          all. Default: 1.'
+                        format: int32
+                        maximum: 10
+                        minimum: 1
+                        type: integer
+                      timeoutSeconds:
+                        description: 'timeoutSeconds is how long the Machine has to
+                          pass its health check after each reboot. Default: 600.'
+                        format: int32
+                        maximum: 86400
+                        minimum: 1
+                        type: integer
+                      type:
+                        description: type is Reboot, which is also the default.
+                        enum:
+                        - Reboot
+                        type: string
+                    type: object
+                type: object
               scope:
                 description: 'scope is a namespace or compartment that the site lists.
                   It cannot change. Default: the site''s own.'

@@ -26,8 +26,13 @@ rules:
   # Bootstrap data, kubeconfigs, sites' credentials, and the key of the SSH check.
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  # Remediation asks a Machine's owner for a replacement with a condition, and deletes a request that is out of date.
+  - {apiGroups: [infrastructure.cluster.x-k8s.io], resources: [latheremediations], verbs: [get, list, watch, patch, delete]}
+  - {apiGroups: [infrastructure.cluster.x-k8s.io], resources: [latheremediations/status], verbs: [patch]}
+  - {apiGroups: [cluster.x-k8s.io], resources: [machines/status], verbs: [patch]}
   # What a plan makes. Changing an object's owners takes the right to delete it.
   - {apiGroups: [infrastructure.cluster.x-k8s.io], resources: [latheclusters, lathemachinetemplates], verbs: [create, delete]}
+  - {apiGroups: [infrastructure.cluster.x-k8s.io], resources: [latheremediationtemplates], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [cluster.x-k8s.io], resources: [machinesets], verbs: [list, watch]}
   - apiGroups: [cluster.x-k8s.io, controlplane.cluster.x-k8s.io, bootstrap.cluster.x-k8s.io, addons.cluster.x-k8s.io]
     resources: [clusters, machinedeployments, machinehealthchecks, kubeadmcontrolplanes, kubeadmconfigtemplates, clusterresourcesets, helmchartproxies]

@@ -5,4 +5,4 @@ resources: [namespace.yaml, accounts.yaml, operator.yaml, services.yaml, webhook
 labels:
   - pairs: {cluster.x-k8s.io/provider: infrastructure-lathe}
 commonAnnotations:
-  lathe.cluster.x-k8s.io/revision: "2"
+  lathe.cluster.x-k8s.io/revision: "3"

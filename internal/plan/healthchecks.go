@@ -6,6 +6,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 )
 
 const (
@@ -16,6 +18,11 @@ const (
 // healthChecks adds one MachineHealthCheck for the worker nodes and one for the control plane. The control plane's has
 // no limit on unhealthy machines, because the KubeadmControlPlane protects etcd's quorum itself.
 func (r renderer) healthChecks() {
+	if r.spec.Remediation != nil {
+		template := infrav1.LatheRemediationTemplateSpec{Template: infrav1.RemediationTemplate{Spec: *r.spec.Remediation}}
+		r.ControlPlane = append(r.ControlPlane, r.object(RemediationTemplate, r.plan.Name, &infrav1.LatheRemediationTemplate{Spec: template}))
+	}
+
 	// An older cluster has one check for all machines, under the plan's name. The worker nodes' check takes that name and is
 	// applied first, so that no machine is ever selected twice.
 	r.workerHealthCheck = r.healthCheck(r.plan.Name, metav1.LabelSelectorOpDoesNotExist)
@@ -44,7 +51,20 @@ func (r renderer) healthCheck(name string, controlPlaneLabel metav1.LabelSelecto
 				{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, TimeoutSeconds: new(nodeUnknownTimeoutSeconds)},
 			},
 		},
+		Remediation: clusterv1.MachineHealthCheckRemediation{TemplateRef: r.remediationTemplateRef()},
 	}})
+}
+
+// remediationTemplateRef is empty unless the plan asks for reboots.
+func (r renderer) remediationTemplateRef() clusterv1.MachineHealthCheckRemediationTemplateReference {
+	if r.spec.Remediation == nil {
+		return clusterv1.MachineHealthCheckRemediationTemplateReference{}
+	}
+	return clusterv1.MachineHealthCheckRemediationTemplateReference{
+		APIVersion: RemediationTemplate.GroupVersion().String(),
+		Kind:       RemediationTemplate.Kind,
+		Name:       r.plan.Name,
+	}
 }
 
 // minWorkerCount is the number of worker nodes with every autoscaled group at its minimum.

@@ -78,3 +78,23 @@ func TestTheWorkerLimitIsHalfButAtLeastOne(t *testing.T) {
 		})
 	}
 }
+
+func TestRemediationAddsATemplateAndChangesOnlyTheHealthChecks(t *testing.T) {
+	plain := render(t, "vsphere")
+	objects := render(t, "vsphere", "  workers:", "  remediation: {strategy: {retryLimit: 2}}\n  workers:")
+
+	template := objects.Find(RemediationTemplate)
+	assert.Equal(t, map[string]any{"template": map[string]any{"spec": map[string]any{"strategy": map[string]any{"retryLimit": int64(2)}}}}, template.Object["spec"])
+	want := clusterv1.MachineHealthCheckRemediationTemplateReference{APIVersion: template.GetAPIVersion(), Kind: template.GetKind(), Name: template.GetName()}
+	assert.Equal(t, want, healthCheckFor(t, objects, controlPlaneLabels).Spec.Remediation.TemplateRef)
+	workers := healthCheckFor(t, objects, workerLabels).Spec.Remediation
+	assert.Equal(t, want, workers.TemplateRef)
+	assert.Equal(t, healthCheckFor(t, plain, workerLabels).Spec.Remediation.TriggerIf, workers.TriggerIf)
+
+	require.Len(t, objects.All(), len(plain.All())+1)
+	for _, object := range plain.All() {
+		if object.GroupVersionKind() != MachineHealthCheck {
+			assert.Contains(t, objects.All(), object)
+		}
+	}
+}

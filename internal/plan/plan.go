@@ -34,6 +34,7 @@ var (
 	ConfigTemplate      = bootstrapv1.GroupVersion.WithKind("KubeadmConfigTemplate")
 	LatheCluster        = infrav1.GroupVersion.WithKind("LatheCluster")
 	MachineTemplate     = infrav1.GroupVersion.WithKind("LatheMachineTemplate")
+	RemediationTemplate = infrav1.GroupVersion.WithKind("LatheRemediationTemplate")
 	ResourceSet         = addonsv1.GroupVersion.WithKind("ClusterResourceSet")
 	HelmChartProxy      = schema.GroupVersionKind{Group: addonsv1.GroupVersion.Group, Version: "v1alpha1", Kind: "HelmChartProxy"}
 	Secret              = corev1.SchemeGroupVersion.WithKind("Secret")

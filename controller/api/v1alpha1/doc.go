@@ -19,6 +19,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&LatheCluster{}, &LatheClusterList{}, &LatheClusterTemplate{}, &LatheClusterTemplateList{},
 		&LatheMachine{}, &LatheMachineList{}, &LatheMachineTemplate{}, &LatheMachineTemplateList{},
 		&LatheClusterPlan{}, &LatheClusterPlanList{},
+		&LatheRemediation{}, &LatheRemediationList{}, &LatheRemediationTemplate{}, &LatheRemediationTemplateList{},
 		&LatheImportSource{}, &LatheImportSourceList{}, &LatheImport{}, &LatheImportList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil

@@ -105,6 +105,11 @@ type LatheClusterPlanSpec struct {
 	// +optional
 	CSI *Driver `json:"csi,omitempty"`
 
+	// remediation makes the health checks reboot an unhealthy machine before it is replaced. Adding, changing or
+	// removing it rolls no machine. Default: none, so an unhealthy machine is replaced at once.
+	// +optional
+	Remediation *RemediationSettings `json:"remediation,omitempty"`
+
 	// made is written by the controller once it has made the Cluster. A plan that has it never makes another.
 	// +optional
 	Made *Made `json:"made,omitempty"`

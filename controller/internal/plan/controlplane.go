@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -29,7 +30,10 @@ func decideInfrastructureApplied(o observed, _ *decision) (condition.Condition, 
 	return condition.Applied.Good("LatheCluster " + o.plan.Name + " has them"), o.results[failureDomainsApplied].err
 }
 
-func controlPlaneChanges(o observed) changes { return changes{apply: o.wanted.ControlPlane} }
+// controlPlaneChanges deletes a dropped remediation template after the health checks have stopped naming it.
+func controlPlaneChanges(o observed) changes {
+	return changes{apply: o.wanted.ControlPlane, prune: []schema.GroupVersionKind{plan.RemediationTemplate}, keep: o.wanted.ControlPlane}
+}
 
 func decideControlPlaneApplied(o observed, _ *decision) (condition.Condition, error) {
 	message := "KubeadmControlPlane " + plan.ControlPlaneName(o.plan.Name) + " is as planned"
