@@ -37,6 +37,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/controller/internal/nodes"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/plan"
+	"github.com/cluster-api-lathe/lathe/controller/internal/remediation"
 	"github.com/cluster-api-lathe/lathe/controller/internal/secrets"
 	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
 	"github.com/cluster-api-lathe/lathe/controller/internal/template"
@@ -223,6 +224,9 @@ func (o options) addReconcilers(ctx context.Context, mgr manager.Manager, env ob
 		return err
 	}
 	if err := template.Add(mgr, env); err != nil {
+		return err
+	}
+	if err := remediation.Add(mgr, env); err != nil {
 		return err
 	}
 	return plan.Add(mgr, env, workloads)

@@ -77,11 +77,14 @@ spec:
                   so that it survives clusterctl move.
                 properties:
                   action:
-                    description: action is what is asked of the machine.
+                    description: |-
+                      action is what is asked of the machine. External is someone else's start or reboot, which is only waited for and
+                      uses no attempt.
                     enum:
                     - Reboot
                     - ForcedReboot
                     - Start
+                    - External
                     type: string
                   finished:
                     description: finished is when the action ended. strategy.timeoutSeconds
@@ -92,21 +95,35 @@ spec:
                     pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.,][0-9]+)?(Z|[+-]([01][0-9]|2[0-4]):([0-5][0-9]|60))$
                     type: string
                   number:
-                    description: number counts the attempts, from 1.
+                    description: number is how many of strategy.retryLimit are used,
+                      with this one.
                     format: int32
                     maximum: 10
-                    minimum: 1
+                    minimum: 0
                     type: integer
+                  outcome:
+                    description: outcome is how the action ended. It is absent until
+                      then.
+                    enum:
+                    - Done
+                    - Unconfirmed
+                    - Expired
+                    - Refused
+                    type: string
+                  refusal:
+                    description: refusal says why the outcome is Refused.
+                    maxLength: 4096
+                    type: string
+                  repeat:
+                    description: repeat is true if this takes the place of an attempt
+                      that expired, as in a long outage.
+                    type: boolean
                   requestID:
                     description: requestID is sent with every call for this attempt,
                       so that the machine is rebooted once.
                     maxLength: 63
                     minLength: 1
                     type: string
-                  unconfirmed:
-                    description: unconfirmed is true if the platform could not tell
-                      whether the guest rebooted. The next attempt is then forced.
-                    type: boolean
                 required:
                 - action
                 - number

@@ -81,9 +81,9 @@ const RemediationReboot RemediationType = "Reboot"
 
 // RemediationAttempt records one reboot.
 type RemediationAttempt struct {
-	// number counts the attempts, from 1.
+	// number is how many of strategy.retryLimit are used, with this one.
 	// +required
-	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=10
 	Number int32 `json:"number"`
 
@@ -93,21 +93,31 @@ type RemediationAttempt struct {
 	// +kubebuilder:validation:MaxLength=63
 	RequestID string `json:"requestID"`
 
-	// action is what is asked of the machine.
+	// action is what is asked of the machine. External is someone else's start or reboot, which is only waited for and
+	// uses no attempt.
 	// +required
 	Action RemediationAction `json:"action"`
+
+	// repeat is true if this takes the place of an attempt that expired, as in a long outage.
+	// +optional
+	Repeat bool `json:"repeat,omitempty"`
+
+	// outcome is how the action ended. It is absent until then.
+	// +optional
+	Outcome RemediationOutcome `json:"outcome,omitempty"`
 
 	// finished is when the action ended. strategy.timeoutSeconds counts from then.
 	// +optional
 	Finished metav1.Time `json:"finished,omitempty,omitzero"`
 
-	// unconfirmed is true if the platform could not tell whether the guest rebooted. The next attempt is then forced.
+	// refusal says why the outcome is Refused.
 	// +optional
-	Unconfirmed bool `json:"unconfirmed,omitempty"`
+	// +kubebuilder:validation:MaxLength=4096
+	Refusal string `json:"refusal,omitempty"`
 }
 
 // RemediationAction is what an attempt asks of a machine.
-// +kubebuilder:validation:Enum=Reboot;ForcedReboot;Start
+// +kubebuilder:validation:Enum=Reboot;ForcedReboot;Start;External
 type RemediationAction string
 
 // The actions of an attempt.
@@ -115,6 +125,21 @@ const (
 	RemediationActionReboot       RemediationAction = "Reboot"
 	RemediationActionForcedReboot RemediationAction = "ForcedReboot"
 	RemediationActionStart        RemediationAction = "Start"
+	RemediationActionExternal     RemediationAction = "External"
+)
+
+// RemediationOutcome is how an attempt's action ended. It does not say whether that cured the machine.
+// +kubebuilder:validation:Enum=Done;Unconfirmed;Expired;Refused
+type RemediationOutcome string
+
+// The outcomes of an attempt.
+const (
+	RemediationOutcomeDone RemediationOutcome = "Done"
+	// RemediationOutcomeUnconfirmed means that the platform cannot show whether the guest has rebooted.
+	RemediationOutcomeUnconfirmed RemediationOutcome = "Unconfirmed"
+	// RemediationOutcomeExpired means that lathe-server gave the action up unfinished.
+	RemediationOutcomeExpired RemediationOutcome = "Expired"
+	RemediationOutcomeRefused RemediationOutcome = "Refused"
 )
 
 // LatheRemediationStatus has the conditions Ready and Paused. Ready's reason says what is being done, and its message

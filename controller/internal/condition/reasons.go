@@ -35,6 +35,14 @@ const (
 	WaitingForCNI     Reason = "WaitingForCNI"
 	WaitingForWorkers Reason = "WaitingForWorkers"
 
+	Rebooting        Reason = "Rebooting"
+	WaitingForHealth Reason = "WaitingForHealth"
+	WaitingForQuorum Reason = "WaitingForQuorum"
+	WaitingForTurn   Reason = "WaitingForTurn"
+	WaitingForReport Reason = "WaitingForReport"
+	Recovered        Reason = "Recovered"
+	Replacing        Reason = "Replacing"
+
 	ForkliftMissing     Reason = "ForkliftMissing"
 	NotTested           Reason = "NotTested"
 	LoginRefused        Reason = "LoginRefused"
