@@ -48,3 +48,14 @@ func openConsole(logFile string) (*console, error) {
 func (c *console) close() error {
 	return errors.Join(c.terminal.Close(), <-c.copied)
 }
+
+// readLogEnd returns the last megabyte of a boot log, and nothing from before start.
+func readLogEnd(logFile string, start int64) ([]byte, error) {
+	const limit = 1 << 20
+	log, err := os.ReadFile(logFile)
+	if err != nil {
+		return nil, err
+	}
+	log = log[min(int(start), len(log)):]
+	return log[max(0, len(log)-limit):], nil
+}

@@ -22,7 +22,11 @@ const diskSize = "4g"
 var versionInName = regexp.MustCompile(`v1\.\d+\.\d+`)
 
 // disk is a tmpfs with all that a guest has written, and an overlay of that on the image.
-type disk struct{ dir, machineName string }
+type disk struct {
+	dir, machineName string
+	// logStart is where this disk's part of the boot log begins. An earlier machine of the name printed what is before.
+	logStart int64
+}
 
 func (d *disk) root() string     { return filepath.Join(d.dir, "root") }
 func (d *disk) platform() string { return filepath.Join(d.dir, "platform") }

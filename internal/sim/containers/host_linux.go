@@ -104,6 +104,9 @@ func (h *Host) powerOn(machine guest.Machine) error {
 		if err != nil {
 			return err
 		}
+		if log, err := os.Stat(h.LogFile(machine.Name)); err == nil {
+			made.logStart = log.Size()
+		}
 		h.disks[machine.Disk] = made
 	}
 	started, err := startContainer(h, h.disks[machine.Disk], machine)
@@ -161,6 +164,19 @@ func (h *Host) Delete(id string) {
 		h.warn("could not end a guest's leases", h.network.leases.release(id))
 		delete(h.disks, id)
 	}
+}
+
+// Console implements guest.Host.
+func (h *Host) Console(id string) []byte {
+	h.mu.Lock()
+	d := h.disks[id]
+	h.mu.Unlock()
+	if d == nil {
+		return nil
+	}
+	output, err := readLogEnd(h.LogFile(d.machineName), d.logStart)
+	h.warn("could not read a guest's boot log", err)
+	return output
 }
 
 // SetBalancers implements guest.Host.

@@ -23,6 +23,8 @@ type Host interface {
 	PowerOff(disk string)
 	// Delete ends a guest at once, and removes its disk.
 	Delete(disk string)
+	// Console returns the last megabyte that a guest has printed since its disk was made, also if it is off.
+	Console(disk string) []byte
 	// SetBalancers replaces all of one platform's load balancers.
 	SetBalancers(platform string, balancers []Balancer)
 }

@@ -3,22 +3,24 @@ package oci
 import (
 	"cmp"
 	"encoding/base64"
+	"maps"
 	"net/http"
 	"slices"
 	"strconv"
 	"time"
 )
 
-const coreAPI = "/20160918/"
+const (
+	coreAPI     = "/20160918/"
+	maxMetadata = 32000
+)
 
 func (c *Cloud) routeCompute() {
 	c.route("LaunchInstance", "POST "+coreAPI+"instances", c.once(c.launch))
 	c.route("ListInstances", "GET "+coreAPI+"instances", c.listing("instances", "compartmentId", "displayName"))
 	c.route("GetInstance", "GET "+coreAPI+"instances/{id}", c.reading("instances"))
 	c.route("UpdateInstance", "PUT "+coreAPI+"instances/{id}", c.on("instances", c.updateInstance))
-	c.route("InstanceAction", "POST "+coreAPI+"instances/{id}", c.on("instances", func(r *request, instance *resource) *answer {
-		return c.act(instance, r.URL.Query().Get("action"))
-	}))
+	c.route("InstanceAction", "POST "+coreAPI+"instances/{id}", c.once(c.instanceAction))
 	c.route("TerminateInstance", "DELETE "+coreAPI+"instances/{id}", c.on("instances", func(r *request, instance *resource) *answer {
 		if c.options.NoTerminationDuringLaunch && instance.state() == "PROVISIONING" {
 			return beingModified(instance)
@@ -44,6 +46,7 @@ func (c *Cloud) routeCompute() {
 	})
 	c.routeAttachments()
 	c.routeVolumes()
+	c.routeConsole()
 }
 
 // Domains returns the region's availability domains.
@@ -82,8 +85,8 @@ func (c *Cloud) checkLaunch(body Doc) *answer {
 		return invalid("Shape %s is not valid for image %s.", body["shape"], image.id())
 	case c.options.RefusesLegacyMetadata && hasLegacyEndpoints:
 		return invalid("This tenancy does not allow the legacy metadata endpoints.")
-	case size > 32000:
-		return invalid("Metadata size is %d bytes and cannot be larger than 32000 bytes", size)
+	case size > maxMetadata:
+		return tooMuchMetadata(size)
 	case dataErr != nil:
 		return invalid("user_data must be base64.")
 	case sizeErr == nil && (boot < 50 || boot > 32768):
@@ -93,9 +96,13 @@ func (c *Cloud) checkLaunch(body Doc) *answer {
 		return refusal
 	}
 	if slices.Contains(c.full, cmp.Or(body.Text("faultDomain"), "FAULT-DOMAIN-1")) {
-		return refuse(http.StatusInternalServerError, "InternalError", "Out of host capacity.")
+		return outOfCapacity()
 	}
 	return c.checkVnic(body.At("createVnicDetails"))
+}
+
+func outOfCapacity() *answer {
+	return refuse(http.StatusInternalServerError, "InternalError", "Out of host capacity.")
 }
 
 func (c *Cloud) launch(r *request) (*resource, *answer) {
@@ -107,10 +114,14 @@ func (c *Cloud) launch(r *request) (*resource, *answer) {
 }
 
 func (c *Cloud) startInstance(body Doc) *resource {
-	doc := body.pick("availabilityDomain", "compartmentId", "displayName", "shape", "shapeConfig", "metadata", "extendedMetadata", "freeformTags")
+	doc := body.pick("availabilityDomain", "compartmentId", "displayName", "shape", "metadata", "extendedMetadata", "freeformTags",
+		"definedTags", "platformConfig", "preemptibleInstanceConfig")
+	doc["shapeConfig"] = c.sizeOf(body)
 	doc["region"], doc["faultDomain"] = "phx", cmp.Or(body.Text("faultDomain"), "FAULT-DOMAIN-1")
 	// A tenancy's tag defaults.
-	doc["definedTags"] = Doc{"Oracle-Tags": Doc{"CreatedBy": "lathe"}}
+	definedTags := Doc{"Oracle-Tags": Doc{"CreatedBy": "lathe"}}
+	maps.Copy(definedTags, doc.At("definedTags"))
+	doc["definedTags"] = definedTags
 	instance := c.add("instances", "PROVISIONING", doc)
 	instance.unlisted = c.listsLag
 	work := c.add("workRequests", "", Doc{
@@ -180,13 +191,33 @@ func (c *Cloud) updateInstance(r *request, instance *resource) *answer {
 	if refusal := checkTags(r.body); refusal != nil {
 		return refusal
 	}
-	if metadata := r.body.At("metadata"); metadata != nil && metadata["user_data"] != instance.At("metadata")["user_data"] {
-		return invalid("user_data cannot be changed after launch.")
+	if refusal := checkMetadataUpdate(instance, r.body.At("metadata")); refusal != nil {
+		return refusal
 	}
 	for key, value := range r.body.pick("freeformTags", "definedTags", "metadata", "displayName") {
 		instance.set(key, value)
 	}
 	return instance.answer()
+}
+
+// checkMetadataUpdate has the rules in the SDK's core/update_instance_details.go. metadata is nil if it is to stay.
+func checkMetadataUpdate(instance *resource, metadata Doc) *answer {
+	if metadata == nil {
+		return nil
+	}
+	for _, key := range []string{"user_data", "ssh_authorized_keys"} {
+		if metadata[key] != instance.At("metadata")[key] {
+			return invalid("%s cannot be changed after launch.", key)
+		}
+	}
+	if size := metadata.size() + instance.At("extendedMetadata").size(); size > maxMetadata {
+		return tooMuchMetadata(size)
+	}
+	return nil
+}
+
+func tooMuchMetadata(size int) *answer {
+	return invalid("Metadata size is %d bytes and cannot be larger than %d bytes", size, maxMetadata)
 }
 
 // terminate ends an instance. As on OCI, lists still show it afterwards.

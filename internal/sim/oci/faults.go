@@ -23,6 +23,7 @@ type faults struct {
 	// These have the error message with which accepted work fails later: once, or every time.
 	lateFailures, lastingFailures map[string]string
 	full                          []string
+	keyRevoked                    bool
 	listsLag                      bool
 	launchesHeld                  bool
 	failureReportsHeld            bool
@@ -60,6 +61,9 @@ func (c *Cloud) intercept(operation string, r *request) (instead *answer) {
 	c.calls[operation]++
 	if r.body != nil {
 		c.bodies[operation] = append(c.bodies[operation], r.body.clone())
+	}
+	if c.keyRevoked {
+		return notAuthenticated()
 	}
 	if queued := c.refusals[operation]; len(queued) > 0 {
 		instead, c.refusals[operation] = queued[0], queued[1:]
@@ -120,13 +124,18 @@ func (c *Cloud) Deny(operation string) (restore func()) {
 	return c.toggle(func(on bool) { c.denied[operation] = on })
 }
 
+// RevokeKey deletes the user's API key, so that OCI accepts no signature.
+func (c *Cloud) RevokeKey() (restore func()) {
+	return c.toggle(func(on bool) { c.keyRevoked = on })
+}
+
 // RefuseNext answers one more call of an operation with an error.
 func (c *Cloud) RefuseNext(operation string, status int, code, message string) {
 	c.locked(func() { c.refusals[operation] = append(c.refusals[operation], refuse(status, code, "%s", message)) })
 }
 
-// FailNextLate accepts the next LaunchInstance, AttachVnic, CreateBackend, DeleteBackend or CreateLoadBalancer, and
-// then fails it.
+// FailNextLate accepts the next LaunchInstance, AttachVnic, CreateBackend, DeleteBackend, CreateLoadBalancer,
+// CaptureConsoleHistory, or InstanceAction that starts an instance, and then fails it.
 func (c *Cloud) FailNextLate(operation, words string) {
 	c.locked(func() { c.lateFailures[operation] = words })
 }

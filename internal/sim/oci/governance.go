@@ -86,7 +86,7 @@ func coreStatements(operation string, r *request) []string {
 		return launchStatements(r.body)
 	case "TerminateInstance", "AttachVnic":
 		return []string{"manage instance-family", "use virtual-network-family"}
-	case "ListInstances", "GetInstance":
+	case "ListInstances", "GetInstance", "GetConsoleHistoryContent":
 		return []string{"read instance-family"}
 	case "ListVolumeAttachments":
 		return []string{"inspect instance-family", "inspect volume-family"}
@@ -139,7 +139,7 @@ func definedTagsOf(operation string, body Doc) Doc {
 // a launch makes along with an instance needs none of its own, since OCI passes a resource's tags on to its secondary
 // resources (Oracle's "Tagging Resources" page for Terraform). A VNIC that is attached later is made by its own call.
 func (c *Cloud) checkRequiredTag(operation string, body Doc) *answer {
-	creates := body["compartmentId"] != nil || operation == "AttachVnic"
+	creates := body["compartmentId"] != nil || operation == "AttachVnic" || operation == "CaptureConsoleHistory"
 	if c.options.RequiredTag == "" || !creates {
 		return nil
 	}

@@ -23,11 +23,12 @@ type request struct {
 	body Doc
 }
 
-// answer is a status, headers, and a body for JSON.
+// answer is a status, headers, and either a body for JSON or plain text.
 type answer struct {
 	status  int
 	headers map[string]string
 	body    any
+	text    []byte
 }
 
 func refuse(status int, code, format string, args ...any) *answer {
@@ -40,6 +41,10 @@ func invalid(format string, args ...any) *answer {
 
 func unseen() *answer {
 	return refuse(http.StatusNotFound, "NotAuthorizedOrNotFound", "Authorization failed or requested resource not found.")
+}
+
+func notAuthenticated() *answer {
+	return refuse(http.StatusUnauthorized, "NotAuthenticated", "The required information to complete authentication was not provided or was incorrect.")
 }
 
 func conflict(format string, args ...any) *answer {
@@ -67,6 +72,8 @@ func (a *answer) write(w http.ResponseWriter) {
 	w.WriteHeader(a.status)
 	if a.body != nil {
 		_ = json.NewEncoder(w).Encode(a.body) // The client may have gone.
+	} else {
+		_, _ = w.Write(a.text)
 	}
 }
 
@@ -114,7 +121,7 @@ func readRequest(raw *http.Request) (*request, *answer) {
 		return nil, refuse(http.StatusBadRequest, "CannotParseRequest", "Incorrectly formatted request.")
 	}
 	if !r.isSigned() {
-		return nil, refuse(http.StatusUnauthorized, "NotAuthenticated", "The required information to complete authentication was not provided or was incorrect.")
+		return nil, notAuthenticated()
 	}
 	if len(raw.Header.Get("opc-retry-token")) > 64 {
 		return nil, invalid("opc-retry-token must be at most 64 characters")

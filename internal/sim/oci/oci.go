@@ -83,6 +83,8 @@ type Unverified struct {
 	UpdatesInAnyState bool
 	// NoTerminationDuringLaunch refuses to terminate an instance that is provisioning.
 	NoTerminationDuringLaunch bool
+	// NoForceWhileStopping refuses STOP and RESET while a soft action waits for the guest.
+	NoForceWhileStopping bool
 	// TokensPerSigner gives each identity its own retry tokens.
 	TokensPerSigner bool
 	// ClassicTakesOneChange has a classic load balancer refuse a change while another is under way.
@@ -93,8 +95,8 @@ type Unverified struct {
 	SubnetDeleteFailsLate bool
 }
 
-// OtherWay has every switch on that can be on with the rest, but for the two under which Lathe promises less:
-// NoTerminationDuringLaunch and TokensPerSigner.
+// OtherWay has every switch on that can be on with the rest, but for those under which Lathe promises less:
+// NoTerminationDuringLaunch, NoForceWhileStopping and TokensPerSigner.
 var OtherWay = Unverified{
 	EmptyPages: true, FailureBindsToken: true, ReplayShowsOriginal: true, TokenOutlivesInstance: true,
 	MismatchIs400: true, MissingIs404: true, UpdatesInAnyState: true, ClassicTakesOneChange: true,
@@ -122,8 +124,8 @@ type Cloud struct {
 	addresses int
 	// machines has what each instance's real guest is switched on with, by the instance's id.
 	machines map[string]guest.Machine
-	// halted has the running instances whose guest has switched itself off.
-	halted map[string]bool
+	// guests are by the instance's id too.
+	guests map[string]*guestState
 	// forbidden describes each call that Options.Policy did not allow.
 	forbidden []string
 	faults
@@ -154,7 +156,7 @@ func Start(options Options) (c *Cloud, err error) {
 		Compartment: newID("compartment"), OtherCompartment: newID("compartment"),
 		options: options, routes: http.NewServeMux(), closing: make(chan struct{}),
 		resources: map[string][]*resource{}, byID: map[string]*resource{}, tokens: map[string]*token{}, faults: newFaults(),
-		machines: map[string]guest.Machine{}, halted: map[string]bool{},
+		machines: map[string]guest.Machine{}, guests: map[string]*guestState{},
 	}
 	c.routeCompute()
 	c.routeNetworks()

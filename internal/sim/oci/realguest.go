@@ -40,10 +40,8 @@ func (c *Cloud) addRealGuest(instance, attachment *resource, launch Doc) {
 		// An instance whose guest halts unasked stays RUNNING, as on OCI.
 		OnHalt: func() {
 			c.locked(func() {
-				c.halted[instance.id()] = true
-				if instance.state() == "STOPPING" {
-					c.powerOff(instance)
-				}
+				c.guestOf(instance.id()).halted = true
+				c.finishStop(instance)
 			})
 		},
 	}

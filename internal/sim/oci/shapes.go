@@ -1,6 +1,9 @@
 package oci
 
-import "cmp"
+import (
+	"cmp"
+	"maps"
+)
 
 // An instance may have one VNIC for each OCPU, within these bounds.
 const (
@@ -74,6 +77,23 @@ func checkSize(shape, size Doc) *answer {
 		return invalid("Invalid ShapeConfig: %d OCPUs cannot have %d GB.", ocpus, memory)
 	}
 	return nil
+}
+
+// sizeOf returns the shapeConfig of a launch's instance. It has the whole size, whatever the launch left out (SDK
+// core/instance_shape_config.go).
+func (c *Cloud) sizeOf(launch Doc) Doc {
+	size := Doc{}
+	maps.Copy(size, launch.At("shapeConfig"))
+	for _, shape := range c.shapes("", nil) {
+		if shape["shape"] != launch["shape"] {
+			continue
+		}
+		ocpus := cmp.Or(number(size, "ocpus"), number(shape, "ocpus"))
+		defaultMemory := ocpus * number(shape.At("memoryOptions"), "defaultPerOcpuInGBs")
+		size["ocpus"] = ocpus
+		size["memoryInGBs"] = cmp.Or(number(size, "memoryInGBs"), defaultMemory, number(shape, "memoryInGBs"))
+	}
+	return size
 }
 
 // vnicLimit returns how many VNICs an instance may have (SDK core/shape_max_vnic_attachment_options.go).

@@ -19,6 +19,8 @@ type resource struct {
 	seeded bool
 	// unlisted keeps it out of lists, as OCI's eventual consistency does with a new resource.
 	unlisted bool
+	// content is what a console capture holds.
+	content []byte
 }
 
 func (r *resource) id() string    { return r.Text("id") }

@@ -10,6 +10,7 @@ import (
 // (core/launch_create_volume_from_attributes.go), so new volumes have none.
 
 func (c *Cloud) routeVolumes() {
+	c.route("ListVolumes", "GET "+coreAPI+"volumes", c.listing("volumes", "compartmentId", "lifecycleState"))
 	c.route("GetBootVolume", "GET "+coreAPI+"bootVolumes/{id}", c.reading("bootVolumes"))
 	c.route("UpdateBootVolume", "PUT "+coreAPI+"bootVolumes/{id}", c.on("bootVolumes", updateVolume))
 	// The SDK's ListBootVolumeAttachmentsRequest has both the domain and the compartment as mandatory.
