@@ -98,7 +98,7 @@ func (f *foundInstance) store(ctx context.Context, edit func(*progress, *backend
 			if err == nil {
 				f.instance = cmp.Or(c.learn(response.Instance, response.Etag, began), f.instance)
 			}
-			if refusalIn(err).code != "NoEtagMatch" {
+			if !isEtagMismatch(err) {
 				return err
 			}
 		}
@@ -173,7 +173,7 @@ func (f *foundInstance) attachVnics(ctx context.Context) (backend.Step, error) {
 				OpcRetryToken:     new(backend.Digest("vnic", f.id, name, strconv.Itoa(token))),
 				AttachVnicDetails: core.AttachVnicDetails{InstanceId: &f.id, DisplayName: &name, NicIndex: optional(vnic.NICIndex), CreateVnicDetails: details},
 			})
-			if refusalIn(err).code != "InvalidatedRetryToken" {
+			if !isTokenSpent(err) {
 				break
 			}
 		}
@@ -188,9 +188,7 @@ func (f *foundInstance) attachVnics(ctx context.Context) (backend.Step, error) {
 func (c *compartment) volumesOf(ctx context.Context, i *instance) ([]core.VolumeAttachment, error) {
 	attachments, err := list[core.VolumeAttachment](ctx, c.client, c.compute.ListVolumeAttachments,
 		core.ListVolumeAttachmentsRequest{CompartmentId: &i.compartment, InstanceId: &i.id})
-	return slices.DeleteFunc(attachments, func(a core.VolumeAttachment) bool {
-		return !value(a.GetIsVolumeCreatedDuringLaunch()) || !isOurs(a.GetDisplayName())
-	}), err
+	return slices.DeleteFunc(attachments, func(a core.VolumeAttachment) bool { return !isOfLaunch(a) }), err
 }
 
 // tuneVolumes sets the volumes' autotune policies, for which LaunchInstance has no field.

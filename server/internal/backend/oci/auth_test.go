@@ -80,6 +80,16 @@ func TestEveryWayToSign(t *testing.T) {
 	workertest.Refused(t, err, fault.SiteUntrusted)
 }
 
+func TestValidateProvesTheKeyEachTime(t *testing.T) {
+	l := newLab(t, sim.Unverified{})
+	l.runA("")
+	_, findings := l.Validate("")
+	require.NotContains(t, findings, "ERROR login site")
+	l.sim.RevokeKey()
+	_, findings = l.Validate("")
+	assert.Contains(t, findings, "ERROR login site")
+}
+
 func TestWorkloadIdentityNeedsOnlyWhatAPodHas(t *testing.T) {
 	certificate := filepath.Join(t.TempDir(), "ca.crt")
 	require.NoError(t, os.WriteFile(certificate, nil, 0o600))

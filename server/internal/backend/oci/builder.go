@@ -17,6 +17,17 @@ const specPath = "spec.oci."
 
 var allFaultDomains = []string{"FAULT-DOMAIN-1", "FAULT-DOMAIN-2", "FAULT-DOMAIN-3"}
 
+// launchFormat says which release's launch a builder makes. See repeatAsEarlierRelease.
+type launchFormat int
+
+const (
+	currentFormat launchFormat = iota
+	// secondFormat does not record the machine's cluster, and keeps no room for a power request.
+	secondFormat
+	// firstFormat also lacks the default size, the VNICs' tags and the default for the legacy metadata endpoints.
+	firstFormat
+)
+
 // builder turns a request into LaunchInstanceDetails, and collects every invalid field. The same request gives the same
 // details on every worker.
 type builder struct {
@@ -24,9 +35,8 @@ type builder struct {
 	req  backend.CreateRequest
 	spec *lathev1.OCIMachine
 	// trial is set by Validate, for which the cluster's resources need not exist yet.
-	trial bool
-	// asFirstRelease leaves out what Lathe has added to a launch since its first release. See repeatAsFirstRelease.
-	asFirstRelease bool
+	trial  bool
+	format launchFormat
 
 	layout layout
 	image  string
@@ -54,6 +64,9 @@ func (b *builder) run() {
 	b.plan = plan{
 		Compartment: b.id, FailureDomain: b.req.Spec.GetFailureDomain(),
 		BareProviderID: b.spec.GetBareProviderId() || b.req.Cluster.GetInfrastructureKind() == "OCIManagedCluster",
+	}
+	if b.format == currentFormat {
+		b.plan.Cluster = b.req.Cluster.GetName()
 	}
 	b.launch = core.LaunchInstanceDetails{CompartmentId: &b.id, DisplayName: &b.req.Marks.Name}
 	for _, step := range []func(){b.place, b.setShape, b.setVolumes, b.checkVolumes, b.setNetwork, b.setMember, b.setOptions, b.setPlatform, b.setTags, b.tagVnics, b.setMetadata} {

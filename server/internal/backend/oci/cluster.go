@@ -171,10 +171,18 @@ func (f *foundCluster) Ensure(ctx context.Context, req backend.ClusterRequest) (
 	return b.report, b.err
 }
 
-func (c *compartment) failureDomains(ctx context.Context) (domains []*lathev1.FailureDomain, err error) {
+func (c *compartment) failureDomains(ctx context.Context) ([]*lathev1.FailureDomain, error) {
 	available, err := c.availabilityDomains(ctx)
+	return failureDomainsIn(available), err
+}
+
+// domainAttribute is the attribute of a failure domain that has its availability domain's full name.
+const domainAttribute = "availabilityDomain"
+
+// failureDomainsIn returns the failure domains of a region with these availability domains.
+func failureDomainsIn(available []string) (domains []*lathev1.FailureDomain) {
 	add := func(name, domain string) {
-		domains = append(domains, &lathev1.FailureDomain{Name: name, ControlPlane: true, Attributes: map[string]string{"availabilityDomain": domain}})
+		domains = append(domains, &lathev1.FailureDomain{Name: name, ControlPlane: true, Attributes: map[string]string{domainAttribute: domain}})
 	}
 	for _, domain := range available {
 		if len(available) == 1 {
@@ -185,5 +193,5 @@ func (c *compartment) failureDomains(ctx context.Context) (domains []*lathev1.Fa
 			add(domain[strings.LastIndex(strings.ToUpper(domain), "-AD-")+1:], domain)
 		}
 	}
-	return domains, err
+	return domains
 }

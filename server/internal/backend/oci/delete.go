@@ -90,7 +90,7 @@ func (f *foundInstance) reportDeleting(reason backend.Reason, message string) *b
 }
 
 // sweep removes the volumes and load balancer backends of the terminated instances that Find has just seen. It also
-// removes the backend of the instance in the handle, which OCI may no longer list.
+// removes the backend of the instance in the handle, which OCI may no longer list, and the machine's console captures.
 func (c *compartment) sweep(ctx context.Context, key backend.Key, owner backend.Owner, encodedHint string) (string, error) {
 	given, err := parseLookupHint(encodedHint)
 	if err != nil {
@@ -126,7 +126,7 @@ func (c *compartment) sweep(ctx context.Context, key backend.Key, owner backend.
 			return "the instance is gone, and has yet to leave " + left, nil
 		}
 	}
-	return "", nil
+	return "", c.sweepCaptures(ctx, key, owner)
 }
 
 // deleteVolumes deletes the volumes that were created at launch. That is needed if someone else terminated the

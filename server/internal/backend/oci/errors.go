@@ -42,6 +42,11 @@ func hasStatus(err error, status int) bool { return refusalIn(err).status == sta
 // Only a successful list can tell which.
 func isUnseen(err error) bool { return refusalIn(err).code == "NotAuthorizedOrNotFound" }
 
+// isEtagMismatch reports whether a resource has changed since the read whose etag a request named.
+func isEtagMismatch(err error) bool { return refusalIn(err).code == "NoEtagMatch" }
+
+func isTokenSpent(err error) bool { return refusalIn(err).code == "InvalidatedRetryToken" }
+
 func isBusy(err error) bool { return fault.Is(err, fault.BackendBusy) }
 
 // lacksCapacity reports whether an error message means that OCI is out of capacity. It matches the text, because the

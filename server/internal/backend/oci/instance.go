@@ -3,6 +3,7 @@ package oci
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -22,12 +23,17 @@ type instance struct {
 	// tags and etag are needed to update the instance's tags. etag is nil for an instance that came from a list.
 	tags map[string]string
 	etag *string
+	// definedTags are without those that Oracle sets.
+	definedTags map[string]map[string]any
+	size        backend.Size
+	preemptible bool
 
 	marks    backend.Marks
 	token    int
 	plan     plan
 	progress progress
 	check    backend.Check
+	power    powerRecord
 	damaged  bool
 	// lostMarks means that the instance has Lathe's metadata without Lathe's tags. Its name is then its display name,
 	// and it counts as damaged too.
@@ -46,6 +52,12 @@ func readInstance(raw core.Instance, scope string) *instance {
 	i := &instance{
 		id: value(raw.Id), compartment: value(raw.CompartmentId), domain: value(raw.AvailabilityDomain), faultDomain: value(raw.FaultDomain),
 		state: raw.LifecycleState, tags: raw.FreeformTags, lostMarks: lostMarks,
+		definedTags: maps.Clone(raw.DefinedTags), size: sizeOf(raw), preemptible: raw.PreemptibleInstanceConfig != nil,
+	}
+	delete(i.definedTags, "Oracle-Tags")
+	// A damaged record counts as none, so that it cannot keep a machine from being read or deleted.
+	if !decode(raw.Metadata[powerKey], &i.power) {
+		i.power = powerRecord{}
 	}
 	var marked bool
 	i.marks, i.token, marked = decodeMarks(name, raw.FreeformTags[marksTag])
@@ -112,10 +124,10 @@ func (i *instance) providerID() string {
 	return "oci://" + i.id
 }
 
-// showsItHasRun reports whether the instance's state or tags prove that its launch has worked.
+// showsItHasRun reports whether the instance's state, tags or metadata prove that its launch has worked.
 func (i *instance) showsItHasRun() bool {
 	isStopped := i.state == core.InstanceLifecycleStateStopped
-	return i.up() || isStopped || i.progress.Confirmed || i.progress.Finished || i.progress.MemberIP != ""
+	return i.up() || isStopped || i.progress.Confirmed || i.progress.Finished || i.progress.MemberIP != "" || i.power.ID != ""
 }
 
 // endedInLaunch reports whether a terminated instance's launch has failed, or has ended without a sign that it worked
@@ -132,6 +144,9 @@ func (i *instance) report(memory instanceMemory) backend.Machine {
 	m := backend.Machine{
 		Marks:         i.marks,
 		Progress:      i.bootstrapProgress(),
+		Power:         i.power.PowerRequest,
+		Cluster:       i.plan.Cluster,
+		Size:          i.size,
 		FailureDomain: i.plan.FailureDomain,
 		ID:            i.id,
 		UID:           i.id,

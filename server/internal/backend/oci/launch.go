@@ -47,6 +47,9 @@ func (c *compartment) create(ctx context.Context, req backend.CreateRequest) (ba
 	if err != nil {
 		return backend.Machine{}, err
 	}
+	if err := b.admit(); err != nil {
+		return backend.Machine{}, err
+	}
 	l := &launcher{builder: b, full: map[string]error{}}
 	name := req.Marks.Name
 	token, firstOfMachine := c.firstToken(name)
@@ -122,7 +125,7 @@ func (l *launcher) tryToken(ctx context.Context, token, failures int) (*instance
 	if len(refused) == 0 {
 		err := l.awaitOtherLaunch(taken)
 		if errors.Is(err, errSpent) {
-			return l.repeatAsFirstRelease(ctx, token)
+			return l.repeatAsEarlierRelease(ctx, token)
 		}
 		return nil, err
 	}
@@ -138,23 +141,27 @@ func (l *launcher) tryToken(ctx context.Context, token, failures int) (*instance
 	return nil, errBoundToFailure
 }
 
-// repeatAsFirstRelease is the last look for the instance of a token that another request body has used. The first
-// release sent the same spec without today's defaults. If the token was used for that, OCI replays the instance, however
+// repeatAsEarlierRelease is the last look for the instance of a token that another request body has used. Earlier
+// releases sent other bodies for the same spec. If the token was used for one of those, OCI replays the instance, however
 // long it stays out of lists. Otherwise this returns errSpent.
-func (l *launcher) repeatAsFirstRelease(ctx context.Context, token int) (*instance, error) {
-	earlier := &launcher{builder: l.newBuilder(ctx, l.req)}
-	earlier.asFirstRelease = true
-	if err := earlier.build(); err != nil {
-		return nil, err
-	}
-	if reflect.DeepEqual(earlier.launch, l.launch) {
-		return nil, errSpent
-	}
-	for _, domain := range earlier.faultDomains {
-		i, err := earlier.send(ctx, token, domain)
-		isRefused := fault.Is(err, fault.InvalidSpec) || fault.Is(err, fault.NoCapacity)
-		if !isOtherLaunch(err) && !isRefused {
-			return i, err
+func (l *launcher) repeatAsEarlierRelease(ctx context.Context, token int) (*instance, error) {
+	tried := l.launch
+	for _, format := range []launchFormat{secondFormat, firstFormat} {
+		earlier := &launcher{builder: l.newBuilder(ctx, l.req)}
+		earlier.format = format
+		if err := earlier.build(); err != nil {
+			return nil, err
+		}
+		if reflect.DeepEqual(earlier.launch, tried) {
+			continue
+		}
+		tried = earlier.launch
+		for _, domain := range earlier.faultDomains {
+			i, err := earlier.send(ctx, token, domain)
+			isRefused := fault.Is(err, fault.InvalidSpec) || fault.Is(err, fault.NoCapacity)
+			if !isOtherLaunch(err) && !isRefused {
+				return i, err
+			}
 		}
 	}
 	return nil, errSpent
@@ -200,7 +207,7 @@ func (l *launcher) send(ctx context.Context, token int, faultDomain string) (*in
 		return err
 	})
 	switch refusal := refusalIn(err); {
-	case refusal.code == "InvalidatedRetryToken":
+	case isTokenSpent(err):
 		return nil, errSpent
 	case fault.Is(err, fault.BackendError) && refusal.status == http.StatusBadRequest && !isOtherLaunch(err):
 		l.forgetNames()

@@ -33,8 +33,9 @@ const (
 	// tenantTag says which tenant a volume is for, and is empty for none. Administrators set it too.
 	tenantTag = keyPrefix + "tenant"
 
-	// planKey is in the instance's metadata.
-	planKey = keyPrefix + "plan"
+	// These are in the instance's metadata. A spec may use up the tags that Lathe leaves, so there is none for powerKey.
+	planKey  = keyPrefix + "plan"
+	powerKey = keyPrefix + "power"
 
 	formatVersion = "1"
 )
@@ -77,6 +78,8 @@ type plan struct {
 	// VnicTags has the defined tags of the secondary VNICs, in the SDK's form.
 	VnicTags map[string]map[string]any `json:"vnicTags,omitempty"`
 	Member   member                    `json:"member,omitzero"`
+	// Cluster is the name of the machine's cluster. Earlier releases did not set it.
+	Cluster string `json:"cluster,omitempty"`
 }
 
 // tuning is the autotune settings of a volume, which is identified by its attachment's display name.
@@ -144,6 +147,36 @@ type progress struct {
 // stampOf shortens an instance's OCID, so that it fits in a tag beside the progress.
 func stampOf(id string) string { return backend.Digest("instance", id)[:16] }
 
+// powerRecord is the content of powerKey. Like progress, it is written only with If-Match.
+type powerRecord struct {
+	backend.PowerRequest
+	// FoundOff means that the request has found the instance stopped, so a reboot has only to start it.
+	FoundOff bool `json:"foundOff,omitempty"`
+	// FailedStarts counts the starts that OCI accepted and did not finish. It is the number of the next one's retry token.
+	FailedStarts int `json:"failedStarts,omitempty"`
+	// StaleEtag is the instance's etag from before the request was stored. See wasForced.
+	StaleEtag string `json:"staleEtag,omitempty"`
+}
+
+// atItsLargest returns the record with the longest values that its request's steps can give it.
+func (r powerRecord) atItsLargest() powerRecord {
+	r.Outcome = backend.PowerUnconfirmed
+	r.FoundOff = true
+	r.FailedStarts = 9999
+	return r
+}
+
+// actionToken returns the opc-retry-token of an InstanceAction. It is the same on every worker.
+func actionToken(instanceID, requestID string, action core.InstanceActionActionEnum, number int) string {
+	return backend.Digest("power", instanceID, requestID, string(action), strconv.Itoa(number))
+}
+
+// capturePrefix begins the display name of each console capture that Lathe makes of a machine. It is derived only from the
+// ref, so Delete finds the captures of an instance that OCI has forgotten.
+func capturePrefix(key backend.Key, owner backend.Owner) string {
+	return keyPrefix + "console-" + backend.Digest("console", key.Scope, key.Name, owner.Tenant, owner.ID)[:24] + "-"
+}
+
 // lookupHint holds a machine's last known instance and its load balancer backend, so that the backend can be removed
 // even after OCI has stopped listing the instance.
 type lookupHint struct {
@@ -153,7 +186,7 @@ type lookupHint struct {
 }
 
 // decode unmarshals stored JSON, and reports whether it was valid. Empty text is valid, and stands for the zero value.
-func decode[T plan | progress | lookupHint | backend.Check](text string, into *T) bool {
+func decode[T plan | progress | powerRecord | lookupHint | backend.Check](text string, into *T) bool {
 	return text == "" || json.Unmarshal([]byte(text), into) == nil
 }
 

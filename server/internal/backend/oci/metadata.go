@@ -17,6 +17,8 @@ const (
 	userDataKey = "user_data"
 	// maxMetadata is OCI's limit on metadata and extended metadata together.
 	maxMetadata = 32000
+	// roomForPower is the most that a powerRecord takes of that.
+	roomForPower = 600
 	// maxTags is OCI's limit on the size of all tags as JSON. ownTags is how much of that is reserved for Lathe's.
 	maxTags = 5000
 	ownTags = 800
@@ -68,7 +70,7 @@ func (b *builder) setTags() {
 
 // tagVnics gives the VNICs the machine's defined tags, since a compartment can require a tag on all that is made in it.
 func (b *builder) tagVnics() {
-	if b.asFirstRelease {
+	if b.format == firstFormat {
 		return
 	}
 	b.launch.CreateVnicDetails.DefinedTags = b.launch.DefinedTags
@@ -100,8 +102,12 @@ func (b *builder) setMetadata() {
 	data := b.req.Data
 	encoded := base64.StdEncoding.EncodeToString(data.Content)
 	how := "as base64"
+	roomUnzipped := room
+	if b.format == currentFormat {
+		roomUnzipped -= roomForPower
+	}
 	// Only cloud-init is known to unzip its data.
-	if len(encoded) > room && data.Format == backend.CloudConfig && !bytes.HasPrefix(data.Content, []byte{0x1f, 0x8b}) {
+	if len(encoded) > roomUnzipped && data.Format == backend.CloudConfig && !bytes.HasPrefix(data.Content, []byte{0x1f, 0x8b}) {
 		var zipped bytes.Buffer
 		writer, _ := gzip.NewWriterLevel(&zipped, gzip.BestCompression) // The level is valid, and a buffer takes everything.
 		_, _ = writer.Write(data.Content)
@@ -110,6 +116,13 @@ func (b *builder) setMetadata() {
 		how = "gzipped and as base64"
 	}
 	metadata[userDataKey] = encoded
+	if len(encoded) > room && b.plan.Cluster != "" {
+		// The cluster's name is only for reports, so it gives way to the data.
+		b.plan.Cluster = ""
+		before := sizeAsJSON(metadata)
+		metadata[planKey] = backend.Encode(b.plan)
+		room += before - sizeAsJSON(metadata)
+	}
 	switch {
 	case room <= 0:
 		b.refuse("metadata", "takes %d bytes, and OCI's limit, with the bootstrap data, is %d", maxMetadata-room, maxMetadata)

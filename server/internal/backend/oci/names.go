@@ -78,8 +78,10 @@ func (c *compartment) resolve(ctx context.Context, kind, name string) ([]string,
 }
 
 func (c *compartment) availabilityDomains(ctx context.Context) ([]string, error) {
-	return c.lookUp(ctx, "domains", func() ([]string, error) {
-		response, err := call(ctx, c.client, c.identity.ListAvailabilityDomains, identity.ListAvailabilityDomainsRequest{CompartmentId: &c.id})
-		return idsOf(func(d identity.AvailabilityDomain) *string { return d.Name })(response.Items, err)
-	})
+	return c.lookUp(ctx, "domains", func() ([]string, error) { return c.readAvailabilityDomains(ctx) })
+}
+
+func (c *compartment) readAvailabilityDomains(ctx context.Context) ([]string, error) {
+	response, err := call(ctx, c.client, c.identity.ListAvailabilityDomains, identity.ListAvailabilityDomainsRequest{CompartmentId: &c.id})
+	return idsOf(func(d identity.AvailabilityDomain) *string { return d.Name })(response.Items, err)
 }

@@ -119,7 +119,7 @@ func (b *builder) setOptions() {
 // endpoints off, since some tenancies refuse a launch otherwise, and cloud-init has read version 2 since 20.3. Other
 // guests may need them: an Ignition image that was built for OpenStack reads its data there.
 func (b *builder) legacyMetadataDisabled() *bool {
-	if b.spec.LegacyImdsDisabled == nil && b.req.Data.Format == backend.CloudConfig && !b.asFirstRelease {
+	if b.spec.LegacyImdsDisabled == nil && b.req.Data.Format == backend.CloudConfig && b.format != firstFormat {
 		return new(true)
 	}
 	return b.spec.LegacyImdsDisabled

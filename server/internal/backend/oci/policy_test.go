@@ -55,7 +55,13 @@ func TestTheDocumentedPoliciesAreEnough(t *testing.T) {
 		rows []string
 		use  func(*lab)
 	}{
-		"machine":     {nil, machine(spec(""))},
+		"machine": {nil, machine(spec(""))},
+		"power and console": {nil, func(l *lab) {
+			l.runA("")
+			l.power(powerRequest(reboot, "r"))
+			_, err := l.console(l.t.Context(), 0)
+			require.NoError(l.t, err)
+		}},
 		"volumes":     {[]string{"`volumes`"}, machine(spec("volumes: [{sizeGB: 50, autotuneDetached: true}], bootVolume: {preserve: true}"))},
 		"tags":        {[]string{"`definedTags`"}, machine(spec("definedTags: {a.b: c}"))},
 		"reservation": {[]string{"`capacityReservationId`"}, machine(spec("capacityReservationId: a"))},

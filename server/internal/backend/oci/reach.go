@@ -70,12 +70,16 @@ func (r *resolver) networkAdmits(kind, id string) (bool, error) {
 	if o, tagged := originOf(tags); tagged {
 		return o.IsOpenTo(r.tenant), nil
 	}
-	vcn, err := vcns.get(r.ctx, r.client, vcnID)
+	return r.vcnAdmits(r.ctx, vcnID, r.tenant)
+}
+
+func (c *client) vcnAdmits(ctx context.Context, vcnID *string, tenant string) (bool, error) {
+	vcn, err := vcns.get(ctx, c, vcnID)
 	if isUnseen(err) {
 		// A site may be given a subnet without its VCN. It can read every VCN that it made.
 		return true, nil
 	}
-	return tagsAdmit(vcn.tags, r.tenant), err
+	return tagsAdmit(vcn.tags, tenant), err
 }
 
 func (r *resolver) readNetworkPart(kind, id string) (tags map[string]string, vcnID *string, err error) {

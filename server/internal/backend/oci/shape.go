@@ -33,7 +33,7 @@ func (b *builder) setShape() {
 func (b *builder) ocpus() float32 {
 	given := b.spec.GetShapeConfig().GetOcpus()
 	switch {
-	case given != 0 || b.asFirstRelease || !flexibleShape.MatchString(b.spec.GetShape()):
+	case given != 0 || b.format == firstFormat || !flexibleShape.MatchString(b.spec.GetShape()):
 		return float32(given)
 	case singleThreaded.MatchString(b.spec.GetShape()):
 		return 2
@@ -93,17 +93,16 @@ func (b *builder) checkVnicCount(shape core.Shape) {
 }
 
 func (b *builder) measure(shape core.Shape, capacity *lathev1.Capacity) {
-	name := value(shape.Shape)
-	cpus, memory := b.sizeOn(shape)
-	threads := cmp.Or(b.spec.GetPlatformConfig(), &lathev1.OCIPlatformConfig{}).SymmetricMultiThreading
-	if !singleThreaded.MatchString(name) && (threads == nil || *threads) {
-		cpus *= 2
-	}
-	capacity.Cpus = int32(cpus)
-	capacity.MemoryMib = int32(memory * 1024)
-	capacity.Architecture = "amd64"
+	size := b.guestSizeOn(shape)
+	capacity.Cpus = size.CPUs
+	capacity.MemoryMib = size.MemoryMiB
+	capacity.Architecture = architectureOf(value(shape.Shape))
 	capacity.Gpus = int32(value(shape.Gpus))
-	if armShape.MatchString(name) && !strings.Contains(name, ".GPU") {
-		capacity.Architecture = "arm64"
+}
+
+func architectureOf(shape string) string {
+	if armShape.MatchString(shape) && !strings.Contains(shape, ".GPU") {
+		return "arm64"
 	}
+	return "amd64"
 }

@@ -35,6 +35,8 @@ var (
 	}
 )
 
+const notOffered = "%q is not offered in the compartment"
+
 // roomForData is about what kubeadm's data for a control-plane machine takes, gzipped and as base64.
 const roomForData = 16000
 
@@ -195,7 +197,7 @@ func (b *builder) checkShape(capacity *lathev1.Capacity) {
 	shape, err := b.offered("", "")
 	b.err = cmp.Or(b.err, err)
 	if shape.Shape == nil {
-		b.refuse("shape", "%q is not offered in the compartment", b.spec.GetShape())
+		b.refuse("shape", notOffered, b.spec.GetShape())
 		return
 	}
 	b.checkSize(shape)

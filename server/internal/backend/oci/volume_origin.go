@@ -82,10 +82,56 @@ func (c *compartment) originOfVolume(ctx context.Context, id string) (backend.Pr
 		return backend.Provenance{Unknown: isBootVolume(id) || ownVolumeName.MatchString(v.name)}, nil
 	}
 	launched, err := call(ctx, c.client, c.compute.GetInstance, core.GetInstanceRequest{InstanceId: instanceID})
-	if o, tagged := originOf(launched.FreeformTags); tagged {
-		return o, err
+	return originOfInstance(launched.Instance), err
+}
+
+func originOfInstance(raw core.Instance) backend.Provenance {
+	if o, tagged := originOf(raw.FreeformTags); tagged {
+		return o
 	}
-	return backend.Provenance{Unknown: launched.Metadata[planKey] != ""}, err
+	return backend.Provenance{Unknown: raw.Metadata[planKey] != ""}
+}
+
+// volumesOpenTo returns those of the compartment's block volumes that a tenant may attach. It decides as originOfVolume
+// does, from two lists in place of three reads for each volume.
+func (c *compartment) volumesOpenTo(ctx context.Context, tenant string, volumes []core.Volume) ([]core.Volume, error) {
+	if tenant == "" || len(volumes) == 0 {
+		return volumes, nil
+	}
+	attachments, err := list[core.VolumeAttachment](ctx, c.client, c.compute.ListVolumeAttachments, core.ListVolumeAttachmentsRequest{CompartmentId: &c.id})
+	if err != nil {
+		return nil, err
+	}
+	instances, err := list[core.Instance](ctx, c.client, c.compute.ListInstances, core.ListInstancesRequest{CompartmentId: &c.id})
+	if err != nil {
+		return nil, err
+	}
+	byInstance := map[string]backend.Provenance{}
+	for _, raw := range instances {
+		byInstance[value(raw.Id)] = originOfInstance(raw)
+	}
+	byVolume := map[string]backend.Provenance{}
+	for _, attachment := range attachments {
+		if isOfLaunch(attachment) {
+			o, listed := byInstance[value(attachment.GetInstanceId())]
+			o.Unknown = o.Unknown || !listed
+			byVolume[value(attachment.GetVolumeId())] = o
+		}
+	}
+	return slices.DeleteFunc(volumes, func(v core.Volume) bool {
+		if o, tagged := originOf(v.FreeformTags); tagged {
+			return !o.IsOpenTo(tenant)
+		}
+		if o, launched := byVolume[value(v.Id)]; launched {
+			return !o.IsOpenTo(tenant)
+		}
+		return ownVolumeName.MatchString(value(v.DisplayName))
+	}), nil
+}
+
+// isOfLaunch reports whether an attachment is that of a volume which one of Lathe's launches made.
+func isOfLaunch(attachment core.VolumeAttachment) bool {
+	return value(attachment.GetIsVolumeCreatedDuringLaunch()) && isOurs(attachment.GetDisplayName())
 }
 
 // madeWith returns the OCID of the instance whose launch made a volume. It returns nil if there is none, or if OCI no
@@ -105,7 +151,7 @@ func (c *compartment) madeWith(ctx context.Context, v volume) (*string, error) {
 	attachments, err := list[core.VolumeAttachment](ctx, c.client, c.compute.ListVolumeAttachments,
 		core.ListVolumeAttachmentsRequest{CompartmentId: &v.compartment, VolumeId: &v.id})
 	for _, attachment := range attachments {
-		if value(attachment.GetIsVolumeCreatedDuringLaunch()) && isOurs(attachment.GetDisplayName()) {
+		if isOfLaunch(attachment) {
 			return attachment.GetInstanceId(), nil
 		}
 	}
