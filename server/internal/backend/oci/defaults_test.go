@@ -48,7 +48,7 @@ func TestAFlexibleShapeGetsTwoCPUsAndAFixedOneMayStateItsSize(t *testing.T) {
 			assert.Equal(t, [][3]int32{c.capacity}, workertest.Sizes(answer))
 			require.NoError(t, l.create(c.name, text))
 			launches := l.sim.Bodies("LaunchInstance")
-			assert.Equal(t, c.sent, l.sim.Live("instances", c.name)[0].At("shapeConfig"))
+			assert.Equal(t, c.sent, launches[len(launches)-1].At("shapeConfig"))
 		})
 	}
 }
