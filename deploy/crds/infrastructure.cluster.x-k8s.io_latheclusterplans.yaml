@@ -828,6 +828,14 @@ spec:
                         - image
                         - shape
                         type: object
+                      restartPolicy:
+                        description: |-
+                          restartPolicy says whether a machine that is found switched off is started again. UnlessStopped starts it, unless
+                          it was stopped through Lathe's Power call. Default: Never.
+                        enum:
+                        - Never
+                        - UnlessStopped
+                        type: string
                       scope:
                         description: |-
                           scope is a namespace or compartment that the site lists. Default: the LatheCluster's scope if the machine
@@ -3072,6 +3080,14 @@ spec:
                           - image
                           - shape
                           type: object
+                        restartPolicy:
+                          description: |-
+                            restartPolicy says whether a machine that is found switched off is started again. UnlessStopped starts it, unless
+                            it was stopped through Lathe's Power call. Default: Never.
+                          enum:
+                          - Never
+                          - UnlessStopped
+                          type: string
                         scope:
                           description: |-
                             scope is a namespace or compartment that the site lists. Default: the LatheCluster's scope if the machine

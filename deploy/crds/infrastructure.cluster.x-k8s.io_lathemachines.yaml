@@ -78,7 +78,7 @@ spec:
             type: object
           spec:
             description: LatheMachineSpec says what to build. Once the machine exists,
-              only its site can change.
+              only its site and restartPolicy can change.
             properties:
               addressesFromPools:
                 description: addressesFromPools claims one more static address from
@@ -719,6 +719,14 @@ spec:
                   has one is never created again.
                 maxLength: 512
                 minLength: 1
+                type: string
+              restartPolicy:
+                description: |-
+                  restartPolicy says whether a machine that is found switched off is started again. UnlessStopped starts it, unless
+                  it was stopped through Lathe's Power call. Default: Never.
+                enum:
+                - Never
+                - UnlessStopped
                 type: string
               scope:
                 description: |-

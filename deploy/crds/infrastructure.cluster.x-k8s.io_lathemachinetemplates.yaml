@@ -111,7 +111,7 @@ spec:
                         type: object
                     type: object
                   spec:
-                    description: spec is immutable, except for its site.
+                    description: spec is immutable, except for its site and restartPolicy.
                     properties:
                       addressesFromPools:
                         description: addressesFromPools claims one more static address
@@ -710,6 +710,14 @@ spec:
                         - image
                         - shape
                         type: object
+                      restartPolicy:
+                        description: |-
+                          restartPolicy says whether a machine that is found switched off is started again. UnlessStopped starts it, unless
+                          it was stopped through Lathe's Power call. Default: Never.
+                        enum:
+                        - Never
+                        - UnlessStopped
+                        type: string
                       scope:
                         description: |-
                           scope is a namespace or compartment that the site lists. Default: the LatheCluster's scope if the machine

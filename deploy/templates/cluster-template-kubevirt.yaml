@@ -28,6 +28,9 @@ spec:
   replicas: ${CONTROL_PLANE_MACHINE_COUNT}
   version: ${KUBERNETES_VERSION}
   machineTemplate:
+    metadata:
+      # On the pod network a restart changes a machine's address, which etcd does not follow.
+      annotations: {lathe.cluster.x-k8s.io/replace-on-host-drain: "true"}
     spec:
       # Cluster API's default of 10 s leaves a Node behind if the endpoint is moving when its machine is deleted.
       deletion: {nodeDeletionTimeoutSeconds: 1800}

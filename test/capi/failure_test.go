@@ -93,25 +93,18 @@ func (l *lab) isMarked(name string) bool {
 func TestFailuresAreMarkedForRemediation(t *testing.T) {
 	l := newLab(t)
 	l.addCluster("site: {name: kubevirt}")
-	for _, name := range []string{"$-dead", "$-evicted", "$-deleted"} {
+	for _, name := range []string{"$-dead", "$-deleted"} {
 		l.addMachine(name, withData, virtVM)
 	}
-	l.awaitRunning(3)
+	l.awaitRunning(2)
 	patch[clusterv1.Machine](l, "$-deleted", `metadata: {annotations: {lathe.cluster.x-k8s.io/delete-on-failure: "true"}}`)
 	for _, name := range []string{"$-dead", "$-deleted"} {
 		l.patchVM(&virt.VirtualMachine{}, name, `metadata: {labels: {lathe.cluster.x-k8s.io/dead: "true"}}`)
 	}
-	l.patchVM(&virt.VirtualMachineInstance{}, "$-evicted", "{spec: {evictionStrategy: External}, status: {evacuationNodeName: node-0}}")
-	for name, ready := range map[string]string{"$-dead": "False DeclaredDead: an operator", "$-evicted": "False Evacuating"} {
-		l.awaitReady(name, ready)
-		l.await(name+" to be marked", func() string { return wait.Unless(l.isMarked(name), "no") })
-	}
+	l.awaitReady("$-dead", "False DeclaredDead: an operator")
+	l.await("$-dead to be marked", func() string { return wait.Unless(l.isMarked("$-dead"), "no") })
 	awaitGone[clusterv1.Machine](l, "$-deleted")
-
-	// This is the patch with which KubeVirt cancels an evacuation (pkg/virt-api/rest/evacuate_cancel.go).
-	l.patchVM(&virt.VirtualMachineInstance{}, "$-evicted", "status: {evacuationNodeName: null}")
-	l.awaitReady("$-evicted", "True")
-	l.await("the request for remediation to be withdrawn", func() string { return wait.Unless(!l.isMarked("$-evicted"), "it") })
+	assert.Equal(t, 1, l.metric(l.expand(`lathe_controller_cluster_machines\{cluster="$",namespace="$",reason="DeclaredDead",state="failed"`)))
 
 	l.patchVM(&virt.VirtualMachine{}, "$-dead", `metadata: {labels: {lathe.cluster.x-k8s.io/dead: null}}`)
 	l.restartController()

@@ -40,7 +40,7 @@ type LatheMachineList struct {
 	Items           []LatheMachine `json:"items"`
 }
 
-// LatheMachineSpec says what to build. Once the machine exists, only its site can change.
+// LatheMachineSpec says what to build. Once the machine exists, only its site and restartPolicy can change.
 // +kubebuilder:title=lathe.v1.MachineSpec
 type LatheMachineSpec struct {
 	// site is the machine's own site, with which it can join any cluster. Default: its LatheCluster's.
@@ -84,6 +84,11 @@ type LatheMachineSpec struct {
 	// +optional
 	KeepBootstrapData bool `json:"keepBootstrapData,omitempty"`
 
+	// restartPolicy says whether a machine that is found switched off is started again. UnlessStopped starts it, unless
+	// it was stopped through Lathe's Power call. Default: Never.
+	// +optional
+	RestartPolicy RestartPolicy `json:"restartPolicy,omitempty"`
+
 	// providerID is written by the controller. A machine that has one is never created again.
 	// +optional
 	// +kubebuilder:validation:MinLength=1
@@ -103,6 +108,16 @@ type BuildPolicy string
 const (
 	BuildEarly    BuildPolicy = "Early"
 	BuildWithData BuildPolicy = "WithData"
+)
+
+// RestartPolicy says whether a machine that is switched off is started again.
+// +kubebuilder:validation:Enum=Never;UnlessStopped
+type RestartPolicy string
+
+// The restart policies.
+const (
+	RestartNever         RestartPolicy = "Never"
+	RestartUnlessStopped RestartPolicy = "UnlessStopped"
 )
 
 // StaticAddress is one IPv4 or IPv6 address on one network interface.

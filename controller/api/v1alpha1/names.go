@@ -21,7 +21,14 @@ const (
 	// DeleteOnFailureAnnotation, on a LatheMachine or its Machine, makes the controller delete a failed Machine
 	// instead of marking it for remediation.
 	DeleteOnFailureAnnotation = "lathe.cluster.x-k8s.io/delete-on-failure"
+	// ReplaceOnHostDrainAnnotation, on a LatheMachine, its Machine or its Cluster, has a machine that must leave its
+	// host replaced instead of restarted. It is for a control-plane machine whose address would not survive.
+	ReplaceOnHostDrainAnnotation = "lathe.cluster.x-k8s.io/replace-on-host-drain"
 )
+
+// HostDrainTimeoutAnnotation, on a LatheMachine, its Machine or its Cluster, is how long the Node of a machine that
+// must leave its host may take to drain. It is a duration from 0s to 24h. Default: 10m.
+const HostDrainTimeoutAnnotation = "lathe.cluster.x-k8s.io/host-drain-timeout"
 
 // Finalizer keeps an object until its infrastructure is deleted, and a Secret or IPAddressClaim while it is in use.
 const Finalizer = "lathe.cluster.x-k8s.io/cleanup"

@@ -44,7 +44,7 @@ type LatheMachineTemplateSpec struct {
 type MachineTemplate struct {
 	// +optional
 	ObjectMeta clusterv1.ObjectMeta `json:"metadata,omitempty,omitzero"`
-	// spec is immutable, except for its site.
+	// spec is immutable, except for its site and restartPolicy.
 	// +required
 	Spec LatheMachineSpec `json:"spec"`
 }

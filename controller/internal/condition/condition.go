@@ -33,6 +33,12 @@ func (c Condition) AsUnknown() Condition {
 	return c
 }
 
+// WithClause returns the condition with more text at the end of its message.
+func (c Condition) WithClause(clause string) Condition {
+	c.Message = Clip(c.Message+"; "+clause, maxMessageLength)
+	return c
+}
+
 // Reason is a condition's reason.
 type Reason string
 

@@ -25,6 +25,7 @@ const (
 	ProviderIDMismatch              Reason = "ProviderIDMismatch"
 	Abandoned                       Reason = "Abandoned"
 	CopiesLeft                      Reason = "CopiesLeft"
+	DrainTimedOut                   Reason = "DrainTimedOut"
 	Valid                           Reason = "Valid"
 
 	Validating        Reason = "Validating"

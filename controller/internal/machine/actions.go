@@ -21,6 +21,9 @@ const (
 	advanceBootstrap action = "AdvanceBootstrap"
 	confirmJoin      action = "ConfirmJoin"
 	deleteVM         action = "Delete"
+	startVM          action = "Start"
+	restartElsewhere action = "RestartElsewhere"
+	advancePower     action = "AdvancePower"
 
 	// These write to Kubernetes.
 	saveBinding         action = "SaveBinding"
@@ -32,6 +35,13 @@ const (
 	withdrawRemediation action = "WithdrawRemediation"
 	deleteOwnerMachine  action = "DeleteOwnerMachine"
 	removeFinalizer     action = "RemoveFinalizer"
+	beginEvacuation     action = "BeginEvacuation"
+	drainNode           action = "DrainNode"
+	requestReplacement  action = "RequestReplacement"
+	skipMachineDrain    action = "SkipMachineDrain"
+	markEvacuated       action = "MarkEvacuated"
+	restoreNode         action = "RestoreNode"
+	endEvacuation       action = "EndEvacuation"
 
 	// recheck only reconciles again, for something that no watch covers.
 	recheck action = "Recheck"
@@ -90,6 +100,19 @@ func (d *decision) alsoConsider(other dueAction) {
 		d.next = other
 	}
 }
+
+// consider makes an action the next one if it is due no later, given notBefore and its back-off. It is for a VM with a
+// report: if the last attempt failed, the error is added to the report's message.
+func (d *decision) consider(o *observed, next action, notBefore time.Time) {
+	last := o.attempts[next]
+	if last.Err != nil {
+		d.addMessage(string(next) + " failed: " + condition.FromError(last.Err).Message)
+	}
+	d.alsoConsider(dueAction{action: next, at: backoff.Later(notBefore, last.Next(minPause))})
+}
+
+// addMessage adds a clause to the message of Provisioned.
+func (d *decision) addMessage(clause string) { d.provisioned = d.provisioned.WithClause(clause) }
 
 // showProblem puts in the conditions what keeps the controller from its next action. That never makes Provisioned False
 // for a VM that exists, so that a health check does not replace a healthy machine.

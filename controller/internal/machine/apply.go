@@ -38,17 +38,24 @@ func (r *reconciler) apply(ctx context.Context, o *observed, d decision) (reconc
 	}
 
 	job := objects.Job[action]{Object: client.ObjectKeyFromObject(o.object), Action: d.next.action, Inputs: o.inputs, Queue: queueFor(o, d.next.action)}
-	return r.actions.Run(ctx, job, func() (answer, error) { return r.perform(ctx, o, d) }), nil
+	result := r.actions.Run(ctx, job, func() (answer, error) {
+		answered, err := r.perform(ctx, o, d)
+		answered.evacuationID = o.evacuationID()
+		return answered, err
+	})
+	return result, nil
 }
 
 // queueFor returns the queue of an action that leaves the management cluster, and so may hang. Deletes and
 // control-plane machines never wait behind the creation of other machines.
 func queueFor(o *observed, next action) string {
 	switch next {
-	case setNodeProviderID:
+	case setNodeProviderID, drainNode, restoreNode:
 		return "workload cluster " + client.ObjectKeyFromObject(o.cluster).String()
 	case deleteVM:
 		return o.site.Queue("urgent")
+	case startVM, restartElsewhere, advancePower:
+		return o.site.Queue("power")
 	case createVM, getVM, deliverData, advanceBootstrap, confirmJoin:
 		switch {
 		// An SSH check of a guest that drops packets takes seconds.
@@ -80,6 +87,24 @@ func (r *reconciler) perform(ctx context.Context, o *observed, d decision) (answ
 		return r.bootstrapVM(ctx, o, d.next.action)
 	case deleteVM:
 		return r.deleteVM(ctx, o)
+	case startVM, advancePower:
+		return r.powerVM(ctx, o, d.next.action)
+	case beginEvacuation:
+		return r.beginEvacuation(ctx, o)
+	case drainNode:
+		return r.drainNode(ctx, o)
+	case restartElsewhere:
+		return r.restartElsewhere(ctx, o, d)
+	case requestReplacement:
+		return r.requestReplacement(ctx, o)
+	case skipMachineDrain:
+		return answer{}, r.skipMachineDrain(ctx, o.machine)
+	case markEvacuated:
+		return answer{}, r.markEvacuated(ctx, o)
+	case restoreNode:
+		return r.restoreNode(ctx, o)
+	case endEvacuation:
+		return answer{}, r.endEvacuation(ctx, o)
 	case saveBinding:
 		return answer{}, r.saveBinding(ctx, o, d)
 	case claimAddresses:
@@ -127,21 +152,6 @@ func (r *reconciler) markForRemediation(ctx context.Context, machine *clusterv1.
 	marked := machine.DeepCopy()
 	metav1.SetMetaDataAnnotation(&marked.ObjectMeta, clusterv1.RemediateMachineAnnotation, "")
 	return r.Patch(ctx, machine, marked)
-}
-
-// markForEvacuation writes only to the Machine that was read, so that it never takes over a request that a user has
-// just made. The same goes for withdrawRemediation. Both return nil on a conflict, so that the object is requeued and
-// the action decided again. ErrStale would wait for a watch, and most changes to a Machine bring no reconcile.
-func (r *reconciler) markForEvacuation(ctx context.Context, machine *clusterv1.Machine) error {
-	marked := machine.DeepCopy()
-	metav1.SetMetaDataAnnotation(&marked.ObjectMeta, clusterv1.RemediateMachineAnnotation, evacuationRequest)
-	return objects.IgnoreStale(r.PatchIfUnchanged(ctx, machine, marked))
-}
-
-func (r *reconciler) withdrawRemediation(ctx context.Context, machine *clusterv1.Machine) error {
-	unmarked := machine.DeepCopy()
-	delete(unmarked.Annotations, clusterv1.RemediateMachineAnnotation)
-	return objects.IgnoreStale(r.PatchIfUnchanged(ctx, machine, unmarked))
 }
 
 // finalize lets a deleted object go. Its addresses are freed, unless the VM is abandoned and may still use them.

@@ -121,6 +121,16 @@ func (r *reconciler) bootstrapVM(ctx context.Context, o *observed, purpose actio
 	return answer{vm: response.GetMachine(), handle: response.GetHandle()}, err
 }
 
+// powerVM calls Power, with the request that the action stands for.
+func (r *reconciler) powerVM(ctx context.Context, o *observed, purpose action) (answer, error) {
+	request := powerRequest(o, purpose)
+	request.Ref = o.site.Ref(o.object.Spec.Binding)
+	request.InlineSite = o.site.Inline
+	request.Handle = o.handle()
+	response, err := sites.Call(ctx, r.sites, o.site.Client.Machines.Power, request)
+	return answer{vm: response.GetMachine(), handle: response.GetHandle(), power: response.GetPower().GetState()}, err
+}
+
 func (r *reconciler) deleteVM(ctx context.Context, o *observed) (answer, error) {
 	request := &lathev1.DeleteMachineRequest{
 		Ref:        o.site.Ref(o.object.Spec.Binding),

@@ -25,11 +25,13 @@
 //  7. Delete is repeated until the worker says that the VM is gone. RemoveFinalizer then frees the addresses.
 //
 // A VM that is missing from the stream is looked for with Get. One that fails or vanishes after it has a provider ID is
-// never created again, and MarkForRemediation asks for its Machine to be replaced.
+// never created again, and MarkForRemediation asks for its Machine to be replaced. decide_evacuation.go has the
+// actions that take a VM off a host that is being drained, and decide_power.go those that start one that is off.
 package machine
 
 import (
 	"context"
+	"sync"
 
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -46,6 +48,8 @@ type reconciler struct {
 	sites      *sites.Source
 	workloads  *nodes.Clusters
 	actions    objects.Runner[action, answer]
+	// controlPlaneTurn is held while a control-plane machine takes its turn to leave a host.
+	controlPlaneTurn sync.Mutex
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {

@@ -126,6 +126,10 @@ func decideFromReport(o *observed, report sites.Report) decision {
 	switch {
 	case vm.GetState() == stateFailed && !hasProviderID:
 		decideCreateAgain(o, &d, report)
+	// In the middle of a stop or a reboot, a platform can show a VM as ended. A failure is stored for good, so it waits.
+	case vm.GetState() == stateFailed && isPowerInProgress(vm) && o.now.Before(endOfPowerEffects(vm)):
+		decidePower(o, &d, report)
+		d.alsoConsider(dueAction{action: recheck, at: endOfPowerEffects(vm)})
 	case vm.GetState() == stateFailed:
 		// A VM that has never run would fail again from the same spec, unless something outside ended it.
 		isExternal := vm.GetSeverity() == lathev1.ReasonSeverity_REASON_SEVERITY_EXTERNAL
@@ -138,7 +142,8 @@ func decideFromReport(o *observed, report sites.Report) decision {
 	default:
 		endOfGap := decideAddressGap(o, &d)
 		decideBootstrap(o, &d, report)
-		decideEvacuation(o, &d)
+		decidePower(o, &d, report)
+		decideEvacuation(o, &d, report)
 		d.alsoConsider(endOfGap)
 	}
 	return d

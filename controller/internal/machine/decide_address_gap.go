@@ -45,6 +45,10 @@ func decideAddressGap(o *observed, d *decision) dueAction {
 	if since.IsZero() || !o.now.Before(end) || d.vm.GetMustLeaveHost() {
 		return dueAction{}
 	}
+	// A VM stays on while its guest reboots or shuts down, so only the power request tells that from a gap.
+	if isPowerInProgress(d.vm) || since.Time.Before(endOfPowerEffects(d.vm)) {
+		return dueAction{}
+	}
 	stored := o.object.Status.Conditions
 	provisioned := meta.FindStatusCondition(stored, infrav1.ProvisionedCondition)
 	switch {

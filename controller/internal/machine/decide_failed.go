@@ -11,7 +11,7 @@ import (
 // decideFailed is for a VM that will not recover. It asks for a replacement if one could do better.
 func decideFailed(o *observed, failure infrav1.Failure) decision {
 	d := decision{failure: &failure}
-	if next := replacementAction(o, markForRemediation); failure.Replace && next != "" {
+	if next := replacementAction(o); failure.Replace && next != "" {
 		d.schedule(o, next, o.now)
 	}
 	// The failure matters more than an error that schedule has put there.
@@ -20,16 +20,20 @@ func decideFailed(o *observed, failure infrav1.Failure) decision {
 }
 
 // replacementAction returns the action that gets a Machine replaced, or none if that is under way. The Machine is
-// deleted if the user has asked for that. Otherwise mark marks it for its MachineHealthCheck to remediate.
-func replacementAction(o *observed, mark action) action {
+// deleted if the user has asked for that. Otherwise it is marked for its MachineHealthCheck to remediate.
+func replacementAction(o *observed) action {
 	switch {
 	case o.machine == nil || o.machine.DeletionTimestamp != nil:
 		return ""
-	case objects.IsAnnotated(o.object, infrav1.DeleteOnFailureAnnotation), objects.IsAnnotated(o.machine, infrav1.DeleteOnFailureAnnotation):
+	case isDeletedOnFailure(o):
 		return deleteOwnerMachine
 	case annotations.HasRemediateMachine(o.machine):
 		return ""
 	default:
-		return mark
+		return markForRemediation
 	}
+}
+
+func isDeletedOnFailure(o *observed) bool {
+	return objects.IsAnnotated(o.object, infrav1.DeleteOnFailureAnnotation) || objects.IsAnnotated(o.machine, infrav1.DeleteOnFailureAnnotation)
 }

@@ -31,6 +31,9 @@ type observed struct {
 	cluster      *clusterv1.Cluster
 	latheCluster *infrav1.LatheCluster
 
+	// evacuation is nil unless the VM is on its way off a host.
+	evacuation *evacuation
+
 	// site is where calls go, with the stream's latest report on the machine.
 	site sites.Snapshot
 	// attempts has how each action last ended, and inputs is the fingerprint that they are kept under.
@@ -52,7 +55,7 @@ type observed struct {
 // brings the next reconcile.
 func (r *reconciler) observe(ctx context.Context, object *infrav1.LatheMachine) (*observed, error) {
 	key := client.ObjectKeyFromObject(object)
-	o := &observed{now: r.Clock.Now(), object: object}
+	o := &observed{now: r.Clock.Now(), object: object, evacuation: evacuationOf(object)}
 	if err := r.observeOwners(ctx, o); err != nil {
 		return nil, err
 	}
@@ -70,9 +73,13 @@ func (r *reconciler) observe(ctx context.Context, object *infrav1.LatheMachine) 
 	if o.site.Live && !o.isDeleting() && !o.mustClearOldSite() {
 		o.readErr = r.observeBuildInputs(ctx, o)
 	}
-	if o.needsNode() {
+	switch {
+	case o.needsNode():
 		o.node = r.observeNode(ctx, o)
-	} else {
+	// An evacuation reads the workload cluster only in its actions, so that a cluster that hangs holds up no reconcile here.
+	case o.evacuation != nil && o.needsSite() && !o.isDeleting():
+		r.workloads.Want(key, client.ObjectKeyFromObject(o.cluster))
+	default:
 		r.workloads.Release(key)
 	}
 	return o, nil

@@ -15,7 +15,7 @@ import (
 // answerLife is how long an answer is believed while the stream does not show the VM.
 const answerLife = 30 * time.Second
 
-// answer is what a worker said to a call.
+// answer is the result of an action, which is mostly what a worker said to a call.
 type answer struct {
 	vm     *lathev1.Machine
 	handle string
@@ -23,6 +23,13 @@ type answer struct {
 	gone bool
 	// copies are the VMs with this one's marks that Delete has left alone.
 	copies []string
+	// power is what has become of the request that Power was given.
+	power lathev1.PowerState
+
+	// waitingFor says why an action that is repeated is not done yet.
+	waitingFor string
+	// evacuationID is the id of the evacuation that was under way, if any.
+	evacuationID string
 }
 
 // latestReport returns the newest report on this object's VM. Its Machine is nil if there is none.

@@ -106,10 +106,10 @@ func machineChanges(old, next *infrav1.LatheMachine) field.ErrorList {
 	hasProviderID := old.Spec.ProviderID != ""
 	switch {
 	case hasProviderID && hasHandle:
-		return append(refused, changed(specPath, old.Spec, next.Spec, why, freezeAllBut("site", "binding"))...)
+		return append(refused, changed(specPath, old.Spec, next.Spec, why, freezeAllBut("site", "restartPolicy", "binding"))...)
 	// The provider ID is yet to be stored, or it is the user's own and may be mistyped.
 	case hasProviderID || hasHandle:
-		return append(refused, changed(specPath, old.Spec, next.Spec, why, freezeAllBut("site", "binding", "providerID"))...)
+		return append(refused, changed(specPath, old.Spec, next.Spec, why, freezeAllBut("site", "restartPolicy", "binding", "providerID"))...)
 	case binding != nil:
 		return append(refused, changed(specPath, old.Spec, next.Spec, why, freezeOnly("scope", "addressesFromPools"))...)
 	}
@@ -118,7 +118,7 @@ func machineChanges(old, next *infrav1.LatheMachine) field.ErrorList {
 
 func templateChanges(old, next *infrav1.LatheMachineTemplate) field.ErrorList {
 	return changed(specPath.Child("template", "spec"), old.Spec.Template.Spec, next.Spec.Template.Spec,
-		"cannot change; make a new template and refer to that", freezeAllBut("site"))
+		"cannot change; make a new template and refer to that", freezeAllBut("site", "restartPolicy"))
 }
 
 func clusterChanges(old, next *infrav1.LatheCluster) field.ErrorList {
