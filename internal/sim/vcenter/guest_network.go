@@ -2,6 +2,7 @@ package vcenter
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -10,8 +11,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// This file has what simulated guests make of guestinfo.metadata. A guest is Talos or Flatcar if its template has that
-// word in its name, Flatcar too if it has an Ignition config, and otherwise an image with cloud-init.
+// This file has what simulated guests make of guestinfo.metadata. A guest is Talos, CoreOS or Flatcar if its template
+// has that word in its name, Flatcar too if it has an Ignition config, and otherwise an image with cloud-init.
 
 // metadata is the part of guestinfo.metadata that a guest here acts on.
 type metadata struct {
@@ -42,15 +43,61 @@ func (v *VCenter) readMetadata(vm *simulator.VirtualMachine) metadata {
 	var meta metadata
 	_ = yaml.Unmarshal(text, &meta) // A guest boots without what it cannot parse.
 	image := v.images[vm.Self]
-	hasIgnition := len(guestInfo(vm.Config, "guestinfo.ignition.config.data")) > 0
+	ignition := string(guestInfo(vm.Config, "guestinfo.ignition.config.data"))
 	switch {
 	case strings.Contains(image, "talos"):
 		reduceToTalos(meta.Network.Ethernets)
-	case strings.Contains(image, "flatcar") || hasIgnition:
-		// The network stays, because Afterburn hands it to netplan (parse_netplan_config in coreos/afterburn).
+	case strings.Contains(image, "coreos"):
+		meta = metadata{}
+		meta.Network.Ethernets = readNetworkArgs(vm, extraConfig(vm.Config)["guestinfo.afterburn.initrd.network-kargs"])
+	case strings.Contains(image, "flatcar") || ignition != "":
 		meta.Hostname = flatcarHostname(string(text))
+		// Afterburn can hand the network to netplan (https://github.com/coreos/afterburn/pull/888), if something runs the
+		// two. Otherwise Flatcar uses DHCP: https://github.com/kubernetes-sigs/cluster-api-provider-vsphere/issues/2684.
+		if !strings.Contains(image+ignition, "netplan") {
+			meta.Network.Ethernets = readNetworkArgs(vm, "")
+		}
 	}
 	return meta
+}
+
+// staticNetworkArg is dracut.cmdline(7)'s ip=<client>::<gateway>:<netmask>:<host name>:<interface>:none.
+var staticNetworkArg = regexp.MustCompile(`^ip=(\[.+?\]|[\d.]+)::(\[.+?\]|[\d.]*):[\d.]+:[^:]*:([^:]*):(?:none|off)$`)
+
+// readNetworkArgs returns the network that CoreOS makes of Afterburn's arguments, and keeps after its first boot
+// (propagate_initramfs_networking in coreos-teardown-initramfs.sh). An argument selects a card by its MAC address with
+// hyphens (test_if_mac_ifname in NetworkManager), or else takes the first. A card without a static address uses DHCP.
+func readNetworkArgs(vm *simulator.VirtualMachine, args string) map[string]ethernet {
+	ethernets := map[string]ethernet{}
+	for _, device := range vm.Config.Hardware.Device {
+		card, isCard := device.(types.BaseVirtualEthernetCard)
+		if !isCard {
+			continue
+		}
+		isFirst := len(ethernets) == 0
+		set := ethernet{SetName: fmt.Sprint("eth", len(ethernets)), AcceptRA: new(false)}
+		set.Match.MACAddress = strings.ToLower(card.GetVirtualEthernetCard().MacAddress)
+		for arg := range strings.FieldsSeq(args) {
+			parts := staticNetworkArg.FindStringSubmatch(arg)
+			if parts == nil {
+				continue
+			}
+			address, gateway, mac := strings.Trim(parts[1], "[]"), strings.Trim(parts[2], "[]"), strings.ReplaceAll(parts[3], "-", ":")
+			isSelected := mac == set.Match.MACAddress || (mac == "" && isFirst)
+			if !isSelected {
+				continue
+			}
+			set.Addresses = append(set.Addresses, address)
+			if strings.Contains(address, ":") {
+				set.Gateway6 = gateway
+			} else {
+				set.Gateway4 = gateway
+			}
+		}
+		set.DHCP4 = len(set.Addresses) == 0
+		ethernets[set.SetName] = set
+	}
+	return ethernets
 }
 
 // flatcarHostname takes the second word of each line that has the key, without its double quotes. That is what the unit

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/vmware/govmomi/simulator"
 	"github.com/vmware/govmomi/vapi/rest"
@@ -180,4 +181,12 @@ func (v *VCenter) Tag(vmID, tagID string) error {
 	return v.withTags(func(ctx context.Context, manager *tags.Manager) error {
 		return manager.AttachTag(ctx, tagID, moref{Type: "VirtualMachine", Value: vmID})
 	})
+}
+
+// markUplinks sets the API's DVPortgroupConfigInfo.uplink on each switch's uplink port group, which govmomi only names so.
+func (v *VCenter) markUplinks() {
+	for _, entity := range v.objects.All("DistributedVirtualPortgroup") {
+		group := entity.(*simulator.DistributedVirtualPortgroup)
+		group.Config.Uplink = new(strings.Contains(group.Name, "-DVUplinks"))
+	}
 }

@@ -142,6 +142,7 @@ func Start(options Options) (*VCenter, error) {
 	v.locked(func() {
 		v.takeOver()
 		v.sizePools()
+		v.markUplinks()
 		v.setUpPlacement()
 		err = v.addTemplate(Template)
 	})

@@ -16,6 +16,9 @@ type Topic struct{ Name, Advice string }
 // SpecTopic covers the fields that no other topic does.
 var SpecTopic = Topic{"spec", "Correct the field; its comment in the API says what it takes."}
 
+// LoginTopic covers the site's credentials.
+var LoginTopic = Topic{"login", "Correct or renew the site's credentials."}
+
 // Validation holds the cluster and machines to validate, and collects the findings.
 type Validation struct {
 	// Name may be a placeholder.

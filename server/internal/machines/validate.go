@@ -28,7 +28,7 @@ var siteTopics = []struct {
 	backend.Topic
 }{
 	{fault.SiteUntrusted, backend.Topic{Name: "trust", Advice: "If that is the right certificate, give the site its CA or thumbprint."}},
-	{fault.SiteLoginRefused, backend.Topic{Name: "login", Advice: "Correct or renew the site's credentials."}},
+	{fault.SiteLoginRefused, backend.LoginTopic},
 	{fault.SiteMisconfigured, backend.Topic{Name: "site", Advice: "Correct the site's settings, or add what they name to the platform."}},
 	{fault.BackendForbidden, backend.Topic{Name: "access", Advice: "Give the site's user the right, or correct the name of what it was denied."}},
 }

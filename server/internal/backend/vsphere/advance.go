@@ -232,6 +232,10 @@ func (f *foundVM) prepare(ctx context.Context, data *backend.Data) error {
 		return fmt.Errorf("encoding the metadata of %s: %w", f.vm.ref.Value, err)
 	}
 	spec.ExtraConfig = append(spec.ExtraConfig, guestInfo(metadataKey, meta)...)
+	// Arguments that the spec or the template has set stay.
+	if args := networkArgs(todo.Interfaces, cards); args != "" && next.Format == backend.Ignition && !f.vm.hasNetworkArgs {
+		spec.ExtraConfig = append(spec.ExtraConfig, option(networkArgsKey, args))
+	}
 	err = f.reconfigure(ctx, next, spec)
 	return f.giveUpIfFinal(ctx, "configuring the VM", err)
 }

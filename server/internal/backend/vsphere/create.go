@@ -211,6 +211,7 @@ func (b *builder) build(ctx context.Context) (*types.CloneVM_Task, error) {
 	capacity := b.capacity(from)
 	b.size = backend.Size{CPUs: capacity.GetCpus(), MemoryMiB: capacity.GetMemoryMib()}
 	b.marks.NonPersistentRoot = hasNonPersistentRoot(from.devices)
+	b.dropInheritedAddresses(from)
 	b.mark()
 	b.request.Name = b.req.Marks.Name
 	b.request.Spec.Config = &b.config

@@ -21,7 +21,7 @@ import (
 
 // libraryItem is an item in a content library.
 type libraryItem struct {
-	id string
+	id, name string
 	// path is "/library/item", as govc writes it. Several libraries can have the same name.
 	path, itemType string
 	// template is the item's current version. It is set only for a VM template.
@@ -52,7 +52,7 @@ func (b *builder) librarySources(ctx context.Context, name string) (sources []*s
 	}
 	item := items[0]
 	sources, err = b.inventory.librarySources.Get(ctx, item.template.Value, func() ([]*source, error) {
-		read, err := b.readSources(ctx, []moref{item.template})
+		read, err := b.datacenter.readSources(ctx, b.inventory, []moref{item.template})
 		for _, from := range read {
 			from.entity = &entity{properties: properties{ref: from.ref}, path: item.path}
 		}
@@ -141,7 +141,7 @@ func readLibraryItem(ctx context.Context, client *rest.Client, id string) (libra
 	if err != nil {
 		return libraryItem{}, err
 	}
-	found := libraryItem{id: id, path: "/" + parent.Name + "/" + item.Name, itemType: item.Type}
+	found := libraryItem{id: id, name: item.Name, path: "/" + parent.Name + "/" + item.Name, itemType: item.Type}
 	if item.Type != library.ItemTypeVMTX {
 		return found, nil
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"sync"
 	"time"
 
 	"github.com/vmware/govmomi/vapi/rest"
@@ -33,32 +34,64 @@ type restLogin struct {
 	sessionID string
 }
 
-// refusal backs off after vCenter rejects the password, so that retries do not lock the account. It needs no lock,
-// because a loginCache runs one login at a time.
+// refusal backs off after vCenter rejects the password, so that retries do not lock the account.
 type refusal struct {
-	cause   *fault.Error
-	backoff time.Duration
-	until   time.Time
+	mu sync.Mutex
+	// cause is nil unless the last login was refused.
+	cause    *fault.Error
+	backoff  time.Duration
+	until    time.Time
+	accepted time.Time
 }
 
 func (r *refusal) guard(s *site, login func() error) error {
-	if left := r.until.Sub(s.Clock.Now()); left > 0 {
-		return r.cause.After(left)
+	if left, cause := r.pending(s.Clock.Now()); left > 0 {
+		return cause.After(left)
 	}
 	err := login()
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	switch {
 	case err == nil:
-		*r = refusal{}
+		r.cause = nil
+		r.backoff = 0
+		r.until = time.Time{}
+		r.accepted = s.Clock.Now()
 	case fault.Is(err, fault.SiteLoginRefused):
 		r.cause = fault.New(fault.SiteLoginRefused, "vCenter refused the login of %s: %v", s.username, err)
 		r.backoff = min(max(2*r.backoff, firstLoginBackoff), maxLoginBackoff)
 		r.until = s.Clock.Now().Add(r.backoff)
+		r.accepted = time.Time{}
 		return r.cause.After(r.backoff)
 	}
 	return err
 }
 
+// pending returns how much of the backoff is left, and the refusal that began it, which is nil if the last login worked.
+func (r *refusal) pending(now time.Time) (time.Duration, *fault.Error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.until.Sub(now), r.cause
+}
+
+// wasAcceptedSince reports whether the last login worked, and was made after a time.
+func (r *refusal) wasAcceptedSince(then time.Time) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.accepted.After(then)
+}
+
+// logInSOAP makes the login that the site goes on to use.
 func (s *site) logInSOAP(ctx context.Context) (*soapLogin, error) {
+	login, err := s.newSOAPLogin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s.ownLogin = login
+	return login, nil
+}
+
+func (s *site) newSOAPLogin(ctx context.Context) (*soapLogin, error) {
 	client := s.newSOAPClient(nil)
 	var content types.ServiceContent
 	var user string
@@ -88,8 +121,7 @@ func (s *site) logInSOAP(ctx context.Context) (*soapLogin, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.ownLogin = &soapLogin{cookies: client.Jar.Cookies(s.url), content: content, user: user}
-	return s.ownLogin, nil
+	return &soapLogin{cookies: client.Jar.Cookies(s.url), content: content, user: user}, nil
 }
 
 // sendLogin runs a login request through the interceptor. If ctx ends once the request is under way, it still waits

@@ -11,7 +11,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
 
-// Everything in this file is stored data, which every later release must read. docs/vsphere.md describes it.
+// Everything in this file is stored data, which every later release must read. See docs/vsphere-reference.md.
 
 // Lathe's extraConfig keys are outside guestinfo, so a guest can neither read nor change them.
 const (
@@ -25,6 +25,8 @@ const (
 	userDataKey = "guestinfo.userdata"
 	metadataKey = "guestinfo.metadata"
 	ignitionKey = "guestinfo.ignition.config.data"
+	// networkArgsKey is where Afterburn looks for the first boot's network.
+	networkArgsKey = "guestinfo.afterburn.initrd.network-kargs"
 
 	formatVersion = 1
 )

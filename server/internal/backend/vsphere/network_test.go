@@ -27,13 +27,13 @@ func specWithCards(template, addresses string, cards ...string) string {
 
 func TestEachKindOfGuestGetsItsNameAndGateways(t *testing.T) {
 	l := newLab(t)
-	require.NoError(t, l.sim.AddTemplate("flatcar"))
+	require.NoError(t, l.sim.AddTemplate("flatcar-netplan"))
 	require.NoError(t, l.sim.AddTemplate("talos"))
 	const addresses = withGateway + `, {address: "2001:db8:1::10/64", gateway: "fe80::1"}`
 	for template, data := range map[string]string{
-		"ubuntu-2404": userData,
-		"flatcar":     `{"ignition": {"version": "3.4.0"}}`,
-		"talos":       "version: v1alpha1\nmachine: {}\n",
+		"ubuntu-2404":     userData,
+		"flatcar-netplan": `{"ignition": {"version": "3.4.0"}}`,
+		"talos":           "version: v1alpha1\nmachine: {}\n",
 	} {
 		name := "on-" + template
 		l.boot(name, specWithCards(template, addresses, ""), workertest.Text(data))

@@ -66,11 +66,29 @@ func (d *datacenter) readPolicy(ctx context.Context, name string, datastores []*
 	if err != nil {
 		return storagePolicy{}, err
 	}
-	profile, err := findProfile(ctx, client, name)
-	if err != nil || profile == nil {
+	profiles, err := readProfiles(ctx, client)
+	if err != nil {
 		return storagePolicy{}, err
 	}
-	id := profile.GetPbmProfile().ProfileId
+	i := slices.IndexFunc(profiles, func(profile pbmtypes.BasePbmProfile) bool { return profile.GetPbmProfile().Name == name })
+	if i < 0 {
+		return storagePolicy{}, nil
+	}
+	id := profiles[i].GetPbmProfile().ProfileId
+	policy := storagePolicy{id: id.UniqueId}
+	policy.datastores, err = fittingDatastores(ctx, client, id, datastores)
+	if err != nil {
+		return storagePolicy{}, err
+	}
+	policy.afterClone, err = mustFollowClone(ctx, client, profiles[i])
+	if err != nil {
+		return storagePolicy{}, err
+	}
+	return policy, nil
+}
+
+// fittingDatastores returns those of the datastores that fit a storage policy.
+func fittingDatastores(ctx context.Context, client *pbm.Client, id pbmtypes.PbmProfileId, datastores []*entity) ([]moref, error) {
 	hubs := make([]pbmtypes.PbmPlacementHub, len(datastores))
 	for i, datastore := range datastores {
 		hubs[i] = pbmtypes.PbmPlacementHub{HubType: datastore.ref.Type, HubId: datastore.ref.Value}
@@ -78,24 +96,16 @@ func (d *datacenter) readPolicy(ctx context.Context, name string, datastores []*
 	result, err := client.CheckRequirements(ctx, hubs, nil,
 		[]pbmtypes.BasePbmPlacementRequirement{&pbmtypes.PbmPlacementCapabilityProfileRequirement{ProfileId: id}})
 	if err != nil {
-		return storagePolicy{}, fmt.Errorf("checking datastores against the storage policy: %w", err)
-	}
-	policy := storagePolicy{id: id.UniqueId}
-	policy.afterClone, err = mustFollowClone(ctx, client, profile)
-	if err != nil {
-		return storagePolicy{}, err
+		return nil, fmt.Errorf("checking datastores against the storage policy: %w", err)
 	}
 	fitting := result.CompatibleDatastores()
-	for _, datastore := range datastores {
-		if slices.ContainsFunc(fitting, func(hub pbmtypes.PbmPlacementHub) bool { return hub.HubId == datastore.ref.Value }) {
-			policy.datastores = append(policy.datastores, datastore.ref)
-		}
-	}
-	return policy, nil
+	return filter(refsOf(datastores), func(datastore moref) bool {
+		return slices.ContainsFunc(fitting, func(hub pbmtypes.PbmPlacementHub) bool { return hub.HubId == datastore.Value })
+	}), nil
 }
 
-// findProfile returns the storage policy of a name, or nil.
-func findProfile(ctx context.Context, client *pbm.Client, name string) (pbmtypes.BasePbmProfile, error) {
+// readProfiles returns every storage policy.
+func readProfiles(ctx context.Context, client *pbm.Client) ([]pbmtypes.BasePbmProfile, error) {
 	storage := pbmtypes.PbmProfileResourceType{ResourceType: string(pbmtypes.PbmProfileResourceTypeEnumSTORAGE)}
 	ids, err := client.QueryProfile(ctx, storage, string(pbmtypes.PbmProfileCategoryEnumREQUIREMENT))
 	var profiles []pbmtypes.BasePbmProfile
@@ -105,12 +115,7 @@ func findProfile(ctx context.Context, client *pbm.Client, name string) (pbmtypes
 	if err != nil {
 		return nil, fmt.Errorf("reading storage policies: %w", err)
 	}
-	for _, profile := range profiles {
-		if profile.GetPbmProfile().Name == name {
-			return profile, nil
-		}
-	}
-	return nil, nil
+	return profiles, nil
 }
 
 // mustFollowClone reports whether a policy has a host-based service, which vCenter refuses to apply during a clone.

@@ -17,6 +17,7 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+	"github.com/cluster-api-lathe/lathe/server/internal/workertest"
 )
 
 const (
@@ -104,6 +105,29 @@ func (p *powerLab) assertVM(on bool, boots int) {
 	vm := p.vm("a")
 	assert.Equal(p.t, on, vm.On, "whether the VM is on")
 	assert.Equal(p.t, boots, vm.Boots, "the VM's boots")
+}
+
+func TestAWorkerFinishesARequestAndOthersWatchIt(t *testing.T) {
+	l := newLab(t)
+	l.run("a", plainSpec)
+	untilEvent := l.another().watchMachines()
+	for _, tt := range []struct {
+		action lathev1.PowerAction
+		want   backend.Reason
+	}{
+		{lathev1.PowerAction_POWER_ACTION_STOP, backend.ReasonStoppedOnRequest},
+		{lathev1.PowerAction_POWER_ACTION_START, backend.ReasonRunning},
+		{lathev1.PowerAction_POWER_ACTION_REBOOT, backend.ReasonRunning},
+	} {
+		id := tt.action.String()
+		_, err := l.Machines.Power(t.Context(), &lathev1.PowerMachineRequest{Ref: workertest.Ref("a"), Action: tt.action, RequestId: id})
+		require.NoError(t, err)
+		untilEvent(id+" done", func(m *lathev1.Machine) bool {
+			isDone := m.GetPower().GetRequestId() == id && m.GetPower().GetState() == lathev1.PowerState_POWER_STATE_DONE
+			return isDone && m.GetReason() == tt.want.String()
+		})
+	}
+	assert.Equal(t, 3, l.sim.Boots("a"))
 }
 
 func TestEachPowerActionFromEachState(t *testing.T) {
@@ -218,9 +242,7 @@ func TestALaterRequestWaitsForTheCallOfTheOneThatItSupersedes(t *testing.T) {
 func TestTheClaimOfAKilledWorkerExpires(t *testing.T) {
 	p := newPowerLab(t)
 	request := p.newRequest("1", backend.Reboot)
-	claim := powerClaim{
-		RequestID: "1", Kind: shutdownTask, Until: p.clock.Now().Add(claimLife).UnixMilli(),
-	}
+	claim := powerClaim{RequestID: "1", Kind: shutdownTask, Until: p.clock.Now().Add(claimLife).UnixMilli()}
 	require.NoError(t, p.sim.Reconfigure("a", types.VirtualMachineConfigSpec{
 		ExtraConfig: []types.BaseOptionValue{option(powerKey, backend.Encode(powerRecord{Request: request, Claim: claim}))},
 	}))

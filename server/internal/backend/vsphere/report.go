@@ -92,6 +92,9 @@ func describePower(m *backend.Machine, vm *vmSummary) {
 		if m.Started() && len(m.Addresses) == 0 {
 			m.Message = "the VM is on, and VMware Tools has reported no address"
 		}
+		if missing := vm.describeMissingAddress(); m.Started() && missing != "" {
+			m.Message = missing
+		}
 	case vm.power == types.VirtualMachinePowerStateSuspended:
 		m.Status = backend.StatusPaused
 	default:

@@ -21,8 +21,9 @@ type site struct {
 	account *account
 	session atomic.Pointer[session]
 	// Calls that need a login at the same time share one attempt, and its error.
-	connects     *coalesce.Shared[*session]
-	restConnects *coalesce.Shared[*restLogin]
+	connects       *coalesce.Shared[*session]
+	restConnects   *coalesce.Shared[*restLogin]
+	passwordChecks *coalesce.Shared[struct{}]
 	// ownLogin is the last login that this site made with its own password. It needs no lock, because
 	// connects runs one attempt at a time.
 	ownLogin *soapLogin
@@ -59,12 +60,13 @@ type datacenter struct {
 
 func open(config settings, env backend.Env) backend.Backend {
 	return &site{
-		settings:     config,
-		Env:          env,
-		transport:    newTransport(config),
-		account:      newAccount(),
-		connects:     coalesce.NewShared[*session](),
-		restConnects: coalesce.NewShared[*restLogin](),
+		settings:       config,
+		Env:            env,
+		transport:      newTransport(config),
+		account:        newAccount(),
+		connects:       coalesce.NewShared[*session](),
+		restConnects:   coalesce.NewShared[*restLogin](),
+		passwordChecks: coalesce.NewShared[struct{}](),
 	}
 }
 
@@ -128,6 +130,14 @@ func (s *site) Validate(ctx context.Context, v *backend.Validation) error {
 		return err
 	}
 	return current.datacenter.validate(ctx, v)
+}
+
+func (s *site) Inventory(ctx context.Context, req backend.InventoryRequest) (backend.Inventory, error) {
+	current, err := s.connect(ctx)
+	if err != nil {
+		return backend.Inventory{}, err
+	}
+	return current.datacenter.list(ctx, req)
 }
 
 func (s *site) Close(ctx context.Context) {

@@ -155,7 +155,7 @@ func (b *builder) findSources(ctx context.Context, name string) ([]*source, erro
 		}
 		refs = usable
 	}
-	return b.readSources(ctx, refs)
+	return b.datacenter.readSources(ctx, b.inventory, refs)
 }
 
 // maxTemplateCandidates bounds the VMs whose hardware is read for one pattern.
@@ -180,8 +180,8 @@ func (b *builder) usableByMarks(ctx context.Context, refs []moref) (usable []mor
 	return usable, nil
 }
 
-func (b *builder) readSources(ctx context.Context, refs []moref) ([]*source, error) {
-	objects, err := b.datacenter.read(ctx, objectSpecs(refs...), types.PropertySpec{
+func (d *datacenter) readSources(ctx context.Context, known *inventory, refs []moref) ([]*source, error) {
+	objects, err := d.read(ctx, objectSpecs(refs...), types.PropertySpec{
 		Type:    "VirtualMachine",
 		PathSet: slices.Concat(identityPaths, originPaths, hardwarePaths, []string{"snapshot"}),
 	})
@@ -195,8 +195,8 @@ func (b *builder) readSources(ctx context.Context, refs []moref) ([]*source, err
 		}
 		sources = append(sources, &source{
 			vmSummary: summarize(read),
-			hardware:  b.datacenter.newHardware(read),
-			entity:    b.inventory.lookUp(read.ref),
+			hardware:  d.newHardware(read),
+			entity:    known.lookUp(read.ref),
 			snapshots: as[types.VirtualMachineSnapshotInfo](read.values["snapshot"]),
 		})
 	}

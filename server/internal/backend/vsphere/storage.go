@@ -48,6 +48,17 @@ func (t tree) datastoresIn(storage moref) (members []moref) {
 	return members
 }
 
+func (t tree) summaryOf(datastore moref) types.DatastoreSummary {
+	return as[types.DatastoreSummary](t[datastore].values["summary"])
+}
+
+// takesVMs reports whether a datastore is accessible and not in maintenance.
+func (t tree) takesVMs(datastore moref) bool {
+	summary := t.summaryOf(datastore)
+	isNormal := summary.MaintenanceMode == "" || summary.MaintenanceMode == string(types.DatastoreSummaryMaintenanceModeStateNormal)
+	return summary.Accessible && isNormal
+}
+
 // chooseDatastore sets the clone's datastore and storage policy. In a datastore cluster it picks the emptiest member,
 // which followStorageDRS may replace.
 func (b *builder) chooseDatastore(ctx context.Context, from *source) error {
@@ -141,21 +152,14 @@ func mountedOnAny(hosts []*entity, datastores []moref) []moref {
 
 // usableDatastores returns those of the datastores that are in service and that a host for the VM has, emptiest first.
 func (b *builder) usableDatastores(datastores []moref) []moref {
-	summaryOf := func(ref moref) types.DatastoreSummary {
-		return as[types.DatastoreSummary](b.inventory.tree[ref].values["summary"])
-	}
 	hosts := b.allowedHosts()
 	// If the hosts are out of service for now, chooseHost or vCenter says so. That is not the datastore's fault.
 	if available := slices.DeleteFunc(slices.Clone(hosts), func(host *entity) bool { return !inService(host) }); len(available) > 0 {
 		hosts = available
 	}
-	usable := slices.DeleteFunc(mountedOnAny(hosts, datastores), func(ref moref) bool {
-		summary := summaryOf(ref)
-		normal := summary.MaintenanceMode == "" || summary.MaintenanceMode == string(types.DatastoreSummaryMaintenanceModeStateNormal)
-		return !summary.Accessible || !normal
-	})
+	usable := filter(mountedOnAny(hosts, datastores), b.inventory.takesVMs)
 	slices.SortFunc(usable, func(x, y moref) int {
-		return cmp.Or(cmp.Compare(summaryOf(y).FreeSpace, summaryOf(x).FreeSpace), compareAge(x, y))
+		return cmp.Or(cmp.Compare(b.inventory.summaryOf(y).FreeSpace, b.inventory.summaryOf(x).FreeSpace), compareAge(x, y))
 	})
 	return usable
 }

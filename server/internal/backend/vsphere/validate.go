@@ -56,6 +56,9 @@ func (d *datacenter) validate(ctx context.Context, validation *backend.Validatio
 	if err != nil {
 		return err
 	}
+	if err := d.checkPassword(ctx, validation); err != nil {
+		return err
+	}
 	v := validator{validation, d, known, map[moref]float64{}, map[moref][]string{}, map[moref]string{}}
 	v.checkSite()
 	if v.Cluster != nil {

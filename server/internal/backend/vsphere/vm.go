@@ -14,12 +14,13 @@ import (
 )
 
 var (
-	marksPath    = extraConfigPath(marksKey)
-	planPath     = extraConfigPath(planKey)
-	progressPath = extraConfigPath(progressKey)
-	stampPath    = extraConfigPath(stampKey)
-	disksPath    = extraConfigPath(disksKey)
-	powerPath    = extraConfigPath(powerKey)
+	marksPath       = extraConfigPath(marksKey)
+	planPath        = extraConfigPath(planKey)
+	progressPath    = extraConfigPath(progressKey)
+	stampPath       = extraConfigPath(stampKey)
+	disksPath       = extraConfigPath(disksKey)
+	powerPath       = extraConfigPath(powerKey)
+	networkArgsPath = extraConfigPath(networkArgsKey)
 	// hasMetadataPath is of a key that is set together with the guest's metadata, and is shorter.
 	hasMetadataPath = extraConfigPath(metadataKey + ".encoding")
 
@@ -31,7 +32,7 @@ var (
 	})
 	detailPaths = slices.Concat(summaryPaths, []string{
 		"config.changeVersion", "config.version", "config.hardware.device", "guest.toolsRunningStatus", disksPath,
-		"config.flags.snapshotPowerOffBehavior", "rootSnapshot",
+		"config.flags.snapshotPowerOffBehavior", "rootSnapshot", networkArgsPath,
 	})
 )
 
@@ -194,6 +195,7 @@ type vmDetail struct {
 	hardwareVersion string
 	devices         object.VirtualDeviceList
 	toolsRunning    bool
+	hasNetworkArgs  bool
 	// revertsWhenOff means that the VM has a snapshot, and is set to go back to it at each power-off.
 	revertsWhenOff bool
 }
@@ -260,6 +262,7 @@ func newVMDetail(read properties) *vmDetail {
 	hasSnapshot := len(as[types.ArrayOfManagedObjectReference](read.values["rootSnapshot"]).ManagedObjectReference) > 0
 	atPowerOff := types.VirtualMachinePowerOffBehavior(text(read.values["config.flags.snapshotPowerOffBehavior"]))
 	return &vmDetail{
+		hasNetworkArgs:  text(read.values[networkArgsPath]) != "",
 		revertsWhenOff:  hasSnapshot && atPowerOff == types.VirtualMachinePowerOffBehaviorRevert,
 		vmSummary:       summarize(read),
 		plan:            text(read.values[planPath]),
