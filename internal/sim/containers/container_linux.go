@@ -29,6 +29,8 @@ type container struct {
 	init   *os.Process
 	ports  []string
 	killed bool
+	// resetting means that init was ended so that the guest boots again.
+	resetting bool
 }
 
 func startContainer(h *Host, d *disk, machine guest.Machine) (*container, error) {
@@ -59,6 +61,7 @@ func (c *container) boot() error {
 	if c.killed {
 		return errKilled
 	}
+	c.resetting = false
 	if err := c.create(); err != nil {
 		return err
 	}
@@ -156,7 +159,8 @@ func (c *container) supervise() {
 		state, err := c.init.Wait()
 		stopWatching()
 		c.host.warn("could not clean up after a guest", errors.Join(err, c.cleanUp()))
-		if err != nil || !askedToReboot(state) {
+		bootsAgain := err == nil && (askedToReboot(state) || c.isResetting())
+		if !bootsAgain {
 			break
 		}
 		agent.report(guest.Report{})
@@ -187,6 +191,19 @@ func (c *container) signal(signal syscall.Signal) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	_ = c.init.Signal(signal) // It may have ended.
+}
+
+func (c *container) reset() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.resetting = true
+	_ = c.init.Kill() // It may have ended.
+}
+
+func (c *container) isResetting() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.resetting
 }
 
 // kill returns once the guest is off.

@@ -140,6 +140,15 @@ func (h *Host) signal(id string, signal syscall.Signal) {
 	}
 }
 
+// Reset implements guest.Host.
+func (h *Host) Reset(id string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if c := h.running[id]; c != nil {
+		c.reset()
+	}
+}
+
 // PowerOff implements guest.Host.
 func (h *Host) PowerOff(id string) {
 	h.mu.Lock()

@@ -19,6 +19,8 @@ type Host interface {
 	// Shutdown and Reboot ask the guest's operating system, and do not wait.
 	Shutdown(disk string)
 	Reboot(disk string)
+	// Reset boots a guest again at once, without asking its operating system.
+	Reset(disk string)
 	// PowerOff ends a guest at once, and keeps its disk.
 	PowerOff(disk string)
 	// Delete ends a guest at once, and removes its disk.

@@ -12,6 +12,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"path"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,6 +26,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientapi "k8s.io/client-go/tools/clientcmd/api"
+	virt "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/cluster-api-lathe/lathe/internal/sim/loopback"
@@ -37,6 +39,15 @@ var rights = []rbacv1.PolicyRule{
 	{APIGroups: []string{"cdi.kubevirt.io"}, Resources: []string{"datavolumes"}, Verbs: []string{"list", "watch", "delete"}},
 	{APIGroups: []string{""}, Resources: []string{"secrets"}, Verbs: []string{"get", "list", "create", "delete"}},
 	{APIGroups: []string{""}, Resources: []string{"services"}, Verbs: []string{"get", "create", "update", "delete"}},
+
+	{APIGroups: []string{virt.SubresourceGroupName}, Verbs: []string{"update"}, Resources: []string{
+		"virtualmachines/stop", "virtualmachineinstances/softreboot", "virtualmachineinstances/reset", "virtualmachineinstances/unpause",
+	}},
+	{APIGroups: []string{""}, Resources: []string{"pods"}, Verbs: []string{"list"}},
+	{APIGroups: []string{""}, Resources: []string{"pods/log"}, Verbs: []string{"get"}},
+	{APIGroups: []string{virt.SubresourceGroupName}, Verbs: []string{"get"}, Resources: []string{
+		"virtualmachineinstances/vnc", "virtualmachineinstances/vnc/screenshot",
+	}},
 }
 
 // Access is a service account with rights in some namespaces, and a network path of its own to the API server,
@@ -150,6 +161,15 @@ func (a *Access) ShowCatalogue(ctx context.Context) error {
 		rbacv1.PolicyRule{APIGroups: []string{"storage.k8s.io", "instancetype.kubevirt.io", "k8s.cni.cncf.io"}, Resources: []string{"*"}, Verbs: []string{"get"}})
 }
 
+// ShowInventory adds the optional rights to list all that a spec can name.
+func (a *Access) ShowInventory(ctx context.Context) error {
+	list := []string{"list"}
+	return a.grant(ctx, "inventory", authorizationv1.ResourceAttributes{Verb: "list", Group: "storage.k8s.io", Resource: "storageclasses"},
+		rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"nodes", "namespaces"}, Verbs: list},
+		rbacv1.PolicyRule{APIGroups: []string{"storage.k8s.io", "instancetype.kubevirt.io", "k8s.cni.cncf.io"}, Resources: []string{"*"}, Verbs: list},
+		rbacv1.PolicyRule{APIGroups: []string{"", "cdi.kubevirt.io"}, Resources: []string{"persistentvolumeclaims", "datasources"}, Verbs: []string{"get", "list"}})
+}
+
 // AllowReviews adds the optional right to ask what another account may do.
 func (a *Access) AllowReviews(ctx context.Context) error {
 	const group, resource = authorizationv1.GroupName, "subjectaccessreviews"
@@ -184,7 +204,7 @@ func (a *Access) serve(w http.ResponseWriter, r *http.Request) {
 	kind := r.Method
 	if r.URL.Query().Has("watch") {
 		kind = "WATCH"
-	} else if r.Method == http.MethodPost {
+	} else if r.Method == http.MethodPost || strings.HasPrefix(r.URL.Path, subresourcePath) {
 		kind += " " + path.Base(r.URL.Path)
 	}
 	// Read the body first: net/http closes it when the response starts, and the proxy might still be sending it.
@@ -204,7 +224,8 @@ func (a *Access) serve(w http.ResponseWriter, r *http.Request) {
 	handle(w, r)
 }
 
-// Requests counts the requests so far by kind: "WATCH", a method, or for POST also the resource, as in "POST secrets".
+// Requests counts the requests so far by kind: "WATCH", a method, or for POST and KubeVirt's subresources also the end
+// of the path, as in "POST secrets" and "PUT softreboot".
 func (a *Access) Requests() map[string]int {
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -24,16 +24,17 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/sim/loopback"
 )
 
-func (c *Cluster) startAdmission(ctx context.Context) (err error) {
-	c.webhook, err = loopback.Serve(&admission.Webhook{Handler: admission.HandlerFunc(c.admit)})
+func (c *Cluster) startAdmission(ctx context.Context) error {
+	webhook, err := loopback.Serve(&admission.Webhook{Handler: admission.HandlerFunc(c.admit)})
 	if err != nil {
 		return err
 	}
+	c.servers = append(c.servers, webhook)
 	err = c.Client.Create(ctx, &registration.MutatingWebhookConfiguration{
 		ObjectMeta: metav1.ObjectMeta{Name: "virt-api"},
 		Webhooks: []registration.MutatingWebhook{{
 			Name:         "virtualmachine-validator.kubevirt.io",
-			ClientConfig: registration.WebhookClientConfig{URL: &c.webhook.URL, CABundle: []byte(c.webhook.CA())},
+			ClientConfig: registration.WebhookClientConfig{URL: &webhook.URL, CABundle: []byte(webhook.CA())},
 			Rules: []registration.RuleWithOperations{{
 				Operations: []registration.OperationType{registration.Create, registration.Update},
 				Rule:       registration.Rule{APIGroups: []string{"kubevirt.io"}, APIVersions: []string{"v1"}, Resources: []string{"virtualmachines"}},

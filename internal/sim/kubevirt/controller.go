@@ -196,6 +196,7 @@ func (c *Cluster) collectGarbage(ctx context.Context, vm client.ObjectKey) error
 	if err := c.Client.Get(ctx, vm, &virt.VirtualMachine{}); !apierrors.IsNotFound(err) {
 		return err
 	}
+	c.guests.Delete(vm)
 	for _, orphan := range orphans {
 		if err := c.Client.Delete(ctx, orphan, client.Preconditions{UID: new(orphan.GetUID())}); client.IgnoreNotFound(err) != nil {
 			return err

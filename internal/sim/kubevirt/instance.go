@@ -15,15 +15,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Node is where every instance runs.
-const Node = "node-0"
-
 func (p *scope) makeInstance(ctx context.Context) error {
 	template := p.vm.Spec.Template.DeepCopy()
 	template.ObjectMeta.Name = p.vm.Name
 	p.instance = &virt.VirtualMachineInstance{ObjectMeta: p.owned(template.ObjectMeta), Spec: template.Spec}
 	p.instance.Finalizers = []string{virt.VirtualMachineInstanceFinalizer}
 	p.setDefaults(p.instance)
+	if err := p.applyInstanceType(ctx); err != nil {
+		return err
+	}
 	p.instance.Status.Phase = virt.Pending
 	return p.Client.Create(ctx, p.instance)
 }
@@ -37,12 +37,8 @@ func (p *scope) advanceInstance(ctx context.Context) error {
 	case p.instance.DeletionTimestamp != nil && p.realGuests.diskOf(p.instance.UID) != "":
 		p.stopRealGuest()
 	case p.instance.DeletionTimestamp != nil:
-		if !slices.Contains([]Trouble{SlowShutdown, HostLost, HostLostLong}, p.trouble) {
-			p.instance.Finalizers = nil
-			p.started.Delete(p.instance.UID)
-			p.withheld.Delete(p.instance.UID)
-			// Reconcile again anyway: a watch that is reconnecting misses an instance that came and went meanwhile.
-			p.requeueAfter = time.Second
+		if err := p.removeInstance(ctx); err != nil {
+			return err
 		}
 	case p.instance.IsFinal():
 	case status.Phase != virt.Running:
@@ -55,25 +51,62 @@ func (p *scope) advanceInstance(ctx context.Context) error {
 		}
 	case p.trouble == NoAddress:
 		p.withholdAddresses()
-	case len(status.Interfaces) > 0:
-		if withheld, ok := p.withheld.Load(p.instance.UID); ok && status.Interfaces[0].IP == "" {
-			status.Interfaces = slices.Clone(withheld.([]virt.VirtualMachineInstanceNetworkInterface))
-		}
 	default:
-		began, _ := p.started.LoadOrStore(p.instance.UID, time.Now())
-		p.requeueAfter = max(0, p.options.bootTime(p.vm.Name)-time.Since(began.(time.Time)))
-		if p.requeueAfter == 0 {
-			p.giveAddresses()
-			if p.options.OnBoot != nil {
-				p.options.OnBoot(p.vm.Name, string(p.vm.UID))
-			}
-		}
+		p.runSimulatedGuest()
 	}
+	p.setAgent()
 	p.setReady()
 	if equality.Semantic.DeepEqual(before, p.instance) {
 		return nil
 	}
 	return client.IgnoreNotFound(p.Client.Patch(ctx, p.instance, changesSince(before)))
+}
+
+// removeInstance lets a deleted instance go, once its guest is off.
+func (p *scope) removeInstance(ctx context.Context) error {
+	if slices.Contains([]Trouble{SlowShutdown, HostLost, HostLostLong}, p.trouble) {
+		return nil
+	}
+	guest := p.guestOf(p.vm)
+	if p.trouble == Hung && p.instance.IsRunning() {
+		p.requeueAfter = guest.graceLeft(p.instance)
+		if p.requeueAfter > 0 {
+			return nil
+		}
+	}
+	if err := p.Client.Delete(ctx, launcherPod(p.instance)); client.IgnoreNotFound(err) != nil {
+		return err
+	}
+	guest.leaveNode(p.instance)
+	p.instance.Finalizers = nil
+	p.withheld.Delete(p.instance.UID)
+	// Reconcile again anyway: a watch that is reconnecting misses an instance that came and went meanwhile.
+	p.requeueAfter = time.Second
+	return nil
+}
+
+// runSimulatedGuest has the guest come up after its boot time. An instance keeps its addresses through a reboot.
+func (p *scope) runSimulatedGuest() {
+	guest := p.guestOf(p.vm)
+	guest.switchOn(p.instance.UID)
+	if elapsed, isBooting := guest.bootingFor(); isBooting {
+		p.requeueAfter = max(0, p.options.bootTime(p.vm.Name)-elapsed)
+		if p.requeueAfter > 0 {
+			return
+		}
+		guest.comeUp(p.instance.UID, p.vm.Name)
+		if p.options.OnBoot != nil {
+			p.options.OnBoot(p.vm.Name, string(p.vm.UID))
+		}
+	}
+	status := &p.instance.Status
+	withheld, hasWithheld := p.withheld.Load(p.instance.UID)
+	switch {
+	case len(status.Interfaces) == 0:
+		p.giveAddresses()
+	case hasWithheld && status.Interfaces[0].IP == "":
+		status.Interfaces = slices.Clone(withheld.([]virt.VirtualMachineInstanceNetworkInterface))
+	}
 }
 
 func (p *scope) schedule(ctx context.Context) error {
@@ -98,7 +131,12 @@ func (p *scope) schedule(ctx context.Context) error {
 		// A pod whose Secret is missing waits, and says nothing.
 		p.requeueAfter = 50 * time.Millisecond
 	default:
-		status.Phase, status.NodeName = virt.Running, Node
+		guest := p.guestOf(p.vm)
+		status.Phase, status.NodeName = virt.Running, guest.nextNode()
+		if err := p.Client.Create(ctx, launcherPod(p.instance)); client.IgnoreAlreadyExists(err) != nil {
+			return err
+		}
+		guest.switchOn(p.instance.UID)
 	}
 	return nil
 }

@@ -20,8 +20,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 	"sigs.k8s.io/yaml"
 
 	"github.com/cluster-api-lathe/lathe/internal/sim/guest"
@@ -35,6 +38,8 @@ const (
 	TroubleKey = "sim.lathe.cluster.x-k8s.io/trouble"
 	// AddressKey has the guest's one address, in place of a made-up pair.
 	AddressKey = "sim.lathe.cluster.x-k8s.io/address"
+	// NoAgentKey, with any value, keeps the guest agent from connecting.
+	NoAgentKey = "sim.lathe.cluster.x-k8s.io/no-agent"
 )
 
 // Trouble is something that can go wrong with a VM.
@@ -51,6 +56,9 @@ const (
 	// NoAddress withholds a guest's addresses, or takes them away. It gets the same ones back.
 	NoAddress    Trouble = "NoAddress"
 	SlowShutdown Trouble = "SlowShutdown"
+	// Hung is a guest that ignores requests to shut down and to reboot. A reset works, and so does the end of its grace
+	// period. With SlowShutdown, not even that ends the instance.
+	Hung Trouble = "Hung"
 	// ProbeFails fails the instance's readiness probe, if it has one.
 	ProbeFails Trouble = "ProbeFails"
 	// HostLost is a node that has just stopped answering. With HostLostLong, Kubernetes has also begun to delete its
@@ -87,7 +95,7 @@ type Options struct {
 	BootTime time.Duration
 	// ExtraBootTime, if set, makes some guests slower.
 	ExtraBootTime func(name string) time.Duration
-	// OnBoot, if set, is told of each guest that has come up. It must not block.
+	// OnBoot, if set, is told of each guest that has come up, also after a reboot. It must not block.
 	OnBoot func(hostname, id string)
 	// Guests, if set, runs a real guest for each instance, and has Services carry traffic. The three options above then
 	// have no effect.
@@ -102,13 +110,17 @@ type Cluster struct {
 	// Client is an administrator's, and reads no cache.
 	Client client.Client
 
-	options   Options
-	webhook   *loopback.Server
+	options Options
+	// servers are those that the API server calls.
+	servers []*loopback.Server
+	// wakeUps has the VMs to reconcile because of a change that no object shows.
+	wakeUps   chan event.GenericEvent
+	stopped   <-chan struct{}
 	stop      context.CancelFunc
 	running   sync.WaitGroup
 	addresses atomic.Int32
-	// held has the namespaces in which no instance gets a node, and started when each instance got one.
-	held, started sync.Map
+	// held has the namespaces in which no instance gets a node, and guests the guestState of each VM.
+	held, guests sync.Map
 	// distributions has the Distribution of some namespaces, and withheld the interfaces that NoAddress took from each
 	// instance.
 	distributions, withheld sync.Map
@@ -123,8 +135,8 @@ func Start(options Options) (*Cluster, error) {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	c := &Cluster{ControlPlane: plane, options: options, stop: stop}
-	for _, step := range []func(context.Context) error{c.installCRDs, c.startController, c.startAdmission} {
+	c := &Cluster{ControlPlane: plane, options: options, stop: stop, stopped: ctx.Done(), wakeUps: make(chan event.GenericEvent)}
+	for _, step := range []func(context.Context) error{c.installCRDs, c.startController, c.startAdmission, c.startNodes, c.startSubresources} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, c.Close())
 		}
@@ -141,8 +153,8 @@ func (c *Cluster) Freeze() {
 // Close stops the stand-in and the control plane.
 func (c *Cluster) Close() error {
 	c.Freeze()
-	if c.webhook != nil {
-		c.webhook.Close()
+	for _, server := range c.servers {
+		server.Close()
 	}
 	return c.ControlPlane.Close()
 }
@@ -152,6 +164,7 @@ func (c *Cluster) installCRDs(context.Context) error {
 	// The instance has no status subresource.
 	for name, hasStatus := range map[string]bool{
 		"kubevirt.io_virtualmachines": true, "kubevirt.io_virtualmachineinstances": false, "cdi.kubevirt.io_datavolumes": true,
+		"cdi.kubevirt.io_datasources": true,
 	} {
 		text, err := os.ReadFile(filepath.Join(c.Tools, "crds", name+".yaml"))
 		if err != nil {
@@ -191,6 +204,7 @@ func (c *Cluster) startController(ctx context.Context) (err error) {
 		Owns(&virt.VirtualMachineInstance{}, builder.OnlyMetadata).
 		Owns(&cdi.DataVolume{}, builder.OnlyMetadata).
 		Owns(&corev1.Secret{}, builder.OnlyMetadata).
+		WatchesRawSource(source.Channel(c.wakeUps, &handler.EnqueueRequestForObject{})).
 		Complete(controller{c})
 	if err != nil {
 		return err
@@ -205,6 +219,14 @@ func (c *Cluster) startController(ctx context.Context) (err error) {
 	}
 	c.running.Go(func() { _ = runner.Start(ctx) }) // It fails only when stopped early.
 	return nil
+}
+
+// wake has the VM of an instance reconciled.
+func (c *Cluster) wake(instance *virt.VirtualMachineInstance) {
+	select {
+	case c.wakeUps <- event.GenericEvent{Object: instance}:
+	case <-c.stopped:
+	}
 }
 
 // HoldStarts keeps every instance of a namespace from getting a node, until release.

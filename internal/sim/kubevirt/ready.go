@@ -1,8 +1,6 @@
 package kubevirt
 
 import (
-	"slices"
-
 	corev1 "k8s.io/api/core/v1"
 	virt "kubevirt.io/api/core/v1"
 )
@@ -24,18 +22,14 @@ func (p *scope) setReady() {
 	default:
 		ready.Status = corev1.ConditionTrue
 	}
-	if i := slices.IndexFunc(status.Conditions, isReadyCondition); i >= 0 {
+	if i := conditionIndex(p.instance, ready.Type); i >= 0 {
 		status.Conditions[i] = ready
 		return
 	}
 	status.Conditions = append(status.Conditions, ready)
 }
 
-func isReadyCondition(condition virt.VirtualMachineInstanceCondition) bool {
-	return condition.Type == virt.VirtualMachineInstanceReady
-}
-
 func isReady(instance *virt.VirtualMachineInstance) bool {
-	i := slices.IndexFunc(instance.Status.Conditions, isReadyCondition)
+	i := conditionIndex(instance, virt.VirtualMachineInstanceReady)
 	return i >= 0 && instance.Status.Conditions[i].Status == corev1.ConditionTrue
 }

@@ -12,7 +12,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/utils/ptr"
 	virt "kubevirt.io/api/core/v1"
 	cdi "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -107,8 +106,15 @@ func (p *scope) startRealGuest(ctx context.Context) error {
 		}
 		machine.Cards = append(machine.Cards, guest.Card{MAC: mac, Lease: podAddress(p.addresses.Add(1))})
 	}
+	state := p.guestOf(p.vm)
 	machine.OnReport = func(report guest.Report) {
+		if report.Links == nil {
+			state.reboot(instance.UID)
+		} else {
+			state.comeUp(instance.UID, report.Hostname)
+		}
 		p.patchStatus(instance, "interfaces", interfaces(instance, machine.Cards, report))
+		p.wake(instance)
 	}
 	machine.OnHalt = func() {
 		p.realGuests.setOff(instance.UID)
@@ -126,10 +132,11 @@ func (p *scope) startRealGuest(ctx context.Context) error {
 // stopRealGuest asks the guest of a deleted instance to shut down, and cuts its power after the grace period.
 func (p *scope) stopRealGuest() {
 	disk := p.realGuests.diskOf(p.instance.UID)
-	grace := time.Duration(ptr.Deref(p.instance.Spec.TerminationGracePeriodSeconds, virt.DefaultGracePeriodSeconds)) * time.Second
 	p.requeueAfter = time.Second
-	if time.Since(p.instance.DeletionTimestamp.Time) < grace {
-		p.options.Guests.Shutdown(disk)
+	if p.guestOf(p.vm).graceLeft(p.instance) > 0 {
+		if p.trouble != Hung {
+			p.options.Guests.Shutdown(disk)
+		}
 		return
 	}
 	p.options.Guests.PowerOff(disk)
@@ -203,18 +210,4 @@ func (c *Cluster) patchStatus(instance *virt.VirtualMachineInstance, field strin
 	})
 	// The instance may have gone, or the API server may be stopping.
 	_ = c.Client.Patch(context.Background(), instance.DeepCopy(), client.RawPatch(types.MergePatchType, patch))
-}
-
-// SoftReboot asks an instance's real guest to reboot, as KubeVirt's subresource of that name does.
-func (c *Cluster) SoftReboot(ctx context.Context, key client.ObjectKey) error {
-	instance := &virt.VirtualMachineInstance{}
-	if err := c.Client.Get(ctx, key, instance); err != nil {
-		return err
-	}
-	disk := c.realGuests.diskOf(instance.UID)
-	if disk == "" {
-		return fmt.Errorf("instance %s has no real guest", key)
-	}
-	c.options.Guests.Reboot(disk)
-	return nil
 }

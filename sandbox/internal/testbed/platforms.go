@@ -50,7 +50,7 @@ func (s *Sandbox) startOCI(_ context.Context, options Options) error {
 	return nil
 }
 
-func (s *Sandbox) startKubeVirt(_ context.Context, options Options) error {
+func (s *Sandbox) startKubeVirt(ctx context.Context, options Options) error {
 	if !options.Kubernetes {
 		return nil
 	}
@@ -78,6 +78,9 @@ func (s *Sandbox) startKubeVirt(_ context.Context, options Options) error {
 		return err
 	}
 	s.KubeVirt = cluster
+	if err := cluster.AddCatalogue(ctx, "default"); err != nil {
+		return err
+	}
 	s.addSite(
 		"kubevirt",
 		site{KubeVirt: map[string]string{"kubeconfig": s.Kubeconfig, "namespace": "default"}, Scopes: []string{"*"}},

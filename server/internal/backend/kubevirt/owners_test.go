@@ -102,8 +102,7 @@ func TestCopiesAndSnapshotsOfAnotherTenantsPartsAreRefused(t *testing.T) {
 	disk, _ := l.partsFor("a", "first")
 	snapshotCRD := kube.OpenCRD(snapshots.Group, snapshots.Version, "VolumeSnapshot", snapshots.Resource, apiextensions.NamespaceScoped)
 	snapshotCRD.Annotations = map[string]string{apiextensions.KubeAPIApprovedAnnotation: "unapproved, for a test"}
-	require.NoError(t, l.cluster.Install(snapshotCRD,
-		kube.OpenCRD(dataSources.Group, dataSources.Version, "DataSource", dataSources.Resource, apiextensions.NamespaceScoped)))
+	require.NoError(t, l.cluster.Install(snapshotCRD))
 	add := func(text string) {
 		object := &unstructured.Unstructured{}
 		require.NoError(t, yaml.Unmarshal([]byte(text), object))
@@ -116,7 +115,7 @@ func TestCopiesAndSnapshotsOfAnotherTenantsPartsAreRefused(t *testing.T) {
 		"spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}")
 	add("{apiVersion: cdi.kubevirt.io/v1beta1, kind: DataVolume, metadata: {name: orphan, " + marked + "}, spec: {storage: {}, source: {blank: {}}}}")
 	add("{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: nightly}, spec: {source: {persistentVolumeClaimName: " + disk + "}}}")
-	add("{apiVersion: cdi.kubevirt.io/v1beta1, kind: DataSource, metadata: {name: latest}, spec: {source: {snapshot: {name: nightly}}}}")
+	add("{apiVersion: cdi.kubevirt.io/v1beta1, kind: DataSource, metadata: {name: latest}, spec: {source: {snapshot: {namespace: " + l.namespace + ", name: nightly}}}}")
 	require.NoError(t, l.cluster.Client.Create(t.Context(), &corev1.Secret{ObjectMeta: l.meta("unmarked")}))
 
 	role := read(l, "lathe", &rbacv1.Role{})
@@ -139,7 +138,7 @@ func TestCopiesAndSnapshotsOfAnotherTenantsPartsAreRefused(t *testing.T) {
 	assert.Empty(t, l.errorsOf("b", secretUses("unmarked")[0].spec))
 
 	golden, _ := l.partsFor("", "golden")
-	add("{apiVersion: cdi.kubevirt.io/v1beta1, kind: DataSource, metadata: {name: golden}, spec: {source: {pvc: {name: " + golden + "}}}}")
+	add("{apiVersion: cdi.kubevirt.io/v1beta1, kind: DataSource, metadata: {name: golden}, spec: {source: {pvc: {namespace: " + l.namespace + ", name: " + golden + "}}}}")
 	assert.Empty(t, l.errorsOf("b", inDisk("spec.sourceRef.name", "", "storage: {}, sourceRef: {kind: DataSource, name: golden}").spec))
 	assert.Equal(t, notTheirs, l.refusal("b", diskUses(l.namespace, golden)[0]), "only what an administrator has published is open")
 }
