@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
+	virt "kubevirt.io/api/core/v1"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
@@ -33,6 +34,9 @@ func (s *site) Create(ctx context.Context, req backend.CreateRequest) (backend.M
 		return backend.Machine{}, err
 	}
 	if err := s.checkBounds(ctx, req); err != nil {
+		return backend.Machine{}, err
+	}
+	if err := s.admit(ctx, req, wanted); err != nil {
 		return backend.Machine{}, err
 	}
 	var made *unstructured.Unstructured
@@ -79,7 +83,7 @@ func (f *foundVM) Advance(ctx context.Context, goal backend.Goal) (backend.Machi
 			return f.Report(), err
 		}
 		before := f.vm.Annotations[progressKey]
-		refusal := f.patch(ctx, changes)
+		refusal := f.patch(ctx, progressKey, changes)
 		if !apierrors.IsInvalid(refusal) && !isAbsent(refusal, f.vm.Name) {
 			return f.Report(), classify(refusal)
 		}
@@ -131,10 +135,7 @@ func (f *foundVM) nextChanges(ctx context.Context, goal backend.Goal) (changes [
 		if err != nil {
 			return nil, err
 		}
-		changes = []operation{{"add", "/spec/runStrategy", todo.RunStrategy}}
-		if f.vm.Annotations[harvesterStrategyKey] == "" {
-			changes = append(changes, operation{"add", annotationPath(harvesterStrategyKey), todo.RunStrategy})
-		}
+		changes = f.setStrategy(virt.VirtualMachineRunStrategy(todo.RunStrategy))
 	}
 	if next == done {
 		return nil, nil
@@ -143,13 +144,25 @@ func (f *foundVM) nextChanges(ctx context.Context, goal backend.Goal) (changes [
 	return append(changes, operation{"add", progressPath, backend.Encode(next)}), nil
 }
 
-// patch applies changes only if the VM's UID and progress annotation are still as read. It does not use the
+// setStrategy returns the changes that give the VM a run strategy.
+func (f *foundVM) setStrategy(strategy virt.VirtualMachineRunStrategy) []operation {
+	changes := []operation{{"add", "/spec/runStrategy", string(strategy)}}
+	if f.vm.Spec.Running != nil {
+		changes = append(changes, operation{Op: "remove", Path: "/spec/running"})
+	}
+	if strategy != virt.RunStrategyHalted && f.vm.Annotations[harvesterStrategyKey] == "" {
+		changes = append(changes, operation{"add", annotationPath(harvesterStrategyKey), string(strategy)})
+	}
+	return changes
+}
+
+// patch applies changes only if the VM's UID and the annotation with a key are still as read. It does not use the
 // resourceVersion as the precondition, because KubeVirt's own updates keep changing that.
-func (f *foundVM) patch(ctx context.Context, changes []operation) error {
-	stored, hasProgress := f.vm.Annotations[progressKey]
-	unchanged := operation{"test", progressPath, stored}
-	if !hasProgress {
-		// Someone has removed the annotation, and a JSON patch cannot test for that.
+func (f *foundVM) patch(ctx context.Context, key string, changes []operation) error {
+	stored, isStored := f.vm.Annotations[key]
+	unchanged := operation{"test", annotationPath(key), stored}
+	if !isStored {
+		// A JSON patch cannot test that an annotation is absent.
 		unchanged = operation{"test", "/metadata/resourceVersion", f.vm.ResourceVersion}
 	}
 	body, err := json.Marshal(append([]operation{{"test", "/metadata/uid", string(f.vm.UID)}, unchanged}, changes...))

@@ -2,6 +2,7 @@ package kubevirt
 
 import (
 	"errors"
+	"net/http"
 	"os"
 	"strings"
 	"testing"
@@ -101,4 +102,28 @@ func TestAHandleOutlivesAChangeOfRights(t *testing.T) {
 	require.NoError(t, l.access.ShowIdentity(t.Context()))
 	_, err = l.another().Machines.Bootstrap(t.Context(), &lathev1.BootstrapMachineRequest{Ref: workertest.Ref("a"), Handle: created.GetHandle()})
 	require.NoError(t, err)
+}
+
+func TestValidateProvesTheCredentialsAnew(t *testing.T) {
+	l := newLab(t)
+	l.run("a", plainSpec)
+	_, findings := l.Validate("")
+	require.Equal(t, []string{"WARNING isolation site"}, findings)
+
+	// The token stops working, while the worker's connections and watches live on.
+	l.access.Meddle(func(w http.ResponseWriter, r *http.Request, simulator http.Handler) {
+		r.Header.Set("Authorization", "Bearer revoked")
+		simulator.ServeHTTP(w, r)
+	})
+	answer, findings := l.Validate("")
+	assert.Regexp(t, `(?m)^ERROR `, strings.Join(findings, "\n"))
+	assert.Contains(t, answer.String(), "refused the site's credentials")
+}
+
+func TestStaticAddressesAreRefusedWithIgnition(t *testing.T) {
+	l := newLab(t)
+	request := l.request("a", "staticAddresses: [{address: 192.0.2.5/24}]\n"+plainSpec)
+	request.Bootstrap = workertest.Text(`{"ignition": {"version": "3.4.0"}}`)
+	request.Bootstrap.Format = string(backend.Ignition)
+	assert.Contains(t, workertest.Refused(t, l.send(request), fault.InvalidSpec), "spec.static_addresses")
 }

@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
+	virt "kubevirt.io/api/core/v1"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
@@ -22,11 +23,13 @@ const (
 	// deadLabel is set by an operator, on a VM or its instance, to declare the machine failed.
 	deadLabel = keyPrefix + "dead"
 
-	// marksKey is an annotation on every object created for a machine. planKey and progressKey are annotations on its
-	// VM.
+	// marksKey is an annotation on every object created for a machine. The others are annotations on its VM.
 	marksKey    = keyPrefix + "marks"
 	planKey     = keyPrefix + "plan"
 	progressKey = keyPrefix + "progress"
+	powerKey    = keyPrefix + "power"
+	// sizeKey holds a backend.Size, for a VM whose instance type gives its size.
+	sizeKey = keyPrefix + "size"
 
 	// These are on a cluster's Service: ownClusterLabel holds the cluster's name, and the serviceKey annotation holds
 	// its serviceMarks.
@@ -79,6 +82,29 @@ type instanceID struct {
 	Created int64 `json:"created"`
 }
 
+// powerRecord is the content of the powerKey annotation. Like progress, it is replaced only if it is unchanged since it
+// was read.
+type powerRecord struct {
+	Request backend.PowerRequest `json:"request"`
+	// Instance is the one that the request stops or reboots. It is empty if there was none.
+	Instance types.UID `json:"instance,omitempty"`
+	// InPlace means that the request is a reboot that keeps Instance.
+	InPlace bool `json:"inPlace,omitempty"`
+	// Call is the last call to a subresource that a worker has claimed for the request. It may not have been sent.
+	Call subresource `json:"call,omitempty"`
+	// Answered means that KubeVirt has accepted Call.
+	Answered bool `json:"answered,omitempty"`
+	// Agent is when the guest agent had connected, as of the claim of a reboot. It is empty if it had not.
+	Agent string `json:"agent,omitempty"`
+
+	// The other fields pass from one request to the next.
+
+	// RunStrategy is the one that Halted has replaced.
+	RunStrategy virt.VirtualMachineRunStrategy `json:"runStrategy,omitempty"`
+	// CallEnds is the time, in Unix seconds, until which a claimed call may still reach KubeVirt.
+	CallEnds int64 `json:"callEnds,omitempty"`
+}
+
 // serviceMarks are on a cluster's Service.
 type serviceMarks struct {
 	Version int    `json:"version"`
@@ -101,7 +127,7 @@ func serviceName(cluster string) string {
 	return "lb-" + cluster[:min(len(cluster), 40)] + "-" + backend.Digest(cluster)[:16]
 }
 
-func decode[T marks | plan | progress | serviceMarks](object *metav1.ObjectMeta, key string) (value T, ok bool) {
+func decode[T marks | plan | progress | powerRecord | backend.Size | serviceMarks](object *metav1.ObjectMeta, key string) (value T, ok bool) {
 	ok = json.Unmarshal([]byte(object.Annotations[key]), &value) == nil
 	return value, ok
 }

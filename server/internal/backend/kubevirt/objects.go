@@ -7,6 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	virt "kubevirt.io/api/core/v1"
+
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
 
 // These types hold only the fields that reports need. That keeps the watch's memory small, and no change to the rest of
@@ -17,6 +19,8 @@ type condition struct {
 	Status  string `json:"status"`
 	Reason  string `json:"reason"`
 	Message string `json:"message"`
+	// LastProbeTime is only compared.
+	LastProbeTime string `json:"lastProbeTime"`
 }
 
 type conditions []condition
@@ -37,6 +41,9 @@ type virtualMachine struct {
 		RunStrategy         virt.VirtualMachineRunStrategy `json:"runStrategy"`
 		Running             *bool                          `json:"running"`
 		DataVolumeTemplates []struct{}                     `json:"dataVolumeTemplates"`
+		Template            struct {
+			Spec instanceSpec `json:"spec"`
+		} `json:"template"`
 	} `json:"spec"`
 	Status struct {
 		Created         bool                               `json:"created"`
@@ -68,9 +75,18 @@ type instance struct {
 
 type instanceSpec struct {
 	EvictionStrategy virt.EvictionStrategy `json:"evictionStrategy"`
-	Domain           struct {
+	// Size is not a field of KubeVirt's. convert fills it in.
+	Size   backend.Size `json:"-"`
+	Domain struct {
+		RebootPolicy virt.RebootPolicy `json:"rebootPolicy"`
+		Features     struct {
+			ACPI struct {
+				Enabled *bool `json:"enabled"`
+			} `json:"acpi"`
+		} `json:"features"`
 		Devices struct {
-			Disks []diskDevice `json:"disks"`
+			Disks       []diskDevice `json:"disks"`
+			HasGraphics *bool        `json:"autoattachGraphicsDevice"`
 		} `json:"devices"`
 	} `json:"domain"`
 	Volumes []volumeSource `json:"volumes"`
@@ -96,6 +112,14 @@ func convert[T any, P object[T]](raw *unstructured.Unstructured) (P, error) {
 		return nil, fmt.Errorf("reading %s %s: %w", raw.GetKind(), raw.GetName(), err)
 	}
 	typed.SetManagedFields(nil)
+	// Sizes are read from the raw object, because a quantity can be a number or a text.
+	spec := tree{fields: raw.Object}.at("spec")
+	switch object := any(typed).(type) {
+	case *virtualMachine:
+		object.Spec.Template.Spec.Size = sizeOf(spec.at("template", "spec"), tree{})
+	case *instance:
+		object.Spec.Size = sizeOf(spec, tree{})
+	}
 	return typed, nil
 }
 

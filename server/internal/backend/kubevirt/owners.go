@@ -62,7 +62,7 @@ func (s *site) checkOwners(ctx context.Context, req backend.CreateRequest, refer
 		return fault.Invalid(fault.InvalidSpec, templatePath, "names %d existing objects, and the limit is %d", len(kinds), maxReferences)
 	}
 
-	lookup := ownerLookup{site: s, scope: req.Scope, tenant: req.Marks.Tenant, listed: map[vmQuery][]metav1.PartialObjectMetadata{}}
+	lookup := s.newOwnerLookup(req.Scope, req.Marks.Tenant)
 	foreign := map[backend.Key]bool{}
 	for key, possible := range kinds {
 		var err error
@@ -93,6 +93,10 @@ type ownerLookup struct {
 	published bool
 	// listed has the VMs that have been listed so far.
 	listed map[vmQuery][]metav1.PartialObjectMetadata
+}
+
+func (s *site) newOwnerLookup(scope, tenant string) ownerLookup {
+	return ownerLookup{site: s, scope: scope, tenant: tenant, listed: map[vmQuery][]metav1.PartialObjectMetadata{}}
 }
 
 type vmQuery struct{ namespace, selector string }

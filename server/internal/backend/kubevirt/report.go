@@ -67,6 +67,11 @@ func (p parts) report() backend.Machine {
 		ID:            idOf(p.vm),
 		UID:           string(p.vm.UID),
 		LookupHint:    string(p.vm.UID),
+
+		Cluster:           p.vm.Labels[clusterLabel],
+		Size:              p.size(),
+		Power:             p.powerRecord().Request,
+		EphemeralRootDisk: p.ephemeralRoot(),
 	}
 	if p.instance != nil {
 		m.Host = p.instance.Status.NodeName

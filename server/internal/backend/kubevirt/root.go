@@ -26,10 +26,21 @@ type volumeSource struct {
 	EmptyDisk     *struct{} `json:"emptyDisk"`
 }
 
-// endsWithInstance reports whether KubeVirt discards what the guest wrote to the volume when the instance ends.
-func (v volumeSource) endsWithInstance() bool {
-	return v.ContainerDisk != nil || v.Ephemeral != nil || v.EmptyDisk != nil
+// ephemeralKind names the volume's kind if KubeVirt discards what the guest wrote to it when the instance ends. Otherwise
+// it returns "".
+func (v volumeSource) ephemeralKind() string {
+	switch {
+	case v.ContainerDisk != nil:
+		return "a containerDisk"
+	case v.Ephemeral != nil:
+		return "an ephemeral volume"
+	case v.EmptyDisk != nil:
+		return "an emptyDisk"
+	}
+	return ""
 }
+
+func (v volumeSource) endsWithInstance() bool { return v.ephemeralKind() != "" }
 
 // rootDisk returns the disk that holds the guest's system, and the index of its volume, which is -1 if there is none.
 // That is the disk with the lowest bootOrder, or else the first. A CD-ROM does not count, because it only installs the
@@ -52,14 +63,23 @@ func (s instanceSpec) rootDisk() (diskDevice, int) {
 	return root, slices.IndexFunc(s.Volumes, func(v volumeSource) bool { return v.Name == root.Name })
 }
 
+// ephemeralRoot says why the root disk ends with the instance, or returns "" if it does not.
+func (p parts) ephemeralRoot() string {
+	spec := p.vm.Spec.Template.Spec
+	if current := p.ownInstance(); current != nil {
+		spec = current.Spec
+	}
+	_, root := spec.rootDisk()
+	if root < 0 || !spec.Volumes[root].endsWithInstance() {
+		return ""
+	}
+	return "its root disk is " + spec.Volumes[root].ephemeralKind()
+}
+
 // rootHolder returns the VM's instance if its root disk will end with it, and otherwise the zero value.
 func (p parts) rootHolder() instanceID {
 	current := p.ownInstance()
-	if current == nil {
-		return instanceID{}
-	}
-	_, root := current.Spec.rootDisk()
-	if root < 0 || !current.Spec.Volumes[root].endsWithInstance() {
+	if current == nil || p.ephemeralRoot() == "" {
 		return instanceID{}
 	}
 	return instanceID{UID: current.UID, Created: current.CreationTimestamp.Unix()}

@@ -41,7 +41,9 @@ type site struct {
 	transport http.RoundTripper
 	objects   dynamic.Interface
 	// headers reads only metadata, so that no Secret's data comes back.
-	headers    metadata.Interface
+	headers metadata.Interface
+	// raw is for subresources, which are not objects.
+	raw        rest.Interface
 	platformID atomic.Pointer[backend.PlatformID]
 }
 
@@ -56,7 +58,8 @@ func open(endpoint string, transport http.RoundTripper, shared []string, env bac
 	// These fail only on a host that configure has already parsed.
 	objects, _ := dynamic.NewForConfigAndClient(config, client)
 	headers, _ := metadata.NewForConfigAndClient(config, client)
-	return &site{Env: env, endpoint: endpoint, shared: shared, transport: transport, objects: objects, headers: headers}
+	raw, _ := rest.UnversionedRESTClientForConfigAndClient(dynamic.ConfigFor(config), client)
+	return &site{Env: env, endpoint: endpoint, shared: shared, transport: transport, objects: objects, headers: headers, raw: raw}
 }
 
 func (s *site) Locate(ctx context.Context) (backend.PlatformID, error) {

@@ -8,7 +8,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
@@ -57,6 +56,8 @@ func (s *site) Validate(ctx context.Context, validation *backend.Validation) err
 	mayCreate := v.checkRights(vms, "get", "list", "watch", "create", "patch", "delete")
 	v.checkRights(instances, "get", "list", "watch", "delete")
 	v.checkRights(secrets, "get", "list", "create", "delete")
+	v.warnOfRights("Power", powerRights)
+	v.warnOfRights("Console", consoleRights)
 	domains := v.checkCluster()
 	for _, group := range v.Groups {
 		if domain := group.Spec.GetFailureDomain(); domain != "" && domains != nil && !domains[domain] {
@@ -73,12 +74,9 @@ func (v *validator) checkRights(kind resource, verbs ...string) bool {
 		if v.err != nil {
 			return false
 		}
-		review, err := v.site.objects.Resource(accessReviews).Create(v.ctx, &unstructured.Unstructured{Object: map[string]any{
-			"apiVersion": accessReviews.GroupVersion().String(), "kind": "SelfSubjectAccessReview",
-			"spec": map[string]any{"resourceAttributes": map[string]any{"namespace": v.Scope, "group": kind.Group, "resource": kind.Resource, "verb": verb}},
-		}}, metav1.CreateOptions{})
-		v.err = classify(err)
-		if err == nil && (tree{fields: review.Object}).at("status").fields["allowed"] != true {
+		allowed, err := v.site.may(v.ctx, v.Scope, right{verb: verb, group: kind.Group, resource: kind.Resource})
+		v.err = err
+		if err == nil && !allowed {
 			missing = append(missing, verb)
 		}
 	}
@@ -86,6 +84,18 @@ func (v *validator) checkRights(kind resource, verbs ...string) bool {
 		v.Fail(rightsTopic, "site", "in namespace %s the account may not %s %s", v.Scope, strings.Join(missing, ", "), kind.GroupResource())
 	}
 	return len(missing) == 0
+}
+
+// warnOfRights checks the rights that only one RPC needs.
+func (v *validator) warnOfRights(rpc string, rights []right) {
+	if v.err != nil {
+		return
+	}
+	var missing string
+	missing, v.err = v.site.missingRights(v.ctx, v.Scope, rights)
+	if missing != "" {
+		v.Warn(rightsTopic, "site", "in namespace %s the account may not %s, which %s needs", v.Scope, missing, rpc)
+	}
 }
 
 // checkCluster returns the failure domains, or nil if they are not known.
@@ -203,14 +213,9 @@ func (v *validator) checkMachines(group *backend.Group, mayTry bool) {
 	}
 }
 
-// findPreset reads an instance type or a preference. If the matcher has no kind, KubeVirt uses the cluster-scoped one.
+// findPreset reads an instance type or a preference.
 func (v *validator) findPreset(matcher tree, plural string) tree {
-	kind := resource{Group: "instancetype.kubevirt.io", Version: "v1beta1", Resource: "virtualmachinecluster" + plural}
-	namespace := ""
-	if named := strings.ToLower(matcher.text("kind")); named != "" && !strings.Contains(named, "cluster") {
-		kind.Resource = "virtualmachine" + plural
-		namespace = v.Scope
-	}
+	kind, namespace := presetKind(matcher, plural, v.Scope)
 	return v.find(typeTopic, matcher.pathTo("name"), kind, namespace, matcher.text("name"))
 }
 
