@@ -167,8 +167,7 @@ func (l *inventoryLister) addImages(ctx context.Context, namespace string) error
 	}
 	for _, disk := range disks {
 		key := backend.Key{Scope: namespace, Name: nameOf(disk)}
-		// A clone always gives its source's namespace, so that is the spelling which the list must have.
-		if published[key] || isPartOfMachine(disk) || !l.req.Bounds.Allows("volumes", namespace+"/"+key.Name) {
+		if published[key] || isPartOfMachine(disk) {
 			continue
 		}
 		item := &lathev1.InventoryItem{

@@ -73,7 +73,10 @@ func TestInventory(t *testing.T) {
 	listing := base.configured(strings.ReplaceAll(`{kubevirt: {sharedNamespaces: [NS-other]},
 allow: {volumes: [NS-other/ubuntu-2404, debian], networks: [NS/lan], instanceTypes: [u1.large]}}`, "NS", base.namespace))
 	assert.ElementsMatch(t,
-		[]string{"DataSource NS-other/ubuntu-2404", "NetworkAttachmentDefinition NS/lan", "VirtualMachineClusterInstancetype u1.large", "Zone NS"},
+		[]string{
+			"DataSource NS-other/ubuntu-2404", "PersistentVolumeClaim debian", "NetworkAttachmentDefinition NS/lan",
+			"VirtualMachineClusterInstancetype u1.large", "Zone NS",
+		},
 		listing.inventoryNames("a", everyKind))
 
 	base.run("m", template("", "dataVolumeTemplates: [{metadata: {name: root}, spec: {storage: {}, sourceRef: {kind: DataSource, name: "+sim.Image+"}}}]", rootMount))
