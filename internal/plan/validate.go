@@ -3,12 +3,13 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/internal/fieldname"
 	"github.com/cluster-api-lathe/lathe/internal/target"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
@@ -29,7 +30,9 @@ type Check struct {
 	// path is the path, in the plan, of the field that holds the site.
 	path string
 	// paths has the path of each group of machines in the request.
-	paths   []string
+	paths []string
+	// blocks has the backends' blocks that are in the request.
+	blocks  []infrav1.Blocks
 	request *lathev1.ValidateRequest
 }
 
@@ -50,6 +53,7 @@ func (o *Objects) Checks(plan *infrav1.LatheClusterPlan, existing *infrav1.Lathe
 	checks := []*Check{
 		{Site: spec.Site, Scope: spec.Scope, Backend: spec.ControlPlane.Machine.Blocks.Backend(), path: "spec", request: own},
 	}
+	checks[0].blocks = []infrav1.Blocks{spec.Blocks}
 	for _, g := range o.groups {
 		site := cmp.Or(g.machine.Site, &spec.Site)
 		scope := g.machine.Scope
@@ -88,6 +92,7 @@ func (c *Check) add(g machineGroup, exists bool) error {
 		g.count = 0
 	}
 	c.paths = append(c.paths, g.path)
+	c.blocks = append(c.blocks, g.machine.Blocks)
 	c.request.Machines = append(c.request.Machines, &lathev1.MachineGroup{Spec: spec, Count: &g.count})
 	return nil
 }
@@ -104,34 +109,37 @@ func (c *Check) Request(where target.Target) *lathev1.ValidateRequest {
 // SiteField returns the path of the check's site in the plan.
 func (c *Check) SiteField() string { return c.path + ".site" }
 
-// Field turns the path of a field in the Validate request into the path of that field in the plan.
-func (c *Check) Field(field string) string {
-	field = target.FieldPath(field)
+// Names says where the plan has the fields of the check's request.
+func (c *Check) Names() fieldname.Names {
+	names := target.Names(c.blocks...)
+	maps.Copy(names.Paths, map[string]string{
+		"site":                  c.SiteField(),
+		"inline_site":           c.SiteField(),
+		"ref.site":              c.SiteField() + ".name",
+		"ref.scope":             c.path + ".scope",
+		"cluster":               "spec",
+		"cluster.spec":          "spec",
+		"cluster.spec.endpoint": "spec.endpoint",
+		"machines":              "spec",
+	})
 	for i, path := range c.paths {
-		rest, found := strings.CutPrefix(field, fmt.Sprintf("machines[%d].spec", i))
-		if !found {
-			continue
-		}
-		if rest == ".failureDomain" {
-			return path + rest
-		}
-		return path + ".machine" + rest
+		group := fmt.Sprintf("machines[%d]", i)
+		names.Paths[group] = path
+		names.Paths[group+".count"] = path + ".replicas"
+		names.Paths[group+".spec"] = path + ".machine"
+		names.Paths[group+".spec.failure_domain"] = path + ".failureDomain"
 	}
-	if strings.HasPrefix(field, "site") {
-		return c.path + "." + field
-	}
-	if rest, found := strings.CutPrefix(field, "cluster"); found {
-		return "spec" + rest
-	}
-	return "spec"
+	return names
 }
 
-// Findings returns the findings of a Validate response, with their paths in the plan.
+// Findings returns the findings of a Validate response, with their fields named as in the plan.
 func (c *Check) Findings(answer *lathev1.ValidateResponse) (findings []infrav1.Finding) {
+	names := c.Names()
 	for _, f := range answer.GetFindings() {
+		f = names.Finding(f)
 		findings = append(findings, infrav1.Finding{
 			Warning: f.GetSeverity() == lathev1.Severity_SEVERITY_WARNING,
-			Field:   c.Field(f.GetField()),
+			Field:   f.GetField(),
 			Message: f.GetMessage(),
 			Advice:  f.GetAdvice(),
 		})

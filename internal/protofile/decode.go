@@ -11,27 +11,32 @@ import (
 
 // decoder walks YAML nodes and protobuf descriptors together. It collects every problem, and does not stop at the first.
 type decoder struct {
-	lines    map[string]int
+	lines map[string]int
+	// spellings has the path as written of each key that is a proto name and not a JSON name, by its path of proto names.
+	spellings map[string]string
 	problems []problem
 }
 
 // location is the path of a field in the message.
 type location struct {
-	path string
+	// path has the proto's names, and written has the file's keys.
+	path, written string
 	// secret is set in and under a debug_redact field, where even keys are not shown.
 	secret bool
 }
 
-func (p location) field(field protoreflect.FieldDescriptor) location {
+func (p location) field(field protoreflect.FieldDescriptor, key string) location {
 	if p.path != "" {
 		p.path += "."
+		p.written += "."
 	}
-	return location{path: p.path + string(field.Name()), secret: p.secret || isSecret(field)}
+	return location{path: p.path + string(field.Name()), written: p.written + key, secret: p.secret || isSecret(field)}
 }
 
 func (p location) item(subscript string) location {
 	if !p.secret {
 		p.path += "[" + subscript + "]"
+		p.written += "[" + subscript + "]"
 	}
 	return p
 }
@@ -42,7 +47,7 @@ func isSecret(field protoreflect.FieldDescriptor) bool {
 }
 
 func (d *decoder) fail(node *yaml.Node, at location, format string, args ...any) {
-	d.problems = append(d.problems, problem{line: node.Line, path: at.path, text: fmt.Sprintf(format, args...)})
+	d.problems = append(d.problems, problem{line: node.Line, path: at.written, text: fmt.Sprintf(format, args...)})
 }
 
 var kindNames = map[yaml.Kind]string{
@@ -107,7 +112,10 @@ func (d *decoder) message(node *yaml.Node, at location, into protoreflect.Messag
 			continue
 		}
 		afterSecret = isSecret(field)
-		inner := at.field(field)
+		inner := at.field(field, entry.key.Value)
+		if entry.key.Value != field.JSONName() {
+			d.spellings[inner.path] = inner.written
+		}
 		d.lines[inner.path] = entry.key.Line
 		if isNull(entry.value) && !takesNull(field) {
 			d.checkUnset(entry, inner)

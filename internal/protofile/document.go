@@ -1,6 +1,6 @@
 // Package protofile reads YAML and JSON files, as people save them, into protobuf messages.
 //
-// Its errors name a file, a line and a field. They never quote a value, because any value might be a
+// Its errors name a file, a line and a field as the file spells it. They never quote a value, because any value might be a
 // secret that was put in the wrong field.
 package protofile
 
@@ -14,6 +14,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/cluster-api-lathe/lathe/internal/fieldname"
 )
 
 // MaxSize is the size in bytes of the largest file that Decode takes.
@@ -22,17 +24,19 @@ const MaxSize = 4 << 20
 // maxProblems is how many problems one error lists.
 const maxProblems = 50
 
-// Document remembers which line of a file each field of a message came from.
+// Document remembers which line of a file each field of a message came from, and how it was spelt.
 type Document struct {
 	name    string
 	message proto.Message
 	lines   map[string]int
+	names fieldname.Names
 }
 
 // File is a parsed file, for a caller that looks at its keys to choose the message to decode it into.
 type File struct {
 	name string
 	root *yaml.Node
+	words map[string]bool
 }
 
 // Parse parses the one YAML or JSON document in data, which errors call name.
@@ -41,7 +45,23 @@ func Parse(name string, data []byte) (*File, error) {
 	if bad != nil {
 		return nil, (&Document{name: name}).join([]problem{*bad})
 	}
-	return &File{name: name, root: root}, nil
+	return &File{name: name, root: root, words: wordsOf(root)}, nil
+}
+
+// wordsOf returns the words of a file for fieldname.Names.Written. Comments do not count.
+func wordsOf(root *yaml.Node) map[string]bool {
+	var texts [][]byte
+	var collect func(*yaml.Node)
+	collect = func(node *yaml.Node) {
+		if strings.Contains(node.Value, "_") {
+			texts = append(texts, []byte(node.Value))
+		}
+		for _, child := range node.Content {
+			collect(child)
+		}
+	}
+	collect(root)
+	return fieldname.Words(texts...)
 }
 
 // HasKey reports whether the file has one of the keys at its top.
@@ -69,7 +89,8 @@ func Decode(name string, data []byte, into proto.Message) (*Document, error) {
 // Decode replaces into with the file's content. The error has a line for each problem. After an error, into is as it was.
 func (f *File) Decode(into proto.Message) (*Document, error) {
 	doc := &Document{name: f.name, message: into, lines: map[string]int{"": f.root.Line}}
-	d := decoder{lines: doc.lines}
+	doc.names = fieldname.Names{Paths: map[string]string{}, Written: f.words}
+	d := decoder{lines: doc.lines, spellings: doc.names.Paths}
 	decoded := into.ProtoReflect().New()
 	d.message(f.root, location{}, decoded)
 	if len(d.problems) > 0 {
@@ -98,16 +119,31 @@ func (d *Document) Validate() error {
 		} else if violation.Proto.GetForKey() {
 			text = "bad key: " + text
 		}
-		problems[i] = problem{line: d.line(path), path: path, text: text}
+		problems[i] = problem{line: d.line(path), path: d.names.Path(path), text: text}
 	}
 	slices.SortStableFunc(problems, func(a, b problem) int { return a.line - b.line })
 	return d.join(problems)
 }
 
 // Errorf returns "file:line: path: problem". The path has proto field names in protovalidate's spelling,
-// as in `sites["lab"].tenants[1]`. If the file lacks it, the line is that of the nearest field around it.
+// as in `sites["lab"].tenants[1]`. If the file lacks it, the line is that of the nearest field around it. The error
+// spells the path as the file does.
 func (d *Document) Errorf(path, format string, args ...any) error {
-	return fmt.Errorf("%s%w", d.prefix(d.line(path), path), fmt.Errorf(format, args...))
+	return fmt.Errorf("%s%w", d.prefix(d.line(path), d.names.Path(path)), fmt.Errorf(format, args...))
+}
+
+// Names says where the file has the fields of a request that holds its message at a path. The path is empty if the
+// message is the request.
+func (d *Document) Names(path string) fieldname.Names {
+	names := fieldname.Names{Paths: map[string]string{}, Written: d.names.Written}
+	if path != "" {
+		names.Paths[path] = ""
+		path += "."
+	}
+	for inner, written := range d.names.Paths {
+		names.Paths[path+inner] = written
+	}
+	return names
 }
 
 func (d *Document) line(path string) int {

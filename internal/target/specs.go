@@ -3,7 +3,6 @@ package target
 import (
 	"crypto/sha256"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -53,14 +52,4 @@ func ClusterSpec(from infrav1.LatheClusterSpec) (*lathev1.ClusterSpec, error) {
 		spec.Endpoint = &lathev1.Endpoint{Port: *from.Binding.MadeEndpointPort}
 	}
 	return spec, nil
-}
-
-var (
-	snake = regexp.MustCompile(`_[a-z0-9]+`)
-	units = strings.NewReplacer("Gib", "GiB", "Mib", "MiB")
-)
-
-// FieldPath spells a proto field's path as the CRDs do: memory_mib becomes memoryMiB.
-func FieldPath(path string) string {
-	return snake.ReplaceAllStringFunc(path, func(word string) string { return units.Replace(strings.ToUpper(word[1:2]) + word[2:]) })
 }

@@ -30,7 +30,7 @@ func TestEachWaitHasItsReason(t *testing.T) {
 
 	l.addCluster("site: {name: vsphere}")
 	l.addOwner("$-held", noData)
-	l.awaitCluster("False InvalidSpec: .*endpoint.host")
+	l.awaitCluster("False InvalidSpec: spec.controlPlaneEndpoint.host: ")
 	l.awaitReady("$-held", "False WaitingForClusterInfrastructure")
 	assert.Empty(t, l.vms())
 

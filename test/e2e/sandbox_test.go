@@ -29,6 +29,7 @@ func TestDemo(t *testing.T) {
 	demo := process.Start(t, nil, filepath.Join(bin, "lathe-sandbox"), "demo", "--boot-time", "50ms")
 	require.Zero(t, demo.Wait())
 	assert.Regexp(t, `(?s)node-1 +PROVISIONING.*node-1 +RUNNING.*node-3 +HELD.*node-3 +RUNNING.*node-4 +RUNNING.*node-3 +GONE.*node-4 +GONE`, demo.String())
+	assert.NotContains(t, demo.String(), "level=", "no line of the log interrupts the story")
 }
 
 func grpcurl(t *testing.T, request, address, method string) string {

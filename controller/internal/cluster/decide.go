@@ -207,7 +207,7 @@ func (d *decision) schedule(o *observed, next action, notBefore time.Time) {
 	last := o.attempts[next]
 	d.action = next
 	d.at = backoff.Later(notBefore, last.Next(minPause))
-	problem := condition.FromError(last.Err)
+	problem := condition.FromClusterError(last.Err, o.object.Spec)
 	// A refusal that is no trouble, such as a worker's full queue, says nothing about a cluster that is up.
 	isUp := o.isProvisioned() && !o.isDeleting()
 	if problem.Warning || (problem.IsSet() && !isUp) {

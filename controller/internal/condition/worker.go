@@ -12,6 +12,8 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/clients"
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/internal/fieldname"
+	"github.com/cluster-api-lathe/lathe/internal/target"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
@@ -127,11 +129,31 @@ func PreviousSiteOutage(outage Condition) Condition {
 }
 
 // FromError returns the condition for a failed action: a BlockedError's own, a gRPC error's, or else KubernetesError.
-// It is unset for nil.
+// It is unset for nil. A worker's message names each field as Lathe's objects do.
 func FromError(err error) Condition {
 	if err == nil {
 		return Condition{}
 	}
+	return fromError(err, target.Names())
+}
+
+// FromMachineError is like FromError, for an action on the LatheMachine that has the given spec.
+func FromMachineError(err error, spec infrav1.LatheMachineSpec) Condition {
+	if err == nil {
+		return Condition{}
+	}
+	return fromError(err, target.MachineNames(spec))
+}
+
+// FromClusterError is like FromError, for an action on the LatheCluster that has the given spec.
+func FromClusterError(err error, spec infrav1.LatheClusterSpec) Condition {
+	if err == nil {
+		return Condition{}
+	}
+	return fromError(err, target.Names(spec.Blocks))
+}
+
+func fromError(err error, names fieldname.Names) Condition {
 	if blocked, ok := errors.AsType[BlockedError](err); ok {
 		return blocked.Condition
 	}
@@ -141,7 +163,7 @@ func FromError(err error) Condition {
 	}
 	for _, detail := range failure.Details() {
 		if info, ok := detail.(*errdetails.ErrorInfo); ok {
-			return fromWorker(clients.Severity(err), false, info.GetReason(), failure.Message())
+			return fromWorker(clients.Severity(err), false, info.GetReason(), names.Text(failure.Message()))
 		}
 	}
 	if failure.Code() == codes.DeadlineExceeded {

@@ -88,7 +88,7 @@ func (d *decision) schedule(o *observed, next action, notBefore time.Time) {
 	if next == confirmJoin && clients.Reason(last.Err) == lathev1.ErrorReason_ERROR_REASON_QUEUE_FULL {
 		return
 	}
-	d.showProblem(o, condition.FromError(last.Err))
+	d.showProblem(o, condition.FromMachineError(last.Err, o.object.Spec))
 }
 
 // alsoConsider makes an action the next one if it is due no later.

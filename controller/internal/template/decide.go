@@ -47,7 +47,7 @@ func decide(o observed) decision {
 
 	// What the site has said stands through an outage.
 	response := o.last.Answer.response
-	d := decision{valid: cmp.Or(validCondition(response), condition.FromError(o.last.Err).AsUnknown(), o.site.Outage)}
+	d := decision{valid: cmp.Or(validCondition(o), condition.FromError(o.last.Err).AsUnknown(), o.site.Outage)}
 	if sizes := response.GetCapacities(); len(sizes) > 0 {
 		d.capacity = resourceList(sizes[0])
 		d.nodeInfo = infrav1.NodeInfo{Architecture: sizes[0].GetArchitecture(), OperatingSystem: "linux"}
@@ -70,7 +70,7 @@ func needsAnswer(o observed) bool {
 	if !o.last.Succeeded() {
 		return true
 	}
-	return !validCondition(o.last.Answer.response).IsTrue() && !o.now.Before(nextCall(o))
+	return !validCondition(o).IsTrue() && !o.now.Before(nextCall(o))
 }
 
 // nextCall returns when to ask about a template that is not known to be valid.
@@ -86,18 +86,22 @@ func nextCall(o observed) time.Time {
 	return o.last.Next(0)
 }
 
-// validCondition sums up the errors that a site found, and is unset for nil. The LatheCluster reports its own.
-func validCondition(response *lathev1.ValidateResponse) condition.Condition {
+// validCondition sums up the errors that a site found, and is unset until it has answered. The LatheCluster reports
+// its own.
+func validCondition(o observed) condition.Condition {
+	response := o.last.Answer.response
 	if response == nil {
 		return condition.Condition{}
 	}
+	names := target.Names(o.template.Spec.Template.Spec.Blocks)
+	names.Paths["machines[0]"] = "spec.template"
 	var mistakes []string
 	for _, finding := range response.GetFindings() {
 		if finding.GetSeverity() != lathev1.Severity_SEVERITY_ERROR || strings.HasPrefix(finding.GetField(), "cluster") {
 			continue
 		}
-		field := strings.Replace(finding.GetField(), "machines[0].", "spec.template.", 1)
-		mistakes = append(mistakes, target.FieldPath(field)+": "+finding.GetMessage())
+		named := names.Finding(finding)
+		mistakes = append(mistakes, named.GetField()+": "+named.GetMessage())
 	}
 	if len(mistakes) > 0 {
 		return condition.InvalidSpec.Trouble("%s", strings.Join(mistakes, "; "))

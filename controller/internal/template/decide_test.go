@@ -85,6 +85,7 @@ func TestDecide(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			test.observed.now = now
+			test.observed.template = &infrav1.LatheMachineTemplate{}
 			assert.Equal(t, test.want, decide(test.observed))
 			assert.Equal(t, test.needsAnswer, needsAnswer(test.observed))
 		})
@@ -94,7 +95,7 @@ func TestDecide(t *testing.T) {
 func TestTheCapacityLeavesOutWhatIsZero(t *testing.T) {
 	last := answered(0)
 	last.Answer.response.Capacities = []*lathev1.Capacity{{Cpus: 4, MemoryMib: 2048, Architecture: "arm64"}}
-	d := decide(observed{now: now, last: last})
+	d := decide(observed{now: now, template: &infrav1.LatheMachineTemplate{}, last: last})
 
 	text, err := json.Marshal(d.capacity)
 	require.NoError(t, err)

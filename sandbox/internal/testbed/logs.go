@@ -1,12 +1,32 @@
 package testbed
 
 import (
+	"context"
+	"log/slog"
 	"os"
 	"path/filepath"
 
 	"github.com/cluster-api-lathe/lathe/internal/sim/capi"
 	"github.com/cluster-api-lathe/lathe/internal/sim/containers"
 )
+
+// levelFilter drops each record below its handler's level, even one that did not come through a slog.Logger.
+type levelFilter struct{ slog.Handler }
+
+func (f levelFilter) Handle(ctx context.Context, record slog.Record) error {
+	if !f.Enabled(ctx, record.Level) {
+		return nil
+	}
+	return f.Handler.Handle(ctx, record)
+}
+
+func (f levelFilter) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return levelFilter{f.Handler.WithAttrs(attrs)}
+}
+
+func (f levelFilter) WithGroup(name string) slog.Handler {
+	return levelFilter{f.Handler.WithGroup(name)}
+}
 
 // logFile returns the path to which LogToFile sends the log of an isolated process.
 func logFile() string { return filepath.Join(containers.SharedDir(), "lathe.log") }

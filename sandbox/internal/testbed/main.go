@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"os"
 	"path/filepath"
@@ -25,12 +26,17 @@ func Main(ctx context.Context, args []string) int {
 		options Options
 		logs    telemetry.LogFlags
 		code    int
+		// auditHasLevel makes --log-level apply to the audit lines too, which a worker logs at any level.
+		auditHasLevel bool
 	)
 	// withSandbox starts a sandbox, runs work, and stops it. With --guests, the program first runs itself again in isolation.
 	withSandbox := func(work func(context.Context, *Sandbox) error) (err error) {
 		options.Logger, err = logs.Logger(os.Stderr)
 		if err != nil {
 			return err
+		}
+		if auditHasLevel {
+			options.Logger = slog.New(levelFilter{options.Logger.Handler()})
 		}
 		if options.BootTime < 0 {
 			return errors.New("--boot-time must not be negative")
@@ -69,6 +75,7 @@ func Main(ctx context.Context, args []string) int {
 		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			setQuietDefaults(command)
+			auditHasLevel = true
 			return withSandbox(demo)
 		},
 	})

@@ -58,9 +58,10 @@ func load(path string, drivers Drivers, read func(string) ([]byte, error)) (*Con
 		return nil, document.Errorf("sites", "is required unless inlineSites is set")
 	}
 	config, problems := build(file, drivers, func(name string) ([]byte, error) { return read(resolvePath(path, name)) })
+	names := document.Names("")
 	var errs []error
 	for _, problem := range problems {
-		errs = append(errs, document.Errorf(problem.Path, "%s", problem.Problem))
+		errs = append(errs, document.Errorf(problem.Path, "%s", names.Text(problem.Problem)))
 	}
 	if len(errs) > 0 {
 		return nil, errors.Join(errs...)

@@ -113,14 +113,22 @@ func (a *app) clusterRequest(ctx context.Context, in *inputFlags, names []string
 		if err != nil {
 			return nil, err
 		}
-		var into proto.Message = r
-		if !file.HasKey("ref", "spec", "inlineSite", "inline_site") {
+		if file.HasKey("ref", "spec", "inlineSite", "inline_site") {
+			_, err = a.decode(file, "", r)
+		} else {
 			r.Spec = &lathev1.ClusterSpec{}
-			into = r.Spec
+			_, err = a.decode(file, "spec", r.Spec)
 		}
-		if _, err := file.Decode(into); err != nil {
+		if err != nil {
 			return nil, invalid("%v", err)
 		}
+	} else {
+		a.nameField("spec", "--file")
+		a.nameField("spec.endpoint", "--file with endpoint")
+	}
+	a.nameFlags(in, r.GetRef())
+	if len(names) > 0 {
+		a.nameField("ref.name", "NAME")
 	}
 	r.Ref = cmp.Or(r.GetRef(), &lathev1.Ref{})
 	r.Handle = cmp.Or(in.handle, r.GetHandle())

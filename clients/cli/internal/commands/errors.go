@@ -1,6 +1,7 @@
 package commands
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -111,9 +112,18 @@ func (a *app) formatError(err error) string {
 	case len(fields) > 1:
 		lines := []string{word + ":"}
 		for _, field := range fields {
-			lines = append(lines, "  "+sanitize(field.Path+": "+field.Problem))
+			lines = append(lines, "  "+a.formatField(field))
 		}
 		return strings.Join(lines, "\n")
+	case len(fields) == 1 && response.Message() == fields[0].Path+": "+fields[0].Problem:
+		return word + ": " + a.formatField(fields[0])
 	}
-	return word + ": " + sanitize(response.Message())
+	return word + ": " + sanitize(a.names.Text(response.Message()))
+}
+
+// formatField returns a bad field and its problem, with each field named as the user wrote it.
+func (a *app) formatField(field clients.BadField) string {
+	// The path is empty if the problem is with all of a file that has only a spec.
+	path := cmp.Or(a.names.Path(field.Path), "the spec")
+	return sanitize(path + ": " + a.names.Text(field.Problem))
 }

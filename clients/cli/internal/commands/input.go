@@ -87,6 +87,41 @@ func (a *app) parseFile(path string) (*protofile.File, error) {
 	return file, nil
 }
 
+// decode reads a file into the message that a request has at path, which is empty for the request itself. From then
+// on, errors name the request's fields as the file does.
+func (a *app) decode(file *protofile.File, path string, into proto.Message) (*protofile.Document, error) {
+	document, err := file.Decode(into)
+	if err == nil {
+		a.names = document.Names(path)
+	}
+	return document, err
+}
+
+// nameField makes errors use a name, such as a flag's, for the field at a path in the request.
+func (a *app) nameField(path, name string) {
+	if a.names.Paths == nil {
+		a.names.Paths = map[string]string{}
+	}
+	a.names.Paths[path] = name
+}
+
+// nameFlags makes errors name a flag for each field that it sets, or that it could set and the file does not.
+func (a *app) nameFlags(in *inputFlags, inFile *lathev1.Ref) {
+	for _, field := range []struct{ path, flag, fromFlag, fromFile string }{
+		{"ref.site", "--site", in.ref.GetSite(), inFile.GetSite()},
+		{"ref.owner", "--owner", in.ref.GetOwner(), inFile.GetOwner()},
+		{"ref.scope", "--scope", in.ref.GetScope(), inFile.GetScope()},
+		{"ref.tenant", "--tenant", in.ref.GetTenant(), inFile.GetTenant()},
+	} {
+		if field.fromFlag != "" || field.fromFile == "" {
+			a.nameField(field.path, field.flag)
+		}
+	}
+	if in.handle != "" {
+		a.nameField("handle", "--handle")
+	}
+}
+
 func displayName(path string) string {
 	if path == "-" {
 		return "standard input"
@@ -114,18 +149,18 @@ func (a *app) readFile(path string) (request, error) {
 	switch {
 	case file.HasKey("nodeJoined", "node_joined"):
 		b := &lathev1.BootstrapMachineRequest{}
-		_, err = file.Decode(b)
+		_, err = a.decode(file, "", b)
 		r.Ref = b.GetRef()
 		r.InlineSite = b.GetInlineSite()
 		r.Handle = b.GetHandle()
 		r.Bootstrap = b.GetBootstrap()
 		r.nodeJoined = b.GetNodeJoined()
 	case file.HasKey("ref", "spec", "bootstrap", "inlineSite", "inline_site"):
-		_, err = file.Decode(r.CreateMachineRequest)
+		_, err = a.decode(file, "", r.CreateMachineRequest)
 	default:
 		r.Spec = &lathev1.MachineSpec{}
 		var document *protofile.Document
-		document, err = file.Decode(r.Spec)
+		document, err = a.decode(file, "spec", r.Spec)
 		if err == nil {
 			err = document.Validate()
 		}
@@ -144,6 +179,10 @@ func (a *app) requests(ctx context.Context, in *inputFlags, names []string) ([]r
 	base, err := a.readFile(in.file)
 	if err != nil {
 		return nil, err
+	}
+	a.nameFlags(in, base.GetRef())
+	if len(names) > 0 {
+		a.nameField("ref.name", "NAME")
 	}
 	base.Ref = cmp.Or(base.GetRef(), &lathev1.Ref{})
 	proto.Merge(base.Ref, &in.ref)
@@ -184,12 +223,16 @@ func (a *app) addBootstrap(r request, in *inputFlags) error {
 			return fmt.Errorf("--bootstrap: %w", err)
 		}
 		r.Bootstrap = &lathev1.BootstrapData{Content: &lathev1.BootstrapData_Data{Data: data}}
+		a.nameField("bootstrap", "--bootstrap")
+		a.nameField("bootstrap.data", "--bootstrap")
+		a.nameField("bootstrap.format", "--bootstrap")
 	}
 	if in.format != "" {
 		if r.GetBootstrap() == nil {
 			return invalid("--format needs bootstrap data")
 		}
 		r.Bootstrap.Format = in.format
+		a.nameField("bootstrap.format", "--format")
 	}
 	return nil
 }

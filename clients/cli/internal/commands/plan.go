@@ -130,8 +130,8 @@ func (a *app) validatePlan(ctx context.Context, in *inputFlags, m *managementClu
 		if err != nil {
 			return namedError{name: check.SiteField(), error: err}
 		}
-		for _, finding := range response.GetFindings() {
-			finding.Field = check.Field(finding.GetField())
+		for i, finding := range response.GetFindings() {
+			response.Findings[i] = check.Names().Finding(finding)
 		}
 		all.Valid = all.GetValid() && response.GetValid()
 		all.Findings = append(all.Findings, response.GetFindings()...)

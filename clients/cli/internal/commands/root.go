@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cluster-api-lathe/lathe/clients"
+	"github.com/cluster-api-lathe/lathe/internal/fieldname"
 	"github.com/cluster-api-lathe/lathe/internal/safetext"
 	"github.com/cluster-api-lathe/lathe/internal/version"
 )
@@ -51,6 +52,8 @@ type app struct {
 	server, output string
 	tlsDir         string
 	client         *clients.Client
+	// names says where the command line or its file has the fields of the request, for errors and findings.
+	names fieldname.Names
 	// parsed is set once the command line has been parsed. An error before that is a usage error.
 	parsed bool
 }
