@@ -105,7 +105,7 @@ func TestExitCodesAndMessages(t *testing.T) {
 		{2, "machine create b", "", "--file is required"},
 		{2, "machine create b -f missing.yaml", "", "missing.yaml"},
 		{2, "machine create b -f -", "vsphere:\n  template: t\n  cpu: 2\n", `standard input:3: vsphere: unknown key "cpu"`},
-		{2, "machine create b -f -", "vsphere: {template: none, folder: none}", "  spec.vsphere.folder: VM folder \"none\" was not found\n"},
+		{2, "machine create b -f -", "vsphere: {template: none, folder: none}", "  vsphere.folder: VM folder \"none\" was not found\n"},
 		{2, "machine create b --bootstrap - -f " + s.file(spec), strings.Repeat("x", 600<<10), "limit of 512 KiB"},
 		{2, "site list --server 192.0.2.1", "", "needs TLS"},
 		{3, "machine get a b --site vsphere", "", "lathe: b: MACHINE_NOT_FOUND"},

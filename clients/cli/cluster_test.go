@@ -22,13 +22,13 @@ func TestAClustersLife(t *testing.T) {
 	out, _ = s.run(0, "cluster ensure v -f -", "{endpoint: {host: '2001:db8::1'}, vsphere: {}}")
 	assert.Contains(t, out, "[2001:db8::1]:6443")
 	_, problem := s.run(2, "cluster ensure v --site vsphere", "")
-	assert.Contains(t, problem, "spec.endpoint.host")
+	assert.Contains(t, problem, ": endpoint.host: is required")
 }
 
 func TestValidatePrintsAChecklist(t *testing.T) {
 	s := newShell(t)
 	out, _ := s.run(0, "validate -f -", spec)
-	assert.Regexp(t, `(?s)ok +login\n.*ok +template\n.*machines\[0\]: 2 CPUs, 2048 MiB, 0 GPUs, amd64`, out)
+	assert.Regexp(t, `(?s)ok +login\n.*ok +template\n.*the machine: 2 CPUs, 2048 MiB, 0 GPUs, amd64`, out)
 	out, _ = s.run(2, "validate -f -", "cluster: {endpoint: {host: api.example.com}}\nmachines: [{count: 3, spec: {vsphere: {template: nope}}}]")
 	assert.Regexp(t, `(?s)warn +endpoint\n.*FAIL +template\n +machines\[0\].spec.vsphere.template: .*"nope".*\n +-> Name one template`, out)
 	assert.NotContains(t, out, "disks", "they cannot be checked without the template")

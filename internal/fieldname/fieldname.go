@@ -4,6 +4,7 @@
 package fieldname
 
 import (
+	"maps"
 	"regexp"
 	"strings"
 	"sync"
@@ -44,6 +45,24 @@ func Words(texts ...[]byte) map[string]bool {
 		}
 	}
 	return words
+}
+
+// Moved returns the names for another request, which has some of the same messages at other paths. moves maps each
+// one's path in this request to its path in the other.
+func (n Names) Moved(moves map[string]string) Names {
+	moved := Names{Paths: map[string]string{}, Written: n.Written}
+	maps.Copy(moved.Paths, n.Paths)
+	for from, to := range moves {
+		moved.Paths[to] = n.Path(from)
+		// A message may still name a field by the path that it has in the request that builds it.
+		moved.Paths[from] = n.Path(from)
+		for path, written := range n.Paths {
+			if rest, found := strings.CutPrefix(path, from+"."); found {
+				moved.Paths[to+"."+rest] = written
+			}
+		}
+	}
+	return moved
 }
 
 // Path returns the name in the file of the field at a path in the request.

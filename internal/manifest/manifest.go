@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"regexp"
+	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -27,8 +29,7 @@ func Read(text []byte) ([]*unstructured.Unstructured, error) {
 		objects []*unstructured.Unstructured
 		counter yamllimit.Counter
 	)
-	asUTF8 := transform.NewReader(bytes.NewReader(text), unicode.BOMOverride(transform.Nop))
-	reader := stream.NewYAMLReader(bufio.NewReader(asUTF8))
+	reader := stream.NewYAMLReader(asUTF8(text))
 	for number := 1; ; number++ {
 		document, err := reader.Read()
 		if errors.Is(err, io.EOF) {
@@ -60,10 +61,64 @@ func parseDocument(document []byte) (*unstructured.Unstructured, error) {
 		return nil, nil
 	}
 	object := &unstructured.Unstructured{}
+	// The error is left out because it quotes the whole document, which may be a Secret.
 	if err := object.UnmarshalJSON(asJSON); err != nil {
-		return nil, err
+		return nil, errNoObject
 	}
 	return object, nil
+}
+
+var errNoObject = errors.New("is no Kubernetes object: it needs an apiVersion and a kind")
+
+// ReadItems is like Read, but returns the items of each list, such as kubectl get prints, in place of the list.
+func ReadItems(text []byte) ([]*Object, error) {
+	objects, err := Read(text)
+	if err != nil {
+		return nil, err
+	}
+	return appendItems(nil, objects)
+}
+
+func appendItems(all, objects []*Object) ([]*Object, error) {
+	for _, object := range objects {
+		itemKind, isList := strings.CutSuffix(object.GetKind(), "List")
+		items, hasItems := object.Object["items"].([]any)
+		if !isList || !hasItems {
+			all = append(all, object)
+			continue
+		}
+		inner := make([]*Object, len(items))
+		for i, item := range items {
+			fields, _ := item.(map[string]any)
+			inner[i] = &Object{Object: fields}
+			// The items of a list of one kind may leave that kind out.
+			if fields != nil && inner[i].GetKind() == "" {
+				inner[i].SetKind(itemKind)
+				inner[i].SetAPIVersion(object.GetAPIVersion())
+			}
+			if inner[i].GetKind() == "" {
+				return nil, fmt.Errorf("items[%d] of a %s %w", i, object.GetKind(), errNoObject)
+			}
+		}
+		var err error
+		all, err = appendItems(all, inner)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+// apiVersionKey matches the key apiVersion at the top of a document in YAML's block style, or first in its flow style.
+var apiVersionKey = regexp.MustCompile(`(?m)^(\{\s*)?"?apiVersion"?:`)
+
+// LooksLikeObjects reports whether text, which need not parse, was meant as Kubernetes objects.
+func LooksLikeObjects(text []byte) bool {
+	return apiVersionKey.MatchReader(asUTF8(text))
+}
+
+func asUTF8(text []byte) *bufio.Reader {
+	return bufio.NewReader(transform.NewReader(bytes.NewReader(text), unicode.BOMOverride(transform.Nop)))
 }
 
 // ReadFile returns the objects in a file, as Read does.

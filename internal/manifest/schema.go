@@ -15,6 +15,7 @@ import (
 
 // crdVersion is the one version that each of Lathe's CRDs has.
 type crdVersion struct {
+	kind   string
 	Name   string
 	Schema struct{ OpenAPIV3Schema spec.Schema }
 }
@@ -30,30 +31,38 @@ func versionOf(kind schema.GroupVersionKind) (*crdVersion, error) {
 	path := "crds/" + kind.Group + "_" + strings.ToLower(kind.Kind) + "s.yaml"
 	versions.Lock()
 	defer versions.Unlock()
-	if version := versions.byPath[path]; version != nil {
-		return version, nil
+	//nolint:staticcheck // The message starts with a name.
+	unknown := fmt.Errorf("Lathe has no kind %s in %q", kind.Kind, kind.GroupVersion())
+	if versions.byPath[path] == nil {
+		crds, err := ReadFile(deploy.Files, path)
+		if err != nil {
+			return nil, unknown
+		}
+		var crd struct {
+			Spec struct {
+				Names    struct{ Kind string }
+				Versions []*crdVersion
+			}
+		}
+		if err := convert(crds[0].Object, &crd); err != nil {
+			return nil, err
+		}
+		crd.Spec.Versions[0].kind = crd.Spec.Names.Kind
+		versions.byPath[path] = crd.Spec.Versions[0]
 	}
-	crds, err := ReadFile(deploy.Files, path)
-	if err != nil {
-		//nolint:staticcheck // The message starts with a name.
-		return nil, fmt.Errorf("Lathe has no kind %s in %s", kind.Kind, kind.GroupVersion())
+	// The file's name does not tell the kind's case.
+	if versions.byPath[path].kind != kind.Kind {
+		return nil, unknown
 	}
-	var crd struct {
-		Spec struct{ Versions []*crdVersion }
-	}
-	if err := convert(crds[0].Object, &crd); err != nil {
-		return nil, err
-	}
-	versions.byPath[path] = crd.Spec.Versions[0]
-	return crd.Spec.Versions[0], nil
+	return versions.byPath[path], nil
 }
 
 // maxInvalidValues is the number of invalid values after which the rest of an object is not checked. The validator
 // compares each error with all before it, so thousands of them would take minutes.
 const maxInvalidValues = 200
 
-// schemaErrors returns the ways in which an object does not fit a schema.
-func schemaErrors(object map[string]any, against *spec.Schema) []error {
+// schemaProblems returns the ways in which an object does not fit a schema.
+func schemaProblems(object any, against *spec.Schema) (problems []Problem) {
 	invalid := 0
 	var limited validate.Option
 	newValidator := func(s *spec.Schema, root any, path string) validate.ValueValidator {
@@ -74,11 +83,18 @@ func schemaErrors(object map[string]any, against *spec.Schema) []error {
 			return newValidator(s, root, path)
 		}
 	}
-	errs := newValidator(against, nil, "").Validate(object).Errors
-	if invalid > maxInvalidValues {
-		errs = append(errs, fmt.Errorf("the check stopped after %d invalid values", maxInvalidValues))
+	for _, err := range newValidator(against, nil, "").Validate(object).Errors {
+		// The validator words an error as "FIELD in body PROBLEM".
+		field, message, found := strings.Cut(err.Error(), " in body ")
+		if !found {
+			field, message = "", err.Error()
+		}
+		problems = append(problems, Problem{Field: strings.TrimPrefix(field, "."), Message: message})
 	}
-	return errs
+	if invalid > maxInvalidValues {
+		problems = append(problems, Problem{Message: fmt.Sprintf("the check stopped after %d invalid values", maxInvalidValues)})
+	}
+	return problems
 }
 
 // limitedValidator validates one value, unless too many others of the same object were invalid.

@@ -73,11 +73,11 @@ func TestMistakesThatNeedNoSite(t *testing.T) {
 
 func TestAFileIsHeldToTheSchema(t *testing.T) {
 	for complaint, pair := range map[string][2]string{
-		"spec.controlPlane.Replicas: is not a field":                  {"replicas: 3", "Replicas: 3"},
-		"spec.workers[0].machine.vsphere.memoryMib: is not a field":   {"memoryMiB: 8192", "memoryMib: 8192"},
-		"spec.workers[0].replicas in body must be of type integer":    {"replicas: 2", "replicas: two"},
-		"spec.workers[0].labels.tier in body must be of type string":  {"tier: general", "tier: no"},
-		"spec.workers[0].machine.vsphere.cpus in body should be less": {"cpus: 4", "cpus: 4000"},
+		"spec.controlPlane.Replicas: is not a field":                {"replicas: 3", "Replicas: 3"},
+		"spec.workers[0].machine.vsphere.memoryMib: is not a field": {"memoryMiB: 8192", "memoryMib: 8192"},
+		"spec.workers[0].replicas: must be of type integer":         {"replicas: 2", "replicas: two"},
+		"spec.workers[0].labels.tier: must be of type string":       {"tier: general", "tier: no"},
+		"spec.workers[0].machine.vsphere.cpus: should be less":      {"cpus: 4", "cpus: 4000"},
 	} {
 		_, err := example(t, "vsphere", pair[:]...)
 		assert.ErrorContains(t, err, complaint)

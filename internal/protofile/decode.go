@@ -14,7 +14,7 @@ type decoder struct {
 	lines map[string]int
 	// spellings has the path as written of each key that is a proto name and not a JSON name, by its path of proto names.
 	spellings map[string]string
-	problems []problem
+	problems  []problem
 }
 
 // location is the path of a field in the message.

@@ -29,13 +29,13 @@ type Document struct {
 	name    string
 	message proto.Message
 	lines   map[string]int
-	names fieldname.Names
+	names   fieldname.Names
 }
 
 // File is a parsed file, for a caller that looks at its keys to choose the message to decode it into.
 type File struct {
-	name string
-	root *yaml.Node
+	name  string
+	root  *yaml.Node
 	words map[string]bool
 }
 

@@ -146,11 +146,12 @@ inlineSite: {}
 `), &lathev1.CreateMachineRequest{})
 	require.NoError(t, err)
 	assert.EqualError(t, doc.Validate(),
-		"f:7: spec.vsphere.interfaces[1].network: value is required\nf:10: inline_site: needs one of: vsphere, kubevirt, oci")
+		"f:7: spec.vsphere.interfaces[1].network: value is required\nf:10: inlineSite: needs one of: vsphere, kubevirt, oci")
 	for path, line := range map[string]int{
 		`spec.vsphere.extra_config["a.b"]`: 9, `spec.vsphere.extra_config["a.b.c"]`: 8, "spec.role": 2, "handle": 1,
 	} {
-		assert.EqualError(t, doc.Errorf(path, "took %v", time.Second), fmt.Sprintf("f:%d: %s: took 1s", line, path))
+		written := strings.Replace(path, "extra_config", "extraConfig", 1)
+		assert.EqualError(t, doc.Errorf(path, "took %v", time.Second), fmt.Sprintf("f:%d: %s: took 1s", line, written))
 	}
 	assert.ErrorIs(t, doc.Errorf("ref", "%w", fs.ErrNotExist), fs.ErrNotExist)
 }

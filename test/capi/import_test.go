@@ -277,6 +277,17 @@ func importMistakes(t *testing.T) {
 	require.NoError(t, l.addImport("warm", "mode: Warm, vms: [{name: 1/twin}]"))
 	l.awaitImport("warm", "False NoVDDK")
 
+	for flags, want := range map[string]string{
+		"--source typo --vm broken":                       `has no LatheImportSource "typo"; it has a`,
+		"--source a --vm typo --id vm-0 --network x=Pod":  `--network: the source has no network "x"; --vm: the source has no VM "typo"; --id: `,
+		"--source a --vm broken --target-name broken=A_B": "lathe: --target-name: ",
+	} {
+		output, code := l.run(filepath.Join(bin, "lathe"), strings.Fields(l.expand("import start $/c --storage-class fast --power-off-source "+flags))...)
+		assert.NotZero(t, code)
+		assert.Contains(t, output, want)
+		assert.Nil(t, find[infrav1.LatheImport](l, "c"), flags)
+	}
+
 	output, code := l.run(filepath.Join(bin, "lathe"), "import", "start", l.expand("$/c"), "--source", "a", "--storage-class", "fast", "--power-off-source", "--wait",
 		"--vm", "Two NICs", "--id", "vm-broken1", "--vm", "2/twin", "--network", "VM Network=Pod", "--network", "DC0_DVPG0=storage")
 	assert.Equal(t, 8, code)

@@ -46,6 +46,13 @@ func TestATestBuildsEachShippedExample(t *testing.T) {
 	}
 }
 
+func TestEachShippedExampleIsValid(t *testing.T) {
+	l := newLab(t)
+	for _, name := range shippedNames(t, "deploy/examples/*.yaml") {
+		assert.Regexp(t, `Checked [1-9] Lathe object`, l.lathe("validate", "-f", root+"/deploy/examples/"+name+".yaml"), name)
+	}
+}
+
 func TestTheSandboxsPlanGivesACluster(t *testing.T) {
 	l := newLab(t)
 	const manifests = root + "/sandbox/internal/testbed/manifests/"

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
@@ -79,5 +80,27 @@ func TestErrors(t *testing.T) {
 		assert.Equal(t, test.want, describe(got))
 		assert.Equal(t, test.mayTakeEffect, MayTakeEffect(test.err), test.want)
 		assert.LessOrEqual(t, len(got.Message), maxMessageLength)
+	}
+}
+
+func TestARefusalNamesTheObjectsFields(t *testing.T) {
+	spec := infrav1.LatheMachineSpec{
+		Blocks:             infrav1.Blocks{"oci": []byte(`{"vnic": {"subnet": "control_plane"}}`)},
+		StaticAddresses:    make([]infrav1.StaticAddress, 1),
+		AddressesFromPools: make([]infrav1.PoolAddress, 1),
+	}
+	for message, want := range map[string]string{
+		"spec.oci.shape_config.memory_gb: is too small":              "spec.oci.shapeConfig.memoryGB: is too small",
+		"spec.oci.vnic.public_ip: subnet control_plane is private":   "spec.oci.vnic.publicIp: subnet control_plane is private",
+		"spec.endpoint.host: is required":                            "spec.controlPlaneEndpoint.host: is required",
+		"spec.failure_domain: is not among cluster.spec.oci.subnets": "the Machine's spec.failureDomain: is not among the LatheCluster's spec.oci.subnets",
+		"spec.static_addresses[0].gateway: is wrong":                 "spec.staticAddresses[0].gateway: is wrong",
+		"spec.static_addresses[1].interface: is 3":                   "spec.addressesFromPools[0].interface: is 3",
+		"bootstrap.check: needs cloud-init":                          "spec.sshCheck: needs cloud-init",
+		"inline_site.kubevirt.kubeconfig_data: is no kubeconfig":     "key kubeconfig of the site's Secret: is no kubeconfig",
+	} {
+		failure, err := status.New(codes.InvalidArgument, message).WithDetails(&errdetails.ErrorInfo{Reason: "INVALID_SPEC"})
+		require.NoError(t, err)
+		assert.Equal(t, want, FromMachineError(failure.Err(), spec).Message)
 	}
 }

@@ -32,11 +32,11 @@ func TestDecide(t *testing.T) {
 	broken := errors.New("the cache is broken")
 	failed := backoff.Attempt[answer]{Err: grpcstatus.Error(codes.Unavailable, "no route"), Since: now, Ended: now}
 
-	mistake := &lathev1.Finding{Severity: lathev1.Severity_SEVERITY_ERROR, Field: "machines[0].spec.vsphere.folder", Message: "no such folder"}
+	mistake := &lathev1.Finding{Severity: lathev1.Severity_SEVERITY_ERROR, Field: "machines[0].spec.vsphere.disk_gib", Message: "use clone_mode Full"}
 	warning := &lathev1.Finding{Severity: lathev1.Severity_SEVERITY_WARNING, Field: "machines[0].spec.vsphere.cpus", Message: "many"}
 	ofCluster := &lathev1.Finding{Severity: lathev1.Severity_SEVERITY_ERROR, Field: "cluster.endpoint", Message: "missing"}
 	valid := condition.Valid.Good("the site found no mistake")
-	invalid := condition.InvalidSpec.Trouble("spec.template.spec.vsphere.folder: no such folder")
+	invalid := condition.InvalidSpec.Trouble("spec.template.spec.vsphere.diskGiB: use cloneMode Full")
 
 	invalidForLong := answered(0, mistake)
 	invalidForLong.Since = now.Add(-time.Hour)

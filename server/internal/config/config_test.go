@@ -44,6 +44,18 @@ func TestAConfigMeansTheSameInYAMLAndJSON(t *testing.T) {
 	})
 }
 
+func TestErrorsSpellKeysAsTheFileDoes(t *testing.T) {
+	for site, want := range map[string]string{
+		"vsphere: {url: a, username: u}":                                              `sites["lab"].vsphere.password: is required unless passwordFile is set`,
+		"vsphere: {url: a, username: u, password: p, fallbackThumbprint: x}":          `sites["lab"].vsphere.fallbackThumbprint: `,
+		"vsphere: {url: a, username: u, password: p, fallback_thumbprint: x}":         `sites["lab"].vsphere.fallback_thumbprint: `,
+		"vsphere: {url: a, username: u, password: p}, limits: {concurrentCreates: 0}": `sites["lab"].limits.concurrentCreates: `,
+	} {
+		_, err := loadText([]byte("sites: {lab: {" + site + "}}"))
+		require.ErrorContains(t, err, want)
+	}
+}
+
 func FuzzLoad(f *testing.F) {
 	f.Add([]byte("sites: {lab: {vsphere: {url: 'https://u:p@[::1]:443/sdk', username: u, passwordFile: p}, quotas: {'*': 1}}}"))
 	f.Add([]byte("sites: {lab: {vsphere: {url: a, username: u, password: p}, limits: {settleTime: 1s, checkNetworks: [10.0.0.0/8]}}}"))

@@ -149,6 +149,7 @@ func (c *call) newValidation(req *lathev1.ValidateRequest, response *lathev1.Val
 		}
 		v.Groups = append(v.Groups, group)
 	}
+	checkAddresses(v)
 	return v, nil
 }
 

@@ -123,8 +123,8 @@ func (a *app) clusterRequest(ctx context.Context, in *inputFlags, names []string
 			return nil, invalid("%v", err)
 		}
 	} else {
-		a.nameField("spec", "--file")
-		a.nameField("spec.endpoint", "--file with endpoint")
+		// A field that the cluster lacks is named as it would be in a file with a spec.
+		a.nameField("spec", "")
 	}
 	a.nameFlags(in, r.GetRef())
 	if len(names) > 0 {

@@ -166,7 +166,7 @@ func (c *createCommand) printRequest(ctx context.Context, requests []request) er
 	}
 	var problems []error
 	for _, finding := range validation.GetFindings() {
-		text := flagFor(finding.GetField()) + ": " + finding.GetMessage()
+		text := flagFor(finding.GetField()) + ": " + c.names.Text(finding.GetMessage())
 		if finding.GetSeverity() == lathev1.Severity_SEVERITY_ERROR {
 			problems = append(problems, invalid("%s", sanitize(text)))
 		} else {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/cluster-api-lathe/lathe/clients"
+	"github.com/cluster-api-lathe/lathe/internal/fieldname"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
@@ -191,15 +192,15 @@ func flagFor(field string) string {
 			return known.flag
 		}
 	}
-	return field
+	return fieldname.Names{}.Path(field)
 }
 
 // withFlagNames rewrites a worker's refusal of a spec that was made from flags, so that it names those flags.
 func withFlagNames(err error) error {
 	var problems []string
 	for _, field := range clients.BadFields(err) {
-		problem := flagFor(field.Path) + ": " + field.Problem
-		if flagFor(field.Path) == field.Path {
+		problem := flagFor(field.Path) + ": " + fieldname.Names{}.Text(field.Problem)
+		if flagFor(field.Path) == (fieldname.Names{}).Path(field.Path) {
 			problem += " (no flag sets this; write a file with --dry-run, and use --file)"
 		}
 		problems = append(problems, sanitize(problem))

@@ -121,9 +121,11 @@ func (a *app) formatError(err error) string {
 	return word + ": " + sanitize(a.names.Text(response.Message()))
 }
 
+// wholeSpec stands for the empty path, by which a file that has only a spec is named as a whole.
+const wholeSpec = "the spec"
+
 // formatField returns a bad field and its problem, with each field named as the user wrote it.
 func (a *app) formatField(field clients.BadField) string {
-	// The path is empty if the problem is with all of a file that has only a spec.
-	path := cmp.Or(a.names.Path(field.Path), "the spec")
+	path := cmp.Or(a.names.Path(field.Path), wholeSpec)
 	return sanitize(path + ": " + a.names.Text(field.Problem))
 }

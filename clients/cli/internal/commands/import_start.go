@@ -2,6 +2,7 @@ package commands
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -43,20 +44,7 @@ func (a *app) importStartCommand() *cobra.Command {
 			if command.Flags().Changed("preserve-static-ips") {
 				spec.PreserveStaticIPs = &in.preserveStaticIPs
 			}
-			notice := coldPowerOffNotice
-			if in.warm {
-				notice = warmPowerOffNotice
-			}
-			_, _ = fmt.Fprintln(a.stderr, notice)
-			key := m.key(name)
-			err = m.Create(ctx, &infrav1.LatheImport{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Spec: spec})
-			if apierrors.IsInvalid(err) {
-				return invalid("%v", err)
-			}
-			if err != nil {
-				return err
-			}
-			return a.showImport(ctx, m, name, w)
+			return a.startImport(ctx, m, name, in, spec, w)
 		},
 	)
 	command.Example = "  lathe import start web --source old --vm web-1 --storage-class fast --power-off-source --wait"
@@ -82,6 +70,35 @@ func (a *app) importStartCommand() *cobra.Command {
 	_ = command.MarkFlagRequired("source")
 	_ = command.MarkFlagRequired("storage-class")
 	return command
+}
+
+// startImport creates a LatheImport, and removes it again if it is refused.
+func (a *app) startImport(ctx context.Context, m *managementCluster, name string, in importFlags, spec infrav1.LatheImportSpec, w waitFlags) error {
+	key := m.key(name)
+	if err := in.checkSource(ctx, m, key.Namespace); err != nil {
+		return err
+	}
+	notice := coldPowerOffNotice
+	if in.warm {
+		notice = warmPowerOffNotice
+	}
+	_, _ = fmt.Fprintln(a.stderr, notice)
+	created := &infrav1.LatheImport{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Spec: spec}
+	err := m.Create(ctx, created)
+	if apierrors.IsInvalid(err) {
+		return in.refusalOf(err)
+	}
+	if err != nil {
+		return err
+	}
+	err = awaitVerdict(ctx, m, name, w)
+	if err == nil {
+		err = a.showImport(ctx, m, name, w)
+	}
+	if errors.Is(err, errCannotStart) {
+		return in.withdraw(ctx, m, created)
+	}
+	return err
 }
 
 func (in importFlags) spec() (infrav1.LatheImportSpec, error) {

@@ -224,8 +224,8 @@ func (a *app) awaitImport(ctx context.Context, m *managementCluster, name string
 		state := readiness(object.Status.Conditions)
 		progress.set(name, progressBar(percent/int32(max(len(object.Status.VMs), 1)))+"  "+state)
 		switch {
-		case strings.HasPrefix(state, "InvalidSpec:"), strings.HasPrefix(state, "NoVDDK:"), strings.HasPrefix(state, "ForkliftTooOld:"):
-			return invalid("the import cannot start as it is; edit or delete it")
+		case needsEdit(object):
+			return errCannotStart
 		case w.timeout > 0 && time.Since(began) > w.timeout:
 			return exitError{code: exitTimedOut, error: fmt.Errorf("the import goes on after --timeout %s", w.timeout)}
 		}

@@ -113,3 +113,32 @@ func TestAVMThatHasItsVirtualMachineIsNotCancelled(t *testing.T) {
 	_, err = cancelVMs(object, []string{"vm-3"})
 	assert.ErrorContains(t, err, "cannot be cancelled")
 }
+
+func TestARefusalByForkliftCountsOnceItHasStood(t *testing.T) {
+	at := func(reason string, status metav1.ConditionStatus) *infrav1.LatheImport {
+		ready := metav1.Condition{Type: infrav1.ReadyCondition, Status: status, Reason: reason}
+		return &infrav1.LatheImport{Status: infrav1.LatheImportStatus{Conditions: []metav1.Condition{ready}}}
+	}
+	refused := at("ForkliftRefused", metav1.ConditionFalse)
+	started := refused.DeepCopy()
+	started.Finalizers = []string{infrav1.Finalizer}
+	var v verdict
+	for i, step := range []struct {
+		seconds              int64
+		object               *infrav1.LatheImport
+		isChecked, isRefused bool
+	}{
+		{seconds: 0, object: &infrav1.LatheImport{}},
+		{seconds: 1, object: refused},
+		{seconds: 5, object: at("NotTested", metav1.ConditionUnknown)},
+		{seconds: 12, object: refused},
+		{seconds: 22, object: refused, isChecked: true, isRefused: true},
+		{seconds: 23, object: started, isChecked: true},
+		{seconds: 24, object: at("WaitingForSource", metav1.ConditionFalse), isChecked: true},
+		{seconds: 25, object: at("InvalidSpec", metav1.ConditionFalse), isChecked: true, isRefused: true},
+	} {
+		isChecked, isRefused := v.update(step.object, time.Unix(step.seconds, 0))
+		assert.Equal(t, step.isChecked, isChecked, i)
+		assert.Equal(t, step.isRefused, isRefused, i)
+	}
+}

@@ -2,7 +2,6 @@ package commands
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,7 +16,6 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/plan"
 	"github.com/cluster-api-lathe/lathe/internal/protofile"
 	"github.com/cluster-api-lathe/lathe/internal/safetext"
-	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
 func (a *app) planCommand() *cobra.Command {
@@ -31,7 +29,7 @@ func (a *app) planCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			objects, err := manifest.Read(data)
+			objects, err := manifest.ReadItems(data)
 			if err != nil {
 				return invalid("%s: %v", displayName(file), err)
 			}
@@ -98,65 +96,4 @@ func (a *app) printObject(object *manifest.Object) error {
 	}
 	_, err = document.WriteTo(a.stdout)
 	return err
-}
-
-// validatePlan calls Validate for each site of a plan, and prints all findings together. It connects to the management
-// cluster only if a site's credentials are in a Secret.
-func (a *app) validatePlan(ctx context.Context, in *inputFlags, m *managementCluster, given []*manifest.Object) error {
-	wanted, err := findPlan(in.file, given)
-	if err != nil {
-		return err
-	}
-	if in.ref.GetSite() != "" || in.ref.GetScope() != "" || in.ref.GetOwner() != "" {
-		return invalid("a plan has its own site, scope and owner")
-	}
-	objects := plan.Render(wanted, nil)
-	checks, err := objects.Checks(wanted, nil)
-	if err != nil {
-		return invalid("%v", err)
-	}
-	all := &lathev1.ValidateResponse{Valid: len(objects.Findings) == 0, Checks: []string{"plan"}}
-	for _, f := range objects.Findings {
-		all.Findings = append(all.Findings, &lathev1.Finding{
-			Severity: lathev1.Severity_SEVERITY_ERROR,
-			Check:    "plan",
-			Field:    f.Field,
-			Message:  f.Message,
-			Advice:   "Correct the plan.",
-		})
-	}
-	for _, check := range checks {
-		response, err := a.validateSite(ctx, m, check, cmp.Or(in.ref.GetTenant(), wanted.Namespace))
-		if err != nil {
-			return namedError{name: check.SiteField(), error: err}
-		}
-		for i, finding := range response.GetFindings() {
-			response.Findings[i] = check.Names().Finding(finding)
-		}
-		all.Valid = all.GetValid() && response.GetValid()
-		all.Findings = append(all.Findings, response.GetFindings()...)
-		isListed := func(name string) bool { return slices.Contains(all.GetChecks(), name) }
-		all.Checks = append(all.Checks, slices.DeleteFunc(response.GetChecks(), isListed)...)
-	}
-	slices.SortStableFunc(all.Findings, func(a, b *lathev1.Finding) int { return cmp.Compare(a.GetSeverity(), b.GetSeverity()) })
-	return a.showValidation(all)
-}
-
-func (a *app) validateSite(
-	ctx context.Context,
-	m *managementCluster,
-	check *plan.Check,
-	namespace string,
-) (*lathev1.ValidateResponse, error) {
-	if check.Site.SecretName != "" {
-		if err := m.connect(); err != nil {
-			return nil, err
-		}
-		namespace = cmp.Or(namespace, m.namespace)
-	}
-	where, err := m.target(ctx, namespace, &infrav1.Binding{Site: check.Site, Scope: check.Scope}, check.Backend)
-	if err != nil {
-		return nil, err
-	}
-	return callWithRetry(ctx, a.client.Sites.Validate, check.Request(where))
 }

@@ -1,7 +1,6 @@
 package commands
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -18,54 +17,79 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
+var errInvalid = invalid("validation found errors")
+
+// validateFlags are the flags of `lathe validate`.
+type validateFlags struct {
+	inputFlags
+	management managementCluster
+	existing   bool
+}
+
 func (a *app) validateCommand() *cobra.Command {
-	in := &inputFlags{}
-	m := &managementCluster{}
+	in := &validateFlags{}
 	command := &cobra.Command{
-		Use:               "validate -f FILE",
-		Short:             "Find every mistake in a cluster's and its machines' specs, and change nothing",
+		Use:   "validate -f FILE",
+		Short: "Find every mistake in Cluster API manifests, a plan or specs, and change nothing",
+		Example: `  lathe validate -f cluster.yaml
+  clusterctl generate cluster prod --infrastructure lathe --flavor vsphere | lathe validate -f -`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	a.addRefFlags(command, in)
+	a.addRefFlags(command, &in.inputFlags)
 	command.Flags().StringVarP(&in.file, "file", "f", "",
-		"a YAML or JSON `file` with cluster and machines, one spec, or a LatheClusterPlan; - reads standard input")
-	m.addFlags(command)
-	command.RunE = a.runWithWorker(func(ctx context.Context, _ []string) error {
-		if in.file == "" {
-			return invalid("--file is required: it has the specs")
-		}
-		data, err := a.read(in.file, protofile.MaxSize)
-		if err != nil {
-			return err
-		}
-		objects, err := manifest.Read(data)
-		if len(objects) > 0 {
-			return a.validatePlan(ctx, in, m, objects)
-		}
-		// A file that is not Kubernetes objects is read as a request, unless it was plainly meant as a plan or is too large.
-		_, isOverLimit := errors.AsType[*yamllimit.Error](err)
-		isBadPlan := err != nil && bytes.Contains(data, []byte("LatheClusterPlan"))
-		if isOverLimit || isBadPlan {
-			return invalid("%s: %v", displayName(in.file), err)
-		}
-		r, err := a.validateRequest(ctx, in, data)
-		if err != nil {
-			return err
-		}
-		return a.validate(ctx, r)
-	})
+		"a YAML or JSON `file` with Kubernetes objects, with cluster and machines, or with one spec; - reads standard input")
+	command.Flags().BoolVar(&in.existing, "existing", false, "the cluster exists already, so its endpoint may be in use")
+	in.management.addFlags(command)
+	command.RunE = a.runWithWorker(func(ctx context.Context, _ []string) error { return a.validateFile(ctx, in) })
 	return command
 }
 
+func (a *app) validateFile(ctx context.Context, in *validateFlags) error {
+	if in.file == "" {
+		return invalid("--file is required: it has the specs")
+	}
+	data, err := a.read(in.file, protofile.MaxSize)
+	if err != nil {
+		return err
+	}
+	name := displayName(in.file)
+	objects, manifestErr := manifest.ReadItems(data)
+	if manifestErr == nil && len(objects) > 0 {
+		return a.validateManifest(ctx, in, objects)
+	}
+	if _, isOverLimit := errors.AsType[*yamllimit.Error](manifestErr); isOverLimit {
+		return invalid("%s: %v", name, manifestErr)
+	}
+
+	// What is left is a request, unless it was plainly meant as Kubernetes objects.
+	file, err := protofile.Parse(name, data)
+	isManifest := (err != nil && manifest.LooksLikeObjects(data)) || (err == nil && file.HasKey("apiVersion", "kind"))
+	switch {
+	case isManifest && manifestErr != nil:
+		return invalid("%s: %v", name, manifestErr)
+	case isManifest:
+		return a.validateManifest(ctx, in, nil)
+	case err != nil:
+		return invalid("%v", err)
+	}
+	r, err := a.validateRequest(ctx, in, file)
+	if err != nil {
+		return err
+	}
+	return a.validate(ctx, r)
+}
+
 // validateRequest builds a request from --file. Flags override the file.
-func (a *app) validateRequest(ctx context.Context, in *inputFlags, data []byte) (*lathev1.ValidateRequest, error) {
-	r, err := decodeValidateRequest(displayName(in.file), data)
+func (a *app) validateRequest(ctx context.Context, in *validateFlags, file *protofile.File) (*lathev1.ValidateRequest, error) {
+	r, err := a.decodeValidateRequest(file)
 	if err != nil {
 		return nil, invalid("%v", err)
 	}
 	r.Ref = cmp.Or(r.GetRef(), &lathev1.Selector{})
+	a.nameFlags(&in.inputFlags, &lathev1.Ref{Site: r.Ref.GetSite(), Owner: r.Ref.GetOwner(), Scope: r.Ref.GetScope(), Tenant: r.Ref.GetTenant()})
 	proto.Merge(r.Ref, selectorOf(&in.ref))
+	r.ExistingCluster = r.GetExistingCluster() || in.existing
 	kind := backendOf(r.GetCluster())
 	for _, machines := range r.GetMachines() {
 		kind = cmp.Or(kind, backendOf(machines.GetSpec()))
@@ -77,39 +101,41 @@ func (a *app) validateRequest(ctx context.Context, in *inputFlags, data []byte) 
 }
 
 // decodeValidateRequest reads a ValidateRequest, or any file that `cluster ensure` or `machine create` takes.
-func decodeValidateRequest(name string, data []byte) (*lathev1.ValidateRequest, error) {
-	file, err := protofile.Parse(name, data)
-	if err != nil {
-		return nil, err
-	}
+func (a *app) decodeValidateRequest(file *protofile.File) (*lathev1.ValidateRequest, error) {
 	hasSpecKey := file.HasKey("spec")
 	if !hasSpecKey && file.HasKey("machines", "cluster", "ref", "inlineSite", "inline_site") {
 		r := &lathev1.ValidateRequest{}
-		_, err := file.Decode(r)
+		_, err := a.decode(file, "", r)
 		return r, err
 	}
 
 	machine := &lathev1.CreateMachineRequest{}
 	cluster := &lathev1.EnsureClusterRequest{}
 	var asMachine, asCluster proto.Message = machine, cluster
+	path := ""
 	if !hasSpecKey {
 		machine.Spec = &lathev1.MachineSpec{}
 		cluster.Spec = &lathev1.ClusterSpec{}
 		asMachine = machine.Spec
 		asCluster = cluster.Spec
+		path = "spec"
 	}
 
 	// Only a spec with an empty backend block decodes as both. That is valid for a cluster alone, so a cluster is tried first.
-	_, clusterErr := file.Decode(asCluster)
+	_, clusterErr := a.decode(file, path, asCluster)
 	if clusterErr == nil {
+		a.names = a.names.Moved(map[string]string{"spec": "cluster"})
 		return &lathev1.ValidateRequest{
 			Ref:        selectorOf(cluster.GetRef()),
 			InlineSite: cluster.GetInlineSite(),
 			Cluster:    cluster.GetSpec(),
 		}, nil
 	}
-	_, machineErr := file.Decode(asMachine)
+	_, machineErr := a.decode(file, path, asMachine)
 	if machineErr == nil {
+		a.names = a.names.Moved(map[string]string{"spec": "machines[0].spec", "cluster.spec": "cluster"})
+		a.nameField("machines", "the machine")
+		a.nameField("machines[0]", "the machine")
 		ref := selectorOf(machine.GetRef())
 		ref.Name = "" // In a ValidateRequest this would name a cluster.
 		return &lathev1.ValidateRequest{
@@ -144,15 +170,24 @@ func (a *app) validate(ctx context.Context, r *lathev1.ValidateRequest) error {
 	return a.showValidation(response)
 }
 
-// showValidation prints the result of a validation, and returns an error if it found any.
+// showValidation prints the result of a validation, and returns an error if it found any. A table names the fields as
+// the user wrote them. The other formats are for programs, and have the worker's answer as it is.
 func (a *app) showValidation(response *lathev1.ValidateResponse) (err error) {
 	if a.output == "table" {
-		_, err = io.WriteString(a.stdout, checklist(response))
+		named := &lathev1.ValidateResponse{Checks: response.GetChecks()}
+		for _, finding := range response.GetFindings() {
+			named.Findings = append(named.Findings, a.names.Finding(finding))
+		}
+		text := checklist(named)
+		for i, size := range response.GetCapacities() {
+			text += sizeLine(a.names.Path(fmt.Sprintf("machines[%d]", i)), size)
+		}
+		_, err = io.WriteString(a.stdout, text)
 	} else {
 		err = a.printMessage(response)
 	}
 	if err == nil && !response.GetValid() {
-		err = invalid("validation found errors")
+		err = errInvalid
 	}
 	return err
 }
@@ -162,39 +197,38 @@ var severityMarks = map[lathev1.Severity]string{
 	lathev1.Severity_SEVERITY_WARNING: "warn",
 }
 
-// checklist returns a line for each check with its findings below it, and then the machines' capacities.
+// checklist returns a line for each check, with its findings below it. Findings that have the same advice share it.
 func checklist(response *lathev1.ValidateResponse) string {
+	byCheck := map[string][]*lathev1.Finding{}
+	for _, finding := range response.GetFindings() {
+		byCheck[finding.GetCheck()] = append(byCheck[finding.GetCheck()], finding)
+	}
 	var out strings.Builder
 	for _, check := range response.GetChecks() {
-		var lines, advice string
+		findings := byCheck[check]
 		mark := "ok"
-		for _, finding := range response.GetFindings() {
-			if finding.GetCheck() != check {
-				continue
-			}
+		if len(findings) > 0 {
 			// Findings are sorted with errors first, so the first one decides the check's mark.
-			if mark == "ok" {
-				mark = severityMarks[finding.GetSeverity()]
-			}
-			lines += fmt.Sprintf("        %s: %s\n", sanitize(finding.GetField()), sanitize(finding.GetMessage()))
-			advice = fmt.Sprintf("        -> %s\n", sanitize(finding.GetAdvice()))
+			mark = severityMarks[findings[0].GetSeverity()]
 		}
-		fmt.Fprintf(&out, "%-4s  %s\n%s%s", mark, sanitize(check), lines, advice)
-	}
-	for i, size := range response.GetCapacities() {
-		if size.GetCpus() > 0 {
-			fmt.Fprintf(
-				&out,
-				"machines[%d]: %d CPUs, %d MiB, %d GPUs, %s\n",
-				i,
-				size.GetCpus(),
-				size.GetMemoryMib(),
-				size.GetGpus(),
-				cmp.Or(sanitize(size.GetArchitecture()), "any architecture"),
-			)
+		fmt.Fprintf(&out, "%-4s  %s\n", mark, sanitize(check))
+		for i, finding := range findings {
+			fmt.Fprintf(&out, "        %s: %s\n", sanitize(cmp.Or(finding.GetField(), wholeSpec)), sanitize(finding.GetMessage()))
+			if i == len(findings)-1 || findings[i+1].GetAdvice() != finding.GetAdvice() {
+				fmt.Fprintf(&out, "        -> %s\n", sanitize(finding.GetAdvice()))
+			}
 		}
 	}
 	return out.String()
+}
+
+// sizeLine returns a line with the size of a machine, or "" if the site could not tell it.
+func sizeLine(name string, size *lathev1.Capacity) string {
+	if size.GetCpus() == 0 {
+		return ""
+	}
+	architecture := cmp.Or(sanitize(size.GetArchitecture()), "any architecture")
+	return fmt.Sprintf("%s: %d CPUs, %d MiB, %d GPUs, %s\n", sanitize(name), size.GetCpus(), size.GetMemoryMib(), size.GetGpus(), architecture)
 }
 
 func (a *app) checkSiteCommand() *cobra.Command {

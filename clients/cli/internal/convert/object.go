@@ -193,7 +193,7 @@ func (cv *converter) validate(o *object) {
 		if hadVariables && isMissing {
 			continue // The missing value may be one of the variables.
 		}
-		o.reportLoss("as a %s, %s", o.newKind, strings.Replace(strings.TrimSpace(problem), " in body", "", 1))
+		o.reportLoss("as a %s, %s", o.newKind, strings.TrimSpace(problem))
 	}
 }
 

@@ -1,0 +1,84 @@
+package manifestcheck
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"k8s.io/utils/ptr"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/internal/manifest"
+	"github.com/cluster-api-lathe/lathe/internal/plan"
+)
+
+const planAdvice = "Correct the plan."
+
+// planned is a LatheClusterPlan, with the calls that the controller makes to validate it.
+type planned struct {
+	object *object
+	checks []*plan.Check
+}
+
+// addPlan reports a plan's own mistakes. It adds the plan's cluster and machines for the checks that span objects.
+func (c *checker) addPlan(o *object) {
+	c.ran(planCheck)
+	c.report.Plans = append(c.report.Plans, o.label())
+	wanted := &infrav1.LatheClusterPlan{}
+	if err := manifest.Decode(o.Object, wanted); err != nil {
+		c.fail(planCheck, o.label(), planAdvice, "%v", err)
+		return
+	}
+	if c.Existing {
+		wanted.Spec.Made = cmp.Or(wanted.Spec.Made, &plan.Defaults)
+	}
+	rendered := plan.Render(wanted, nil)
+	for _, finding := range rendered.Findings {
+		c.fail(planCheck, o.label()+": "+finding.Field, planAdvice, "%s", finding.Message)
+	}
+	checks, err := rendered.Checks(wanted, nil)
+	if err != nil {
+		c.fail(planCheck, o.label(), planAdvice, "%v", err)
+	}
+	c.plans = append(c.plans, &planned{object: o, checks: checks})
+
+	spec := wanted.Spec
+	added := &cluster{
+		source:        source{object: o, path: "spec"},
+		holder:        o,
+		spec:          &infrav1.LatheClusterSpec{Site: spec.Site, Scope: spec.Scope, ControlPlaneEndpoint: spec.Endpoint},
+		endpointField: o.label() + ": spec.endpoint",
+		isInPlan:      true,
+	}
+	c.clusters = append(c.clusters, added)
+	addGroup := func(holder node, machine infrav1.LatheMachineSpec, use usage) {
+		use.holder = o
+		use.cluster = added
+		use.format = holder.at("kubeadm.format")
+		c.groups = append(c.groups, &group{source: source{object: o, path: holder.at("machine").path}, usage: use, spec: machine})
+	}
+	addGroup(o.root().at("spec.controlPlane"), spec.ControlPlane.Machine, usage{most: cmp.Or(spec.ControlPlane.Replicas, 3), controlPlane: true})
+	for i, holder := range o.root().at("spec.workers").items() {
+		workers := spec.Workers[i]
+		most := max(ptr.Deref(workers.Replicas, 0), ptr.Deref(workers.Autoscale, infrav1.Bounds{}).Max)
+		addGroup(holder, workers.Machine, usage{most: most})
+	}
+}
+
+// askAboutPlan makes the calls that the controller makes for a plan.
+func (c *checker) askAboutPlan(ctx context.Context, p *planned) {
+	for _, check := range p.checks {
+		field := fmt.Sprintf("%s: %s", p.object.label(), check.SiteField())
+		at := place{site: check.Site, scope: check.Scope, backend: check.Backend, holder: p.object, field: field}
+		response := c.ask(ctx, at, check.Request)
+		names := check.Names()
+		for _, finding := range response.GetFindings() {
+			finding = names.Finding(finding)
+			finding.Field = p.object.label() + ": " + finding.GetField()
+			c.add(finding)
+		}
+		for _, name := range response.GetChecks() {
+			c.ran(name)
+		}
+	}
+}
