@@ -232,6 +232,31 @@ func TestValidateFindsAnAddressThatIsGivenTwice(t *testing.T) {
 	)
 }
 
+func TestValidateSaysWhatAnIgnitionGuestMayNotGet(t *testing.T) {
+	s := newShell(t)
+	const static = "staticAddresses: [{address: 192.0.2.5/24}]"
+	const config = "---\n{apiVersion: bootstrap.cluster.x-k8s.io/v1beta2, kind: KubeadmConfigTemplate, metadata: {name: c}, spec: {template: {spec: {format: ignition}}}}"
+	withConfig := withWorkers(t, static, "replicas: 2", "replicas: 1", "      bootstrap: {dataSecretName: vsphere-bootstrap}",
+		"      bootstrap: {configRef: {apiGroup: bootstrap.cluster.x-k8s.io, kind: KubeadmConfigTemplate, name: c}}")
+	inSecret := []string{"stringData:\n", "stringData:\n  format: ignition\n"}
+	s.validate(
+		validateCase{name: "a bootstrap config", text: withConfig + config, want: []string{
+			"warn  ignition\n        " + workersField + ".staticAddresses: Flatcar does not take these", "KubeadmConfigTemplate c: spec.template.spec.format is ignition",
+		}},
+		validateCase{name: "a Secret", text: withControlPlane(t, static, inSecret...), want: []string{"Secret vsphere-bootstrap: stringData.format is ignition"}},
+		validateCase{name: "DHCP", text: example(t, "vsphere", inSecret...), want: []string{"ok    ignition\n"}},
+		validateCase{
+			name: "a plan", want: []string{"spec.workers[0].machine.addressesFromPools: Flatcar"},
+			text: example(t, "plan-vsphere", "memoryMiB: 8192}",
+				"memoryMiB: 8192}\n        addressesFromPools: [{poolRef: {apiGroup: a.example.com, kind: Pool, name: a}}]\n      kubeadm: {format: ignition}"),
+		},
+		// This sandbox has no KubeVirt site, which gives the exit code.
+		validateCase{name: "NoCloud", text: example(t, "kubevirt", inSecret...), code: 4, want: []string{"FAIL  ignition\n", "kubevirt.dataSource: is NoCloud"}},
+	)
+	out, _ := s.run(0, "validate -f -", withConfig+strings.Replace(config, "ignition", "cloud-config", 1))
+	assert.NotContains(t, out, "ignition")
+}
+
 func TestValidateChecksIPAMPools(t *testing.T) {
 	s := newShell(t)
 	plane, err := kube.Start()

@@ -64,7 +64,7 @@ func TestText(t *testing.T) {
 		`pool "resource_pool" or "a \" memory_mib" was not found`,
 		"open /etc/lathe/ca_file: no such file, nor ca_file.pem or my-ca_file",
 		"no node has cluster.x-k8s.io/failure_domain=control_plane",
-		"the profile lacks key_file",
+		"cloud-init has no write_files",
 	} {
 		assert.Equal(t, text, names.Text(text))
 	}

@@ -21,7 +21,8 @@ import (
 const kubeVIPLease = `(?s)vip_leaseduration, value: "15".*vip_renewdeadline, value: "10".*vip_retryperiod, value: "2"`
 
 // generate makes a cluster of two machines from a released template. env has more of clusterctl's variables.
-func (l *lab) generate(flavor string, env ...string) {
+// It returns the manifests.
+func (l *lab) generate(flavor string, env ...string) string {
 	l.Helper()
 	site, _, _ := strings.Cut(flavor, "-")
 	image := "ubuntu-2404"
@@ -32,6 +33,7 @@ func (l *lab) generate(flavor string, env ...string) {
 		"generate", "cluster", l.name, "--infrastructure", "lathe:"+version, "--flavor", flavor, "--target-namespace", l.name,
 		"--kubernetes-version", "v1.34.3", "--control-plane-machine-count", "1", "--worker-machine-count", "1"))
 	require.NoError(l, l.create(text))
+	return string(text)
 }
 
 func TestEachReleasedTemplateGivesACluster(t *testing.T) {
@@ -39,7 +41,8 @@ func TestEachReleasedTemplateGivesACluster(t *testing.T) {
 		t.Run(flavor, func(t *testing.T) {
 			l := newLab(t)
 			site, _, _ := strings.Cut(flavor, "-")
-			l.generate(flavor)
+			manifests := l.write("cluster.yaml", l.generate(flavor))
+			assert.Regexp(t, `(?s)[24] CPUs.*Checked [23] Lathe objects`, l.lathe("validate", "-f", manifests))
 			l.awaitRunning(2)
 			l.awaitHealthChecks("1")
 			if data := l.awaitKubeadmInit(); site == "vsphere" {

@@ -125,6 +125,7 @@ func Check(ctx context.Context, objects []*manifest.Object, options Options) (*R
 	}
 	c.checkAddresses()
 	c.checkPools(ctx)
+	c.checkIgnition()
 	c.askSites(ctx)
 	slices.SortStableFunc(c.report.Findings, func(a, b *lathev1.Finding) int { return cmp.Compare(a.GetSeverity(), b.GetSeverity()) })
 	return &c.report, nil

@@ -169,7 +169,7 @@ func keyFromProfile(wanted *lathev1.OCISite, source backend.Source, bad *fault.F
 	}
 	for _, entry := range needed {
 		if profile[entry] == "" {
-			bad.Add(field, "profile %s has no %s", name, entry)
+			bad.Add(field, "profile %s has no %q", name, entry)
 			return key, ""
 		}
 	}
