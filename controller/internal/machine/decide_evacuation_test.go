@@ -192,6 +192,7 @@ func TestAControlPlaneMachineWaitsForItsTurn(t *testing.T) {
 			p.object.Annotations = map[string]string{"lathe.cluster.x-k8s.io/evacuation": `{"requestID": "e"}`}
 		}, 2, "control-plane Machine b to finish leaving its host"},
 		{"off", func(p peer) { p.object.Status.Conditions = is("Provisioned", "False", "PoweredOff") }, 2, "control-plane Machine b to be healthy"},
+		{"rebooting", func(p peer) { p.object.Status.Conditions = is("Provisioned", "True", "Rebooting") }, 2, "control-plane Machine b to be healthy"},
 		{"no Node", func(p peer) { p.machine.Status.Conditions = nil }, 2, "control-plane Machine b to be healthy"},
 		{"etcd", func(p peer) {
 			p.machine.Status.Conditions = append(p.machine.Status.Conditions, is("EtcdMemberHealthy", "Unknown", "")...)

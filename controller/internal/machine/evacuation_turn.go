@@ -86,11 +86,8 @@ func desiredControlPlaneReplicas(cluster *clusterv1.Cluster) int {
 
 func (p peer) isUp() bool {
 	// The platform knows of a VM that is down well before its Node shows that.
-	if p.object != nil {
-		provisioned := meta.FindStatusCondition(p.object.Status.Conditions, infrav1.ProvisionedCondition)
-		if provisioned != nil && provisioned.Status == metav1.ConditionFalse && provisioned.Reason != evacuatingReason {
-			return false
-		}
+	if p.object != nil && isVMDown(p.object) {
+		return false
 	}
 	conditions := p.machine.Status.Conditions
 	// Such a machine may be rebooted or replaced at any moment.
@@ -102,4 +99,17 @@ func (p peer) isUp() bool {
 		return false
 	}
 	return meta.IsStatusConditionTrue(conditions, clusterv1.MachineNodeReadyCondition)
+}
+
+// isVMDown is also true of a VM that still runs, and has been asked to stop or reboot.
+func isVMDown(object *infrav1.LatheMachine) bool {
+	provisioned := meta.FindStatusCondition(object.Status.Conditions, infrav1.ProvisionedCondition)
+	switch {
+	case provisioned == nil, provisioned.Reason == evacuatingReason:
+		return false
+	case provisioned.Reason == "Stopping", provisioned.Reason == "Rebooting":
+		return true
+	default:
+		return provisioned.Status == metav1.ConditionFalse
+	}
 }
