@@ -2,21 +2,17 @@
 package manifest
 
 import (
-	"bufio"
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"regexp"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	stream "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
 
 	"github.com/cluster-api-lathe/lathe/internal/yamllimit"
@@ -29,30 +25,31 @@ func Read(text []byte) ([]*unstructured.Unstructured, error) {
 		objects []*unstructured.Unstructured
 		counter yamllimit.Counter
 	)
-	reader := stream.NewYAMLReader(asUTF8(text))
-	for number := 1; ; number++ {
-		document, err := reader.Read()
-		if errors.Is(err, io.EOF) {
-			return objects, nil
-		}
+	number := 0
+	for next, err := range documents(text) {
+		number++
 		if err != nil {
 			return nil, fmt.Errorf("document %d: %w", number, err)
 		}
-		if err := counter.Check(document); err != nil {
-			return nil, fmt.Errorf("document %d: %w", number, err)
-		}
-		object, err := parseDocument(document)
+		object, err := parseDocument(next.text, &counter)
 		if err != nil {
-			return nil, fmt.Errorf("document %d: %w", number, err)
+			// With the lines before it left blank, the document gives the same error with the line's number in the file.
+			inPlace := append(bytes.Repeat([]byte("\n"), next.linesBefore), next.text...)
+			_, errInPlace := parseDocument(inPlace, &yamllimit.Counter{})
+			return nil, fmt.Errorf("document %d: %w", number, cmp.Or(errInPlace, err))
 		}
 		if object != nil {
 			objects = append(objects, object)
 		}
 	}
+	return objects, nil
 }
 
 // parseDocument returns the object in one YAML document, or nil if the document is empty.
-func parseDocument(document []byte) (*unstructured.Unstructured, error) {
+func parseDocument(document []byte, counter *yamllimit.Counter) (*unstructured.Unstructured, error) {
+	if err := counter.Check(document); err != nil {
+		return nil, err
+	}
 	asJSON, err := yaml.YAMLToJSONStrict(document)
 	if err != nil {
 		return nil, err
@@ -114,11 +111,7 @@ var apiVersionKey = regexp.MustCompile(`(?m)^(\{\s*)?"?apiVersion"?:`)
 
 // LooksLikeObjects reports whether text, which need not parse, was meant as Kubernetes objects.
 func LooksLikeObjects(text []byte) bool {
-	return apiVersionKey.MatchReader(asUTF8(text))
-}
-
-func asUTF8(text []byte) *bufio.Reader {
-	return bufio.NewReader(transform.NewReader(bytes.NewReader(text), unicode.BOMOverride(transform.Nop)))
+	return apiVersionKey.Match(normalize(text))
 }
 
 // ReadFile returns the objects in a file, as Read does.
