@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 )
 
@@ -82,6 +83,9 @@ func TestAPlansHealthChecks(t *testing.T) {
 	l.startController()
 	l.awaitHealthChecks("1")
 
+	// The request for a replacement below then goes through a LatheRemediation.
+	patch[infrav1.LatheClusterPlan](l, "$", "spec: {remediation: {}}")
+	l.awaitPlan("Ready", "True")
 	var lone string
 	for _, name := range l.awaitRunning(2) {
 		if strings.HasPrefix(name, l.expand("$-a-")) {
@@ -91,6 +95,11 @@ func TestAPlansHealthChecks(t *testing.T) {
 	patch[clusterv1.Machine](l, lone, "metadata: {annotations: {"+clusterv1.RemediateMachineAnnotation+": ''}}")
 	awaitGone[clusterv1.Machine](l, lone)
 	assert.NotContains(t, l.awaitRunning(2), lone)
+	l.awaitEvents(lone, "Warning Replacing")
+
+	patch[infrav1.LatheClusterPlan](l, "$", "spec: {remediation: null}")
+	awaitGone[infrav1.LatheRemediationTemplate](l, "$")
+	assert.Zero(t, find[clusterv1.MachineHealthCheck](l, "$").Spec.Remediation.TemplateRef)
 
 	l.scale("$-a", 2)
 	l.awaitHealthChecks("50%")

@@ -81,7 +81,7 @@ func (l *lab) enter(home *installation) {
 		requests.Close()
 		// A namespace that is being deleted takes no events.
 		assert.Empty(l, requests.matching(`^403 (GET|PATCH|PUT|DELETE|POST \S+(secrets|claims)\b)`), "the shipped role lacks a right")
-		l.hasNoSecret("events and statuses", l.kubectl("get", "events,latheclusters,lathemachines,lathemachinetemplates,latheclusterplans,latheimportsources,latheimports", "-o", "jsonpath={..message} {..status}"))
+		l.hasNoSecret("events and statuses", l.kubectl("get", "events,latheclusters,lathemachines,lathemachinetemplates,latheclusterplans,latheremediations,latheimportsources,latheimports", "-o", "jsonpath={..message} {..status}"))
 		if l.Failed() {
 			l.Log(l.kubectl("get", "cluster-api"))
 		}

@@ -25,6 +25,15 @@ import (
 // nodeMonitorTime is how long a Node can stay Ready after its kubelet has stopped: 50 seconds by default, and a margin.
 const nodeMonitorTime = time.Minute
 
+const (
+	// evacuationAnnotation is on a LatheMachine from when it takes its turn to leave a host until its Node is back.
+	evacuationAnnotation = "lathe.cluster.x-k8s.io/evacuation"
+	// evacuatingReason is the Provisioned condition's reason for a VM that must leave its host, and still runs there.
+	evacuatingReason = "Evacuating"
+	// stoppingReason is its reason for a VM that runs, and has been asked to shut down.
+	stoppingReason = "Stopping"
+)
+
 // peer is another machine of the same control plane. latheMachine and request are nil if it has none.
 type peer struct {
 	machine      *clusterv1.Machine
@@ -40,7 +49,7 @@ func holdForControlPlane(o *observed) (d decision, isHeld bool) {
 	recheck := o.now.Add(recheckInterval)
 	var doubts []string
 	for _, other := range o.peers {
-		if other.isRestarting(o.now) {
+		if other.isRestarting(o.now) || other.isLeavingHost(o.machine) {
 			waiting := condition.WaitingForTurn.Waiting("control-plane machines restart one at a time, and it is the turn of %s", other.machine.Name)
 			return decision{ready: waiting, at: recheck}, true
 		}
@@ -81,6 +90,19 @@ func (p peer) isRestarting(now time.Time) bool {
 	return attempt.Outcome == "" || now.Before(attempt.Finished.Add(timeout(p.request)))
 }
 
+// isLeavingHost is true while the peer restarts for a host's drain, or could at any moment. A drain does not restart it
+// while this machine is plainly down, but waits for the cure. Waiting for the drain then would block both.
+func (p peer) isLeavingHost(machine *clusterv1.Machine) bool {
+	if p.latheMachine == nil || !metav1.HasAnnotation(p.latheMachine.ObjectMeta, evacuationAnnotation) {
+		return false
+	}
+	provisioned := p.provisioned()
+	hasYetToRestart := provisioned != nil && provisioned.Reason == evacuatingReason
+	isPlainlyDown := !meta.IsStatusConditionTrue(machine.Status.Conditions, clusterv1.MachineNodeReadyCondition) ||
+		isSetAndNotTrue(machine.Status.Conditions, controlplanev1.KubeadmControlPlaneMachineEtcdMemberHealthyCondition)
+	return !hasYetToRestart || !isPlainlyDown
+}
+
 // doubt says why the peer's etcd member cannot be counted on. It is empty if it can.
 func (p peer) doubt(now time.Time) string {
 	conditions := p.machine.Status.Conditions
@@ -100,7 +122,7 @@ func (p peer) doubt(now time.Time) string {
 	switch {
 	case provisioned == nil:
 		return ""
-	case provisioned.Status == metav1.ConditionFalse && provisioned.Reason != "Evacuating":
+	case provisioned.Status == metav1.ConditionFalse && provisioned.Reason != evacuatingReason, provisioned.Reason == stoppingReason:
 		return "is at " + provisioned.Reason
 	case provisioned.Status == metav1.ConditionTrue && now.Before(provisioned.LastTransitionTime.Add(nodeMonitorTime)):
 		return "has only just been seen running"

@@ -60,7 +60,8 @@ func TestWhichPeersAreNotCountedOn(t *testing.T) {
 		"is at PoweredOff": func(p peer) {
 			set(&p.latheMachine.Status.Conditions, infrav1.ProvisionedCondition, "False", "PoweredOff")
 		},
-		"has only just": func(p peer) { p.latheMachine.Status.Conditions[0].LastTransitionTime = metav1.NewTime(start) },
+		"is at Stopping": func(p peer) { set(&p.latheMachine.Status.Conditions, infrav1.ProvisionedCondition, "True", "Stopping") },
+		"has only just":  func(p peer) { p.latheMachine.Status.Conditions[0].LastTransitionTime = metav1.NewTime(start) },
 	} {
 		t.Run(doubt, func(t *testing.T) {
 			o := hungControlPlane(3)
@@ -108,4 +109,17 @@ func TestAFirstMachineThatNeverJoinedIsReplaced(t *testing.T) {
 	o := hungControlPlane(1)
 	set(&o.machine.Status.Conditions, clusterv1.MachineHealthCheckSucceededCondition, "False", clusterv1.MachineHealthCheckNodeStartupTimeoutReason)
 	assert.Contains(t, o.step(t, replace).why, "first machine")
+}
+
+func TestAHostsDrainHasItsTurnUnlessItWaitsForThisMachine(t *testing.T) {
+	o := hungControlPlane(5)
+	leaving := o.peers[0].latheMachine
+	leaving.Annotations = map[string]string{evacuationAnnotation: "{}"}
+	assert.Equal(t, "WaitingForTurn", decide(o).ready.Reason, "it has restarted, and its Node is not back")
+
+	set(&leaving.Status.Conditions, infrav1.ProvisionedCondition, "False", evacuatingReason)
+	assert.Equal(t, beginAttempt, decide(o).action)
+
+	set(&o.machine.Status.Conditions, clusterv1.MachineNodeReadyCondition, "True", "NodeReady")
+	assert.Equal(t, "WaitingForTurn", decide(o).ready.Reason, "the drain takes this machine to be up")
 }
