@@ -25,6 +25,9 @@ import (
 // nodeMonitorTime is how long a Node can stay Ready after its kubelet has stopped: 50 seconds by default, and a margin.
 const nodeMonitorTime = time.Minute
 
+// maxCallTime is a lathe-server's limit on one call.
+const maxCallTime = 2 * time.Minute
+
 const (
 	// evacuationAnnotation is on a LatheMachine from when it takes its turn to leave a host until its Node is back.
 	evacuationAnnotation = "lathe.cluster.x-k8s.io/evacuation"
@@ -49,7 +52,7 @@ func holdForControlPlane(o *observed) (d decision, isHeld bool) {
 	recheck := o.now.Add(recheckInterval)
 	var doubts []string
 	for _, other := range o.peers {
-		if other.isRestarting(o.now) || other.isLeavingHost(o.machine) {
+		if other.isRestarting(o.now) || other.isLeavingHost(o.machine, o.now) {
 			waiting := condition.WaitingForTurn.Waiting("control-plane machines restart one at a time, and it is the turn of %s", other.machine.Name)
 			return decision{ready: waiting, at: recheck}, true
 		}
@@ -91,16 +94,20 @@ func (p peer) isRestarting(now time.Time) bool {
 }
 
 // isLeavingHost is true while the peer restarts for a host's drain, or could at any moment. A drain does not restart it
-// while this machine is plainly down, but waits for the cure. Waiting for the drain then would block both.
-func (p peer) isLeavingHost(machine *clusterv1.Machine) bool {
+// while this machine fails its health check, but waits for the cure. Waiting for the drain then would block both.
+func (p peer) isLeavingHost(machine *clusterv1.Machine, now time.Time) bool {
 	if p.latheMachine == nil || !metav1.HasAnnotation(p.latheMachine.ObjectMeta, evacuationAnnotation) {
 		return false
 	}
 	provisioned := p.provisioned()
 	hasYetToRestart := provisioned != nil && provisioned.Reason == evacuatingReason
-	isPlainlyDown := !meta.IsStatusConditionTrue(machine.Status.Conditions, clusterv1.MachineNodeReadyCondition) ||
-		isSetAndNotTrue(machine.Status.Conditions, controlplanev1.KubeadmControlPlaneMachineEtcdMemberHealthyCondition)
-	return !hasYetToRestart || !isPlainlyDown
+	// The drain may have called Power just before it could see that this machine is unhealthy.
+	hasLongFailed := func(conditionType string) bool {
+		found := meta.FindStatusCondition(machine.Status.Conditions, conditionType)
+		return found != nil && found.Status != metav1.ConditionTrue && !now.Before(found.LastTransitionTime.Add(maxCallTime))
+	}
+	isDrainHeldUp := hasLongFailed(clusterv1.MachineHealthCheckSucceededCondition) || hasLongFailed(clusterv1.MachineNodeReadyCondition)
+	return !hasYetToRestart || !isDrainHeldUp
 }
 
 // doubt says why the peer's etcd member cannot be counted on. It is empty if it can.

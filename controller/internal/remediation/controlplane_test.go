@@ -121,5 +121,8 @@ func TestAHostsDrainHasItsTurnUnlessItWaitsForThisMachine(t *testing.T) {
 	assert.Equal(t, beginAttempt, decide(o).action)
 
 	set(&o.machine.Status.Conditions, clusterv1.MachineNodeReadyCondition, "True", "NodeReady")
-	assert.Equal(t, "WaitingForTurn", decide(o).ready.Reason, "the drain takes this machine to be up")
+	o.machine.Status.Conditions[0].LastTransitionTime = metav1.NewTime(start)
+	assert.Equal(t, "WaitingForTurn", decide(o).ready.Reason, "the health check has only just failed")
+	o.now = start.Add(maxCallTime)
+	assert.Equal(t, beginAttempt, decide(o).action)
 }
