@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -89,7 +90,9 @@ func (c *cluster) checkRebootCures(hung ...clusterv1.Machine) {
 	}
 	c.awaitHeartbeats(hung)
 	c.await("the remediations have ended", func() string { return c.manager.kubectl("get", "latheremediations", "--no-headers") })
+	cured := time.Now()
 	c.awaitReady(len(names), newerVersion)
+	assert.Less(c, time.Since(cured), 5*time.Minute, "the control plane noticed the cure only at its resync")
 
 	assert.ElementsMatch(c, names, c.machineNames())
 	assert.Equal(c, nodes, c.workload.kubectl("get", "nodes", "-o", "custom-columns=:metadata.name,:metadata.uid"))

@@ -10,6 +10,8 @@
 //  3. RecordAttempt stores how it ended. The Machine then has strategy.timeoutSeconds to pass its health check.
 //  4. After the last attempt, or if no reboot can help, Replace hands the Machine to its owner.
 //
+// After a cure, a second small controller makes sure that a control plane notices it (cured.go).
+//
 // Each reconcile reads what is there (observe.go), decides in a pure function (decide.go), then patches the status
 // and performs at most one action (apply.go).
 package remediation
@@ -87,6 +89,9 @@ func addController(mgr manager.Manager, env objects.Env) error {
 		WatchesRawSource(r.sites).
 		Complete(r)
 	if err != nil {
+		return err
+	}
+	if err := addCureController(mgr, env); err != nil {
 		return err
 	}
 	return undecodable.AddReporters(mgr, env.WatchFilter, &infrav1.LatheRemediation{})

@@ -126,3 +126,17 @@ func TestAHostsDrainHasItsTurnUnlessItWaitsForThisMachine(t *testing.T) {
 	o.now = start.Add(maxCallTime)
 	assert.Equal(t, beginAttempt, decide(o).action)
 }
+
+func TestAControlPlaneIsPromptedUntilItSeesACuredMachinesPods(t *testing.T) {
+	const pod = controlplanev1.KubeadmControlPlaneMachineAPIServerPodHealthyCondition
+	machine := hungControlPlane(3).machine
+	set(&machine.Status.Conditions, pod, "Unknown", "InspectionFailed")
+	assert.False(t, needsPrompt(machine, longAgo), "someone has deleted the request of an unhealthy Machine")
+
+	set(&machine.Status.Conditions, clusterv1.MachineHealthCheckSucceededCondition, "True", "HealthCheckSucceeded")
+	assert.True(t, needsPrompt(machine, longAgo))
+	assert.False(t, needsPrompt(machine, longAgo.Add(promptPeriod)))
+
+	set(&machine.Status.Conditions, pod, "True", "Running")
+	assert.False(t, needsPrompt(machine, longAgo))
+}
