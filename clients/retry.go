@@ -17,7 +17,8 @@ const (
 	shortestAttempt = 100 * time.Millisecond
 )
 
-// retryPolicy applies to every unary call, since each is safe to repeat on any worker.
+// retryPolicy applies to every unary call, since each is safe to repeat on any worker. For Power, that is because a retry
+// has the same request id.
 type retryPolicy struct {
 	timeout     time.Duration
 	maxAttempts int

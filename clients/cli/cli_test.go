@@ -30,6 +30,10 @@ type shell struct {
 
 func newShell(t *testing.T) shell {
 	t.Parallel()
+	return startShell(t)
+}
+
+func startShell(t *testing.T) shell {
 	s, err := sandbox.Start(t.Context(), sandbox.Options{Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
 	t.Cleanup(s.Stop)

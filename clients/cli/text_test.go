@@ -141,6 +141,8 @@ func TestAWorkersTextStaysText(t *testing.T) {
 		"machine get a --site s",
 		"machine list --site s",
 		"machine list",
+		"machine list --all-sites",
+		"site usage",
 		"machine watch --site s",
 		"machine create a --site s -f - --wait",
 		"machine delete a --site s --wait=false",

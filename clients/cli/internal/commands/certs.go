@@ -47,6 +47,7 @@ func (a *app) caCommand(
 ) *cobra.Command {
 	var f caFlags
 	command := &cobra.Command{Use: use, Short: short, Args: cobra.ExactArgs(strings.Count(use, " "))}
+	command.Example = "  lathe certs " + use + " --ca-dir lathe-ca"
 	command.RunE = a.runLocally(func(_ context.Context, args []string) error {
 		if f.lifetime < time.Second || f.lifetime > 20*year {
 			return invalid("--lifetime must be from 1s to 20 years")
@@ -159,6 +160,7 @@ func (a *app) issueCommand() *cobra.Command {
 		},
 	)
 	command.Flags().StringSliceVar(&hosts, "hosts", nil, "the `names` and addresses at which clients reach the worker")
+	command.Example = "  lathe certs issue pool --hosts workers.example.com --out worker\n  lathe certs issue lathe-controller --out controller"
 	addOutFlag(command, &out)
 	return command
 }
@@ -211,9 +213,10 @@ func (a *app) adminCommand() *cobra.Command {
 		readOnly       bool
 	)
 	command := &cobra.Command{
-		Use:   "admin",
-		Short: "Get short-lived credentials for an installed Lathe, with the right to read its CA's Secret",
-		Args:  cobra.NoArgs,
+		Use:     "admin",
+		Short:   "Get short-lived credentials for an installed Lathe, with the right to read its CA's Secret",
+		Example: "  lathe certs admin --out admin-tls",
+		Args:    cobra.NoArgs,
 		RunE: a.runLocally(func(ctx context.Context, _ []string) error {
 			if lifetime < time.Second || lifetime > 24*time.Hour {
 				return invalid("--lifetime must be from 1s to 24h")

@@ -68,6 +68,7 @@ func (a *app) clusterVerb(verb, short, until string, send clusterCall) *cobra.Co
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
+	command.Example = "  lathe cluster " + verb + " prod --site lab -f cluster.yaml"
 	a.addRefFlags(command, in)
 	addFileFlags(command, in)
 	if until != "" {

@@ -19,9 +19,10 @@ func (a *app) convertCommand() *cobra.Command {
 		options   convert.Options
 	)
 	command := &cobra.Command{
-		Use:   "convert [-f FILE]",
-		Short: "Turn manifests of the KubeVirt, OCI or vSphere provider into Lathe's",
-		Args:  cobra.NoArgs,
+		Use:     "convert [-f FILE]",
+		Short:   "Turn manifests of the KubeVirt, OCI or vSphere provider into Lathe's",
+		Example: "  lathe convert -f cluster-template.yaml >lathe-template.yaml",
+		Args:    cobra.NoArgs,
 		RunE: a.runLocally(func(context.Context, []string) error {
 			data, err := a.read(file, maxManifestSize)
 			if err != nil {

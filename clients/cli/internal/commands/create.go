@@ -2,12 +2,12 @@ package commands
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/spf13/cobra"
 	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
@@ -15,7 +15,7 @@ import (
 const maxCPUs = 4096
 
 // imageFlags are the flags that describe a machine in place of a file.
-var imageFlags = []string{"image", "cpus", "memory", "disk", "size", "network", "ssh-key", "dry-run"}
+var imageFlags = []string{"image", "cpus", "memory", "disk", "container-disk", "size", "network", "ssh-key", "dry-run"}
 
 // createCommand is one run of the create command.
 type createCommand struct {
@@ -32,7 +32,7 @@ func (a *app) createCommand() *cobra.Command {
 	c := &createCommand{app: a}
 	command := a.namedCommand("create", "Create machines, from an image or from a file with a spec", &c.in)
 	c.command = command
-	command.Long = "Create machines. With --image they are started, and `lathe site inventory` lists the names that the flags take.\n" +
+	command.Long = "Create machines. With --image they are started, and 'lathe site inventory' lists the names that the flags take.\n" +
 		"With --file and no bootstrap data, they are built and held. Repeating the command gives the same machines."
 	command.Example = `  lathe machine create web-1 --site lab --image ubuntu-2404 --cpus 4 --memory 8Gi --wait
   lathe machine create web-1 --site lab --image ubuntu-2404 --disk 100Gi --network nodes --ssh-key ~/.ssh/id_ed25519.pub --wait
@@ -47,6 +47,8 @@ func (a *app) createCommand() *cobra.Command {
 	flags.Int32Var(&c.spec.cpus, "cpus", 0, "the `number` of CPUs that the guest sees (default: the template's, else 2)")
 	flags.Var(&c.spec.memory, "memory", "the memory, such as 8Gi (default: the template's or the shape's, else 4Gi)")
 	flags.Var(&c.spec.disk, "disk", "the root disk's size, such as 100Gi (default: the image's, else 20Gi)")
+	flags.BoolVar(&c.spec.containerDisk, "container-disk", false,
+		"on KubeVirt without CDI or storage: run a container image as it is, so that the machine cannot be stopped")
 	flags.StringVar(&c.spec.size, "size", "", "the `name` of an OCI shape or a KubeVirt instance type (default: one that fits)")
 	flags.StringVar(&c.spec.network, "network", "", "the network's `name` (default: the template's, the only subnet, or the pod network)")
 	flags.StringArrayVar(&c.sshKeys, "ssh-key", nil, "a `file` with public keys for the image's default user; can be repeated")
@@ -71,6 +73,8 @@ func (c *createCommand) checkFlags() error {
 		return invalid("--image or --file is required; 'lathe site inventory images' lists the images")
 	case given("cpus") && (c.spec.cpus < 1 || c.spec.cpus > maxCPUs):
 		return invalid("--cpus must be from 1 to %d", maxCPUs)
+	case c.spec.containerDisk && given("disk"):
+		return invalid("--disk cannot be used with --container-disk, which has the image's size")
 	case len(c.sshKeys) > 0 && c.in.bootstrapFile != "":
 		return invalid("--ssh-key cannot be used with --bootstrap, which is sent byte for byte; put the key in that file")
 	}
@@ -109,7 +113,7 @@ func (c *createCommand) create(ctx context.Context, r request) (machineResponse,
 	}
 	response, err := callWithRetry(ctx, c.client.Machines.Create, r.CreateMachineRequest)
 	if err != nil && c.in.file == "" {
-		return nil, withFlagNames(err)
+		return nil, c.withFlagNames(ctx, r, err)
 	}
 	return response, err
 }
@@ -154,29 +158,23 @@ func (c *createCommand) noteUnchangedKeys(ctx context.Context, requests []reques
 
 // printRequest implements --dry-run. It has the worker check the spec, and prints a file that --file takes.
 func (c *createCommand) printRequest(ctx context.Context, requests []request) error {
+	// Validate is not told the machines' names.
+	for _, r := range requests {
+		if name := r.GetRef().GetName(); len(validation.IsDNS1123Label(name)) > 0 {
+			return invalid("NAME: %q must be a DNS label: at most 63 lower-case letters, digits and inner hyphens", name)
+		}
+	}
 	printed := proto.CloneOf(requests[0].CreateMachineRequest)
-	where := selectorOf(printed.GetRef())
-	where.Name = "" // In a ValidateRequest this would name a cluster.
-	validation, err := callWithRetry(ctx, c.client.Sites.Validate, &lathev1.ValidateRequest{
-		Ref:      where,
-		Machines: []*lathev1.MachineGroup{{Spec: printed.GetSpec(), Count: new(int32(len(requests)))}},
-	})
+	findings, err := c.check(ctx, printed, len(requests))
 	if err != nil {
 		return err
 	}
-	var problems []error
-	for _, finding := range validation.GetFindings() {
-		text := flagFor(finding.GetField()) + ": " + c.names.Text(finding.GetMessage())
-		if finding.GetSeverity() == lathev1.Severity_SEVERITY_ERROR {
-			problems = append(problems, invalid("%s", sanitize(text)))
-		} else {
-			c.notef("warning: %s", text)
-		}
+	if err := findingsError(findings); err != nil {
+		return err
 	}
-	if len(problems) > 0 {
-		return errors.Join(problems...)
+	for _, warning := range findings {
+		c.notef("warning: %s", describeProblem(warning.GetField(), warning.GetMessage()))
 	}
-
 	if len(requests) > 1 {
 		printed.Ref.Name = ""
 	}

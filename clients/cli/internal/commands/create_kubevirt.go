@@ -27,11 +27,19 @@ var containerImage = regexp.MustCompile(`^(docker://|[^/]*\.[^/]*/|[^/]+:[0-9]+/
 // jsonObject is a part of a VirtualMachine. This program does not link KubeVirt's types.
 type jsonObject = map[string]any
 
-// kubevirt makes a VM whose root disk is a data volume, which lasts when the machine stops.
+// kubevirt makes a VM whose root disk is a data volume, which lasts when the machine stops, unless --container-disk is set.
 func (b *specBuilder) kubevirt(ctx context.Context) (*lathev1.MachineSpec, error) {
-	rootVolume, err := b.kubevirtRootVolume(ctx)
-	if err != nil {
-		return nil, err
+	spec := jsonObject{}
+	root := jsonObject{"name": "root"}
+	if b.containerDisk {
+		root["containerDisk"] = jsonObject{"image": strings.TrimPrefix(b.image, "docker://")}
+	} else {
+		volume, err := b.kubevirtRootVolume(ctx)
+		if err != nil {
+			return nil, err
+		}
+		spec["dataVolumeTemplates"] = []any{jsonObject{"metadata": jsonObject{"name": "root"}, "spec": volume}}
+		root["dataVolume"] = jsonObject{"name": "root"}
 	}
 	network, err := b.kubevirtNetwork(ctx)
 	if err != nil {
@@ -41,14 +49,7 @@ func (b *specBuilder) kubevirt(ctx context.Context) (*lathev1.MachineSpec, error
 		"disks":      []any{jsonObject{"name": "root", "disk": jsonObject{"bus": "virtio"}}},
 		"interfaces": []any{jsonObject{"name": "default", "bridge": jsonObject{}}},
 	}}
-	spec := jsonObject{
-		"dataVolumeTemplates": []any{jsonObject{"metadata": jsonObject{"name": "root"}, "spec": rootVolume}},
-		"template": jsonObject{"spec": jsonObject{
-			"domain":   domain,
-			"networks": []any{network},
-			"volumes":  []any{jsonObject{"name": "root", "dataVolume": jsonObject{"name": "root"}}},
-		}},
-	}
+	spec["template"] = jsonObject{"spec": jsonObject{"domain": domain, "networks": []any{network}, "volumes": []any{root}}}
 	if b.size == "" {
 		domain["cpu"] = jsonObject{"cores": cmp.Or(b.cpus, defaultCPUs)}
 		domain["memory"] = jsonObject{"guest": formatMiB(int64(cmp.Or(b.memory, defaultMemory)))}

@@ -2,15 +2,12 @@ package commands
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path"
 	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/cluster-api-lathe/lathe/clients"
-	"github.com/cluster-api-lathe/lathe/internal/fieldname"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
@@ -22,6 +19,7 @@ type specFlags struct {
 	image, size, network string
 	cpus                 int32
 	memory, disk         mebibytes
+	containerDisk        bool
 }
 
 // specBuilder makes a spec from flags, for one site. Nothing that changes by itself, such as free space, may go into the
@@ -40,6 +38,9 @@ func (a *app) buildSpec(ctx context.Context, where *lathev1.Selector, flags spec
 	site, err := findSite(sites, where.GetSite())
 	if err != nil {
 		return nil, err
+	}
+	if flags.containerDisk && (site.GetBackend() != "kubevirt" || !containerImage.MatchString(flags.image)) {
+		return nil, invalid("--container-disk needs a KubeVirt site, and a container image with its registry as --image")
 	}
 	b := &specBuilder{specFlags: flags, app: a, where: where}
 	switch site.GetBackend() {
@@ -145,7 +146,7 @@ func (c choices) refuse(format string, args ...any) error {
 		if namesakes := c.only(func(other *lathev1.InventoryItem) bool { return other.GetName() == name }); len(namesakes.items) > 1 {
 			name = typedName(item)
 		}
-		if about := joinNonEmpty("; ", item.GetDisplayName(), item.GetDescription()); about != "" {
+		if about := describeItem(item); about != "" {
 			name += "  (" + about + ")"
 		}
 		lines = append(lines, name)
@@ -160,53 +161,4 @@ func (c choices) refuse(format string, args ...any) error {
 		lines[i] = sanitize(line)
 	}
 	return invalid("%s", strings.Join(lines, "\n"))
-}
-
-// fieldFlags maps a part of a field's path to the flag that fills the field. The first match counts.
-var fieldFlags = []struct{ part, flag string }{
-	{"ref.name", "the machine's name"},
-	{"ref.owner", "--owner"},
-	{"ref.scope", "--scope"},
-	{"ref.tenant", "--tenant"},
-	{"bootstrap.format", "--format"},
-	{"bootstrap", "--bootstrap or --ssh-key"},
-	{"vsphere.template", "--image"},
-	{"oci.image", "--image"},
-	{".source", "--image"},
-	{"cpu", "--cpus"},
-	{"memory", "--memory"},
-	{"vsphere.disk", "--disk"},
-	{"oci.boot", "--disk"},
-	{".storage", "--disk"},
-	{"oci.shape", "--size"},
-	{"instancetype", "--size"},
-	{"interfaces", "--network"},
-	{"networks", "--network"},
-	{"oci.vnic", "--network"},
-}
-
-// flagFor returns the flag that fills a field of the request, or the field itself if none does.
-func flagFor(field string) string {
-	for _, known := range fieldFlags {
-		if strings.Contains(field, known.part) {
-			return known.flag
-		}
-	}
-	return fieldname.Names{}.Path(field)
-}
-
-// withFlagNames rewrites a worker's refusal of a spec that was made from flags, so that it names those flags.
-func withFlagNames(err error) error {
-	var problems []string
-	for _, field := range clients.BadFields(err) {
-		problem := flagFor(field.Path) + ": " + fieldname.Names{}.Text(field.Problem)
-		if flagFor(field.Path) == (fieldname.Names{}).Path(field.Path) {
-			problem += " (no flag sets this; write a file with --dry-run, and use --file)"
-		}
-		problems = append(problems, sanitize(problem))
-	}
-	if len(problems) == 0 {
-		return err
-	}
-	return exitError{code: exitCode(err), error: errors.New(strings.Join(problems, "\n"))}
 }

@@ -24,6 +24,7 @@ func (a *app) describeCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:               "describe NAMESPACE/NAME",
 		Short:             "Show a LatheMachine beside its worker's view of it",
+		Example:           "  lathe machine describe team-a/prod-workers-x7k2p",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: a.runWithWorker(func(ctx context.Context, args []string) error {

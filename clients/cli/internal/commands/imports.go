@@ -60,7 +60,7 @@ func (a *app) objectCommand(
 }
 
 func (a *app) importVMsCommand() *cobra.Command {
-	return a.objectCommand(
+	command := a.objectCommand(
 		"vms [NAMESPACE/]SOURCE",
 		"List the VMs of a LatheImportSource",
 		func(ctx context.Context, m *managementCluster, name string) error {
@@ -93,6 +93,8 @@ func (a *app) importVMsCommand() *cobra.Command {
 			return showValue(a, rows, vms)
 		},
 	)
+	command.Example = "  lathe import vms old"
+	return command
 }
 
 // readVMs reads a LatheImportSource into source, and returns the VMs in its inventory's ConfigMaps.
@@ -144,6 +146,7 @@ func (a *app) importStatusCommand() *cobra.Command {
 			return a.showImport(ctx, m, name, w)
 		},
 	)
+	command.Example = "  lathe import status web --wait"
 	w.addFlags(command, false, "the import has ended")
 	return command
 }

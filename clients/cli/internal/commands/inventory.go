@@ -42,7 +42,7 @@ func (a *app) inventoryCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "inventory [KIND]",
 		Short: "List a site's images, sizes, networks, storage and failure domains",
-		Long: "List what a machine can be made from at a site. NAME is the value to give `lathe machine create`, or to write in\n" +
+		Long: "List what a machine can be made from at a site. NAME is the value to give 'lathe machine create', or to write in\n" +
 			"the spec's FIELD. KIND is one of: " + strings.Join(kindArguments, ", ") + ".",
 		Example: "  lathe site inventory images --site lab\n  lathe site inventory --site lab --tenant team-a -o yaml",
 		Args:    cobra.MaximumNArgs(1),
@@ -78,15 +78,15 @@ func (a *app) showInventory(ctx context.Context, in *inputFlags, args []string) 
 	if err != nil {
 		return err
 	}
-	rows := [][]string{{"KIND", "NAME", "TYPE", "SIZE", "FIELD", "DESCRIPTION"}}
+	rows := [][]string{{"KIND", "NAME", "TYPE", "SIZE", "DESCRIPTION", "FIELD"}}
 	for _, item := range inventory.GetItems() {
 		rows = append(rows, []string{
 			kindName(item.GetKind()),
 			item.GetName(),
 			item.GetType(),
 			describeItemSize(item),
+			describeItem(item),
 			item.GetField(),
-			joinNonEmpty("; ", item.GetDisplayName(), item.GetDescription()),
 		})
 	}
 	err = show(a, rows, inventory)
@@ -121,6 +121,13 @@ func (a *app) inventory(ctx context.Context, where *lathev1.Selector, kind lathe
 			return all, nil
 		}
 	}
+}
+
+func describeItem(item *lathev1.InventoryItem) string {
+	if item.GetDisplayName() == item.GetName() {
+		return item.GetDescription()
+	}
+	return joinNonEmpty("; ", item.GetDisplayName(), item.GetDescription())
 }
 
 func describeItemSize(item *lathev1.InventoryItem) string {

@@ -34,7 +34,14 @@ func (a *app) listCommand() *cobra.Command {
 			if allSites {
 				return a.listFleet(ctx, &in.ref, timeout)
 			}
-			all, err := a.listMachines(ctx, &in)
+			selector, err := a.selector(ctx, &in)
+			if exitCode(err) == exitInvalid {
+				return invalid("%v; or use --all-sites", err)
+			}
+			if err != nil {
+				return err
+			}
+			all, err := a.listPages(ctx, &lathev1.ListMachinesRequest{Ref: selector})
 			if err != nil {
 				return err
 			}
@@ -67,14 +74,6 @@ func (a *app) listFleet(ctx context.Context, filter *lathev1.Ref, timeout time.D
 	}
 	printErr := show(a, rows, all)
 	return errors.Join(printErr, answers.err())
-}
-
-func (a *app) listMachines(ctx context.Context, in *inputFlags) (*lathev1.ListMachinesResponse, error) {
-	selector, err := a.selector(ctx, in)
-	if err != nil {
-		return nil, err
-	}
-	return a.listPages(ctx, &lathev1.ListMachinesRequest{Ref: selector})
 }
 
 func (a *app) listPages(ctx context.Context, request *lathev1.ListMachinesRequest) (*lathev1.ListMachinesResponse, error) {

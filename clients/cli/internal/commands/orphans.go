@@ -39,6 +39,7 @@ func (a *app) orphansCommand() *cobra.Command {
 		Short: "List the machines that have Lathe's marks and no LatheMachine",
 		Long: "List the machines that have Lathe's marks and no LatheMachine in this management cluster. They may be another's,\n" +
 			"or made by hand. It looks in each of the worker's sites, and in each site and scope that an object uses.",
+		Example:           "  lathe machine orphans\n  lathe machine orphans --site lab --scope old-vms",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              a.runWithWorker(func(ctx context.Context, _ []string) error { return s.run(ctx) }),

@@ -21,9 +21,10 @@ import (
 func (a *app) planCommand() *cobra.Command {
 	var file string
 	render := &cobra.Command{
-		Use:   "render -f FILE",
-		Short: "Print the objects that a LatheClusterPlan makes, with no cluster at hand",
-		Args:  cobra.NoArgs,
+		Use:     "render -f FILE",
+		Short:   "Print the objects that a LatheClusterPlan makes, with no cluster at hand",
+		Example: "  lathe plan render -f plan.yaml",
+		Args:    cobra.NoArgs,
 		RunE: a.runLocally(func(context.Context, []string) error {
 			data, err := a.read(file, protofile.MaxSize)
 			if err != nil {

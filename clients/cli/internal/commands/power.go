@@ -99,6 +99,7 @@ func (p *powerCommand) run(ctx context.Context, names []string) error {
 	if err != nil {
 		return err
 	}
+	p.nameField("request_id", "--request-id")
 	if p.action == lathev1.PowerAction_POWER_ACTION_STOP {
 		p.warnOfHealthChecks(ctx, requests)
 	}
@@ -125,7 +126,7 @@ func (p *powerCommand) run(ctx context.Context, names []string) error {
 		}
 	}
 	if len(resumable) > 0 {
-		p.notef("the request may be unfinished; this command resumes it, and does not act twice:")
+		p.notef("to resume the request and wait for its end, without acting twice, run:")
 		p.noteCommand(p.resumeCommand(resumable, requests[0].GetRef().GetSite()))
 	}
 	return errors.Join(printErr, failure)

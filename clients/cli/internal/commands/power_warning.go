@@ -1,6 +1,7 @@
 package commands
 
 import (
+	"cmp"
 	"context"
 	"regexp"
 
@@ -15,11 +16,9 @@ var controllerOwner = regexp.MustCompile(`^[^/]+/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0
 // warnOfHealthChecks says, for each machine that Cluster API manages, that stopping it may get it replaced.
 func (a *app) warnOfHealthChecks(ctx context.Context, requests []request) {
 	_, machines, _ := inParallel(requests, func(r request) (*lathev1.Machine, error) {
-		if m, err := a.lookUp(ctx, r); err == nil {
-			return m, nil
-		}
-		// Power may work although Get did not, and then the machine has the request's owner and tenant.
-		return &lathev1.Machine{Ref: r.GetRef()}, nil
+		// Power may work although Get does not, and then the machine has the request's owner and tenant.
+		m, _ := a.lookUp(ctx, r)
+		return cmp.Or(m, &lathev1.Machine{Ref: r.GetRef()}), nil
 	})
 	for _, m := range machines {
 		if !isManagedByClusterAPI(m) {

@@ -235,6 +235,7 @@ func (a *app) checkSiteCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "check [NAME...]",
 		Short:             "Check that sites can be reached, trusted, logged in to and used; by default, all",
+		Example:           "  lathe site check\n  lathe site check lab",
 		ValidArgsFunction: a.completeSites,
 		RunE:              a.runWithWorker(a.checkSites),
 	}
