@@ -137,10 +137,10 @@ func TestEveryRPCRefusesWhoeverLacksTheRight(t *testing.T) {
 		"an expired certificate": s.dial(credentials.NewTLS(s.config(s.ca, admin, time.Now().Add(-time.Hour)))),
 		"a worker's certificate": s.dial(credentials.NewTLS(s.config(s.ca, pki.Subject{Name: "admin:x", Hosts: []string{"a"}}, time.Now()))),
 	}
-	const own = `{"ref": {"site": "lab", "name": "m", "tenant": "a"}}`
+	const own = `{"ref": {"site": "lab", "name": "m", "tenant": "a"}, "action": "POWER_ACTION_REBOOT", "requestId": "r1"}`
 	nobody, reader, writer, elsewhere := s.as("nobody"), s.as("reader"), s.as("writer"), s.as("elsewhere")
-	changes := []protoreflect.Name{"Create", "Bootstrap", "Delete", "Ensure"}
-	require.GreaterOrEqual(t, len(everyRPC()), 11)
+	changes := []protoreflect.Name{"Create", "Bootstrap", "Delete", "Ensure", "Power", "Console"}
+	require.GreaterOrEqual(t, len(everyRPC()), 14)
 	for _, method := range everyRPC() {
 		denied := func(conn *grpc.ClientConn, request string) bool {
 			err := try(t, conn, method, request)
@@ -176,7 +176,9 @@ func TestEveryRPCRefusesWhoeverLacksTheRight(t *testing.T) {
 	require.NoError(t, err)
 	assert.Regexp(t, `msg=audit client=reader peer=127\S+ call=MachineService/Delete site=lab scope="" tenant=a owner="" name=m outcome=ACCESS_DENIED`, string(log))
 	assert.Regexp(t, `client=writer .* call=ClusterService/Delete .* outcome=OK`, string(log))
-	assert.NotRegexp(t, `call=\w+/(Get|List|Watch|Validate)`, string(log))
+	assert.Regexp(t, `client=reader .* call=MachineService/Console .* outcome=ACCESS_DENIED`, string(log))
+	assert.Regexp(t, `client=reader .* call=MachineService/Power .* outcome=ACCESS_DENIED action=REBOOT force=false request_id=r1`, string(log))
+	assert.NotRegexp(t, `call=\w+/(Get|List|Watch|Validate|Inventory)`, string(log))
 }
 
 func TestAnotherTenantsMachineIsNotShownAndALostRightEndsAStream(t *testing.T) {
@@ -187,6 +189,9 @@ func TestAnotherTenantsMachineIsNotShownAndALostRightEndsAStream(t *testing.T) {
 	require.NoError(t, err)
 	reader := lathev1.NewMachineServiceClient(s.as("reader"))
 	_, err = reader.Get(t.Context(), &lathev1.GetMachineRequest{Ref: &lathev1.Ref{Site: "lab", Name: "theirs", Tenant: "a"}})
+	workertest.Refused(t, err, fault.NotOwned)
+	writer := lathev1.NewMachineServiceClient(s.as("writer"))
+	_, err = writer.Console(t.Context(), &lathev1.ConsoleMachineRequest{Ref: &lathev1.Ref{Site: "lab", Name: "theirs", Tenant: "a"}})
 	workertest.Refused(t, err, fault.NotOwned)
 
 	stream, err := reader.Watch(t.Context(), &lathev1.WatchMachinesRequest{Ref: &lathev1.Selector{Site: "lab", Tenant: "a"}})
@@ -291,4 +296,21 @@ func TestAQuotaHoldsAgainstCreatesAtOnce(t *testing.T) {
 		return wait.Unless(answer.GetGone(), err)
 	})
 	assert.NoError(t, create("b", "b2"))
+}
+
+func TestACallerSeesOnlyTheQuotasOfItsTenants(t *testing.T) {
+	s := newSecured(t)
+	const quotas = "    quotas: {'*': 1, b: 2}\n    cpuQuotas: {a: 8, 'b*': 4}\n    memoryQuotas: {'*': 2Gi}\n"
+	s.write("lathe.yaml", s.worker.config(quotas+rights))
+	seenBy := func(client string) (seen []string) {
+		list, err := lathev1.NewSiteServiceClient(s.as(client)).List(t.Context(), &lathev1.ListSitesRequest{})
+		require.NoError(t, err)
+		for _, quota := range list.GetSites()[0].GetQuotas() {
+			seen = append(seen, fmt.Sprint(quota.GetTenant(), " ", quota.GetMachines(), quota.GetCpus(), quota.GetMemoryMib()))
+		}
+		return seen
+	}
+	wait.For(t, "the new config", func() string { return wait.Unless(len(seenBy("admin:x")) > 0, "no quotas") })
+	assert.Equal(t, []string{"a 0 8 0", "b 2 0 0", "b* 0 4 0", "* 1 0 2048"}, seenBy("admin:x"))
+	assert.Equal(t, []string{"a 0 8 0", "* 1 0 2048"}, seenBy("reader"))
 }

@@ -38,6 +38,7 @@ const (
 var refusals = []outcome{
 	machineNotFound, clusterNotFound, clusterInUse, nameTaken, notOwned, specMismatch, marksRemoved, markedAsTemplate,
 	"ERROR_REASON_INVALID_REQUEST", "ERROR_REASON_INVALID_SPEC", "ERROR_REASON_INVALID_HANDLE", "ERROR_REASON_SITE_CHANGED", "ERROR_REASON_INTERNAL",
+	"ERROR_REASON_POWER_REFUSED", "ERROR_REASON_POWER_CONFLICT",
 }
 
 // refusalOf returns undecided for any error that is not one of refusals.
@@ -131,6 +132,15 @@ func (m *machine) bootstrapCall(handle string) call {
 	}}
 }
 
+func (m *machine) stopCall(handle string) call {
+	return call{"Power", func(ctx context.Context) (outcome, error) {
+		answer, err := m.client.Machines.Power(ctx, &lathev1.PowerMachineRequest{
+			Ref: m.order.GetRef(), Handle: handle, Action: lathev1.PowerAction_POWER_ACTION_STOP, RequestId: "stale", Force: true,
+		})
+		return m.outcomeOf(answer.GetMachine()), err
+	}}
+}
+
 // deleteCall keeps sending the same handle, as a caller that was restored from a backup does.
 func (m *machine) deleteCall(handle string) call {
 	return call{"Delete", func(ctx context.Context) (outcome, error) {
@@ -142,6 +152,6 @@ func (m *machine) deleteCall(handle string) call {
 // expectGone requires that no call with the handle finds a machine. Delete is first, since it can do the most harm.
 func (m *machine) expectGone(handle string) bool {
 	m.expectAnswer(gone, m.deleteCall(handle))
-	m.expectAnswer(machineNotFound, m.bootstrapCall(handle))
+	m.expectAnswer(machineNotFound, m.bootstrapCall(handle), m.stopCall(handle))
 	return m.expectAnswer(machineNotFound, m.getCalls(handle)...)
 }

@@ -27,7 +27,7 @@ var (
 
 const (
 	// shortRun is enough lifecycles for every plot on every platform.
-	shortRun = 60
+	shortRun = 63
 	bootTime = 200 * time.Millisecond
 )
 

@@ -43,6 +43,8 @@ type platform struct {
 	// find returns the live machines of a name.
 	find        func(ctx context.Context, name string) ([]vm, error)
 	findCluster func(name string) (resource, error)
+	// boots counts how often the guest of a machine has booted.
+	boots func(name string) int
 	// members has the backends of a cluster's load balancer. It is nil where Lathe adds none.
 	members func(cluster string) []string
 	// leftovers has all that Lathe has made and not removed.

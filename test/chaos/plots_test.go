@@ -29,6 +29,9 @@ const (
 	envied plot = "envied"
 	// managed goes through Cluster API and the controller.
 	managed plot = "managed"
+	// operated has the machine rebooted, stopped and started through three workers at once, and reads its console and the
+	// site's inventory.
+	operated plot = "operated"
 
 	// cloned has a clone and a restore made beside the machine, and then deletes the machine and makes it again.
 	cloned plot = "cloned"
@@ -60,7 +63,7 @@ const (
 )
 
 var plots = []plot{
-	raced, scattered, abandoned, envied, managed, held, reborn, cloned, restored, unstamped, twinned,
+	raced, scattered, abandoned, envied, managed, operated, held, reborn, cloned, restored, unstamped, twinned,
 	moved, remarked, unmarked, templated, cleared, clustered, clusterReborn, clusterUnmarked, clusterCloned, plain,
 }
 

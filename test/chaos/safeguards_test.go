@@ -48,6 +48,11 @@ var safeguards = []safeguard{
 		text: "machine.Unmarked || c.owner().Owns(machine.Marks)", without: "true",
 		platform: "vsphere", plots: []plot{envied}, violation: "wrong machine: another owner's",
 	},
+	{
+		name: "earlier-power-requests", file: "machines/power.go",
+		text: "case slices.Contains(strings.Fields(last.Earlier), requestDigest(req.GetRequestId())):", without: "case false:",
+		platform: "vsphere", plots: []plot{operated}, violation: "extra boot:",
+	},
 
 	// Copies.
 	{

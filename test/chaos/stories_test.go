@@ -32,6 +32,8 @@ func (s story) tell() {
 		m.envy()
 	case managed:
 		s.manage()
+	case operated:
+		m.operate()
 	case cloned:
 		m.copyBeside()
 	case restored:

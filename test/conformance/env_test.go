@@ -211,13 +211,14 @@ func (e *env) only(ref *lathev1.Ref) instance {
 	return instances[0]
 }
 
-// everyCall makes each of the four calls that take a ref and a handle, and returns their errors by name.
+// everyCall makes each of the calls that take a ref and a handle, and returns their errors by name.
 func (e *env) everyCall(ref *lathev1.Ref, handle string) map[string]error {
 	errs := e.everyChange(ref, handle)
 	_, errs["Get"] = e.get(ref, handle)
 	return errs
 }
 
+// everyChange makes each of those calls that needs write access.
 func (e *env) everyChange(ref *lathev1.Ref, handle string) map[string]error {
 	errs := map[string]error{}
 	create := e.request(ref)
@@ -225,6 +226,8 @@ func (e *env) everyChange(ref *lathev1.Ref, handle string) map[string]error {
 	_, errs["Create"] = e.api.Create(e.ctx, create)
 	_, errs["Bootstrap"] = e.api.Bootstrap(e.ctx,
 		&lathev1.BootstrapMachineRequest{Ref: ref, Handle: handle, Bootstrap: asBytes(e.data), NodeJoined: true})
+	_, errs["Power"] = e.api.Power(e.ctx, &lathev1.PowerMachineRequest{Ref: ref, Handle: handle, Action: stop, RequestId: "refused", Force: true})
+	_, errs["Console"] = e.api.Console(e.ctx, &lathev1.ConsoleMachineRequest{Ref: ref, Handle: handle})
 	_, errs["Delete"] = e.api.Delete(e.ctx, &lathev1.DeleteMachineRequest{Ref: ref, Handle: handle})
 	return errs
 }

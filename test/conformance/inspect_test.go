@@ -29,11 +29,11 @@ var reasonCodes = map[codes.Code][]string{
 	codes.FailedPrecondition: {
 		"NOT_OWNED", "MACHINE_DELETING", "BOOTSTRAP_DATA_REQUIRED", "CREATE_EXPIRED", "SITE_UNKNOWN",
 		"SITE_CHANGED", "SITE_MISCONFIGURED", "SITE_UNTRUSTED", "SITE_LOGIN_REFUSED", "CLUSTER_IN_USE", "CLUSTER_NOT_READY",
-		"MARKS_REMOVED", "MARKED_AS_TEMPLATE",
+		"MARKS_REMOVED", "MARKED_AS_TEMPLATE", "POWER_REFUSED", "CONSOLE_UNAVAILABLE",
 	},
 	codes.Unavailable:       {"SITE_UNREACHABLE", "STREAM_RESET"},
 	codes.PermissionDenied:  {"TENANT_NOT_ALLOWED", "SCOPE_NOT_ALLOWED", "INLINE_SITE_NOT_ALLOWED", "BACKEND_FORBIDDEN", "ACCESS_DENIED"},
-	codes.Aborted:           {"BACKEND_BUSY"},
+	codes.Aborted:           {"BACKEND_BUSY", "POWER_CONFLICT"},
 	codes.ResourceExhausted: {"BACKEND_THROTTLED", "QUOTA_EXCEEDED", "NO_CAPACITY", "QUEUE_FULL", "TOO_MANY_STREAMS"},
 	codes.Unknown:           {"BACKEND_ERROR"},
 	codes.DeadlineExceeded:  {"TIMED_OUT"},
@@ -51,6 +51,9 @@ var reasonSeverities = map[string]string{
 	"NO_CAPACITY":             "TROUBLE",
 	"CREATE_EXPIRED":          "TROUBLE",
 	"CLUSTER_IN_USE":          "TROUBLE",
+	"POWER_REFUSED":           "TROUBLE",
+	"CONSOLE_UNAVAILABLE":     "TROUBLE",
+	"POWER_CONFLICT":          "PROGRESS",
 	"CLUSTER_NOT_READY":       "PROGRESS",
 	"MACHINE_DELETING":        "PROGRESS",
 	"BOOTSTRAP_DATA_REQUIRED": "PROGRESS",
@@ -123,7 +126,8 @@ func (e *env) inspectSeverities(where string, message proto.Message) {
 		switch report := inner.Interface().(type) {
 		case *lathev1.Machine:
 			assert.NotZero(e, report.GetSeverity(), "%s: %v", where, report)
-			if report.GetState() == stopped || report.GetState() == failed {
+			isLeftStopped := report.GetState() == stopped && report.GetPower().GetState() != powerInProgress
+			if isLeftStopped || report.GetState() == failed {
 				assert.NotEqual(e, lathev1.ReasonSeverity_REASON_SEVERITY_PROGRESS, report.GetSeverity(), "%s: %v", where, report)
 			}
 		case *lathev1.BootstrapStatus:

@@ -29,6 +29,11 @@ type platform interface {
 	PowerOff(name string)
 	Remove(name string)
 
+	// Boots counts how often a machine's guest has booted.
+	Boots(name string) int
+	// Hang makes a machine's guest ignore requests to shut down or reboot, until its next boot.
+	Hang(name string)
+
 	// Outage cuts every connection and refuses new ones.
 	Outage() (restore func())
 	// Forbid takes away the right to see machines, in whatever way the platform shows that.

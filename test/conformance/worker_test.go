@@ -88,6 +88,10 @@ type site struct {
 	Tenants []string            `json:"tenants"`
 	Scopes  []string            `json:"scopes,omitempty"`
 	Limits  limits              `json:"limits"`
+
+	Isolation    string            `json:"isolation,omitempty"`
+	CPUQuotas    map[string]int32  `json:"cpuQuotas,omitempty"`
+	MemoryQuotas map[string]string `json:"memoryQuotas,omitempty"`
 }
 
 type limits struct {
@@ -189,6 +193,8 @@ func (e *env) inspectCall(
 	defer cancel()
 	err := invoke(bounded, method, request, reply, conn, options...)
 	switch {
+	case err == nil && method == lathev1.MachineService_Console_FullMethodName:
+		// A guest may print its own secrets, which is why Console needs write access.
 	case err == nil:
 		e.inspectText("the answer of "+method, fmt.Sprint(reply))
 		e.inspectSeverities("the answer of "+method, reply.(proto.Message))

@@ -3,6 +3,7 @@ package e2e
 import (
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -58,17 +59,20 @@ func TestTheREADMEsWalkThrough(t *testing.T) {
 func runGrpcurlFiles(t *testing.T, backend, address string) {
 	t.Helper()
 	for _, step := range [][2]string{
-		{"Create", `"handle"`},
-		{"Bootstrap", "BOOTSTRAP_STATE_SUCCEEDED"},
-		{"Get", "MACHINE_STATE_RUNNING"},
-		{"Delete", `"gone": true`},
-		{"Get", "MACHINE_NOT_FOUND"},
+		{"SiteService/Inventory", "ubuntu-2404"},
+		{"MachineService/Create", `"handle"`},
+		{"MachineService/Bootstrap", "BOOTSTRAP_STATE_SUCCEEDED"},
+		{"MachineService/Get", "MACHINE_STATE_RUNNING"},
+		{"MachineService/Console", `"(log|screenshot)": ".`},
+		{"MachineService/Power", "POWER_STATE_DONE"},
+		{"MachineService/Delete", `"gone": true`},
+		{"MachineService/Get", "MACHINE_NOT_FOUND"},
 	} {
-		request, err := os.ReadFile(filepath.Join(root, "clients/grpcurl", backend, strings.ToLower(step[0])+".json"))
+		request, err := os.ReadFile(filepath.Join(root, "clients/grpcurl", backend, strings.ToLower(path.Base(step[0]))+".json"))
 		require.NoError(t, err)
 		wait.For(t, step[0]+" to answer "+step[1], func() string {
-			answer := grpcurl(t, string(request), address, "lathe.v1.MachineService/"+step[0])
-			done := strings.Contains(answer, step[1])
+			answer := grpcurl(t, string(request), address, "lathe.v1."+step[0])
+			done := regexp.MustCompile(step[1]).MatchString(answer)
 			require.True(t, done || !strings.Contains(answer, "ERROR"), answer)
 			return wait.Unless(done, answer)
 		})
