@@ -88,6 +88,7 @@ func (r *run) startVSphere(t *testing.T) *platform {
 			}
 			return found, nil
 		},
+		boots:       sim.Boots,
 		findCluster: func(name string) (resource, error) { return vsphereCluster{sim: sim, name: name}, nil },
 		leftovers: func() ([]string, error) {
 			left, err := sim.Disks()
@@ -117,6 +118,7 @@ func (r *run) startOCI(t *testing.T) *platform {
 		builds:      postsTo("instances"),
 		find:        func(_ context.Context, name string) ([]vm, error) { return findOCIInstances(sim, name), nil },
 		findCluster: func(name string) (resource, error) { return findOCICluster(sim, name) },
+		boots:       func(name string) int { return sim.Boots(sim.Live("instances", name)[0].Text("id")) },
 		members: func(cluster string) (backends []string) {
 			for _, balancer := range sim.Live(oci.Network, "") {
 				if balancer.At("freeformTags").Text("lathe-cluster") == cluster {
@@ -139,6 +141,8 @@ func (r *run) startKubeVirt(t *testing.T) *platform {
 	access, err := r.cluster.NewAccess(t.Context(), r.name)
 	require.NoError(t, err)
 	t.Cleanup(access.Close)
+	require.NoError(t, r.cluster.AddCatalogue(t.Context(), r.name))
+	require.NoError(t, access.ShowInventory(t.Context()))
 	admin := r.cluster.Client
 	return &platform{
 		name: "kubevirt", site: rig.KubeVirtSite(access.Kubeconfig()), server: access.Server, holds: true, uniqueNames: true,
@@ -147,6 +151,7 @@ func (r *run) startKubeVirt(t *testing.T) *platform {
 			"template: {spec: {domain: {devices: {}}, volumes: [{name: root, dataVolume: {name: root}}]}}}}}",
 		clusterSpec: "{}", memberSpec: rig.Specs["kubevirt"],
 		builds: postsTo("virtualmachines"),
+		boots:  func(name string) int { return r.cluster.Boots(r.name, name) },
 		find: func(ctx context.Context, name string) ([]vm, error) {
 			return findKubeVMs(ctx, admin, client.ObjectKey{Namespace: r.name, Name: name})
 		},

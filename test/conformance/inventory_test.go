@@ -34,6 +34,7 @@ func (e *env) inventory(request *lathev1.InventoryRequest) (items []string) {
 }
 
 func inventoryPagesAndKinds(e *env) {
+	e.platform.OfferInventory()
 	site := &lathev1.Selector{Site: e.site}
 	all := e.inventory(&lathev1.InventoryRequest{Ref: site})
 	assert.Equal(e, all, e.inventory(&lathev1.InventoryRequest{Ref: site, PageSize: 2}))
@@ -58,6 +59,7 @@ func inventoryPagesAndKinds(e *env) {
 }
 
 func inventoryIsCutToTheTenant(e *env) {
+	e.platform.OfferInventory()
 	images := func(tenant string) []string {
 		return e.inventory(&lathev1.InventoryRequest{Ref: &lathev1.Selector{Site: e.site, Tenant: tenant}, Kind: lathev1.InventoryKind_INVENTORY_KIND_IMAGE})
 	}

@@ -66,7 +66,7 @@ func (p *kubeVirt) Fixture() fixture {
 		_, err := protofile.Decode("spec", fmt.Appendf(nil, `kubevirt: {virtualMachineTemplate: {spec: {
   dataVolumeTemplates: [{metadata: {name: root}, spec: {storage: {resources: {requests: {storage: 1Gi}}}, source: {blank: {}}}}],
   template: {spec: {
-    domain: {%s: {cores: 2}, devices: {disks: [{name: root, disk: {bus: virtio}}], interfaces: [{name: default, bridge: {}}]}},
+    domain: {%s: {cores: 2}, memory: {guest: 2Gi}, devices: {disks: [{name: root, disk: {bus: virtio}}], interfaces: [{name: default, bridge: {}}]}},
     networks: [{name: default, pod: {}}], volumes: [{name: root, dataVolume: {name: root}}]}}}}}`, cpuKey), spec)
 		require.NoError(p.t, err)
 		return spec
@@ -165,3 +165,19 @@ func (p *kubeVirt) LoseChangeAnswer() func() bool {
 }
 
 func (p *kubeVirt) KeepAnswers() { p.access.KeepAnswers() }
+
+func (p *kubeVirt) Boots(name string) int { return p.cluster.Boots(p.namespaces[0], name) }
+
+func (p *kubeVirt) Hang(name string) {
+	annotate := func(trouble string) error {
+		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, kubevirt.TroubleKey, trouble)
+		return p.cluster.Client.Patch(p.ctx, p.named(name), client.RawPatch(types.MergePatchType, patch))
+	}
+	require.NoError(p.t, annotate(string(kubevirt.Hung)))
+	p.t.Cleanup(func() { require.NoError(p.t, annotate("")) })
+}
+
+func (p *kubeVirt) OfferInventory() {
+	require.NoError(p.t, p.cluster.AddCatalogue(p.ctx, p.namespaces[0]))
+	require.NoError(p.t, p.access.ShowInventory(p.ctx))
+}

@@ -105,3 +105,7 @@ func (p *oracleCloud) StallCreate() (func() bool, func()) {
 
 func (p *oracleCloud) LoseChangeAnswer() func() bool { return p.sim.LoseNextAnswer(oci.AnyChange) }
 func (p *oracleCloud) KeepAnswers()                  { p.sim.KeepAnswers() }
+
+func (p *oracleCloud) Boots(name string) int { return p.sim.Boots(p.Instances(name)[0].ID) }
+func (p *oracleCloud) Hang(name string)      { p.sim.Hang(p.Instances(name)[0].ID) }
+func (p *oracleCloud) OfferInventory()       {}

@@ -31,8 +31,10 @@ type platform interface {
 
 	// Boots counts how often a machine's guest has booted.
 	Boots(name string) int
-	// Hang makes a machine's guest ignore requests to shut down or reboot, until its next boot.
+	// Hang makes a machine's guest ignore requests to shut down or reboot.
 	Hang(name string)
+	// OfferInventory gives the site an image, and the rights to list all that a spec can name, if it lacks them.
+	OfferInventory()
 
 	// Outage cuts every connection and refuses new ones.
 	Outage() (restore func())

@@ -95,3 +95,9 @@ func (p *vsphere) LoseChangeAnswer() func() bool {
 	return p.sim.LoseNextAnswer("ReconfigureComputeResource_Task")
 }
 func (p *vsphere) KeepAnswers() { p.sim.KeepAnswers() }
+
+func (p *vsphere) Boots(name string) int { return p.sim.Boots(name) }
+func (p *vsphere) OfferInventory()       {}
+
+// Hang hangs every guest of the case's platform, which is all that the simulator offers.
+func (p *vsphere) Hang(string) { p.t.Cleanup(p.sim.IgnoreShutdown()) }

@@ -49,6 +49,10 @@ type Backend interface {
 	// platform could not be asked.
 	Validate(ctx context.Context, v *Validation) error
 
+	// Inventory asks the platform for everything of one kind that the tenant's specs may name, in any order. It changes
+	// nothing. The worker sorts and pages the result.
+	Inventory(ctx context.Context, req InventoryRequest) (Inventory, error)
+
 	// Close logs out, unless another backend shares the sessions. No other call runs during or after it.
 	Close(ctx context.Context)
 }
@@ -75,7 +79,7 @@ type FindResult struct {
 }
 
 // Found is a machine that Find has just read. The caller has checked that it may change it, and uses it
-// for one call of Advance or Delete.
+// for one call of Advance, Delete, Power or Console.
 type Found interface {
 	// Report describes the machine as Find saw it.
 	Report() Machine
@@ -89,6 +93,25 @@ type Found interface {
 	// Delete takes every step that is possible now towards removing the machine and all that was made
 	// for it. It returns what is left, or nil if it believes that nothing is.
 	Delete(ctx context.Context) (*Machine, error)
+
+	// Power takes every step that is possible now towards a request, and reports. It may wait for a short task, never
+	// for a guest. It is called only for a machine that has been started, and whose status is not final.
+	//
+	// If the request is not the one in Report().Power, Power first stores it on the machine in place of that one, and
+	// drops the earlier one's steps. That write must fail with BACKEND_BUSY if the stored request has changed since
+	// Find. What the platform cannot do is refused with POWER_REFUSED before anything is stored.
+	//
+	// The backend keeps what it needs about its own steps beside the request, so that the request acts once although
+	// calls are repeated, run on several lathe-servers at once, or are killed. When the last step is done, it stores the
+	// Outcome. A request that already has an Outcome is only stored.
+	Power(ctx context.Context, request PowerRequest) (Machine, error)
+
+	// Console returns the end of the machine's boot log, or a screenshot if the platform has no log. It leaves nothing
+	// on the platform, and fails with CONSOLE_UNAVAILABLE if the machine has no console now. It is called in any status,
+	// without the machine's lock.
+	//
+	// A backend may return more than limit bytes of the log, which the worker cuts, but bounds what it holds in memory.
+	Console(ctx context.Context, limit int) (Console, error)
 }
 
 // Sink receives a watch's reports. Its methods never block for long. The machines of a name may be followed by their

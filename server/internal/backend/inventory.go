@@ -1,17 +1,6 @@
 package backend
 
-import (
-	"context"
-
-	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
-)
-
-// InventoryLister is a Backend that can list what specs may name.
-type InventoryLister interface {
-	// Inventory asks the platform for everything of one kind that the tenant's specs may name, in any order. It changes
-	// nothing. The worker sorts and pages the result.
-	Inventory(ctx context.Context, req InventoryRequest) (Inventory, error)
-}
+import lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 
 // InventoryRequest asks for one kind of a site's inventory.
 type InventoryRequest struct {

@@ -1,24 +1,6 @@
 package backend
 
-import (
-	"context"
-	"time"
-)
-
-// PowerSwitch is a Found machine that can be started, stopped and rebooted.
-type PowerSwitch interface {
-	// Power takes every step that is possible now towards a request, and reports. It may wait for a short task, never
-	// for a guest. It is called only for a machine that has been started, and whose status is not final.
-	//
-	// If the request is not the one in Report().Power, Power first stores it on the machine in place of that one, and
-	// drops the earlier one's steps. That write must fail with BACKEND_BUSY if the stored request has changed since
-	// Find. What the platform cannot do is refused with POWER_REFUSED before anything is stored.
-	//
-	// The backend keeps what it needs about its own steps beside the request, so that the request acts once although
-	// calls are repeated, run on several lathe-servers at once, or are killed. When the last step is done, it stores the
-	// Outcome. A request that already has an Outcome is only stored.
-	Power(ctx context.Context, request PowerRequest) (Machine, error)
-}
+import "time"
 
 // PowerRequest is a request to start, stop or reboot a machine. It is stored data, of at most 400 bytes of ASCII as JSON.
 type PowerRequest struct {

@@ -54,7 +54,7 @@ func (c *call) console(ctx context.Context, limit int) (backend.Console, error) 
 	case !c.owns(seen.report.Machine):
 		return backend.Console{}, c.notOwned(seen.report.Machine)
 	}
-	return seen.found[0].(backend.ConsoleReader).Console(ctx, limit)
+	return seen.found[0].Console(ctx, limit)
 }
 
 // tail returns at most limit bytes from the end of text, and splits no character.

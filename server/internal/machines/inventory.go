@@ -75,7 +75,7 @@ func (p *inventoryPage) fill(ctx context.Context, lease *site.Lease, req *lathev
 		if wasOnEarlierPages {
 			continue
 		}
-		listed, err := lease.Backend.(backend.InventoryLister).Inventory(ctx, backend.InventoryRequest{Kind: kind, Scope: lease.Scope, Tenant: tenant, Bounds: lease.Bounds.For(tenant)})
+		listed, err := lease.Backend.Inventory(ctx, backend.InventoryRequest{Kind: kind, Scope: lease.Scope, Tenant: tenant, Bounds: lease.Bounds.For(tenant)})
 		if err != nil {
 			return err
 		}

@@ -151,7 +151,7 @@ func onlyOutcomeLeft(m backend.Machine) bool {
 
 func (c *call) applyPower(ctx context.Context, seen observation, request backend.PowerRequest) (*watchcache.Report, error) {
 	began := c.now()
-	machine, err := seen.found[0].(backend.PowerSwitch).Power(ctx, request)
+	machine, err := seen.found[0].Power(ctx, request)
 	if err != nil {
 		return nil, err
 	}

@@ -30,8 +30,6 @@ const (
 
 var pods = resource{Version: "v1", Resource: "pods"}
 
-var _ backend.ConsoleReader = (*foundVM)(nil)
-
 func (f *foundVM) Console(ctx context.Context, limit int) (backend.Console, error) {
 	current := f.ownInstance()
 	if current == nil {

@@ -28,8 +28,6 @@ var (
 	instanceTypes        = resource{Group: "instancetype.kubevirt.io", Version: "v1beta1", Resource: "virtualmachineinstancetypes"}
 )
 
-var _ backend.InventoryLister = (*site)(nil)
-
 func (s *site) Inventory(ctx context.Context, req backend.InventoryRequest) (backend.Inventory, error) {
 	if err := checkScope(req.Bounds, req.Scope); err != nil {
 		return backend.Inventory{}, err

@@ -39,8 +39,6 @@ func (s subresource) right() right {
 	return right{verb: "update", group: virt.SubresourceGroupName, resource: s.parent() + "/" + string(s)}
 }
 
-var _ backend.PowerSwitch = (*foundVM)(nil)
-
 func (f *foundVM) Power(ctx context.Context, request backend.PowerRequest) (backend.Machine, error) {
 	record := f.powerRecord()
 	isNew := record.Request.ID != request.ID

@@ -10,12 +10,6 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/coalesce"
 )
 
-var (
-	_ backend.InventoryLister = (*site)(nil)
-	_ backend.PowerSwitch     = (*foundInstance)(nil)
-	_ backend.ConsoleReader   = (*foundInstance)(nil)
-)
-
 // site implements backend.Backend. It delegates each call to the compartment that is the call's scope.
 type site struct {
 	*client
