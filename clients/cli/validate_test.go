@@ -150,6 +150,21 @@ func TestValidateChecksTheLatheObjectsOfAManifest(t *testing.T) {
 	assert.Equal(t, "lathe: standard input: document 3: is no Kubernetes object: it needs an apiVersion and a kind\n", problem)
 }
 
+func TestValidateTakesASitesSecretFromTheFile(t *testing.T) {
+	s := newShell(t)
+	var config struct {
+		Sites map[string]struct{ VSphere map[string]string }
+	}
+	require.NoError(t, yaml.Unmarshal([]byte(readText(t, s.Config)), &config))
+	data, err := yaml.Marshal(map[string]any{"stringData": config.Sites["vsphere"].VSphere})
+	require.NoError(t, err)
+	text := example(t, "vsphere", "site: {name: vsphere}", "site: {secretName: login}")
+	s.validate(
+		validateCase{name: "in the file", text: text + "---\napiVersion: v1\nkind: Secret\nmetadata: {name: login}\n" + string(data), want: []string{"ok    template\n"}},
+		validateCase{name: "nowhere", text: text, code: 2, want: []string{"LatheCluster vsphere: spec.site: its Secret login is not in the file: --kubeconfig"}},
+	)
+}
+
 func TestValidateAppliesAClusterClassesPatches(t *testing.T) {
 	s := newShell(t)
 	class := example(t, "class")
@@ -193,6 +208,7 @@ func TestValidateFindsAnAddressThatIsGivenTwice(t *testing.T) {
 		return fmt.Sprintf("{count: %d, spec: {%s, %s}}", count, static(ip), spec)
 	}
 	const address = workersField + ".staticAddresses[0].address: "
+	rendered, _ := s.run(0, "plan render -f -", example(t, "plan-vsphere"))
 	one := []string{"replicas: 2", "replicas: 1"}
 	autoscaled := "metadata: {name: vsphere-workers, annotations: {cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size: '4'}}\nspec:\n  clusterName"
 	s.validate(
@@ -215,6 +231,7 @@ func TestValidateFindsAnAddressThatIsGivenTwice(t *testing.T) {
 			name: "a cluster and a plan", text: example(t, "vsphere") + "---\n" + example(t, "plan-vsphere", "192.0.2.13", "192.0.2.10"), code: 2,
 			want: []string{"LatheClusterPlan plan-vsphere: spec.endpoint.host: 192.0.2.10:6443 is also the endpoint in LatheCluster vsphere: "},
 		},
+		validateCase{name: "a plan with its own objects", text: example(t, "plan-vsphere") + rendered, want: []string{"ok    addresses\n"}},
 		validateCase{
 			name: "a plan's workers", text: example(t, "plan-vsphere", "memoryMiB: 8192}", "memoryMiB: 8192}\n        "+static("192.0.2.5")), code: 2,
 			want: []string{"spec.workers[0].machine.staticAddresses[0].address: 2 machines"},

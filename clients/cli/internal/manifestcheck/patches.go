@@ -37,6 +37,10 @@ type operation struct {
 // have a plain value or a variable. For any other it warns that the field was not checked.
 func (c *checker) applyPatches(template *object, scope *patchScope) (*manifest.Object, []patch) {
 	from := source{object: template}
+	searched := len(scope.class.root().at("spec.variables").items())
+	for _, list := range scope.variables {
+		searched += len(list.items())
+	}
 	var operations []operation
 	for _, p := range scope.class.root().at("spec.patches").items() {
 		if p.at("external").isSet() {
@@ -63,8 +67,8 @@ func (c *checker) applyPatches(template *object, scope *patchScope) (*manifest.O
 				operations = append(operations, next)
 			}
 			from.patches = append(from.patches, changed)
-			// Each step is compared with those before it.
-			c.patchedBytes += len(next.Path) + len(next.Value) + len(from.patches)
+			// Each step is compared with those before it, and searches the variables.
+			c.patchedBytes += len(next.Path) + len(next.Value) + len(from.patches) + searched
 		}
 	}
 	patched, err := c.apply(template.Object, operations)

@@ -20,7 +20,7 @@ type planned struct {
 	checks []*plan.Check
 }
 
-// addPlan reports a plan's own mistakes. It adds the plan's cluster and machines for the checks that span objects.
+// addPlan reports a plan's own mistakes, and works out its calls to the sites.
 func (c *checker) addPlan(o *object) {
 	c.ran(planCheck)
 	c.report.Plans = append(c.report.Plans, o.label())
@@ -42,7 +42,16 @@ func (c *checker) addPlan(o *object) {
 	}
 	c.plans = append(c.plans, &planned{object: o, checks: checks})
 
-	spec := wanted.Spec
+	// A file that also has the plan's own objects, as kubectl get prints them, has one cluster and not two.
+	made := o.key
+	made.kind = "LatheCluster"
+	if own := c.byKey[made]; own == nil || own.GetLabels()[plan.Label] != o.key.name {
+		c.addPlannedCluster(o, wanted.Spec)
+	}
+}
+
+// addPlannedCluster adds a plan's cluster and machines, for the checks that span objects.
+func (c *checker) addPlannedCluster(o *object, spec infrav1.LatheClusterPlanSpec) {
 	added := &cluster{
 		source:        source{object: o, path: "spec"},
 		holder:        o,
