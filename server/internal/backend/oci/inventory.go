@@ -84,6 +84,7 @@ func (l *inventoryLister) spell(allowList string, items []*lathev1.InventoryItem
 		resolves := name != "" && uses[name] == 1 && !strings.HasPrefix(name, "ocid1.")
 		if resolves && l.Bounds.Allows(allowList, name) {
 			item.Name = name
+			item.DisplayName = ""
 		}
 		if l.Bounds.Allows(allowList, item.GetName()) {
 			allowed = append(allowed, item)
