@@ -61,7 +61,7 @@ func TestTheExamplesOfTheHelpWork(t *testing.T) {
 
 func TestCreateFromFlags(t *testing.T) {
 	s := newShell(t)
-	for site, flags := range map[string]string{"vsphere": "--network DC0_DVPG0", "oci": "--network nodes"} {
+	for site, flags := range map[string]string{"vsphere": "--network DC0_DVPG0", "oci": ""} {
 		create := fmt.Sprintf("machine create a --site %s --image ubuntu-2404 --cpus 4 --memory 8Gi --disk 60GB %s", site, flags)
 		file, _ := s.run(0, create+" --dry-run", "")
 		s.run(3, "machine get a --site "+site, "")
@@ -130,9 +130,6 @@ func TestCreateFromFlagsOnKubeVirt(t *testing.T) {
 
 func TestCreateChoosesAShapeAndTheOnlySubnet(t *testing.T) {
 	s := newShell(t)
-	for _, subnet := range s.OCI.Live("subnets", oci.PrivateSubnet) {
-		s.OCI.Set(subnet.Text("id"), "lifecycleState", "TERMINATED")
-	}
 	for image, want := range map[string]struct {
 		shape string
 		ocpus int32
@@ -150,6 +147,7 @@ func TestCreatesErrorsNameTheFlagAndTheChoices(t *testing.T) {
 	for range 2 {
 		s.OCI.Add("images", "AVAILABLE", oci.Doc{"displayName": "twin"})
 	}
+	s.OCI.Add("subnets", "AVAILABLE", oci.Doc{"displayName": "private", "cidrBlock": "10.1.64.0/18"})
 	const onOCI = "--site oci --image ubuntu-2404 --network nodes "
 	const onVSphere = "--site vsphere --image ubuntu-2404 "
 	for flags, want := range map[string]string{
