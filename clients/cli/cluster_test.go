@@ -1,9 +1,16 @@
 package cli_test
 
 import (
+	"log/slog"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
+	"github.com/cluster-api-lathe/lathe/sandbox"
 )
 
 func TestAClustersLife(t *testing.T) {
@@ -48,4 +55,20 @@ func TestValidatePrintsAChecklist(t *testing.T) {
 	assert.Contains(t, out, "lacks: VirtualMachine.Inventory.Delete")
 	defer s.VCenter.Outage()()
 	s.run(5, "site check vsphere", "")
+}
+
+func TestSiteCheckFailsWhileTheWorkerRefusesItsConfig(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	started, err := sandbox.Start(t.Context(), sandbox.Options{Listen: "127.0.0.1:0", Dir: dir, Logger: slog.New(slog.DiscardHandler)})
+	require.NoError(t, err)
+	t.Cleanup(started.Stop)
+	s := shell{started, t}
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "lathe.yaml"), []byte("sites: {lab: {vspher: {}}}"), 0o600))
+	wait.For(t, "the worker to read the edit", func() string {
+		_, problem := s.run(0, "site list", "")
+		return wait.Unless(problem != "", "no complaint")
+	})
+	_, problem := s.run(2, "site check vsphere", "")
+	assert.Regexp(t, `these checks are of an earlier one: .*vspher`, problem)
 }

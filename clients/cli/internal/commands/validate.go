@@ -242,16 +242,19 @@ func (a *app) checkSiteCommand() *cobra.Command {
 }
 
 func (a *app) checkSites(ctx context.Context, names []string) error {
+	response, err := callWithRetry(ctx, a.client.Sites.List, &lathev1.ListSitesRequest{})
+	if err != nil {
+		return err
+	}
 	if len(names) == 0 {
-		response, err := callWithRetry(ctx, a.client.Sites.List, &lathev1.ListSitesRequest{})
-		if err != nil {
-			return err
-		}
 		for _, site := range response.GetSites() {
 			names = append(names, site.GetName())
 		}
 	}
 	var errs []error
+	if problem := response.GetConfigError(); problem != "" {
+		errs = append(errs, invalid("the worker refused the latest edit of its config, so these checks are of an earlier one: %s", problem))
+	}
 	for _, name := range names {
 		if a.output == "table" {
 			_, _ = fmt.Fprintf(a.stdout, "site %s\n", sanitize(name))
