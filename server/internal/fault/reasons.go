@@ -57,6 +57,7 @@ const (
 )
 
 // The severities of errors. Every severity except unknown guarantees that the failed call will not take effect later.
+// The exception is a power request that has been stored, and whose start lacks capacity or quota.
 const (
 	progress = lathev1.ReasonSeverity_REASON_SEVERITY_PROGRESS
 	trouble  = lathev1.ReasonSeverity_REASON_SEVERITY_TROUBLE

@@ -63,9 +63,7 @@ func (c *powerChange) storeRequest(ctx context.Context) error {
 		if err := c.checkRequest(); err != nil {
 			return err
 		}
-		// A superseded request's call may still be on its way, and its guest may be shutting down.
-		earlier := c.vm.powerRecord
-		next := powerRecord{Request: c.request, Claim: earlier.Claim, ShutdownBy: earlier.ShutdownBy}
+		next := c.newRecord()
 		isStored := false
 		err := c.take(ctx, func(ctx context.Context) error {
 			if err := c.writeRecord(ctx, next); err != nil {
@@ -84,6 +82,17 @@ func (c *powerChange) storeRequest(ctx context.Context) error {
 		}
 	}
 	return errContended
+}
+
+// newRecord returns the record with which the request begins. A superseded request's call may still be on its way, and
+// its guest may be shutting down. Such a guest has until the later of the two deadlines, unless the request forces it.
+func (c *powerChange) newRecord() powerRecord {
+	earlier := c.vm.powerRecord
+	next := powerRecord{Request: c.request, Claim: earlier.Claim}
+	if c.mayObeyShutdown() {
+		next.ShutdownBy = max(earlier.ShutdownBy, c.request.Deadline)
+	}
+	return next
 }
 
 // checkRequest returns why the request cannot be stored on the VM as it is now.
@@ -147,7 +156,7 @@ func (c *powerChange) stopStep() func(context.Context) error {
 func (c *powerChange) startStep() func(context.Context) error {
 	hasQueuedShutdown := slices.ContainsFunc(c.vm.tasks, func(t task) bool { return t.kind == shutdownTask && !t.ended() })
 	switch {
-	case hasQueuedShutdown, c.isShuttingDown():
+	case hasQueuedShutdown, c.mayObeyShutdown():
 		return nil
 	case c.vm.on():
 		return c.storeOutcome
@@ -156,11 +165,14 @@ func (c *powerChange) startStep() func(context.Context) error {
 	}
 }
 
-// isShuttingDown reports whether the guest is obeying a shutdown, which a superseded request may have asked for. VMware
-// Tools stops early in a shutdown.
-func (c *powerChange) isShuttingDown() bool {
-	return c.vm.on() && !c.vm.toolsRunning && c.datacenter.site.Clock.Now().Unix() < c.vm.powerRecord.ShutdownBy
+// mayObeyShutdown reports whether the guest is on, and still has time to obey a shutdown that this request or a
+// superseded one has asked for. Nothing shows that a guest has ignored one.
+func (c *powerChange) mayObeyShutdown() bool {
+	return c.vm.on() && c.datacenter.site.Clock.Now().Unix() < c.vm.powerRecord.ShutdownBy
 }
+
+// isShuttingDown reports whether the guest has come so far in a shutdown that VMware Tools has stopped.
+func (c *powerChange) isShuttingDown() bool { return c.mayObeyShutdown() && !c.vm.toolsRunning }
 
 func (c *powerChange) askGuest(ctx context.Context) error {
 	next := c.vm.powerRecord

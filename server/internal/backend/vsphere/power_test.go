@@ -297,6 +297,42 @@ func TestAStartWaitsForAShutdownThatIsUnderWay(t *testing.T) {
 	p.assertVM(true, 2)
 }
 
+// A guest can take long to stop VMware Tools, as when the kubelet delays the shutdown for its pods.
+func TestAStartIsNotDoneWhileAGuestMayStillObeyAShutdown(t *testing.T) {
+	p := newPowerLab(t)
+	p.sim.IgnoreShutdown()
+	p.requireWaiting(p.newRequest("1", backend.Stop))
+	start := p.newRequest("2", backend.Start)
+	p.requireWaiting(start)
+	require.NoError(t, p.sim.PowerOff("a"))
+	assert.Equal(t, backend.PowerDone, p.complete(start))
+	p.assertVM(true, 2)
+
+	// A guest that never obeys is waited for until the stop's deadline, and is not forced.
+	p.requireWaiting(p.newRequest("3", backend.Stop))
+	start = p.newRequest("4", backend.Start)
+	p.requireWaiting(start)
+	p.clock.Advance(gracePeriod)
+	assert.Equal(t, backend.PowerDone, p.complete(start))
+	p.assertVM(true, 2)
+}
+
+func TestALaterStopGivesAGuestThatIsShuttingDownMoreTime(t *testing.T) {
+	p := newPowerLab(t)
+	p.sim.IgnoreShutdown()
+	p.requireWaiting(p.newRequest("1", backend.Stop))
+	require.NoError(t, p.sim.StopTools("a"))
+	p.clock.Advance(gracePeriod / 2)
+	later := p.newRequest("2", backend.Stop)
+	p.requireWaiting(later)
+	p.clock.Advance(gracePeriod / 2)
+	p.requireWaiting(later)
+	p.assertVM(true, 1)
+
+	p.clock.Advance(gracePeriod / 2)
+	assert.Equal(t, backend.PowerForced, p.complete(later))
+}
+
 func TestARequestIsNotStoredOverOneThatItsCallerHasNotSeen(t *testing.T) {
 	p := newPowerLab(t)
 	stale := p.find()
