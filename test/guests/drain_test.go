@@ -55,7 +55,11 @@ func TestHostDrain(t *testing.T) {
 			_, isEvacuating := infra.Annotations["lathe.cluster.x-k8s.io/evacuation"]
 			return wait.Unless(instance.UID != old.UID && !isEvacuating, fmt.Sprint(infra.Status.Conditions))
 		})
-		c.awaitHeartbeats([]clusterv1.Machine{worker})
+		// The Node stays Ready through a quick restart, so only the new pod's address shows that its kubelet is back.
+		l.await("its Node has a new address", func() string {
+			addresses := c.nodeOf(worker).Status.Addresses
+			return wait.Unless(!slices.Equal(addresses, before.Status.Addresses), addresses)
+		})
 		c.awaitReady(2, newerVersion)
 		after := c.nodeOf(worker)
 		assert.Equal(l, before.UID, after.UID)
