@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -169,11 +170,19 @@ func TestControlPlaneMachinesLeaveTheirHostOneAtATime(t *testing.T) {
 		l.addMachine(name, withData, lastingVM)
 	}
 	l.awaitRunning(2)
-	// A pod that stands for etcd keeps the machine that goes first from being back.
+	reportStarted := func(name string, at time.Time) {
+		pod := named[corev1.Pod](l, name)
+		pod.Namespace = "kube-system"
+		status := fmt.Sprintf(`status: {conditions: [{type: Ready, status: "True"}], containerStatuses: [{name: a, state: {running: {startedAt: %q}}}]}`,
+			at.UTC().Format(time.RFC3339))
+		require.NoError(t, l.home.Client.Status().Patch(t.Context(), pod, l.mergePatch(status)))
+	}
+	// Each Node has a pod that stands for etcd, and whose status is from before the restart.
 	for _, name := range names {
 		pod := fmt.Sprintf("{apiVersion: v1, kind: Pod, metadata: {name: %s, namespace: kube-system, labels: {tier: control-plane, cluster.x-k8s.io/drain: skip}}, "+
 			"spec: {nodeName: %[1]s, terminationGracePeriodSeconds: 0, containers: [{name: a, image: a}]}}", name)
 		require.NoError(t, l.home.Client.Create(t.Context(), must(manifest.Read([]byte(l.expand(pod))))[0]))
+		reportStarted(name, time.Now().Add(-time.Hour))
 	}
 
 	old := map[string]types.UID{}
@@ -193,9 +202,7 @@ func TestControlPlaneMachinesLeaveTheirHostOneAtATime(t *testing.T) {
 	assert.False(t, l.node(second).Spec.Unschedulable)
 
 	for _, name := range names {
-		pod := named[corev1.Pod](l, name)
-		pod.Namespace = "kube-system"
-		require.NoError(t, l.home.Client.Status().Patch(t.Context(), pod, l.mergePatch(`status: {conditions: [{type: Ready, status: "True"}]}`)))
+		reportStarted(name, time.Now().Add(time.Hour))
 	}
 	for _, name := range names {
 		l.awaitMoved(name, old[name])

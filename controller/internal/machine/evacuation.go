@@ -23,8 +23,12 @@ import (
 // evacuationAnnotation has a LatheMachine's evacuation as JSON. It is not in the status, which a move loses.
 const evacuationAnnotation = "lathe.cluster.x-k8s.io/evacuation"
 
-// workloadTimeout bounds one action in a workload cluster.
-const workloadTimeout = 10 * time.Second
+const (
+	// workloadTimeout bounds one action in a workload cluster.
+	workloadTimeout = 10 * time.Second
+	// podStatusDelay is how long a VM may have been running before its kubelet has corrected the status of its pods.
+	podStatusDelay = 5 * time.Minute
+)
 
 // evacuation is the record of a VM's way off a host that is being drained. It is stored data.
 type evacuation struct {
@@ -171,8 +175,19 @@ func (r *reconciler) restoreNode(ctx context.Context, o *observed) (answer, erro
 		if !util.IsControlPlaneMachine(o.machine) {
 			return "", nil
 		}
-		return nodes.CheckControlPlane(ctx, workload, name, latestReport(o).Received)
+		return nodes.CheckControlPlane(ctx, workload, name, restartTimes(o))
 	})
+}
+
+func restartTimes(o *observed) nodes.Restart {
+	report := latestReport(o)
+	restart := nodes.Restart{Ended: report.Received}
+	wasRestarted := report.Machine.GetPower().GetRequestId() == o.evacuation.RequestID
+	// Later on a container's age is no longer asked for, so that a guest whose clock is slow does not wait for ever.
+	if wasRestarted && o.now.Sub(report.Received) < podStatusDelay {
+		restart.Began = o.evacuation.StartedAt
+	}
+	return restart
 }
 
 // nodeStep does something to a Node, and returns what it still waits for.

@@ -121,9 +121,17 @@ func Uncordon(ctx context.Context, workload client.Client, name string) error {
 	return workload.Patch(ctx, &node, ifUnchanged)
 }
 
+// Restart has the times that tell a status from before a machine's restart from one after it.
+type Restart struct {
+	// Began is a time before the machine went down. If it is zero, containers of any age count.
+	Began time.Time
+	// Ended is a time at which the machine was running again.
+	Ended time.Time
+}
+
 // CheckControlPlane returns what a control-plane Node lacks to be back from a restart, or "" if that is nothing. A Node
-// stays Ready for a while without its kubelet, so the kubelet must also have renewed its lease since a given time.
-func CheckControlPlane(ctx context.Context, workload client.Client, name string, since time.Time) (waitingFor string, err error) {
+// and its pods stay Ready for a while without their kubelet, so its lease and their containers must be new too.
+func CheckControlPlane(ctx context.Context, workload client.Client, name string, restart Restart) (waitingFor string, err error) {
 	var node corev1.Node
 	err = workload.Get(ctx, client.ObjectKey{Name: name}, &node)
 	if client.IgnoreNotFound(err) != nil {
@@ -138,7 +146,7 @@ func CheckControlPlane(ctx context.Context, workload client.Client, name string,
 	if err != nil && !apierrors.IsNotFound(err) {
 		return "", fmt.Errorf("reading its lease: %w", err)
 	}
-	if renewed := lease.Spec.RenewTime; renewed != nil && !renewed.After(since) {
+	if renewed := lease.Spec.RenewTime; renewed != nil && !renewed.After(restart.Ended) {
 		return "the kubelet of Node " + name + " to renew its lease", nil
 	}
 
@@ -151,7 +159,7 @@ func CheckControlPlane(ctx context.Context, workload client.Client, name string,
 	}
 	var unready []string
 	for _, pod := range pods.Items {
-		if !isReady(&pod) {
+		if !isReady(&pod) || hasContainerFromBefore(&pod, restart.Began) {
 			unready = append(unready, pod.Namespace+"/"+pod.Name)
 		}
 	}
@@ -182,6 +190,13 @@ func readiness(node *corev1.Node) corev1.ConditionStatus {
 func isReady(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Status.Conditions, func(condition corev1.PodCondition) bool {
 		return condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue
+	})
+}
+
+func hasContainerFromBefore(pod *corev1.Pod, limit time.Time) bool {
+	return slices.ContainsFunc(pod.Status.ContainerStatuses, func(container corev1.ContainerStatus) bool {
+		running := container.State.Running
+		return running != nil && running.StartedAt.Time.Before(limit)
 	})
 }
 
