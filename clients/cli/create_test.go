@@ -80,7 +80,11 @@ func TestCreateFromFlags(t *testing.T) {
 	assert.Regexp(t, `(?s)oci +a +RUNNING .* 4 CPUs, 8Gi .*vsphere +a +RUNNING .* 4 CPUs, 8Gi `, out)
 
 	_, message := s.run(2, "machine reboot a", "")
-	assert.Contains(t, message, "--site is required, since such machines are at oci and vsphere")
+	assert.Contains(t, message, "--site is required, since a command acts at one site: oci has a; vsphere has a")
+	_, message = s.run(2, "machine reboot typo", "")
+	assert.Contains(t, message, "found no machine typo at any site")
+	out, _ = s.run(0, "__complete machine console b x", "")
+	assert.Equal(t, ":4\n", out)
 	out, _ = s.run(0, "machine console a --site oci", "")
 	assert.Contains(t, strings.ToLower(out), "cloud-init")
 }
@@ -106,6 +110,7 @@ func TestCreateFromFlagsOnKubeVirt(t *testing.T) {
 		return got.stdout + got.stderr
 	}
 	assert.Contains(t, run(2, "machine create a --image ubuntu-2404", ""), "DataSource:ubuntu-2404\n  PersistentVolumeClaim:ubuntu-2404")
+	assert.Contains(t, run(2, "machine create a --image DataSource:ubuntu-2404 --disk 9Gi", ""), "--disk: 9Gi is less than the image's 10Gi")
 
 	const registryImage = "quay.io/containerdisks/ubuntu:24.04"
 	for name, flags := range map[string]string{
@@ -128,7 +133,38 @@ func TestCreateFromFlagsOnKubeVirt(t *testing.T) {
 	assert.Contains(t, strings.ToLower(run(0, "machine console source", "")), "cloud-init")
 }
 
-func TestCreateChoosesAShapeAndTheOnlySubnet(t *testing.T) {
+func TestCreateChoosesASubnetOnlyIfOneStandsOut(t *testing.T) {
+	s := newShell(t)
+	for _, subnet := range s.OCI.Live("subnets", oci.PrivateSubnet) {
+		s.OCI.Set(subnet.Text("id"), "lifecycleState", "TERMINATED")
+	}
+	vcn := s.OCI.Live("subnets", oci.Subnet)[0].Text("vcnId")
+	addSubnet := func(name, cidr string, isPrivate bool) {
+		s.OCI.Add("subnets", "AVAILABLE", oci.Doc{"vcnId": vcn, "displayName": name, "cidrBlock": cidr, "prohibitPublicIpOnVnic": isPrivate})
+	}
+	const create = "machine create a --site oci --image ubuntu-2404 --cpus 4 --memory 8Gi"
+
+	out, message := s.run(0, create+" --dry-run", "")
+	assert.Equal(t, oci.Subnet, decodeRequest(t, out).GetSpec().GetOci().GetVnic().GetSubnet())
+	assert.Empty(t, message)
+
+	addSubnet("not-private", "10.1.128.0/24", false)
+	_, message = s.run(2, create, "")
+	assert.Regexp(t, `--network: it is required, .* 2 subnets, of which 0 are private; choose from:\n  nodes.*\n  not-private`, message)
+
+	addSubnet("apps", "10.1.129.0/24", true)
+	out, message = s.run(0, create+" --wait", "")
+	assert.Regexp(t, `a +RUNNING .* 10\.1\.129\.`, out)
+	assert.Contains(t, message, `using subnet "apps" (10.1.129.0/24, private), the only private one at site oci`)
+
+	addSubnet("databases", "10.1.130.0/24", true)
+	_, message = s.run(2, create, "")
+	assert.Contains(t, message, "has 4 subnets, of which 2 are private")
+	_, message = s.run(0, create+" --network apps", "")
+	assert.Empty(t, message)
+}
+
+func TestCreateChoosesAShape(t *testing.T) {
 	s := newShell(t)
 	for image, want := range map[string]struct {
 		shape string
@@ -138,7 +174,6 @@ func TestCreateChoosesAShapeAndTheOnlySubnet(t *testing.T) {
 		machine := decodeRequest(t, out).GetSpec().GetOci()
 		assert.Equal(t, want.shape, machine.GetShape())
 		assert.Equal(t, want.ocpus, machine.GetShapeConfig().GetOcpus())
-		assert.Equal(t, oci.Subnet, machine.GetVnic().GetSubnet())
 	}
 }
 
@@ -147,7 +182,6 @@ func TestCreatesErrorsNameTheFlagAndTheChoices(t *testing.T) {
 	for range 2 {
 		s.OCI.Add("images", "AVAILABLE", oci.Doc{"displayName": "twin"})
 	}
-	s.OCI.Add("subnets", "AVAILABLE", oci.Doc{"displayName": "private", "cidrBlock": "10.1.64.0/18"})
 	const onOCI = "--site oci --image ubuntu-2404 --network nodes "
 	const onVSphere = "--site vsphere --image ubuntu-2404 "
 	for flags, want := range map[string]string{
@@ -161,9 +195,8 @@ func TestCreatesErrorsNameTheFlagAndTheChoices(t *testing.T) {
 		onVSphere + "--cpus 1000":               `--cpus: `,
 		onVSphere + "--size big":                `--size: vSphere has no named sizes`,
 		"--site oci --image twin":               `--image: "twin" is ambiguous; choose from:(\n  ocid1\.\S+  \(twin\)){2}`,
-		"--site oci --image ubuntu-2404":        `--network: it is required, since site oci has 2 subnets; choose from:\n  nodes.*\n  private`,
 		onOCI + "--cpus 3":                      `--cpus must be even`,
-		onOCI + "--cpus 1000":                   `--cpus: `,
+		onOCI + "--cpus 1000":                   `--cpus, counted in OCPUs: `,
 		onOCI + "--memory 1536Mi":               `--memory must be a whole number of GiB`,
 		onOCI + "--memory 900Gi":                `--memory: `,
 		onOCI + "--disk 20Gi":                   `--disk: `,

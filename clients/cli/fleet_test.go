@@ -81,6 +81,9 @@ func TestTheFleetAndItsUsageOutliveASiteThatHangs(t *testing.T) {
 	out, _ = s.run(0, "site usage --site vsphere"+worker, "")
 	assert.Regexp(t, `vsphere +- +1 +2 +2Gi .*\nvsphere +dev-1 +2/2 +4/16 +4Gi/64Gi .* a quota is used up\nvsphere +team-b +0/5 +0/16 +0 `, out)
 
+	_, message = s.run(0, "machine create e --site vsphere --image ubuntu-2404 --tenant dev-1 --dry-run"+worker, "")
+	assert.Contains(t, message, `warning: tenant "dev-1" has no room`)
+
 	out, _ = s.run(7, "site usage --tenant team-a -o json"+worker, "")
 	var report struct {
 		Usage      []json.RawMessage

@@ -211,7 +211,7 @@ func TestBadFlagsAreNamedBeforeAnyCall(t *testing.T) {
 		"machine reboot a --grace-period 0":                "--grace-period must be from 1s to 15m",
 		"machine reboot a --request-id=":                   "--request-id must have 1 to 63",
 		"machine start a --force":                          "unknown flag: --force",
-		"machine console a b":                              "at most 1 arg",
+		"machine console a b":                              "one machine at a time",
 		"machine console a --limit-bytes 1048577":          "--limit-bytes must be from 1 to 1048576",
 		"machine console a --interval 1ms":                 "--interval must be from 100ms",
 		"machine console a --screenshot . --overwrite":     "is not a regular file",

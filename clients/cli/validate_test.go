@@ -307,3 +307,10 @@ spec:
 		validateCase{name: "no such pool", text: text, flags: flags, want: []string{field + `.name: Pool "nodes" is neither in the file nor`}},
 	)
 }
+
+func TestValidateSaysThatAFileNeedsItsFlag(t *testing.T) {
+	t.Parallel()
+	got := lathe(t, "validate cluster.yaml", "")
+	assert.Equal(t, 2, got.code)
+	assert.Contains(t, got.stderr, `"cluster.yaml" needs -f before it`)
+}

@@ -37,7 +37,18 @@ func (a *app) consoleCommand() *cobra.Command {
 	c := &consoleCommand{app: a}
 	command := a.namedCommand("console", "Print a machine's boot log, or save a screenshot where the platform has no log", &c.in)
 	command.Use = "console NAME"
-	command.Args = cobra.MaximumNArgs(1)
+	command.Args = func(_ *cobra.Command, names []string) error {
+		if len(names) > 1 {
+			return fmt.Errorf("console reads one machine at a time, and %d are named", len(names))
+		}
+		return nil
+	}
+	command.ValidArgsFunction = func(command *cobra.Command, given []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		if len(given) > 0 {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return a.completeMachines(&c.in)(command, given, prefix)
+	}
 	command.Example = "  lathe machine console web-1\n  lathe machine console web-1 --follow\n" +
 		"  lathe machine console web-1 --screenshot web-1.png    # on vSphere"
 	flags := command.Flags()

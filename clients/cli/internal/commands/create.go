@@ -50,7 +50,8 @@ func (a *app) createCommand() *cobra.Command {
 	flags.BoolVar(&c.spec.containerDisk, "container-disk", false,
 		"on KubeVirt without CDI or storage: run a container image as it is, so that the machine cannot be stopped")
 	flags.StringVar(&c.spec.size, "size", "", "the `name` of an OCI shape or a KubeVirt instance type (default: one that fits)")
-	flags.StringVar(&c.spec.network, "network", "", "the network's `name` (default: the template's, the only subnet, or the pod network)")
+	flags.StringVar(&c.spec.network, "network", "",
+		"the network's `name` (default: the template's, the pod network, or the only subnet or only private one)")
 	flags.StringArrayVar(&c.sshKeys, "ssh-key", nil, "a `file` with public keys for the image's default user; can be repeated")
 	flags.BoolVar(&c.dryRun, "dry-run", false, "check the flags and print them as a spec for --file, and create nothing")
 	for flag, kind := range map[string]lathev1.InventoryKind{"image": imageKind, "size": sizeKind, "network": networkKind} {

@@ -24,6 +24,7 @@ var fieldFlags = []struct{ part, flag string }{
 	{"oci.image", "--image"},
 	{".source", "--image"},
 	{"containerDisk", "--image"},
+	{"ocpus", "--cpus, counted in OCPUs"},
 	{"cpu", "--cpus"},
 	{"memory", "--memory"},
 	{"vsphere.disk", "--disk"},
@@ -49,6 +50,10 @@ func flagFor(field string) string {
 // describeProblem names the flag that a problem is with. A field that no flag fills is named as --dry-run prints it.
 func describeProblem(field, problem string) string {
 	var names fieldname.Names
+	// A problem with the machines as a whole, such as a quota's, has no field that the user knows.
+	if field == "machines" {
+		return sanitize(names.Text(problem))
+	}
 	name := cmp.Or(flagFor(field), names.Path(strings.TrimPrefix(field, "machines[0].")))
 	return sanitize(name + ": " + names.Text(problem))
 }

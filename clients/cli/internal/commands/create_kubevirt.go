@@ -83,6 +83,10 @@ func (b *specBuilder) kubevirtRootVolume(ctx context.Context) (jsonObject, error
 	if containerImage.MatchString(image.GetName()) {
 		return b.importedVolume(image.GetName()), nil
 	}
+	// A clone cannot be smaller than its source, and the VM would be accepted all the same.
+	if b.disk != 0 && int64(b.disk) < image.GetDiskGib()*mibPerGiB {
+		return nil, invalid("--disk: %s is less than the image's %dGi, and a disk cannot shrink", &b.disk, image.GetDiskGib())
+	}
 	// KubeVirt takes an empty namespace for the VM's own, and a clone without a size gets its source's.
 	namespace, name, inOther := strings.Cut(image.GetName(), "/")
 	if !inOther {

@@ -106,19 +106,31 @@ func isAttachable(network *lathev1.InventoryItem) bool {
 	return !strings.HasPrefix(network.GetField(), "oci.") || network.GetType() == "Subnet"
 }
 
-// ociSubnet returns the subnet of --network, or else the only one.
+// isPrivateSubnet reports whether a subnet forbids public addresses. The inventory says so among the facts of its description.
+func isPrivateSubnet(subnet *lathev1.InventoryItem) bool {
+	return slices.Contains(strings.Split(subnet.GetDescription(), ", "), "private")
+}
+
+// ociSubnet returns the subnet of --network, or else the only one, or else the only private one. The machine gets no public
+// address, and so would have no way out of a public subnet, whose route is an internet gateway.
 func (b *specBuilder) ociSubnet(ctx context.Context) (*lathev1.InventoryItem, error) {
 	networks, err := b.choices(ctx, networkKind)
 	if err != nil {
 		return nil, err
 	}
 	subnets := networks.only(isAttachable)
+	private := subnets.only(isPrivateSubnet).items
 	switch {
 	case b.network != "":
 		return subnets.find(b.network)
 	case len(subnets.items) == 1:
 		return subnets.items[0], nil
+	case len(private) == 1:
+		b.app.notef("using subnet %q (%s), the only private one at site %s; --network chooses another",
+			private[0].GetName(), describeItem(private[0]), subnets.site)
+		return private[0], nil
 	default:
-		return nil, subnets.refuse("it is required, since site %s has %d subnets", subnets.site, len(subnets.items))
+		return nil, subnets.refuse("it is required, since site %s has %d subnets, of which %d are private",
+			subnets.site, len(subnets.items), len(private))
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -198,29 +197,42 @@ func (a *app) locate(ctx context.Context, ref *lathev1.Ref, names []string) (str
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	var all, holders, unread []string
+	var holders, places, unread []string
 	for _, answer := range a.listEachSite(ctx, sites, ref.GetScope(), filter) {
-		name := answer.site.GetName()
-		all = append(all, name)
+		site := answer.site.GetName()
 		if answer.err != nil && clients.Reason(answer.err) != lathev1.ErrorReason_ERROR_REASON_SCOPE_NOT_ALLOWED {
-			unread = append(unread, name)
+			unread = append(unread, site)
 		}
-		if slices.ContainsFunc(answer.machines, func(m *lathev1.Machine) bool { return slices.Contains(names, m.GetRef().GetName()) }) {
-			holders = append(holders, name)
+		if held := answer.having(names); len(held) > 0 {
+			holders = append(holders, site)
+			places = append(places, site+" has "+strings.Join(held, ", "))
 		}
 	}
-	var why string
+	var problem string
 	switch {
 	case len(holders) > 1:
-		why = "such machines are at " + strings.Join(holders, " and ")
+		problem = "--site is required, since a command acts at one site: " + strings.Join(places, "; ")
 	case len(unread) > 0:
-		why = strings.Join(unread, " and ") + " could not be searched"
+		why := "--site is required, since site " + strings.Join(unread, " and site ") + " could not be searched"
+		problem = strings.Join(append([]string{why}, places...), "; ")
 	case len(holders) == 0:
-		why = "no site lists " + strings.Join(names, " or ")
+		problem = "found no machine " + strings.Join(names, " or ") +
+			" at any site; see 'lathe machine list --all-sites', and give --scope for one outside its site's own scope"
 	default:
 		return holders[0], nil
 	}
-	return "", invalid("%s", sanitize(fmt.Sprintf("--site is required, since %s; the worker has: %s", why, strings.Join(all, ", "))))
+	return "", invalid("%s", sanitize(problem))
+}
+
+// having returns those of the names that the site has a machine of.
+func (s siteMachines) having(names []string) []string {
+	var found []string
+	for _, m := range s.machines {
+		if name := m.GetRef().GetName(); slices.Contains(names, name) {
+			found = append(found, name)
+		}
+	}
+	return found
 }
 
 // listEachSite lists one scope of each site.

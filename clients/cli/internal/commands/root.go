@@ -30,7 +30,7 @@ const gettingStarted = `  # Find a site, and an image there. Put the site's name
   lathe site list
   lathe site inventory images --site lab
 
-  # Make a machine. Where a site has several subnets, choose one with --network.
+  # Make a machine. If the site leaves a choice open, such as its --network, you are shown the choices.
   lathe machine create web-1 --site lab --image ubuntu-2404 --cpus 4 --memory 8Gi --wait
 
   # Reboot it, read its console, and see it among all machines.

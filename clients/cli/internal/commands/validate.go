@@ -33,7 +33,12 @@ func (a *app) validateCommand() *cobra.Command {
 		Short: "Find every mistake in Cluster API manifests, a plan or specs, and change nothing",
 		Example: `  lathe validate -f cluster.yaml
   clusterctl generate cluster prod --infrastructure lathe --flavor vsphere | lathe validate -f -`,
-		Args:              cobra.NoArgs,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return fmt.Errorf("%q needs -f before it, if it is the file to check", args[0])
+			}
+			return nil
+		},
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	a.addRefFlags(command, &in.inputFlags)
