@@ -32,6 +32,8 @@ import (
 const (
 	defaultDrainTimeout = 10 * time.Minute
 	maxDrainTimeout     = 24 * time.Hour
+	// addressDelay is how long a VM may have been running before its guest has reported all its addresses.
+	addressDelay = 5 * time.Minute
 )
 
 // polling paces an action that waits for something which no watch covers.
@@ -56,6 +58,10 @@ func decideEvacuation(o *observed, d *decision, report sites.Report) {
 		decideBegin(o, d, report)
 	case o.machine.DeletionTimestamp != nil:
 		decideDeletionDeadline(o, d)
+	// A move loses the Cluster's status, and the control plane's size decides between a restart and a replacement.
+	case isOwnedByKubeadmControlPlane(o.machine) && desiredControlPlaneReplicas(o.cluster) == 0:
+		d.addMessage("waiting for the Cluster's status to show the size of its control plane")
+		d.alsoConsider(recheckSoon(o))
 	case mustReplace(o, vm):
 		decideReplacement(o, d)
 	default:
@@ -115,7 +121,7 @@ func risksWholeControlPlane(o *observed) bool {
 	if !isOwnedByKubeadmControlPlane(o.machine) || len(spec.StaticAddresses) > 0 || len(spec.AddressesFromPools) > 0 {
 		return false
 	}
-	return desiredControlPlaneReplicas(o.cluster) <= 1
+	return desiredControlPlaneReplicas(o.cluster) == 1
 }
 
 // hasLostEtcdAddress is true of a control plane's machine that has come back with none of its addresses. Its etcd member
@@ -126,7 +132,9 @@ func hasLostEtcdAddress(o *observed, vm *lathev1.Machine) bool {
 	}
 	before, after := o.evacuation.Addresses, internalIPs(reportedAddresses(vm))
 	keepsOne := slices.ContainsFunc(before, func(address string) bool { return slices.Contains(after, address) })
-	return len(before) > 0 && len(after) > 0 && !keepsOne
+	// The pod network's address is known at once, and a lasting one on another network only once the guest is up.
+	hasAll := len(after) >= len(before) || o.now.Sub(latestReport(o).Received) >= addressDelay
+	return len(before) > 0 && len(after) > 0 && hasAll && !keepsOne
 }
 
 func isRestartForbidden(o *observed, vm *lathev1.Machine) bool {
@@ -143,20 +151,22 @@ func wantsRemediation(o *observed, vm *lathev1.Machine) bool {
 }
 
 // decideReplacement deletes a worker node's Machine. A control-plane Machine is left to its owner, which alone can take
-// it out of etcd safely.
+// it out of etcd safely. A Machine without an owner is left to the user, since nothing would take its place.
 func decideReplacement(o *observed, d *decision) {
+	hasOwner := metav1.GetControllerOf(o.machine) != nil
+	isControlPlane := util.IsControlPlaneMachine(o.machine)
 	d.addMessage("it must be replaced")
 	switch {
 	case annotations.HasSkipRemediation(o.machine), annotations.HasPaused(o.machine):
 		d.addMessage("its Machine is paused or exempt from remediation, so delete that yourself")
-	case !util.IsControlPlaneMachine(o.machine):
-		d.consider(o, deleteOwnerMachine, o.now)
-	case metav1.GetControllerOf(o.machine) != nil:
+	case hasOwner && isControlPlane:
 		d.poll(o, requestReplacement, o.now)
-	case isDeletedOnFailure(o):
+	case hasOwner, isDeletedOnFailure(o):
 		d.consider(o, deleteOwnerMachine, o.now)
-	default:
+	case isControlPlane:
 		d.addMessage("no control plane owns its Machine, so take it out of etcd and delete the Machine yourself")
+	default:
+		d.addMessage("its Machine has no owner that would make another, so delete that yourself")
 	}
 }
 

@@ -65,6 +65,10 @@ func inKubeadmControlPlane(replicas int32) change {
 	}
 }
 
+func inMachineSet(o *observed) {
+	o.machine.OwnerReferences = []metav1.OwnerReference{{Kind: "MachineSet", Controller: new(true)}}
+}
+
 func machineDeleted(o *observed) { o.machine.DeletionTimestamp = new(metav1.NewTime(now)) }
 
 func machineAnnotated(key, value string) change {
@@ -138,23 +142,30 @@ func TestADrainEndsAtItsDeadline(t *testing.T) {
 
 func TestAMachineThatCannotBeRestartedIsReplaced(t *testing.T) {
 	ephemeral := evacuating(ephemeralRoot)
+	withoutClusterStatus := func(o *observed) { o.cluster.Status.ControlPlane = nil }
+	hadTwoAddresses := func(o *observed) { o.evacuation.Addresses = []string{"192.0.2.1", "198.51.100.1"} }
 	static := func(o *observed) { o.object.Spec.StaticAddresses = []infrav1.StaticAddress{{Address: "192.0.2.1/24"}} }
 	runCases(t, []decideCase{
 		{"it takes its turn too", given(up, ephemeral), leaving, "BeginEvacuation"},
-		{"a worker node", given(up, ephemeral, begun), leaving, "DeleteOwnerMachine"},
-		{"on request", given(up, evacuating(), begun, annotated(infrav1.ReplaceOnHostDrainAnnotation)), leaving, "DeleteOwnerMachine"},
-		{"the reboot is refused", given(up, evacuating(), begun, refused(restartElsewhere, "POWER_REFUSED", "TROUBLE"), thisTime), leaving, "DeleteOwnerMachine"},
+		{"a worker node", given(up, ephemeral, begun, inMachineSet), leaving, "DeleteOwnerMachine"},
+		{"one that nothing would replace", given(up, ephemeral, begun), leaving, ""},
+		{"one that may be deleted all the same", given(up, ephemeral, begun, annotated(infrav1.DeleteOnFailureAnnotation)), leaving, "DeleteOwnerMachine"},
+		{"on request", given(up, evacuating(), begun, inMachineSet, annotated(infrav1.ReplaceOnHostDrainAnnotation)), leaving, "DeleteOwnerMachine"},
+		{"the reboot is refused", given(up, evacuating(), begun, inMachineSet, refused(restartElsewhere, "POWER_REFUSED", "TROUBLE"), thisTime), leaving, "DeleteOwnerMachine"},
 		{"the site lacks the right", given(up, evacuating(), begun, refused(restartElsewhere, "BACKEND_FORBIDDEN", "TROUBLE"), thisTime), leaving, "MarkForEvacuation"},
-		{"exempt", given(up, ephemeral, begun, machineAnnotated(clusterv1.MachineSkipRemediationAnnotation, "")), leaving, ""},
+		{"exempt", given(up, ephemeral, begun, inMachineSet, machineAnnotated(clusterv1.MachineSkipRemediationAnnotation, "")), leaving, ""},
 		{"a control plane's", given(up, ephemeral, begun, inKubeadmControlPlane(3)), leaving, "RequestReplacement"},
 		{"a control-plane Machine without an owner", given(up, ephemeral, begun, inControlPlane), leaving, ""},
 		{"unless it may be deleted", given(up, ephemeral, begun, inControlPlane, annotated(infrav1.DeleteOnFailureAnnotation)), leaving, "DeleteOwnerMachine"},
 		{"one of three is restarted", given(up, evacuating(), begun, inKubeadmControlPlane(3)), leaving, "DrainNode"},
 		{"the only one is not", given(up, evacuating(), begun, inKubeadmControlPlane(1)), leaving, "RequestReplacement"},
 		{"unless its address lasts", given(up, evacuating(), begun, inKubeadmControlPlane(1), static), leaving, "DrainNode"},
+		{"a move has lost the control plane's size", given(up, evacuating(), begun, inKubeadmControlPlane(3), withoutClusterStatus), leaving, "Recheck in 5s"},
 		{"back with its address", given(up, begun, evacuated, inKubeadmControlPlane(3), runningAt("192.0.2.1")), "True Ready", "RestoreNode"},
 		{"back with another", given(up, begun, evacuated, inKubeadmControlPlane(3), runningAt("192.0.2.2")), "True Ready", "RequestReplacement"},
 		{"which a worker node may", given(up, begun, evacuated, runningAt("192.0.2.2")), "True Ready", "RestoreNode"},
+		{"its second address is yet to show", given(up, begun, evacuated, hadTwoAddresses, inKubeadmControlPlane(3), runningAt("192.0.2.2")), "True Ready", "RestoreNode"},
+		{"that never shows", given(up, begun, evacuated, hadTwoAddresses, inKubeadmControlPlane(3), runningAt("192.0.2.2"), later(5*time.Minute)), "True Ready", "RequestReplacement"},
 	})
 }
 

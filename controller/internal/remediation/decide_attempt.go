@@ -165,13 +165,38 @@ func decideFinished(o *observed, vm *lathev1.Machine) decision {
 	return onceSettled(o, decideBegin(o, vm))
 }
 
-// decideFirst begins at once, unless the request has waited through an outage.
+// decideFirst begins at once, unless the request has lost its cause or has waited through an outage.
 func decideFirst(o *observed, vm *lathev1.Machine) decision {
+	if waiting, isWaiting := awaitCheckAfterWithdrawal(o); isWaiting {
+		return waiting
+	}
 	stored := o.storedReady()
 	if stored.Status == metav1.ConditionUnknown || stored.Reason == string(condition.WaitingForHealth) {
 		return onceSettled(o, decideBegin(o, vm))
 	}
 	return decideBegin(o, vm)
+}
+
+// awaitCheckAfterWithdrawal is for a request that was made for a remediate-machine annotation which is now gone, as when
+// a host's drain is cancelled. The health check takes some seconds to delete the request of a healthy Machine. It never
+// updates the condition of one that is unhealthy for another reason, so the wait ends after one timeout.
+func awaitCheckAfterWithdrawal(o *observed) (d decision, isWaiting bool) {
+	check := meta.FindStatusCondition(o.machine.Status.Conditions, clusterv1.MachineHealthCheckSucceededCondition)
+	if check == nil || check.Reason != clusterv1.MachineHealthCheckHasRemediateAnnotationReason {
+		return decision{}, false
+	}
+	since := o.now
+	switch condition.Reason(o.storedReady().Reason) {
+	case condition.WaitingForHealth:
+		since = o.request.Status.Since.Time
+	// These come only after the wait.
+	case condition.Rebooting, condition.WaitingForTurn, condition.WaitingForQuorum:
+		return decision{}, false
+	default:
+	}
+	deadline := since.Add(timeout(o.request))
+	waiting := condition.WaitingForHealth.Waiting("the annotation %s has been removed, so the health check may yet pass", clusterv1.RemediateMachineAnnotation)
+	return decision{ready: waiting, at: deadline}, o.now.Before(deadline)
 }
 
 // onceSettled puts an action off while the health check may be about to pass: just after the site has been reached,

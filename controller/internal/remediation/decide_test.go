@@ -75,6 +75,25 @@ func TestAnUnfinishedRebootIsRepeatedWhenTheWorkerAsks(t *testing.T) {
 	assert.Equal(t, infrav1.RemediationOutcomeDone, o.step(t, recordAttempt).attempt.Outcome)
 }
 
+func TestAWithdrawnAnnotationRebootsNothingUntilTheTimeout(t *testing.T) {
+	o := hungWorker()
+	o.machine.Annotations = map[string]string{clusterv1.RemediateMachineAnnotation: ""}
+	set(&o.machine.Status.Conditions, clusterv1.MachineHealthCheckSucceededCondition, "False", clusterv1.MachineHealthCheckHasRemediateAnnotationReason)
+	o.step(t, replace)
+
+	o.machine.Annotations = nil
+	deadline := o.step(t, "").at
+	assert.Equal(t, start.Add(10*time.Minute), deadline)
+	o.now = deadline.Add(-time.Second)
+	assert.Equal(t, deadline, o.step(t, "").at)
+
+	// A new condition puts the action off to the next reconcile, which must decide the same.
+	o.now = deadline
+	o.step(t, beginAttempt)
+	o.request.Spec.Attempt = nil
+	o.step(t, beginAttempt)
+}
+
 func TestWhatIsReplacedAtOnce(t *testing.T) {
 	for why, change := range map[string]func(*observed){
 		"no LatheMachine":        func(o *observed) { o.latheMachine = nil },
