@@ -176,9 +176,14 @@ func (l *lab) checkKubeVirtGuests() {
 	for _, name := range []string{ephemeral, persistent} {
 		l.lathe("machine", "bootstrap", name, "--site", "kubevirt", "--node-joined")
 	}
-	require.NoError(l, l.KubeVirt.SoftReboot(l.Context(), client.ObjectKeyFromObject(&vm)))
+	l.lathe("machine", "reboot", ephemeral, "--site", "kubevirt", "--wait")
 	l.awaitBoots(ephemeral, "boot\nboot\n")
+	assert.Contains(l, l.lathe("machine", "get", ephemeral, "--site", "kubevirt", "-o", "json"), "POWER_STATE_DONE")
+	l.lathe("machine", "reboot", ephemeral, "--site", "kubevirt", "--wait", "--force")
+	l.awaitBoots(ephemeral, "boot\nboot\nboot\n")
 	l.awaitReason(ephemeral, "RUNNING")
+	assert.Equal(l, 3, l.KubeVirt.Boots("default", ephemeral))
+	assert.Contains(l, l.lathe("machine", "console", ephemeral, "--site", "kubevirt"), "Datasource DataSourceConfigDrive")
 
 	l.management.kubectl("patch", "virtualmachines", ephemeral, persistent, "--type=merge", "--patch", "spec: {runStrategy: Halted}")
 	l.await("a container disk goes with its instance", func() string {
