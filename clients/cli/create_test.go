@@ -61,7 +61,7 @@ func TestTheExamplesOfTheHelpWork(t *testing.T) {
 
 func TestCreateFromFlags(t *testing.T) {
 	s := newShell(t)
-	for site, flags := range map[string]string{"vsphere": "--network DC0_DVPG0", "oci": ""} {
+	for site, flags := range map[string]string{"vsphere": "--network DC0_DVPG0", "oci": "--network nodes"} {
 		create := fmt.Sprintf("machine create a --site %s --image ubuntu-2404 --cpus 4 --memory 8Gi --disk 60GB %s", site, flags)
 		file, _ := s.run(0, create+" --dry-run", "")
 		s.run(3, "machine get a --site "+site, "")
@@ -166,6 +166,9 @@ func TestCreateChoosesASubnetOnlyIfOneStandsOut(t *testing.T) {
 
 func TestCreateChoosesAShape(t *testing.T) {
 	s := newShell(t)
+	for _, subnet := range s.OCI.Live("subnets", oci.PrivateSubnet) {
+		s.OCI.Set(subnet.Text("id"), "lifecycleState", "TERMINATED")
+	}
 	for image, want := range map[string]struct {
 		shape string
 		ocpus int32

@@ -27,7 +27,7 @@ func TestInventoryHasAllPages(t *testing.T) {
 		"site inventory i":                     "images\nsizes\nnetworks\nstorage\nfailure-domains\n",
 		"site usage --site=":                   "oci\nvsphere\n",
 		"machine create a --site oci --image=": "ubuntu-2404\nubuntu-2404-arm\n",
-		"machine create --site oci --network=": "nodes\n",
+		"machine create --site oci --network=": "nodes\nprivate\n",
 	} {
 		out, _ = s.run(0, "__complete "+command, "")
 		assert.Equal(t, want+":4\n", out, command)

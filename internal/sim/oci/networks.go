@@ -235,12 +235,10 @@ func (c *Cloud) seed() {
 			"compartmentId": compartment, "vcnId": vcn, "displayName": Subnet, "cidrBlock": "10.1.0.0/18", "ipv6CidrBlock": "2001:db8::/64",
 			"dnsLabel": Subnet,
 		})
-		if !c.options.OneSubnet {
-			c.add("subnets", "AVAILABLE", Doc{
-				"compartmentId": compartment, "vcnId": vcn, "displayName": PrivateSubnet, "cidrBlock": "10.1.64.0/18", "prohibitPublicIpOnVnic": true,
-				"dnsLabel": PrivateSubnet,
-			})
-		}
+		c.add("subnets", "AVAILABLE", Doc{
+			"compartmentId": compartment, "vcnId": vcn, "displayName": PrivateSubnet, "cidrBlock": "10.1.64.0/18", "prohibitPublicIpOnVnic": true,
+			"dnsLabel": PrivateSubnet,
+		})
 		c.add("networkSecurityGroups", "AVAILABLE", Doc{"compartmentId": compartment, "vcnId": vcn, "displayName": Group})
 	}
 	for _, r := range c.byID {

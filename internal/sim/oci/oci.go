@@ -60,8 +60,6 @@ type Options struct {
 	NoAllServices bool
 	// Bare leaves out the compartments' networks.
 	Bare bool
-	// OneSubnet leaves out PrivateSubnet.
-	OneSubnet bool
 	// Policy, if set, has all that the user is allowed, as statements such as "use load-balancers".
 	Policy []string
 	// RequiredTag, if set, is a defined tag, as "namespace.key", without which nothing can be created.

@@ -25,9 +25,8 @@ func (s *Sandbox) startVSphere(_ context.Context, options Options) (err error) {
 }
 
 func (s *Sandbox) startOCI(_ context.Context, options Options) error {
-	// With one subnet, `lathe machine create --image` needs no --network.
 	cloud, err := oci.Start(
-		oci.Options{BootTime: options.BootTime, WorkTime: options.BootTime / 5, OnBoot: s.onBoot, Guests: s.guestHost(), OneSubnet: true},
+		oci.Options{BootTime: options.BootTime, WorkTime: options.BootTime / 5, OnBoot: s.onBoot, Guests: s.guestHost()},
 	)
 	if err != nil {
 		return err
