@@ -21,6 +21,9 @@ linters:
       - path: (_test\.go|^test/)
         linters: [gosec]
         text: "G(101|204|70[0-9])" # Tests hold made-up passwords, and run the programs that they built.
+      - path: ^internal/sim/
+        linters: [gosec]
+        text: G705 # Simulators answer SDKs, and no browser.
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

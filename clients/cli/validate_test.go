@@ -27,7 +27,7 @@ const (
 func example(t *testing.T, name string, pairs ...string) string {
 	t.Helper()
 	text := readText(t, "../../deploy/examples/"+name+".yaml")
-	for i := 0; i < len(pairs); i += 2 {
+	for i := 0; i+1 < len(pairs); i += 2 {
 		require.Contains(t, text, pairs[i])
 		text = strings.ReplaceAll(text, pairs[i], pairs[i+1])
 	}

@@ -66,13 +66,13 @@ func (e *env) beginPower(request *lathev1.PowerMachineRequest) *lathev1.Machine 
 	return answer.GetMachine()
 }
 
-// awaitBoots waits until a machine runs and has booted so often, and fails if it has booted more often.
-func (e *env) awaitBoots(ref *lathev1.Ref, want int) {
+// awaitSecondBoot waits until a machine runs and has booted twice, and fails if it has booted more often.
+func (e *env) awaitSecondBoot(ref *lathev1.Ref) {
 	e.Helper()
-	e.until(fmt.Sprint("boot ", want), func() string {
+	e.until("the second boot", func() string {
 		boots := e.platform.Boots(ref.GetName())
-		require.LessOrEqual(e, boots, want)
-		return wait.Unless(boots == want, boots)
+		require.LessOrEqual(e, boots, 2)
+		return wait.Unless(boots == 2, boots)
 	})
 	e.await(ref, running)
 }
@@ -173,7 +173,7 @@ func oneIDOneReboot(e *env) {
 	}
 	callers.Wait()
 	assert.Equal(e, powerDone, e.power(request))
-	e.awaitBoots(ref, 2)
+	e.awaitSecondBoot(ref)
 
 	// The id is remembered as long as the API promises.
 	for i := range 15 {
@@ -181,7 +181,7 @@ func oneIDOneReboot(e *env) {
 	}
 	e.replaceWorker()
 	assert.Equal(e, powerSuperseded, e.power(request))
-	e.awaitBoots(ref, 2)
+	e.awaitSecondBoot(ref)
 }
 
 func hungGuestIsForced(e *env) {
@@ -203,7 +203,7 @@ func hungGuestIsForced(e *env) {
 		if action == stop {
 			e.await(ref, stopped)
 		} else {
-			e.awaitBoots(ref, 2)
+			e.awaitSecondBoot(ref)
 		}
 	}
 }
@@ -222,7 +222,7 @@ func anotherWorkerFinishesPower(e *env) {
 	require.NoError(e, err)
 	last := answer.GetMachine().GetPower()
 	assert.Equal(e, powerForced, e.power(powerRequest(ref, last.GetAction(), last.GetRequestId())))
-	e.awaitBoots(ref, 2)
+	e.awaitSecondBoot(ref)
 }
 
 func newRequestSupersedes(e *env) {
@@ -237,5 +237,5 @@ func newRequestSupersedes(e *env) {
 	assert.Equal(e, powerForced, e.power(impatient))
 	assert.Equal(e, powerDone, e.power(powerRequest(ref, reboot, "from-off")))
 	assert.Equal(e, powerSuperseded, e.power(patient))
-	e.awaitBoots(ref, 2)
+	e.awaitSecondBoot(ref)
 }

@@ -26,8 +26,8 @@ const (
 	ReplaceOnHostDrainAnnotation = "lathe.cluster.x-k8s.io/replace-on-host-drain"
 )
 
-// HostDrainTimeoutAnnotation, on a LatheMachine, its Machine or its Cluster, is how long the Node of a machine that
-// must leave its host may take to drain. It is a duration from 0s to 24h. Default: 10m.
+// HostDrainTimeoutAnnotation is how long the Node of a machine that must leave its host may take to drain. Set it on a
+// LatheMachine, its Machine or its Cluster, as a duration from 0s to 24h. Default: 10m.
 const HostDrainTimeoutAnnotation = "lathe.cluster.x-k8s.io/host-drain-timeout"
 
 // Finalizer keeps an object until its infrastructure is deleted, and a Secret or IPAddressClaim while it is in use.

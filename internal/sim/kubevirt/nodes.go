@@ -131,7 +131,7 @@ func (c *Cluster) serveLog(w http.ResponseWriter, r *http.Request) {
 		log = log[:min(len(log), count)]
 	}
 	w.Header().Set("Content-Type", "text/plain")
-	_, _ = w.Write(log) //nolint:gosec // It is plain text, for the API server.
+	_, _ = w.Write(log) // The client may have gone.
 }
 
 // consoleLog returns what an instance's guest has printed. For a real guest, that includes the earlier instances on its disk.

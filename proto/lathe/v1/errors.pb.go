@@ -25,7 +25,8 @@ const (
 // `NOT_OWNED`, in a `google.rpc.ErrorInfo` of domain `lathe.cluster.x-k8s.io`. Each reason has one gRPC
 // code and one severity. The severity travels without its prefix too, as in `TROUBLE`, under the key
 // `severity` of the ErrorInfo's metadata. Any severity but `UNKNOWN` promises that the call has no later
-// effect, though it may have left something that Delete removes. Later releases may add more reasons.
+// effect, though it may have left something that Delete removes, or a power request in progress. Later releases may
+// add more reasons.
 type ErrorReason int32
 
 const (
