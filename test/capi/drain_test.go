@@ -19,6 +19,7 @@ import (
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/internal/manifest"
+	"github.com/cluster-api-lathe/lathe/internal/sim/kubevirt"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/leftout"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 )
@@ -31,6 +32,23 @@ const (
 	ephemeralVM = `kubevirt: {virtualMachineTemplate: {spec: {template: {spec: {
   evictionStrategy: External, domain: {memory: {guest: 1Gi}, devices: {}}, volumes: [{name: root, containerDisk: {image: registry.example.com/node}}]}}}}}`
 )
+
+// ownKubeVirt moves the site kubevirt from the management cluster to an API server of its own. Its guests make no Nodes.
+func (l *lab) ownKubeVirt() {
+	own := must(kubevirt.Start(kubevirt.Options{}))
+	l.Cleanup(func() {
+		// An API server waits for its watches to end.
+		l.worker.Stop(terminate)
+		assert.NoError(l, own.Close())
+	})
+	l.kubeVirt = own
+	kubeconfig := l.write("kubeconfig", string(own.Kubeconfig))
+	l.worker.Stop(terminate)
+	l.configure(func(sites map[string]map[string]any) {
+		sites["kubevirt"]["kubevirt"] = map[string]string{"kubeconfig": kubeconfig, "namespace": "default"}
+	})
+	l.startWorker()
+}
 
 // drainHost does to an instance what KubeVirt does when its pod is evicted, and returns the instance's UID.
 func (l *lab) drainHost(name string) types.UID {
@@ -47,7 +65,7 @@ func (l *lab) cancelEvacuation(name string) {
 // instanceUID is empty while a VM has no instance.
 func (l *lab) instanceUID(name string) types.UID {
 	var instance virt.VirtualMachineInstance
-	err := box.KubeVirt.Client.Get(l.Context(), client.ObjectKey{Namespace: "default", Name: l.expand(name)}, &instance)
+	err := l.kubeVirt.Client.Get(l.Context(), client.ObjectKey{Namespace: "default", Name: l.expand(name)}, &instance)
 	require.NoError(l, client.IgnoreNotFound(err))
 	return instance.UID
 }
@@ -97,8 +115,11 @@ func (l *lab) allowDisruptions(budget string, count int) {
 
 func TestAHostsDrainEndsByItself(t *testing.T) {
 	l := newLab(t)
+	l.ownKubeVirt()
 	l.addCluster("site: {name: kubevirt}")
 	l.addMachine("$-a", withData, lastingVM)
+	l.apply("{apiVersion: v1, kind: Node, metadata: {name: $-a}}")
+	require.NoError(t, l.Status().Patch(t.Context(), l.node("$-a"), l.mergePatch(`status: {conditions: [{type: Ready, status: "True"}]}`)))
 	l.awaitRunning(1)
 	l.addPod("free", "$-a", "")
 	l.addPod("skipped", "$-a", "cluster.x-k8s.io/drain: skip")
@@ -136,7 +157,7 @@ func TestAHostsDrainEndsByItself(t *testing.T) {
 	assert.True(t, l.node("$-a").Spec.Unschedulable)
 	assert.NotNil(t, find[corev1.Pod](l, "stubborn"))
 	assert.Contains(t, l.events("$-a"), "Warning DrainTimedOut")
-	assert.Equal(t, 3, box.KubeVirt.Boots("default", l.expand("$-a")))
+	assert.Equal(t, 3, l.kubeVirt.Boots("default", l.expand("$-a")))
 }
 
 func TestAWorkloadClusterThatHangsHoldsUpNoHost(t *testing.T) {
@@ -220,7 +241,16 @@ func TestAMachineThatWouldLoseItsDiskIsReplaced(t *testing.T) {
 
 	l.addGuardedPod("stubborn", worker)
 	patch[clusterv1.Cluster](l, "$", "metadata: {annotations: {lathe.cluster.x-k8s.io/host-drain-timeout: 1s}}")
+	// Once its drain has been refused, Cluster API leaves a Machine alone for 20 seconds. The hook holds it until the deadline.
+	const hook = clusterv1.PreDrainDeleteHookAnnotationPrefix + "/test"
+	patch[clusterv1.Machine](l, worker, "metadata: {annotations: {"+hook+": test}}")
 	l.drainHost(worker)
+	l.await("the drain's deadline", func() string {
+		annotations := find[clusterv1.Machine](l, worker).Annotations
+		_, isSkipped := annotations[clusterv1.ExcludeNodeDrainingAnnotation]
+		return wait.Unless(isSkipped, annotations)
+	})
+	patch[clusterv1.Machine](l, worker, "metadata: {annotations: {"+hook+": null}}")
 	awaitGone[clusterv1.Machine](l, worker)
 	l.awaitRunning(2)
 

@@ -82,7 +82,7 @@ func TestAnOutageReplacesNoMachine(t *testing.T) {
 func (l *lab) patchVM(object client.Object, name, change string) {
 	object.SetNamespace("default")
 	object.SetName(l.expand(name))
-	require.NoError(l, box.KubeVirt.Client.Patch(l.Context(), object, l.mergePatch(change)))
+	require.NoError(l, l.kubeVirt.Client.Patch(l.Context(), object, l.mergePatch(change)))
 }
 
 func (l *lab) isMarked(name string) bool {

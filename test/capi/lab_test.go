@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
+	"github.com/cluster-api-lathe/lathe/internal/sim/kubevirt"
 	"github.com/cluster-api-lathe/lathe/internal/sim/loopback"
 	"github.com/cluster-api-lathe/lathe/internal/sim/oci"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
@@ -36,6 +37,8 @@ type lab struct {
 	home *installation
 	// name is the namespace's. It also starts the name of whatever the test builds, since the simulators are shared.
 	name string
+	// kubeVirt is what the site of that name stands for.
+	kubeVirt *kubevirt.Cluster
 
 	worker, controller              *process.Process
 	address, metrics, workerMetrics string
@@ -62,6 +65,7 @@ func startLab(t *testing.T, controllerArgs ...string) *lab {
 
 func bareLab(t *testing.T, home *installation) *lab {
 	l := &lab{T: t, name: fmt.Sprintf("t%02d", labs.Add(1)), address: must(loopback.FreeAddress()), configFile: filepath.Join(t.TempDir(), "lathe.yaml")}
+	l.kubeVirt = box.KubeVirt
 	l.enter(home)
 	l.adminDir = sync.OnceValue(func() string {
 		dir := t.TempDir()
