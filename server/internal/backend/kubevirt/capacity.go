@@ -27,13 +27,14 @@ func measure(capacity *lathev1.Capacity, instance, instanceType tree) {
 	requests := domain.at("resources", "requests")
 	limits := domain.at("resources", "limits")
 	topology := 0.0
-	if cpu.has("cores") || cpu.has("sockets") || cpu.has("threads") {
+	// KubeVirt takes a zero for a number that is not set.
+	if cpu.amount("cores") > 0 || cpu.amount("sockets") > 0 || cpu.amount("threads") > 0 {
 		topology = max(cpu.amount("cores"), 1) * max(cpu.amount("sockets"), 1) * max(cpu.amount("threads"), 1)
 	}
 	cpus := cmp.Or(instanceType.at("cpu").amount("guest"), topology, limits.amount("cpu"), requests.amount("cpu"))
 	memory := cmp.Or(instanceType.at("memory").amount("guest"), domain.at("memory").amount("guest"), requests.amount("memory"), limits.amount("memory"))
-	if memory > 0 {
-		cpus = max(cpus, 1)
+	if memory > 0 && cpus == 0 {
+		cpus = 1
 	}
 	whole := func(amount float64) int32 { return int32(min(max(amount, 0), math.MaxInt32)) }
 	capacity.Cpus = whole(math.Ceil(cpus))
@@ -106,17 +107,23 @@ func presetKind(matcher tree, plural, scope string) (kind resource, namespace st
 	return kind, namespace
 }
 
-// amount reads a number or a Kubernetes quantity. It returns zero for anything else.
+// unknownAmount stands for a quantity that is too long to read. KubeVirt will still use it, so measure must not take
+// another field in its place, and reports no size.
+const unknownAmount = -1
+
+// amount reads a number or a Kubernetes quantity. It returns unknownAmount for a very long one, and zero for anything else.
 func (t tree) amount(key string) float64 {
 	switch value := t.fields[key].(type) {
 	case float64:
 		return value
 	case string, int64:
 		// A long exponent would take minutes to parse.
-		if text := fmt.Sprint(value); len(text) <= 20 && !longExponent.MatchString(text) {
-			quantity, _ := quantities.ParseQuantity(text)
-			return quantity.AsApproximateFloat64()
+		text := fmt.Sprint(value)
+		if len(text) > 20 || longExponent.MatchString(text) {
+			return unknownAmount
 		}
+		quantity, _ := quantities.ParseQuantity(text)
+		return quantity.AsApproximateFloat64()
 	}
 	return 0
 }

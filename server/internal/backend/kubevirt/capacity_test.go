@@ -59,3 +59,17 @@ func TestQuotasCountTheSize(t *testing.T) {
 	workertest.Refused(t, create("second", withDomain(plainSpec, "cpu: {cores: 2}, memory: {guest: 1Gi}")), fault.QuotaExceeded)
 	require.NoError(t, create("second", withDomain(plainSpec, "memory: {guest: 1Gi}")))
 }
+
+func TestQuotasHoldHoweverATemplateStatesItsSize(t *testing.T) {
+	l := newLab(t).configured("{cpuQuotas: {a: 3}, memoryQuotas: {a: 4Gi}}")
+	const padded = "64.00000000000000000000"
+	for domain, reason := range map[string]fault.Reason{
+		"cpu: {cores: 0}, resources: {limits: {cpu: 64, memory: 1Gi}}":            fault.QuotaExceeded,
+		"resources: {limits: {cpu: '" + padded + "', memory: 1Gi}}":               fault.InvalidSpec,
+		"resources: {limits: {cpu: '64e000'}, requests: {cpu: 1, memory: 1Gi}}":   fault.InvalidSpec,
+		"memory: {guest: " + padded + "Gi}, resources: {requests: {memory: 1Gi}}": fault.InvalidSpec,
+	} {
+		t.Log(domain)
+		workertest.Refused(t, l.send(l.requestFor("a", "big", withDomain(plainSpec, domain))), reason)
+	}
+}
