@@ -30,7 +30,7 @@ var (
 	// step matches one step of a path: a name, a list's index or a map's key.
 	step = regexp.MustCompile(`\.?[^.\[]+|\["(?:\\.|[^"\\])*"\]|\[[^\]]*\]`)
 	// token matches a quotation, or else a word together with all that joins it to others, as in a file's path or a URL.
-	token = regexp.MustCompile(`"(?:\\.|[^"\\])*"|(?:[-\w./=@]|:\w|\["(?:\\.|[^"\\])*"\]|\[\d+\])+`)
+	token = regexp.MustCompile(`"(?:\\.|[^"\\])*"|'[^'\s]+'|(?:[-\w./=@]|:\w|\["(?:\\.|[^"\\])*"\]|\[\d+\])+`)
 	group = regexp.MustCompile(`^machines\[\d+\]`)
 )
 
@@ -135,7 +135,12 @@ func isPath(word string) bool {
 	if !strings.ContainsAny(word, "_.[") || strings.HasPrefix(word, ".") || strings.HasPrefix(word, "[") {
 		return false
 	}
-	for _, s := range step.FindAllString(word, -1) {
+	steps := step.FindAllString(word, -1)
+	// Kubernetes's messages have paths that start with "spec" too, such as spec.template.spec.volumes[0].
+	if len(steps) > 1 && steps[0] == "spec" && !isInSpec(strings.TrimPrefix(steps[1], ".")) {
+		return false
+	}
+	for _, s := range steps {
 		if strings.HasPrefix(s, "[") {
 			continue
 		}
@@ -148,6 +153,13 @@ func isPath(word string) bool {
 		}
 	}
 	return true
+}
+
+// isInSpec reports whether a machine's or a cluster's spec has a field of that name.
+func isInSpec(name string) bool {
+	inMachine := (&lathev1.MachineSpec{}).ProtoReflect().Descriptor().Fields().ByName(protoreflect.Name(name))
+	inCluster := (&lathev1.ClusterSpec{}).ProtoReflect().Descriptor().Fields().ByName(protoreflect.Name(name))
+	return inMachine != nil || inCluster != nil
 }
 
 // holdsAnyKeys is true of a field whose keys the user chooses, and which are therefore never respelt.

@@ -65,6 +65,7 @@ func TestText(t *testing.T) {
 		"open /etc/lathe/ca_file: no such file, nor ca_file.pem or my-ca_file",
 		"no node has cluster.x-k8s.io/failure_domain=control_plane",
 		"cloud-init has no write_files",
+		"The name 'control_plane' already exists.",
 	} {
 		assert.Equal(t, text, names.Text(text))
 	}
@@ -79,6 +80,10 @@ func TestFinding(t *testing.T) {
 	assert.Equal(t, "spec.template.spec.vsphere.diskGiB", got.GetField())
 	assert.Equal(t, "needs spec.template.spec.vsphere.cloneMode", got.GetMessage())
 	assert.Equal(t, "Use cloneMode Full.", got.GetAdvice())
+
+	const fromKubeVirt = "spec.template.spec.volumes[0] must have exactly one source type set"
+	got = names.Finding(&lathev1.Finding{Field: "machines[2].spec.kubevirt.virtual_machine_template", Message: fromKubeVirt})
+	assert.Equal(t, fromKubeVirt, got.GetMessage())
 
 	got = names.Finding(&lathev1.Finding{Field: "site.compartment_id", Message: "was not found"})
 	assert.Equal(t, "spec.site", got.GetField())
