@@ -119,6 +119,13 @@ func (p *scope) followRunStrategy(ctx context.Context) error {
 		p.requeueAfter = time.Millisecond
 		return client.IgnoreNotFound(err)
 	}
+	if strategy == virt.RunStrategyHalted && len(status.StateChangeRequests) > 0 {
+		// A queued start overrides Halted, as in syncRunStrategy in KubeVirt's pkg/virt-controller/watch/vm/vm.go.
+		started := p.vm.DeepCopy()
+		started.Spec.RunStrategy = new(virt.RunStrategyAlways)
+		started.Spec.Running = nil
+		return p.Client.Patch(ctx, started, changesSince(p.vm))
+	}
 	status.StartFailure = nil
 	wanted := strategy == virt.RunStrategyAlways || strategy == virt.RunStrategyOnce
 	if strategy == virt.RunStrategyRerunOnFailure {

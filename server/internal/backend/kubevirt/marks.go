@@ -90,6 +90,8 @@ type powerRecord struct {
 	Instance types.UID `json:"instance,omitempty"`
 	// InPlace means that the request is a reboot that keeps Instance.
 	InPlace bool `json:"inPlace,omitempty"`
+	// HaltDeferred means that the request has not halted the VM yet, because KubeVirt had a start of its own queued.
+	HaltDeferred bool `json:"haltDeferred,omitempty"`
 	// Call is the last call to a subresource that a worker has claimed for the request. It may not have been sent.
 	Call subresource `json:"call,omitempty"`
 	// Answered means that KubeVirt has accepted Call.

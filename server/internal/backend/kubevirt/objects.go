@@ -50,10 +50,15 @@ type virtualMachine struct {
 		PrintableStatus virt.VirtualMachinePrintableStatus `json:"printableStatus"`
 		// RunStrategy is empty until KubeVirt has made the first instance.
 		RunStrategy         virt.VirtualMachineRunStrategy `json:"runStrategy"`
-		StateChangeRequests []struct{}                     `json:"stateChangeRequests"`
+		StateChangeRequests []stateChange                  `json:"stateChangeRequests"`
 		StartFailure        *struct{}                      `json:"startFailure"`
 		Conditions          conditions                     `json:"conditions"`
 	} `json:"status"`
+}
+
+// stateChange is a start or a stop that KubeVirt has yet to carry out.
+type stateChange struct {
+	Action virt.StateChangeRequestAction `json:"action"`
 }
 
 type instance struct {

@@ -76,6 +76,7 @@ func (s powerStep) rights() []right {
 }
 
 func (f *foundVM) takePowerStep(ctx context.Context, step powerStep) error {
+	before := f.powerRecord()
 	if err := f.storePower(ctx, step); err != nil {
 		return err
 	}
@@ -88,13 +89,14 @@ func (f *foundVM) takePowerStep(ctx context.Context, step powerStep) error {
 			return callError(step.call, err)
 		}
 	case step.call != "":
-		return f.sendClaimed(ctx, step.record)
+		return f.sendClaimed(ctx, step.record, before)
 	}
 	return nil
 }
 
-// sendClaimed sends the call that this worker has just claimed, and stores what became of it.
-func (f *foundVM) sendClaimed(ctx context.Context, record powerRecord) error {
+// sendClaimed sends the call that this worker has just claimed, and stores what became of it. before is the record that
+// the claim replaced.
+func (f *foundVM) sendClaimed(ctx context.Context, record, before powerRecord) error {
 	call := record.Call
 	sendCtx, cancel := context.WithTimeout(ctx, time.Unix(record.CallEnds, 0).Sub(f.site.Clock.Now()))
 	defer cancel()
@@ -109,13 +111,17 @@ func (f *foundVM) sendClaimed(ctx context.Context, record powerRecord) error {
 	case !wasRefused(sendErr):
 		// The call may have had its effect, so the claim stays.
 		return callError(call, sendErr)
+	case before.Request.ID == record.Request.ID:
+		// Nothing happened, but the request's earlier call, if it made one, may still take effect.
+		record.Call = before.Call
+		record.Answered = before.Answered
 	default:
 		// Nothing happened, so the claim is given up.
 		record.Call = ""
 	}
 	record.CallEnds = 0
 	step := powerStep{record: record}
-	if record.Answered && record.InPlace {
+	if sendErr == nil && record.InPlace {
 		step = f.nextPowerStep(record, f.site.Clock.Now())
 		if step.call != "" {
 			// The guest has had no time to obey yet.

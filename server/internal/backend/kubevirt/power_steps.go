@@ -2,6 +2,7 @@ package kubevirt
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -57,6 +58,11 @@ func (p parts) liveInstance() *instance {
 		return nil
 	}
 	return current
+}
+
+// hasQueuedStart is true from a failure under RerunOnFailure, or from "virtctl restart", until the next instance exists.
+func (p parts) hasQueuedStart() bool {
+	return slices.Contains(p.vm.Status.StateChangeRequests, stateChange{Action: virt.StartRequest})
 }
 
 // newPowerRecord chooses how a new request is carried out, or refuses it.
@@ -115,6 +121,11 @@ func (p parts) nextPowerStep(record powerRecord, now time.Time) powerStep {
 	default:
 		step = p.startStep(record)
 	}
+	if step.strategy == virt.RunStrategyHalted && p.hasQueuedStart() {
+		// KubeVirt would start the halted VM all the same, and set its run strategy to Always for good.
+		record.HaltDeferred = true
+		return powerStep{record: record}
+	}
 	// A call that is still on its way would hit whatever this step starts, and must not overlap another.
 	mustWait := record.mayBeCalling(now) && (step.call != "" || (step.strategy != "" && step.strategy != virt.RunStrategyHalted))
 	if mustWait {
@@ -147,6 +158,7 @@ func (r powerRecord) claim(call subresource, now time.Time) powerStep {
 
 // halted adds to a step that the VM is halted, and keeps its run strategy for the next start.
 func (p parts) halted(step powerStep) powerStep {
+	step.record.HaltDeferred = false
 	if strategy := p.strategy(); strategy != virt.RunStrategyHalted {
 		step.record.RunStrategy = strategy
 		step.strategy = virt.RunStrategyHalted
@@ -155,11 +167,11 @@ func (p parts) halted(step powerStep) powerStep {
 }
 
 func (p parts) stopStep(record powerRecord, now time.Time) powerStep {
-	isStored := p.powerRecord().Request.ID == record.Request.ID
+	hasHalted := p.powerRecord().Request.ID == record.Request.ID && !record.HaltDeferred
 	current := p.ownInstance()
 	switch {
-	case isStored && p.strategy() != virt.RunStrategyHalted:
-		// The write that stored the request halted the VM, so someone has started it since.
+	case hasHalted && p.strategy() != virt.RunStrategyHalted:
+		// Someone has started the VM since this request halted it.
 		return record.finish(record.outcome())
 	case current == nil || current.hasEnded():
 		return p.halted(record.finish(record.outcome()))

@@ -144,6 +144,22 @@ func TestAStartWaitsForTheInstanceThatAStopLeft(t *testing.T) {
 	assert.Equal(t, virt.RunStrategyRerunOnFailure, *l.vm("a").Spec.RunStrategy)
 }
 
+func TestAStopWaitsForAStartThatKubeVirtHasQueued(t *testing.T) {
+	l := newLab(t)
+	l.run("a", durable("", "RerunOnFailure"))
+	l.startTrouble("a", sim.CrashLoop)
+	l.patchInstance("a", `{"status": {"phase": "Failed"}}`)
+	l.Await("a", backend.ReasonCrashLoop)
+	assert.Equal(t, stateInProgress, l.powerOnce("a", stop))
+	assert.Equal(t, stateInProgress, l.powerOnce("a", stop))
+
+	l.endTrouble("a")
+	assert.Equal(t, stateDone, l.finishPower("a", stop))
+	assert.Equal(t, virt.RunStrategyHalted, *l.vm("a").Spec.RunStrategy)
+	assert.Equal(t, stateDone, l.finishPower("a", start))
+	assert.Equal(t, virt.RunStrategyRerunOnFailure, *l.vm("a").Spec.RunStrategy)
+}
+
 func TestARebootKeepsTheInstance(t *testing.T) {
 	l := newLab(t)
 	const noACPI = "features: {acpi: {enabled: false}}"
@@ -257,6 +273,24 @@ func TestARebootThatWasTurnedDownIsSentAgain(t *testing.T) {
 	workertest.Refused(t, err, fault.BackendThrottled)
 	assert.Equal(t, stateForced, l.finishPower("a", reboot+forced))
 	assert.Equal(t, 2, l.boots("a"))
+}
+
+func TestAGuestThatObeysAfterARefusedResetIsNotReset(t *testing.T) {
+	l := newLab(t)
+	l.run("a", durable(hungGuest, "Always"))
+	assert.Equal(t, stateInProgress, l.powerOnce("a", reboot))
+	l.access.Intercept("PUT reset", func(w http.ResponseWriter, _ *http.Request) {
+		// The guest obeys while the cluster turns the reset down.
+		l.patchVM("a", `{"metadata": {"annotations": {"`+sim.NoAgentKey+`": "yes"}}}`)
+		wait.For(t, "the agent to go", func() string {
+			conditions := l.instance("a").Status.Conditions
+			return wait.Unless(len(conditions) == 1, conditions)
+		})
+		w.WriteHeader(http.StatusTooManyRequests)
+	})
+	l.Clock.Skip(pastDeadline)
+	assert.Equal(t, stateUnconfirmed, l.finishPower("a", reboot))
+	assert.Equal(t, 1, l.boots("a"))
 }
 
 func TestARebootLeavesADrainedHost(t *testing.T) {
