@@ -65,7 +65,7 @@ func TestText(t *testing.T) {
 		"open /etc/lathe/ca_file: no such file, nor ca_file.pem or my-ca_file",
 		"no node has cluster.x-k8s.io/failure_domain=control_plane",
 		"cloud-init has no write_files",
-		"The name 'control_plane' already exists.",
+		"The name 'resource_pool' already exists.",
 	} {
 		assert.Equal(t, text, names.Text(text))
 	}
