@@ -18,10 +18,8 @@ import (
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
 	"github.com/cluster-api-lathe/lathe/controller/internal/nodes"
+	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 )
-
-// evacuationAnnotation has a LatheMachine's evacuation as JSON. It is not in the status, which a move loses.
-const evacuationAnnotation = "lathe.cluster.x-k8s.io/evacuation"
 
 const (
 	// workloadTimeout bounds one action in a workload cluster.
@@ -45,7 +43,7 @@ type evacuation struct {
 
 // evacuationOf returns nil if there is no record, or it is damaged.
 func evacuationOf(object *infrav1.LatheMachine) *evacuation {
-	text, found := object.Annotations[evacuationAnnotation]
+	text, found := object.Annotations[objects.EvacuationAnnotation]
 	if !found {
 		return nil
 	}
@@ -135,13 +133,13 @@ func (r *reconciler) saveEvacuation(ctx context.Context, o *observed, record eva
 		return err
 	}
 	changed := o.object.DeepCopy()
-	metav1.SetMetaDataAnnotation(&changed.ObjectMeta, evacuationAnnotation, string(text))
+	metav1.SetMetaDataAnnotation(&changed.ObjectMeta, objects.EvacuationAnnotation, string(text))
 	return r.PatchIfUnchanged(ctx, o.object, changed)
 }
 
 func (r *reconciler) endEvacuation(ctx context.Context, o *observed) error {
 	changed := o.object.DeepCopy()
-	delete(changed.Annotations, evacuationAnnotation)
+	delete(changed.Annotations, objects.EvacuationAnnotation)
 	return r.PatchIfUnchanged(ctx, o.object, changed)
 }
 

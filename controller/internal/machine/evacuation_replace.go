@@ -13,6 +13,8 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/annotations"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 )
 
 // evacuationRequest is the value of a remediate-machine annotation that the controller has set for an evacuation.
@@ -47,7 +49,7 @@ func (r *reconciler) requestReplacement(ctx context.Context, o *observed) (answe
 		if !meta.IsStatusConditionFalse(*conditions, clusterv1.MachineHealthCheckSucceededCondition) {
 			meta.SetStatusCondition(conditions, metav1.Condition{
 				Type: clusterv1.MachineHealthCheckSucceededCondition, Status: metav1.ConditionFalse, ObservedGeneration: o.machine.Generation,
-				Reason: evacuatingReason, Message: "The machine's host is being drained",
+				Reason: objects.EvacuatingReason, Message: "The machine's host is being drained",
 			})
 		}
 		// From here on this condition is the owner's, which says in it why it holds back.
@@ -112,7 +114,7 @@ func (r *reconciler) markForEvacuation(ctx context.Context, machine *clusterv1.M
 func (r *reconciler) withdrawRemediation(ctx context.Context, machine *clusterv1.Machine) error {
 	err := r.patchConditions(ctx, machine, func(conditions *[]metav1.Condition) {
 		checked := meta.FindStatusCondition(*conditions, clusterv1.MachineHealthCheckSucceededCondition)
-		if checked != nil && checked.Reason == evacuatingReason {
+		if checked != nil && checked.Reason == objects.EvacuatingReason {
 			meta.RemoveStatusCondition(conditions, clusterv1.MachineHealthCheckSucceededCondition)
 			meta.RemoveStatusCondition(conditions, clusterv1.MachineOwnerRemediatedCondition)
 		}

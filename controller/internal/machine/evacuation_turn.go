@@ -15,9 +15,6 @@ import (
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 )
 
-// evacuatingReason is the Provisioned condition's reason for a VM that runs, and must leave its host.
-const evacuatingReason = "Evacuating"
-
 // peer is another control-plane machine of the same cluster.
 type peer struct {
 	machine *clusterv1.Machine
@@ -105,7 +102,7 @@ func (p peer) isUp() bool {
 func isVMDown(object *infrav1.LatheMachine) bool {
 	provisioned := meta.FindStatusCondition(object.Status.Conditions, infrav1.ProvisionedCondition)
 	switch {
-	case provisioned == nil, provisioned.Reason == evacuatingReason:
+	case provisioned == nil, provisioned.Reason == objects.EvacuatingReason:
 		return false
 	case provisioned.Reason == "Stopping", provisioned.Reason == "Rebooting":
 		return true

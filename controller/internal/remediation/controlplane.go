@@ -16,6 +16,7 @@ import (
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
+	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 )
 
 // etcd runs on after its kubelet hangs, and nothing shows from outside whether a member votes. So a machine that is on
@@ -28,14 +29,8 @@ const nodeMonitorTime = time.Minute
 // maxCallTime is a lathe-server's limit on one call.
 const maxCallTime = 2 * time.Minute
 
-const (
-	// evacuationAnnotation is on a LatheMachine from when it takes its turn to leave a host until its Node is back.
-	evacuationAnnotation = "lathe.cluster.x-k8s.io/evacuation"
-	// evacuatingReason is the Provisioned condition's reason for a VM that must leave its host, and still runs there.
-	evacuatingReason = "Evacuating"
-	// stoppingReason is its reason for a VM that runs, and has been asked to shut down.
-	stoppingReason = "Stopping"
-)
+// stoppingReason is the Provisioned condition's reason for a VM that runs, and has been asked to shut down.
+const stoppingReason = "Stopping"
 
 // peer is another machine of the same control plane. latheMachine and request are nil if it has none.
 type peer struct {
@@ -96,11 +91,11 @@ func (p peer) isRestarting(now time.Time) bool {
 // isLeavingHost is true while the peer restarts for a host's drain, or could at any moment. A drain does not restart it
 // while this machine fails its health check, but waits for the cure. Waiting for the drain then would block both.
 func (p peer) isLeavingHost(machine *clusterv1.Machine, now time.Time) bool {
-	if p.latheMachine == nil || !metav1.HasAnnotation(p.latheMachine.ObjectMeta, evacuationAnnotation) {
+	if p.latheMachine == nil || !metav1.HasAnnotation(p.latheMachine.ObjectMeta, objects.EvacuationAnnotation) {
 		return false
 	}
 	provisioned := p.provisioned()
-	hasYetToRestart := provisioned != nil && provisioned.Reason == evacuatingReason
+	hasYetToRestart := provisioned != nil && provisioned.Reason == objects.EvacuatingReason
 	// The drain may have called Power just before it could see that this machine is unhealthy.
 	hasLongFailed := func(conditionType string) bool {
 		found := meta.FindStatusCondition(machine.Status.Conditions, conditionType)
@@ -129,7 +124,7 @@ func (p peer) doubt(now time.Time) string {
 	switch {
 	case provisioned == nil:
 		return ""
-	case provisioned.Status == metav1.ConditionFalse && provisioned.Reason != evacuatingReason, provisioned.Reason == stoppingReason:
+	case provisioned.Status == metav1.ConditionFalse && provisioned.Reason != objects.EvacuatingReason, provisioned.Reason == stoppingReason:
 		return "is at " + provisioned.Reason
 	case provisioned.Status == metav1.ConditionTrue && now.Before(provisioned.LastTransitionTime.Add(nodeMonitorTime)):
 		return "has only just been seen running"

@@ -10,6 +10,8 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+
+	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 )
 
 func TestTheOthersMustKeepAMajority(t *testing.T) {
@@ -114,10 +116,10 @@ func TestAFirstMachineThatNeverJoinedIsReplaced(t *testing.T) {
 func TestAHostsDrainHasItsTurnUnlessItWaitsForThisMachine(t *testing.T) {
 	o := hungControlPlane(5)
 	leaving := o.peers[0].latheMachine
-	leaving.Annotations = map[string]string{evacuationAnnotation: "{}"}
+	leaving.Annotations = map[string]string{objects.EvacuationAnnotation: "{}"}
 	assert.Equal(t, "WaitingForTurn", decide(o).ready.Reason, "it has restarted, and its Node is not back")
 
-	set(&leaving.Status.Conditions, infrav1.ProvisionedCondition, "False", evacuatingReason)
+	set(&leaving.Status.Conditions, infrav1.ProvisionedCondition, "False", objects.EvacuatingReason)
 	assert.Equal(t, beginAttempt, decide(o).action)
 
 	set(&o.machine.Status.Conditions, clusterv1.MachineNodeReadyCondition, "True", "NodeReady")
