@@ -50,7 +50,7 @@ var safeguards = []safeguard{
 	},
 	{
 		name: "earlier-power-requests", file: "machines/power.go",
-		text: "case slices.Contains(strings.Fields(last.Earlier), requestDigest(req.GetRequestId())):", without: "case false:",
+		text: "case last.Remembers(req.GetRequestId()):", without: "case false:",
 		platform: "vsphere", plots: []plot{operated}, violation: "extra boot:",
 	},
 

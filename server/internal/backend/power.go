@@ -1,6 +1,13 @@
 package backend
 
-import "time"
+import (
+	"slices"
+	"strings"
+	"time"
+)
+
+// maxEarlierRequests is how many ids a machine remembers besides the last.
+const maxEarlierRequests = 15
 
 // PowerRequest is a request to start, stop or reboot a machine. It is stored data, of at most 400 bytes of ASCII as JSON.
 type PowerRequest struct {
@@ -24,6 +31,31 @@ func (r PowerRequest) InProgress() bool { return r.ID != "" && r.Outcome == "" }
 
 // ShouldForce reports whether the guest is not to be waited for any longer.
 func (r PowerRequest) ShouldForce(now time.Time) bool { return r.Force || now.Unix() >= r.Deadline }
+
+// History returns the Earlier of the request that follows this one.
+func (r PowerRequest) History() string {
+	if r.ID == "" {
+		return ""
+	}
+	digests := append([]string{requestDigest(r.ID)}, strings.Fields(r.Earlier)...)
+	return strings.Join(digests[:min(len(digests), maxEarlierRequests)], " ")
+}
+
+// Remembers reports whether an id is that of a request before this one.
+func (r PowerRequest) Remembers(id string) bool {
+	return slices.Contains(strings.Fields(r.Earlier), requestDigest(id))
+}
+
+// IsAheadOf reports whether r was stored on a machine after other. Either may be zero.
+func (r PowerRequest) IsAheadOf(other PowerRequest) bool {
+	if r.ID == other.ID {
+		return other.InProgress() && !r.InProgress()
+	}
+	return other.ID == "" || r.Remembers(other.ID)
+}
+
+// requestDigest shortens an id for Earlier. Its result is stored data.
+func requestDigest(id string) string { return Digest("power", id)[:12] }
 
 // PowerAction is what a PowerRequest asks for.
 type PowerAction string

@@ -20,6 +20,8 @@ import (
 const (
 	followUpLife = 2 * time.Hour
 	stepTimeout  = 2 * time.Minute
+	// maxLag is how long reports may go on without showing what a call has stored.
+	maxLag = 2 * time.Minute
 	// followUpMemory bounds the memory of all follow-ups together, which is 240 MiB with the limit's reserve. Each
 	// counts as followUpSize plus its undelivered bootstrap data.
 	followUpMemory = 160 << 20
@@ -50,9 +52,18 @@ func (j job) done(r *watchcache.Report) bool {
 		return true
 	}
 	if j.powerID != "" {
-		return r.Power.ID != j.powerID || !r.Power.InProgress()
+		return j.powerHasEnded(r)
 	}
 	return !r.Unmarked && !hasStep(r.Machine) && (r.HasData() || j.data == nil)
+}
+
+// powerHasEnded is done for a power request. A report that does not know the request may be from before it was stored,
+// since a watch or a list can lag. Only later does that mean that someone has reverted the machine.
+func (j job) powerHasEnded(r *watchcache.Report) bool {
+	if r.Power.ID == j.powerID {
+		return !r.Power.InProgress()
+	}
+	return r.Power.Remembers(j.powerID) || r.Observed.Sub(j.asked) > maxLag
 }
 
 // due is true when a step can be taken now.
@@ -266,10 +277,15 @@ func (c *call) work(ctx context.Context, j job) (*watchcache.Report, error) {
 	if j.done(seen.report) {
 		return seen.report, nil
 	}
-	if j.powerID != "" {
+	switch j.powerID {
+	case "":
+		return c.advance(ctx, seen, backend.Goal{Data: j.data})
+	case seen.report.Power.ID:
 		return c.continuePower(ctx, seen)
+	default:
+		// The platform does not show the request yet.
+		return seen.report, nil
 	}
-	return c.advance(ctx, seen, backend.Goal{Data: j.data})
 }
 
 func worthRepeating(err error) bool {

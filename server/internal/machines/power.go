@@ -22,8 +22,6 @@ const (
 	// powerLife is how long after its deadline a request is still acted on. Without a limit, a stop that lacked a right
 	// on the platform would happen on the day that the right is granted.
 	powerLife = time.Hour
-	// maxEarlierRequests is how many ids a machine remembers besides the last.
-	maxEarlierRequests = 15
 	// powerRounds bounds how often one call starts again because another lathe-server changed the machine first.
 	powerRounds = 3
 )
@@ -114,7 +112,7 @@ func (c *call) power(ctx context.Context, req *lathev1.PowerMachineRequest) (*wa
 		return nil, fault.Invalid(fault.InvalidRequest, "request_id", "was used for a %s of this machine; use a new one", strings.ToLower(string(last.Action)))
 	case isLast:
 		return c.continuePower(ctx, seen)
-	case slices.Contains(strings.Fields(last.Earlier), requestDigest(req.GetRequestId())):
+	case last.Remembers(req.GetRequestId()):
 		return seen.report, nil
 	case req.AfterRequestId != nil && req.GetAfterRequestId() != last.ID:
 		return nil, fault.New(fault.PowerConflict, "the machine's last power request is %q, not %q", last.ID, req.GetAfterRequestId())
@@ -167,15 +165,9 @@ func newPowerRequest(req *lathev1.PowerMachineRequest, last backend.PowerRequest
 		deadline = now.Add(cmp.Or(req.GetGracePeriod().AsDuration(), defaultGracePeriod) + time.Second - 1)
 	}
 	request.Deadline = deadline.Unix()
-	if last.ID != "" {
-		earlier := append([]string{requestDigest(last.ID)}, strings.Fields(last.Earlier)...)
-		request.Earlier = strings.Join(earlier[:min(len(earlier), maxEarlierRequests)], " ")
-	}
+	request.Earlier = last.History()
 	return request
 }
-
-// requestDigest shortens an id for PowerRequest.Earlier. Its result is stored data.
-func requestDigest(id string) string { return backend.Digest("power", id)[:12] }
 
 // checkMayPower refuses a new request that would harm the machine, or that it is in no state for.
 func checkMayPower(m backend.Machine, request backend.PowerRequest) error {

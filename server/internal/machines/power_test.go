@@ -13,6 +13,7 @@ import (
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
 )
 
 // obedientMachine finishes at once each power request that has no outcome yet.
@@ -87,4 +88,22 @@ func TestAPowerRequestHidesNoTrouble(t *testing.T) {
 	assert.Equal(t, backend.ReasonRebooting, stateOf(machine).reason)
 	machine.SetStatus(backend.StatusPending, backend.ReasonUnschedulable, "no node has room")
 	assert.Equal(t, backend.ReasonUnschedulable, stateOf(machine).reason)
+}
+
+func TestAFollowUpOutlastsAReportFromBeforeItsRequest(t *testing.T) {
+	asked := time.Now()
+	after := func(last backend.PowerRequest, id string) backend.PowerRequest {
+		return newPowerRequest(&lathev1.PowerMachineRequest{RequestId: id, Action: lathev1.PowerAction_POWER_ACTION_STOP}, last, asked)
+	}
+	isDone := func(last backend.PowerRequest, seenAfter time.Duration) bool {
+		return job{powerID: "own", asked: asked}.done(watchcache.NewReport([]backend.Machine{{Power: last}}, asked.Add(seenAfter)))
+	}
+	earlier := after(backend.PowerRequest{}, "earlier")
+	own := after(earlier, "own")
+
+	assert.False(t, isDone(backend.PowerRequest{}, time.Second))
+	assert.False(t, isDone(earlier, time.Second))
+	assert.False(t, isDone(own, time.Hour))
+	assert.True(t, isDone(after(own, "later"), time.Second))
+	assert.True(t, isDone(earlier, time.Hour), "someone has reverted the machine")
 }

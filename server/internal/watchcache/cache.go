@@ -121,8 +121,9 @@ func (c *Cache) Record(report *Report) {
 	if report.Unmarked {
 		return
 	}
-	if e := c.entries[report.Name]; e.answered == nil || report.newerThan(e.answered) {
-		c.set(report.Name, entry{watched: e.watched, answered: report})
+	e := c.entries[report.Name]
+	if e.answered == nil || report.newerThan(e.answered) {
+		c.set(report.Name, entry{watched: e.watched, answered: report.datedAfter(e.latest())})
 	}
 }
 
@@ -164,7 +165,7 @@ func (c *Cache) watched(name string, machines []backend.Machine, now time.Time) 
 	switch {
 	case len(machines) > 0:
 		report := NewReport(machines, now)
-		// A watch reports in order, so a lower stage means that someone has reverted the machine. What an RPC read
+		// A watch reports in order, so a step back means that someone has reverted the machine. What an RPC read
 		// before that would otherwise count as newer.
 		if report.isRevertOf(e.watched) {
 			e.answered = nil

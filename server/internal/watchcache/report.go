@@ -76,18 +76,43 @@ func (r *Report) Stage() int32 {
 	}
 }
 
-// newerThan orders two reports, by the same rule that machine.proto documents for callers.
+// newerThan orders two reports. A watch's report can arrive after a change that it does not show yet, so what Lathe has
+// stored on the machine counts before the time.
 func (r *Report) newerThan(other *Report) bool {
-	if r.Created.Equal(other.Created) && r.Stage() != other.Stage() {
-		return r.Stage() > other.Stage()
+	switch {
+	case r.isAheadOf(other):
+		return true
+	case other.isAheadOf(r):
+		return false
 	}
 	return !r.Observed.Before(other.Observed)
 }
 
-// isRevertOf reports whether r shows the same machine as earlier, at a lower stage.
-func (r *Report) isRevertOf(earlier *Report) bool {
-	return earlier != nil && r.Created.Equal(earlier.Created) && r.Stage() < earlier.Stage()
+// isAheadOf reports whether r shows the same machine as other, at a higher stage or with a later step of its power
+// requests.
+func (r *Report) isAheadOf(other *Report) bool {
+	switch {
+	case !r.Created.Equal(other.Created):
+		return false
+	case r.Stage() != other.Stage():
+		return r.Stage() > other.Stage()
+	}
+	return r.Power.IsAheadOf(other.Power)
 }
+
+// datedAfter returns r with a time after that of last, if only its power request shows that r is the newer. Callers order
+// reports of one stage by their time, and would ignore r. last may be nil.
+func (r *Report) datedAfter(last *Report) *Report {
+	if last == nil || r.Stage() != last.Stage() || !r.isAheadOf(last) || r.Observed.After(last.Observed) {
+		return r
+	}
+	dated := *r
+	dated.Observed = last.Observed.Add(time.Nanosecond)
+	return &dated
+}
+
+// isRevertOf reports whether r shows the same machine as earlier, with some of Lathe's steps undone.
+func (r *Report) isRevertOf(earlier *Report) bool { return earlier != nil && earlier.isAheadOf(r) }
 
 // Same reports whether a and b, which may be nil, differ only in when they were seen.
 func Same(a, b *Report) bool {
