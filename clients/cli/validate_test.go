@@ -233,6 +233,11 @@ func TestValidateFindsAnAddressThatIsGivenTwice(t *testing.T) {
 		},
 		validateCase{name: "a plan with its own objects", text: example(t, "plan-vsphere") + rendered, want: []string{"ok    addresses\n"}},
 		validateCase{
+			name: "an edited plan with its own objects", code: 2,
+			text: example(t, "plan-vsphere", "memoryMiB: 8192}", "memoryMiB: 8192}\n        "+static("192.0.2.5")) + rendered,
+			want: []string{"spec.workers[0].machine.staticAddresses[0].address: 2 machines"},
+		},
+		validateCase{
 			name: "a plan's workers", text: example(t, "plan-vsphere", "memoryMiB: 8192}", "memoryMiB: 8192}\n        "+static("192.0.2.5")), code: 2,
 			want: []string{"spec.workers[0].machine.staticAddresses[0].address: 2 machines"},
 		},

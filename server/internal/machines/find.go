@@ -149,5 +149,5 @@ func (c *call) notFound(seen observation) error {
 func (c *call) record(machines []backend.Machine, began time.Time) *watchcache.Report {
 	report := watchcache.NewReport(machines, began)
 	c.Cache.Record(report)
-	return report
+	return c.Cache.Freshest(report)
 }

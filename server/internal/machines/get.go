@@ -23,8 +23,11 @@ func (s *Service) Get(ctx context.Context, req *lathev1.GetMachineRequest) (*lat
 				return err
 			}
 			seen, err := c.findExisting(ctx)
-			report = seen.report
-			return err
+			if err != nil {
+				return err
+			}
+			report = c.Cache.Freshest(seen.report)
+			return nil
 		})
 		if err != nil {
 			return nil, err

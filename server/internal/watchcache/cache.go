@@ -127,6 +127,16 @@ func (c *Cache) Record(report *Report) {
 	}
 }
 
+// Freshest returns the report to answer a call with. That is the call's own, unless the cache knows of a later step of the
+// machine's power requests. No event would follow to correct such an answer.
+func (c *Cache) Freshest(own *Report) *Report {
+	cached, _ := c.Get(own.Name)
+	if cached != nil && cached.hasLaterPowerStep(own) {
+		return cached
+	}
+	return own
+}
+
 // RecordAbsent records that a read which started at observed found no machine.
 func (c *Cache) RecordAbsent(name string, observed time.Time) {
 	c.mu.Lock()

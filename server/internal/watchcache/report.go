@@ -100,10 +100,15 @@ func (r *Report) isAheadOf(other *Report) bool {
 	return r.Power.IsAheadOf(other.Power)
 }
 
+// hasLaterPowerStep reports whether only its power requests show that r is ahead of other.
+func (r *Report) hasLaterPowerStep(other *Report) bool {
+	return r.Stage() == other.Stage() && r.isAheadOf(other)
+}
+
 // datedAfter returns r with a time after that of last, if only its power request shows that r is the newer. Callers order
 // reports of one stage by their time, and would ignore r. last may be nil.
 func (r *Report) datedAfter(last *Report) *Report {
-	if last == nil || r.Stage() != last.Stage() || !r.isAheadOf(last) || r.Observed.After(last.Observed) {
+	if last == nil || !r.hasLaterPowerStep(last) || r.Observed.After(last.Observed) {
 		return r
 	}
 	dated := *r

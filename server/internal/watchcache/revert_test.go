@@ -44,6 +44,7 @@ func TestALateReportDoesNotTakeAPowerRequestBack(t *testing.T) {
 		clock.Advance(time.Second)
 		watch.Update("a", with(last, "late"))
 		assert.Equal(t, "answered", messageIn(c))
+		assert.Equal(t, "answered", c.Freshest(NewReport(with(last, "a lagging read"), clock.Now())).Message)
 		watch.Update("a", with(next, "caught up"))
 		assert.Equal(t, "caught up", messageIn(c))
 		last = next

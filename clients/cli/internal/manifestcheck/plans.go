@@ -18,6 +18,8 @@ const planAdvice = "Correct the plan."
 type planned struct {
 	object *object
 	checks []*plan.Check
+	// hasOwnCluster means that the file also has the plan's LatheCluster, which checkAddresses covers in its place.
+	hasOwnCluster bool
 }
 
 // addPlan reports a plan's own mistakes, and works out its calls to the sites.
@@ -40,12 +42,14 @@ func (c *checker) addPlan(o *object) {
 	if err != nil {
 		c.fail(planCheck, o.label(), planAdvice, "%v", err)
 	}
-	c.plans = append(c.plans, &planned{object: o, checks: checks})
 
 	// A file that also has the plan's own objects, as kubectl get prints them, has one cluster and not two.
 	made := o.key
 	made.kind = "LatheCluster"
-	if own := c.byKey[made]; own == nil || own.GetLabels()[plan.Label] != o.key.name {
+	own := c.byKey[made]
+	hasOwnCluster := own != nil && own.GetLabels()[plan.Label] == o.key.name
+	c.plans = append(c.plans, &planned{object: o, checks: checks, hasOwnCluster: hasOwnCluster})
+	if !hasOwnCluster {
 		c.addPlannedCluster(o, wanted.Spec)
 	}
 }
@@ -80,6 +84,9 @@ func (c *checker) askAboutPlan(ctx context.Context, p *planned) {
 		field := fmt.Sprintf("%s: %s", p.object.label(), check.SiteField())
 		at := place{site: check.Site, scope: check.Scope, backend: check.Backend, holder: p.object, field: field}
 		response := c.ask(ctx, at, check.Request)
+		if !p.hasOwnCluster {
+			dropAddressFindings(response)
+		}
 		names := check.Names()
 		for _, finding := range response.GetFindings() {
 			finding = names.Finding(finding)

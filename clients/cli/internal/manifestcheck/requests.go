@@ -152,6 +152,7 @@ func (c *checker) askAbout(ctx context.Context, b *batch, groups []*group) {
 		request.InlineSite = where.Inline
 		return request
 	})
+	dropAddressFindings(response)
 	c.addResponse(b, sent, response)
 }
 

@@ -50,9 +50,15 @@ func (c *checker) ask(ctx context.Context, at place, request func(target.Target)
 		c.report.Unasked = append(c.report.Unasked, SiteError{Field: at.field, Err: err})
 		return nil
 	}
-	// checkAddresses has found these already, with all of the file in view.
-	response.Findings = slices.DeleteFunc(response.GetFindings(), func(f *lathev1.Finding) bool { return f.GetCheck() == addresses.Check })
 	return response
+}
+
+// dropAddressFindings is for an answer about what checkAddresses has covered, with all of the file in view. response may
+// be nil.
+func dropAddressFindings(response *lathev1.ValidateResponse) {
+	if response != nil {
+		response.Findings = slices.DeleteFunc(response.Findings, func(f *lathev1.Finding) bool { return f.GetCheck() == addresses.Check })
+	}
 }
 
 // resolve returns what the controller puts in its calls for a place. A site's Secret is the one in the file, or else
