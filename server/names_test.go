@@ -47,7 +47,12 @@ func TestAnUnknownSiteListsOnlyWhatTheCallMayUse(t *testing.T) {
 			if method.Input().Fields().ByName("ref") == nil {
 				continue
 			}
-			err := try(t, conn, method, fmt.Sprintf(`{"ref": {"site": "lba", "name": "m", "tenant": %q}, "spec": {"vsphere": {"template": "t"}}}`, c.tenant))
+			name := "m"
+			if method.Name() == "Inventory" {
+				name = ""
+			}
+			err := try(t, conn, method, fmt.Sprintf(`{"ref": {"site": "lba", "name": %q, "tenant": %q}, "spec": {"vsphere": {"template": "t"}},
+				"action": "POWER_ACTION_STOP", "requestId": "r"}`, name, c.tenant))
 			workertest.Refused(t, err, fault.SiteUnknown)
 			assert.Regexp(t, c.sites+"$", status.Convert(err).Message(), "%s: %v", method.FullName(), c)
 		}
