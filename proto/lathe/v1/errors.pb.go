@@ -113,6 +113,10 @@ const (
 	ErrorReason_ERROR_REASON_POWER_CONFLICT ErrorReason = 39
 	// FAILED_PRECONDITION, severity TROUBLE. The platform has no console for the machine now.
 	ErrorReason_ERROR_REASON_CONSOLE_UNAVAILABLE ErrorReason = 40
+	// FAILED_PRECONDITION, severity TROUBLE. Lathe could not manage the machine as it is, such as one that is off.
+	ErrorReason_ERROR_REASON_ADOPT_REFUSED ErrorReason = 41
+	// FAILED_PRECONDITION, severity TROUBLE. Lathe is still building the machine, or changing its power.
+	ErrorReason_ERROR_REASON_RELEASE_REFUSED ErrorReason = 42
 )
 
 // Enum value maps for ErrorReason.
@@ -159,6 +163,8 @@ var (
 		38: "ERROR_REASON_POWER_REFUSED",
 		39: "ERROR_REASON_POWER_CONFLICT",
 		40: "ERROR_REASON_CONSOLE_UNAVAILABLE",
+		41: "ERROR_REASON_ADOPT_REFUSED",
+		42: "ERROR_REASON_RELEASE_REFUSED",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":             0,
@@ -202,6 +208,8 @@ var (
 		"ERROR_REASON_POWER_REFUSED":           38,
 		"ERROR_REASON_POWER_CONFLICT":          39,
 		"ERROR_REASON_CONSOLE_UNAVAILABLE":     40,
+		"ERROR_REASON_ADOPT_REFUSED":           41,
+		"ERROR_REASON_RELEASE_REFUSED":         42,
 	}
 )
 
@@ -298,8 +306,7 @@ var File_lathe_v1_errors_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_errors_proto_rawDesc = "" +
 	"\n" +
-	"\x15lathe/v1/errors.proto\x12\blathe.v1*\xe4\n" +
-	"\n" +
+	"\x15lathe/v1/errors.proto\x12\blathe.v1*\xa6\v\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12 \n" +
 	"\x1cERROR_REASON_INVALID_REQUEST\x10\x01\x12\x1d\n" +
@@ -342,7 +349,9 @@ const file_lathe_v1_errors_proto_rawDesc = "" +
 	"\x1fERROR_REASON_MARKED_AS_TEMPLATE\x10%\x12\x1e\n" +
 	"\x1aERROR_REASON_POWER_REFUSED\x10&\x12\x1f\n" +
 	"\x1bERROR_REASON_POWER_CONFLICT\x10'\x12$\n" +
-	" ERROR_REASON_CONSOLE_UNAVAILABLE\x10(*\xa7\x01\n" +
+	" ERROR_REASON_CONSOLE_UNAVAILABLE\x10(\x12\x1e\n" +
+	"\x1aERROR_REASON_ADOPT_REFUSED\x10)\x12 \n" +
+	"\x1cERROR_REASON_RELEASE_REFUSED\x10**\xa7\x01\n" +
 	"\x0eReasonSeverity\x12\x1f\n" +
 	"\x1bREASON_SEVERITY_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x18REASON_SEVERITY_PROGRESS\x10\x01\x12\x1b\n" +

@@ -1274,6 +1274,283 @@ func (*ConsoleMachineResponse_Log) isConsoleMachineResponse_Content() {}
 
 func (*ConsoleMachineResponse_Screenshot) isConsoleMachineResponse_Content() {}
 
+// AdoptMachineRequest asks Lathe to manage a machine that exists.
+type AdoptMachineRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. The name, owner and tenant that the machine gets, and where it is.
+	Ref *Ref `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	// Optional. A whole site, in place of `ref.site`.
+	InlineSite *InlineSite `protobuf:"bytes,2,opt,name=inline_site,json=inlineSite,proto3" json:"inline_site,omitempty"`
+	// Optional. The handle from an earlier answer about this machine. At most 2,048 characters.
+	Handle string `protobuf:"bytes,3,opt,name=handle,proto3" json:"handle,omitempty"`
+	// Required. The machine's provider ID, as its Node has it: `kubevirt://<name>`, `oci://<ocid>` or the bare OCID, or
+	// `vsphere://<BIOS UUID>`. At most 512 printable ASCII characters, without spaces.
+	ProviderId string `protobuf:"bytes,4,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
+	// Optional. The spec that the machine counts as created with. Nothing in it is applied to the machine, or compared
+	// with it. It gives the role, the failure domain and the settings that later calls use, such as how to shut down, and
+	// a Create with the same spec finds the machine. Default: a worker node with the backend's defaults.
+	Spec *MachineSpec `protobuf:"bytes,5,opt,name=spec,proto3" json:"spec,omitempty"`
+	// Optional. The machine's cluster. Delete takes a control-plane machine out of its load balancer. Default: none.
+	Cluster *ClusterInfo `protobuf:"bytes,6,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// Optional. Makes every check, and changes nothing. Default: false.
+	ValidateOnly  bool `protobuf:"varint,7,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdoptMachineRequest) Reset() {
+	*x = AdoptMachineRequest{}
+	mi := &file_lathe_v1_machine_service_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdoptMachineRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdoptMachineRequest) ProtoMessage() {}
+
+func (x *AdoptMachineRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_machine_service_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdoptMachineRequest.ProtoReflect.Descriptor instead.
+func (*AdoptMachineRequest) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_machine_service_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *AdoptMachineRequest) GetRef() *Ref {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+func (x *AdoptMachineRequest) GetInlineSite() *InlineSite {
+	if x != nil {
+		return x.InlineSite
+	}
+	return nil
+}
+
+func (x *AdoptMachineRequest) GetHandle() string {
+	if x != nil {
+		return x.Handle
+	}
+	return ""
+}
+
+func (x *AdoptMachineRequest) GetProviderId() string {
+	if x != nil {
+		return x.ProviderId
+	}
+	return ""
+}
+
+func (x *AdoptMachineRequest) GetSpec() *MachineSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *AdoptMachineRequest) GetCluster() *ClusterInfo {
+	if x != nil {
+		return x.Cluster
+	}
+	return nil
+}
+
+func (x *AdoptMachineRequest) GetValidateOnly() bool {
+	if x != nil {
+		return x.ValidateOnly
+	}
+	return false
+}
+
+// AdoptMachineResponse reports on the adopted machine.
+type AdoptMachineResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The machine. Absent with `validate_only`.
+	Machine *Machine `protobuf:"bytes,1,opt,name=machine,proto3" json:"machine,omitempty"`
+	// An opaque value to save and send back with later calls. Empty with `validate_only`.
+	Handle string `protobuf:"bytes,2,opt,name=handle,proto3" json:"handle,omitempty"`
+	// What Delete removes with the machine, for a person: its disks, Secrets and load-balancer members. At most 256.
+	OwnResources  []string `protobuf:"bytes,3,rep,name=own_resources,json=ownResources,proto3" json:"own_resources,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdoptMachineResponse) Reset() {
+	*x = AdoptMachineResponse{}
+	mi := &file_lathe_v1_machine_service_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdoptMachineResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdoptMachineResponse) ProtoMessage() {}
+
+func (x *AdoptMachineResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_machine_service_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdoptMachineResponse.ProtoReflect.Descriptor instead.
+func (*AdoptMachineResponse) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_machine_service_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *AdoptMachineResponse) GetMachine() *Machine {
+	if x != nil {
+		return x.Machine
+	}
+	return nil
+}
+
+func (x *AdoptMachineResponse) GetHandle() string {
+	if x != nil {
+		return x.Handle
+	}
+	return ""
+}
+
+func (x *AdoptMachineResponse) GetOwnResources() []string {
+	if x != nil {
+		return x.OwnResources
+	}
+	return nil
+}
+
+// ReleaseMachineRequest asks Lathe to stop managing a machine.
+type ReleaseMachineRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. The machine.
+	Ref *Ref `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	// Optional. A whole site, in place of `ref.site`.
+	InlineSite *InlineSite `protobuf:"bytes,2,opt,name=inline_site,json=inlineSite,proto3" json:"inline_site,omitempty"`
+	// Optional. The handle from an earlier answer about this machine. At most 2,048 characters.
+	Handle        string `protobuf:"bytes,3,opt,name=handle,proto3" json:"handle,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseMachineRequest) Reset() {
+	*x = ReleaseMachineRequest{}
+	mi := &file_lathe_v1_machine_service_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseMachineRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseMachineRequest) ProtoMessage() {}
+
+func (x *ReleaseMachineRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_machine_service_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseMachineRequest.ProtoReflect.Descriptor instead.
+func (*ReleaseMachineRequest) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_machine_service_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ReleaseMachineRequest) GetRef() *Ref {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+func (x *ReleaseMachineRequest) GetInlineSite() *InlineSite {
+	if x != nil {
+		return x.InlineSite
+	}
+	return nil
+}
+
+func (x *ReleaseMachineRequest) GetHandle() string {
+	if x != nil {
+		return x.Handle
+	}
+	return ""
+}
+
+// ReleaseMachineResponse says that Lathe has no such machine any more.
+type ReleaseMachineResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The provider ID of the machine that this call released, with which Adopt takes it back. Empty if there was none.
+	ProviderId    string `protobuf:"bytes,1,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseMachineResponse) Reset() {
+	*x = ReleaseMachineResponse{}
+	mi := &file_lathe_v1_machine_service_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseMachineResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseMachineResponse) ProtoMessage() {}
+
+func (x *ReleaseMachineResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_machine_service_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseMachineResponse.ProtoReflect.Descriptor instead.
+func (*ReleaseMachineResponse) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_machine_service_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *ReleaseMachineResponse) GetProviderId() string {
+	if x != nil {
+		return x.ProviderId
+	}
+	return ""
+}
+
 // Synced marks the end of the snapshot.
 type WatchMachinesResponse_Synced struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1283,7 +1560,7 @@ type WatchMachinesResponse_Synced struct {
 
 func (x *WatchMachinesResponse_Synced) Reset() {
 	*x = WatchMachinesResponse_Synced{}
-	mi := &file_lathe_v1_machine_service_proto_msgTypes[16]
+	mi := &file_lathe_v1_machine_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1295,7 +1572,7 @@ func (x *WatchMachinesResponse_Synced) String() string {
 func (*WatchMachinesResponse_Synced) ProtoMessage() {}
 
 func (x *WatchMachinesResponse_Synced) ProtoReflect() protoreflect.Message {
-	mi := &file_lathe_v1_machine_service_proto_msgTypes[16]
+	mi := &file_lathe_v1_machine_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1416,7 +1693,29 @@ const file_lathe_v1_machine_service_proto_rawDesc = "" +
 	"screenshot\x18\x02 \x01(\fB\x03\x80\x01\x01H\x00R\n" +
 	"screenshot\x12\x1c\n" +
 	"\ttruncated\x18\x03 \x01(\bR\ttruncatedB\t\n" +
-	"\acontent2\xe5\x04\n" +
+	"\acontent\"\xd0\x02\n" +
+	"\x13AdoptMachineRequest\x12'\n" +
+	"\x03ref\x18\x01 \x01(\v2\r.lathe.v1.RefB\x06\xbaH\x03\xc8\x01\x01R\x03ref\x125\n" +
+	"\vinline_site\x18\x02 \x01(\v2\x14.lathe.v1.InlineSiteR\n" +
+	"inlineSite\x12 \n" +
+	"\x06handle\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x10R\x06handle\x126\n" +
+	"\vprovider_id\x18\x04 \x01(\tB\x15\xbaH\x12\xc8\x01\x01r\r\x18\x80\x042\b^[!-~]*$R\n" +
+	"providerId\x12)\n" +
+	"\x04spec\x18\x05 \x01(\v2\x15.lathe.v1.MachineSpecR\x04spec\x12/\n" +
+	"\acluster\x18\x06 \x01(\v2\x15.lathe.v1.ClusterInfoR\acluster\x12#\n" +
+	"\rvalidate_only\x18\a \x01(\bR\fvalidateOnly\"\x80\x01\n" +
+	"\x14AdoptMachineResponse\x12+\n" +
+	"\amachine\x18\x01 \x01(\v2\x11.lathe.v1.MachineR\amachine\x12\x16\n" +
+	"\x06handle\x18\x02 \x01(\tR\x06handle\x12#\n" +
+	"\rown_resources\x18\x03 \x03(\tR\fownResources\"\x99\x01\n" +
+	"\x15ReleaseMachineRequest\x12'\n" +
+	"\x03ref\x18\x01 \x01(\v2\r.lathe.v1.RefB\x06\xbaH\x03\xc8\x01\x01R\x03ref\x125\n" +
+	"\vinline_site\x18\x02 \x01(\v2\x14.lathe.v1.InlineSiteR\n" +
+	"inlineSite\x12 \n" +
+	"\x06handle\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x10R\x06handle\"9\n" +
+	"\x16ReleaseMachineResponse\x12\x1f\n" +
+	"\vprovider_id\x18\x01 \x01(\tR\n" +
+	"providerId2\xfb\x05\n" +
 	"\x0eMachineService\x12I\n" +
 	"\x06Create\x12\x1e.lathe.v1.CreateMachineRequest\x1a\x1f.lathe.v1.CreateMachineResponse\x12@\n" +
 	"\x03Get\x12\x1b.lathe.v1.GetMachineRequest\x1a\x1c.lathe.v1.GetMachineResponse\x12R\n" +
@@ -1425,7 +1724,9 @@ const file_lathe_v1_machine_service_proto_rawDesc = "" +
 	"\x04List\x12\x1d.lathe.v1.ListMachinesRequest\x1a\x1e.lathe.v1.ListMachinesResponse\x12J\n" +
 	"\x05Watch\x12\x1e.lathe.v1.WatchMachinesRequest\x1a\x1f.lathe.v1.WatchMachinesResponse0\x01\x12F\n" +
 	"\x05Power\x12\x1d.lathe.v1.PowerMachineRequest\x1a\x1e.lathe.v1.PowerMachineResponse\x12L\n" +
-	"\aConsole\x12\x1f.lathe.v1.ConsoleMachineRequest\x1a .lathe.v1.ConsoleMachineResponseB;Z9github.com/cluster-api-lathe/lathe/proto/lathe/v1;lathev1b\x06proto3"
+	"\aConsole\x12\x1f.lathe.v1.ConsoleMachineRequest\x1a .lathe.v1.ConsoleMachineResponse\x12F\n" +
+	"\x05Adopt\x12\x1d.lathe.v1.AdoptMachineRequest\x1a\x1e.lathe.v1.AdoptMachineResponse\x12L\n" +
+	"\aRelease\x12\x1f.lathe.v1.ReleaseMachineRequest\x1a .lathe.v1.ReleaseMachineResponseB;Z9github.com/cluster-api-lathe/lathe/proto/lathe/v1;lathev1b\x06proto3"
 
 var (
 	file_lathe_v1_machine_service_proto_rawDescOnce sync.Once
@@ -1439,7 +1740,7 @@ func file_lathe_v1_machine_service_proto_rawDescGZIP() []byte {
 	return file_lathe_v1_machine_service_proto_rawDescData
 }
 
-var file_lathe_v1_machine_service_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_lathe_v1_machine_service_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_lathe_v1_machine_service_proto_goTypes = []any{
 	(*CreateMachineRequest)(nil),         // 0: lathe.v1.CreateMachineRequest
 	(*CreateMachineResponse)(nil),        // 1: lathe.v1.CreateMachineResponse
@@ -1457,79 +1758,94 @@ var file_lathe_v1_machine_service_proto_goTypes = []any{
 	(*PowerMachineResponse)(nil),         // 13: lathe.v1.PowerMachineResponse
 	(*ConsoleMachineRequest)(nil),        // 14: lathe.v1.ConsoleMachineRequest
 	(*ConsoleMachineResponse)(nil),       // 15: lathe.v1.ConsoleMachineResponse
-	(*WatchMachinesResponse_Synced)(nil), // 16: lathe.v1.WatchMachinesResponse.Synced
-	(*Ref)(nil),                          // 17: lathe.v1.Ref
-	(*InlineSite)(nil),                   // 18: lathe.v1.InlineSite
-	(*MachineSpec)(nil),                  // 19: lathe.v1.MachineSpec
-	(*BootstrapData)(nil),                // 20: lathe.v1.BootstrapData
-	(*timestamppb.Timestamp)(nil),        // 21: google.protobuf.Timestamp
-	(*ClusterInfo)(nil),                  // 22: lathe.v1.ClusterInfo
-	(*Machine)(nil),                      // 23: lathe.v1.Machine
-	(*durationpb.Duration)(nil),          // 24: google.protobuf.Duration
-	(*Selector)(nil),                     // 25: lathe.v1.Selector
-	(*SiteHealth)(nil),                   // 26: lathe.v1.SiteHealth
-	(PowerAction)(0),                     // 27: lathe.v1.PowerAction
-	(*PowerStatus)(nil),                  // 28: lathe.v1.PowerStatus
+	(*AdoptMachineRequest)(nil),          // 16: lathe.v1.AdoptMachineRequest
+	(*AdoptMachineResponse)(nil),         // 17: lathe.v1.AdoptMachineResponse
+	(*ReleaseMachineRequest)(nil),        // 18: lathe.v1.ReleaseMachineRequest
+	(*ReleaseMachineResponse)(nil),       // 19: lathe.v1.ReleaseMachineResponse
+	(*WatchMachinesResponse_Synced)(nil), // 20: lathe.v1.WatchMachinesResponse.Synced
+	(*Ref)(nil),                          // 21: lathe.v1.Ref
+	(*InlineSite)(nil),                   // 22: lathe.v1.InlineSite
+	(*MachineSpec)(nil),                  // 23: lathe.v1.MachineSpec
+	(*BootstrapData)(nil),                // 24: lathe.v1.BootstrapData
+	(*timestamppb.Timestamp)(nil),        // 25: google.protobuf.Timestamp
+	(*ClusterInfo)(nil),                  // 26: lathe.v1.ClusterInfo
+	(*Machine)(nil),                      // 27: lathe.v1.Machine
+	(*durationpb.Duration)(nil),          // 28: google.protobuf.Duration
+	(*Selector)(nil),                     // 29: lathe.v1.Selector
+	(*SiteHealth)(nil),                   // 30: lathe.v1.SiteHealth
+	(PowerAction)(0),                     // 31: lathe.v1.PowerAction
+	(*PowerStatus)(nil),                  // 32: lathe.v1.PowerStatus
 }
 var file_lathe_v1_machine_service_proto_depIdxs = []int32{
-	17, // 0: lathe.v1.CreateMachineRequest.ref:type_name -> lathe.v1.Ref
-	18, // 1: lathe.v1.CreateMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
-	19, // 2: lathe.v1.CreateMachineRequest.spec:type_name -> lathe.v1.MachineSpec
-	20, // 3: lathe.v1.CreateMachineRequest.bootstrap:type_name -> lathe.v1.BootstrapData
-	21, // 4: lathe.v1.CreateMachineRequest.not_after:type_name -> google.protobuf.Timestamp
-	22, // 5: lathe.v1.CreateMachineRequest.cluster:type_name -> lathe.v1.ClusterInfo
-	23, // 6: lathe.v1.CreateMachineResponse.machine:type_name -> lathe.v1.Machine
-	17, // 7: lathe.v1.GetMachineRequest.ref:type_name -> lathe.v1.Ref
-	18, // 8: lathe.v1.GetMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
-	23, // 9: lathe.v1.GetMachineResponse.machine:type_name -> lathe.v1.Machine
-	17, // 10: lathe.v1.BootstrapMachineRequest.ref:type_name -> lathe.v1.Ref
-	18, // 11: lathe.v1.BootstrapMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
-	20, // 12: lathe.v1.BootstrapMachineRequest.bootstrap:type_name -> lathe.v1.BootstrapData
-	23, // 13: lathe.v1.BootstrapMachineResponse.machine:type_name -> lathe.v1.Machine
-	17, // 14: lathe.v1.DeleteMachineRequest.ref:type_name -> lathe.v1.Ref
-	18, // 15: lathe.v1.DeleteMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
-	21, // 16: lathe.v1.DeleteMachineRequest.not_after:type_name -> google.protobuf.Timestamp
-	23, // 17: lathe.v1.DeleteMachineResponse.machine:type_name -> lathe.v1.Machine
-	24, // 18: lathe.v1.DeleteMachineResponse.retry_after:type_name -> google.protobuf.Duration
-	25, // 19: lathe.v1.ListMachinesRequest.ref:type_name -> lathe.v1.Selector
-	18, // 20: lathe.v1.ListMachinesRequest.inline_site:type_name -> lathe.v1.InlineSite
-	23, // 21: lathe.v1.ListMachinesResponse.machines:type_name -> lathe.v1.Machine
-	25, // 22: lathe.v1.WatchMachinesRequest.ref:type_name -> lathe.v1.Selector
-	18, // 23: lathe.v1.WatchMachinesRequest.inline_site:type_name -> lathe.v1.InlineSite
-	23, // 24: lathe.v1.WatchMachinesResponse.machine:type_name -> lathe.v1.Machine
-	17, // 25: lathe.v1.WatchMachinesResponse.removed:type_name -> lathe.v1.Ref
-	16, // 26: lathe.v1.WatchMachinesResponse.synced:type_name -> lathe.v1.WatchMachinesResponse.Synced
-	26, // 27: lathe.v1.WatchMachinesResponse.health:type_name -> lathe.v1.SiteHealth
-	17, // 28: lathe.v1.PowerMachineRequest.ref:type_name -> lathe.v1.Ref
-	18, // 29: lathe.v1.PowerMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
-	27, // 30: lathe.v1.PowerMachineRequest.action:type_name -> lathe.v1.PowerAction
-	24, // 31: lathe.v1.PowerMachineRequest.grace_period:type_name -> google.protobuf.Duration
-	23, // 32: lathe.v1.PowerMachineResponse.machine:type_name -> lathe.v1.Machine
-	28, // 33: lathe.v1.PowerMachineResponse.power:type_name -> lathe.v1.PowerStatus
-	24, // 34: lathe.v1.PowerMachineResponse.retry_after:type_name -> google.protobuf.Duration
-	17, // 35: lathe.v1.ConsoleMachineRequest.ref:type_name -> lathe.v1.Ref
-	18, // 36: lathe.v1.ConsoleMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
-	0,  // 37: lathe.v1.MachineService.Create:input_type -> lathe.v1.CreateMachineRequest
-	2,  // 38: lathe.v1.MachineService.Get:input_type -> lathe.v1.GetMachineRequest
-	4,  // 39: lathe.v1.MachineService.Bootstrap:input_type -> lathe.v1.BootstrapMachineRequest
-	6,  // 40: lathe.v1.MachineService.Delete:input_type -> lathe.v1.DeleteMachineRequest
-	8,  // 41: lathe.v1.MachineService.List:input_type -> lathe.v1.ListMachinesRequest
-	10, // 42: lathe.v1.MachineService.Watch:input_type -> lathe.v1.WatchMachinesRequest
-	12, // 43: lathe.v1.MachineService.Power:input_type -> lathe.v1.PowerMachineRequest
-	14, // 44: lathe.v1.MachineService.Console:input_type -> lathe.v1.ConsoleMachineRequest
-	1,  // 45: lathe.v1.MachineService.Create:output_type -> lathe.v1.CreateMachineResponse
-	3,  // 46: lathe.v1.MachineService.Get:output_type -> lathe.v1.GetMachineResponse
-	5,  // 47: lathe.v1.MachineService.Bootstrap:output_type -> lathe.v1.BootstrapMachineResponse
-	7,  // 48: lathe.v1.MachineService.Delete:output_type -> lathe.v1.DeleteMachineResponse
-	9,  // 49: lathe.v1.MachineService.List:output_type -> lathe.v1.ListMachinesResponse
-	11, // 50: lathe.v1.MachineService.Watch:output_type -> lathe.v1.WatchMachinesResponse
-	13, // 51: lathe.v1.MachineService.Power:output_type -> lathe.v1.PowerMachineResponse
-	15, // 52: lathe.v1.MachineService.Console:output_type -> lathe.v1.ConsoleMachineResponse
-	45, // [45:53] is the sub-list for method output_type
-	37, // [37:45] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	21, // 0: lathe.v1.CreateMachineRequest.ref:type_name -> lathe.v1.Ref
+	22, // 1: lathe.v1.CreateMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
+	23, // 2: lathe.v1.CreateMachineRequest.spec:type_name -> lathe.v1.MachineSpec
+	24, // 3: lathe.v1.CreateMachineRequest.bootstrap:type_name -> lathe.v1.BootstrapData
+	25, // 4: lathe.v1.CreateMachineRequest.not_after:type_name -> google.protobuf.Timestamp
+	26, // 5: lathe.v1.CreateMachineRequest.cluster:type_name -> lathe.v1.ClusterInfo
+	27, // 6: lathe.v1.CreateMachineResponse.machine:type_name -> lathe.v1.Machine
+	21, // 7: lathe.v1.GetMachineRequest.ref:type_name -> lathe.v1.Ref
+	22, // 8: lathe.v1.GetMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
+	27, // 9: lathe.v1.GetMachineResponse.machine:type_name -> lathe.v1.Machine
+	21, // 10: lathe.v1.BootstrapMachineRequest.ref:type_name -> lathe.v1.Ref
+	22, // 11: lathe.v1.BootstrapMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
+	24, // 12: lathe.v1.BootstrapMachineRequest.bootstrap:type_name -> lathe.v1.BootstrapData
+	27, // 13: lathe.v1.BootstrapMachineResponse.machine:type_name -> lathe.v1.Machine
+	21, // 14: lathe.v1.DeleteMachineRequest.ref:type_name -> lathe.v1.Ref
+	22, // 15: lathe.v1.DeleteMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
+	25, // 16: lathe.v1.DeleteMachineRequest.not_after:type_name -> google.protobuf.Timestamp
+	27, // 17: lathe.v1.DeleteMachineResponse.machine:type_name -> lathe.v1.Machine
+	28, // 18: lathe.v1.DeleteMachineResponse.retry_after:type_name -> google.protobuf.Duration
+	29, // 19: lathe.v1.ListMachinesRequest.ref:type_name -> lathe.v1.Selector
+	22, // 20: lathe.v1.ListMachinesRequest.inline_site:type_name -> lathe.v1.InlineSite
+	27, // 21: lathe.v1.ListMachinesResponse.machines:type_name -> lathe.v1.Machine
+	29, // 22: lathe.v1.WatchMachinesRequest.ref:type_name -> lathe.v1.Selector
+	22, // 23: lathe.v1.WatchMachinesRequest.inline_site:type_name -> lathe.v1.InlineSite
+	27, // 24: lathe.v1.WatchMachinesResponse.machine:type_name -> lathe.v1.Machine
+	21, // 25: lathe.v1.WatchMachinesResponse.removed:type_name -> lathe.v1.Ref
+	20, // 26: lathe.v1.WatchMachinesResponse.synced:type_name -> lathe.v1.WatchMachinesResponse.Synced
+	30, // 27: lathe.v1.WatchMachinesResponse.health:type_name -> lathe.v1.SiteHealth
+	21, // 28: lathe.v1.PowerMachineRequest.ref:type_name -> lathe.v1.Ref
+	22, // 29: lathe.v1.PowerMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
+	31, // 30: lathe.v1.PowerMachineRequest.action:type_name -> lathe.v1.PowerAction
+	28, // 31: lathe.v1.PowerMachineRequest.grace_period:type_name -> google.protobuf.Duration
+	27, // 32: lathe.v1.PowerMachineResponse.machine:type_name -> lathe.v1.Machine
+	32, // 33: lathe.v1.PowerMachineResponse.power:type_name -> lathe.v1.PowerStatus
+	28, // 34: lathe.v1.PowerMachineResponse.retry_after:type_name -> google.protobuf.Duration
+	21, // 35: lathe.v1.ConsoleMachineRequest.ref:type_name -> lathe.v1.Ref
+	22, // 36: lathe.v1.ConsoleMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
+	21, // 37: lathe.v1.AdoptMachineRequest.ref:type_name -> lathe.v1.Ref
+	22, // 38: lathe.v1.AdoptMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
+	23, // 39: lathe.v1.AdoptMachineRequest.spec:type_name -> lathe.v1.MachineSpec
+	26, // 40: lathe.v1.AdoptMachineRequest.cluster:type_name -> lathe.v1.ClusterInfo
+	27, // 41: lathe.v1.AdoptMachineResponse.machine:type_name -> lathe.v1.Machine
+	21, // 42: lathe.v1.ReleaseMachineRequest.ref:type_name -> lathe.v1.Ref
+	22, // 43: lathe.v1.ReleaseMachineRequest.inline_site:type_name -> lathe.v1.InlineSite
+	0,  // 44: lathe.v1.MachineService.Create:input_type -> lathe.v1.CreateMachineRequest
+	2,  // 45: lathe.v1.MachineService.Get:input_type -> lathe.v1.GetMachineRequest
+	4,  // 46: lathe.v1.MachineService.Bootstrap:input_type -> lathe.v1.BootstrapMachineRequest
+	6,  // 47: lathe.v1.MachineService.Delete:input_type -> lathe.v1.DeleteMachineRequest
+	8,  // 48: lathe.v1.MachineService.List:input_type -> lathe.v1.ListMachinesRequest
+	10, // 49: lathe.v1.MachineService.Watch:input_type -> lathe.v1.WatchMachinesRequest
+	12, // 50: lathe.v1.MachineService.Power:input_type -> lathe.v1.PowerMachineRequest
+	14, // 51: lathe.v1.MachineService.Console:input_type -> lathe.v1.ConsoleMachineRequest
+	16, // 52: lathe.v1.MachineService.Adopt:input_type -> lathe.v1.AdoptMachineRequest
+	18, // 53: lathe.v1.MachineService.Release:input_type -> lathe.v1.ReleaseMachineRequest
+	1,  // 54: lathe.v1.MachineService.Create:output_type -> lathe.v1.CreateMachineResponse
+	3,  // 55: lathe.v1.MachineService.Get:output_type -> lathe.v1.GetMachineResponse
+	5,  // 56: lathe.v1.MachineService.Bootstrap:output_type -> lathe.v1.BootstrapMachineResponse
+	7,  // 57: lathe.v1.MachineService.Delete:output_type -> lathe.v1.DeleteMachineResponse
+	9,  // 58: lathe.v1.MachineService.List:output_type -> lathe.v1.ListMachinesResponse
+	11, // 59: lathe.v1.MachineService.Watch:output_type -> lathe.v1.WatchMachinesResponse
+	13, // 60: lathe.v1.MachineService.Power:output_type -> lathe.v1.PowerMachineResponse
+	15, // 61: lathe.v1.MachineService.Console:output_type -> lathe.v1.ConsoleMachineResponse
+	17, // 62: lathe.v1.MachineService.Adopt:output_type -> lathe.v1.AdoptMachineResponse
+	19, // 63: lathe.v1.MachineService.Release:output_type -> lathe.v1.ReleaseMachineResponse
+	54, // [54:64] is the sub-list for method output_type
+	44, // [44:54] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_lathe_v1_machine_service_proto_init() }
@@ -1557,7 +1873,7 @@ func file_lathe_v1_machine_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lathe_v1_machine_service_proto_rawDesc), len(file_lathe_v1_machine_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

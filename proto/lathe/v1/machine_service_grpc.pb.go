@@ -27,6 +27,8 @@ const (
 	MachineService_Watch_FullMethodName     = "/lathe.v1.MachineService/Watch"
 	MachineService_Power_FullMethodName     = "/lathe.v1.MachineService/Power"
 	MachineService_Console_FullMethodName   = "/lathe.v1.MachineService/Console"
+	MachineService_Adopt_FullMethodName     = "/lathe.v1.MachineService/Adopt"
+	MachineService_Release_FullMethodName   = "/lathe.v1.MachineService/Release"
 )
 
 // MachineServiceClient is the client API for MachineService service.
@@ -109,6 +111,26 @@ type MachineServiceClient interface {
 	//   - MACHINE_NOT_FOUND: there is no such machine.
 	//   - NOT_OWNED: the machine has another owner or tenant. Leave it alone.
 	Console(ctx context.Context, in *ConsoleMachineRequest, opts ...grpc.CallOption) (*ConsoleMachineResponse, error)
+	// Adopt marks a running machine that someone else made, and changes nothing else on it. From then on every RPC works
+	// on it, and Delete removes it with `own_resources`. Its bootstrap counts as confirmed, and its data stays. The call
+	// needs the right to adopt. If it fails, some marks may be there: repeat it, or call Release.
+	//
+	//   - MACHINE_NOT_FOUND: the site and scope have no machine with that provider ID.
+	//   - NOT_OWNED: the machine, or the name, has another owner or tenant. Leave it alone.
+	//   - NAME_TAKEN: another machine has the name. Pick another.
+	//   - SPEC_MISMATCH: the machine was adopted or created with another spec. Send that one, or call Release first.
+	//   - ADOPT_REFUSED: Lathe could not manage the machine as it is. Nothing was done, and the message says why.
+	//   - INVALID_SPEC: the backend cannot honour the named fields. Correct them.
+	//   - MACHINE_DELETING: it is too late.
+	Adopt(ctx context.Context, in *AdoptMachineRequest, opts ...grpc.CallOption) (*AdoptMachineResponse, error)
+	// Release takes Lathe's marks off a machine, whether Lathe made or adopted it, and leaves it as it is. Lathe never
+	// changes or deletes it after that, and Get gives MACHINE_NOT_FOUND or MARKS_REMOVED. Releasing a machine that Lathe
+	// does not have is no error. The call needs the right to adopt, since the machine leaves its tenant's quota.
+	//
+	//   - NOT_OWNED: the machine has another owner or tenant. Leave it alone.
+	//   - RELEASE_REFUSED: Lathe has not finished its work on the machine. Follow `machine.next`, then call again.
+	//   - MACHINE_DELETING: it is too late.
+	Release(ctx context.Context, in *ReleaseMachineRequest, opts ...grpc.CallOption) (*ReleaseMachineResponse, error)
 }
 
 type machineServiceClient struct {
@@ -208,6 +230,26 @@ func (c *machineServiceClient) Console(ctx context.Context, in *ConsoleMachineRe
 	return out, nil
 }
 
+func (c *machineServiceClient) Adopt(ctx context.Context, in *AdoptMachineRequest, opts ...grpc.CallOption) (*AdoptMachineResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AdoptMachineResponse)
+	err := c.cc.Invoke(ctx, MachineService_Adopt_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *machineServiceClient) Release(ctx context.Context, in *ReleaseMachineRequest, opts ...grpc.CallOption) (*ReleaseMachineResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReleaseMachineResponse)
+	err := c.cc.Invoke(ctx, MachineService_Release_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // MachineServiceServer is the server API for MachineService service.
 // All implementations must embed UnimplementedMachineServiceServer
 // for forward compatibility.
@@ -288,6 +330,26 @@ type MachineServiceServer interface {
 	//   - MACHINE_NOT_FOUND: there is no such machine.
 	//   - NOT_OWNED: the machine has another owner or tenant. Leave it alone.
 	Console(context.Context, *ConsoleMachineRequest) (*ConsoleMachineResponse, error)
+	// Adopt marks a running machine that someone else made, and changes nothing else on it. From then on every RPC works
+	// on it, and Delete removes it with `own_resources`. Its bootstrap counts as confirmed, and its data stays. The call
+	// needs the right to adopt. If it fails, some marks may be there: repeat it, or call Release.
+	//
+	//   - MACHINE_NOT_FOUND: the site and scope have no machine with that provider ID.
+	//   - NOT_OWNED: the machine, or the name, has another owner or tenant. Leave it alone.
+	//   - NAME_TAKEN: another machine has the name. Pick another.
+	//   - SPEC_MISMATCH: the machine was adopted or created with another spec. Send that one, or call Release first.
+	//   - ADOPT_REFUSED: Lathe could not manage the machine as it is. Nothing was done, and the message says why.
+	//   - INVALID_SPEC: the backend cannot honour the named fields. Correct them.
+	//   - MACHINE_DELETING: it is too late.
+	Adopt(context.Context, *AdoptMachineRequest) (*AdoptMachineResponse, error)
+	// Release takes Lathe's marks off a machine, whether Lathe made or adopted it, and leaves it as it is. Lathe never
+	// changes or deletes it after that, and Get gives MACHINE_NOT_FOUND or MARKS_REMOVED. Releasing a machine that Lathe
+	// does not have is no error. The call needs the right to adopt, since the machine leaves its tenant's quota.
+	//
+	//   - NOT_OWNED: the machine has another owner or tenant. Leave it alone.
+	//   - RELEASE_REFUSED: Lathe has not finished its work on the machine. Follow `machine.next`, then call again.
+	//   - MACHINE_DELETING: it is too late.
+	Release(context.Context, *ReleaseMachineRequest) (*ReleaseMachineResponse, error)
 	mustEmbedUnimplementedMachineServiceServer()
 }
 
@@ -321,6 +383,12 @@ func (UnimplementedMachineServiceServer) Power(context.Context, *PowerMachineReq
 }
 func (UnimplementedMachineServiceServer) Console(context.Context, *ConsoleMachineRequest) (*ConsoleMachineResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Console not implemented")
+}
+func (UnimplementedMachineServiceServer) Adopt(context.Context, *AdoptMachineRequest) (*AdoptMachineResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Adopt not implemented")
+}
+func (UnimplementedMachineServiceServer) Release(context.Context, *ReleaseMachineRequest) (*ReleaseMachineResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Release not implemented")
 }
 func (UnimplementedMachineServiceServer) mustEmbedUnimplementedMachineServiceServer() {}
 func (UnimplementedMachineServiceServer) testEmbeddedByValue()                        {}
@@ -480,6 +548,42 @@ func _MachineService_Console_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _MachineService_Adopt_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AdoptMachineRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServiceServer).Adopt(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MachineService_Adopt_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServiceServer).Adopt(ctx, req.(*AdoptMachineRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MachineService_Release_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReleaseMachineRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServiceServer).Release(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MachineService_Release_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServiceServer).Release(ctx, req.(*ReleaseMachineRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // MachineService_ServiceDesc is the grpc.ServiceDesc for MachineService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -514,6 +618,14 @@ var MachineService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Console",
 			Handler:    _MachineService_Console_Handler,
+		},
+		{
+			MethodName: "Adopt",
+			Handler:    _MachineService_Adopt_Handler,
+		},
+		{
+			MethodName: "Release",
+			Handler:    _MachineService_Release_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -54,6 +54,8 @@ const (
 	PowerRefused          = lathev1.ErrorReason_ERROR_REASON_POWER_REFUSED
 	PowerConflict         = lathev1.ErrorReason_ERROR_REASON_POWER_CONFLICT
 	ConsoleUnavailable    = lathev1.ErrorReason_ERROR_REASON_CONSOLE_UNAVAILABLE
+	AdoptRefused          = lathev1.ErrorReason_ERROR_REASON_ADOPT_REFUSED
+	ReleaseRefused        = lathev1.ErrorReason_ERROR_REASON_RELEASE_REFUSED
 )
 
 // The severities of errors. Every severity except unknown guarantees that the failed call will not take effect later.
@@ -110,6 +112,8 @@ var kinds = map[Reason]struct {
 	PowerRefused:          {code: codes.FailedPrecondition, severity: trouble},
 	PowerConflict:         {code: codes.Aborted, severity: progress},
 	ConsoleUnavailable:    {code: codes.FailedPrecondition, severity: trouble},
+	AdoptRefused:          {code: codes.FailedPrecondition, severity: trouble},
+	ReleaseRefused:        {code: codes.FailedPrecondition, severity: trouble},
 }
 
 // Word returns a reason as callers see it, such as "NOT_OWNED".

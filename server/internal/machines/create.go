@@ -50,14 +50,10 @@ func queueFor(role backend.Role, usual site.QueueName) site.QueueName {
 }
 
 func (c *call) createRequest(ctx context.Context, req *lathev1.CreateMachineRequest) (backend.CreateRequest, error) {
-	bad := slices.Concat(checkSpec(req.GetSpec(), c.Driver), c.Bounds.Check(c.ref.GetTenant(), req.GetSpec(), "spec."), c.checkClusterSpec(req.GetCluster().GetSpec()))
-	if req.GetCluster().GetSpec() != nil && req.GetCluster().GetName() == "" {
-		bad.Add("cluster.name", "is required with cluster.spec")
+	if err := c.checkSpecs(req.GetSpec(), req.GetCluster()); err != nil {
+		return backend.CreateRequest{}, err
 	}
 	notAfter, err := c.notAfter(ctx, req.GetNotAfter())
-	if specErr := bad.Err(fault.InvalidSpec); specErr != nil {
-		return backend.CreateRequest{}, specErr
-	}
 	if err != nil {
 		return backend.CreateRequest{}, err
 	}
@@ -69,20 +65,34 @@ func (c *call) createRequest(ctx context.Context, req *lathev1.CreateMachineRequ
 		return backend.CreateRequest{}, err
 	}
 	return backend.CreateRequest{
-		Scope: c.Scope,
-		Marks: backend.Marks{
-			Name:     c.ref.GetName(),
-			Owner:    c.ref.GetOwner(),
-			Tenant:   c.ref.GetTenant(),
-			Role:     roleOf(req.GetSpec()),
-			SpecHash: specHash(req.GetSpec()),
-		},
+		Scope:    c.Scope,
+		Marks:    c.marks(req.GetSpec()),
 		Spec:     req.GetSpec(),
 		Bounds:   c.Bounds.For(c.ref.GetTenant()),
 		Cluster:  req.GetCluster(),
 		Data:     data,
 		NotAfter: notAfter,
 	}, nil
+}
+
+// checkSpecs returns INVALID_SPEC for what is wrong with a machine's spec or its cluster's on any platform.
+func (c *call) checkSpecs(spec *lathev1.MachineSpec, cluster *lathev1.ClusterInfo) error {
+	bad := slices.Concat(checkSpec(spec, c.Driver), c.Bounds.Check(c.ref.GetTenant(), spec, "spec."), c.checkClusterSpec(cluster.GetSpec()))
+	if cluster.GetSpec() != nil && cluster.GetName() == "" {
+		bad.Add("cluster.name", "is required with cluster.spec")
+	}
+	return bad.Err(fault.InvalidSpec)
+}
+
+// marks returns those of the call's machine, without the time of its creation.
+func (c *call) marks(spec *lathev1.MachineSpec) backend.Marks {
+	return backend.Marks{
+		Name:     c.ref.GetName(),
+		Owner:    c.ref.GetOwner(),
+		Tenant:   c.ref.GetTenant(),
+		Role:     roleOf(spec),
+		SpecHash: specHash(spec),
+	}
 }
 
 func (c *call) notAfter(ctx context.Context, given *timestamppb.Timestamp) (time.Time, error) {
