@@ -8,6 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
 	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
@@ -102,9 +103,13 @@ func decideVM(o *observed) decision {
 		return decideUnreported(o)
 	}
 	d := decideFromReport(o, report)
-	if !isOwnVM(o.object, o.site.Report.Machine) {
-		// The stream does not show the VM, so the report is the answer to a call. Look again when that expires.
+	switch {
+	// The stream does not show the VM, so the report is the answer to a call. Look again when that expires.
+	case !isOwnVM(o.object, o.site.Report.Machine):
 		d.alsoConsider(dueAction{action: recheck, at: report.Received.Add(answerLife)})
+	case disagreesWithStream(o, report):
+		askAt := backoff.Later(report.Received.Add(maxStreamLag), o.attempts[getVM].Next(maxStreamLag))
+		d.alsoConsider(dueAction{action: getVM, at: askAt})
 	}
 	return d
 }

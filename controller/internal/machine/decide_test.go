@@ -169,7 +169,7 @@ func TestWhileTheVMIsBuiltAndBootstrapped(t *testing.T) {
 		{"held, and there is data", given(built, event(held)), "False WaitingForData", "DeliverData"},
 		{"held, and the data was sent", given(built, event(held), answered(deliverData, held)), "False WaitingForData", "DeliverData in 3s"},
 		{"held, and the data is refused", given(built, event(held), refused(deliverData, "INVALID_SPEC", "TROUBLE")), "False InvalidSpec", "DeliverData in 500ms"},
-		{"an answer is ahead of the stream", given(built, event(vm(stateHeld, "WAITING_FOR_DATA", waiting, older)), answered(deliverData, vm(stateProvisioning, "STARTING"))), "False Starting", ""},
+		{"an answer is ahead of the stream", given(built, event(vm(stateHeld, "WAITING_FOR_DATA", waiting, older)), answered(deliverData, vm(stateProvisioning, "STARTING"))), "False Starting", "Get in 10s"},
 		{"the stream is ahead of an answer", given(up, answered(createVM, vm(stateProvisioning, "STARTING", older))), "True Ready", ""},
 		{"a step is in trouble", given(built, event(vm(stateProvisioning, "UNSCHEDULABLE", severity("TROUBLE")))), "False Unschedulable", ""},
 

@@ -1,7 +1,10 @@
 package machine
 
 import (
+	"slices"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/cluster-api-lathe/lathe/clients"
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
@@ -14,6 +17,9 @@ import (
 
 // answerLife is how long an answer is believed while the stream does not show the VM.
 const answerLife = 30 * time.Second
+
+// maxStreamLag is how long the stream may take to show what an answer has shown, before the answer is doubted.
+const maxStreamLag = 10 * time.Second
 
 // answer is the result of an action, which is mostly what a worker said to a call.
 type answer struct {
@@ -50,6 +56,18 @@ func latestReport(o *observed) sites.Report {
 	default:
 		return sites.Report{}
 	}
+}
+
+// disagreesWithStream reports whether the stream shows the VM otherwise than a report does. Usually the stream lags. But
+// an answer is dated by when its worker began to read, so it can pass for newer than an event that shows a later state,
+// and then no event follows to correct it.
+func disagreesWithStream(o *observed, report sites.Report) bool {
+	streamed, vm := o.site.Report.Machine, report.Machine
+	isSameAddress := func(a, b *lathev1.Address) bool { return proto.Equal(a, b) }
+	return streamed.GetState() != vm.GetState() ||
+		streamed.GetReason() != vm.GetReason() ||
+		streamed.GetMustLeaveHost() != vm.GetMustLeaveHost() ||
+		!slices.EqualFunc(streamed.GetAddresses(), vm.GetAddresses(), isSameAddress)
 }
 
 // lastCall returns the last call that found a VM of this name, or found that there is none. A call from before the

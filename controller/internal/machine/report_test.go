@@ -27,6 +27,19 @@ func TestAnAnswerFromBeforeARevertDoesNotCount(t *testing.T) {
 	assert.Equal(t, stateStopped, latestReport(o).Machine.GetState())
 }
 
+func TestAnAnswerThatOutranksALaterStateIsAskedForAgain(t *testing.T) {
+	// One worker began to read early and read late, so it saw the address. Another began later, and saw none.
+	withAddress := vm(stateRunning, "RUNNING", older, bootstrapAt("SUCCEEDED", "DELIVERED"))
+	withoutAddress := vm(stateProvisioning, "WAITING_FOR_ADDRESS")
+	o := observeWith(built, event(withAddress), answered(createVM, withoutAddress))
+	assert.Equal(t, stateProvisioning, decide(o).vm.GetState())
+	assert.Equal(t, dueAction{action: getVM, at: now.Add(maxStreamLag)}, decide(o).next)
+
+	o.attempts[getVM] = backoff.Attempt[answer]{Answer: answer{vm: withAddress}, Started: now, Ended: now.Add(time.Second)}
+	assert.Equal(t, stateRunning, decide(o).vm.GetState())
+	assert.NotEqual(t, getVM, decide(o).next.action)
+}
+
 func TestDeleteNeverSendsTheHandleOfAnEarlierVM(t *testing.T) {
 	stillThere := func(o *observed) {
 		o.attempts[deleteVM] = backoff.Attempt[answer]{Answer: answer{handle: "from Delete"}, Started: o.now}
