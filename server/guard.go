@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -14,10 +15,14 @@ import (
 
 // newGuard returns nil for a worker that serves plaintext.
 func newGuard(options Options, address string, log *slog.Logger) (*rpc.Guard, error) {
-	fixed := append(access.Everything(access.Write, options.Writers), access.Everything(access.Read, options.Readers)...)
+	fixed := slices.Concat(
+		access.Everything(access.Adopt, options.Adopters),
+		access.Everything(access.Write, options.Writers),
+		access.Everything(access.Read, options.Readers),
+	)
 	if options.TLSDir == "" {
 		if len(fixed) > 0 {
-			return nil, errors.New("--writers and --readers need --tls-dir, since only a certificate gives a caller a name")
+			return nil, errors.New("--adopters, --writers and --readers need --tls-dir, since only a certificate gives a caller a name")
 		}
 		return nil, requireLoopback(address)
 	}

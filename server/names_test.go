@@ -24,10 +24,10 @@ func newThreeSites(t *testing.T) *secured {
   red: {vsphere: {url: %[1]q, username: lathe, passwordFile: password, caFile: ca.pem}, tenants: [team-red]}
   blue: {vsphere: {url: %[1]q, username: lathe, passwordFile: password, caFile: ca.pem}, tenants: [team-blue]}
 clients:
-  - {name: any-site, access: Write, sites: ["*"], tenants: ["*-red"]}
-  - {name: some-sites, access: Write, sites: ["l*"], tenants: ["*"]}
-  - {name: two-entries, access: Write, sites: ["l*", blue], tenants: [team-red]}
-  - {name: two-entries, access: Write, sites: [red], tenants: [team-blue]}
+  - {name: any-site, access: Adopt, sites: ["*"], tenants: ["*-red"]}
+  - {name: some-sites, access: Adopt, sites: ["l*"], tenants: ["*"]}
+  - {name: two-entries, access: Adopt, sites: ["l*", blue], tenants: [team-red]}
+  - {name: two-entries, access: Adopt, sites: [red], tenants: [team-blue]}
 `, s.sim.URL))
 	return s
 }
@@ -52,7 +52,7 @@ func TestAnUnknownSiteListsOnlyWhatTheCallMayUse(t *testing.T) {
 				name = ""
 			}
 			err := try(t, conn, method, fmt.Sprintf(`{"ref": {"site": "lba", "name": %q, "tenant": %q}, "spec": {"vsphere": {"template": "t"}},
-				"action": "POWER_ACTION_STOP", "requestId": "r"}`, name, c.tenant))
+				"action": "POWER_ACTION_STOP", "requestId": "r", "providerId": "p"}`, name, c.tenant))
 			workertest.Refused(t, err, fault.SiteUnknown)
 			assert.Regexp(t, c.sites+"$", status.Convert(err).Message(), "%s: %v", method.FullName(), c)
 		}

@@ -39,6 +39,7 @@ const rights = `    tenants: ["*"]
 clients:
   - {name: writer, access: Write, sites: [lab], tenants: [a]}
   - {name: reader, access: Read, sites: [lab], tenants: [a]}
+  - {name: adopter, access: Adopt, sites: [lab], tenants: [a]}
   - {name: "else*", access: Write, sites: [other], tenants: [a]}
   # Two entries do not add up to one.
   - {name: writer, access: Read, sites: [other], tenants: [b]}
@@ -62,7 +63,8 @@ func newSecured(t *testing.T) *secured {
 	log, err := os.Create(s.log)
 	require.NoError(t, err)
 	s.server, err = Start(Options{
-		Config: filepath.Join(s.dir, "lathe.yaml"), Listen: "127.0.0.1:0", TLSDir: s.tlsDir, Writers: []string{"admin:*"},
+		Config: filepath.Join(s.dir, "lathe.yaml"), Listen: "127.0.0.1:0", TLSDir: s.tlsDir,
+		Adopters: []string{"admin:*"}, Writers: []string{"controller"},
 		Logger: slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelError})),
 	})
 	require.NoError(t, err)
@@ -137,10 +139,12 @@ func TestEveryRPCRefusesWhoeverLacksTheRight(t *testing.T) {
 		"an expired certificate": s.dial(credentials.NewTLS(s.config(s.ca, admin, time.Now().Add(-time.Hour)))),
 		"a worker's certificate": s.dial(credentials.NewTLS(s.config(s.ca, pki.Subject{Name: "admin:x", Hosts: []string{"a"}}, time.Now()))),
 	}
-	const own = `{"ref": {"site": "lab", "name": "m", "tenant": "a"}, "action": "POWER_ACTION_REBOOT", "requestId": "r1"}`
+	const own = `{"ref": {"site": "lab", "name": "m", "tenant": "a"}, "action": "POWER_ACTION_REBOOT", "requestId": "r1", "providerId": "p"}`
 	nobody, reader, writer, elsewhere := s.as("nobody"), s.as("reader"), s.as("writer"), s.as("elsewhere")
-	changes := []protoreflect.Name{"Create", "Bootstrap", "Delete", "Ensure", "Power", "Console"}
-	require.GreaterOrEqual(t, len(everyRPC()), 14)
+	adopter, controller, administrator := s.as("adopter"), s.as("controller"), s.as("admin:x")
+	adoptions := []protoreflect.Name{"Adopt", "Release"}
+	changes := append([]protoreflect.Name{"Create", "Bootstrap", "Delete", "Ensure", "Power", "Console"}, adoptions...)
+	require.GreaterOrEqual(t, len(everyRPC()), 16)
 	for _, method := range everyRPC() {
 		denied := func(conn *grpc.ClientConn, request string) bool {
 			err := try(t, conn, method, request)
@@ -151,7 +155,10 @@ func TestEveryRPCRefusesWhoeverLacksTheRight(t *testing.T) {
 			assert.Equal(t, codes.Unavailable, status.Code(try(t, conn, method, own)), "%s with %s", method.FullName(), who)
 		}
 		assert.True(t, denied(nobody, own), method.FullName())
-		assert.False(t, denied(writer, own), method.FullName())
+		assert.False(t, denied(administrator, own), method.FullName())
+		assert.False(t, denied(adopter, own), method.FullName())
+		assert.Equal(t, slices.Contains(adoptions, method.Name()), denied(writer, own), method.FullName())
+		assert.Equal(t, slices.Contains(adoptions, method.Name()), denied(controller, own), method.FullName())
 		assert.Equal(t, slices.Contains(changes, method.Name()), denied(reader, own), method.FullName())
 		// The list of sites has no site or tenant to refuse, and shows only the caller's.
 		if method.Input().Fields().ByName("ref") != nil {
@@ -161,6 +168,7 @@ func TestEveryRPCRefusesWhoeverLacksTheRight(t *testing.T) {
 				`{"ref": {"site": "lab", "name": "m", "tenant": "a"}, "inlineSite": {"vsphere": {}}}`,
 			} {
 				assert.True(t, denied(writer, request), "%s %s", method.FullName(), request)
+				assert.True(t, denied(adopter, request), "%s %s", method.FullName(), request)
 			}
 		}
 	}
@@ -178,6 +186,7 @@ func TestEveryRPCRefusesWhoeverLacksTheRight(t *testing.T) {
 	assert.Regexp(t, `client=writer .* call=ClusterService/Delete .* outcome=OK`, string(log))
 	assert.Regexp(t, `client=reader .* call=MachineService/Console .* outcome=ACCESS_DENIED`, string(log))
 	assert.Regexp(t, `client=reader .* call=MachineService/Power .* outcome=ACCESS_DENIED action=REBOOT force=false request_id=r1`, string(log))
+	assert.Regexp(t, `client=writer .* call=MachineService/Adopt .* outcome=ACCESS_DENIED provider_id=p validate_only=false`, string(log))
 	assert.NotRegexp(t, `call=\w+/(Get|List|Watch|Validate|Inventory)`, string(log))
 }
 

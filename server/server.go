@@ -40,6 +40,8 @@ type Options struct {
 	TLSDir string
 	// Writers and Readers are clients with that access to everything, besides those in the config.
 	Writers, Readers []string
+	// Adopters are writers that may also adopt and release machines.
+	Adopters []string
 	// MetricsListen is where to serve /metrics and /healthz. The default is nowhere.
 	MetricsListen string
 	// Backends limits the worker to the sites of these backends. The default is all.

@@ -29,7 +29,8 @@ spec:
             - --config=/etc/lathe/sites/lathe.yaml
             - --config-optional
             - --tls-dir=/etc/lathe/tls
-            - --writers=lathe-controller,admin:*
+            - --adopters=admin:*
+            - --writers=lathe-controller
             - --readers=reader:*
             - --log-format=json
           # Under a flood this has garbage collected before the limit below is reached.

@@ -14,15 +14,19 @@ import (
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
-// The kinds of access.
+// The kinds of access. Each includes those before it.
 const (
 	Read  = "Read"
 	Write = "Write"
+	// Adopt is apart from Write, because it turns anyone's machine into one that the caller can delete.
+	Adopt = "Adopt"
 )
 
 // Call is what a request would touch.
 type Call struct {
 	Changes, Inline bool
+	// Adopts is true of Adopt and Release, which change which machines are Lathe's.
+	Adopts bool
 	// Anywhere is true of a request that is not about a particular site, such as listing the sites.
 	Anywhere                         bool
 	Site, Scope, Tenant, Owner, Name string
@@ -44,6 +48,7 @@ func CallOf(method string, request any) (call Call, guarded bool) {
 		return call, false
 	}
 	call.Changes = !slices.Contains([]string{"Get", "List", "Watch", "Validate", "Inventory"}, path.Base(method))
+	call.Adopts = slices.Contains([]string{"Adopt", "Release"}, path.Base(method))
 	var r ref = &lathev1.Ref{}
 	switch request := request.(type) {
 	case interface{ GetRef() *lathev1.Ref }:
@@ -106,6 +111,9 @@ func (c *Caller) Check(call Call) error {
 	if call.Changes {
 		verb = "write"
 	}
+	if call.Adopts {
+		verb = "adopt or release machines"
+	}
 	if call.Inline {
 		site = "an inline site"
 	}
@@ -119,7 +127,10 @@ func (c *Caller) Check(call Call) error {
 func short(text string) string { return fmt.Sprintf("%.63q", text) }
 
 func allows(rule *configpb.Client, call Call) bool {
-	if call.Changes && rule.GetAccess() != Write {
+	if call.Changes && rule.GetAccess() == Read {
+		return false
+	}
+	if call.Adopts && rule.GetAccess() != Adopt {
 		return false
 	}
 	site := config.Patterns(rule.GetSites()).Allow(call.Site)

@@ -85,6 +85,9 @@ func audit(log *slog.Logger) grpc.UnaryServerInterceptor {
 			if power, ok := req.(*lathev1.PowerMachineRequest); ok {
 				line.Add("action", strings.TrimPrefix(power.GetAction().String(), "POWER_ACTION_"), "force", power.GetForce(), "request_id", short(power.GetRequestId()))
 			}
+			if adopt, ok := req.(*lathev1.AdoptMachineRequest); ok {
+				line.Add("provider_id", short(adopt.GetProviderId()), "validate_only", adopt.GetValidateOnly())
+			}
 			_ = log.Handler().Handle(ctx, line) // There is nowhere to report a log's failure.
 		}
 		return response, err

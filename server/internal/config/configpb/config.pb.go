@@ -94,7 +94,7 @@ type Client struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required. The common name of their certificates. At most 128 characters.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Required. `Read`, or `Write`, which includes it.
+	// Required. `Read`; `Write`, which includes it; or `Adopt`, which adds Adopt and Release to `Write`.
 	Access string `protobuf:"bytes,2,opt,name=access,proto3" json:"access,omitempty"`
 	// Optional. The configured sites that they may use. Default: none. At most 256.
 	Sites []string `protobuf:"bytes,3,rep,name=sites,proto3" json:"sites,omitempty"`
@@ -790,11 +790,11 @@ const file_configpb_config_proto_rawDesc = "" +
 	"\n" +
 	"SitesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12$\n" +
-	"\x05value\x18\x02 \x01(\v2\x0e.configpb.SiteR\x05value:\x028\x01\"\xf4\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x0e.configpb.SiteR\x05value:\x028\x01\"\xfb\x01\n" +
 	"\x06Client\x12\x1e\n" +
 	"\x04name\x18\x01 \x01(\tB\n" +
-	"\xbaH\ar\x05\x10\x01\x18\x80\x01R\x04name\x12*\n" +
-	"\x06access\x18\x02 \x01(\tB\x12\xbaH\x0fr\rR\x04ReadR\x05WriteR\x06access\x12<\n" +
+	"\xbaH\ar\x05\x10\x01\x18\x80\x01R\x04name\x121\n" +
+	"\x06access\x18\x02 \x01(\tB\x19\xbaH\x16r\x14R\x04ReadR\x05WriteR\x05AdoptR\x06access\x12<\n" +
 	"\x05sites\x18\x03 \x03(\tB&\xbaH#\x92\x01 \x10\x80\x02\"\x1br\x192\x17^[-._a-zA-Z0-9*]{1,63}$R\x05sites\x12=\n" +
 	"\atenants\x18\x04 \x03(\tB#\xbaH \x92\x01\x1d\b\x01\x10\xe8\a\"\x16r\x142\x12^[-a-z0-9*]{1,63}$R\atenants\x12!\n" +
 	"\finline_sites\x18\x05 \x01(\bR\vinlineSites\"\x8a\t\n" +
