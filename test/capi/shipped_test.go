@@ -36,9 +36,9 @@ func TestATestBuildsEachShippedExample(t *testing.T) {
 		},
 		// TestGrpcurlFiles and TestTheClusterExample, in test/e2e, send these.
 		"clients/grpcurl/*":               {"vsphere", "oci", "kubevirt"},
-		"clients/grpcurl/vsphere/*.json":  {"create", "bootstrap", "get", "console", "power", "delete", "inventory"},
-		"clients/grpcurl/kubevirt/*.json": {"create", "bootstrap", "get", "console", "power", "delete", "inventory"},
-		"clients/grpcurl/oci/*.json":      {"create", "bootstrap", "get", "console", "power", "delete", "inventory", "cluster", "create-in-cluster"},
+		"clients/grpcurl/vsphere/*.json":  {"create", "bootstrap", "get", "console", "power", "release", "adopt", "delete", "inventory"},
+		"clients/grpcurl/kubevirt/*.json": {"create", "bootstrap", "get", "console", "power", "release", "adopt", "delete", "inventory"},
+		"clients/grpcurl/oci/*.json":      {"create", "bootstrap", "get", "console", "power", "release", "adopt", "delete", "inventory", "cluster", "create-in-cluster"},
 		// TestTheSandboxsPlanGivesACluster applies these.
 		"sandbox/internal/testbed/manifests/*.yaml": {"plan", "pod-network"},
 	} {

@@ -58,6 +58,7 @@ func TestTheREADMEsWalkThrough(t *testing.T) {
 // runGrpcurlFiles takes a machine through its life with one backend's example requests.
 func runGrpcurlFiles(t *testing.T, backend, address string) {
 	t.Helper()
+	providerID := ""
 	for _, step := range [][2]string{
 		{"SiteService/Inventory", "ubuntu-2404"},
 		{"MachineService/Create", `"handle"`},
@@ -65,13 +66,18 @@ func runGrpcurlFiles(t *testing.T, backend, address string) {
 		{"MachineService/Get", "MACHINE_STATE_RUNNING"},
 		{"MachineService/Console", `"(log|screenshot)": ".`},
 		{"MachineService/Power", "POWER_STATE_DONE"},
+		{"MachineService/Release", `"providerId"`},
+		{"MachineService/Adopt", "MACHINE_STATE_RUNNING"},
 		{"MachineService/Delete", `"gone": true`},
 		{"MachineService/Get", "MACHINE_NOT_FOUND"},
 	} {
 		request, err := os.ReadFile(filepath.Join(root, "clients/grpcurl", backend, strings.ToLower(path.Base(step[0]))+".json"))
 		require.NoError(t, err)
 		wait.For(t, step[0]+" to answer "+step[1], func() string {
-			answer := grpcurl(t, string(request), address, "lathe.v1."+step[0])
+			answer := grpcurl(t, strings.Replace(string(request), "PROVIDER_ID", providerID, 1), address, "lathe.v1."+step[0])
+			if found := regexp.MustCompile(`"providerId": "(.+)"`).FindStringSubmatch(answer); found != nil {
+				providerID = found[1]
+			}
 			done := regexp.MustCompile(step[1]).MatchString(answer)
 			require.True(t, done || !strings.Contains(answer, "ERROR"), answer)
 			return wait.Unless(done, answer)

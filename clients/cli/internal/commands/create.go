@@ -112,6 +112,9 @@ func (c *createCommand) create(ctx context.Context, r request) (machineResponse,
 	if r.nodeJoined {
 		return nil, invalid("nodeJoined belongs to bootstrap, not to create")
 	}
+	if r.providerID != "" || r.validateOnly {
+		return nil, invalid("providerId and validateOnly belong to adopt, not to create")
+	}
 	response, err := callWithRetry(ctx, c.client.Machines.Create, r.CreateMachineRequest)
 	if err != nil && c.in.file == "" {
 		return nil, c.withFlagNames(ctx, r, err)

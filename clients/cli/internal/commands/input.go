@@ -130,10 +130,13 @@ func displayName(path string) string {
 }
 
 // request holds the input for one machine. Every machine RPC's request is built from it, since CreateMachineRequest has
-// all their fields but nodeJoined.
+// most of their fields.
 type request struct {
 	*lathev1.CreateMachineRequest
 	nodeJoined bool
+	// providerID and validateOnly are Adopt's.
+	providerID   string
+	validateOnly bool
 }
 
 // readFile reads --file, which holds a machine's spec or the request of any RPC about one machine.
@@ -155,6 +158,16 @@ func (a *app) readFile(path string) (request, error) {
 		r.Handle = b.GetHandle()
 		r.Bootstrap = b.GetBootstrap()
 		r.nodeJoined = b.GetNodeJoined()
+	case file.HasKey("providerId", "provider_id", "validateOnly", "validate_only"):
+		adopt := &lathev1.AdoptMachineRequest{}
+		_, err = a.decode(file, "", adopt)
+		r.Ref = adopt.GetRef()
+		r.InlineSite = adopt.GetInlineSite()
+		r.Handle = adopt.GetHandle()
+		r.Spec = adopt.GetSpec()
+		r.Cluster = adopt.GetCluster()
+		r.providerID = adopt.GetProviderId()
+		r.validateOnly = adopt.GetValidateOnly()
 	case file.HasKey("ref", "spec", "bootstrap", "inlineSite", "inline_site"):
 		_, err = a.decode(file, "", r.CreateMachineRequest)
 	default:
@@ -210,7 +223,8 @@ func (a *app) requests(ctx context.Context, in *inputFlags, names []string) ([]r
 	}
 	requests := make([]request, len(names))
 	for i, name := range names {
-		requests[i] = request{CreateMachineRequest: proto.CloneOf(base.CreateMachineRequest), nodeJoined: base.nodeJoined}
+		requests[i] = base
+		requests[i].CreateMachineRequest = proto.CloneOf(base.CreateMachineRequest)
 		requests[i].Ref.Name = name
 	}
 	return requests, nil

@@ -18,9 +18,10 @@ const (
 )
 
 func (a *app) machineCommand() *cobra.Command {
-	command := commandGroup("machine", "Create, list, stop, start, reboot and delete machines, and read their consoles",
+	command := commandGroup("machine", "Create, adopt, list, stop, start, reboot and delete machines, and read their consoles",
 		a.createCommand(), a.getCommand(), a.listCommand(), a.watchCommand(), a.bootstrapCommand(), a.deleteCommand(),
-		a.stopCommand(), a.startCommand(), a.rebootCommand(), a.consoleCommand(), a.describeCommand(), a.orphansCommand())
+		a.stopCommand(), a.startCommand(), a.rebootCommand(), a.consoleCommand(), a.describeCommand(), a.orphansCommand(),
+		a.adoptMachineCommand(), a.releaseCommand())
 	command.Example = `  lathe machine create web-1 --site lab --image ubuntu-2404 --cpus 4 --memory 8Gi --wait
   lathe machine reboot web-1 --wait
   lathe machine console web-1
