@@ -196,9 +196,7 @@ func (f *foundVM) deliver(ctx context.Context, todo plan, data *backend.Data) (p
 	secret.SetName(todo.Secret)
 	secret.SetLabels(map[string]string{machineLabel: f.vm.Name})
 	secret.SetAnnotations(map[string]string{marksKey: f.vm.Annotations[marksKey], progressKey: backend.Encode(next)})
-	secret.SetOwnerReferences([]metav1.OwnerReference{{
-		APIVersion: vms.GroupVersion().String(), Kind: "VirtualMachine", Name: f.vm.Name, UID: f.vm.UID, Controller: new(true),
-	}})
+	secret.SetOwnerReferences([]metav1.OwnerReference{controllerReference(f.vm)})
 	_, err := f.site.objects.Resource(secrets).Namespace(f.vm.Namespace).Create(ctx, secret, metav1.CreateOptions{FieldManager: fieldManager})
 	if apierrors.IsAlreadyExists(err) {
 		var first *metav1.PartialObjectMetadata
@@ -214,4 +212,8 @@ func (f *foundVM) deliver(ctx context.Context, todo plan, data *backend.Data) (p
 		return next, fmt.Errorf("storing the bootstrap data: %w", classify(err))
 	}
 	return next, nil
+}
+
+func controllerReference(vm *virtualMachine) metav1.OwnerReference {
+	return metav1.OwnerReference{APIVersion: vms.GroupVersion().String(), Kind: "VirtualMachine", Name: vm.Name, UID: vm.UID, Controller: new(true)}
 }

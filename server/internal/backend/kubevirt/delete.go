@@ -9,13 +9,19 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
 
 // remove deletes the object that was read, with its UID as a precondition. Dependents are deleted in the background
 // afterwards, so a guest keeps its Secret and disks while it shuts down.
 func (s *site) remove(ctx context.Context, kind resource, object metav1.Object) error {
+	return s.removeIf(ctx, kind, object, metav1.Preconditions{UID: new(object.GetUID())})
+}
+
+// removeIf does nothing to an object that does not meet the preconditions.
+func (s *site) removeIf(ctx context.Context, kind resource, object metav1.Object, preconditions metav1.Preconditions) error {
 	err := s.headers.Resource(kind).Namespace(object.GetNamespace()).Delete(ctx, object.GetName(), metav1.DeleteOptions{
-		Preconditions: &metav1.Preconditions{UID: new(object.GetUID())}, PropagationPolicy: new(metav1.DeletePropagationBackground),
+		Preconditions: &preconditions, PropagationPolicy: new(metav1.DeletePropagationBackground),
 	})
 	if isAbsent(err, object.GetName()) || apierrors.IsConflict(err) {
 		return nil
@@ -23,16 +29,25 @@ func (s *site) remove(ctx context.Context, kind resource, object metav1.Object) 
 	return err
 }
 
+// Delete has the VM's resourceVersion as a precondition, so that a request that arrives after a Release does nothing.
 func (f *foundVM) Delete(ctx context.Context) (*backend.Machine, error) {
-	if f.vm.DeletionTimestamp == nil {
-		if err := f.site.remove(ctx, vms, f.vm); err != nil {
+	marked := f.vm.Annotations[marksKey]
+	for range maxConflicts {
+		if f.vm.DeletionTimestamp != nil {
+			return new(f.Report()), nil
+		}
+		unchanged := metav1.Preconditions{UID: new(f.vm.UID), ResourceVersion: new(f.vm.ResourceVersion)}
+		if err := f.site.removeIf(ctx, vms, f.vm, unchanged); err != nil {
 			return nil, classify(err)
 		}
 		if there, err := f.reread(ctx); err != nil || !there {
 			return nil, err
 		}
+		if f.vm.Annotations[marksKey] != marked {
+			break
+		}
 	}
-	return new(f.Report()), nil
+	return nil, fault.New(fault.BackendBusy, "something else is changing the VM")
 }
 
 // Sweep deletes a deleted VM's instance, DataVolumes and Secret. It does not rely on Kubernetes' garbage collector,

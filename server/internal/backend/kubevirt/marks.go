@@ -30,6 +30,8 @@ const (
 	powerKey    = keyPrefix + "power"
 	// sizeKey holds a backend.Size, for a VM whose instance type gives its size.
 	sizeKey = keyPrefix + "size"
+	// ownerAddedKey is an annotation on an object that had no owner until Adopt gave it to the VM.
+	ownerAddedKey = keyPrefix + "owner-added"
 
 	// These are on a cluster's Service: ownClusterLabel holds the cluster's name, and the serviceKey annotation holds
 	// its serviceMarks.
@@ -44,6 +46,9 @@ const (
 	formatVersion = 1
 )
 
+// storedAnnotations are all that Lathe writes on a machine's objects.
+var storedAnnotations = []string{marksKey, planKey, progressKey, powerKey, sizeKey, ownerAddedKey}
+
 // marks is the content of the marksKey annotation. It never changes after creation.
 type marks struct {
 	Version int `json:"version"`
@@ -51,9 +56,12 @@ type marks struct {
 	FailureDomain string `json:"failureDomain,omitempty"`
 	// VirtualIP is the control-plane endpoint's address, if the call that made the VM named one.
 	VirtualIP netip.Addr `json:"virtualIP,omitzero"`
+	// Cluster is set only by Adopt, which leaves the VM's clusterLabel as it is, because Services select by that.
+	Cluster string `json:"cluster,omitempty"`
 }
 
-// plan holds the parts of the spec that are needed to start the VM, since calls after Create carry no spec.
+// plan holds the parts of the spec that are needed to start the VM, since calls after Create carry no spec. That of an
+// adopted VM has only a run strategy.
 type plan struct {
 	Secret      string `json:"secret"`
 	RunStrategy string `json:"runStrategy"`

@@ -62,13 +62,13 @@ func (p parts) report() backend.Machine {
 	m := backend.Machine{
 		Marks:         marked.Marks,
 		Progress:      done.forReport(),
-		ProviderID:    "kubevirt://" + p.vm.Name,
+		ProviderID:    providerIDPrefix + p.vm.Name,
 		FailureDomain: marked.FailureDomain,
 		ID:            idOf(p.vm),
 		UID:           string(p.vm.UID),
 		LookupHint:    string(p.vm.UID),
 
-		Cluster:           p.vm.Labels[clusterLabel],
+		Cluster:           cmp.Or(marked.Cluster, p.vm.Labels[clusterLabel]),
 		Size:              p.size(),
 		Power:             p.powerRecord().Request,
 		EphemeralRootDisk: p.ephemeralRoot(),

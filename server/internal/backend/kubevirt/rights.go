@@ -16,6 +16,8 @@ type right struct{ verb, group, resource string }
 
 var (
 	powerRights = []right{callStop.right(), callSoftReboot.right(), callReset.right(), callUnpause.right()}
+	// adoptRights leaves out the one on claims, which only a site that may read them needs.
+	adoptRights = []right{patchRight(instances), patchRight(secrets), patchRight(dataVolumes)}
 	// consoleRights leaves out those for a screenshot, which few machines need.
 	consoleRights = []right{{verb: "list", resource: "pods"}, {verb: "get", resource: "pods/log"}}
 	// The API server authorizes the first segment of a subresource's path, and KubeVirt then the whole path.
@@ -24,6 +26,10 @@ var (
 		{verb: "get", group: virt.SubresourceGroupName, resource: "virtualmachineinstances/vnc/screenshot"},
 	}
 )
+
+func patchRight(kind resource) right {
+	return right{verb: "patch", group: kind.Group, resource: kind.Resource}
+}
 
 func (r right) String() string {
 	if r.group == "" {

@@ -24,6 +24,8 @@ type volumeSource struct {
 	ContainerDisk *struct{} `json:"containerDisk"`
 	Ephemeral     *struct{} `json:"ephemeral"`
 	EmptyDisk     *struct{} `json:"emptyDisk"`
+	NoCloud       *struct{} `json:"cloudInitNoCloud"`
+	ConfigDrive   *struct{} `json:"cloudInitConfigDrive"`
 }
 
 // ephemeralKind names the volume's kind if KubeVirt discards what the guest wrote to it when the instance ends. Otherwise
@@ -53,7 +55,7 @@ func (s instanceSpec) rootDisk() (diskDevice, int) {
 			disks = append(disks, diskDevice{Name: volume.Name})
 		}
 	}
-	disks = slices.DeleteFunc(disks, func(disk diskDevice) bool { return disk.CDROM != nil || disk.Name == cloudInitVolume })
+	disks = slices.DeleteFunc(disks, func(disk diskDevice) bool { return disk.CDROM != nil || s.isCloudInit(disk) })
 	if len(disks) == 0 {
 		return diskDevice{}, -1
 	}
@@ -61,6 +63,13 @@ func (s instanceSpec) rootDisk() (diskDevice, int) {
 		return cmp.Compare(cmp.Or(a.BootOrder, math.MaxInt64), cmp.Or(b.BootOrder, math.MaxInt64))
 	})
 	return root, slices.IndexFunc(s.Volumes, func(v volumeSource) bool { return v.Name == root.Name })
+}
+
+// isCloudInit reports whether a disk has the bootstrap data. In an adopted VM it can have any name.
+func (s instanceSpec) isCloudInit(disk diskDevice) bool {
+	return disk.Name == cloudInitVolume || slices.ContainsFunc(s.Volumes, func(v volumeSource) bool {
+		return v.Name == disk.Name && (v.NoCloud != nil || v.ConfigDrive != nil)
+	})
 }
 
 // ephemeralRoot says why the root disk ends with the instance, or returns "" if it does not.

@@ -123,12 +123,15 @@ func (b *builder) deferRunStrategy() {
 	switch strategy := virt.VirtualMachineRunStrategy(b.plan.RunStrategy); {
 	case spec.has("running") && (spec.has("runStrategy") || spec.fields["running"] != true):
 		spec.refuse("running", "must be true, and cannot be set together with runStrategy")
-	case spec.has("runStrategy") && spec.text("runStrategy") == "",
-		strategy != virt.RunStrategyAlways && strategy != virt.RunStrategyRerunOnFailure && strategy != virt.RunStrategyOnce:
+	case spec.has("runStrategy") && spec.text("runStrategy") == "", !startsByItself(strategy):
 		spec.refuse("runStrategy", "must be Always, RerunOnFailure or Once: with any other, the machine would not start")
 	}
 	delete(spec.fields, "running")
 	spec.fields["runStrategy"] = string(virt.RunStrategyHalted)
+}
+
+func startsByItself(strategy virt.VirtualMachineRunStrategy) bool {
+	return strategy == virt.RunStrategyAlways || strategy == virt.RunStrategyRerunOnFailure || strategy == virt.RunStrategyOnce
 }
 
 func (b *builder) renameDisks() {

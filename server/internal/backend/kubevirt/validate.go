@@ -58,6 +58,7 @@ func (s *site) Validate(ctx context.Context, validation *backend.Validation) err
 	v.checkRights(secrets, "get", "list", "create", "delete")
 	v.warnOfRights("Power", powerRights)
 	v.warnOfRights("Console", consoleRights)
+	v.warnOfRights("Adopt or Release", adoptRights)
 	domains := v.checkCluster()
 	for _, group := range v.Groups {
 		if domain := group.Spec.GetFailureDomain(); domain != "" && domains != nil && !domains[domain] {
