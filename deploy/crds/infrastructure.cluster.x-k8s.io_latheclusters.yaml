@@ -137,7 +137,7 @@ spec:
               controlPlaneEndpoint:
                 description: |-
                   controlPlaneEndpoint is where the cluster's API is served. With no host here or in the Cluster, Lathe makes an
-                  endpoint where the backend can, and writes it here. Default port: 6443.
+                  endpoint where the backend can, and writes it here, unless waitForEndpoint is true. Default port: 6443.
                 minProperties: 1
                 properties:
                   host:
@@ -692,6 +692,11 @@ spec:
                       are enough. Changing it replaces no machine. Default: false.'
                     type: boolean
                 type: object
+              waitForEndpoint:
+                description: |-
+                  waitForEndpoint is for a hosted control plane, such as Kamaji's or k0smotron's. Lathe then makes no Service or load
+                  balancer, and provisions the cluster once controlPlaneEndpoint has a host, here or in the Cluster. Default: false.
+                type: boolean
             required:
             - site
             type: object

@@ -40,6 +40,11 @@ func MachineSpec(from infrav1.LatheMachineSpec) (*lathev1.MachineSpec, error) {
 	return spec, nil
 }
 
+// awaitedHost stands for an endpoint that a hosted control plane has yet to give. A worker plans no Service or load
+// balancer for a spec that has a host, so it validates the cluster and its machines as they will be. The domain is
+// reserved, and never resolves.
+const awaitedHost = "awaited.invalid"
+
 // ClusterSpec converts a LatheCluster's spec for a worker. It leaves out an endpoint that Lathe made, which a worker
 // would take for the user's own.
 func ClusterSpec(from infrav1.LatheClusterSpec) (*lathev1.ClusterSpec, error) {
@@ -48,6 +53,9 @@ func ClusterSpec(from infrav1.LatheClusterSpec) (*lathev1.ClusterSpec, error) {
 		return nil, err
 	}
 	spec.Endpoint = &lathev1.Endpoint{Host: from.ControlPlaneEndpoint.Host, Port: from.ControlPlaneEndpoint.Port}
+	if from.WaitForEndpoint && from.ControlPlaneEndpoint.Host == "" {
+		spec.Endpoint.Host = awaitedHost
+	}
 	if from.Binding != nil && from.Binding.MadeEndpointPort != nil {
 		spec.Endpoint = &lathev1.Endpoint{Port: *from.Binding.MadeEndpointPort}
 	}

@@ -55,9 +55,14 @@ type LatheClusterSpec struct {
 	Blocks Blocks `json:"-"`
 
 	// controlPlaneEndpoint is where the cluster's API is served. With no host here or in the Cluster, Lathe makes an
-	// endpoint where the backend can, and writes it here. Default port: 6443.
+	// endpoint where the backend can, and writes it here, unless waitForEndpoint is true. Default port: 6443.
 	// +optional
 	ControlPlaneEndpoint clusterv1.APIEndpoint `json:"controlPlaneEndpoint,omitempty,omitzero"`
+
+	// waitForEndpoint is for a hosted control plane, such as Kamaji's or k0smotron's. Lathe then makes no Service or load
+	// balancer, and provisions the cluster once controlPlaneEndpoint has a host, here or in the Cluster. Default: false.
+	// +optional
+	WaitForEndpoint bool `json:"waitForEndpoint,omitempty"`
 
 	// binding is written by the controller before it builds anything.
 	// +optional

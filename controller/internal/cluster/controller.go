@@ -3,7 +3,8 @@
 // Each reconcile reads what is there (observe.go), decides in a pure function (decide.go), then patches the status and
 // performs at most one action (apply.go). The controller saves spec.binding, repeats Ensure until a worker calls the
 // cluster ready, and saves the endpoint. From then on it compares the cluster with its site now and then. On deletion
-// it waits for the machines to go, and repeats Delete until nothing is left.
+// it waits for the machines to go, and repeats Delete until nothing is left. With spec.waitForEndpoint, none of
+// this begins until the control plane has given the endpoint.
 package cluster
 
 import (

@@ -79,6 +79,10 @@ func decide(o *observed) decision {
 		return blocked(o, o.site.Outage)
 	case o.specErr != nil:
 		return blocked(o, condition.InvalidSpec.Trouble("spec: %v", o.specErr))
+	// Nothing is saved or made until then, so a cluster that never gets its endpoint has nothing to delete.
+	case o.isWaitingForEndpoint():
+		return blocked(o, condition.WaitingForControlPlaneEndpoint.Waiting(
+			"waiting for the control plane to write spec.controlPlaneEndpoint, here or in Cluster %s", o.cluster.Name))
 	}
 
 	spec := wantedSpec(o)
@@ -124,6 +128,8 @@ func fillEndpoint(o *observed, spec *infrav1.LatheClusterSpec) {
 	switch {
 	case endpoint.Host != "":
 		endpoint.Port = cmp.Or(endpoint.Port, reported.GetPort())
+	case spec.WaitForEndpoint:
+		*endpoint = o.cluster.Spec.ControlPlaneEndpoint
 	// Lathe has made the endpoint. The binding keeps the port that the user asked for, so that later calls send the same
 	// request, and the worker does not take the endpoint for the user's own.
 	case isReady(last.Answer.cluster):

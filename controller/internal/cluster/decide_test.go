@@ -55,6 +55,8 @@ func up(o *observed) {
 	o.object.Status.Conditions = []metav1.Condition{{Type: infrav1.ReadyCondition, Status: metav1.ConditionTrue}}
 }
 
+func hosted(o *observed) { o.object.Spec.WaitForEndpoint = true }
+
 func deleted(o *observed) { o.object.DeletionTimestamp = new(metav1.NewTime(now)) }
 
 func stuck(o *observed) { o.object.Status.Since = metav1.NewTime(now.Add(-time.Hour)) }
@@ -122,6 +124,13 @@ func TestDecide(t *testing.T) {
 		{"under way", given(bound, answered(ensureCluster, "PROVISIONING", "BUILDING")), "False Building", "Ensure in 2s"},
 		{"stuck", given(bound, answered(ensureCluster, "PROVISIONING", "BUILDING"), stuck), "False Building", "Ensure in 10s"},
 		{"the endpoint is saved before Ready", given(bound, answered(ensureCluster, "READY", "READY")), "", "SaveSpec"},
+
+		{"hosted", given(hosted), "False WaitingForControlPlaneEndpoint", ""},
+		{"hosted, with only a port", given(hosted, func(o *observed) { o.object.Spec.ControlPlaneEndpoint.Port = 443 }), "False WaitingForControlPlaneEndpoint", ""},
+		{"hosted, after an Ensure was refused", given(bound, hosted, refused(ensureCluster, "INVALID_SPEC", "TROUBLE")), "False WaitingForControlPlaneEndpoint", ""},
+		{"hosted, without credentials", given(hosted, noSecret), "False WaitingForSecret", ""},
+		{"hosted, with its endpoint", given(hosted, func(o *observed) { o.object.Spec.ControlPlaneEndpoint.Host = "a" }), "", "SaveSpec"},
+		{"hosted, and deleted", given(hosted, deleted), "", ""},
 
 		{"another site", given(bound, otherSite), "False ChangingSite", "Delete"},
 		{"another site while the old one is away", given(bound, otherSite, outage), "Unknown SiteUnreachable", ""},

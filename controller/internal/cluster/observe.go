@@ -106,6 +106,12 @@ func (o *observed) isProvisioned() bool {
 	return ptr.Deref(o.object.Status.Initialization.Provisioned, false)
 }
 
+// isWaitingForEndpoint is true while a hosted control plane has yet to say where it is.
+func (o *observed) isWaitingForEndpoint() bool {
+	spec := o.object.Spec
+	return spec.WaitForEndpoint && spec.ControlPlaneEndpoint.Host == "" && o.cluster.Spec.ControlPlaneEndpoint.Host == ""
+}
+
 func (o *observed) needsSite() bool {
 	switch {
 	case o.isPaused():

@@ -6,6 +6,7 @@ const (
 	WaitingForOwner                 Reason = "WaitingForOwner"
 	WaitingForClusterInfrastructure Reason = "WaitingForClusterInfrastructure"
 	WaitingForControlPlane          Reason = "WaitingForControlPlane"
+	WaitingForControlPlaneEndpoint  Reason = "WaitingForControlPlaneEndpoint"
 	WaitingForBootstrapData         Reason = "WaitingForBootstrapData"
 	WaitingForIPAddress             Reason = "WaitingForIPAddress"
 	WaitingForSecret                Reason = "WaitingForSecret"

@@ -129,16 +129,32 @@ func clusterChanges(old, next *infrav1.LatheCluster) field.ErrorList {
 	if after == nil {
 		return bindingChanges(&before.Binding, nil, false)
 	}
-	fixed := []string{"scope"}
-	if before.Handle != "" && old.Spec.ControlPlaneEndpoint.Host != "" {
-		// Cluster API reads it once, and it is in every certificate.
-		fixed = append(fixed, "controlPlaneEndpoint")
+	refused := changed(specPath, old.Spec, next.Spec, "cannot change once the cluster exists", freezeOnly("scope"))
+	if before.Handle != "" {
+		refused = append(refused, endpointChanges(old.Spec, next.Spec)...)
 	}
-	refused := changed(specPath, old.Spec, next.Spec, "cannot change once the cluster exists", freezeOnly(fixed...))
 	if before.MadeEndpointPort != nil && !equality.Semantic.DeepEqual(before.MadeEndpointPort, after.MadeEndpointPort) {
 		refused = append(refused, field.Forbidden(specPath.Child("binding", "madeEndpointPort"), "cannot change"))
 	}
 	return append(refused, bindingChanges(&before.Binding, &after.Binding, before.Handle == "")...)
+}
+
+// endpointChanges protects the endpoint of a cluster that exists at its site. Cluster API reads it once, and it is in
+// every certificate.
+func endpointChanges(old, next infrav1.LatheClusterSpec) field.ErrorList {
+	const why = "cannot change once the cluster exists"
+	switch {
+	case old.Binding.MadeEndpointPort != nil:
+		const advice = ", and Lathe has made its endpoint; for a hosted control plane, create the LatheCluster with waitForEndpoint: true"
+		return changed(specPath, old, next, why+advice, freezeOnly("controlPlaneEndpoint", "waitForEndpoint"))
+	// Lathe has begun to make the endpoint.
+	case old.ControlPlaneEndpoint.Host == "":
+		return changed(specPath, old, next, why, freezeOnly("waitForEndpoint"))
+	// A hosted control plane writes its endpoint again when that moves. Kamaji and k0smotron stall if the write is refused.
+	case next.WaitForEndpoint && next.ControlPlaneEndpoint.Host != "":
+		return nil
+	}
+	return changed(specPath, old, next, why, freezeOnly("controlPlaneEndpoint"))
 }
 
 // bindingChanges protects the fields by which a machine or cluster is found at its site, since losing them would leak it.

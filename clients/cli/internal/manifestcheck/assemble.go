@@ -87,6 +87,7 @@ func (c *checker) addCluster(o *object) {
 		added := c.newCluster(c.follow(ref), nil, o)
 		added.isForeign = !isLathe(ref.at("kind").text())
 		useEndpointOf(o, added)
+		c.checkHosted(added, spec.at("controlPlaneRef.kind"))
 		c.byName[o.key] = added
 		if controlPlane := c.follow(spec.at("controlPlaneRef")); controlPlane != nil {
 			c.addControlPlane(controlPlane, added)

@@ -21,6 +21,9 @@ func (c *checker) checkIgnition() {
 			c.fail(ignitionCheck, g.fieldAt("kubevirt.dataSource"), "Remove the field, or set it to ConfigDrive.",
 				"is NoCloud, which Ignition does not read, and %s is ignition", g.format.field())
 		}
+		if g.spec.SSHCheck != nil {
+			c.fail(ignitionCheck, g.fieldAt("sshCheck"), "Remove the field.", "needs cloud-init, and %s is ignition", g.format.field())
+		}
 		if spec.GetVsphere() == nil {
 			continue
 		}

@@ -135,7 +135,8 @@ func (c *checker) askAbout(ctx context.Context, b *batch, groups []*group) {
 			c.failBlocks(in.source, in.spec.Blocks, err)
 			return
 		}
-		request.ExistingCluster = c.Existing || in.isExternal || in.spec.Binding != nil
+		// A hosted control plane may answer at its endpoint already, so that address need not be free.
+		request.ExistingCluster = c.Existing || in.isExternal || in.spec.Binding != nil || in.spec.WaitForEndpoint
 		if in.spec.Binding != nil {
 			binding = in.spec.Binding.Binding
 		}
@@ -202,6 +203,9 @@ func (c *checker) addResponse(b *batch, groups []*group, response *lathev1.Valid
 	for _, finding := range response.GetFindings() {
 		part, _, _ := strings.Cut(finding.GetField(), ".")
 		named := names.Finding(finding)
+		if b.cluster.isAboutVirtualIP(named) {
+			continue
+		}
 		var isKnown bool
 		named.Field, isKnown = sources[part].origin(named.GetField())
 		if !isKnown || (part == "cluster" && b.lacksCluster) {
