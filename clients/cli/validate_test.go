@@ -266,6 +266,7 @@ func TestValidateSaysWhatAnIgnitionGuestMayNotGet(t *testing.T) {
 			"warn  ignition\n        " + workersField + ".staticAddresses: Flatcar does not take these", "KubeadmConfigTemplate c: spec.template.spec.format is ignition",
 		}},
 		validateCase{name: "a Secret", text: withControlPlane(t, static, inSecret...), want: []string{"Secret vsphere-bootstrap: stringData.format is ignition"}},
+		validateCase{name: "the SSH check", text: withControlPlane(t, "sshCheck: {}", inSecret...), code: 2, want: []string{"spec.sshCheck: needs cloud-init"}},
 		validateCase{name: "DHCP", text: example(t, "vsphere", inSecret...), want: []string{"ok    ignition\n"}},
 		validateCase{
 			name: "a plan", want: []string{"spec.workers[0].machine.addressesFromPools: Flatcar"},

@@ -105,6 +105,8 @@ type converter struct {
 	sitesByWanted map[string][]*namedSite
 	// copies has a trial's copies of the input's objects. See newTrial.
 	copies map[*object]*object
+	// notedOnce has the texts that addNoteOnce has added.
+	notedOnce map[string]bool
 }
 
 func newConverter(options Options, objects *index, masked *variables) *converter {
@@ -115,6 +117,7 @@ func newConverter(options Options, objects *index, masked *variables) *converter
 		sitesByName:   map[string][]*namedSite{},
 		sitesByWanted: map[string][]*namedSite{},
 		copies:        map[*object]*object{},
+		notedOnce:     map[string]bool{},
 	}
 }
 
@@ -141,6 +144,7 @@ func Convert(text []byte, options Options) (Result, error) {
 	for _, o := range cv.objects {
 		if o.provider == nil && !cv.Live {
 			cv.rewriteReferences(o)
+			cv.noteExtraResource(o)
 		}
 	}
 	for _, o := range cv.objects {

@@ -23,6 +23,8 @@ type index struct {
 	roles map[*object]role
 	// byControlPlane has the Cluster of each control plane.
 	byControlPlane map[*object]*object
+	// byClass has the Clusters of each ClusterClass.
+	byClass map[*object][]*object
 	// oldClusters has the converted clusters of each backend, in each namespace and in anyNamespace.
 	oldClusters map[objectKey][]*object
 	// clusters has the old cluster of each machine and machine template.
@@ -50,6 +52,7 @@ func newIndex() *index {
 		users:          map[*object][]*object{},
 		roles:          map[*object]role{},
 		byControlPlane: map[*object]*object{},
+		byClass:        map[*object][]*object{},
 		oldClusters:    map[objectKey][]*object{},
 		clusters:       map[*object]*object{},
 		withDatacenter: map[*object]*object{},
@@ -97,6 +100,8 @@ func (x *index) relate() {
 			if x.byControlPlane[controlPlane] == nil {
 				x.byControlPlane[controlPlane] = o
 			}
+			class := x.classOf(o)
+			x.byClass[class] = append(x.byClass[class], o)
 		case o.isCluster():
 			for _, namespace := range []string{o.namespace, anyNamespace} {
 				key := objectKey{kind: o.provider.backend, namespace: namespace}

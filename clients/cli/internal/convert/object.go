@@ -153,6 +153,7 @@ func (cv *converter) convert(o *object) *conversion {
 	c := &conversion{converter: cv, source: o, old: o.spec(), spec: out.at(o.specPath()), object: out.node, cluster: o}
 	if !o.isMachine() {
 		o.provider.cluster(c)
+		c.convertHosting()
 		return c
 	}
 	c.cluster = cv.own(cv.clusters[cv.original(o)])

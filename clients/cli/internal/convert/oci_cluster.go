@@ -96,7 +96,7 @@ func ociCluster(c *conversion) {
 	c.old.markRead("ociResourceIdentifier", "availabilityDomains")
 	out := c.spec.at("oci")
 	n := networkOf(c.source)
-	makesBalancer := !n.balancer.at("loadBalancerId").hasValue() && !c.old.at("controlPlaneEndpoint.host").hasValue()
+	makesBalancer := !n.balancer.at("loadBalancerId").hasValue() && !c.old.at("controlPlaneEndpoint.host").hasValue() && c.hostedBy() == ""
 	c.old.markRead("freeformTags", "definedTags")
 	if makesBalancer || !n.exists() {
 		setTags(out, c.old)

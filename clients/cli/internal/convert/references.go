@@ -59,6 +59,13 @@ func (x *index) clusterOf(o *object) *object {
 	return x.find("Cluster", o.namespace, name)
 }
 
+// classOf returns a Cluster's ClusterClass, or nil.
+func (x *index) classOf(cluster *object) *object {
+	topology := cluster.root.at("spec.topology")
+	namespace := topology.at("classRef.namespace").or(topology.at("classNamespace")).peek()
+	return x.find("ClusterClass", cmp.Or(namespace, cluster.namespace), topology.at("classRef.name").or(topology.at("class")).peek())
+}
+
 // rewriteReferences changes the references in an object that is not converted, so that they name Lathe's kinds.
 func (cv *converter) rewriteReferences(o *object) {
 	if o.kind == "ClusterClass" {

@@ -26,6 +26,7 @@ func (c *checker) addTopology(o *object) *cluster {
 
 	added := c.addClassCluster(class, topology)
 	useEndpointOf(o, added)
+	c.checkHosted(added, class.root().at("spec.controlPlane.templateRef.kind", "spec.controlPlane.ref.kind"))
 	classes := class.root().at("spec.workers.machineDeployments")
 	for _, deployment := range topology.at("workers.machineDeployments").items() {
 		if c.checkLimits() != nil {
