@@ -145,12 +145,22 @@ func (v *vmSummary) addresses() []backend.Address {
 	}
 	// The guest controls the host name that it reports. The name is accepted only if it is the machine's name plus
 	// a domain, so that a guest cannot claim another machine's name.
-	dnsName := v.marks.Name
 	reported := strings.ToLower(v.guestName)
+	hostname := v.hostname(reported)
+	dnsName := hostname
 	if strings.HasPrefix(reported, dnsName+".") && len(reported) <= 253 {
 		dnsName = reported
 	}
 	return append(addresses,
-		backend.Address{Type: lathev1.AddressType_ADDRESS_TYPE_HOSTNAME, Value: v.marks.Name},
+		backend.Address{Type: lathev1.AddressType_ADDRESS_TYPE_HOSTNAME, Value: hostname},
 		backend.Address{Type: lathev1.AddressType_ADDRESS_TYPE_INTERNAL_DNS, Value: dnsName})
+}
+
+// hostname returns the machine's name, or the name that an adopted VM had in vCenter if its guest reports that one.
+func (v *vmSummary) hostname(reported string) string {
+	original := strings.ToLower(v.marks.Adopted.Name)
+	if original != "" && (reported == original || strings.HasPrefix(reported, original+".")) {
+		return original
+	}
+	return v.marks.Name
 }

@@ -8,8 +8,9 @@ import (
 	"github.com/vmware/govmomi/vim25/types"
 )
 
-// vCenter's search by instance UUID misses two kinds of VM that can be a machine: one whose configuration vCenter cannot
-// read, and one that it gave a new instance UUID because another VM had the same. This file finds those candidates.
+// vCenter's search by instance UUID misses three kinds of VM that can be a machine: one that was adopted, one whose
+// configuration vCenter cannot read, and one that it gave a new instance UUID because another VM had the same. This file
+// finds those candidates.
 
 // isCandidate reports whether a VM could be the machine called name, whatever its instance UUID.
 func (d *datacenter) isCandidate(vm *vmSummary, name string) bool {
@@ -32,18 +33,33 @@ func (d *datacenter) findCandidates(ctx context.Context, name string) ([]moref, 
 		isUnwatched := t.kind == cloneTask && t.state == types.TaskInfoStateSuccess && !t.endWatched
 		return isUnwatched && (t.name == name || (t.name == "" && d.mayHaveStarted(t)))
 	})
-	watched := running.candidates(name)
+	reconfigurations := d.tasks.matching(func(t *task) bool {
+		return t.kind == reconfigureTask && t.state == types.TaskInfoStateSuccess && !t.endWatched
+	})
+	watched := running.candidates(name, reconfigurations)
 	cloned, err := d.readCloneResults(ctx, unwatched)
 	return append(watched, cloned...), err
 }
 
-func (w *watch) candidates(name string) []moref {
+// candidates also returns the VMs that may have been adopted by reconfigurations whose end the watch has not seen.
+func (w *watch) candidates(name string, unwatched []task) []moref {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var refs []moref
 	for _, vm := range slices.Concat(w.machines[name], w.withoutConfig) {
 		if w.datacenter.isCandidate(vm, name) {
 			refs = append(refs, vm.ref)
+		}
+	}
+	counts := map[moref]int{}
+	for _, reconfiguration := range unwatched {
+		counts[reconfiguration.entity]++
+	}
+	for ref, count := range counts {
+		// A machine takes two reconfigurations to get another name: one releases it, and one adopts it.
+		isMachine := w.vms[ref] != nil && w.vms[ref].isMachine()
+		if ref.Type == "VirtualMachine" && (!isMachine || count > 1) {
+			refs = append(refs, ref)
 		}
 	}
 	return refs

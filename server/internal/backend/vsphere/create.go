@@ -218,18 +218,23 @@ func (b *builder) build(ctx context.Context) (*types.CloneVM_Task, error) {
 	return &b.request, nil
 }
 
-func (b *builder) mark() {
+// markFromRequest sets the marks that depend only on the request.
+func (b *builder) markFromRequest() {
 	b.marks.Version = formatVersion
 	b.marks.Marks = b.req.Marks
 	b.marks.Datacenter = b.datacenter.ref.Value
-	b.marks.BIOSUUID = uuid.NewString()
 	b.marks.ShutdownSeconds = defaultShutdownSeconds
-	if b.spec.ShutdownTimeoutSeconds != nil {
+	if b.spec != nil && b.spec.ShutdownTimeoutSeconds != nil {
 		b.marks.ShutdownSeconds = b.spec.GetShutdownTimeoutSeconds()
 	}
 	b.marks.KeepData = b.req.Spec.GetKeepBootstrapData()
 	b.marks.VirtualIP = b.req.VirtualIP()
 	b.marks.Cluster = b.req.Cluster.GetName()
+}
+
+func (b *builder) mark() {
+	b.markFromRequest()
+	b.marks.BIOSUUID = uuid.NewString()
 	b.config.Uuid = b.marks.BIOSUUID
 	b.config.InstanceUuid = instanceUUID(b.datacenter.ref, b.req.Marks.Name)
 	// The CSI driver finds volumes by their UUIDs.

@@ -35,7 +35,7 @@ func (f *foundVM) Delete(ctx context.Context) (*backend.Machine, error) {
 		switch {
 		case err == nil:
 		case errors.Is(err, errVMGone):
-			d.datacenter.lastSeen.destroyed(d.vm.marks.Name, d.vm.ref)
+			d.datacenter.lastSeen.forgetVM(d.vm.marks.Name, d.vm.ref)
 			d.datacenter.forgetDeadlines(d.vm.ref)
 			return nil, nil
 		case errors.Is(err, errStillRunning), errors.Is(err, errMustWait):

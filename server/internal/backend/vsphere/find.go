@@ -142,10 +142,34 @@ type vmSearch struct {
 	backend.FindResult
 	// outOfReach says what has happened to a VM that was the machine, or may be, and is still there.
 	outOfReach error
+	// unmarked has the VMs that were the machine, and no longer have its marks.
+	unmarked []moref
 	// placeholder is the id of a VM that has the machine's name, and that a clone has not finished.
 	placeholder string
 	// folderReadable means that a lookup hint's folder could be read.
 	folderReadable bool
+}
+
+// machine returns the machine or duplicate that is a given VM, or nil.
+func (s vmSearch) machine(ref moref) *foundVM {
+	for _, found := range s.Machines {
+		if vm, isVM := found.(*foundVM); isVM && vm.vm.ref == ref {
+			return vm
+		}
+	}
+	return nil
+}
+
+// searchAfresh is findVMs after a scan of the tasks, so that it also finds the VMs that have only just got the name.
+func (d *datacenter) searchAfresh(ctx context.Context, name string, given lookupHint) (vmSearch, error) {
+	if _, err := d.scans.Fresh(ctx, func() (scan, error) { return d.scanTasks(ctx) }); err != nil {
+		return vmSearch{}, err
+	}
+	hints := d.lastSeen.of(name)
+	if given.VM != "" {
+		hints = append(hints, given)
+	}
+	return d.findVMs(ctx, name, given, hints)
 }
 
 // findVMs looks for a machine's VMs by their instance UUID, among the candidates, and by lookup hints, of which given is
@@ -202,6 +226,7 @@ func (d *datacenter) findVMs(ctx context.Context, name string, given lookupHint,
 			marked = append(marked, &vm.vmSummary)
 		} else if d.hasLostMarks(&vm.vmSummary, name, given, hints) {
 			search.outOfReach = backend.MarksRemoved("VM " + vm.ref.Value)
+			search.unmarked = append(search.unmarked, vm.ref)
 		}
 	}
 	originals, copies := sortOut(marked, given)

@@ -12,7 +12,7 @@ import (
 )
 
 // A clone or restore of a VM has its extraConfig, and may have its UUIDs and its name too. This file tells the VMs that
-// Lathe built, the originals, from such copies.
+// Lathe built or adopted, the originals, from such copies.
 
 // markedName returns the machine name in v's marks, or "" if it has none for this datacenter. v may be a copy.
 func (d *datacenter) markedName(v *vmSummary) string {
@@ -30,12 +30,12 @@ func (d *datacenter) machineName(v *vmSummary) string {
 	return d.markedName(v)
 }
 
-// isMachine reports whether Lathe built this VM, and it is still a VM.
+// isMachine reports whether Lathe built or adopted this VM, and it is still a VM.
 func (v *vmSummary) isMachine() bool {
 	return v.marks != nil && !v.template && v.isOriginal(lookupHint{})
 }
 
-// isOriginal reports whether Lathe built a VM that has marks, as far as the VM itself and the caller's hint show.
+// isOriginal reports whether Lathe built or adopted a VM that has marks, as far as the VM itself and the caller's hint show.
 func (v *vmSummary) isOriginal(given lookupHint) bool {
 	hasBIOSUUID := v.biosUUID == v.marks.BIOSUUID
 	hasInstanceUUID := v.instanceUUID == instanceUUID(moref{Value: v.marks.Datacenter}, v.marks.Name)
@@ -45,6 +45,9 @@ func (v *vmSummary) isOriginal(given lookupHint) bool {
 	case v.stamp != stamp{}:
 		wasRegisteredAgain := v.stamp.VMXPath == v.vmxPath && hasBIOSUUID
 		return wasRegisteredAgain
+	case v.marks.isAdopted():
+		// Someone has removed the stamp.
+		return hasBIOSUUID && v.instanceUUID == v.marks.Adopted.InstanceUUID
 
 	// There is no stamp on a VM that has just been cloned, or that only earlier releases have changed.
 	case !hasBIOSUUID && !hasInstanceUUID:
@@ -141,7 +144,9 @@ func (d *datacenter) hasLostMarks(v *vmSummary, name string, given lookupHint, h
 	if isCopy || isAnotherVM {
 		return false
 	}
-	return v.instanceUUID == instanceUUID(d.ref, name) || (wasSeen(v, hints) && v.isCalled(name))
+	// An adopted VM may have any name. Release removes the stamp too.
+	hasOnlyStamp := v.marks == nil && v.stamp != stamp{}
+	return v.instanceUUID == instanceUUID(d.ref, name) || (wasSeen(v, hints) && (v.isCalled(name) || hasOnlyStamp))
 }
 
 // wasSeen reports whether one of a machine's hints names the VM.

@@ -36,8 +36,8 @@ func (s *lastSeen) add(name string, seen lookupHint) {
 	s.hints[name] = append(slices.DeleteFunc(s.hints[name], func(t lookupHint) bool { return t.VM == seen.VM }), seen)
 }
 
-// destroyed forgets one VM.
-func (s *lastSeen) destroyed(name string, vm moref) {
+// forgetVM forgets one VM, which has been destroyed or released.
+func (s *lastSeen) forgetVM(name string, vm moref) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	left := slices.DeleteFunc(s.hints[name], func(t lookupHint) bool { return t.VM == vm.Value })

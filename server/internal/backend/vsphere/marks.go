@@ -38,7 +38,8 @@ func instanceUUID(datacenter moref, name string) string {
 	return uuid.NewSHA1(uuidNamespace, []byte(datacenter.Value+"/"+name)).String()
 }
 
-// marks identify a VM as one of Lathe's machines. The clone writes them under marksKey, and they never change.
+// marks identify a VM as one of Lathe's machines. The clone or the adoption writes them under marksKey, and they never
+// change.
 type marks struct {
 	Version int `json:"version"`
 	backend.Marks
@@ -57,7 +58,17 @@ type marks struct {
 	Cluster string `json:"cluster,omitempty"`
 	// NonPersistentRoot means that the template's first disk was non-persistent.
 	NonPersistentRoot bool `json:"nonPersistentRoot,omitempty"`
+	// Adopted is zero unless the VM got its marks from Adopt.
+	Adopted adoptedVM `json:"adopted,omitzero"`
 }
+
+// adoptedVM is what a VM had when it was adopted, in place of what Lathe would have given it.
+type adoptedVM struct {
+	InstanceUUID string `json:"instanceUUID"`
+	Name         string `json:"name"`
+}
+
+func (m *marks) isAdopted() bool { return m != nil && m.Adopted != adoptedVM{} }
 
 // stamp says which VM the marks were written for. A clone or restore takes it along, and so gives itself away. The
 // VM's id is not known before the clone has ended, so each reconfiguration writes the stamp, under stampKey.
@@ -226,6 +237,16 @@ func (p progress) deliver(data *backend.Data) progress {
 		p.Check = data.Check
 		p.Format = data.Format
 	}
+	return p
+}
+
+// adopted returns p with every step done, so that no release of Lathe configures or starts the VM, or erases its data.
+func (p progress) adopted() progress {
+	p.Prepared = true
+	p.HasData = true
+	p.Started = true
+	p.Confirmed = true
+	p.DataKeptBecause = "the machine was adopted"
 	return p
 }
 

@@ -20,15 +20,10 @@ import (
 // template can have its disks' UUIDs.
 func (v *vmDetail) ownsDisk(disk *types.VirtualDisk) bool {
 	slot := slotOf(v.devices, &disk.VirtualDevice)
-	isFirstClassDisk := disk.VDiskId != nil && disk.VDiskId.Id != ""
-	if isFirstClassDisk || !slices.Contains(v.marks.Disks, slot) {
+	if isFirstClassDisk(disk) || !slices.Contains(v.marks.Disks, slot) {
 		return false
 	}
-	backing, isFile := disk.Backing.(types.BaseVirtualDeviceFileBackingInfo)
-	if !isFile {
-		return false
-	}
-	file := backing.GetVirtualDeviceFileBackingInfo().FileName
+	file := fileOf(disk)
 	// A clone puts its disks beside its VMX file.
 	isBesideVMX := sameDirectory(file, v.vmxPath)
 	recorded, current := v.recordedDisks()[slot], diskUUID(disk)
@@ -36,6 +31,60 @@ func (v *vmDetail) ownsDisk(disk *types.VirtualDisk) bool {
 		return isBesideVMX
 	}
 	return recorded == current && (isBesideVMX || isNamedAfter(file, v.name) || isNamedAfter(file, v.marks.Name))
+}
+
+// isFirstClassDisk reports whether vSphere manages a disk apart from any VM, as it does a CSI volume.
+func isFirstClassDisk(disk *types.VirtualDisk) bool {
+	return disk.VDiskId != nil && disk.VDiskId.Id != ""
+}
+
+// fileOf returns a disk's datastore path, or "" if it has no file.
+func fileOf(disk *types.VirtualDisk) string {
+	if backing, isFile := disk.Backing.(types.BaseVirtualDeviceFileBackingInfo); isFile {
+		return backing.GetVirtualDeviceFileBackingInfo().FileName
+	}
+	return ""
+}
+
+// adoptableSlots returns the slots of the disks that count as an adopted VM's own. Nothing says who made a disk, so these are
+// the ones in the VM's directory that show no sign of another user.
+func (v *vmDetail) adoptableSlots() []string {
+	var slots []string
+	for _, disk := range disksOf(v.devices) {
+		if sameDirectory(fileOf(disk), v.vmxPath) && !isFirstClassDisk(disk) && !v.mayShare(disk) {
+			slots = append(slots, slotOf(v.devices, &disk.VirtualDevice))
+		}
+	}
+	return slots
+}
+
+// mayShare reports whether a disk is set up so that another VM can use it too, or maps a storage array's LUN.
+func (v *vmDetail) mayShare(disk *types.VirtualDisk) bool {
+	if controller, isSCSI := v.devices.FindByKey(disk.ControllerKey).(types.BaseVirtualSCSIController); isSCSI {
+		sharing := controller.GetVirtualSCSIController().SharedBus
+		if sharing == types.VirtualSCSISharingVirtualSharing || sharing == types.VirtualSCSISharingPhysicalSharing {
+			return true
+		}
+	}
+	switch backing := disk.Backing.(type) {
+	case *types.VirtualDiskFlatVer2BackingInfo:
+		return backing.Sharing == string(types.VirtualDiskSharingSharingMultiWriter)
+	case *types.VirtualDiskSeSparseBackingInfo, *types.VirtualDiskSparseVer2BackingInfo:
+		return false
+	default:
+		return true
+	}
+}
+
+// describeOwnDisks lists the disks that Delete removes with the VM.
+func (v *vmDetail) describeOwnDisks() []string {
+	var own []string
+	for _, disk := range disksOf(v.devices) {
+		if v.ownsDisk(disk) {
+			own = append(own, "disk "+fileOf(disk))
+		}
+	}
+	return own
 }
 
 // numberSuffix is what vSphere adds to the name of a VM's further disks, and to a directory's name that is taken.

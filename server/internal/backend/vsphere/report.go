@@ -35,7 +35,7 @@ func report(vm *vmSummary, host string, tasks []task, cloning bool) backend.Mach
 	// A failed VM has a provider ID too. Without one, a caller would take it for a clone that left nothing, and repeat Create.
 	hasFailed := vm.progress.Broken != "" || vm.badProgress
 	if vm.progress.Prepared || hasFailed {
-		m.ProviderID = "vsphere://" + vm.biosUUID
+		m.ProviderID = providerIDPrefix + vm.biosUUID
 	}
 	if m.Started() && vm.on() {
 		m.Addresses = vm.addresses()

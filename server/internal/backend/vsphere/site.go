@@ -94,6 +94,14 @@ func (s *site) Create(ctx context.Context, req backend.CreateRequest) (backend.M
 	return current.datacenter.create(ctx, req)
 }
 
+func (s *site) Adopt(ctx context.Context, req backend.AdoptRequest) (backend.Adoption, error) {
+	current, err := s.connect(ctx)
+	if err != nil {
+		return backend.Adoption{}, err
+	}
+	return current.datacenter.adopt(ctx, req)
+}
+
 // Sweep has nothing to do: all that Lathe makes is part of the VM, and vCenter takes a VM out of its rules.
 func (*site) Sweep(context.Context, backend.Key, backend.Owner, string) (string, error) {
 	return "", nil

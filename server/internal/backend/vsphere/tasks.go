@@ -66,6 +66,8 @@ type task struct {
 	automatic bool
 	// seenAt is when vCenter last listed the task, and endedAt when it was first seen to have ended.
 	seenAt, endedAt time.Time
+	// endWatched means that the watch has seen the task succeed, and so has seen the VM that it made or changed.
+	endWatched bool
 
 	// The rest is about clones.
 
@@ -76,8 +78,6 @@ type task struct {
 	traced bool
 	// dismissed means that the clone's result need not be reported: the machine was deleted, or its VM has been seen.
 	dismissed bool
-	// endWatched means that the watch has seen the clone succeed, and so has seen its VM.
-	endWatched bool
 	// noteSearches counts the watch's attempts to find the note.
 	noteSearches int
 }

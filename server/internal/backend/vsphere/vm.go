@@ -32,7 +32,7 @@ var (
 	})
 	detailPaths = slices.Concat(summaryPaths, []string{
 		"config.changeVersion", "config.version", "config.hardware.device", "guest.toolsRunningStatus", disksPath,
-		"config.flags.snapshotPowerOffBehavior", "rootSnapshot", networkArgsPath,
+		"config.flags.snapshotPowerOffBehavior", "rootSnapshot", networkArgsPath, "resourcePool", "config.managedBy",
 	})
 )
 
@@ -142,6 +142,8 @@ func (v *vmSummary) deriveProgress() {
 	err := json.Unmarshal([]byte(v.storedProgress), &v.progress)
 	isCleared := v.storedProgress == ""
 	switch {
+	case v.marks.isAdopted():
+		v.progress = v.progress.adopted()
 	case v.progress.Prepared, v.progress.Broken != "", !v.progress.OffBy.IsZero():
 		// Only Lathe's own writes set these.
 	case v.stamp.Held && (isCleared || err == nil):
@@ -198,6 +200,9 @@ type vmDetail struct {
 	hasNetworkArgs  bool
 	// revertsWhenOff means that the VM has a snapshot, and is set to go back to it at each power-off.
 	revertsWhenOff bool
+	pool           moref
+	// managedBy is the key of the vCenter extension that manages the VM, if one does.
+	managedBy string
 }
 
 const nonPersistentRoot = "its root disk is non-persistent"
@@ -265,6 +270,8 @@ func newVMDetail(read properties) *vmDetail {
 		hasNetworkArgs:  text(read.values[networkArgsPath]) != "",
 		revertsWhenOff:  hasSnapshot && atPowerOff == types.VirtualMachinePowerOffBehaviorRevert,
 		vmSummary:       summarize(read),
+		pool:            as[moref](read.values["resourcePool"]),
+		managedBy:       as[types.ManagedByInfo](read.values["config.managedBy"]).ExtensionKey,
 		plan:            text(read.values[planPath]),
 		storedDisks:     text(read.values[disksPath]),
 		changeVersion:   text(read.values["config.changeVersion"]),

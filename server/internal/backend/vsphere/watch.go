@@ -37,7 +37,7 @@ type watch struct {
 	datacenter *datacenter
 	sink       backend.Sink
 	notesRead  time.Time
-	// succeeded has the clones that the current set of updates shows to have succeeded.
+	// succeeded has the tasks that the current set of updates shows to have succeeded.
 	succeeded []moref
 
 	mu  sync.Mutex
@@ -77,9 +77,9 @@ func (d *datacenter) runWatch(ctx context.Context, sink backend.Sink) error {
 		if err != nil {
 			return err
 		}
-		// Only now are all pages applied, and a clone's VM can be on a later page than its task.
-		for _, clone := range w.succeeded {
-			d.tasks.amend(clone, func(t *task) { t.endWatched = true })
+		// Only now are all pages applied, and a task's VM can be on a later page than the task.
+		for _, ref := range w.succeeded {
+			d.tasks.amend(ref, func(t *task) { t.endWatched = true })
 		}
 		w.succeeded = nil
 		if !live {
@@ -216,7 +216,7 @@ func (w *watch) applyTask(ref moref, values map[string]any, left bool) {
 	} else {
 		t = log.record(ref, func(t *task) { t.setAll(values) })
 	}
-	if t.kind == cloneTask && text(values["info.state"]) == string(types.TaskInfoStateSuccess) {
+	if text(values["info.state"]) == string(types.TaskInfoStateSuccess) {
 		w.succeeded = append(w.succeeded, ref)
 	}
 	if t.note != nil || w.machines[t.name] != nil {
@@ -227,7 +227,7 @@ func (w *watch) applyTask(ref moref, values map[string]any, left bool) {
 			w.changed[name] = true
 			if t.kind == destroyTask && t.state == types.TaskInfoStateSuccess {
 				w.removeVM(vm.ref)
-				w.datacenter.lastSeen.destroyed(name, vm.ref)
+				w.datacenter.lastSeen.forgetVM(name, vm.ref)
 			}
 		}
 	}
