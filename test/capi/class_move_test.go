@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -75,7 +74,7 @@ func workerClass(name, machineTemplate string) string {
 func (p oldProvider) markClusterReady() {
 	kind := schema.GroupVersionKind{Group: infrav1.GroupVersion.Group, Version: p.version, Kind: p.prefix + "Cluster"}
 	p.await("the "+kind.Kind, func() string { return wait.Unless(len(p.all(kind)) == 1, "none") })
-	require.NoError(p, p.Patch(p.Context(), &p.all(kind)[0], p.mergePatch("status: {ready: true}")))
+	p.markProvisioned(&p.all(kind)[0])
 }
 
 // This follows "A cluster with a ClusterClass" in docs/moving-in.md.

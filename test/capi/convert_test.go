@@ -8,12 +8,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	apiextensions "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	virt "kubevirt.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -21,8 +19,8 @@ import (
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/internal/manifest"
-	"github.com/cluster-api-lathe/lathe/internal/sim/kube"
 	"github.com/cluster-api-lathe/lathe/internal/sim/oci"
+	"github.com/cluster-api-lathe/lathe/internal/sim/peers"
 	"github.com/cluster-api-lathe/lathe/internal/sim/vcenter"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/leftout"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
@@ -114,27 +112,24 @@ func (l *lab) addDeployment(infrastructure string, replicas int) {
 		"template: {metadata: {labels: {a: b}}, spec: {clusterName: $, %s, %s}}}}", core, replicas, withData, infrastructure))
 }
 
-// oldProvider stands in for one of the three, under the older contract that they keep. Its machines are only Nodes.
+// oldProvider has the kinds of one of the three. Its machines are only Nodes, since the test gives it networks of its own.
 type oldProvider struct {
 	*lab
 	prefix, version string
 }
 
-var installing sync.Mutex
-
 func (l *lab) installProvider(prefix, version string) oldProvider {
-	installing.Lock()
-	defer installing.Unlock()
-	for _, kind := range []string{"Cluster", "ClusterTemplate", "Machine", "MachineTemplate"} {
-		crd := kube.OpenCRD(infrav1.GroupVersion.Group, version, prefix+kind, strings.ToLower(prefix+kind)+"s", apiextensions.NamespaceScoped)
-		crd.Labels = map[string]string{"cluster.x-k8s.io/v1beta1": version}
-		require.NoError(l, l.home.Install(crd))
-	}
+	require.NoError(l, peers.Install(l.home.Management, strings.ToLower(prefix)))
 	return oldProvider{l, prefix, version}
 }
 
 func (p oldProvider) object(kind, name, rest string) string {
 	return fmt.Sprintf("---\n{apiVersion: %s/%s, kind: %s%s, metadata: {name: %s}, %s}\n", infrav1.GroupVersion.Group, p.version, p.prefix, kind, name, rest)
+}
+
+// markProvisioned writes the status of both contracts.
+func (p oldProvider) markProvisioned(object client.Object) {
+	require.NoError(p, p.Status().Patch(p.Context(), object, p.mergePatch("status: {ready: true, initialization: {provisioned: true}}")))
 }
 
 // awaitWorker runs the stand-in until the MachineDeployment has one running Machine, of a kind.
@@ -144,7 +139,8 @@ func (p oldProvider) awaitWorker(kind string) {
 			if id := "old://" + machine.GetName(); machine.Object["status"] == nil {
 				p.apply("{apiVersion: v1, kind: Node, metadata: {name: " + machine.GetName() + "}, spec: {providerID: '" + id + "'}, status: {conditions: [{type: Ready, status: 'True'}, " +
 					"{type: MemoryPressure, status: 'False'}, {type: DiskPressure, status: 'False'}, {type: PIDPressure, status: 'False'}]}}")
-				require.NoError(p, p.Patch(p.Context(), &machine, p.mergePatch("{spec: {providerID: '"+id+"'}, status: {ready: true}}")))
+				require.NoError(p, p.Patch(p.Context(), &machine, p.mergePatch("{spec: {providerID: '"+id+"'}}")))
+				p.markProvisioned(&machine)
 			}
 		}
 		var machines clusterv1.MachineList
@@ -197,8 +193,9 @@ func TestMovingARunningClusterInAndOut(t *testing.T) {
 // moveInAndOut follows docs/moving-in.md. A bare Machine stands for the one that a control plane would make.
 func (p oldProvider) moveInAndOut(clusterSpec, machineSpec, domain, more string, checkControlPlane func(joined bool)) {
 	template := "spec: {template: {spec: {" + machineSpec + "}}}"
-	p.apply(p.object("Cluster", "$", "status: {ready: true}, spec: {controlPlaneEndpoint: {host: 192.0.2.50, port: 6443}, "+clusterSpec+"}") +
+	p.apply(p.object("Cluster", "$", "spec: {controlPlaneEndpoint: {host: 192.0.2.50, port: 6443}, "+clusterSpec+"}") +
 		p.object("MachineTemplate", "$-md", template) + p.object("MachineTemplate", "$-cp", template))
+	p.markClusterReady()
 	p.addBareCluster(ref(p.prefix+"Cluster", "$"))
 	p.apply(p.object("Machine", "$-old", "spec: {}") + "---\n{" + core + `, kind: Machine, metadata: {name: $-old, labels: {cluster.x-k8s.io/control-plane: ""}}, ` +
 		"spec: {clusterName: $, " + withData + ", " + ref(p.prefix+"Machine", "$-old") + "}}")

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/cluster-api-lathe/lathe/internal/sim/kube"
+	"github.com/cluster-api-lathe/lathe/internal/sim/peers"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/guesttest"
 	"github.com/cluster-api-lathe/lathe/sandbox"
 )
@@ -68,6 +69,9 @@ func setUpAndRun(m *testing.M) error {
 		return err
 	}
 	defer box.Stop()
+	if err := peers.Install(box.Management, "kubevirt", "oci", "vsphere"); err != nil {
+		return err
+	}
 	shared = install(box.Management, "lathe-system")
 	defer shared.close()
 	shared.serveWebhooks()
