@@ -42,6 +42,7 @@ type LatheMachineList struct {
 
 // LatheMachineSpec says what to build. Once the machine exists, only its site and restartPolicy can change.
 // +kubebuilder:title=lathe.v1.MachineSpec
+// +kubebuilder:validation:XValidation:rule="!has(self.adoptedAddressClaims) || has(self.providerID)",message="adoptedAddressClaims is only for a machine with a providerID"
 type LatheMachineSpec struct {
 	// site is the machine's own site, with which it can join any cluster. Default: its LatheCluster's.
 	// +optional
@@ -68,6 +69,14 @@ type LatheMachineSpec struct {
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=16
 	AddressesFromPools []PoolAddress `json:"addressesFromPools,omitempty"`
+
+	// adoptedAddressClaims is written by lathe adopt. It names the IPAddressClaims that the machine came with, which
+	// stand in for those of addressesFromPools, and are deleted with the machine.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:MaxLength=253
+	AdoptedAddressClaims []string `json:"adoptedAddressClaims,omitempty"`
 
 	// build says when to build. Early, the default, builds and holds the machine while it waits for its bootstrap
 	// data, where the backend can. WithData builds nothing until then.

@@ -1119,6 +1119,11 @@ func (in *LatheMachineSpec) DeepCopyInto(out *LatheMachineSpec) {
 			(*in)[i].DeepCopyInto(&(*out)[i])
 		}
 	}
+	if in.AdoptedAddressClaims != nil {
+		in, out := &in.AdoptedAddressClaims, &out.AdoptedAddressClaims
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	if in.SSHCheck != nil {
 		in, out := &in.SSHCheck, &out.SSHCheck
 		*out = new(SSHCheck)

@@ -14,7 +14,6 @@ import (
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
 	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
-	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/internal/target"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
@@ -99,7 +98,7 @@ func wantedSpec(o *observed) infrav1.LatheClusterSpec {
 		spec.Binding = &infrav1.ClusterBinding{Binding: infrav1.Binding{
 			Object: o.object.Name,
 			Name:   target.Name(o.cluster.Name),
-			Owner:  objects.NewOwnerID(o.cluster),
+			Owner:  target.NewOwnerID(o.cluster),
 			Scope:  spec.Scope,
 		}}
 	}

@@ -64,9 +64,10 @@ func deleteDueAt(o *observed) time.Time {
 func abandoned(object *infrav1.LatheMachine) condition.Condition {
 	const left = "machine %s of owner %s is left at its site, if it exists"
 	binding := object.Spec.Binding
-	if len(object.Spec.AddressesFromPools) == 0 {
+	claims := claimNames(object)
+	if len(claims) == 0 {
 		return condition.Abandoned.Trouble(left, binding.Name, binding.Owner)
 	}
 	return condition.Abandoned.Trouble(left+"; its IPAddressClaims stay, since it may still use the addresses: delete %s once it is gone",
-		binding.Name, binding.Owner, claimNames(object))
+		binding.Name, binding.Owner, strings.Join(claims, ", "))
 }

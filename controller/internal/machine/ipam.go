@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,12 +31,16 @@ func claimName(object *infrav1.LatheMachine, index int) string {
 	return fmt.Sprintf("%s-lathe-%d", target.Name(object.Name), index)
 }
 
-func claimNames(object *infrav1.LatheMachine) string {
+// claimNames returns the names of all the claims that a machine may have.
+func claimNames(object *infrav1.LatheMachine) []string {
+	if len(object.Spec.AdoptedAddressClaims) > 0 {
+		return object.Spec.AdoptedAddressClaims
+	}
 	var names []string
 	for i := range object.Spec.AddressesFromPools {
 		names = append(names, claimName(object, i))
 	}
-	return strings.Join(names, ", ")
+	return names
 }
 
 func (r *reconciler) observePoolAddresses(ctx context.Context, object *infrav1.LatheMachine) ([]poolAddress, error) {
@@ -127,8 +130,7 @@ func (r *reconciler) claimAddresses(ctx context.Context, o *observed) error {
 // releaseClaims takes the finalizer off a machine's claims and deletes them. With keep, they instead lose their owner,
 // so that the garbage collector leaves them for the user to delete.
 func (r *reconciler) releaseClaims(ctx context.Context, object *infrav1.LatheMachine, keep bool) error {
-	for i := range object.Spec.AddressesFromPools {
-		name := claimName(object, i)
+	for _, name := range claimNames(object) {
 		claim, err := objects.Find[ipamv1.IPAddressClaim](ctx, r.APIReader, object.Namespace, name)
 		if err != nil {
 			return fmt.Errorf("reading IPAddressClaim %s: %w", name, err)

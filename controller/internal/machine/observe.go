@@ -176,7 +176,7 @@ func (r *reconciler) ownerID(ctx context.Context, o *observed) (string, error) {
 			return sibling.Spec.Binding.Owner, nil
 		}
 	}
-	return objects.NewOwnerID(o.cluster), nil
+	return target.NewOwnerID(o.cluster), nil
 }
 
 // fingerprintInputs covers what could change the result of an action. When it changes, the earlier attempts are dropped

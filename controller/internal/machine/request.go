@@ -1,12 +1,10 @@
 package machine
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/api/equality"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util"
 
 	"github.com/cluster-api-lathe/lathe/internal/target"
@@ -33,15 +31,9 @@ func createRequest(o *observed) (*lathev1.CreateMachineRequest, error) {
 		if err != nil {
 			return nil, fmt.Errorf("LatheCluster %s: %w", o.latheCluster.Name, err)
 		}
-		cluster.WorkerGroup = workerGroup(o.machine)
+		cluster.WorkerGroup = target.WorkerGroup(o.machine)
 	}
 	return &lathev1.CreateMachineRequest{Spec: spec, Cluster: cluster}, nil
-}
-
-// workerGroup returns the name of the MachineDeployment, or else the MachineSet, that a Machine is in. It is "" for a
-// Machine that is in neither.
-func workerGroup(machine *clusterv1.Machine) string {
-	return cmp.Or(machine.Labels[clusterv1.MachineDeploymentNameLabel], machine.Labels[clusterv1.MachineSetNameLabel])
 }
 
 // clusterSpecApplies is true if the LatheCluster's failure domains, networks and load balancer are where this machine

@@ -9,7 +9,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
-	"github.com/cluster-api-lathe/lathe/internal/target"
 )
 
 // clusterctl sets this annotation before it deletes an object that it has moved.
@@ -56,10 +55,4 @@ func LatheClusterName(cluster *clusterv1.Cluster) string {
 // never sets the field of the same name for a control plane of bare Machines.
 func IsControlPlaneInitialized(cluster *clusterv1.Cluster) bool {
 	return meta.IsStatusConditionTrue(cluster.Status.Conditions, clusterv1.ClusterControlPlaneInitializedCondition)
-}
-
-// NewOwnerID returns the owner id for a cluster that has none yet. Everything made for the cluster is marked with it
-// at the site. The UID keeps apart clusters of the same name in other management clusters.
-func NewOwnerID(cluster *clusterv1.Cluster) string {
-	return target.Name(cluster.Name) + "/" + string(cluster.UID)
 }

@@ -10,10 +10,13 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	authentication "k8s.io/api/authentication/v1"
+	authorization "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/clientcmd"
+	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -57,7 +60,14 @@ func (m *managementCluster) connect() error {
 		return err
 	}
 	scheme := runtime.NewScheme()
-	builder := runtime.NewSchemeBuilder(corev1.AddToScheme, authentication.AddToScheme, infrav1.AddToScheme)
+	builder := runtime.NewSchemeBuilder(
+		corev1.AddToScheme,
+		authentication.AddToScheme,
+		authorization.AddToScheme,
+		clusterv1.AddToScheme,
+		controlplanev1.AddToScheme,
+		infrav1.AddToScheme,
+	)
 	if err := builder.AddToScheme(scheme); err != nil {
 		return err
 	}

@@ -92,6 +92,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.planCommand(),
 		a.importCommand(),
 		a.convertCommand(),
+		a.adoptCommand(),
 	)
 	root.Example = gettingStarted
 	root.Version = version.String()

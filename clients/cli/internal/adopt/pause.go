@@ -1,0 +1,140 @@
+package adopt
+
+import (
+	"context"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+)
+
+// ourPause is the value of a paused annotation that this command has set. Any other is the user's, and stays.
+const ourPause = "lathe-adopt"
+
+func hasPausedAnnotation(object metav1.Object) bool {
+	_, has := object.GetAnnotations()[clusterv1.PausedAnnotation]
+	return has
+}
+
+func pauseObject[T client.Object](object T) {
+	if !hasPausedAnnotation(object) {
+		setOrRemoveAnnotation(object, clusterv1.PausedAnnotation, ourPause)
+	}
+}
+
+func unpauseObject[T client.Object](object T) {
+	if object.GetAnnotations()[clusterv1.PausedAnnotation] == ourPause {
+		setOrRemoveAnnotation(object, clusterv1.PausedAnnotation, "")
+	}
+}
+
+// pauseHealthChecks keeps them paused after the Cluster resumes, until the new provider has reported on each machine.
+func (r *run) pauseHealthChecks(ctx context.Context, _ *journal) error {
+	return r.updateHealthChecks(ctx, pauseObject)
+}
+
+func (r *run) unpauseHealthChecks(ctx context.Context, _ *journal) error {
+	return r.updateHealthChecks(ctx, unpauseObject)
+}
+
+func (r *run) updateHealthChecks(ctx context.Context, change func(*clusterv1.MachineHealthCheck)) error {
+	inv, err := r.readInventory(ctx)
+	if err != nil {
+		return err
+	}
+	for _, check := range inv.healthChecks {
+		if err := update(ctx, r, check, change); ignoreAbsent(err) != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// awaitInventory is await for a check of Cluster API's objects.
+func (r *run) awaitInventory(ctx context.Context, check func(*inventory) ([]string, error)) error {
+	return r.await(ctx, func() ([]string, error) {
+		if err := r.checkMayWrite(ctx); err != nil {
+			return nil, err
+		}
+		inv, err := r.readInventory(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return check(inv)
+	})
+}
+
+// awaitPaused waits until Cluster API has seen the pause, and the present spec of each object. No reconcile from before
+// is then under way, and none resumes from a cache that has the earlier references.
+func (r *run) awaitPaused(ctx context.Context, _ *journal) error {
+	return r.awaitInventory(ctx, func(inv *inventory) (pending []string, _ error) {
+		objects := inv.referrers()
+		for _, check := range inv.healthChecks {
+			objects = append(objects, check)
+		}
+		for _, object := range objects {
+			paused := meta.FindStatusCondition(object.GetConditions(), clusterv1.PausedCondition)
+			if paused == nil || paused.Status != metav1.ConditionTrue || paused.ObservedGeneration != object.GetGeneration() {
+				pending = append(pending, "Cluster API to report "+describe(object)+" paused")
+			}
+		}
+		return pending, nil
+	})
+}
+
+// awaitMachines waits until Cluster API has resumed each Machine, and finds its infrastructure ready.
+func (r *run) awaitMachines(ctx context.Context, _ *journal) error {
+	return r.awaitInventory(ctx, func(inv *inventory) (pending []string, _ error) {
+		for _, machine := range inv.machines {
+			// A machine that is coming or going has not been moved.
+			if machine.DeletionTimestamp != nil || !machine.Status.NodeRef.IsDefined() || hasPausedAnnotation(machine) {
+				continue
+			}
+			if !meta.IsStatusConditionFalse(machine.Status.Conditions, clusterv1.PausedCondition) {
+				pending = append(pending, "Cluster API to resume "+describe(machine))
+				continue
+			}
+			pending = appendUnlessTrue(pending, machine, machine.Status.Conditions, clusterv1.MachineInfrastructureReadyCondition)
+		}
+		return pending, nil
+	})
+}
+
+// awaitLathe waits until Lathe's controller reports the cluster and each adopted machine ready.
+func (r *run) awaitLathe(ctx context.Context, j *journal) error {
+	return r.await(ctx, func() ([]string, error) {
+		if err := r.checkMayWrite(ctx); err != nil {
+			return nil, err
+		}
+		cluster, err := getLive(ctx, r, j.Cluster)
+		if err != nil {
+			return nil, err
+		}
+		machines, err := r.listAdoptedMachines(ctx)
+		if err != nil {
+			return nil, err
+		}
+		pending := appendUnlessTrue(nil, cluster, cluster.Status.Conditions, infrav1.ReadyCondition)
+		for _, machine := range machines {
+			if machine.DeletionTimestamp == nil {
+				pending = appendUnlessTrue(pending, machine, machine.Status.Conditions, infrav1.ReadyCondition)
+			}
+		}
+		return pending, nil
+	})
+}
+
+func appendUnlessTrue(pending []string, object client.Object, conditions []metav1.Condition, wanted string) []string {
+	phrase := fmt.Sprintf("%s to be %s", describe(object), wanted)
+	switch condition := meta.FindStatusCondition(conditions, wanted); {
+	case condition == nil:
+		return append(pending, phrase)
+	case condition.Status != metav1.ConditionTrue:
+		return append(pending, fmt.Sprintf("%s (%s: %s)", phrase, condition.Reason, condition.Message))
+	}
+	return pending
+}

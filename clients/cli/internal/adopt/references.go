@@ -1,0 +1,99 @@
+package adopt
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+)
+
+// toLathe returns what a reference to an old object becomes. Any other reference is returned as it is.
+func (j *journal) toLathe(ref reference) (_ reference, isMoved bool) {
+	for _, m := range j.Moves {
+		if m.Old == ref {
+			return m.New, true
+		}
+	}
+	return ref, false
+}
+
+// toOld is the reverse of toLathe.
+func (j *journal) toOld(ref reference) (_ reference, isMoved bool) {
+	for _, m := range j.Moves {
+		if m.New == ref {
+			return m.Old, true
+		}
+	}
+	return ref, false
+}
+
+func (r *run) referToLathe(ctx context.Context, j *journal) error {
+	return r.switchReferences(ctx, j.toLathe)
+}
+
+func (r *run) referToOld(ctx context.Context, j *journal) error {
+	return r.switchReferences(ctx, j.toOld)
+}
+
+// switchReferences goes by the live objects, so it also covers a MachineDeployment that is newer than the journal.
+func (r *run) switchReferences(ctx context.Context, translate func(reference) (reference, bool)) error {
+	inv, err := r.readInventory(ctx)
+	if err != nil {
+		return err
+	}
+	for _, object := range inv.referrers() {
+		if _, isMoved := translate(*referenceOf(object)); !isMoved {
+			continue
+		}
+		err := update(ctx, r, object, func(live referrer) {
+			ref := referenceOf(live)
+			*ref, _ = translate(*ref)
+		})
+		if ignoreAbsent(err) != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkAllLathes refuses each reference to another provider's object.
+func checkAllLathes(inv *inventory, f *findings) {
+	for _, object := range inv.referrers() {
+		if ref := *referenceOf(object); !isLathes(ref) {
+			f.refuse("%s: it refers to %s %s, which is not Lathe's", describe(object), ref.Kind, ref.Name)
+		}
+	}
+}
+
+// isNewAndLathes is true of a reference to one of Lathe's objects that the cluster did not have before the move.
+func (j *journal) isNewAndLathes(ref reference) bool {
+	return isLathes(ref) && !slices.Contains(j.AlreadyLathes, ref)
+}
+
+// verifyAllLathes and verifyAllOld come last before the Cluster is unpaused, in case someone has changed it meanwhile.
+func (r *run) verifyAllLathes(ctx context.Context, _ *journal) error {
+	return r.verify(ctx, checkAllLathes)
+}
+
+func (r *run) verifyAllOld(ctx context.Context, j *journal) error {
+	return r.verify(ctx, func(inv *inventory, f *findings) {
+		for _, object := range inv.referrers() {
+			if ref := *referenceOf(object); j.isNewAndLathes(ref) {
+				f.refuse("%s: it refers to %s %s, which the old provider has no counterpart of", describe(object), ref.Kind, ref.Name)
+			}
+		}
+	})
+}
+
+func (r *run) verify(ctx context.Context, check func(*inventory, *findings)) error {
+	inv, err := r.readInventory(ctx)
+	if err != nil {
+		return err
+	}
+	var f findings
+	check(inv, &f)
+	if len(f.obstacles) > 0 {
+		return errors.New(strings.Join(f.obstacles, "; "))
+	}
+	return nil
+}
