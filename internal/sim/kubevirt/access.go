@@ -170,6 +170,13 @@ func (a *Access) ShowInventory(ctx context.Context) error {
 		rbacv1.PolicyRule{APIGroups: []string{"", "cdi.kubevirt.io"}, Resources: []string{"persistentvolumeclaims", "datasources"}, Verbs: []string{"get", "list"}})
 }
 
+// AllowClaims adds the optional rights to read claims, and to change their marks.
+func (a *Access) AllowClaims(ctx context.Context) error {
+	const resource = "persistentvolumeclaims"
+	return a.grant(ctx, "claims", authorizationv1.ResourceAttributes{Verb: "patch", Resource: resource},
+		rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{resource}, Verbs: []string{"get", "patch"}})
+}
+
 // AllowReviews adds the optional right to ask what another account may do.
 func (a *Access) AllowReviews(ctx context.Context) error {
 	const group, resource = authorizationv1.GroupName, "subjectaccessreviews"
