@@ -793,6 +793,13 @@ spec:
                                     most 255 characters.'
                                   maxLength: 255
                                   type: string
+                                name:
+                                  description: 'Optional. Text for a new volume''s
+                                    display name, between the machine''s name and
+                                    `lathe-volume-<index>`. Default: none. At most
+                                    128 characters.'
+                                  maxLength: 128
+                                  type: string
                                 readOnly:
                                   description: 'Optional. Attaches it read-only. Default:
                                     false.'
@@ -1945,20 +1952,281 @@ spec:
                           the only one. At most 32 characters.'
                         pattern: ^[-_a-zA-Z0-9]{0,32}$
                         type: string
+                      healthCheck:
+                        description: 'Optional, for a network load balancer that Lathe
+                          makes. How it checks the API servers. Default: as in OCIHealthCheck.'
+                        properties:
+                          intervalMillis:
+                            description: 'Optional. The time between checks in milliseconds,
+                              up to 1,800,000. Default: OCI''s, 10,000.'
+                            format: int32
+                            maximum: 1800000
+                            minimum: 0
+                            type: integer
+                          path:
+                            description: 'Optional, with HTTP or HTTPS. The path,
+                              which must answer 200. Default: `/readyz`. At most 255
+                              characters.'
+                            pattern: ^(/[!-~]{0,254})?$
+                            type: string
+                          port:
+                            description: 'Optional. The port, up to 65,535. Default:
+                              6443.'
+                            format: int32
+                            maximum: 65535
+                            minimum: 0
+                            type: integer
+                          protocol:
+                            description: 'Optional. `HTTPS`, `HTTP` or `TCP`. Default:
+                              `HTTPS`.'
+                            pattern: ^(HTTPS|HTTP|TCP)?$
+                            type: string
+                          retries:
+                            description: 'Optional. The retries before a machine counts
+                              as unhealthy, or as healthy again, up to 100. Default:
+                              OCI''s, 3.'
+                            format: int32
+                            maximum: 100
+                            minimum: 0
+                            type: integer
+                          timeoutMillis:
+                            description: 'Optional. How long an answer may take in
+                              milliseconds, up to 600,000. Default: OCI''s, 3,000.'
+                            format: int32
+                            maximum: 600000
+                            minimum: 0
+                            type: integer
+                        type: object
                       id:
                         description: 'Optional, with `subnets`. The OCID of an existing
                           one, which is never deleted. Default: none. At most 255
                           characters.'
                         pattern: ^(ocid1\.(network)?loadbalancer\.[-._a-zA-Z0-9]{1,228})?$
                         type: string
+                      name:
+                        description: 'Optional, for one that Lathe makes. Its display
+                          name. Default: the cluster''s name and `-endpoint`. At most
+                          255 characters.'
+                        maxLength: 255
+                        type: string
                       private:
                         description: 'Optional. Gives it no public address. Default:
                           false, unless its subnet is private.'
                         type: boolean
+                      reservedIpId:
+                        description: 'Optional, for a public network load balancer
+                          that Lathe makes. The OCID of a reserved public IP for it,
+                          which is never deleted. Default: an address of OCI''s choice.
+                          At most 255 characters.'
+                        pattern: ^(ocid1\.[-._a-zA-Z0-9]{1,249})?$
+                        type: string
                       type:
                         description: 'Optional. `Network` or `Classic`. Default: `Network`.'
                         pattern: ^(Network|Classic)?$
                         type: string
+                    type: object
+                  network:
+                    description: 'Optional. Your own layout for the VCN that Lathe
+                      makes. Lathe then adds no security group or rule to those in
+                      the spec, and refuses `api_sources`, `rules` and `service_subnet`.
+                      Default: Lathe''s layout.'
+                    properties:
+                      dnsLabel:
+                        description: 'Optional. The VCN''s DNS label. Default: none.
+                          At most 15 letters and digits, the first a letter.'
+                        pattern: ^([a-zA-Z][a-zA-Z0-9]{0,14})?$
+                        type: string
+                      ipv6:
+                        description: 'Optional. Has Oracle give the VCN an IPv6 range.
+                          Default: false.'
+                        type: boolean
+                      name:
+                        description: 'Optional. The VCN''s display name. Default:
+                          the cluster''s name and `-network`. At most 255 characters.'
+                        maxLength: 255
+                        type: string
+                      subnets:
+                        description: 'Required. The subnets: one or more each for
+                          `ControlPlane` and `Worker`, and for `Endpoint` if Lathe
+                          makes the load balancer. The first of a role is that role''s
+                          default. At most 16.'
+                        items:
+                          properties:
+                            cidr:
+                              description: Required. Its IPv4 range, within the VCN's
+                                and no smaller than /30.
+                              type: string
+                            defaultSecurityList:
+                              description: 'Optional, in place of `security_list`.
+                                Gives it the VCN''s default list, which lets all traffic
+                                out, and lets SSH and ICMP errors in from anywhere.
+                                Default: false.'
+                              type: boolean
+                            dnsLabel:
+                              description: 'Optional, with the VCN''s `dns_label`.
+                                Its DNS label. Default: none. At most 15 letters and
+                                digits, the first a letter.'
+                              pattern: ^([a-zA-Z][a-zA-Z0-9]{0,14})?$
+                              type: string
+                            ipv6Block:
+                              description: 'Optional, with the VCN''s `ipv6`. Two
+                                hexadecimal digits, which pick its /64 of the VCN''s
+                                /56. Default: no IPv6.'
+                              pattern: ^([0-9a-fA-F]{2})?$
+                              type: string
+                            name:
+                              description: Required. Its display name, by which the
+                                cluster's machines can name it. At most 200 characters.
+                              maxLength: 200
+                              type: string
+                            public:
+                              description: 'Optional. Allows public addresses in it.
+                                A machine there reaches the internet only if it has
+                                one. Default: false.'
+                              type: boolean
+                            role:
+                              description: Required. `Endpoint`, `ControlPlane`, `Worker`
+                                or `Service`.
+                              pattern: ^(Endpoint|ControlPlane|Worker|Service)$
+                              type: string
+                            securityList:
+                              description: 'Optional. Its security list. Default:
+                                an empty one.'
+                              properties:
+                                egress:
+                                  description: 'Optional. The traffic to let out.
+                                    Default: none. At most 50.'
+                                  items:
+                                    properties:
+                                      endPort:
+                                        description: 'Optional, with `port`. The last
+                                          port of the range, up to 65,535. Default:
+                                          `port`.'
+                                        format: int32
+                                        maximum: 65535
+                                        minimum: 0
+                                        type: integer
+                                      icmpCode:
+                                        description: 'Optional, with `icmp_type`.
+                                          The message''s code, up to 255. Default:
+                                          all.'
+                                        format: int32
+                                        maximum: 255
+                                        minimum: 0
+                                        type: integer
+                                      icmpType:
+                                        description: 'Optional, with ICMP or ICMPv6,
+                                          which is protocol 58. The message''s type,
+                                          up to 255. Default: all.'
+                                        format: int32
+                                        maximum: 255
+                                        minimum: 0
+                                        type: integer
+                                      peer:
+                                        description: 'Required. The other end: an
+                                          IPv4 or IPv6 range or, in a security group,
+                                          the name of one of the cluster''s `security_groups`.
+                                          At most 200 characters.'
+                                        maxLength: 200
+                                        type: string
+                                      port:
+                                        description: 'Optional, with TCP or UDP. The
+                                          destination port, or the first of a range,
+                                          up to 65,535. Default: all.'
+                                        format: int32
+                                        maximum: 65535
+                                        minimum: 0
+                                        type: integer
+                                      protocol:
+                                        description: 'Optional. `TCP`, `UDP`, `ICMP`,
+                                          `All`, or an IP protocol''s number, up to
+                                          255. Default: `TCP`.'
+                                        pattern: ^(TCP|UDP|ICMP|All|[1-9]?[0-9]|1[0-9][0-9]|2[0-4][0-9]|25[0-5])?$
+                                        type: string
+                                      stateless:
+                                        description: 'Optional. Tracks no connections,
+                                          so that answers need a rule of their own.
+                                          Default: false.'
+                                        type: boolean
+                                    required:
+                                    - peer
+                                    type: object
+                                  maxItems: 50
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                ingress:
+                                  description: 'Optional. The traffic to let in. Default:
+                                    none. At most 50.'
+                                  items:
+                                    properties:
+                                      endPort:
+                                        description: 'Optional, with `port`. The last
+                                          port of the range, up to 65,535. Default:
+                                          `port`.'
+                                        format: int32
+                                        maximum: 65535
+                                        minimum: 0
+                                        type: integer
+                                      icmpCode:
+                                        description: 'Optional, with `icmp_type`.
+                                          The message''s code, up to 255. Default:
+                                          all.'
+                                        format: int32
+                                        maximum: 255
+                                        minimum: 0
+                                        type: integer
+                                      icmpType:
+                                        description: 'Optional, with ICMP or ICMPv6,
+                                          which is protocol 58. The message''s type,
+                                          up to 255. Default: all.'
+                                        format: int32
+                                        maximum: 255
+                                        minimum: 0
+                                        type: integer
+                                      peer:
+                                        description: 'Required. The other end: an
+                                          IPv4 or IPv6 range or, in a security group,
+                                          the name of one of the cluster''s `security_groups`.
+                                          At most 200 characters.'
+                                        maxLength: 200
+                                        type: string
+                                      port:
+                                        description: 'Optional, with TCP or UDP. The
+                                          destination port, or the first of a range,
+                                          up to 65,535. Default: all.'
+                                        format: int32
+                                        maximum: 65535
+                                        minimum: 0
+                                        type: integer
+                                      protocol:
+                                        description: 'Optional. `TCP`, `UDP`, `ICMP`,
+                                          `All`, or an IP protocol''s number, up to
+                                          255. Default: `TCP`.'
+                                        pattern: ^(TCP|UDP|ICMP|All|[1-9]?[0-9]|1[0-9][0-9]|2[0-4][0-9]|25[0-5])?$
+                                        type: string
+                                      stateless:
+                                        description: 'Optional. Tracks no connections,
+                                          so that answers need a rule of their own.
+                                          Default: false.'
+                                        type: boolean
+                                    required:
+                                    - peer
+                                    type: object
+                                  maxItems: 50
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                name:
+                                  description: 'Optional. Its display name. Default:
+                                    the subnet''s. At most 255 characters.'
+                                  maxLength: 255
+                                  type: string
+                              type: object
+                          required:
+                          - name
+                          type: object
+                        maxItems: 16
+                        type: array
+                        x-kubernetes-list-type: atomic
                     type: object
                   rules:
                     description: 'Optional. More traffic to let in to the machines
@@ -1997,6 +2265,147 @@ spec:
                           type: string
                       type: object
                     maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  securityGroups:
+                    description: 'Optional, with `network` or `subnets`. Network security
+                      groups to make in that VCN, and to delete with the cluster.
+                      Default: none. At most 16.'
+                    items:
+                      properties:
+                        egress:
+                          description: 'Optional. The traffic to let out. Default:
+                            none. At most 50.'
+                          items:
+                            properties:
+                              endPort:
+                                description: 'Optional, with `port`. The last port
+                                  of the range, up to 65,535. Default: `port`.'
+                                format: int32
+                                maximum: 65535
+                                minimum: 0
+                                type: integer
+                              icmpCode:
+                                description: 'Optional, with `icmp_type`. The message''s
+                                  code, up to 255. Default: all.'
+                                format: int32
+                                maximum: 255
+                                minimum: 0
+                                type: integer
+                              icmpType:
+                                description: 'Optional, with ICMP or ICMPv6, which
+                                  is protocol 58. The message''s type, up to 255.
+                                  Default: all.'
+                                format: int32
+                                maximum: 255
+                                minimum: 0
+                                type: integer
+                              peer:
+                                description: 'Required. The other end: an IPv4 or
+                                  IPv6 range or, in a security group, the name of
+                                  one of the cluster''s `security_groups`. At most
+                                  200 characters.'
+                                maxLength: 200
+                                type: string
+                              port:
+                                description: 'Optional, with TCP or UDP. The destination
+                                  port, or the first of a range, up to 65,535. Default:
+                                  all.'
+                                format: int32
+                                maximum: 65535
+                                minimum: 0
+                                type: integer
+                              protocol:
+                                description: 'Optional. `TCP`, `UDP`, `ICMP`, `All`,
+                                  or an IP protocol''s number, up to 255. Default:
+                                  `TCP`.'
+                                pattern: ^(TCP|UDP|ICMP|All|[1-9]?[0-9]|1[0-9][0-9]|2[0-4][0-9]|25[0-5])?$
+                                type: string
+                              stateless:
+                                description: 'Optional. Tracks no connections, so
+                                  that answers need a rule of their own. Default:
+                                  false.'
+                                type: boolean
+                            required:
+                            - peer
+                            type: object
+                          maxItems: 50
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        ingress:
+                          description: 'Optional. The traffic to let in. Default:
+                            none. At most 50.'
+                          items:
+                            properties:
+                              endPort:
+                                description: 'Optional, with `port`. The last port
+                                  of the range, up to 65,535. Default: `port`.'
+                                format: int32
+                                maximum: 65535
+                                minimum: 0
+                                type: integer
+                              icmpCode:
+                                description: 'Optional, with `icmp_type`. The message''s
+                                  code, up to 255. Default: all.'
+                                format: int32
+                                maximum: 255
+                                minimum: 0
+                                type: integer
+                              icmpType:
+                                description: 'Optional, with ICMP or ICMPv6, which
+                                  is protocol 58. The message''s type, up to 255.
+                                  Default: all.'
+                                format: int32
+                                maximum: 255
+                                minimum: 0
+                                type: integer
+                              peer:
+                                description: 'Required. The other end: an IPv4 or
+                                  IPv6 range or, in a security group, the name of
+                                  one of the cluster''s `security_groups`. At most
+                                  200 characters.'
+                                maxLength: 200
+                                type: string
+                              port:
+                                description: 'Optional, with TCP or UDP. The destination
+                                  port, or the first of a range, up to 65,535. Default:
+                                  all.'
+                                format: int32
+                                maximum: 65535
+                                minimum: 0
+                                type: integer
+                              protocol:
+                                description: 'Optional. `TCP`, `UDP`, `ICMP`, `All`,
+                                  or an IP protocol''s number, up to 255. Default:
+                                  `TCP`.'
+                                pattern: ^(TCP|UDP|ICMP|All|[1-9]?[0-9]|1[0-9][0-9]|2[0-4][0-9]|25[0-5])?$
+                                type: string
+                              stateless:
+                                description: 'Optional. Tracks no connections, so
+                                  that answers need a rule of their own. Default:
+                                  false.'
+                                type: boolean
+                            required:
+                            - peer
+                            type: object
+                          maxItems: 50
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        name:
+                          description: Required. Its display name, by which rules
+                            and the cluster's machines can name it. At most 200 characters.
+                          maxLength: 200
+                          type: string
+                        role:
+                          description: Required. `Endpoint`, `ControlPlane`, `Worker`
+                            or `Service`. The load balancer, and a machine that names
+                            no subnet, are in every group of their role.
+                          pattern: ^(Endpoint|ControlPlane|Worker|Service)$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 16
                     type: array
                     x-kubernetes-list-type: atomic
                   serviceSubnet:
@@ -3056,6 +3465,13 @@ spec:
                                       encrypts a new volume. Default: Oracle''s. At
                                       most 255 characters.'
                                     maxLength: 255
+                                    type: string
+                                  name:
+                                    description: 'Optional. Text for a new volume''s
+                                      display name, between the machine''s name and
+                                      `lathe-volume-<index>`. Default: none. At most
+                                      128 characters.'
+                                    maxLength: 128
                                     type: string
                                   readOnly:
                                     description: 'Optional. Attaches it read-only.

@@ -680,6 +680,12 @@ spec:
                             a new volume. Default: Oracle''s. At most 255 characters.'
                           maxLength: 255
                           type: string
+                        name:
+                          description: 'Optional. Text for a new volume''s display
+                            name, between the machine''s name and `lathe-volume-<index>`.
+                            Default: none. At most 128 characters.'
+                          maxLength: 128
+                          type: string
                         readOnly:
                           description: 'Optional. Attaches it read-only. Default:
                             false.'

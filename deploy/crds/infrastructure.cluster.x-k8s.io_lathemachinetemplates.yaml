@@ -675,6 +675,13 @@ spec:
                                     most 255 characters.'
                                   maxLength: 255
                                   type: string
+                                name:
+                                  description: 'Optional. Text for a new volume''s
+                                    display name, between the machine''s name and
+                                    `lathe-volume-<index>`. Default: none. At most
+                                    128 characters.'
+                                  maxLength: 128
+                                  type: string
                                 readOnly:
                                   description: 'Optional. Attaches it read-only. Default:
                                     false.'

@@ -13,6 +13,7 @@ func (c *Cloud) routeAttachments() {
 	c.route("ListPrivateIps", "GET "+coreAPI+"privateIps", c.listing("privateIps", "subnetId", "ipAddress"))
 	c.route("ListIpv6s", "GET "+coreAPI+"ipv6", c.listing("ipv6s", "subnetId"))
 	c.route("ListPublicIps", "GET "+coreAPI+"publicIps", c.listing("publicIps", "compartmentId", "scope", "availabilityDomain"))
+	c.route("GetPublicIp", "GET "+coreAPI+"publicIps/{id}", c.reading("publicIps"))
 	c.route("ListVolumeAttachments", "GET "+coreAPI+"volumeAttachments", c.listing("volumeAttachments", "compartmentId", "instanceId", "volumeId"))
 	c.route("GetVolume", "GET "+coreAPI+"volumes/{id}", c.reading("volumes"))
 	c.route("UpdateVolume", "PUT "+coreAPI+"volumes/{id}", c.on("volumes", updateVolume))

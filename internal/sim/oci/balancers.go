@@ -74,6 +74,16 @@ func (c *Cloud) createBalancer(kind string, body Doc) (*resource, *answer) {
 			return nil, invalid("Listener %s needs a backend set with a health checker.", name)
 		}
 	}
+	// A reserved address takes the place of one of OCI's choice, and outlives the load balancer (the SDK's
+	// networkloadbalancer.ReservedIp).
+	var reserved string
+	for _, wanted := range body.Items("reservedIps") {
+		ip, refusal := c.related("publicIps", wanted.Text("id"))
+		if refusal != nil {
+			return nil, refusal
+		}
+		reserved = ip.Text("ipAddress")
+	}
 	lb := c.add(kind, "CREATING", body)
 	lb.unlisted = c.listsLag
 	public := fmt.Sprint("198.51.100.", 250-(len(c.resources[Network])+len(c.resources[Classic]))%100)
@@ -84,7 +94,7 @@ func (c *Cloud) createBalancer(kind string, body Doc) (*resource, *answer) {
 		}
 		addresses := []any{Doc{"ipAddress": inside, "isPublic": false}}
 		if !private {
-			addresses = append(addresses, Doc{"ipAddress": public, "isPublic": true})
+			addresses = append(addresses, Doc{"ipAddress": cmp.Or(reserved, public), "isPublic": true})
 		}
 		lb.set("ipAddresses", addresses)
 		lb.set("lifecycleState", "ACTIVE")

@@ -99,6 +99,10 @@ func (c *Cloud) createNetworkPart(kind string, body Doc) (*resource, *answer) {
 			return nil, invalid("The CIDR block must be from /16 to /30.")
 		}
 		body["cidrBlock"] = block.String()
+		// Oracle gives the VCN a /56 (the SDK's CreateVcnDetails.IsIpv6Enabled).
+		if body.Text("isIpv6Enabled") == "true" {
+			body["ipv6CidrBlocks"] = []any{fmt.Sprintf("2001:db8:%x:ab00::/56", len(c.resources[kind])+1)}
+		}
 	case "internetGateways", "natGateways", "serviceGateways":
 		if len(siblings) > 0 {
 			return nil, refuse(http.StatusBadRequest, "LimitExceeded", "The VCN already has one.")
@@ -127,6 +131,13 @@ func (c *Cloud) createNetworkPart(kind string, body Doc) (*resource, *answer) {
 			slices.ContainsFunc(siblings, func(other *resource) bool { return netip.MustParsePrefix(other.Text("cidrBlock")).Overlaps(block) }) {
 			return nil, invalid("The CIDR block %s is outside the VCN's, or overlaps another subnet's.", body.Text("cidrBlock"))
 		}
+		if refusal := c.checkSubnetIPv6(body, siblings); refusal != nil {
+			return nil, refusal
+		}
+		// The first flag sets the second (the SDK's CreateSubnetDetails.ProhibitInternetIngress).
+		if body["prohibitInternetIngress"] != nil {
+			body["prohibitPublicIpOnVnic"] = body["prohibitInternetIngress"]
+		}
 	}
 	made := c.add(kind, "PROVISIONING", body)
 	made.unlisted = c.listsLag
@@ -136,6 +147,23 @@ func (c *Cloud) createNetworkPart(kind string, body Doc) (*resource, *answer) {
 		}
 	})
 	return made, made.answer()
+}
+
+// checkSubnetIPv6 wants a subnet's IPv6 range to be a free /64 of its VCN's (the SDK's CreateSubnetDetails.Ipv6CidrBlock).
+func (c *Cloud) checkSubnetIPv6(subnet Doc, siblings []*resource) *answer {
+	text := subnet.Text("ipv6CidrBlock")
+	if text == "" {
+		return nil
+	}
+	block, err := netip.ParsePrefix(text)
+	inVCN := slices.ContainsFunc(c.byID[subnet.Text("vcnId")].Texts("ipv6CidrBlocks"), func(whole string) bool {
+		return netip.MustParsePrefix(whole).Contains(block.Addr())
+	})
+	taken := slices.ContainsFunc(siblings, func(other *resource) bool { return other.Text("ipv6CidrBlock") == text })
+	if err != nil || block.Bits() != 64 || !inVCN || taken {
+		return invalid("The IPv6 prefix %s is not a free /64 of the VCN's.", text)
+	}
+	return nil
 }
 
 // serviceLabel returns "" for an unknown service.

@@ -750,7 +750,10 @@ type OCIVolume struct {
 	// Optional, with `iscsi`. Uses CHAP. Default: false.
 	UseChap bool `protobuf:"varint,12,opt,name=use_chap,json=useChap,proto3" json:"use_chap,omitempty"`
 	// Optional, with `iscsi`. Has Oracle Cloud Agent log in to it. Default: false.
-	AgentLogin    bool `protobuf:"varint,13,opt,name=agent_login,json=agentLogin,proto3" json:"agent_login,omitempty"`
+	AgentLogin bool `protobuf:"varint,13,opt,name=agent_login,json=agentLogin,proto3" json:"agent_login,omitempty"`
+	// Optional. Text for a new volume's display name, between the machine's name and `lathe-volume-<index>`. Default: none.
+	// At most 128 characters.
+	Name          string `protobuf:"bytes,14,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -874,6 +877,13 @@ func (x *OCIVolume) GetAgentLogin() bool {
 		return x.AgentLogin
 	}
 	return false
+}
+
+func (x *OCIVolume) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
 }
 
 // OCIVnic is a network interface.
@@ -1439,7 +1449,7 @@ const file_lathe_v1_oci_proto_rawDesc = "" +
 	"R\tvpusPerGB\x12&\n" +
 	"\n" +
 	"kms_key_id\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\xff\x01R\bkmsKeyId\x12\x1a\n" +
-	"\bpreserve\x18\x04 \x01(\bR\bpreserve\"\xb6\x04\n" +
+	"\bpreserve\x18\x04 \x01(\bR\bpreserve\"\xd4\x04\n" +
 	"\tOCIVolume\x12%\n" +
 	"\tvolume_id\x18\x01 \x01(\tB\b\xbaH\x05r\x03\x18\xff\x01R\bvolumeId\x12'\n" +
 	"\asize_gb\x18\x02 \x01(\x05B\x0e\xbaH\v\xd8\x01\x01\x1a\x06\x18\x80\x80\x02(2R\x06sizeGB\x12.\n" +
@@ -1456,7 +1466,8 @@ const file_lathe_v1_oci_proto_rawDesc = "" +
 	"\x15encryption_in_transit\x18\v \x01(\bR\x13encryptionInTransit\x12\x19\n" +
 	"\buse_chap\x18\f \x01(\bR\auseChap\x12\x1f\n" +
 	"\vagent_login\x18\r \x01(\bR\n" +
-	"agentLoginB\x0e\n" +
+	"agentLogin\x12\x1c\n" +
+	"\x04name\x18\x0e \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\x04nameB\x0e\n" +
 	"\f_vpus_per_gb\"\xad\x03\n" +
 	"\aOCIVnic\x12 \n" +
 	"\x06subnet\x18\x01 \x01(\tB\b\xbaH\x05r\x03\x18\xff\x01R\x06subnet\x12K\n" +

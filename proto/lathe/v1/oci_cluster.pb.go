@@ -23,7 +23,8 @@ const (
 )
 
 // OCICluster is a cluster's network and load balancer. Once they are made, only `api_sources`, `rules`,
-// `defined_tags` and the machines' own subnets can change, and a `service_subnet` can be added.
+// `defined_tags`, the rules of `security_groups` and the machines' own subnets can change, and a `service_subnet` can be
+// added.
 type OCICluster struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Optional. The range of the VCN that Lathe makes, in IPv4, from /16 to /24. Default: `10.0.0.0/16`.
@@ -47,8 +48,14 @@ type OCICluster struct {
 	// Optional. The subnet in that VCN for the load balancers of Services. Default: a new VCN gets one. A VCN that an
 	// earlier release made without one gets it once this is set, even if empty.
 	ServiceSubnet *OCIServiceSubnet `protobuf:"bytes,8,opt,name=service_subnet,json=serviceSubnet,proto3" json:"service_subnet,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Optional. Your own layout for the VCN that Lathe makes. Lathe then adds no security group or rule to those in the
+	// spec, and refuses `api_sources`, `rules` and `service_subnet`. Default: Lathe's layout.
+	Network *OCINetwork `protobuf:"bytes,9,opt,name=network,proto3" json:"network,omitempty"`
+	// Optional, with `network` or `subnets`. Network security groups to make in that VCN, and to delete with the cluster.
+	// Default: none. At most 16.
+	SecurityGroups []*OCISecurityGroup `protobuf:"bytes,10,rep,name=security_groups,json=securityGroups,proto3" json:"security_groups,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *OCICluster) Reset() {
@@ -137,6 +144,444 @@ func (x *OCICluster) GetServiceSubnet() *OCIServiceSubnet {
 	return nil
 }
 
+func (x *OCICluster) GetNetwork() *OCINetwork {
+	if x != nil {
+		return x.Network
+	}
+	return nil
+}
+
+func (x *OCICluster) GetSecurityGroups() []*OCISecurityGroup {
+	if x != nil {
+		return x.SecurityGroups
+	}
+	return nil
+}
+
+// OCINetwork lays out a VCN. Its public subnets reach the internet through an internet gateway, and its private ones
+// through a NAT gateway and a service gateway.
+type OCINetwork struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Optional. The VCN's display name. Default: the cluster's name and `-network`. At most 255 characters.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Optional. The VCN's DNS label. Default: none. At most 15 letters and digits, the first a letter.
+	DnsLabel string `protobuf:"bytes,2,opt,name=dns_label,json=dnsLabel,proto3" json:"dns_label,omitempty"`
+	// Optional. Has Oracle give the VCN an IPv6 range. Default: false.
+	Ipv6 bool `protobuf:"varint,3,opt,name=ipv6,proto3" json:"ipv6,omitempty"`
+	// Required. The subnets: one or more each for `ControlPlane` and `Worker`, and for `Endpoint` if Lathe makes the load
+	// balancer. The first of a role is that role's default. At most 16.
+	Subnets       []*OCINetworkSubnet `protobuf:"bytes,4,rep,name=subnets,proto3" json:"subnets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OCINetwork) Reset() {
+	*x = OCINetwork{}
+	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OCINetwork) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OCINetwork) ProtoMessage() {}
+
+func (x *OCINetwork) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OCINetwork.ProtoReflect.Descriptor instead.
+func (*OCINetwork) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_oci_cluster_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *OCINetwork) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *OCINetwork) GetDnsLabel() string {
+	if x != nil {
+		return x.DnsLabel
+	}
+	return ""
+}
+
+func (x *OCINetwork) GetIpv6() bool {
+	if x != nil {
+		return x.Ipv6
+	}
+	return false
+}
+
+func (x *OCINetwork) GetSubnets() []*OCINetworkSubnet {
+	if x != nil {
+		return x.Subnets
+	}
+	return nil
+}
+
+// OCINetworkSubnet is a subnet for Lathe to make.
+type OCINetworkSubnet struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. Its display name, by which the cluster's machines can name it. At most 200 characters.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Required. `Endpoint`, `ControlPlane`, `Worker` or `Service`.
+	Role string `protobuf:"bytes,2,opt,name=role,proto3" json:"role,omitempty"`
+	// Required. Its IPv4 range, within the VCN's and no smaller than /30.
+	Cidr string `protobuf:"bytes,3,opt,name=cidr,proto3" json:"cidr,omitempty"`
+	// Optional. Allows public addresses in it. A machine there reaches the internet only if it has one. Default: false.
+	Public bool `protobuf:"varint,4,opt,name=public,proto3" json:"public,omitempty"`
+	// Optional, with the VCN's `dns_label`. Its DNS label. Default: none. At most 15 letters and digits, the first a letter.
+	DnsLabel string `protobuf:"bytes,5,opt,name=dns_label,json=dnsLabel,proto3" json:"dns_label,omitempty"`
+	// Optional, with the VCN's `ipv6`. Two hexadecimal digits, which pick its /64 of the VCN's /56. Default: no IPv6.
+	Ipv6Block string `protobuf:"bytes,6,opt,name=ipv6_block,json=ipv6Block,proto3" json:"ipv6_block,omitempty"`
+	// Optional. Its security list. Default: an empty one.
+	SecurityList *OCISecurityList `protobuf:"bytes,7,opt,name=security_list,json=securityList,proto3" json:"security_list,omitempty"`
+	// Optional, in place of `security_list`. Gives it the VCN's default list, which lets all traffic out, and lets SSH and
+	// ICMP errors in from anywhere. Default: false.
+	DefaultSecurityList bool `protobuf:"varint,8,opt,name=default_security_list,json=defaultSecurityList,proto3" json:"default_security_list,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
+}
+
+func (x *OCINetworkSubnet) Reset() {
+	*x = OCINetworkSubnet{}
+	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OCINetworkSubnet) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OCINetworkSubnet) ProtoMessage() {}
+
+func (x *OCINetworkSubnet) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OCINetworkSubnet.ProtoReflect.Descriptor instead.
+func (*OCINetworkSubnet) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_oci_cluster_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *OCINetworkSubnet) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *OCINetworkSubnet) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *OCINetworkSubnet) GetCidr() string {
+	if x != nil {
+		return x.Cidr
+	}
+	return ""
+}
+
+func (x *OCINetworkSubnet) GetPublic() bool {
+	if x != nil {
+		return x.Public
+	}
+	return false
+}
+
+func (x *OCINetworkSubnet) GetDnsLabel() string {
+	if x != nil {
+		return x.DnsLabel
+	}
+	return ""
+}
+
+func (x *OCINetworkSubnet) GetIpv6Block() string {
+	if x != nil {
+		return x.Ipv6Block
+	}
+	return ""
+}
+
+func (x *OCINetworkSubnet) GetSecurityList() *OCISecurityList {
+	if x != nil {
+		return x.SecurityList
+	}
+	return nil
+}
+
+func (x *OCINetworkSubnet) GetDefaultSecurityList() bool {
+	if x != nil {
+		return x.DefaultSecurityList
+	}
+	return false
+}
+
+// OCISecurityList has the rules for all that is in a subnet. Lathe never changes it, since a cloud controller manager may.
+type OCISecurityList struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Optional. Its display name. Default: the subnet's. At most 255 characters.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Optional. The traffic to let in. Default: none. At most 50.
+	Ingress []*OCITrafficRule `protobuf:"bytes,2,rep,name=ingress,proto3" json:"ingress,omitempty"`
+	// Optional. The traffic to let out. Default: none. At most 50.
+	Egress        []*OCITrafficRule `protobuf:"bytes,3,rep,name=egress,proto3" json:"egress,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OCISecurityList) Reset() {
+	*x = OCISecurityList{}
+	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OCISecurityList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OCISecurityList) ProtoMessage() {}
+
+func (x *OCISecurityList) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OCISecurityList.ProtoReflect.Descriptor instead.
+func (*OCISecurityList) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_oci_cluster_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *OCISecurityList) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *OCISecurityList) GetIngress() []*OCITrafficRule {
+	if x != nil {
+		return x.Ingress
+	}
+	return nil
+}
+
+func (x *OCISecurityList) GetEgress() []*OCITrafficRule {
+	if x != nil {
+		return x.Egress
+	}
+	return nil
+}
+
+// OCISecurityGroup is a network security group for Lathe to make.
+type OCISecurityGroup struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. Its display name, by which rules and the cluster's machines can name it. At most 200 characters.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Required. `Endpoint`, `ControlPlane`, `Worker` or `Service`. The load balancer, and a machine that names no subnet,
+	// are in every group of their role.
+	Role string `protobuf:"bytes,2,opt,name=role,proto3" json:"role,omitempty"`
+	// Optional. The traffic to let in. Default: none. At most 50.
+	Ingress []*OCITrafficRule `protobuf:"bytes,3,rep,name=ingress,proto3" json:"ingress,omitempty"`
+	// Optional. The traffic to let out. Default: none. At most 50.
+	Egress        []*OCITrafficRule `protobuf:"bytes,4,rep,name=egress,proto3" json:"egress,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OCISecurityGroup) Reset() {
+	*x = OCISecurityGroup{}
+	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OCISecurityGroup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OCISecurityGroup) ProtoMessage() {}
+
+func (x *OCISecurityGroup) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OCISecurityGroup.ProtoReflect.Descriptor instead.
+func (*OCISecurityGroup) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_oci_cluster_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *OCISecurityGroup) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *OCISecurityGroup) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *OCISecurityGroup) GetIngress() []*OCITrafficRule {
+	if x != nil {
+		return x.Ingress
+	}
+	return nil
+}
+
+func (x *OCISecurityGroup) GetEgress() []*OCITrafficRule {
+	if x != nil {
+		return x.Egress
+	}
+	return nil
+}
+
+// OCITrafficRule is a rule of a security group or list.
+type OCITrafficRule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. The other end: an IPv4 or IPv6 range or, in a security group, the name of one of the cluster's
+	// `security_groups`. At most 200 characters.
+	Peer string `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
+	// Optional. `TCP`, `UDP`, `ICMP`, `All`, or an IP protocol's number, up to 255. Default: `TCP`.
+	Protocol string `protobuf:"bytes,2,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	// Optional, with TCP or UDP. The destination port, or the first of a range, up to 65,535. Default: all.
+	Port int32 `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
+	// Optional, with `port`. The last port of the range, up to 65,535. Default: `port`.
+	EndPort int32 `protobuf:"varint,4,opt,name=end_port,json=endPort,proto3" json:"end_port,omitempty"`
+	// Optional, with ICMP or ICMPv6, which is protocol 58. The message's type, up to 255. Default: all.
+	IcmpType *int32 `protobuf:"varint,5,opt,name=icmp_type,json=icmpType,proto3,oneof" json:"icmp_type,omitempty"`
+	// Optional, with `icmp_type`. The message's code, up to 255. Default: all.
+	IcmpCode *int32 `protobuf:"varint,6,opt,name=icmp_code,json=icmpCode,proto3,oneof" json:"icmp_code,omitempty"`
+	// Optional. Tracks no connections, so that answers need a rule of their own. Default: false.
+	Stateless     bool `protobuf:"varint,7,opt,name=stateless,proto3" json:"stateless,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OCITrafficRule) Reset() {
+	*x = OCITrafficRule{}
+	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OCITrafficRule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OCITrafficRule) ProtoMessage() {}
+
+func (x *OCITrafficRule) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OCITrafficRule.ProtoReflect.Descriptor instead.
+func (*OCITrafficRule) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_oci_cluster_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *OCITrafficRule) GetPeer() string {
+	if x != nil {
+		return x.Peer
+	}
+	return ""
+}
+
+func (x *OCITrafficRule) GetProtocol() string {
+	if x != nil {
+		return x.Protocol
+	}
+	return ""
+}
+
+func (x *OCITrafficRule) GetPort() int32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *OCITrafficRule) GetEndPort() int32 {
+	if x != nil {
+		return x.EndPort
+	}
+	return 0
+}
+
+func (x *OCITrafficRule) GetIcmpType() int32 {
+	if x != nil && x.IcmpType != nil {
+		return *x.IcmpType
+	}
+	return 0
+}
+
+func (x *OCITrafficRule) GetIcmpCode() int32 {
+	if x != nil && x.IcmpCode != nil {
+		return *x.IcmpCode
+	}
+	return 0
+}
+
+func (x *OCITrafficRule) GetStateless() bool {
+	if x != nil {
+		return x.Stateless
+	}
+	return false
+}
+
 // OCIServiceSubnet is where a cloud controller manager puts the load balancers of Services. It comes with a security
 // group for them, and with rules that let them reach the workers' node ports. Once it is made, it cannot change.
 type OCIServiceSubnet struct {
@@ -154,7 +599,7 @@ type OCIServiceSubnet struct {
 
 func (x *OCIServiceSubnet) Reset() {
 	*x = OCIServiceSubnet{}
-	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[1]
+	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -166,7 +611,7 @@ func (x *OCIServiceSubnet) String() string {
 func (*OCIServiceSubnet) ProtoMessage() {}
 
 func (x *OCIServiceSubnet) ProtoReflect() protoreflect.Message {
-	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[1]
+	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -179,7 +624,7 @@ func (x *OCIServiceSubnet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OCIServiceSubnet.ProtoReflect.Descriptor instead.
 func (*OCIServiceSubnet) Descriptor() ([]byte, []int) {
-	return file_lathe_v1_oci_cluster_proto_rawDescGZIP(), []int{1}
+	return file_lathe_v1_oci_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *OCIServiceSubnet) GetDisabled() bool {
@@ -223,7 +668,7 @@ type OCISecurityRule struct {
 
 func (x *OCISecurityRule) Reset() {
 	*x = OCISecurityRule{}
-	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[2]
+	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -235,7 +680,7 @@ func (x *OCISecurityRule) String() string {
 func (*OCISecurityRule) ProtoMessage() {}
 
 func (x *OCISecurityRule) ProtoReflect() protoreflect.Message {
-	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[2]
+	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -248,7 +693,7 @@ func (x *OCISecurityRule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OCISecurityRule.ProtoReflect.Descriptor instead.
 func (*OCISecurityRule) Descriptor() ([]byte, []int) {
-	return file_lathe_v1_oci_cluster_proto_rawDescGZIP(), []int{2}
+	return file_lathe_v1_oci_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *OCISecurityRule) GetRole() string {
@@ -301,7 +746,7 @@ type OCIClusterSubnets struct {
 
 func (x *OCIClusterSubnets) Reset() {
 	*x = OCIClusterSubnets{}
-	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[3]
+	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -313,7 +758,7 @@ func (x *OCIClusterSubnets) String() string {
 func (*OCIClusterSubnets) ProtoMessage() {}
 
 func (x *OCIClusterSubnets) ProtoReflect() protoreflect.Message {
-	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[3]
+	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -326,7 +771,7 @@ func (x *OCIClusterSubnets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OCIClusterSubnets.ProtoReflect.Descriptor instead.
 func (*OCIClusterSubnets) Descriptor() ([]byte, []int) {
-	return file_lathe_v1_oci_cluster_proto_rawDescGZIP(), []int{3}
+	return file_lathe_v1_oci_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *OCIClusterSubnets) GetEndpoint() *OCISubnet {
@@ -363,7 +808,7 @@ type OCISubnet struct {
 
 func (x *OCISubnet) Reset() {
 	*x = OCISubnet{}
-	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[4]
+	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -375,7 +820,7 @@ func (x *OCISubnet) String() string {
 func (*OCISubnet) ProtoMessage() {}
 
 func (x *OCISubnet) ProtoReflect() protoreflect.Message {
-	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[4]
+	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -388,7 +833,7 @@ func (x *OCISubnet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OCISubnet.ProtoReflect.Descriptor instead.
 func (*OCISubnet) Descriptor() ([]byte, []int) {
-	return file_lathe_v1_oci_cluster_proto_rawDescGZIP(), []int{4}
+	return file_lathe_v1_oci_cluster_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *OCISubnet) GetSubnet() string {
@@ -416,14 +861,22 @@ type OCIClusterLoadBalancer struct {
 	// characters.
 	Id string `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
 	// Optional, with `id`. Its backend set. Default: the only one. At most 32 characters.
-	BackendSet    string `protobuf:"bytes,4,opt,name=backend_set,json=backendSet,proto3" json:"backend_set,omitempty"`
+	BackendSet string `protobuf:"bytes,4,opt,name=backend_set,json=backendSet,proto3" json:"backend_set,omitempty"`
+	// Optional, for one that Lathe makes. Its display name. Default: the cluster's name and `-endpoint`. At most 255
+	// characters.
+	Name string `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
+	// Optional, for a public network load balancer that Lathe makes. The OCID of a reserved public IP for it, which is never
+	// deleted. Default: an address of OCI's choice. At most 255 characters.
+	ReservedIpId string `protobuf:"bytes,6,opt,name=reserved_ip_id,json=reservedIpId,proto3" json:"reserved_ip_id,omitempty"`
+	// Optional, for a network load balancer that Lathe makes. How it checks the API servers. Default: as in OCIHealthCheck.
+	HealthCheck   *OCIHealthCheck `protobuf:"bytes,7,opt,name=health_check,json=healthCheck,proto3" json:"health_check,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *OCIClusterLoadBalancer) Reset() {
 	*x = OCIClusterLoadBalancer{}
-	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[5]
+	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -435,7 +888,7 @@ func (x *OCIClusterLoadBalancer) String() string {
 func (*OCIClusterLoadBalancer) ProtoMessage() {}
 
 func (x *OCIClusterLoadBalancer) ProtoReflect() protoreflect.Message {
-	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[5]
+	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -448,7 +901,7 @@ func (x *OCIClusterLoadBalancer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OCIClusterLoadBalancer.ProtoReflect.Descriptor instead.
 func (*OCIClusterLoadBalancer) Descriptor() ([]byte, []int) {
-	return file_lathe_v1_oci_cluster_proto_rawDescGZIP(), []int{5}
+	return file_lathe_v1_oci_cluster_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *OCIClusterLoadBalancer) GetType() string {
@@ -479,11 +932,123 @@ func (x *OCIClusterLoadBalancer) GetBackendSet() string {
 	return ""
 }
 
+func (x *OCIClusterLoadBalancer) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *OCIClusterLoadBalancer) GetReservedIpId() string {
+	if x != nil {
+		return x.ReservedIpId
+	}
+	return ""
+}
+
+func (x *OCIClusterLoadBalancer) GetHealthCheck() *OCIHealthCheck {
+	if x != nil {
+		return x.HealthCheck
+	}
+	return nil
+}
+
+// OCIHealthCheck is a network load balancer's check of a control-plane machine.
+type OCIHealthCheck struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Optional. `HTTPS`, `HTTP` or `TCP`. Default: `HTTPS`.
+	Protocol string `protobuf:"bytes,1,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	// Optional. The port, up to 65,535. Default: 6443.
+	Port int32 `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
+	// Optional, with HTTP or HTTPS. The path, which must answer 200. Default: `/readyz`. At most 255 characters.
+	Path string `protobuf:"bytes,3,opt,name=path,proto3" json:"path,omitempty"`
+	// Optional. The time between checks in milliseconds, up to 1,800,000. Default: OCI's, 10,000.
+	IntervalMillis int32 `protobuf:"varint,4,opt,name=interval_millis,json=intervalMillis,proto3" json:"interval_millis,omitempty"`
+	// Optional. How long an answer may take in milliseconds, up to 600,000. Default: OCI's, 3,000.
+	TimeoutMillis int32 `protobuf:"varint,5,opt,name=timeout_millis,json=timeoutMillis,proto3" json:"timeout_millis,omitempty"`
+	// Optional. The retries before a machine counts as unhealthy, or as healthy again, up to 100. Default: OCI's, 3.
+	Retries       int32 `protobuf:"varint,6,opt,name=retries,proto3" json:"retries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OCIHealthCheck) Reset() {
+	*x = OCIHealthCheck{}
+	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OCIHealthCheck) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OCIHealthCheck) ProtoMessage() {}
+
+func (x *OCIHealthCheck) ProtoReflect() protoreflect.Message {
+	mi := &file_lathe_v1_oci_cluster_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OCIHealthCheck.ProtoReflect.Descriptor instead.
+func (*OCIHealthCheck) Descriptor() ([]byte, []int) {
+	return file_lathe_v1_oci_cluster_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *OCIHealthCheck) GetProtocol() string {
+	if x != nil {
+		return x.Protocol
+	}
+	return ""
+}
+
+func (x *OCIHealthCheck) GetPort() int32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *OCIHealthCheck) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *OCIHealthCheck) GetIntervalMillis() int32 {
+	if x != nil {
+		return x.IntervalMillis
+	}
+	return 0
+}
+
+func (x *OCIHealthCheck) GetTimeoutMillis() int32 {
+	if x != nil {
+		return x.TimeoutMillis
+	}
+	return 0
+}
+
+func (x *OCIHealthCheck) GetRetries() int32 {
+	if x != nil {
+		return x.Retries
+	}
+	return 0
+}
+
 var File_lathe_v1_oci_cluster_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_oci_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x1alathe/v1/oci_cluster.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\"\xda\x05\n" +
+	"\x1alathe/v1/oci_cluster.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\"\xd9\x06\n" +
 	"\n" +
 	"OCICluster\x12\x1f\n" +
 	"\x04cidr\x18\x01 \x01(\tB\v\xbaH\b\xd8\x01\x01r\x03\xf0\x01\x01R\x04cidr\x122\n" +
@@ -494,13 +1059,56 @@ const file_lathe_v1_oci_cluster_proto_rawDesc = "" +
 	"\rload_balancer\x18\x05 \x01(\v2 .lathe.v1.OCIClusterLoadBalancerR\floadBalancer\x12t\n" +
 	"\rfreeform_tags\x18\x06 \x03(\v2&.lathe.v1.OCICluster.FreeformTagsEntryB'\xbaH$\x9a\x01!\x10\x06\"\x16r\x142\x12^[!-\\-/-~]{1,100}$*\x05r\x03\x18\x80\x02R\ffreeformTags\x12\x83\x01\n" +
 	"\fdefined_tags\x18\a \x03(\v2%.lathe.v1.OCICluster.DefinedTagsEntryB9\xbaH6\x9a\x013\x10@\"(r&2$^[!-\\-/-~]{1,100}\\.[!-\\-/-~]{1,100}$*\x05r\x03\x18\x80\x02R\vdefinedTags\x12A\n" +
-	"\x0eservice_subnet\x18\b \x01(\v2\x1a.lathe.v1.OCIServiceSubnetR\rserviceSubnet\x1a?\n" +
+	"\x0eservice_subnet\x18\b \x01(\v2\x1a.lathe.v1.OCIServiceSubnetR\rserviceSubnet\x12.\n" +
+	"\anetwork\x18\t \x01(\v2\x14.lathe.v1.OCINetworkR\anetwork\x12M\n" +
+	"\x0fsecurity_groups\x18\n" +
+	" \x03(\v2\x1a.lathe.v1.OCISecurityGroupB\b\xbaH\x05\x92\x01\x02\x10\x10R\x0esecurityGroups\x1a?\n" +
 	"\x11FreeformTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
 	"\x10DefinedTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"z\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc4\x01\n" +
+	"\n" +
+	"OCINetwork\x12\x1c\n" +
+	"\x04name\x18\x01 \x01(\tB\b\xbaH\x05r\x03\x18\xff\x01R\x04name\x12B\n" +
+	"\tdns_label\x18\x02 \x01(\tB%\xbaH\"r 2\x1e^([a-zA-Z][a-zA-Z0-9]{0,14})?$R\bdnsLabel\x12\x12\n" +
+	"\x04ipv6\x18\x03 \x01(\bR\x04ipv6\x12@\n" +
+	"\asubnets\x18\x04 \x03(\v2\x1a.lathe.v1.OCINetworkSubnetB\n" +
+	"\xbaH\a\x92\x01\x04\b\x01\x10\x10R\asubnets\"\xa1\x03\n" +
+	"\x10OCINetworkSubnet\x12\x1f\n" +
+	"\x04name\x18\x01 \x01(\tB\v\xbaH\b\xc8\x01\x01r\x03\x18\xc8\x01R\x04name\x12C\n" +
+	"\x04role\x18\x02 \x01(\tB/\xbaH,r*2(^(Endpoint|ControlPlane|Worker|Service)$R\x04role\x12\x1c\n" +
+	"\x04cidr\x18\x03 \x01(\tB\b\xbaH\x05r\x03\xf0\x01\x01R\x04cidr\x12\x16\n" +
+	"\x06public\x18\x04 \x01(\bR\x06public\x12B\n" +
+	"\tdns_label\x18\x05 \x01(\tB%\xbaH\"r 2\x1e^([a-zA-Z][a-zA-Z0-9]{0,14})?$R\bdnsLabel\x129\n" +
+	"\n" +
+	"ipv6_block\x18\x06 \x01(\tB\x1a\xbaH\x17r\x152\x13^([0-9a-fA-F]{2})?$R\tipv6Block\x12>\n" +
+	"\rsecurity_list\x18\a \x01(\v2\x19.lathe.v1.OCISecurityListR\fsecurityList\x122\n" +
+	"\x15default_security_list\x18\b \x01(\bR\x13defaultSecurityList\"\xa9\x01\n" +
+	"\x0fOCISecurityList\x12\x1c\n" +
+	"\x04name\x18\x01 \x01(\tB\b\xbaH\x05r\x03\x18\xff\x01R\x04name\x12<\n" +
+	"\aingress\x18\x02 \x03(\v2\x18.lathe.v1.OCITrafficRuleB\b\xbaH\x05\x92\x01\x02\x102R\aingress\x12:\n" +
+	"\x06egress\x18\x03 \x03(\v2\x18.lathe.v1.OCITrafficRuleB\b\xbaH\x05\x92\x01\x02\x102R\x06egress\"\xf2\x01\n" +
+	"\x10OCISecurityGroup\x12\x1f\n" +
+	"\x04name\x18\x01 \x01(\tB\v\xbaH\b\xc8\x01\x01r\x03\x18\xc8\x01R\x04name\x12C\n" +
+	"\x04role\x18\x02 \x01(\tB/\xbaH,r*2(^(Endpoint|ControlPlane|Worker|Service)$R\x04role\x12<\n" +
+	"\aingress\x18\x03 \x03(\v2\x18.lathe.v1.OCITrafficRuleB\b\xbaH\x05\x92\x01\x02\x102R\aingress\x12:\n" +
+	"\x06egress\x18\x04 \x03(\v2\x18.lathe.v1.OCITrafficRuleB\b\xbaH\x05\x92\x01\x02\x102R\x06egress\"\xf6\x02\n" +
+	"\x0eOCITrafficRule\x12\x1f\n" +
+	"\x04peer\x18\x01 \x01(\tB\v\xbaH\b\xc8\x01\x01r\x03\x18\xc8\x01R\x04peer\x12d\n" +
+	"\bprotocol\x18\x02 \x01(\tBH\xbaHErC2A^(TCP|UDP|ICMP|All|[1-9]?[0-9]|1[0-9][0-9]|2[0-4][0-9]|25[0-5])?$R\bprotocol\x12\x1f\n" +
+	"\x04port\x18\x03 \x01(\x05B\v\xbaH\b\x1a\x06\x18\xff\xff\x03(\x00R\x04port\x12&\n" +
+	"\bend_port\x18\x04 \x01(\x05B\v\xbaH\b\x1a\x06\x18\xff\xff\x03(\x00R\aendPort\x12,\n" +
+	"\ticmp_type\x18\x05 \x01(\x05B\n" +
+	"\xbaH\a\x1a\x05\x18\xff\x01(\x00H\x00R\bicmpType\x88\x01\x01\x12,\n" +
+	"\ticmp_code\x18\x06 \x01(\x05B\n" +
+	"\xbaH\a\x1a\x05\x18\xff\x01(\x00H\x01R\bicmpCode\x88\x01\x01\x12\x1c\n" +
+	"\tstateless\x18\a \x01(\bR\tstatelessB\f\n" +
+	"\n" +
+	"_icmp_typeB\f\n" +
+	"\n" +
+	"_icmp_code\"z\n" +
 	"\x10OCIServiceSubnet\x12\x1a\n" +
 	"\bdisabled\x18\x01 \x01(\bR\bdisabled\x12\x1f\n" +
 	"\x04cidr\x18\x02 \x01(\tB\v\xbaH\b\xd8\x01\x01r\x03\xf0\x01\x01R\x04cidr\x12\x1d\n" +
@@ -519,13 +1127,23 @@ const file_lathe_v1_oci_cluster_proto_rawDesc = "" +
 	"\aworkers\x18\x03 \x01(\v2\x13.lathe.v1.OCISubnetR\aworkers\"}\n" +
 	"\tOCISubnet\x12#\n" +
 	"\x06subnet\x18\x01 \x01(\tB\v\xbaH\b\xc8\x01\x01r\x03\x18\xff\x01R\x06subnet\x12K\n" +
-	"\x17network_security_groups\x18\x02 \x03(\tB\x13\xbaH\x10\x92\x01\r\x10\x05\x18\x01\"\ar\x05\x10\x01\x18\xff\x01R\x15networkSecurityGroups\"\xf4\x01\n" +
+	"\x17network_security_groups\x18\x02 \x03(\tB\x13\xbaH\x10\x92\x01\r\x10\x05\x18\x01\"\ar\x05\x10\x01\x18\xff\x01R\x15networkSecurityGroups\"\x9f\x03\n" +
 	"\x16OCIClusterLoadBalancer\x12/\n" +
 	"\x04type\x18\x01 \x01(\tB\x1b\xbaH\x18r\x162\x14^(Network|Classic)?$R\x04type\x12\x18\n" +
 	"\aprivate\x18\x02 \x01(\bR\aprivate\x12P\n" +
 	"\x02id\x18\x03 \x01(\tB@\xbaH=r;29^(ocid1\\.(network)?loadbalancer\\.[-._a-zA-Z0-9]{1,228})?$R\x02id\x12=\n" +
 	"\vbackend_set\x18\x04 \x01(\tB\x1c\xbaH\x19r\x172\x15^[-_a-zA-Z0-9]{0,32}$R\n" +
-	"backendSetB;Z9github.com/cluster-api-lathe/lathe/proto/lathe/v1;lathev1b\x06proto3"
+	"backendSet\x12\x1c\n" +
+	"\x04name\x18\x05 \x01(\tB\b\xbaH\x05r\x03\x18\xff\x01R\x04name\x12N\n" +
+	"\x0ereserved_ip_id\x18\x06 \x01(\tB(\xbaH%r#2!^(ocid1\\.[-._a-zA-Z0-9]{1,249})?$R\freservedIpId\x12;\n" +
+	"\fhealth_check\x18\a \x01(\v2\x18.lathe.v1.OCIHealthCheckR\vhealthCheck\"\xa7\x02\n" +
+	"\x0eOCIHealthCheck\x126\n" +
+	"\bprotocol\x18\x01 \x01(\tB\x1a\xbaH\x17r\x152\x13^(HTTPS|HTTP|TCP)?$R\bprotocol\x12\x1f\n" +
+	"\x04port\x18\x02 \x01(\x05B\v\xbaH\b\x1a\x06\x18\xff\xff\x03(\x00R\x04port\x12-\n" +
+	"\x04path\x18\x03 \x01(\tB\x19\xbaH\x16r\x142\x12^(/[!-~]{0,254})?$R\x04path\x124\n" +
+	"\x0finterval_millis\x18\x04 \x01(\x05B\v\xbaH\b\x1a\x06\x18\xc0\xeem(\x00R\x0eintervalMillis\x122\n" +
+	"\x0etimeout_millis\x18\x05 \x01(\x05B\v\xbaH\b\x1a\x06\x18\xc0\xcf$(\x00R\rtimeoutMillis\x12#\n" +
+	"\aretries\x18\x06 \x01(\x05B\t\xbaH\x06\x1a\x04\x18d(\x00R\aretriesB;Z9github.com/cluster-api-lathe/lathe/proto/lathe/v1;lathev1b\x06proto3"
 
 var (
 	file_lathe_v1_oci_cluster_proto_rawDescOnce sync.Once
@@ -539,32 +1157,47 @@ func file_lathe_v1_oci_cluster_proto_rawDescGZIP() []byte {
 	return file_lathe_v1_oci_cluster_proto_rawDescData
 }
 
-var file_lathe_v1_oci_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_lathe_v1_oci_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_lathe_v1_oci_cluster_proto_goTypes = []any{
 	(*OCICluster)(nil),             // 0: lathe.v1.OCICluster
-	(*OCIServiceSubnet)(nil),       // 1: lathe.v1.OCIServiceSubnet
-	(*OCISecurityRule)(nil),        // 2: lathe.v1.OCISecurityRule
-	(*OCIClusterSubnets)(nil),      // 3: lathe.v1.OCIClusterSubnets
-	(*OCISubnet)(nil),              // 4: lathe.v1.OCISubnet
-	(*OCIClusterLoadBalancer)(nil), // 5: lathe.v1.OCIClusterLoadBalancer
-	nil,                            // 6: lathe.v1.OCICluster.FreeformTagsEntry
-	nil,                            // 7: lathe.v1.OCICluster.DefinedTagsEntry
+	(*OCINetwork)(nil),             // 1: lathe.v1.OCINetwork
+	(*OCINetworkSubnet)(nil),       // 2: lathe.v1.OCINetworkSubnet
+	(*OCISecurityList)(nil),        // 3: lathe.v1.OCISecurityList
+	(*OCISecurityGroup)(nil),       // 4: lathe.v1.OCISecurityGroup
+	(*OCITrafficRule)(nil),         // 5: lathe.v1.OCITrafficRule
+	(*OCIServiceSubnet)(nil),       // 6: lathe.v1.OCIServiceSubnet
+	(*OCISecurityRule)(nil),        // 7: lathe.v1.OCISecurityRule
+	(*OCIClusterSubnets)(nil),      // 8: lathe.v1.OCIClusterSubnets
+	(*OCISubnet)(nil),              // 9: lathe.v1.OCISubnet
+	(*OCIClusterLoadBalancer)(nil), // 10: lathe.v1.OCIClusterLoadBalancer
+	(*OCIHealthCheck)(nil),         // 11: lathe.v1.OCIHealthCheck
+	nil,                            // 12: lathe.v1.OCICluster.FreeformTagsEntry
+	nil,                            // 13: lathe.v1.OCICluster.DefinedTagsEntry
 }
 var file_lathe_v1_oci_cluster_proto_depIdxs = []int32{
-	2, // 0: lathe.v1.OCICluster.rules:type_name -> lathe.v1.OCISecurityRule
-	3, // 1: lathe.v1.OCICluster.subnets:type_name -> lathe.v1.OCIClusterSubnets
-	5, // 2: lathe.v1.OCICluster.load_balancer:type_name -> lathe.v1.OCIClusterLoadBalancer
-	6, // 3: lathe.v1.OCICluster.freeform_tags:type_name -> lathe.v1.OCICluster.FreeformTagsEntry
-	7, // 4: lathe.v1.OCICluster.defined_tags:type_name -> lathe.v1.OCICluster.DefinedTagsEntry
-	1, // 5: lathe.v1.OCICluster.service_subnet:type_name -> lathe.v1.OCIServiceSubnet
-	4, // 6: lathe.v1.OCIClusterSubnets.endpoint:type_name -> lathe.v1.OCISubnet
-	4, // 7: lathe.v1.OCIClusterSubnets.control_plane:type_name -> lathe.v1.OCISubnet
-	4, // 8: lathe.v1.OCIClusterSubnets.workers:type_name -> lathe.v1.OCISubnet
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	7,  // 0: lathe.v1.OCICluster.rules:type_name -> lathe.v1.OCISecurityRule
+	8,  // 1: lathe.v1.OCICluster.subnets:type_name -> lathe.v1.OCIClusterSubnets
+	10, // 2: lathe.v1.OCICluster.load_balancer:type_name -> lathe.v1.OCIClusterLoadBalancer
+	12, // 3: lathe.v1.OCICluster.freeform_tags:type_name -> lathe.v1.OCICluster.FreeformTagsEntry
+	13, // 4: lathe.v1.OCICluster.defined_tags:type_name -> lathe.v1.OCICluster.DefinedTagsEntry
+	6,  // 5: lathe.v1.OCICluster.service_subnet:type_name -> lathe.v1.OCIServiceSubnet
+	1,  // 6: lathe.v1.OCICluster.network:type_name -> lathe.v1.OCINetwork
+	4,  // 7: lathe.v1.OCICluster.security_groups:type_name -> lathe.v1.OCISecurityGroup
+	2,  // 8: lathe.v1.OCINetwork.subnets:type_name -> lathe.v1.OCINetworkSubnet
+	3,  // 9: lathe.v1.OCINetworkSubnet.security_list:type_name -> lathe.v1.OCISecurityList
+	5,  // 10: lathe.v1.OCISecurityList.ingress:type_name -> lathe.v1.OCITrafficRule
+	5,  // 11: lathe.v1.OCISecurityList.egress:type_name -> lathe.v1.OCITrafficRule
+	5,  // 12: lathe.v1.OCISecurityGroup.ingress:type_name -> lathe.v1.OCITrafficRule
+	5,  // 13: lathe.v1.OCISecurityGroup.egress:type_name -> lathe.v1.OCITrafficRule
+	9,  // 14: lathe.v1.OCIClusterSubnets.endpoint:type_name -> lathe.v1.OCISubnet
+	9,  // 15: lathe.v1.OCIClusterSubnets.control_plane:type_name -> lathe.v1.OCISubnet
+	9,  // 16: lathe.v1.OCIClusterSubnets.workers:type_name -> lathe.v1.OCISubnet
+	11, // 17: lathe.v1.OCIClusterLoadBalancer.health_check:type_name -> lathe.v1.OCIHealthCheck
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_lathe_v1_oci_cluster_proto_init() }
@@ -572,14 +1205,15 @@ func file_lathe_v1_oci_cluster_proto_init() {
 	if File_lathe_v1_oci_cluster_proto != nil {
 		return
 	}
-	file_lathe_v1_oci_cluster_proto_msgTypes[1].OneofWrappers = []any{}
+	file_lathe_v1_oci_cluster_proto_msgTypes[5].OneofWrappers = []any{}
+	file_lathe_v1_oci_cluster_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lathe_v1_oci_cluster_proto_rawDesc), len(file_lathe_v1_oci_cluster_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

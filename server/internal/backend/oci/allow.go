@@ -49,6 +49,19 @@ func checkOptionalLists(bounds backend.Bounds, part proto.Message) (bad fault.Fi
 		check("backendSets", part.GetBackendSet(), "backend_set")
 	case *lathev1.OCICluster:
 		checkTags(part.GetDefinedTags())
+		// A listed subnet or group can take the name by which an administrator's specs find another.
+		if part.GetNetwork() != nil {
+			check("fields", "network", "network")
+		}
+		// Groups of its own in a shared VCN would take a tenant past allow.securityGroups, so this check is not optional.
+		if part.GetSubnets() != nil && len(part.GetSecurityGroups()) > 0 {
+			bad = append(bad, bounds.Check("fields", "securityGroups", "security_groups")...)
+		}
+	case *lathev1.OCINetworkSubnet:
+		// An IPv6 address in a public subnet is a public one.
+		if part.GetPublic() && part.GetIpv6Block() != "" {
+			check("fields", "publicIp", "ipv6_block")
+		}
 	case *lathev1.OCIClusterLoadBalancer:
 		check("backendSets", part.GetBackendSet(), "backend_set")
 	}

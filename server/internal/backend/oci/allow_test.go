@@ -21,7 +21,7 @@ var harmless = map[string]string{
 	"OCIShapeConfig": "ocpus memory_gb baseline_ocpu_utilization nvmes",
 	"OCIBootVolume":  "size_gb vpus_per_gb preserve",
 	"OCIVolume": `size_gb vpus_per_gb autotune_max_vpus_per_gb autotune_detached type device read_only shareable encryption_in_transit
-		use_chap agent_login`,
+		use_chap agent_login name`,
 	"OCIVnic":               "ipv6 private_dns_record hostname_label display_name nic_index",
 	"OCILoadBalancerMember": "port",
 	"OCILaunchOptions":      "boot_volume_type remote_data_volume_type firmware network_type consistent_volume_naming",
@@ -31,7 +31,13 @@ var harmless = map[string]string{
 	"OCICluster":             "cidr api_sources freeform_tags",
 	"OCIServiceSubnet":       "disabled cidr private",
 	"OCISecurityRule":        "role source protocol port end_port",
-	"OCIClusterLoadBalancer": "type private",
+	"OCIClusterLoadBalancer": "type private name",
+	"OCIHealthCheck":         "protocol port path interval_millis timeout_millis retries",
+	"OCINetwork":             "name dns_label ipv6",
+	"OCINetworkSubnet":       "name role cidr public dns_label default_security_list",
+	"OCISecurityList":        "name",
+	"OCISecurityGroup":       "name role",
+	"OCITrafficRule":         "peer protocol port end_port icmp_type icmp_code stateless",
 	"Endpoint":               "host port",
 }
 
@@ -51,7 +57,11 @@ func TestEveryFieldIsCoveredOrHarmless(t *testing.T) {
   vnic: {subnet: x, networkSecurityGroups: [x], skipSourceDestCheck: true}, loadBalancer: {id: ocid1.loadbalancer.x, backendSet: x},
   capacityReservationId: x, dedicatedVmHostId: x, computeClusterId: x, ipxeScript: x, definedTags: {x.x: x}}`))
 	cluster := tenant.RefusedCluster(`oci: {subnets: {controlPlane: {subnet: x, networkSecurityGroups: [x]}},
-  loadBalancer: {id: ocid1.loadbalancer.x, backendSet: x}, definedTags: {x.x: x}}`)
+  loadBalancer: {id: ocid1.loadbalancer.x, backendSet: x, reservedIpId: ocid1.publicip.x}, definedTags: {x.x: x},
+  network: {subnets: [{name: x, role: Worker, cidr: 10.0.0.0/24, public: true, ipv6Block: "01"}]}}`)
+	// This is a block, whose own fields are harmless.
+	assert.Contains(t, cluster[clusterPath+"network"], "under allow.fields")
+	delete(cluster, clusterPath+"network")
 	for path, problem := range machine {
 		assert.Contains(t, problem, "the site does not list", path)
 	}

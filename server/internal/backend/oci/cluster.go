@@ -21,6 +21,8 @@ type foundCluster struct {
 	copies []string
 	// unmarked has the resources that were read and are not tagged with the cluster's name.
 	unmarked []part
+	// groupsErr is why the security groups of a cluster without a VCN could not be listed.
+	groupsErr error
 }
 
 func (s *site) Machines(ctx context.Context, scope string, owner backend.Owner) (names []string, err error) {
@@ -38,11 +40,21 @@ func (s *site) FindCluster(ctx context.Context, key backend.Key) (backend.FoundC
 	return s.readCluster(ctx, key)
 }
 
-// readCluster reads the top-level resources, and then what is in the VCN if the cluster has one.
+// readCluster reads the top-level resources, and then what is in the VCN if the cluster has one. A cluster without one
+// may have security groups in the user's.
 func (s *site) readCluster(ctx context.Context, key backend.Key) (*foundCluster, error) {
 	f := &foundCluster{compartment: s.compartment(key.Scope), name: key.Name}
 	err := f.read(ctx, vcns, networkBalancers, classicBalancers)
-	if err != nil || f.find(vcns, networkRole).id == "" {
+	if err != nil {
+		return f, err
+	}
+	if f.find(vcns, networkRole).id == "" {
+		err = f.read(ctx, securityGroups)
+		// Only a cluster that has such groups needs the right to list them.
+		if isUnseen(err) {
+			f.groupsErr = err
+			return f, nil
+		}
 		return f, err
 	}
 	return f, f.read(ctx, internetGateways, natGateways, serviceGateways, routeTables, securityLists, securityGroups, subnets)
@@ -51,9 +63,9 @@ func (s *site) readCluster(ctx context.Context, key backend.Key) (*foundCluster,
 // mismatch says why the existing cluster conflicts with the wanted layout, or returns "" if it does not.
 func (f *foundCluster) mismatch(wanted layout) string {
 	if len(f.parts) == 0 || f.parts[0].marks().SpecHash == wanted.hash() {
-		return f.serviceMismatch(wanted.services)
+		return cmp.Or(f.serviceMismatch(wanted), f.groupsMismatch(wanted))
 	}
-	return fmt.Sprintf("cluster %q exists with another endpoint, range, load balancer or free-form tags", f.name)
+	return fmt.Sprintf("cluster %q exists with another endpoint, range, load balancer, list of subnets or groups, or free-form tags", f.name)
 }
 
 func (f *foundCluster) read(ctx context.Context, kinds ...*partKind) error {
@@ -160,6 +172,9 @@ func (f *foundCluster) Ensure(ctx context.Context, req backend.ClusterRequest) (
 	}
 	if why := f.mismatch(wanted); why != "" {
 		return backend.Cluster{}, fault.New(fault.SpecMismatch, "%s; put them back, or delete the cluster", why)
+	}
+	if len(wanted.groups) > 0 && f.groupsErr != nil {
+		return backend.Cluster{}, f.groupsErr
 	}
 	wanted, bad := f.adapt(wanted)
 	if len(bad) > 0 {

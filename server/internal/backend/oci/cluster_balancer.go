@@ -1,7 +1,6 @@
 package oci
 
 import (
-	"net/http"
 	"time"
 
 	"github.com/oracle/oci-go-sdk/v65/loadbalancer"
@@ -74,15 +73,15 @@ func nextAfterFailure(lb part) string {
 func (b *clusterBuilder) makeNetworkBalancer(at placement, private bool) part {
 	details := func(attempt int) nlb.CreateNetworkLoadBalancerDetails {
 		return nlb.CreateNetworkLoadBalancerDetails{
-			CompartmentId: &b.id, DisplayName: b.title(endpointRole), FreeformTags: b.tagsOfAttempt(endpointRole, attempt), DefinedTags: b.layout.definedTags,
-			SubnetId: &at.subnet, NetworkSecurityGroupIds: at.groups, IsPrivate: &private,
+			CompartmentId: &b.id, DisplayName: b.title(b.layout.balancerKind, endpointRole), FreeformTags: b.tagsOfAttempt(endpointRole, attempt), DefinedTags: b.layout.definedTags,
+			SubnetId: &at.subnet, NetworkSecurityGroupIds: at.groups, IsPrivate: &private, ReservedIps: b.layout.reservedIPs(),
 			Listeners: map[string]nlb.ListenerDetails{apiSet: {
 				Name: new(apiSet), DefaultBackendSetName: new(apiSet), Port: new(int(backend.PortOf(b.req.Spec))), Protocol: nlb.ListenerProtocolsTcp,
 			}},
 			BackendSets: map[string]nlb.BackendSetDetails{apiSet: {
 				// With the source IP preserved, a machine could not reach itself through the load balancer.
 				Policy: nlb.NetworkLoadBalancingPolicyFiveTuple, IsPreserveSource: new(false),
-				HealthChecker: &nlb.HealthChecker{Protocol: nlb.HealthCheckProtocolsHttps, Port: new(backend.APIPort), UrlPath: new("/readyz"), ReturnCode: new(http.StatusOK)},
+				HealthChecker: b.layout.healthChecker(),
 			}},
 		}
 	}
@@ -95,7 +94,7 @@ func (b *clusterBuilder) makeNetworkBalancer(at placement, private bool) part {
 func (b *clusterBuilder) makeClassicBalancer(at placement, private bool) part {
 	details := func(attempt int) loadbalancer.CreateLoadBalancerDetails {
 		return loadbalancer.CreateLoadBalancerDetails{
-			CompartmentId: &b.id, DisplayName: b.title(endpointRole), FreeformTags: b.tagsOfAttempt(endpointRole, attempt), DefinedTags: b.layout.definedTags,
+			CompartmentId: &b.id, DisplayName: b.title(b.layout.balancerKind, endpointRole), FreeformTags: b.tagsOfAttempt(endpointRole, attempt), DefinedTags: b.layout.definedTags,
 			SubnetIds: []string{at.subnet}, NetworkSecurityGroupIds: at.groups, IsPrivate: &private,
 			ShapeName: new("flexible"), ShapeDetails: &loadbalancer.ShapeDetails{MinimumBandwidthInMbps: new(10), MaximumBandwidthInMbps: new(100)},
 			Listeners: map[string]loadbalancer.ListenerDetails{apiSet: {

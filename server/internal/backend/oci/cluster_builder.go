@@ -1,11 +1,13 @@
 package oci
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"net/http"
+	"slices"
 	"strconv"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
@@ -37,7 +39,10 @@ func (b *clusterBuilder) await(reason backend.Reason, format string, args ...any
 	}
 }
 
-func (b *clusterBuilder) title(role string) *string { return new(b.name + "-" + role) }
+// title returns a resource's display name.
+func (b *clusterBuilder) title(kind *partKind, role string) *string {
+	return new(cmp.Or(b.layout.displayName(kind, role), b.name+"-"+role))
+}
 
 func (b *clusterBuilder) tags(role string) map[string]string { return b.tagsOfAttempt(role, 0) }
 
@@ -78,7 +83,7 @@ func ensureNumberedPart[Details any](b *clusterBuilder, kind *partKind, role str
 		reason = backend.ReasonWaitingForEndpoint
 	}
 	p.kind = kind
-	p.name = *b.title(role)
+	p.name = *b.title(kind, role)
 	switch {
 	case p.id == "":
 		b.await(reason, "%s has not been made", p)
@@ -126,8 +131,13 @@ func (b *clusterBuilder) create(kind *partKind, send func(attempt int) (part, er
 
 func (b *clusterBuilder) makeAll() {
 	endpoint := b.layout.endpoint
-	if b.layout.network.IsValid() {
+	switch {
+	case b.layout.isListed():
+		endpoint = b.makeListedNetwork()
+	case b.layout.network.IsValid():
 		endpoint = b.makeNetwork()
+	default:
+		endpoint.groups = slices.Concat(endpoint.groups, b.makeListedGroups(b.layout.ownVCN))
 	}
 	lb := b.layout.existing
 	if lb.broken() {

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/oracle/oci-go-sdk/v65/core"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
 // allServicesSuffix ends the service CIDR label that stands for all of Oracle's services in a region.
@@ -16,7 +18,7 @@ var dnsLabels = map[string]string{endpointRole: "endpoint", controlPlaneRole: "c
 
 // makeNetwork ensures the VCN and everything in it. It returns the subnet and security group for the load balancer.
 func (b *clusterBuilder) makeNetwork() placement {
-	vcn := b.makeVCN()
+	vcn := b.makeVCN().id
 	if b.stuck() {
 		return placement{}
 	}
@@ -34,7 +36,7 @@ func (b *clusterBuilder) makeNetwork() placement {
 	for _, role := range roles {
 		// Subnets that share a list must ask for it only once, since a list that was just made may not be readable yet.
 		if list := b.layout.securityList(role); lists[list] == "" {
-			lists[list] = b.makeSecurityList(vcn, list)
+			lists[list] = b.makeSecurityList(vcn, list, nil)
 		}
 		groups[role] = b.makeSecurityGroup(vcn, role)
 	}
@@ -70,18 +72,23 @@ func defaultRoute(gateway part) core.RouteRule {
 	return core.RouteRule{NetworkEntityId: &gateway.id, Destination: new(anywhere), DestinationType: core.RouteRuleDestinationTypeCidrBlock}
 }
 
-func (b *clusterBuilder) makeVCN() string {
+func (b *clusterBuilder) makeVCN() part {
+	listed := b.layout.spec.GetOci().GetNetwork()
+	label := "cluster"
+	if listed != nil {
+		label = listed.GetDnsLabel()
+	}
 	return ensurePart(b, vcns, networkRole, core.CreateVcnDetails{
-		CompartmentId: &b.id, DisplayName: b.title(networkRole), FreeformTags: b.tags(networkRole), DefinedTags: b.layout.definedTags,
-		CidrBlocks: []string{b.layout.network.String()}, DnsLabel: new("cluster"),
+		CompartmentId: &b.id, DisplayName: b.title(vcns, networkRole), FreeformTags: b.tags(networkRole), DefinedTags: b.layout.definedTags,
+		CidrBlocks: []string{b.layout.network.String()}, DnsLabel: optional(label), IsIpv6Enabled: optional(listed.GetIpv6()),
 	}, func(details core.CreateVcnDetails, token *string) (part, error) {
 		return partOf(call(b.ctx, b.client, b.network.CreateVcn, core.CreateVcnRequest{CreateVcnDetails: details, OpcRetryToken: token}))
-	}).id
+	})
 }
 
 func (b *clusterBuilder) makeNATGateway(vcn string) part {
 	return ensurePart(b, natGateways, privateRole, core.CreateNatGatewayDetails{
-		CompartmentId: &b.id, VcnId: &vcn, DisplayName: b.title(privateRole), FreeformTags: b.tags(privateRole), DefinedTags: b.layout.definedTags,
+		CompartmentId: &b.id, VcnId: &vcn, DisplayName: b.title(natGateways, privateRole), FreeformTags: b.tags(privateRole), DefinedTags: b.layout.definedTags,
 	}, func(details core.CreateNatGatewayDetails, token *string) (part, error) {
 		return partOf(call(b.ctx, b.client, b.network.CreateNatGateway, core.CreateNatGatewayRequest{CreateNatGatewayDetails: details, OpcRetryToken: token}))
 	})
@@ -89,7 +96,7 @@ func (b *clusterBuilder) makeNATGateway(vcn string) part {
 
 func (b *clusterBuilder) makeInternetGateway(vcn string) part {
 	return ensurePart(b, internetGateways, publicRole, core.CreateInternetGatewayDetails{
-		CompartmentId: &b.id, VcnId: &vcn, DisplayName: b.title(publicRole), FreeformTags: b.tags(publicRole), DefinedTags: b.layout.definedTags,
+		CompartmentId: &b.id, VcnId: &vcn, DisplayName: b.title(internetGateways, publicRole), FreeformTags: b.tags(publicRole), DefinedTags: b.layout.definedTags,
 		IsEnabled: new(true),
 	}, func(details core.CreateInternetGatewayDetails, token *string) (part, error) {
 		return partOf(call(b.ctx, b.client, b.network.CreateInternetGateway,
@@ -118,7 +125,7 @@ func (b *clusterBuilder) makeServiceGateway(vcn string) []core.RouteRule {
 	}
 	service, label := idAndLabel[0], idAndLabel[1]
 	gateway := ensurePart(b, serviceGateways, nodesRole, core.CreateServiceGatewayDetails{
-		CompartmentId: &b.id, VcnId: &vcn, DisplayName: b.title(nodesRole), FreeformTags: b.tags(nodesRole), DefinedTags: b.layout.definedTags,
+		CompartmentId: &b.id, VcnId: &vcn, DisplayName: b.title(serviceGateways, nodesRole), FreeformTags: b.tags(nodesRole), DefinedTags: b.layout.definedTags,
 		Services: []core.ServiceIdRequestDetails{{ServiceId: &service}},
 	}, func(details core.CreateServiceGatewayDetails, token *string) (part, error) {
 		return partOf(call(b.ctx, b.client, b.network.CreateServiceGateway,
@@ -127,12 +134,13 @@ func (b *clusterBuilder) makeServiceGateway(vcn string) []core.RouteRule {
 	return []core.RouteRule{{NetworkEntityId: &gateway.id, Destination: &label, DestinationType: core.RouteRuleDestinationTypeServiceCidrBlock}}
 }
 
-// makeSecurityList ensures a list that starts empty. A subnet would otherwise get the VCN's default list, which opens SSH
-// to all. Lathe never changes it, since a cloud controller manager may write its rules there.
-func (b *clusterBuilder) makeSecurityList(vcn, role string) string {
+// makeSecurityList ensures a list that starts with the wanted rules, if any. A subnet would otherwise get the VCN's default
+// list, which opens SSH to all. Lathe never changes it, since a cloud controller manager may write its rules there.
+func (b *clusterBuilder) makeSecurityList(vcn, role string, wanted *lathev1.OCISecurityList) string {
+	ingress, egress := securityListRules(wanted)
 	return ensurePart(b, securityLists, role, core.CreateSecurityListDetails{
-		CompartmentId: &b.id, VcnId: &vcn, DisplayName: b.title(role), FreeformTags: b.tags(role), DefinedTags: b.layout.definedTags,
-		IngressSecurityRules: []core.IngressSecurityRule{}, EgressSecurityRules: []core.EgressSecurityRule{},
+		CompartmentId: &b.id, VcnId: &vcn, DisplayName: b.title(securityLists, role), FreeformTags: b.tags(role), DefinedTags: b.layout.definedTags,
+		IngressSecurityRules: ingress, EgressSecurityRules: egress,
 	}, func(details core.CreateSecurityListDetails, token *string) (part, error) {
 		return partOf(call(b.ctx, b.client, b.network.CreateSecurityList, core.CreateSecurityListRequest{CreateSecurityListDetails: details, OpcRetryToken: token}))
 	}).id
@@ -140,7 +148,7 @@ func (b *clusterBuilder) makeSecurityList(vcn, role string) string {
 
 func (b *clusterBuilder) makeSecurityGroup(vcn, role string) string {
 	return ensurePart(b, securityGroups, role, core.CreateNetworkSecurityGroupDetails{
-		CompartmentId: &b.id, VcnId: &vcn, DisplayName: b.title(role), FreeformTags: b.tags(role), DefinedTags: b.layout.definedTags,
+		CompartmentId: &b.id, VcnId: &vcn, DisplayName: b.title(securityGroups, role), FreeformTags: b.tags(role), DefinedTags: b.layout.definedTags,
 	}, func(details core.CreateNetworkSecurityGroupDetails, token *string) (part, error) {
 		return partOf(call(b.ctx, b.client, b.network.CreateNetworkSecurityGroup,
 			core.CreateNetworkSecurityGroupRequest{CreateNetworkSecurityGroupDetails: details, OpcRetryToken: token}))
@@ -149,7 +157,7 @@ func (b *clusterBuilder) makeSecurityGroup(vcn, role string) string {
 
 func (b *clusterBuilder) makeRouteTable(vcn, role string, routes []core.RouteRule) string {
 	return ensurePart(b, routeTables, role, core.CreateRouteTableDetails{
-		CompartmentId: &b.id, VcnId: &vcn, DisplayName: b.title(role), FreeformTags: b.tags(role), DefinedTags: b.layout.definedTags,
+		CompartmentId: &b.id, VcnId: &vcn, DisplayName: b.title(routeTables, role), FreeformTags: b.tags(role), DefinedTags: b.layout.definedTags,
 		RouteRules: routes,
 	}, func(details core.CreateRouteTableDetails, token *string) (part, error) {
 		return partOf(call(b.ctx, b.client, b.network.CreateRouteTable, core.CreateRouteTableRequest{CreateRouteTableDetails: details, OpcRetryToken: token}))
@@ -157,11 +165,19 @@ func (b *clusterBuilder) makeRouteTable(vcn, role string, routes []core.RouteRul
 }
 
 func (b *clusterBuilder) makeSubnet(vcn, role, routeTable, securityList string) string {
-	return ensurePart(b, subnets, role, core.CreateSubnetDetails{
-		CompartmentId: &b.id, VcnId: &vcn, DisplayName: b.title(role), FreeformTags: b.tags(role), DefinedTags: b.layout.definedTags,
-		CidrBlock: new(b.layout.subnetRange(role).String()), DnsLabel: new(dnsLabels[role]), ProhibitPublicIpOnVnic: new(!b.layout.isPublic(role)),
+	return b.ensureSubnet(role, core.CreateSubnetDetails{
+		VcnId: &vcn, CidrBlock: new(b.layout.subnetRange(role).String()), DnsLabel: new(dnsLabels[role]), ProhibitPublicIpOnVnic: new(!b.layout.isPublic(role)),
 		RouteTableId: &routeTable, SecurityListIds: []string{securityList},
-	}, func(details core.CreateSubnetDetails, token *string) (part, error) {
+	})
+}
+
+// ensureSubnet adds the compartment, the name and the tags to a subnet's details, and ensures it.
+func (b *clusterBuilder) ensureSubnet(role string, details core.CreateSubnetDetails) string {
+	details.CompartmentId = &b.id
+	details.DisplayName = b.title(subnets, role)
+	details.FreeformTags = b.tags(role)
+	details.DefinedTags = b.layout.definedTags
+	return ensurePart(b, subnets, role, details, func(details core.CreateSubnetDetails, token *string) (part, error) {
 		return partOf(call(b.ctx, b.client, b.network.CreateSubnet, core.CreateSubnetRequest{CreateSubnetDetails: details, OpcRetryToken: token}))
 	}).id
 }

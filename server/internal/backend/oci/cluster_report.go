@@ -11,10 +11,13 @@ import (
 )
 
 // describe reports on a cluster without its spec. The cluster is ready if the resource that is created last is usable:
-// the load balancer if Lathe creates one, or else the worker nodes' subnet.
+// the load balancer if Lathe creates one, or else the worker nodes' subnet, or else the newest security group.
 func (f *foundCluster) describe(ctx context.Context, domains []*lathev1.FailureDomain) backend.Cluster {
 	report := backend.Cluster{FailureDomains: domains, ResourceIDs: f.resourceIDs("")}
 	last := f.find(subnets, workerRole)
+	if newest := f.parts[len(f.parts)-1]; newest.kind == securityGroups && f.find(vcns, networkRole).id == "" {
+		last = newest
+	}
 	if port := storedPort(f.parts[0]); port != 0 {
 		last = f.find(networkBalancers, endpointRole)
 		if last.id == "" {

@@ -31,7 +31,7 @@ var Driver = backend.Driver{
 		"storage":         {"OCIVolume.volume_id"},
 		"subnets":         {"OCIVnic.subnet", "OCISubnet.subnet"},
 		"security_groups": {"OCIVnic.network_security_groups", "OCISubnet.network_security_groups"},
-		"load_balancers":  {"OCILoadBalancerMember.id", "OCIClusterLoadBalancer.id"},
+		"load_balancers":  {"OCILoadBalancerMember.id", "OCIClusterLoadBalancer.id", "OCIClusterLoadBalancer.reserved_ip_id"},
 		// checkOptionalLists has these.
 		"instance_types": nil, "pools": nil, "tags": nil, "fields": nil, "encryption_keys": nil, "backend_sets": nil,
 	},

@@ -27,12 +27,17 @@ type layout struct {
 	balancerKind *partKind
 	services     serviceSubnet
 	definedTags  map[string]map[string]any
+	// subnets and groups are those that the spec lists for Lathe to make.
+	subnets listedParts[*lathev1.OCINetworkSubnet]
+	groups  listedParts[*lathev1.OCISecurityGroup]
 
 	// endpoint is the user's subnet for the load balancer, existing the user's load balancer, and ownVCN the VCN of the
 	// user's subnet for the control plane. Only layOut fills them in.
 	endpoint placement
 	existing part
 	ownVCN   string
+	// endpointIsPrivate means that the user's subnet for the load balancer allows no public address.
+	endpointIsPrivate bool
 
 	// firstLayout means that the VCN is laid out as in the first release: its subnets share a security list, and it has
 	// no service gateway. Only adapt sets it.
@@ -49,6 +54,8 @@ func newLayout(spec *lathev1.ClusterSpec) (l layout, bad fault.Fields) {
 	l.spec = spec
 	wanted := spec.GetOci()
 	lb := spec.GetOci().GetLoadBalancer()
+	l.subnets = listParts(wanted.GetNetwork().GetSubnets())
+	l.groups = listParts(wanted.GetSecurityGroups())
 	refuse := func(wrong bool, field, problem string) {
 		if wrong {
 			bad.Add(clusterPath+field, "%s", problem)
@@ -63,6 +70,7 @@ func newLayout(spec *lathev1.ClusterSpec) (l layout, bad fault.Fields) {
 	const (
 		notMade     = "is only for a load balancer that Lathe makes: one without an id, for an endpoint without a host"
 		ownSubnets  = "is only for a VCN that Lathe makes, so not with subnets"
+		ownLayout   = "is only for Lathe's layout, so not with network"
 		nothingMade = "has nothing to go on, since nothing is made"
 	)
 	made := l.balancerKind != nil
@@ -78,13 +86,23 @@ func newLayout(spec *lathev1.ClusterSpec) (l layout, bad fault.Fields) {
 	refuse(own && len(wanted.GetApiSources()) > 0, "api_sources", ownSubnets)
 	refuse(own && len(wanted.GetRules()) > 0, "rules", ownSubnets)
 	refuse(own && wanted.GetServiceSubnet() != nil, "service_subnet", ownSubnets)
-	refuse(own && !made && len(wanted.GetFreeformTags()) > 0, "freeform_tags", nothingMade)
-	refuse(own && !made && len(wanted.GetDefinedTags()) > 0, "defined_tags", nothingMade)
+	refuse(own && l.isListed(), "network", ownSubnets)
+	refuse(l.isListed() && len(wanted.GetApiSources()) > 0, "api_sources", ownLayout)
+	refuse(l.isListed() && len(wanted.GetRules()) > 0, "rules", ownLayout)
+	refuse(l.isListed() && wanted.GetServiceSubnet() != nil, "service_subnet", ownLayout)
+	refuse(!own && !l.isListed() && len(l.groups) > 0, "security_groups", "needs network or subnets; Lathe's layout has its own groups, which take rules")
+	makesNothing := own && !made && len(l.groups) == 0
+	refuse(makesNothing && len(wanted.GetFreeformTags()) > 0, "freeform_tags", nothingMade)
+	refuse(makesNothing && len(wanted.GetDefinedTags()) > 0, "defined_tags", nothingMade)
+	refuse(!made && lb.GetName() != "", "load_balancer.name", notMade)
+	bad = slices.Concat(bad, l.checkBalancerOptions(), l.checkListedGroups())
 	if !own {
 		l.network, _ = netip.ParsePrefix(cmp.Or(wanted.GetCidr(), "10.0.0.0/16")) // The proto's rules have checked it.
 		fits := l.network.Bits() >= 16 && l.network.Bits() <= 24
 		refuse(!fits, "cidr", "must be from /16 to /24")
-		if fits {
+		if fits && l.isListed() {
+			bad = append(bad, l.checkListedSubnets()...)
+		} else if fits {
 			var problems fault.Fields
 			l.services, problems = l.planServiceSubnet()
 			bad = append(bad, problems...)
@@ -204,11 +222,13 @@ func (r *resolver) layOut(spec *lathev1.ClusterSpec) (l layout) {
 			switch role {
 			case endpointRole:
 				l.endpoint = at
+				l.endpointIsPrivate = value(subnet.ProhibitPublicIpOnVnic)
 			case controlPlaneRole:
 				l.ownVCN = value(subnet.VcnId)
 			}
 		}
 	}
+	r.checkReservedIP(l)
 	if lb := spec.GetOci().GetLoadBalancer(); lb.GetId() != "" {
 		before := len(r.bad)
 		r.backendSet(clusterPath+"load_balancer", lb.GetId(), lb.GetBackendSet())

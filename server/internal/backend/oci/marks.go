@@ -236,11 +236,60 @@ func (l layout) hash() string {
 	for _, key := range slices.Sorted(maps.Keys(wanted.GetFreeformTags())) {
 		fixed = append(fixed, "tag", key, wanted.GetFreeformTags()[key])
 	}
-	return backend.Digest(fixed...)[:32]
+	return backend.Digest(slices.Concat(fixed, l.fixedOfBalancer(), l.fixedOfListed())...)[:32]
+}
+
+// fixedOfBalancer returns the load balancer's options for the hash. It returns nothing for a spec without them.
+func (l layout) fixedOfBalancer() (fixed []string) {
+	lb := l.spec.GetOci().GetLoadBalancer()
+	if lb.GetName() != "" || lb.GetReservedIpId() != "" {
+		fixed = append(fixed, "balancer name and address", lb.GetName(), lb.GetReservedIpId())
+	}
+	if check := lb.GetHealthCheck(); check != nil {
+		fixed = append(fixed, "check", check.GetProtocol(), check.GetPath(),
+			fmt.Sprintf("%d %d %d %d", check.GetPort(), check.GetIntervalMillis(), check.GetTimeoutMillis(), check.GetRetries()))
+	}
+	return fixed
+}
+
+// fixedOfListed returns the listed network and security groups for the hash, but for the groups' rules, which can change.
+// It returns nothing for a spec without them.
+func (l layout) fixedOfListed() (fixed []string) {
+	if network := l.spec.GetOci().GetNetwork(); network != nil {
+		fixed = append(fixed, "listed", network.GetName(), network.GetDnsLabel(), fmt.Sprint(network.GetIpv6()))
+	}
+	for _, subnet := range l.subnets {
+		s := subnet.spec
+		fixed = append(fixed, "subnet", s.GetName(), subnet.role, s.GetCidr(), s.GetDnsLabel(), s.GetIpv6Block(),
+			fmt.Sprintf("%t %t", s.GetPublic(), s.GetDefaultSecurityList()), s.GetSecurityList().GetName())
+		for _, r := range trafficRules(s.GetSecurityList(), nil) {
+			fixed = append(fixed, r.description())
+		}
+	}
+	for _, group := range l.groups {
+		fixed = append(fixed, "group", group.spec.GetName(), group.role)
+	}
+	return fixed
+}
+
+// listedKey returns the value of partTag for a subnet or security group that a spec lists. The first of a role has the
+// role alone, as in Lathe's own layout, so that a report finds it without the spec.
+func listedKey(role, name string, isFirst bool) string {
+	if isFirst {
+		return role
+	}
+	return role + "/" + name
 }
 
 // description returns a security rule's description, which marks the rule as Lathe's and identifies it among Lathe's
 // rules.
 func (r rule) description() string {
-	return keyPrefix + backend.Digest(fmt.Sprintf("%t %s %s %d %d %t", r.egress, r.protocol, r.peer, r.port, r.endPort, r.pathMTU))[:16]
+	text := fmt.Sprintf("%t %s %s %d %d %t", r.egress, r.protocol, r.peer, r.port, r.endPort, r.pathMTU)
+	if r.icmp != nil {
+		text += fmt.Sprintf(" icmp %d %t %d", value(r.icmp.Type), r.icmp.Code != nil, value(r.icmp.Code))
+	}
+	if r.stateless {
+		text += " stateless"
+	}
+	return keyPrefix + backend.Digest(text)[:16]
 }

@@ -62,14 +62,22 @@ func (b *builder) newVolume(field, attachment string, wanted *lathev1.OCIVolume)
 		if isTuned || wanted.VpusPerGb != nil || wanted.GetKmsKeyId() != "" {
 			b.refuse(field+".volume_id", "names an existing volume, whose performance and key Lathe does not change")
 		}
+		if wanted.GetName() != "" {
+			b.refuse(field+".name", "is only for a new volume")
+		}
 		return nil
+	}
+	// The name must end with the attachment's, by which Lathe knows a volume that it has kept.
+	name := b.req.Marks.Name + "-" + attachment
+	if wanted.GetName() != "" {
+		name = b.req.Marks.Name + "-" + wanted.GetName() + "-" + attachment
 	}
 	b.plan.NewVolumes = true
 	if isTuned {
 		b.plan.Tuning = append(b.plan.Tuning, tuned)
 	}
 	made := core.LaunchCreateVolumeFromAttributes{
-		SizeInGBs: new(int64(wanted.GetSizeGb())), KmsKeyId: optional(wanted.GetKmsKeyId()), DisplayName: new(b.req.Marks.Name + "-" + attachment),
+		SizeInGBs: new(int64(wanted.GetSizeGb())), KmsKeyId: optional(wanted.GetKmsKeyId()), DisplayName: &name,
 	}
 	if wanted.VpusPerGb != nil {
 		made.VpusPerGB = new(int64(wanted.GetVpusPerGb()))

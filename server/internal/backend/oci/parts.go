@@ -24,9 +24,11 @@ type part struct {
 	address string
 	// private is true of a subnet without public addresses.
 	private bool
-	// vcn and cidr are a subnet's.
+	// vcn is that of anything in one, and cidr is a subnet's.
 	vcn  string
 	cidr netip.Prefix
+	// ipv6 is a VCN's IPv6 range, if it has one.
+	ipv6 netip.Prefix
 	// subnets are those that a load balancer is in, and details is what a network load balancer says of its state.
 	subnets []string
 	details string
@@ -82,6 +84,9 @@ func partOf[Resource any](resource Resource, err error) (part, error) {
 		vcn: fieldOf[string](fields, "VcnId"), details: fieldOf[string](fields, "LifecycleDetails"), compartment: fieldOf[string](fields, "CompartmentId"),
 	}
 	p.cidr, _ = netip.ParsePrefix(fieldOf[string](fields, "CidrBlock")) // Most kinds have none.
+	if blocks := fields.FieldByName("Ipv6CidrBlocks"); blocks.IsValid() && blocks.Len() > 0 {
+		p.ipv6, _ = netip.ParsePrefix(blocks.Index(0).String()) // One that does not parse counts as none.
+	}
 	if ids := fields.FieldByName("SubnetIds"); ids.IsValid() {
 		p.subnets = ids.Interface().([]string)
 	} else if id := fieldOf[string](fields, "SubnetId"); id != "" {

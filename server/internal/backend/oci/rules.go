@@ -23,6 +23,9 @@ type rule struct {
 	port, endPort int
 	// pathMTU lets in only the ICMP message without which large packets are lost.
 	pathMTU bool
+	// icmp narrows an ICMP rule to one type of message, or one code.
+	icmp      *core.IcmpOptions
+	stateless bool
 }
 
 // The default range of Kubernetes's node ports, and the port on which load balancers check kube-proxy's health.
@@ -110,7 +113,7 @@ func nodePortsWith(like rule) []rule {
 }
 
 func (r rule) details() core.AddSecurityRuleDetails {
-	details := core.AddSecurityRuleDetails{Protocol: &r.protocol, Description: new(r.description())}
+	details := core.AddSecurityRuleDetails{Protocol: &r.protocol, Description: new(r.description()), IcmpOptions: r.icmp, IsStateless: optional(r.stateless)}
 	kind := "CIDR_BLOCK"
 	if strings.HasPrefix(r.peer, "ocid1.") {
 		kind = "NETWORK_SECURITY_GROUP"
@@ -169,7 +172,7 @@ func (b *clusterBuilder) keepRules(group, role string, wanted []rule) {
 	}
 	if b.req.ReadOnly {
 		if len(missing)+len(extra) > 0 {
-			b.await(backend.ReasonBuildingNetwork, "the rules of %s are not in step with the spec; call Ensure", *b.title(role))
+			b.await(backend.ReasonBuildingNetwork, "the rules of %s are not in step with the spec; call Ensure", *b.title(securityGroups, role))
 		}
 		return
 	}
@@ -188,7 +191,7 @@ func (b *clusterBuilder) keepRules(group, role string, wanted []rule) {
 		}
 		// Another worker may have removed one first, which the next list shows.
 		if refusalIn(b.err).code == "InvalidParameter" {
-			b.await(backend.ReasonBuildingNetwork, "removing rules from %s: %v", *b.title(role), b.err)
+			b.await(backend.ReasonBuildingNetwork, "removing rules from %s: %v", *b.title(securityGroups, role), b.err)
 			b.err = nil
 		}
 	}

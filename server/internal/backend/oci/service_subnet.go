@@ -99,9 +99,11 @@ func (f *foundCluster) adapt(wanted layout) (layout, fault.Fields) {
 }
 
 // serviceMismatch says why the existing Service subnet conflicts with the wanted one, or returns "" if it does not.
-func (f *foundCluster) serviceMismatch(wanted serviceSubnet) string {
+func (f *foundCluster) serviceMismatch(wanted layout) string {
 	subnet := f.find(subnets, serviceRole)
-	if subnet.id == "" || (subnet.cidr == wanted.cidr && subnet.private == wanted.private) {
+	isSame := subnet.cidr == wanted.services.cidr && subnet.private == wanted.services.private
+	// The hash covers the subnets of a listed network.
+	if subnet.id == "" || isSame || wanted.isListed() {
 		return ""
 	}
 	return fmt.Sprintf("cluster %q has a Service subnet with the settings cidr: %s and private: %t", f.name, subnet.cidr, subnet.private)

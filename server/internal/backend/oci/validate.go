@@ -25,13 +25,14 @@ var (
 	limitTopic       = backend.Topic{Name: "tags-and-metadata", Advice: "Shorten them, and leave Lathe's own keys out."}
 
 	serviceSubnetTopic = backend.Topic{Name: "service-subnet", Advice: "Give it a free range of the VCN that Lathe makes, or disable it."}
+	layoutTopic        = backend.Topic{Name: "network-layout", Advice: "Correct the subnets and security groups that Lathe is to make."}
 
 	topics = backend.Topics{
 		"image": imageTopic, "shape": shapeTopic, "shape_config": shapeTopic,
 		"failure_domain": domainTopic, "availability_domain": domainTopic, "fault_domains": domainTopic,
 		"vnic": subnetTopic, "secondary_vnics": subnetTopic, "subnets": subnetTopic, "cidr": subnetTopic, "load_balancer": balancerTopic,
-		"service_subnet": serviceSubnetTopic,
-		"freeform_tags":  limitTopic, "defined_tags": limitTopic, "metadata": limitTopic, "extended_metadata": limitTopic,
+		"service_subnet": serviceSubnetTopic, "network": layoutTopic, "security_groups": layoutTopic,
+		"freeform_tags": limitTopic, "defined_tags": limitTopic, "metadata": limitTopic, "extended_metadata": limitTopic,
 	}
 )
 
@@ -124,6 +125,8 @@ func (s *site) checkExisting(ctx context.Context, v *backend.Validation, wanted 
 	switch f, err := s.readCluster(ctx, v.Key); {
 	case isUnseen(err):
 		v.Fail(compartmentTopic, "site.compartment_id", "a cluster needs the right to list VCNs and both kinds of load balancer: %v", err)
+	case len(wanted.groups) > 0 && f.groupsErr != nil:
+		v.Fail(compartmentTopic, clusterPath+"security_groups", "need the right to manage network security groups: %v", f.groupsErr)
 	case err != nil || len(f.parts) == 0:
 		return err
 	case !v.Owner.Owns(f.parts[0].marks()):

@@ -26,15 +26,17 @@ func (b *builder) setNetwork() {
 	if wanted.GetSubnet() == "" && cluster != nil {
 		// The machine's own groups add to the cluster's, without which it would reach no other node.
 		at = b.clusterPlacement()
-		at.groups = slices.Concat(at.groups, b.groups(specPath+"vnic", wanted.GetNetworkSecurityGroups()))
+		at.groups = slices.Concat(at.groups, b.vnicGroups(specPath+"vnic", wanted))
 		if len(at.groups) > maxGroups {
 			b.refuse("vnic.network_security_groups", "are more than OCI's %d, with those of the cluster", maxGroups)
 		}
-		if b.layout.network.IsValid() && (wanted.GetPublicIp() || wanted.GetIpv6()) {
+		if b.layout.isListed() {
+			b.checkListedVnic(specPath+"vnic", wanted, b.layout.subnets.withRole(roleOf(b.req.Marks.Role)))
+		} else if b.layout.network.IsValid() && (wanted.GetPublicIp() || wanted.GetIpv6()) {
 			b.refuse("vnic", "the cluster's subnets are private and IPv4 only, so public_ip and ipv6 need a subnet of your own")
 		}
 	} else {
-		at = b.placement(specPath+"vnic", wanted.GetSubnet(), wanted.GetNetworkSecurityGroups())
+		at = b.vnicPlacement(specPath+"vnic", wanted)
 	}
 	b.launch.CreateVnicDetails = b.planVnic(at, wanted).details()
 	b.checkHostnameLabel(specPath+"vnic", wanted)
@@ -42,7 +44,7 @@ func (b *builder) setNetwork() {
 		b.refuse("vnic.nic_index", "is only for a secondary VNIC")
 	}
 	for i, wanted := range b.spec.GetSecondaryVnics() {
-		at := b.placement(secondaryPath(i), wanted.GetSubnet(), wanted.GetNetworkSecurityGroups())
+		at := b.vnicPlacement(secondaryPath(i), wanted)
 		b.plan.Vnics = append(b.plan.Vnics, b.planVnic(at, wanted))
 		b.checkHostnameLabel(secondaryPath(i), wanted)
 	}
@@ -76,11 +78,59 @@ func (b *builder) planVnic(at placement, wanted *lathev1.OCIVnic) plannedVnic {
 
 func (b *builder) clusterPlacement() placement {
 	role := roleOf(b.req.Marks.Role)
-	if !b.layout.network.IsValid() {
+	var at placement
+	switch {
+	case b.layout.isListed():
+		at.subnet = b.clusterPart(subnets, role)
+	case b.layout.network.IsValid():
+		at = placement{b.clusterPart(subnets, role), []string{b.clusterPart(securityGroups, role)}}
+	default:
 		own, path := b.layout.ownSubnet(role)
-		return b.placement(path, own.GetSubnet(), own.GetNetworkSecurityGroups())
+		at = b.placement(path, own.GetSubnet(), own.GetNetworkSecurityGroups())
 	}
-	return placement{b.clusterPart(subnets, role), []string{b.clusterPart(securityGroups, role)}}
+	for _, group := range b.layout.groups.withRole(role) {
+		at.groups = append(at.groups, b.clusterPart(securityGroups, group.key))
+	}
+	return at
+}
+
+// vnicPlacement resolves the subnet and groups that a VNIC names. A name that the cluster's spec lists stands for that
+// cluster's own, whatever else in the compartment has it.
+func (b *builder) vnicPlacement(path string, wanted *lathev1.OCIVnic) placement {
+	listed := b.layout.subnets.named(wanted.GetSubnet())
+	if listed.key == "" {
+		return placement{b.only(path+".subnet", subnetKind, wanted.GetSubnet()), b.vnicGroups(path, wanted)}
+	}
+	b.checkListedVnic(path, wanted, []listedSubnet{listed})
+	return placement{b.clusterPart(subnets, listed.key), b.vnicGroups(path, wanted)}
+}
+
+func (b *builder) vnicGroups(path string, wanted *lathev1.OCIVnic) (ids []string) {
+	for i, name := range wanted.GetNetworkSecurityGroups() {
+		if listed := b.layout.groups.named(name); listed.key != "" {
+			ids = append(ids, b.clusterPart(securityGroups, listed.key))
+		} else {
+			ids = append(ids, b.only(groupPath(path, i), groupKind, name))
+		}
+	}
+	return ids
+}
+
+// checkListedVnic refuses what a VNIC cannot have in the first of some listed subnets, which need not exist yet.
+func (b *builder) checkListedVnic(path string, wanted *lathev1.OCIVnic, candidates []listedSubnet) {
+	if len(candidates) == 0 {
+		return // The cluster's spec has been refused for that.
+	}
+	subnet := candidates[0].spec
+	if wanted.GetPublicIp() && !subnet.GetPublic() {
+		b.bad.Add(path+".public_ip", "subnet %s is private", subnet.GetName())
+	}
+	if wanted.GetIpv6() && subnet.GetIpv6Block() == "" {
+		b.bad.Add(path+".ipv6", "subnet %s has no IPv6", subnet.GetName())
+	}
+	if wanted.GetHostnameLabel() != "" && subnet.GetDnsLabel() == "" {
+		b.bad.Add(path+".hostname_label", "subnet %s has no DNS label, so its VNICs can have none", subnet.GetName())
+	}
 }
 
 // clusterPart returns the OCID of a resource that Ensure created for the machine's cluster and owner.
