@@ -72,35 +72,44 @@ func ociMachine(c *conversion) {
 			keep.reportLoss("Lathe has one setting, bootVolume.preserve, for preemption and deletion")
 		}
 	}
-	// The old provider puts the cluster's tags on its machines too.
-	setTags(out, cluster, old)
+	if misspelt := old.at("IsPvEncryptionInTransitEnabled"); misspelt.hasValue() {
+		misspelt.addNote("the old provider's CRD drops this spelling, so it had no effect; Lathe's field is oci.pvEncryptionInTransit")
+	}
+	// The old provider puts the cluster's free-form tags on its machines too, but not its defined tags.
+	setFreeformTags(out, cluster)
+	setFreeformTags(out, old)
+	setDefinedTags(out, old)
 	setPlatform(out, old.at("platformConfig"))
-	addVolumes(out, old)
+	addVolumes(out, old, compartment)
 	c.setVnics(out, standalone)
 }
 
-func setTags(out tree, specs ...field) {
-	for _, spec := range specs {
-		if tags := spec.at("freeformTags"); hasVariable(tags.peek()) {
-			out.copy("freeformTags", tags)
-		}
-		for _, tags := range append(spec.at("definedTags").entries(), spec.at("definedTags")) {
-			if hasVariable(tags.peek()) {
-				tags.reportLoss("Lathe's definedTags have keys of the form namespace.key, so a variable can stand only for a tag's value")
-			}
-		}
-		var freeform, defined []*yaml.Node
-		for _, tag := range spec.at("freeformTags").entries() {
-			freeform = append(freeform, text(tag.key.Value), text(tag.text()))
-		}
-		for _, namespace := range spec.at("definedTags").entries() {
-			for _, tag := range namespace.entries() {
-				defined = append(defined, text(namespace.key.Value+"."+tag.key.Value), text(tag.text()))
-			}
-		}
-		out.putAll("freeformTags", freeform)
-		out.putAll("definedTags", defined)
+func setFreeformTags(out tree, spec field) {
+	tags := spec.at("freeformTags")
+	if hasVariable(tags.peek()) {
+		out.copy("freeformTags", tags)
 	}
+	var pairs []*yaml.Node
+	for _, tag := range tags.entries() {
+		pairs = append(pairs, text(tag.key.Value), text(tag.text()))
+	}
+	out.putAll("freeformTags", pairs)
+}
+
+func setDefinedTags(out tree, spec field) {
+	namespaces := spec.at("definedTags")
+	for _, tags := range append(namespaces.entries(), namespaces) {
+		if hasVariable(tags.peek()) {
+			tags.reportLoss("Lathe's definedTags have keys of the form namespace.key, so a variable can stand only for a tag's value")
+		}
+	}
+	var pairs []*yaml.Node
+	for _, namespace := range namespaces.entries() {
+		for _, tag := range namespace.entries() {
+			pairs = append(pairs, text(namespace.key.Value+"."+tag.key.Value), text(tag.text()))
+		}
+	}
+	out.putAll("definedTags", pairs)
 }
 
 func setPlatform(out tree, config field) {
@@ -126,7 +135,7 @@ func setPlatform(out tree, config field) {
 	}
 }
 
-func addVolumes(out tree, old field) {
+func addVolumes(out tree, old, compartment field) {
 	for _, attachment := range old.at("launchVolumeAttachments").items() {
 		volume := out.addTree("volumes")
 		volume.copyAll(attachment, "volumeType>type")
@@ -146,11 +155,14 @@ func addVolumes(out tree, old field) {
 		if on != "" {
 			volume.set("encryptionInTransit", plainScalar(on))
 		}
-		setNewVolume(volume, details.at("launchCreateVolumeFromAttributes").or(details.at("launchCreateVolumeDetails")))
+		setNewVolume(volume, details.at("launchCreateVolumeFromAttributes").or(details.at("launchCreateVolumeDetails")), compartment)
 	}
 	if separate := old.at("blockvolumeSpec"); separate.hasValue() {
 		volume := out.addTree("volumes")
-		setNewVolume(volume, separate)
+		setNewVolume(volume, separate, compartment)
+		if keep := old.at("preserveDataVolumesCreatedAtLaunch"); keep.hasValue() && keep.peek() != "false" {
+			keep.addNote("Lathe keeps the volume of blockvolumeSpec too, which the old provider always deleted")
+		}
 		volume.copyAll(separate, "volumeType>type")
 		for _, policy := range separate.at("autotunePolicies").items() {
 			if policy.at("autotuneType").text() == "DETACHED_VOLUME" {
@@ -161,101 +173,14 @@ func addVolumes(out tree, old field) {
 	}
 }
 
-func setNewVolume(volume tree, from field) {
+// setNewVolume converts a volume that is made with a machine in a compartment.
+func setNewVolume(volume tree, from, compartment field) {
 	volume.copy("sizeGB", from.at("sizeInGBs").asNumber())
-	volume.copyAll(from, "vpusPerGB", "kmsKeyId")
-}
-
-// setVnics writes a machine's VNICs, and resolves the old cluster's names of subnets and security groups to ids. A
-// standalone machine also gets its subnet and load balancer from the old cluster.
-func (c *conversion) setVnics(out tree, standalone bool) {
-	n := networkOf(c.cluster)
-	details := c.old.at("networkDetails")
-	if standalone {
-		c.joinOldCluster(out, n)
+	volume.copyAll(from, "vpusPerGB", "kmsKeyId", "displayName>name")
+	if name := from.at("displayName"); name.hasValue() {
+		name.addNote("the volume's name is this with the machine's name before it and lathe-volume-<index> after it")
 	}
-	idOf := func(all []field, name field) string {
-		for _, found := range filter(all, "name", name.text()) {
-			if id := found.at("id"); id.hasValue() {
-				return id.peek()
-			}
-		}
-		name.reportLoss(
-			"the cluster in the input gives no id for %q, and Lathe's own network has one subnet and group for each role",
-			name.peek(),
-		)
-		return ""
-	}
-	subnets := n.vcn.at("subnets").items()
-	if name := c.old.at("subnetName").or(details.at("subnetName")); name.hasValue() {
-		out.setText("vnic.subnet", idOf(subnets, name))
-	}
-	var groups []string
-	for _, id := range append(details.at("nsgIds").items(), details.at("nsgId")) {
-		if id.hasValue() {
-			groups = append(groups, id.text())
-		}
-	}
-	for _, name := range details.at("nsgNames").items() {
-		if id := idOf(n.groups(), name); id != "" {
-			groups = append(groups, id)
-		}
-	}
-	if len(groups) > 0 {
-		out.at("vnic").remove("networkSecurityGroups")
-	}
-	for _, id := range groups {
-		out.addOnce("vnic.networkSecurityGroups", id)
-	}
-	out.copyAll(
-		details,
-		"subnetId>vnic.subnet",
-		"assignPublicIp>vnic.publicIp",
-		"assignIpv6Ip>vnic.ipv6",
-		"skipSourceDestCheck>vnic.skipSourceDestCheck",
-		"hostnameLabel>vnic.hostnameLabel",
-		"displayName>vnic.displayName",
-		"assignPrivateDnsRecord>vnic.privateDnsRecord",
-	)
-	for _, attachment := range c.old.at("vnicAttachments").items() {
-		attachment.markRead("vnicAttachmentId")
-		subnet := n.subnet("worker").at("id").peek()
-		if name := attachment.at("subnetName"); name.hasValue() {
-			subnet = idOf(subnets, name)
-		}
-		if subnet == "" {
-			attachment.reportLoss("a secondary VNIC needs a subnet that exists")
-			continue
-		}
-		vnic := out.addTree("secondaryVnics")
-		vnic.setText("subnet", subnet)
-		vnic.copyAll(attachment, "assignPublicIp>publicIp", "displayName", "nicIndex")
-	}
-}
-
-func (c *conversion) joinOldCluster(out tree, n ociNetwork) {
-	balancer := n.balancer.at("loadBalancerId")
-	switch {
-	case !n.exists():
-		c.source.reportLoss(
-			"it must name its own subnet, and the OCICluster in the input has no subnet ids; use the output of kubectl get",
-		)
-	case c.role == unknownRole:
-		c.source.reportLoss(
-			"its subnet depends on its role, so the input needs the control plane or MachineDeployment that uses it",
-		)
-	case c.role == workerRole:
-		n.writePlacement(out.at("vnic"), "worker")
-	default:
-		n.writePlacement(out.at("vnic"), "control-plane")
-		if !balancer.hasValue() {
-			c.source.reportLoss("the OCICluster in the input has no load balancer's id, so its machines would join none")
-			return
-		}
-		out.copy("loadBalancer.id", balancer)
-		out.setText("loadBalancer.backendSet", oldBackendSet)
-		if port := c.cluster.spec().at("controlPlaneEndpoint.port"); port.peek() != "0" {
-			out.copy("loadBalancer.port", port)
-		}
+	if own := from.at("compartmentId"); own.hasValue() && own.text() != compartment.peek() {
+		own.reportLoss("Lathe makes a volume in its machine's compartment")
 	}
 }
