@@ -51,9 +51,7 @@ func (l *lab) convert(args ...string) string {
 
 // sampleLosses has what `lathe convert` must say of the providers' own templates that do not convert whole.
 var sampleLosses = map[string]string{
-	"cluster-template-machinepool.yaml":   `\Alost: OCIMachinePool .*no machine pools.*\n\z`,
-	"cluster-template-with-nsg.yaml":      `\Alost: OCICluster .*networkSecurityGroup: Lathe makes no security groups.*\n\z`,
-	"cluster-template-arm-free-tier.yaml": `\A(lost: .*(subnets\[[12]\].type|vcn.name|IsPvEncryptionInTransitEnabled): .*\n){5}\z`,
+	"cluster-template-machinepool.yaml": `\Alost: OCIMachinePool .*no machine pools.*\n\z`,
 }
 
 func TestConvertedTemplatesGiveMachines(t *testing.T) {
@@ -93,6 +91,17 @@ func TestConvertedTemplatesGiveMachines(t *testing.T) {
 			assert.Len(t, l.vms(), 2)
 		})
 	}
+}
+
+func TestAConvertedOCINetworkGivesMachines(t *testing.T) {
+	l := newLab(t)
+	require.NoError(t, l.create(l.render(l.convert("-f", root+"/clients/cli/internal/convert/testdata/oci-network.yaml"))))
+	l.addBareCluster(ref("LatheCluster", "$"))
+	l.addDeployment(ref("LatheMachineTemplate", "$-md-0"), 1)
+	l.awaitRunning(1)
+	assert.Len(t, box.OCI.Live("vcns", l.name+"-vcn"), 1)
+	l.deleteCluster()
+	assert.Empty(t, box.OCI.Live("vcns", l.name+"-vcn"))
 }
 
 func TestAConvertedClassGivesMachines(t *testing.T) {

@@ -67,7 +67,6 @@ func (c *conversion) convertHosting() {
 	}
 
 	c.spec.set("waitForEndpoint", plainScalar("true"))
-	c.dropBalancer()
 	c.source.addNote("its control plane is %s's, so Lathe makes no Service or load balancer, and waits for the endpoint", provider)
 	if provider == hosted.Kamaji {
 		c.addNoteOnce("Kamaji's provider writes the endpoint only with the feature gate DynamicInfrastructureClusterPatch=true, " +
@@ -86,17 +85,6 @@ func (c *conversion) dropManagedBy() {
 	if len(holder.get("metadata").entries()) == 0 {
 		holder.remove("metadata")
 	}
-}
-
-// dropBalancer removes the settings of an OCI load balancer that is not made, which a worker would refuse.
-func (c *conversion) dropBalancer() {
-	block := c.spec.get("oci")
-	if block.node == nil || block.at("loadBalancer.id").hasValue() {
-		return
-	}
-	networkOf(c.source).balancer.markRead()
-	tree{node: block.node}.remove("loadBalancer")
-	tree{node: block.node}.remove("apiSources")
 }
 
 // makesEndpoint reports whether the converted cluster leaves its endpoint to Lathe.

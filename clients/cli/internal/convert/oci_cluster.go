@@ -80,6 +80,8 @@ func (c *conversion) convertBalancer(out tree, n ociNetwork) (isMade bool) {
 		out.copy("loadBalancer.id", id)
 		out.setText("loadBalancer.backendSet", oldBackendSet)
 		c.checkAPIServerPort()
+	case c.hostedBy() != "":
+		n.balancer.markRead()
 	case c.skipsBalancer():
 		n.balancer.markRead()
 		if !host.hasValue() {

@@ -88,6 +88,10 @@ func usePlainLayout(out tree, n ociNetwork, makesBalancer bool) {
 	for _, group := range n.groups() {
 		group.markRead("name")
 		role := group.at("role").text()
+		if role == oldEndpoint && !makesBalancer {
+			group.addNote("Lathe makes no load balancer for this group, so it is left out")
+			continue
+		}
 		for _, rule := range group.at("ingressRules").items() {
 			addPlainRule(out, role, rule.at("ingressRule"))
 		}

@@ -60,8 +60,8 @@ func TestEveryFieldIsCoveredOrHarmless(t *testing.T) {
   loadBalancer: {id: ocid1.loadbalancer.x, backendSet: x, reservedIpId: ocid1.publicip.x}, definedTags: {x.x: x},
   network: {subnets: [{name: x, role: Worker, cidr: 10.0.0.0/24, public: true, ipv6Block: "01"}]}}`)
 	// This is a block, whose own fields are harmless.
-	assert.Contains(t, cluster[clusterPath+"network"], "under allow.fields")
-	delete(cluster, clusterPath+"network")
+	assert.Contains(t, cluster[specPath+"network"], "under allow.fields")
+	delete(cluster, specPath+"network")
 	for path, problem := range machine {
 		assert.Contains(t, problem, "the site does not list", path)
 	}

@@ -104,7 +104,8 @@ func TestGroupsInTheUsersVCNComeAndGoWithTheCluster(t *testing.T) {
 	t.Parallel()
 	policy := documentedPolicy(t, "machines", "any cluster", "a cluster's network load balancer", "a cluster's `securityGroups`")
 	l := startCloud(t, sim.Options{Policy: policy}).another()
-	own := l.part("networkSecurityGroups", sim.Group)
+	// The first of each name is in the site's compartment.
+	own := l.sim.Live("networkSecurityGroups", sim.Group)[0]
 	l.EnsureUntilReady(groupsInOwnVCN)
 	assert.Equal(t, own.Text("vcnId"), l.part("networkSecurityGroups", "masters").Text("vcnId"))
 	assert.Equal(t, []string{"6 api 6443-6443"}, l.ingress("masters"))
@@ -120,8 +121,8 @@ func TestGroupsInTheUsersVCNComeAndGoWithTheCluster(t *testing.T) {
 	l.DeleteUntilGone("a")
 	l.DeleteClusterUntil("")
 	assert.Empty(t, l.clusterParts())
-	assert.Equal(t, own, l.part("networkSecurityGroups", sim.Group))
-	l.part("subnets", sim.Subnet)
+	assert.Equal(t, own, l.sim.Live("networkSecurityGroups", sim.Group)[0])
+	assert.Len(t, l.sim.Live("subnets", sim.Subnet), 2)
 	assert.Empty(t, l.sim.Forbidden())
 }
 
@@ -129,7 +130,7 @@ func TestAClusterOfGroupsAloneIsReadyWithoutItsSpec(t *testing.T) {
 	l := newLab(t, sim.Unverified{})
 	const cluster = "{endpoint: {host: a.example}, oci: {subnets: {controlPlane: {subnet: nodes}}, securityGroups: [{name: g, role: Worker}]}}"
 	problems := l.withConfig("allow: {subnets: [nodes]}").As("team-a").RefusedCluster(cluster)
-	assert.Contains(t, problems[clusterPath+"security_groups"], "under allow.fields")
+	assert.Contains(t, problems[specPath+"security_groups"], "under allow.fields")
 
 	l.EnsureUntilReady(cluster)
 	assert.Equal(t, lathev1.ClusterState_CLUSTER_STATE_READY, l.getCluster().GetState())
@@ -144,7 +145,7 @@ func TestALoadBalancerTakesAReservedAddressAndAHealthCheck(t *testing.T) {
 		return "oci: {loadBalancer: {reservedIpId: " + id + ", healthCheck: {protocol: TCP, port: 7443, retries: 5}}}"
 	}
 	_, err := l.Ensure(withAddress("EPHEMERAL"))
-	assert.Contains(t, workertest.Refused(t, err, fault.InvalidSpec)[reservedIPPath], "not a reserved")
+	assert.Contains(t, workertest.Refused(t, err, fault.InvalidSpec)[specPath+"load_balancer.reserved_ip_id"], "not a reserved")
 
 	assert.Equal(t, "203.0.113.7", l.EnsureUntilReady(withAddress("RESERVED")).GetEndpoint().GetHost())
 	check := l.part(sim.Network, "c-endpoint").At("backendSets").At(apiSet).At("healthChecker")
@@ -175,7 +176,7 @@ func TestABadListedNetworkIsRefusedByField(t *testing.T) {
 		{"{name: api}", "{reservedIpId: ocid1.publicip.a}", "load_balancer.reserved_ip_id"},
 	} {
 		_, err := l.Ensure(strings.Replace(listedCluster, c.old, c.next, 1))
-		assert.Equal(t, []string{clusterPath + c.field}, slices.Collect(maps.Keys(workertest.Refused(t, err, fault.InvalidSpec))), c.next)
+		assert.Equal(t, []string{specPath + c.field}, slices.Collect(maps.Keys(workertest.Refused(t, err, fault.InvalidSpec))), c.next)
 	}
 	assert.Empty(t, l.sim.Leftovers())
 }

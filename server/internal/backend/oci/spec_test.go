@@ -33,7 +33,7 @@ oci:
   faultDomains: [FAULT-DOMAIN-3]
   bootVolume: {sizeGB: 80, vpusPerGB: 20, kmsKeyId: boot-key, preserve: true}
   volumes:
-    - {sizeGB: 60, vpusPerGB: 0, kmsKeyId: data-key, autotuneMaxVpusPerGB: 30, autotuneDetached: true, device: /dev/b, encryptionInTransit: true}
+    - {name: data, sizeGB: 60, vpusPerGB: 0, kmsKeyId: data-key, autotuneMaxVpusPerGB: 30, autotuneDetached: true, device: /dev/b, encryptionInTransit: true}
     - {volumeId: shared, type: iscsi, readOnly: true, shareable: true, useChap: true, agentLogin: true, encryptionInTransit: true}
   preserveVolumes: true
   pvEncryptionInTransit: true
@@ -68,7 +68,7 @@ const fullLaunch = `{
   "sourceDetails": {"sourceType": "image", "imageId": "IMAGE", "bootVolumeSizeInGBs": 80, "bootVolumeVpusPerGB": 20, "kmsKeyId": "boot-key"},
   "launchVolumeAttachments": [
     {"type": "paravirtualized", "displayName": "lathe-volume-0", "device": "/dev/b", "isPvEncryptionInTransitEnabled": true,
-     "launchCreateVolumeDetails": {"volumeCreationType": "ATTRIBUTES", "displayName": "a-lathe-volume-0", "sizeInGBs": 60, "vpusPerGB": 0, "kmsKeyId": "data-key"}},
+     "launchCreateVolumeDetails": {"volumeCreationType": "ATTRIBUTES", "displayName": "a-data-lathe-volume-0", "sizeInGBs": 60, "vpusPerGB": 0, "kmsKeyId": "data-key"}},
     {"type": "iscsi", "displayName": "lathe-volume-1", "volumeId": "shared", "isReadOnly": true, "isShareable": true, "useChap": true,
      "isAgentAutoIscsiLoginEnabled": true, "encryptionInTransitType": "BM_ENCRYPTION_IN_TRANSIT"}],
   "isPvEncryptionInTransitEnabled": true,
@@ -131,7 +131,7 @@ func TestEveryFieldArrives(t *testing.T) {
 	}, addresses)
 
 	l.DeleteUntilGone("a")
-	assert.Equal(t, []string{"bootVolumes a", "volumes a-lathe-volume-0"}, l.sim.Leftovers())
+	assert.Equal(t, []string{"bootVolumes a", "volumes a-data-lathe-volume-0"}, l.sim.Leftovers())
 }
 
 // withoutEach calls try with each set field of a message cleared in turn.

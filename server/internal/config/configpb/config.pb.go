@@ -218,7 +218,8 @@ type Allow struct {
 	// KubeVirt: the types of a cluster's Service other than `ClusterIP`.
 	ServiceTypes []string `protobuf:"bytes,19,rep,name=service_types,json=serviceTypes,proto3" json:"service_types,omitempty"`
 	// KubeVirt: a template's fields that no other list covers and that may hold any value, by their path without
-	// indexes, such as `spec.template.spec.tolerations`. OCI: `ipxeScript` and `skipSourceDestCheck`.
+	// indexes, such as `spec.template.spec.tolerations`. OCI: `ipxeScript`, `publicIp`, `skipSourceDestCheck`,
+	// `network` and `securityGroups`.
 	Fields []string `protobuf:"bytes,20,rep,name=fields,proto3" json:"fields,omitempty"`
 	// vSphere: tags. OCI: defined tags, as `namespace.key=value`.
 	Tags []string `protobuf:"bytes,40,rep,name=tags,proto3" json:"tags,omitempty"`
