@@ -202,6 +202,10 @@ func reconcileVSphereMachine(s *scope) error {
 	if err := writeVSphereVM(s, vm, machine, cluster); err != nil {
 		return err
 	}
+	// CreateOrPatch drops an unstructured object's status.
+	if err := s.get(vm.GetName(), vm); err != nil {
+		return err
+	}
 	if !field[bool](vm, "status.ready") {
 		return errWaiting
 	}
