@@ -185,3 +185,30 @@ func TestAConvertedKamajiClusterWithIgnitionComesUp(t *testing.T) {
 	l.assertNoEndpointMade()
 	l.deleteCluster()
 }
+
+// A KubeadmControlPlane stands for the hosted one. What matters is that the topology controller leaves the endpoint alone.
+func TestAClassWaitsForItsEndpoint(t *testing.T) {
+	l := newLab(t)
+	const controlPlane = "apiVersion: controlplane.cluster.x-k8s.io/v1beta2, kind: KubeadmControlPlaneTemplate"
+	l.apply("{" + lathe + ", kind: LatheClusterTemplate, metadata: {name: $}, spec: {template: {spec: {site: {name: vsphere}, waitForEndpoint: true}}}}")
+	l.apply("{" + lathe + ", kind: LatheMachineTemplate, metadata: {name: $}, spec: {template: {spec: {" + vsphereVM + "}}}}")
+	l.apply("{" + controlPlane + ", metadata: {name: $}, spec: {template: {spec: {kubeadmConfigSpec: {preKubeadmCommands: [ls]}}}}}")
+	l.apply("{" + core + ", kind: ClusterClass, metadata: {name: $}, spec: {infrastructure: {templateRef: {" + lathe + ", kind: LatheClusterTemplate, name: $}}, " +
+		"controlPlane: {templateRef: {" + controlPlane + ", name: $}, machineInfrastructure: {templateRef: {" + lathe + ", kind: LatheMachineTemplate, name: $}}}}}")
+	l.addBareCluster("topology: {classRef: {name: $}, version: v1.34.0}")
+
+	var name string
+	l.awaitMatch("the class's LatheCluster", awaitingEndpoint, func() string {
+		name = find[clusterv1.Cluster](l, "$").Spec.InfrastructureRef.Name
+		if name == "" {
+			return "absent"
+		}
+		return condition(find[infrav1.LatheCluster](l, name).Status.Conditions, "Ready")
+	})
+	patch[infrav1.LatheCluster](l, name, "spec: {controlPlaneEndpoint: {host: 127.0.0.9, port: 7443}}")
+	endpoint := clusterv1.APIEndpoint{Host: "127.0.0.9", Port: 7443}
+	l.awaitHosted(endpoint)
+	l.awaitRunning(1)
+	assert.Equal(t, endpoint, find[infrav1.LatheCluster](l, name).Spec.ControlPlaneEndpoint)
+	l.deleteCluster()
+}

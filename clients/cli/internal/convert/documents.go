@@ -25,6 +25,8 @@ type document struct {
 	// objects has the document's one object, or the items of its List.
 	objects []*object
 	isList  bool
+	// isUnreadable is true of a document that is passed on although it cannot be parsed.
+	isUnreadable bool
 	// head and foot are the comments before and after the whole document.
 	head, foot string
 }
@@ -71,6 +73,10 @@ func (cv *converter) read(input []byte) (documents []*document, _ error) {
 		if err := cv.readDocument(d, counter); err != nil {
 			return nil, fmt.Errorf("the document that starts at line %d: %s", line+1, cv.variables.unmask(err.Error()))
 		}
+		if d.isUnreadable && !cv.Live {
+			where := fmt.Sprintf("the document that starts at line %d", line+1)
+			cv.Notes = append(cv.Notes, Message{Object: where, Text: "is not valid YAML, and is passed on as it is"})
+		}
 		line += strings.Count(d.text, "\n")
 		documents = append(documents, d)
 	}
@@ -96,6 +102,7 @@ func (cv *converter) readDocument(d *document, counter *yamllimit.Counter) error
 	if isOverLimit || (err != nil && mentionsProvider(d.text)) {
 		return err
 	}
+	d.isUnreadable = err != nil
 	if !safetext.NeedsEscaping(d.text) {
 		return nil
 	}

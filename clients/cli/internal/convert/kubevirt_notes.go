@@ -9,7 +9,7 @@ import (
 // noteVMDifferences says where a VM of this template fares otherwise than under the old provider, with no field to show it.
 func (c *conversion) noteVMDifferences(vm field) {
 	c.addNoteOnce("VMs lack the labels name, kubevirt.io/vm and capk.cluster.x-k8s.io/*, their data volumes and Secrets have other names, " +
-		"and the label that marks one as failed is lathe.cluster.x-k8s.io/dead")
+		"their addresses are InternalIP and not also ExternalIP, and the label that marks one as failed is lathe.cluster.x-k8s.io/dead")
 
 	instance := vm.at("spec.template.spec")
 	switch {

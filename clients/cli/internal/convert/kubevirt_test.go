@@ -67,7 +67,8 @@ func TestWhatDiffersOnKubeVirtIsSaid(t *testing.T) {
 		kubevirtTemplate(volumes):                                     "a restart wipes its root disk",
 		kubevirtTemplate("readinessProbe: {tcpSocket: {port: 6443}}"): "readinessProbe: still keeps the VM out of Services",
 		kubevirtTemplate("hostname: a"):                               "its KubevirtCluster is not in the input",
-		extra:                                                         "Deployment ccm: the old provider deleted this with the cluster",
+		extra + "\n---\nkind: A\nb: c---\nkind: B\n":                  "the document that starts at line 3: is not valid YAML",
+		extra: "Deployment ccm: the old provider deleted this with the cluster",
 	} {
 		assert.Contains(t, fmt.Sprint(mustConvert(t, input, Options{}).Notes), want)
 	}
