@@ -282,16 +282,6 @@ spec:
                         maxItems: 16
                         type: array
                         x-kubernetes-list-type: atomic
-                      adoptedAddressClaims:
-                        description: |-
-                          adoptedAddressClaims is written by lathe adopt. It names the IPAddressClaims that the machine came with, which
-                          stand in for those of addressesFromPools, and are deleted with the machine.
-                        items:
-                          maxLength: 253
-                          type: string
-                        maxItems: 64
-                        type: array
-                        x-kubernetes-list-type: atomic
                       build:
                         description: |-
                           build says when to build. Early, the default, builds and holds the machine while it waits for its bootstrap
@@ -1676,8 +1666,6 @@ spec:
                         type: object
                     type: object
                     x-kubernetes-validations:
-                    - message: adoptedAddressClaims is only for a machine with a providerID
-                      rule: '!has(self.adoptedAddressClaims) || has(self.providerID)'
                     - message: set exactly one of vsphere, kubevirt, oci
                       rule: '(has(self.vsphere) ? 1 : 0) + (has(self.kubevirt) ? 1
                         : 0) + (has(self.oci) ? 1 : 0) == 1'
@@ -2946,16 +2934,6 @@ spec:
                             - poolRef
                             type: object
                           maxItems: 16
-                          type: array
-                          x-kubernetes-list-type: atomic
-                        adoptedAddressClaims:
-                          description: |-
-                            adoptedAddressClaims is written by lathe adopt. It names the IPAddressClaims that the machine came with, which
-                            stand in for those of addressesFromPools, and are deleted with the machine.
-                          items:
-                            maxLength: 253
-                            type: string
-                          maxItems: 64
                           type: array
                           x-kubernetes-list-type: atomic
                         build:
@@ -4355,9 +4333,6 @@ spec:
                           type: object
                       type: object
                       x-kubernetes-validations:
-                      - message: adoptedAddressClaims is only for a machine with a
-                          providerID
-                        rule: '!has(self.adoptedAddressClaims) || has(self.providerID)'
                       - message: set exactly one of vsphere, kubevirt, oci
                         rule: '(has(self.vsphere) ? 1 : 0) + (has(self.kubevirt) ?
                           1 : 0) + (has(self.oci) ? 1 : 0) == 1'

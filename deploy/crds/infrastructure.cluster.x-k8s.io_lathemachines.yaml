@@ -1533,8 +1533,6 @@ spec:
                 type: object
             type: object
             x-kubernetes-validations:
-            - message: adoptedAddressClaims is only for a machine with a providerID
-              rule: '!has(self.adoptedAddressClaims) || has(self.providerID)'
             - message: set exactly one of vsphere, kubevirt, oci
               rule: '(has(self.vsphere) ? 1 : 0) + (has(self.kubevirt) ? 1 : 0) +
                 (has(self.oci) ? 1 : 0) == 1'
@@ -1689,6 +1687,8 @@ spec:
         - message: 'spec.binding belongs to another object: remove it and spec.providerID
             from a copy'
           rule: '!has(self.spec.binding) || self.spec.binding.object == self.metadata.name'
+        - message: spec.adoptedAddressClaims is only for a machine with a providerID
+          rule: '!has(self.spec.adoptedAddressClaims) || has(self.spec.providerID)'
     served: true
     storage: true
     subresources:

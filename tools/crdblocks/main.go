@@ -74,6 +74,7 @@ func complete(s *schema, files *protoregistry.Files, template bool) {
 	addBlocks(s, message.(protoreflect.MessageDescriptor))
 	s.Title = ""
 	if template {
+		delete(s.Properties, "adoptedAddressClaims")
 		delete(s.Properties, "binding")
 		delete(s.Properties, "providerID")
 	}

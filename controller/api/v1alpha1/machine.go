@@ -12,6 +12,7 @@ import (
 // +kubebuilder:metadata:labels="cluster.x-k8s.io/v1beta2=v1alpha1"
 // +kubebuilder:subresource:status
 // +kubebuilder:validation:XValidation:rule="!has(self.spec.binding) || self.spec.binding.object == self.metadata.name",message="spec.binding belongs to another object: remove it and spec.providerID from a copy"
+// +kubebuilder:validation:XValidation:rule="!has(self.spec.adoptedAddressClaims) || has(self.spec.providerID)",message="spec.adoptedAddressClaims is only for a machine with a providerID"
 // +kubebuilder:printcolumn:name="Cluster",type=string,JSONPath=`.metadata.labels.cluster\.x-k8s\.io/cluster-name`
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
@@ -42,7 +43,6 @@ type LatheMachineList struct {
 
 // LatheMachineSpec says what to build. Once the machine exists, only its site and restartPolicy can change.
 // +kubebuilder:title=lathe.v1.MachineSpec
-// +kubebuilder:validation:XValidation:rule="!has(self.adoptedAddressClaims) || has(self.providerID)",message="adoptedAddressClaims is only for a machine with a providerID"
 type LatheMachineSpec struct {
 	// site is the machine's own site, with which it can join any cluster. Default: its LatheCluster's.
 	// +optional
