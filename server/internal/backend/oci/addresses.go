@@ -136,16 +136,22 @@ func lookUp[Item, Request, Response any](
 	return (*lists)[asked]
 }
 
-func (s *addressLister) addressesOf(i *instance) (set addressSet) {
+// attachmentsOf returns an instance's VNIC attachments, oldest first.
+func (s *addressLister) attachmentsOf(i *instance) []core.VnicAttachment {
 	attachments := lookUp(s, &s.attachments, i.compartment, s.compute.ListVnicAttachments,
 		core.ListVnicAttachmentsRequest{CompartmentId: &i.compartment}, func(a core.VnicAttachment) *string { return a.InstanceId })[i.id]
 	// The primary VNIC is made at launch, so it is the oldest, wherever the list has it.
 	slices.SortStableFunc(attachments, func(a, b core.VnicAttachment) int { return value(a.TimeCreated).Compare(value(b.TimeCreated).Time) })
-	for n, attachment := range attachments {
+	return attachments
+}
+
+func (s *addressLister) addressesOf(i *instance) (set addressSet) {
+	for n, attachment := range s.attachmentsOf(i) {
 		vnic := value(attachment.VnicId)
 		subnet := value(attachment.SubnetId)
-		// Skip secondary VNICs that Lathe did not attach. Those that a CNI attaches carry pods' addresses.
-		foreign := n > 0 && !isOurs(attachment.DisplayName)
+		// Skip secondary VNICs that Lathe did not attach or adopt. Those that a CNI attaches carry pods' addresses.
+		isAdopted := i.adopted() && slices.Contains(i.plan.Adoption.Vnics, stampOf(value(attachment.Id)))
+		foreign := n > 0 && !isOurs(attachment.DisplayName) && !isAdopted
 		if attachment.LifecycleState != core.VnicAttachmentLifecycleStateAttached || vnic == "" || foreign {
 			continue
 		}

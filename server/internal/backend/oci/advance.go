@@ -109,7 +109,7 @@ func (f *foundInstance) store(ctx context.Context, edit func(*progress, *backend
 		if fresh == nil {
 			return fault.New(fault.BackendForbidden, "instance %s is listed, and cannot be read", f.id)
 		}
-		if !fresh.isMarked(f.marks.Name) {
+		if !fresh.isStill(f.instance) {
 			return backend.MarksRemoved("instance " + f.id)
 		}
 		f.instance = fresh

@@ -62,7 +62,7 @@ func (f *foundInstance) noteTagRefused() time.Duration {
 func (f *foundInstance) terminate(ctx context.Context) (*backend.Machine, error) {
 	c := f.compartment
 	// A load balancer error must not keep the instance running. Sweep retries the removal from the backend set.
-	if _, err := c.leave(ctx, f.lookupHint(), f.memberName(), true); err != nil {
+	if _, err := c.leave(ctx, f.lookupHint(), f.marks, true); err != nil {
 		c.Log.Warn("could not leave the load balancer yet", "machine", f.marks.Name, "error", err)
 	}
 	_, err := call(ctx, c.client, c.compute.TerminateInstance, core.TerminateInstanceRequest{
@@ -115,12 +115,13 @@ func (c *compartment) sweep(ctx context.Context, key backend.Key, owner backend.
 		return "", err
 	}
 	hints = append(hints, given)
+	marks := backend.Marks{Name: key.Name, Owner: owner.ID, Tenant: owner.Tenant}
 	for n := range hints {
 		hints[n].Instance = ""
 		if slices.Contains(hints[:n], hints[n]) {
 			continue
 		}
-		if left, err := c.leave(ctx, hints[n], memberName(key, owner), false); err != nil {
+		if left, err := c.leave(ctx, hints[n], marks, false); err != nil {
 			return "", fmt.Errorf("leaving the load balancer: %w", err)
 		} else if left != "" {
 			return "the instance is gone, and has yet to leave " + left, nil
@@ -129,28 +130,49 @@ func (c *compartment) sweep(ctx context.Context, key backend.Key, owner backend.
 	return "", c.sweepCaptures(ctx, key, owner)
 }
 
-// deleteVolumes deletes the volumes that were created at launch. That is needed if someone else terminated the
-// instance, because OCI keeps them by default.
-func (c *compartment) deleteVolumes(ctx context.Context, i *instance) (left string, err error) {
-	if !i.plan.NewVolumes || i.plan.KeepVolumes {
-		return "", nil
+// ownVolumes returns the OCIDs of the block volumes that were made for an instance.
+func (c *compartment) ownVolumes(ctx context.Context, i *instance) (ids []string, err error) {
+	if i.adopted() {
+		return i.plan.Adoption.Volumes, nil
+	}
+	if !i.plan.NewVolumes {
+		return nil, nil
 	}
 	attachments, err := c.volumesOf(ctx, i)
+	for _, attachment := range attachments {
+		ids = append(ids, value(attachment.GetVolumeId()))
+	}
+	return ids, err
+}
+
+func (c *compartment) bootVolumes(ctx context.Context, i *instance) (ids []string, err error) {
+	return idsOf(func(a core.BootVolumeAttachment) *string { return a.BootVolumeId })(list[core.BootVolumeAttachment](ctx, c.client,
+		c.compute.ListBootVolumeAttachments,
+		core.ListBootVolumeAttachmentsRequest{CompartmentId: &i.compartment, AvailabilityDomain: &i.domain, InstanceId: &i.id}))
+}
+
+// deleteVolumes deletes the volumes that were made for a terminated instance. OCI keeps them by default if someone else
+// terminated it, and always keeps one that was attached after the launch.
+func (c *compartment) deleteVolumes(ctx context.Context, i *instance) (left string, err error) {
+	if i.plan.KeepVolumes {
+		return "", nil
+	}
+	ids, err := c.ownVolumes(ctx, i)
 	if err != nil {
 		return "", err
 	}
-	for _, attachment := range attachments {
-		volume, err := call(ctx, c.client, c.storage.GetVolume, core.GetVolumeRequest{VolumeId: attachment.GetVolumeId()})
+	for _, id := range ids {
+		volume, err := call(ctx, c.client, c.storage.GetVolume, core.GetVolumeRequest{VolumeId: &id})
 		if isUnseen(err) || volume.LifecycleState == core.VolumeLifecycleStateTerminated {
 			continue
 		}
 		if err == nil && volume.LifecycleState != core.VolumeLifecycleStateTerminating {
-			_, err = call(ctx, c.client, c.storage.DeleteVolume, core.DeleteVolumeRequest{VolumeId: attachment.GetVolumeId()})
+			_, err = call(ctx, c.client, c.storage.DeleteVolume, core.DeleteVolumeRequest{VolumeId: &id})
 		}
 		if err != nil && !isBusy(err) {
 			return "", err
 		}
-		left = "the instance is gone, but not yet volume " + value(attachment.GetVolumeId())
+		left = "the instance is gone, but not yet volume " + id
 	}
 	return left, nil
 }

@@ -26,7 +26,19 @@ func sortOut(instances []*instance, name string) (originals []*instance, copies 
 
 func (i *instance) isMarked(name string) bool { return !i.lostMarks && i.marks.Name == name }
 
-// isOriginal reports whether Lathe launched an instance. older are the originals of its name that came before it.
+// isStill reports whether a later read of an instance shows the same machine. It may have been released since, and even
+// adopted again.
+func (i *instance) isStill(earlier *instance) bool {
+	return i.isMarked(earlier.marks.Name) && value(i.plan.Adoption).At == value(earlier.plan.Adoption).At
+}
+
+// hasLeft reports whether an instance that was once seen under a name has been released, and so no longer holds it.
+func (i *instance) hasLeft(name string) bool {
+	isAdoptedAsAnother := i.adopted() && !i.lostMarks && i.marks.Name != name
+	return i.released || isAdoptedAsAnother
+}
+
+// isOriginal reports whether Lathe launched or adopted an instance. older are the originals of its name that came before it.
 func (i *instance) isOriginal(older []*instance) bool {
 	if i.progress.Stamp != "" {
 		return i.progress.Stamp == stampOf(i.id)
@@ -40,9 +52,13 @@ func (i *instance) isOriginal(older []*instance) bool {
 }
 
 // checkMarksIntact is for a name that has no live original. It fails if one of its instances was the machine until
-// someone changed its tags. expected is the OCID in the caller's handle, or empty.
+// someone changed its tags. expected is the OCID in the caller's handle, or empty. A released instance counts only if
+// the handle names it, so that the name can be used again.
 func checkMarksIntact(instances []*instance, name, expected string) error {
 	for _, i := range instances {
+		if i.hasLeft(name) && expected != i.id {
+			continue
+		}
 		isCopy := i.progress.Stamp != "" && i.progress.Stamp != stampOf(i.id)
 		isAnother := expected != "" && expected != i.id
 		if !i.isMarked(name) && !i.terminated() && !isCopy && !isAnother {

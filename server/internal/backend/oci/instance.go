@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/oracle/oci-go-sdk/v65/core"
 
@@ -15,8 +16,8 @@ import (
 
 const beingTerminated = "the instance is being terminated"
 
-// instance is a compute instance that Lathe launched, without the metadata that holds its bootstrap data. It is
-// immutable.
+// instance is a compute instance that Lathe launched or adopted, without the metadata that holds its bootstrap data. It
+// is immutable.
 type instance struct {
 	id, compartment, domain, faultDomain string
 	state                                core.InstanceLifecycleStateEnum
@@ -38,6 +39,13 @@ type instance struct {
 	// lostMarks means that the instance has Lathe's metadata without Lathe's tags. Its name is then its display name,
 	// and it counts as damaged too.
 	lostMarks bool
+	// released means that the instance has nothing of Lathe's at all. Only id and state are then set, besides lostMarks
+	// and damaged.
+	released bool
+}
+
+func hasNothingOfLathe(raw core.Instance) bool {
+	return raw.FreeformTags[machineTag] == "" && raw.Metadata[planKey] == ""
 }
 
 // readInstance decodes an instance. It returns nil unless the instance is a Lathe machine that belongs to the
@@ -67,12 +75,17 @@ func readInstance(raw core.Instance, scope string) *instance {
 	isProgressIntact := decode(raw.FreeformTags[progressTag], &i.progress)
 	isCheckIntact := decode(raw.FreeformTags[checkTag], &i.check)
 	i.damaged = lostMarks || !marked || !hasPlan || !isPlanIntact || !isProgressIntact || !isCheckIntact
+	if i.adopted() {
+		i.marks.Created = time.UnixMilli(i.plan.Adoption.At).UTC()
+	}
 	// An instance that was moved to another compartment still belongs to the one in which it was launched.
 	if name == "" || cmp.Or(i.plan.Compartment, i.compartment) != scope {
 		return nil
 	}
 	return i
 }
+
+func (i *instance) adopted() bool { return i.plan.Adoption != nil }
 
 func (i *instance) terminated() bool { return i.state == core.InstanceLifecycleStateTerminated }
 
@@ -187,7 +200,7 @@ func (i *instance) report(memory instanceMemory) backend.Machine {
 	case i.up():
 		m.Status = backend.StatusOn
 		if memory.addresses.primary != "" {
-			m.Addresses = memory.addresses.report(i.marks.Name)
+			m.Addresses = memory.addresses.report(cmp.Or(value(i.plan.Adoption).Hostname, i.marks.Name))
 		}
 	default:
 		message := fmt.Sprintf("the instance is %s, a state that this worker does not know", i.state)

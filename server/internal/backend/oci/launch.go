@@ -18,7 +18,7 @@ import (
 
 // Retry tokens keep concurrent workers from launching two instances for one machine. Each machine name has a numbered
 // sequence of tokens, the same on every worker. A launch uses the first token that is not spent. A token counts as
-// spent only when no live instance can have been launched with it.
+// spent only when no live instance can have been launched with it, or that instance has been released.
 
 const (
 	// maxTokens bounds how many tokens one call tries. The next call continues where it stopped.
@@ -222,21 +222,27 @@ func (l *launcher) send(ctx context.Context, token int, faultDomain string) (*in
 }
 
 // launched returns the instance in a launch response. It returns errSpent if the response is a replay, and its instance
-// has since been terminated.
+// has since been terminated or released.
 func (l *launcher) launched(ctx context.Context, response core.LaunchInstanceResponse, began time.Time) (*instance, error) {
+	name := l.req.Marks.Name
 	i := readInstance(response.Instance, l.id)
-	if i == nil {
+	switch {
+	case i == nil && response.LifecycleState == core.InstanceLifecycleStateProvisioning:
 		return nil, fault.New(fault.BackendError, "OCI answered the launch with %s, which lacks Lathe's tags", value(response.Id))
+	case i == nil, i.hasLeft(name):
+		return nil, errSpent
 	}
 	now, err := http.ParseTime(response.RawResponse.Header.Get("Date"))
 	if err != nil {
 		now = began
 	}
 	// A replay may show the instance as it was at its launch.
-	if age := now.Sub(i.marks.Created); age > replayAge {
+	if age := now.Sub(i.marks.Created); age > replayAge || l.wasReleased(i.id) {
 		switch current, err := l.getInstance(ctx, i.id); {
 		case err != nil:
 			return nil, err
+		case current != nil && current.hasLeft(name):
+			return nil, errSpent
 		case current != nil && current.lostMarks && current.terminated():
 			return nil, errSpent
 		case current != nil && current.lostMarks:

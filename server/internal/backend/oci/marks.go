@@ -38,6 +38,15 @@ const (
 	powerKey = keyPrefix + "power"
 
 	formatVersion = "1"
+	// noToken is the retry token's number in the marks of an adopted instance. It comes before all that launches use, so
+	// every worker starts at the same token whether or not it has seen that instance.
+	noToken = -1
+)
+
+// instanceTags and instanceKeys are all the free-form tags and metadata that Lathe stores on an instance.
+var (
+	instanceTags = []string{machineTag, marksTag, progressTag, checkTag}
+	instanceKeys = []string{planKey, powerKey}
 )
 
 // encodeMarks returns the value of marksTag. It leaves out the creation time, which would make two workers' launch
@@ -80,6 +89,20 @@ type plan struct {
 	Member   member                    `json:"member,omitzero"`
 	// Cluster is the name of the machine's cluster. Earlier releases did not set it.
 	Cluster string `json:"cluster,omitempty"`
+	// Adoption is nil for an instance that Lathe launched, unless it was released and adopted since.
+	Adoption *adoption `json:"adoption,omitempty"`
+}
+
+// adoption has what Lathe would know of an instance from its own names, had it launched it.
+type adoption struct {
+	// At is in Unix milliseconds. It counts as the machine's creation, which orders the machines that have had one name.
+	At int64 `json:"at"`
+	// Hostname is the display name, from which the guest took its own, if that is not the machine's name.
+	Hostname string `json:"hostname,omitempty"`
+	// Volumes has the OCIDs of the block volumes that were made for the instance.
+	Volumes []string `json:"volumes,omitempty"`
+	// Vnics has stampOf each secondary VNIC's attachment whose addresses are the machine's.
+	Vnics []string `json:"vnics,omitempty"`
 }
 
 // tuning is the autotune settings of a volume, which is identified by its attachment's display name.
@@ -144,7 +167,7 @@ type progress struct {
 	Stamp string `json:"id,omitempty"`
 }
 
-// stampOf shortens an instance's OCID, so that it fits in a tag beside the progress.
+// stampOf shortens an OCID. An instance's then fits in a tag beside the progress.
 func stampOf(id string) string { return backend.Digest("instance", id)[:16] }
 
 // powerRecord is the content of powerKey. Like progress, it is written only with If-Match.

@@ -22,8 +22,8 @@ func readSettled(ctx context.Context, lb balancer) (state balancerState, settled
 	return state, (state.active || state.broken) && !changing, err
 }
 
-func (f *foundInstance) memberName() string {
-	return memberName(backend.Key{Scope: f.compartment.id, Name: f.marks.Name}, backend.Owner{ID: f.marks.Owner, Tenant: f.marks.Tenant})
+func (c *compartment) memberName(marks backend.Marks) string {
+	return memberName(backend.Key{Scope: c.id, Name: marks.Name}, backend.Owner{ID: marks.Owner, Tenant: marks.Tenant})
 }
 
 func (f *foundInstance) join(ctx context.Context) (backend.Step, error) {
@@ -33,7 +33,7 @@ func (f *foundInstance) join(ctx context.Context) (backend.Step, error) {
 		return backend.Step{}, nil
 	}
 	memory := c.memoryOf(f.instance)
-	ours := backendEntry{name: f.memberName(), ip: memory.addresses.primary, port: m.Port}
+	ours := backendEntry{name: c.memberName(f.marks), ip: memory.addresses.primary, port: m.Port}
 	err := f.store(ctx, func(done *progress, _ *backend.Check) { done.MemberIP = ours.ip })
 	if err != nil || f.progress.Deleted {
 		return waitingFor(backend.ReasonJoiningEndpoint, joinStep), err
@@ -41,6 +41,15 @@ func (f *foundInstance) join(ctx context.Context) (backend.Step, error) {
 	lb := c.balancer(m.Balancer)
 	state, settled, err := readSettled(ctx, lb)
 	entries, hasSet := state.sets[m.Set]
+	if n := slices.IndexFunc(entries, func(e backendEntry) bool { return e.name == ours.name && e.ip != ours.ip }); n >= 0 {
+		isTaken, err := c.servesReleasedInstance(ctx, entries[n], m, f.marks.Name)
+		if err != nil {
+			return backend.Step{}, err
+		}
+		if isTaken {
+			ours.name += "-" + stampOf(f.id)
+		}
+	}
 	here := func(e backendEntry) bool { return e.ip == ours.ip && e.port == ours.port }
 	// A terminated instance may have left a backend that has this machine's name, or the address that this machine now
 	// has.
@@ -91,7 +100,7 @@ func joining(err error, failure string) (backend.Step, error) {
 
 // leave starts removing a machine's backend from its load balancer. It names the load balancer, with whatever holds the
 // removal up, or returns "" if the backend is gone. holdsIP means that the machine's instance still has the address.
-func (c *compartment) leave(ctx context.Context, t lookupHint, name string, holdsIP bool) (left string, err error) {
+func (c *compartment) leave(ctx context.Context, t lookupHint, marks backend.Marks, holdsIP bool) (left string, err error) {
 	m := t.Member
 	classic := !isNetworkBalancer(m.Balancer)
 	if m == (member{}) || (t.MemberIP == "" && classic) {
@@ -111,20 +120,9 @@ func (c *compartment) leave(ctx context.Context, t lookupHint, name string, hold
 	if !settled {
 		return left, nil
 	}
-	// A classic load balancer identifies its backends only by address and port.
-	n := slices.IndexFunc(state.sets[m.Set], func(e backendEntry) bool {
-		return e.name == name || (classic && e.ip == t.MemberIP && e.port == m.Port)
-	})
-	if n < 0 {
-		return "", nil
-	}
-	entry := state.sets[m.Set][n]
-	if entry.name != name && !holdsIP {
-		// If the address has since been assigned to another machine, the backend is now that machine's, and must stay.
-		holders, err := list[core.PrivateIp](ctx, c.client, c.network.ListPrivateIps, core.ListPrivateIpsRequest{SubnetId: &m.Subnet, IpAddress: &entry.ip})
-		if err != nil || len(holders) > 0 {
-			return "", err
-		}
+	entry, err := c.findMember(ctx, state.sets[m.Set], t, marks, holdsIP)
+	if entry == nil {
+		return "", err
 	}
 	if _, err := lb.remove(ctx, m.Set, entry.name); err != nil && !isBusy(err) {
 		return "", err
@@ -133,4 +131,50 @@ func (c *compartment) leave(ctx context.Context, t lookupHint, name string, hold
 		return left + ", which is FAILED: repair or delete it", nil
 	}
 	return left, nil
+}
+
+// findMember returns a machine's backend, or nil. It has the name that Lathe gives, or else the machine's address and
+// port: a classic load balancer has no other names, and an adopted backend keeps the one that it had.
+func (c *compartment) findMember(ctx context.Context, entries []backendEntry, t lookupHint, marks backend.Marks, holdsIP bool) (*backendEntry, error) {
+	name := c.memberName(marks)
+	for _, entry := range entries {
+		hasAddress := t.MemberIP != "" && entry.ip == t.MemberIP && entry.port == t.Member.Port
+		var isAnothers bool
+		var err error
+		switch {
+		case hasAddress && holdsIP:
+		case entry.name == name:
+			isAnothers, err = c.servesReleasedInstance(ctx, entry, t.Member, marks.Name)
+		case hasAddress:
+			// If the address has since been assigned to another machine, the backend is now that machine's.
+			isAnothers, err = c.isAssigned(ctx, t.Member.Subnet, entry.ip)
+		default:
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		if !isAnothers {
+			return &entry, nil
+		}
+	}
+	return nil, nil
+}
+
+func (c *compartment) isAssigned(ctx context.Context, subnet, ip string) (bool, error) {
+	holders, err := list[core.PrivateIp](ctx, c.client, c.network.ListPrivateIps, core.ListPrivateIpsRequest{SubnetId: &subnet, IpAddress: &ip})
+	return len(holders) > 0, err
+}
+
+// servesReleasedInstance is for a backend that Lathe named after a machine. It reports whether the backend is that of an
+// earlier machine of the name, which was released and runs on. Such an instance still has the name as its display name.
+func (c *compartment) servesReleasedInstance(ctx context.Context, entry backendEntry, m member, name string) (bool, error) {
+	namesakes, err := list[core.Instance](ctx, c.client, c.compute.ListInstances, core.ListInstancesRequest{CompartmentId: &c.id, DisplayName: &name})
+	hasReleased := slices.ContainsFunc(namesakes, func(raw core.Instance) bool {
+		return raw.LifecycleState != core.InstanceLifecycleStateTerminated && raw.FreeformTags[machineTag] != name
+	})
+	if !hasReleased {
+		return false, err
+	}
+	return c.isAssigned(ctx, m.Subnet, entry.ip)
 }

@@ -12,6 +12,8 @@ const maxListLag = 5 * time.Minute
 
 // instanceMemory is what this worker has learnt of one instance.
 type instanceMemory struct {
+	// name is the machine among whose instances it is filed.
+	name   string
 	latest *instance
 	seenAt time.Time
 
@@ -30,6 +32,8 @@ type instanceMemory struct {
 	// deleted, so the termination is no longer reported.
 	endedAt   time.Time
 	dismissed bool
+	// released means that this worker has taken the marks off, so that an answer which shows them may be out of date.
+	released bool
 	// balancerWork is this worker's last work request for the instance's load balancer backend.
 	balancerWork string
 	// joinFailure has the errors of the last such work request that failed.
@@ -67,7 +71,7 @@ func (c *compartment) with(i *instance, use func(*instanceMemory)) instanceMemor
 	defer c.memoryMu.Unlock()
 	memory := c.known[i.id]
 	if memory == nil {
-		memory = &instanceMemory{latest: i}
+		memory = &instanceMemory{name: i.marks.Name, latest: i}
 		c.known[i.id] = memory
 		named := c.machine(i.marks.Name)
 		named.instances = append(named.instances, i.id)
@@ -80,6 +84,12 @@ func (c *compartment) memoryOf(i *instance) instanceMemory {
 	return c.with(i, func(*instanceMemory) {})
 }
 
+func (c *compartment) wasReleased(id string) bool {
+	c.memoryMu.Lock()
+	defer c.memoryMu.Unlock()
+	return c.known[id] != nil && c.known[id].released
+}
+
 // remember caches an instance from a read that started at began, unless a later read is already cached.
 func (c *compartment) remember(i *instance, began time.Time) {
 	c.with(i, func(memory *instanceMemory) {
@@ -90,12 +100,28 @@ func (c *compartment) remember(i *instance, began time.Time) {
 		if i.terminated() && !memory.latest.terminated() {
 			memory.endedAt = began
 		}
+		if i.hasLeft(memory.name) {
+			c.rename(i, memory)
+		}
+		if i.adopted() && !i.isStill(memory.latest) {
+			// The new plan may count other addresses.
+			memory.addressesListed = time.Time{}
+		}
 		// A list may lag behind a direct read, so never replace a terminated instance with a live one.
 		if i.terminated() || !memory.latest.terminated() {
 			memory.latest = i
 		}
 		memory.seenAt = began
 	})
+}
+
+// rename files an instance under the name with which it has been adopted. c.memoryMu is held.
+func (c *compartment) rename(i *instance, memory *instanceMemory) {
+	old := c.machine(memory.name)
+	old.instances = slices.DeleteFunc(old.instances, func(id string) bool { return id == i.id })
+	named := c.machine(i.marks.Name)
+	named.instances = append(named.instances, i.id)
+	memory.name = i.marks.Name
 }
 
 // learn decodes and caches the instance in a response. If the instance is changing state, it wakes the watch to poll

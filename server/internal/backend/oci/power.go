@@ -238,7 +238,7 @@ func (p *powerCall) write(ctx context.Context, record powerRecord) error {
 // accept makes the instance in a response the one that the call acts on.
 func (p *powerCall) accept(raw core.Instance, etag *string, began time.Time) error {
 	fresh := p.compartment.learn(raw, etag, began)
-	if fresh == nil || !fresh.isMarked(p.marks.Name) {
+	if fresh == nil || !fresh.isStill(p.instance) {
 		return backend.MarksRemoved("instance " + p.id)
 	}
 	if fresh.progress.Deleted || fresh.ending() {

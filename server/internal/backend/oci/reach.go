@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/oracle/oci-go-sdk/v65/core"
-	"github.com/oracle/oci-go-sdk/v65/loadbalancer"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
@@ -99,13 +98,20 @@ func (r *resolver) choices(names []string, instead string) string {
 	return strings.Join(names, ", ")
 }
 
-// trustedHint returns a hint from a tenant's handle, or the zero hint if acting on it could remove another's backend.
+// trustedHint takes a handle's hint about an instance that Find has not seen under the name. It returns as much of it as
+// cannot remove another's backend.
 //
-// A classic load balancer knows its backends only by address, and a caller can write any address into a handle. leave
-// removes the backend only if nothing in the hint's subnet has the address, so that must be the subnet in which the
-// load balancer finds the address.
+// leave finds a backend by its address too, and a caller can write any address into a handle. leave removes that backend
+// only if nothing in the hint's subnet has the address, so that must be the subnet in which the load balancer finds it.
 func (c *compartment) trustedHint(ctx context.Context, hint lookupHint, tenant string) (lookupHint, error) {
-	if tenant == "" || hint.MemberIP == "" || hint.Member == (member{}) || isNetworkBalancer(hint.Member.Balancer) {
+	if hint.Member == (member{}) {
+		return hint, nil
+	}
+	if isAnothers, err := c.isAnothersNow(ctx, hint.Instance); isAnothers || err != nil {
+		return lookupHint{}, err
+	}
+	isAdministratorsClassic := tenant == "" && !isNetworkBalancer(hint.Member.Balancer)
+	if hint.MemberIP == "" || isAdministratorsClassic {
 		return hint, nil
 	}
 	trusted, err := c.mayRemoveByAddress(ctx, hint, tenant)
@@ -113,23 +119,35 @@ func (c *compartment) trustedHint(ctx context.Context, hint lookupHint, tenant s
 		return lookupHint{}, fmt.Errorf("leaving the load balancer: %w", err)
 	}
 	if !trusted {
-		return lookupHint{}, nil
+		hint.MemberIP = ""
 	}
 	return hint, nil
 }
 
-func (c *compartment) mayRemoveByAddress(ctx context.Context, hint lookupHint, tenant string) (bool, error) {
-	lb, err := call(ctx, c.client, c.classic.GetLoadBalancer, loadbalancer.GetLoadBalancerRequest{LoadBalancerId: &hint.Member.Balancer})
-	if err != nil {
-		return false, err
-	}
-	if o, _ := originOf(lb.FreeformTags); o != (backend.Provenance{}) {
-		return o.IsOpenTo(tenant), nil
-	}
-	if len(lb.SubnetIds) == 0 || !ocidPattern.MatchString(hint.Member.Subnet) {
+// isAnothersNow is for an instance that is not the machine of a handle's name. It reports whether OCI shows that the
+// instance is alive, or had been released when it ended.
+func (c *compartment) isAnothersNow(ctx context.Context, id string) (bool, error) {
+	response, err := call(ctx, c.client, c.compute.GetInstance, core.GetInstanceRequest{InstanceId: &id})
+	if isUnseen(err) {
 		return false, nil
 	}
-	own, err := call(ctx, c.client, c.network.GetSubnet, core.GetSubnetRequest{SubnetId: &lb.SubnetIds[0]})
+	i := readInstance(response.Instance, c.id)
+	return i == nil || !i.terminated() || (i.adopted() && !i.lostMarks), err
+}
+
+func (c *compartment) mayRemoveByAddress(ctx context.Context, hint lookupHint, tenant string) (bool, error) {
+	id := hint.Member.Balancer
+	lb, err := kindOfBalancer(id).get(ctx, c.client, &id)
+	if err != nil || !tagsAdmit(lb.tags, tenant) {
+		return false, err
+	}
+	if o, _ := originOf(lb.tags); o != (backend.Provenance{}) && !isNetworkBalancer(id) {
+		return true, nil
+	}
+	if len(lb.subnets) == 0 || !ocidPattern.MatchString(hint.Member.Subnet) {
+		return false, nil
+	}
+	own, err := call(ctx, c.client, c.network.GetSubnet, core.GetSubnetRequest{SubnetId: &lb.subnets[0]})
 	if err != nil {
 		return false, err
 	}

@@ -62,6 +62,10 @@ func (s *site) Create(ctx context.Context, req backend.CreateRequest) (backend.M
 	return s.compartment(req.Scope).create(ctx, req)
 }
 
+func (s *site) Adopt(ctx context.Context, req backend.AdoptRequest) (backend.Adoption, error) {
+	return s.compartment(req.Scope).adopt(ctx, req)
+}
+
 func (s *site) Sweep(ctx context.Context, key backend.Key, owner backend.Owner, lookupHint string) (string, error) {
 	return s.compartment(key.Scope).sweep(ctx, key, owner, lookupHint)
 }
@@ -106,7 +110,7 @@ func (c *compartment) readInstances(ctx context.Context) (map[string][]*instance
 }
 
 // getInstance returns nil if OCI answers NotAuthorizedOrNotFound, or if the instance is a machine of another
-// compartment. One that has nothing of Lathe's is taken to have lost it.
+// compartment. One that has nothing of Lathe's is taken to have been released.
 func (c *compartment) getInstance(ctx context.Context, id string) (*instance, error) {
 	began := c.Clock.Now()
 	response, err := call(ctx, c.client, c.compute.GetInstance, core.GetInstanceRequest{InstanceId: &id})
@@ -116,9 +120,8 @@ func (c *compartment) getInstance(ctx context.Context, id string) (*instance, er
 	if err != nil {
 		return nil, err
 	}
-	hasNothingOfLathe := response.FreeformTags[machineTag] == "" && response.Metadata[planKey] == ""
-	if hasNothingOfLathe {
-		return &instance{id: id, state: response.LifecycleState, lostMarks: true, damaged: true}, nil
+	if hasNothingOfLathe(response.Instance) {
+		return &instance{id: id, state: response.LifecycleState, lostMarks: true, damaged: true, released: true}, nil
 	}
 	return c.learn(response.Instance, response.Etag, began), nil
 }

@@ -188,24 +188,14 @@ func (f *foundInstance) unlessLasting(err error) error {
 
 func (f *foundInstance) keptVolumes(ctx context.Context) (ids []string, err error) {
 	c := f.compartment
-	if f.plan.KeepVolumes && f.plan.NewVolumes {
-		attachments, err := c.volumesOf(ctx, f.instance)
-		if err != nil {
-			return nil, err
-		}
-		for _, attachment := range attachments {
-			ids = append(ids, value(attachment.GetVolumeId()))
-		}
+	if f.plan.KeepVolumes {
+		ids, err = c.ownVolumes(ctx, f.instance)
 	}
-	if !f.plan.KeepBootVolume {
-		return ids, nil
+	if err != nil || !f.plan.KeepBootVolume {
+		return ids, err
 	}
-	attachments, err := list[core.BootVolumeAttachment](ctx, c.client, c.compute.ListBootVolumeAttachments,
-		core.ListBootVolumeAttachmentsRequest{CompartmentId: &f.instance.compartment, AvailabilityDomain: &f.domain, InstanceId: &f.id})
-	for _, attachment := range attachments {
-		ids = append(ids, value(attachment.BootVolumeId))
-	}
-	return ids, err
+	boot, err := c.bootVolumes(ctx, f.instance)
+	return slices.Concat(ids, boot), err
 }
 
 // tagVolume adds tenantTag to a volume, unless it has one.

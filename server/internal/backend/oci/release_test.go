@@ -1,0 +1,123 @@
+package oci
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	sim "github.com/cluster-api-lathe/lathe/internal/sim/oci"
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/fault"
+	"github.com/cluster-api-lathe/lathe/server/internal/workertest"
+)
+
+// requireDeleteRemovesNothing deletes the released machine "a" on this worker and a new one, with its handle and without.
+func (l *lab) requireDeleteRemovesNothing(handle string) {
+	l.t.Helper()
+	for _, worker := range []*lab{l, l.another()} {
+		for _, sent := range []string{handle, ""} {
+			_, err := worker.Machines.Delete(l.t.Context(), &lathev1.DeleteMachineRequest{Ref: workertest.Ref("a"), Handle: sent})
+			if err != nil {
+				workertest.Refused(l.t, err, fault.MarksRemoved)
+			}
+		}
+	}
+	for _, operation := range []string{"TerminateInstance", "DeleteBackend", "DeleteVolume"} {
+		require.Zero(l.t, l.sim.Calls()[operation], operation)
+	}
+}
+
+func TestDeleteRemovesNothingOfAReleasedMachine(t *testing.T) {
+	withEachBalancer(t, func(t *testing.T, o oldCluster) {
+		id, request := o.launch(sim.CAPOCIMachine{Name: "a", ControlPlane: true, LaunchVolumes: []string{"etcd"}})
+		handle := o.adopt(request).GetHandle()
+		o.another().release("a")
+		o.requireDeleteRemovesNothing(handle)
+		o.terminate(id)
+		o.requireDeleteRemovesNothing(handle)
+		assert.Len(t, o.members(), 1)
+	})
+}
+
+func TestLathesOwnMachineIsReleasedAndAdoptedUnderAnotherName(t *testing.T) {
+	onBothKinds(t, func(t *testing.T, l *lab, balancer, _ string) {
+		text := spec("volumes: [{sizeGB: 50}], secondaryVnics: [{subnet: private}], loadBalancer: {id: " + balancer + "}")
+		made, handle := l.run("a", text)
+		id := made.GetLocation().GetId()
+		providerID := l.release("a")
+		assert.Empty(t, l.sim.Tags(id))
+		assert.Len(t, l.sim.Get(id).At("metadata"), 1)
+		l.requireDeleteRemovesNothing(handle)
+
+		adopted := l.adopt(&lathev1.AdoptMachineRequest{Ref: workertest.Ref("b"), ProviderId: providerID, Spec: workertest.Spec(t, text)})
+		assert.Len(t, adopted.GetOwnResources(), 3)
+		assert.Equal(t, workertest.InternalIPs(made), workertest.InternalIPs(adopted.GetMachine()))
+		l.requireDeleteRemovesNothing(handle)
+
+		l.terminate(id)
+		l.DeleteUntilGone("b")
+		assert.Empty(t, l.sim.Leftovers())
+	})
+}
+
+func TestAReleasedNameMakesOneNewInstanceAndSparesTheOldMember(t *testing.T) {
+	onBothKinds(t, func(t *testing.T, l *lab, balancer, spec string) {
+		l.run("a", spec)
+		l.DeleteUntilGone("a")
+		old, _ := l.run("a", spec)
+		l.release("a")
+		released := l.sim.Get(old.GetLocation().GetId())
+		// The first instance is still listed, and had the address that the released one has.
+		l.DeleteUntilGone("a")
+		require.Equal(t, []string{"10.1.0.2:6443"}, l.sim.Backends(balancer))
+
+		catchUp := l.sim.LagLists()
+		require.NoError(t, l.create("a", spec))
+		require.NoError(t, l.another().create("a", spec))
+		catchUp()
+		l.finish("a")
+		assert.Len(t, l.sim.Live("instances", "a"), 2)
+		assert.Equal(t, []string{"10.1.0.2:6443", "10.1.0.3:6443"}, l.sim.Backends(balancer))
+
+		l.DeleteUntilGone("a")
+		assert.Equal(t, released, l.only("a"))
+		assert.Equal(t, []string{"10.1.0.2:6443"}, l.sim.Backends(balancer))
+	})
+}
+
+func TestCreateDoesNotAnswerWithTheInstanceThatAnotherNameHasAdopted(t *testing.T) {
+	bothWays(t, func(t *testing.T, l *lab) {
+		id := l.runA("")
+		l.adopt(&lathev1.AdoptMachineRequest{Ref: workertest.Ref("b"), ProviderId: l.release("a")})
+		next, _ := l.run("a", spec(""))
+		assert.NotEqual(t, id, next.GetLocation().GetId())
+		assert.Len(t, l.sim.Live("instances", ""), 2)
+	})
+}
+
+func TestADeleteThatIsOvertakenByReleaseAndAdoptTerminatesNothing(t *testing.T) {
+	l := newLab(t, sim.Unverified{})
+	l.runA("")
+	finish := l.stallUpdate(func() error {
+		_, err := l.Machines.Delete(t.Context(), &lathev1.DeleteMachineRequest{Ref: workertest.Ref("a")})
+		return err
+	})
+	other := l.another()
+	other.adopt(&lathev1.AdoptMachineRequest{Ref: &lathev1.Ref{Site: workertest.SiteName, Name: "a", Owner: "next"}, ProviderId: other.release("a")})
+	workertest.Refused(t, finish(), fault.MarksRemoved)
+	assert.Zero(t, l.sim.Calls()["TerminateInstance"])
+}
+
+func TestAReleaseThatIsOvertakenByDeleteKeepsTheMarks(t *testing.T) {
+	t.Parallel()
+	l := startCloud(t, sim.Options{}).another()
+	id := l.runA("")
+	finish := l.stallUpdate(func() error {
+		_, err := l.Machines.Release(t.Context(), &lathev1.ReleaseMachineRequest{Ref: workertest.Ref("a")})
+		return err
+	})
+	l.another().Delete("a")
+	workertest.Refused(t, finish(), fault.MachineDeleting)
+	assert.Equal(t, "a", l.sim.Tags(id)[machineTag])
+}
