@@ -210,5 +210,4 @@ func TestAClassWaitsForItsEndpoint(t *testing.T) {
 	l.awaitHosted(endpoint)
 	l.awaitRunning(1)
 	assert.Equal(t, endpoint, find[infrav1.LatheCluster](l, name).Spec.ControlPlaneEndpoint)
-	l.deleteCluster()
 }
