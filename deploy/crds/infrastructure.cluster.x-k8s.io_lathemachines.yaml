@@ -236,6 +236,13 @@ spec:
                 required:
                 - virtualMachineTemplate
                 type: object
+              nameTemplate:
+                description: |-
+                  nameTemplate is a Go template for the machine's name at the site, which is also its host name. .machine.name is
+                  the LatheMachine's name, whose last five characters the result must contain. It can use if, comparisons, len,
+                  slice, and Sprig's trunc and trimSuffix. Default: the LatheMachine's name.
+                maxLength: 1024
+                type: string
               oci:
                 description: Required on an Oracle Cloud site.
                 properties:

@@ -28,6 +28,9 @@ func Distinct(name, seed string) string {
 
 // MachineSpec converts a LatheMachine's spec for a worker. The caller adds the role, failure domain and claimed addresses.
 func MachineSpec(from infrav1.LatheMachineSpec) (*lathev1.MachineSpec, error) {
+	if err := CheckNameTemplate(from.NameTemplate); err != nil {
+		return nil, err
+	}
 	spec := &lathev1.MachineSpec{}
 	if err := decode(from.Blocks, spec); err != nil {
 		return nil, err

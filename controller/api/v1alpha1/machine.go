@@ -55,6 +55,13 @@ type LatheMachineSpec struct {
 	// +kubebuilder:validation:Pattern=`^[-._a-zA-Z0-9]*$`
 	Scope string `json:"scope,omitempty"`
 
+	// nameTemplate is a Go template for the machine's name at the site, which is also its host name. .machine.name is
+	// the LatheMachine's name, whose last five characters the result must contain. It can use if, comparisons, len,
+	// slice, and Sprig's trunc and trimSuffix. Default: the LatheMachine's name.
+	// +optional
+	// +kubebuilder:validation:MaxLength=1024
+	NameTemplate string `json:"nameTemplate,omitempty"`
+
 	// Blocks has one block of lathe.v1.MachineSpec.
 	Blocks Blocks `json:"-"`
 

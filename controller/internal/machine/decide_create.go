@@ -54,7 +54,7 @@ func decideCreateAt(o *observed, d *decision, notBefore time.Time) {
 		d.schedule(o, createVM, notBefore)
 	case isNameTakenByAnotherNamespace(o):
 		d.binding = o.object.Spec.Binding.DeepCopy()
-		d.binding.Name = target.Distinct(o.object.Name, o.object.Namespace+"/"+o.object.Name)
+		d.binding.Name = target.Distinct(o.wantedName(), o.object.Namespace+"/"+o.object.Name)
 		d.schedule(o, saveBinding, o.now)
 	case len(unclaimed(o.poolAddresses)) > 0:
 		d.schedule(o, claimAddresses, o.now)
@@ -74,7 +74,7 @@ func newBinding(o *observed) *infrav1.Binding {
 		Object: o.object.Name,
 		Site:   *site,
 		Scope:  scope,
-		Name:   target.Name(o.object.Name),
+		Name:   o.wantedName(),
 		Owner:  o.newOwnerID,
 	}
 }
@@ -85,7 +85,7 @@ func newBinding(o *observed) *infrav1.Binding {
 func isNameTakenByAnotherNamespace(o *observed) bool {
 	binding := o.object.Spec.Binding
 	isTaken := isNotOwned(o.attempts[createVM].Err) && o.site.Report.Machine == nil
-	isRenamed := binding.Name != target.Name(o.object.Name)
+	isRenamed := binding.Name != o.wantedName()
 	mayExist := o.isCreated() || binding.NotAfter.After(o.now)
 	return isTaken && !isRenamed && !mayExist
 }

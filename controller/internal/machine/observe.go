@@ -231,9 +231,16 @@ func (o *observed) mustClearOldSite() bool { return o.siteDiffersFromBinding() &
 // exists. With only a provider ID, the user has supplied that, and the VM has yet to be found.
 func (o *observed) isCreated() bool { return o.object.Spec.ProviderID != "" || o.handle() != "" }
 
+// wantedName returns the name that a new binding gets. createRequest reports a nameTemplate that is not valid, so
+// nothing is built under the name that stands in for it.
+func (o *observed) wantedName() string {
+	name, _ := target.MachineName(o.object)
+	return name
+}
+
 func (o *observed) nameAtSite() string {
 	if o.object.Spec.Binding == nil {
-		return target.Name(o.object.Name)
+		return o.wantedName()
 	}
 	return o.object.Spec.Binding.Name
 }

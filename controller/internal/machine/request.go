@@ -17,6 +17,9 @@ func createRequest(o *observed) (*lathev1.CreateMachineRequest, error) {
 	if err != nil {
 		return nil, fmt.Errorf("spec: %w", err)
 	}
+	if _, err := target.MachineName(o.object); err != nil {
+		return nil, fmt.Errorf("spec: %w", err)
+	}
 	spec.FailureDomain = o.machine.Spec.FailureDomain
 	if util.IsControlPlaneMachine(o.machine) {
 		spec.Role = "ControlPlane"

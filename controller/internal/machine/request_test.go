@@ -9,6 +9,17 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
+func TestANameTemplateNamesTheBinding(t *testing.T) {
+	o := newObserved()
+	o.object.Spec.NameTemplate = "vm-{{ .machine.name }}"
+	assert.Equal(t, "vm-a", o.nameAtSite())
+	assert.Equal(t, "vm-a", newBinding(o).Name)
+
+	o.object.Spec.NameTemplate = `{{ if eq .machine.name "a" }}b{{ else }}{{ .machine.name }}{{ end }}`
+	_, err := createRequest(o)
+	assert.ErrorContains(t, err, "nameTemplate must keep")
+}
+
 func TestTheWorkerGroupIsSentBesideTheSpec(t *testing.T) {
 	alone, err := createRequest(newObserved())
 	require.NoError(t, err)

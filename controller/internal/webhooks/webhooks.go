@@ -111,7 +111,7 @@ func machineChanges(old, next *infrav1.LatheMachine) field.ErrorList {
 	case hasProviderID || hasHandle:
 		return append(refused, changed(specPath, old.Spec, next.Spec, why, freezeAllBut("site", "restartPolicy", "binding", "providerID"))...)
 	case binding != nil:
-		return append(refused, changed(specPath, old.Spec, next.Spec, why, freezeOnly("scope", "addressesFromPools"))...)
+		return append(refused, changed(specPath, old.Spec, next.Spec, why, freezeOnly("scope", "nameTemplate", "addressesFromPools"))...)
 	}
 	return refused
 }
