@@ -12,6 +12,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	vimobject "github.com/vmware/govmomi/object"
+	"github.com/vmware/govmomi/vim25/types"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	virt "kubevirt.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -107,11 +109,14 @@ func TestAConvertedOCINetworkGivesMachines(t *testing.T) {
 func TestAConvertedClassGivesMachines(t *testing.T) {
 	l := newLab(t)
 	require.NoError(t, l.create(l.render(l.convert("-f", root+"/clients/cli/internal/convert/testdata/vsphere-class.yaml"))))
-	var cpus []int32
+	var made []string
 	for _, name := range l.awaitRunning(2) {
-		cpus = append(cpus, box.VCenter.VMs(name)[0].Config.Hardware.NumCPU)
+		atSite := find[infrav1.LatheMachine](l, name).Spec.Binding.Name
+		hardware := box.VCenter.VMs(atSite)[0].Config.Hardware
+		cards := vimobject.VirtualDeviceList(hardware.Device).SelectByType((*types.VirtualEthernetCard)(nil))
+		made = append(made, fmt.Sprintf("%s: %d CPUs, %d MiB, %d cards", strings.Replace(atSite, name, "NAME", 1), hardware.NumCPU, hardware.MemoryMB, len(cards)))
 	}
-	assert.ElementsMatch(t, []int32{2, 4}, cpus)
+	assert.ElementsMatch(t, []string{"NAME: 2 CPUs, 4096 MiB, 1 cards", "NAME-vm: 4 CPUs, 2048 MiB, 2 cards"}, made)
 	assert.Equal(t, "192.0.2.40", find[clusterv1.Cluster](l, "$").Spec.ControlPlaneEndpoint.Host)
 	l.deleteCluster()
 }

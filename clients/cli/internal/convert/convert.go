@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
+
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/internal/yamllimit"
 )
@@ -107,6 +109,10 @@ type converter struct {
 	copies map[*object]*object
 	// notedOnce has the texts that addNoteOnce has added.
 	notedOnce map[string]bool
+	// patchPaths has the place in the input of each JSON patch, or of the one that it was split from.
+	patchPaths map[*yaml.Node]*step
+	// patchWork limits the YAML that is parsed and converted again for patches of whole blocks.
+	patchWork yamllimit.Counter
 }
 
 func newConverter(options Options, objects *index, masked *variables) *converter {
@@ -118,6 +124,8 @@ func newConverter(options Options, objects *index, masked *variables) *converter
 		sitesByWanted: map[string][]*namedSite{},
 		copies:        map[*object]*object{},
 		notedOnce:     map[string]bool{},
+		patchPaths:    map[*yaml.Node]*step{},
+		patchWork:     yamllimit.Counter{MaxNodes: maxPatchNodes},
 	}
 }
 
@@ -150,6 +158,7 @@ func Convert(text []byte, options Options) (Result, error) {
 	for _, o := range cv.objects {
 		cv.reportLeftovers(o)
 	}
+	cv.addVSphereNotes()
 	cv.Text, err = cv.print(documents)
 	if err != nil {
 		return Result{}, err

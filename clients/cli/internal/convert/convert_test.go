@@ -59,7 +59,7 @@ func TestVSphere(t *testing.T) {
 	const (
 		site    = "site: {secretName: CLUSTER_NAME, vsphere: {url: VSPHERE_SERVER, datacenter: VSPHERE_DATACENTER, thumbprint: VSPHERE_TLS_THUMBPRINT}}"
 		domains = "failureDomains: [{name: east, computeCluster: DC0_C0, datastore: LocalDS_0, networks: [VM Network], resourcePool: DC0_C0/Resources, controlPlane: true}]"
-		machine = "build: WithData, staticAddresses: [{interface: 1, address: 192.0.2.10/24, gateway: 192.0.2.1}], vsphere: {" + vsphereBlock
+		machine = "build: WithData, restartPolicy: UnlessStopped, staticAddresses: [{interface: 1, address: 192.0.2.10/24, gateway: 192.0.2.1}], vsphere: {" + vsphereBlock
 	)
 	input := sample(t, "vsphere")
 	result := mustConvert(t, input, Options{})
@@ -105,19 +105,21 @@ func vsphereTemplate(fields string) string {
 func TestEachLossIsNamed(t *testing.T) {
 	const at = "VSphereMachineTemplate ns/a: spec.template.spec."
 	for input, want := range map[string]string{
-		vsphereTemplate("numCPU: 4"):                                        at + "numCPU: has no equivalent",
-		vsphereTemplate("network: {devices: [{networkName: b, a: false}]}"): at + "network.devices[0].a: has no",
-		vsphereTemplate("network: {devices: {networkName: n}}"):             at + "network: has no",
-		vsphereTemplate("os: Windows"):                                      at + `os: "Windows" has no`,
-		vsphereTemplate("cloneMode: ${MODE}"):                               at + "cloneMode: its values are spelt differently",
-		vsphereTemplate("powerOffMode: soft"):                               at + "powerOffMode: Lathe waits at most",
-		vsphereTemplate("resources: {limits: {cpu: ${CPU}}}"):               at + `resources.limits.cpu: Lathe's cpuAllocation.limit is a plain number of MHz or MiB, which "${CPU}"`,
-		vsphereTemplate("numCPUs: 5000, folder: ${F}"):                      "ns/a: as a LatheMachineTemplate, spec.template.spec.vsphere.cpus",
-		old("v1beta2", "OCIMachinePool", "a", "{}"):                         "OCIMachinePool ns/a: is left as it is: Lathe has no machine pools",
-		old("v1alpha1", "KubeVirtCluster", "a", "{}"):                       "no equivalent of this kind",
-		old("v9", "OCICluster", "a", "{}"):                                  `its version "v9"`,
-		old("v1beta1", "VSphereMachine", "a", "{providerID: x}"):            "adopts no machine",
-		old("v1beta1", "VSphereDeploymentZone", "a", "{server: s}"):         "none in the input uses it",
+		vsphereTemplate("numCPU: 4"): at + "numCPU: has no equivalent",
+		vsphereTemplate("network: {devices: [{dhcp4: true, a: false, networkName: b}]}"): at + "network.devices[0].a: has no",
+		vsphereTemplate("network: {devices: {networkName: n}}"):                          at + "network: has no",
+		vsphereTemplate("os: Windows"):                                                   at + `os: "Windows" has no`,
+		vsphereTemplate("cloneMode: ${MODE}"):                                            at + "cloneMode: its values are spelt differently",
+		vsphereTemplate("naming: {template: fixed}"):                                     at + "naming.template: nameTemplate must keep",
+		vsphereTemplate("customVMXKeys: {guestinfo.metadata: a}"):                        at + "customVMXKeys.guestinfo.metadata: Lathe writes this key",
+		vsphereTemplate("powerOffMode: soft"):                                            at + "powerOffMode: Lathe waits at most",
+		vsphereTemplate("resources: {limits: {cpu: ${CPU}}}"):                            at + `resources.limits.cpu: Lathe's cpuAllocation.limit is a plain number of MHz or MiB, which "${CPU}"`,
+		vsphereTemplate("numCPUs: 5000, folder: ${F}"):                                   "ns/a: as a LatheMachineTemplate, spec.template.spec.vsphere.cpus",
+		old("v1beta2", "OCIMachinePool", "a", "{}"):                                      "OCIMachinePool ns/a: is left as it is: Lathe has no machine pools",
+		old("v1alpha1", "KubeVirtCluster", "a", "{}"):                                    "no equivalent of this kind",
+		old("v9", "OCICluster", "a", "{}"):                                               `its version "v9"`,
+		old("v1beta1", "VSphereMachine", "a", "{providerID: x}"):                         "adopts no machine",
+		old("v1beta1", "VSphereDeploymentZone", "a", "{server: s}"):                      "none in the input uses it",
 
 		old("v1beta2", "OCIMachine", "a", `{imageId: i, shape: s, shapeConfig: {ocpus: "0.5"}}`):           `ocpus: "0.5" is not a whole number`,
 		old("v1beta2", "OCIMachine", "a", `{imageId: i, shape: s, subnetName: other}`):                     `spec.subnetName: the cluster in the input gives no id`,
@@ -133,7 +135,7 @@ func TestEachLossIsNamed(t *testing.T) {
 func TestClusterModulesBecomeAntiAffinity(t *testing.T) {
 	spec := "{server: s, identityRef: {kind: VSphereClusterIdentity, name: id}, clusterModules: [{targetObjectName: md-0, moduleUUID: u}]}"
 	result := mustConvert(t, old("v1beta2", "VSphereCluster", "a", spec), Options{})
-	assertSpecs(t, result, "{site: {name: id}, vsphere: {workerAntiAffinity: true}}")
+	assertSpecs(t, result, "{site: {name: id}, waitForEndpoint: true, vsphere: {workerAntiAffinity: true}}")
 }
 
 func TestIdentities(t *testing.T) {
@@ -149,7 +151,7 @@ func TestIdentities(t *testing.T) {
 
 	result = mustConvert(t, old("v1beta2", "VSphereCluster", "a", "{server: s, identityRef: {kind: VSphereClusterIdentity, name: id}}")+
 		old("v1beta2", "VSphereClusterIdentity", "id", "{secretName: login, allowedNamespaces: {selector: {matchLabels: {}}}}"), Options{})
-	assertSpecs(t, result, "{site: {name: id}, vsphere: {disableAntiAffinity: true}}")
+	assertSpecs(t, result, "{site: {name: id}, waitForEndpoint: true, vsphere: {disableAntiAffinity: true}}")
 	assert.Regexp(t, `(?s)url: s.*insecure: true.*from Secret login.*- '\*'`, result.Text)
 }
 
@@ -196,7 +198,7 @@ spec:
             - {op: add, path: /spec/template/spec/shapeConfig/ocpus, valueFrom: {variable: size}}
             - {op: add, path: /spec/template/spec/bootVolumeSizeInGBs, value: "60"}
     - name: b
-      definitions: [{selector: {`+ref+`}, jsonPatches: [{op: add, path: /spec/template/spec/networkDetails, value: {}}]}]
+      definitions: [{selector: {`+ref+`}, jsonPatches: [{op: add, path: /spec/template/spec/networkDetails, valueFrom: {variable: a}}]}]
 `+old("v1beta2", "OCIMachineTemplate", "a", "{template: {spec: {imageId: i, shape: s}}}"), Options{})
 	require.Len(t, result.Losses, 1)
 	assert.Equal(t, "spec.patches[1].definitions[0].jsonPatches[0]", result.Losses[0].Path)
@@ -216,7 +218,7 @@ func TestHowFilesAreWritten(t *testing.T) {
 	assert.Equal(t, want, windows)
 
 	assertSpecs(t, mustConvert(t, vsphereTemplate("customVMXKeys: {a: ''}, network: {devices: [&a {mtu: 0, networkName: zlathe0z, dhcp4: yes}, {<<: *a, networkName: b}]}"), Options{}),
-		`{build: WithData, vsphere: {template: t, cloneMode: LinkedIfPossible, cpus: 2, memoryMiB: 2048, shutdownTimeoutSeconds: 0,
+		`{build: WithData, restartPolicy: UnlessStopped, vsphere: {template: t, cloneMode: LinkedIfPossible, cpus: 2, memoryMiB: 2048, shutdownTimeoutSeconds: 0,
   extraConfig: {a: ""}, interfaces: [{network: zlathe0z, dhcp4: true}, {network: b, dhcp4: true}]}}`)
 
 	for text, want := range map[string]string{
@@ -231,7 +233,7 @@ func TestHowFilesAreWritten(t *testing.T) {
 }
 
 func FuzzConvert(f *testing.F) {
-	for _, name := range []string{"vsphere", "oci", "kubevirt"} {
+	for _, name := range []string{"vsphere", "vsphere-class", "oci", "kubevirt"} {
 		f.Add(sample(f, name), name == "oci")
 	}
 	f.Fuzz(func(t *testing.T, input string, live bool) {
@@ -258,8 +260,12 @@ spec:
             - {op: add, path: /spec/template/spec/server, valueFrom: {variable: url}}
             - {op: add, path: /spec/template/spec/thumbprint, valueFrom: {variable: pin}}
             - {op: add, path: /spec/template/spec/controlPlaneEndpoint, valueFrom: {variable: endpoint}}
+        - selector: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: VSphereMachineTemplate}
+          jsonPatches:
+            - {op: add, path: /spec/template/spec/server, valueFrom: {variable: url}}
+            - {op: add, path: /spec/template/spec/thumbprint, valueFrom: {variable: pin}}
 `+old("v1beta2", "VSphereClusterTemplate", "a", "{template: {spec: {}}}")+vsphereTemplate("server: s, thumbprint: ab, datacenter: dc"), Options{})
 	assertSpecs(t, result, "{site: {secretName: set-by-a-patch, vsphere: {url: set-by-a-patch, datacenter: dc}}, vsphere: {disableAntiAffinity: true}}",
-		"{build: WithData, vsphere: {template: t, cloneMode: LinkedIfPossible, cpus: 2, memoryMiB: 2048, shutdownTimeoutSeconds: 0}}")
-	assert.Regexp(t, `(?s)spec/site/secretName, valueFrom: \{template: '+\{\{ .login .*spec/site/vsphere/url,.*spec/site/vsphere/thumbprint,.*spec/controlPlaneEndpoint,`, result.Text)
+		"{build: WithData, restartPolicy: UnlessStopped, vsphere: {template: t, cloneMode: LinkedIfPossible, cpus: 2, memoryMiB: 2048, shutdownTimeoutSeconds: 0}}")
+	assert.Regexp(t, `(?s)spec/site/secretName\s+valueFrom:\s+template: '+\{\{ .login .*spec/site/vsphere/url,.*spec/site/vsphere/thumbprint,.*spec/controlPlaneEndpoint,`, result.Text)
 }

@@ -88,7 +88,9 @@ func (c *conversion) dropManagedBy() {
 }
 
 // makesEndpoint reports whether the converted cluster leaves its endpoint to Lathe.
-func (c *conversion) makesEndpoint() bool { return !c.spec.get("controlPlaneEndpoint.host").hasValue() }
+func (c *conversion) makesEndpoint() bool {
+	return !c.spec.get("controlPlaneEndpoint.host").hasValue() && !c.spec.get("waitForEndpoint").hasValue()
+}
 
 // addNoteOnce adds a note that holds for the whole input, under the first object that it applies to.
 func (c *conversion) addNoteOnce(text string) {

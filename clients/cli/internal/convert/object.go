@@ -36,6 +36,10 @@ type object struct {
 	reported map[Message]bool
 	// patched has the fields of a template that a ClusterClass's patches set.
 	patched []string
+	// patchValues has the value or valueFrom of the last patch of each of those fields.
+	patchValues map[string]*yaml.Node
+	// writes has what the patches that are rewritten so far change in the output.
+	writes []patchWrite
 	// retyped has the variables that were strings in the input and are numbers in the output.
 	retyped []string
 	// edits replace single values in the text of an object that is not converted, such as the kind in a reference.

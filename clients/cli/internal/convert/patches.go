@@ -1,143 +1,197 @@
 package convert
 
 import (
+	"errors"
 	"slices"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
 
-// rewritePatches changes the paths in a ClusterClass's patches to those of Lathe's fields. It drops each patch whose field
-// has no equivalent.
+// rewritePatches changes a ClusterClass's patches to those of Lathe's fields. It drops each patch that has no equivalent.
 func (cv *converter) rewritePatches(class *object) {
-	drop := func(list, item field) {
-		list.node.Content = slices.DeleteFunc(list.node.Content, func(n *yaml.Node) bool { return n == item.node })
-		class.needsEncoding = true
-	}
 	patches := class.root.at("spec.patches")
 	for _, patch := range patches.items() {
 		if patch.at("external").hasValue() {
-			patch.at("external").addNote("this extension must learn Lathe's kinds, if it patches the old provider's")
+			cv.reportExtension(class, patch.at("external"))
 			continue
 		}
 		for _, definition := range patch.at("definitions").items() {
-			selector := definition.at("selector")
-			changes := definition.at("jsonPatches")
-			if len(references(selector)) == 0 {
+			if len(references(definition.at("selector"))) == 0 {
 				continue
 			}
+			templates := cv.selectedTemplates(class, definition.at("selector"))
+			changes := definition.at("jsonPatches")
+			var rewritten []*yaml.Node
 			for _, change := range changes.items() {
-				templates := cv.templatesOf(class, selector.at("kind").peek())
-				rewritten := cv.rewritePatch(templates, changes, change)
-				if !rewritten {
-					drop(changes, change)
+				if path, known := cv.patchPaths[change.node]; known {
+					change.path = path
 				}
+				rewritten = append(rewritten, cv.rewritePatch(templates, change)...)
 			}
+			changes.setItems(rewritten)
 			if !changes.hasValue() {
-				drop(patch.at("definitions"), definition)
+				patch.at("definitions").dropItem(definition)
 			}
 		}
 		if !patch.at("definitions").hasValue() {
-			drop(patches, patch)
+			patches.dropItem(patch)
 		}
 	}
 }
 
-func (cv *converter) templatesOf(class *object, kind string) (templates []*object) {
-	for _, found := range cv.targets[class] {
-		if found.kind == kind && found.newKind != "" {
-			templates = append(templates, found)
+// setItems replaces the items of a list in an object that is not converted.
+func (f field) setItems(items []*yaml.Node) {
+	if f.node != nil && f.node.Kind == yaml.SequenceNode && !slices.Equal(f.node.Content, items) {
+		f.node.Content = items
+		f.object.needsEncoding = true
+	}
+}
+
+func (f field) dropItem(item field) {
+	f.setItems(slices.DeleteFunc(slices.Clone(f.node.Content), func(n *yaml.Node) bool { return n == item.node }))
+}
+
+// reportExtension reports a runtime extension, which is a program that cannot be converted. It is a loss if the class
+// clearly relies on it to fill in one of the old provider's templates.
+func (cv *converter) reportExtension(class *object, external field) {
+	makesPatches := external.at("generatePatchesExtension").or(external.at("generateExtension")).hasValue()
+	for _, template := range cv.targets[class] {
+		if makesPatches && template.isCluster() && template.provider.backend == "vsphere" && !template.spec().at("server").hasValue() {
+			external.reportLoss("only this extension can give %s its server, and it must first learn Lathe's kinds", template)
+			return
+		}
+	}
+	external.addNote("this extension must learn Lathe's kinds, if it patches the old provider's")
+}
+
+// selectedTemplates returns the converted templates of a class that a patch's selector matches.
+func (cv *converter) selectedTemplates(class *object, selector field) (templates []*object) {
+	spec := class.root.at("spec")
+	match := selector.at("matchResources")
+	var holders []field
+	if !match.hasValue() || match.at("infrastructureCluster").peek() == "true" {
+		holders = append(holders, spec.at("infrastructure"))
+	}
+	if !match.hasValue() || match.at("controlPlane").peek() == "true" {
+		holders = append(holders, spec.at("controlPlane"))
+	}
+	for _, workers := range spec.at("workers.machineDeployments").items() {
+		matches := func(name field) bool { return matchesClass(name.peek(), workers.at("class").peek()) }
+		if !match.hasValue() || slices.ContainsFunc(match.at("machineDeploymentClass.names").items(), matches) {
+			holders = append(holders, workers)
+		}
+	}
+	for _, holder := range holders {
+		for _, ref := range references(holder) {
+			found := cv.target(ref)
+			if found != nil && found.kind == selector.at("kind").peek() && found.newKind != "" && !slices.Contains(templates, found) {
+				templates = append(templates, found)
+			}
 		}
 	}
 	return templates
 }
 
-// rewritePatch changes the path of one JSON patch, and reports whether it could. To find the new path, it puts a marker
-// at the old path in a copy of the template, converts the copy, and looks for the marker. So patches need no rules of
-// their own.
-func (cv *converter) rewritePatch(templates []*object, changes, change field) bool {
+// matchesClass matches the name of a worker class as Cluster API does: a pattern can start or end with *.
+func matchesClass(pattern, class string) bool {
+	if suffix, isPattern := strings.CutPrefix(pattern, "*"); isPattern {
+		return strings.HasSuffix(class, suffix)
+	}
+	if prefix, isPattern := strings.CutSuffix(pattern, "*"); isPattern {
+		return strings.HasPrefix(class, prefix)
+	}
+	return pattern == class
+}
+
+// rewritePatch returns the JSON patches that take the place of one. It finds them by converting changed copies of the
+// templates, so patches need no rules of their own.
+func (cv *converter) rewritePatch(templates []*object, change field) []*yaml.Node {
 	old := change.at("path").peek()
 	if len(templates) == 0 {
 		change.reportLoss("its template is not in the input, so the patch of %s cannot follow", old)
-		return false
+		return nil
+	}
+	if cv.repeatsClustersSite(templates, change) {
+		return nil
+	}
+	patches, err := cv.rewritePath(templates, change)
+	if err == nil && len(patches) == 0 {
+		patches, err = cv.rewriteByComparison(templates, change)
+	}
+	switch {
+	case err != nil:
+		change.reportLoss("%s has no equivalent that takes the same value, so the patch needs rewriting by hand: %v", old, err)
+	case len(patches) == 0 && change.at("value").hasValue():
+		change.addNote("is left out, since %s with this value changes nothing in Lathe's template", old)
+	}
+	return patches
+}
+
+// repeatsClustersSite reports whether a patch gives machine templates the server or thumbprint that the class also gives
+// their cluster. In Lathe they have that from the cluster's site.
+func (cv *converter) repeatsClustersSite(templates []*object, change field) bool {
+	path := strings.TrimPrefix(change.at("path").peek(), templateSpec)
+	value := change.at("valueFrom").or(change.at("value")).node
+	isDifferent := func(template *object) bool {
+		cluster := cv.clusters[template]
+		hasOwnSite := parsePointer(templateSpec+"site").get(template.output) != nil
+		return hasOwnSite || !cluster.isPatched(path) || !sameValue(cluster.patchValues[path], value)
+	}
+	return (path == "server" || path == "thumbprint") && !slices.ContainsFunc(templates, isDifferent)
+}
+
+// rewritePath converts a patch whose value Lathe takes as it is, and returns no patches for any other. To find the new
+// path, it puts a marker at the old path in a copy of the template, converts the copy, and looks for the marker.
+func (cv *converter) rewritePath(templates []*object, change field) (patches []*yaml.Node, _ error) {
+	old := parsePointer(change.at("path").peek())
+	if change.at("op").peek() == "remove" || old.appends() {
+		return nil, nil
 	}
 	marker := cv.variables.token("${marker}")
 	trial, marked := cv.newTrial(templates[0])
-	var paths [][]string
-	markerSet := setAtPointer(marked.root.node, strings.Split(strings.TrimPrefix(old, "/"), "/"), marker)
-	if markerSet {
-		paths = pathsTo(field{node: trial.convert(marked).object}, marker)
+	markerSet := old.set(marked.root.node, text(marker))
+	if !markerSet {
+		return nil, nil
 	}
-	if len(paths) == 0 {
-		change.reportLoss("%s has no equivalent that takes the same value, so the patch needs rewriting by hand", old)
-		return false
+	targets := pointersTo(field{node: trial.convert(marked).object}, marker)
+	if err := checkTargets(templates, targets); err != nil {
+		return nil, err
 	}
-	if slices.Contains(marked.retyped, marker) {
+	if len(targets) > 0 && slices.Contains(marked.retyped, marker) {
 		retype(change)
 	}
-	for i, path := range paths {
-		for _, template := range templates {
-			// A JSON patch fails if the parent of its path is missing, so the template gets an empty one.
-			if parent := path[:len(path)-1]; !slices.ContainsFunc(parent, isIndex) {
-				tree{node: template.output}.at(strings.Join(parent, "."))
-			}
-		}
+	for i, target := range targets {
 		if i > 0 {
 			change.node = expand(change.node, false)
-			change.object.needsEncoding = true
-			changes.node.Content = append(changes.node.Content, change.node)
 		}
-		change.at("path").replace("/" + strings.Join(path, "/"))
+		for _, template := range templates {
+			// The output has no field whose value was empty, and only add can set one that is not there.
+			if target.get(template.output) == nil {
+				change.at("op").replace("add")
+			}
+			target.makeParent(template.output)
+			template.writes = append(template.writes, patchWrite{old: old, target: target})
+		}
+		change.at("path").replace(target.String())
+		patches = append(patches, change.node)
 	}
-	return true
+	return patches, nil
 }
 
-func isIndex(key string) bool {
-	_, err := strconv.Atoi(key)
-	return err == nil
-}
-
-// setAtPointer sets the value at a JSON pointer, given as its keys, to marker. It creates missing mappings on the way, and
-// reports whether it succeeded.
-func setAtPointer(node *yaml.Node, keys []string, marker string) bool {
-	if node.Kind == yaml.SequenceNode {
-		i, err := strconv.Atoi(keys[0])
-		inRange := err == nil && i >= 0 && i < len(node.Content)
-		if !inRange || len(keys) == 1 {
-			return false
-		}
-		return setAtPointer(node.Content[i], keys[1:], marker)
-	}
-	if node.Kind != yaml.MappingNode {
-		return false
-	}
-	key := strings.NewReplacer("~1", "/", "~0", "~").Replace(keys[0])
-	if len(keys) == 1 {
-		tree{node: node}.put(key, text(marker))
-		return true
-	}
-	if !(field{node: node}).child(key).present() {
-		tree{node: node}.put(key, newTree().node)
-	}
-	return setAtPointer(field{node: node}.child(key).node, keys[1:], marker)
-}
-
-// pathsTo returns the keys of each JSON pointer below f whose value is marker.
-func pathsTo(f field, marker string) (paths [][]string) {
-	if f.peek() == marker {
-		return [][]string{nil}
-	}
-	for i, child := range f.children() {
-		key := strconv.Itoa(i)
-		if child.key != nil {
-			key = strings.NewReplacer("~", "~0", "/", "~1").Replace(child.key.Value)
-		}
-		for _, rest := range pathsTo(child, marker) {
-			paths = append(paths, append([]string{key}, rest...))
+func checkTargets(templates []*object, targets []pointer) error {
+	site := parsePointer(templateSpec + "site")
+	for _, target := range targets {
+		for _, template := range templates {
+			if site.contains(target) && site.child("secretName").get(template.output) == nil {
+				return errors.New("in Lathe it is a setting of the cluster's site, or of a site in the workers' config")
+			}
+			if err := template.checkNotRemoved(target); err != nil {
+				return err
+			}
 		}
 	}
-	return paths
+	return nil
 }
 
 // retype makes a patch give a number where it gave a string. A variable is wrapped in a template, because Cluster API

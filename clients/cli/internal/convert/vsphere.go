@@ -2,10 +2,14 @@ package convert
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/cluster-api-lathe/lathe/internal/target"
 )
 
 // anyDatacenter is how the old provider names a vCenter's only datacenter.
@@ -83,15 +87,41 @@ func tenantsOf(allowed field) (tenants []string) {
 		tenants = append(tenants, name.text())
 	}
 	if selector := allowed.at("selector"); selector.hasValue() {
-		selector.reportLoss("a site lists its tenants by name or pattern, not by label")
+		names := selectedNames(selector)
+		if len(names) == 0 {
+			selector.reportLoss("a site lists its tenants by name or pattern, not by label")
+		}
+		selector.markRead()
+		tenants = append(tenants, names...)
 	}
 	return tenants
+}
+
+// selectedNames returns the namespaces of a label selector that only names them, and nothing for any other selector.
+func selectedNames(selector field) (names []string) {
+	labels := selector.at("matchLabels").entries()
+	expressions := selector.at("matchExpressions").items()
+	if len(labels)+len(expressions) != 1 {
+		return nil
+	}
+	if name := selector.at("matchLabels").child(corev1.LabelMetadataName).peek(); name != "" {
+		return []string{name}
+	}
+	for _, expression := range expressions {
+		if expression.at("key").peek() == corev1.LabelMetadataName && expression.at("operator").peek() == "In" {
+			for _, name := range expression.at("values").items() {
+				names = append(names, name.peek())
+			}
+		}
+	}
+	return names
 }
 
 func vsphereCluster(c *conversion) {
 	site := c.vsphereSite(field{})
 	c.setSite(site)
 	c.copyEndpoint()
+	c.awaitMissingEndpoint()
 	if hasAntiAffinity(c.old) {
 		c.spec.set("vsphere.workerAntiAffinity", plainScalar("true"))
 	} else {
@@ -99,6 +129,18 @@ func vsphereCluster(c *conversion) {
 	}
 	c.old.markRead("clusterModules")
 	c.addZones(c.spec.at("vsphere"), site, false)
+}
+
+// awaitMissingEndpoint makes a cluster wait if the input gives it no endpoint. The old provider makes none either, and lets
+// another program write one later, where Lathe would refuse the spec.
+func (c *conversion) awaitMissingEndpoint() {
+	hasHost := func(o *object) bool { return o.spec().at("controlPlaneEndpoint.host").hasValue() }
+	users := c.users[c.original(c.source)]
+	if hasHost(c.source) || slices.ContainsFunc(users, hasHost) || c.source.isPatchedBelow("controlPlaneEndpoint") || c.hostedBy() != "" {
+		return
+	}
+	c.spec.set("waitForEndpoint", plainScalar("true"))
+	c.source.addNote("has no endpoint, so unlike the old provider's cluster it is not provisioned until it is given one")
 }
 
 // hasAntiAffinity reads a VSphereCluster's spec. The old provider has anti-affinity only behind a feature gate, and a
@@ -118,6 +160,9 @@ func vsphereMachine(c *conversion) {
 		c.setSite(site)
 	}
 	c.spec.setText("build", "WithData")
+	// The old provider powers on each VM that it finds off.
+	c.spec.setText("restartPolicy", "UnlessStopped")
+	c.setNameTemplate(old.at("naming.template").or(old.at("namingStrategy.template")))
 	out := c.spec.at("vsphere")
 	out.copyAll(old, "template", "folder", "resourcePool", "datastore", "storagePolicyName>storagePolicy")
 	mode := old.at("cloneMode").translate(map[string]string{
@@ -175,6 +220,7 @@ func vsphereMachine(c *conversion) {
 	old.at("os").translate(map[string]string{"": "", "Linux": ""})
 	c.setInterfaces(out)
 	setShutdown(out, old)
+	c.reportMachineDifferences()
 	// A machine with a site of its own is not given its cluster's failure domains or anti-affinity.
 	if hasOwnSite && c.cluster != nil {
 		c.addZones(out, site, true)
@@ -184,6 +230,15 @@ func vsphereMachine(c *conversion) {
 			)
 		}
 	}
+}
+
+// setNameTemplate copies the template of a VM's name, which has the same data and functions in Lathe.
+func (c *conversion) setNameTemplate(from field) {
+	if err := target.CheckNameTemplate(from.peek()); err != nil && !hasVariable(from.peek()) {
+		from.reportLoss("%v", err)
+		return
+	}
+	c.spec.copy("nameTemplate", from)
 }
 
 // atLeast copies a number. If that is absent or below least, it writes instead, as the old provider would have.
@@ -217,13 +272,22 @@ func setShutdown(out tree, old field) {
 	if mode.peek() == "soft" {
 		mode.reportLoss("Lathe waits at most an hour for a guest to shut down")
 	}
+	isTimeoutPatched := old.object.isPatched("guestSoftPowerOffTimeout") || old.object.isPatched("guestSoftPowerOffTimeoutSeconds")
+	if isTimeoutPatched && old.object.isPatched("powerOffMode") {
+		mode.reportLoss("is patched apart from its timeout, and Lathe has one field for both")
+	}
 	if mode.peek() != "trySoft" {
 		old.markRead("guestSoftPowerOffTimeout", "guestSoftPowerOffTimeoutSeconds")
 		return
 	}
-	out.copy(path, old.at("guestSoftPowerOffTimeoutSeconds"))
+	// The old provider takes a timeout of zero for its default, where Lathe would cut the power at once.
+	if timeout := old.at("guestSoftPowerOffTimeoutSeconds"); timeout.text() != "0" {
+		out.copy(path, timeout)
+	}
 	if wait, err := time.ParseDuration(duration.peek()); err == nil {
 		duration.markRead()
-		out.set(path, plainScalar(strconv.Itoa(int(wait.Seconds()))))
+		if wait != 0 {
+			out.set(path, plainScalar(strconv.Itoa(int(wait.Seconds()))))
+		}
 	}
 }

@@ -23,8 +23,7 @@ func (c *conversion) setInterfaces(out tree) {
 		if device.at("mtu").text() != "0" {
 			nic.copyAll(device, "mtu")
 		}
-		// Lathe does not wait for any particular interface to get an address, so this setting is not needed.
-		device.markRead("skipIPAllocation")
+		c.reportAwaitedAddress(device)
 		for _, key := range []string{"dhcp4Overrides", "dhcp6Overrides"} {
 			if overrides := device.at(key); overrides.hasValue() {
 				nic.at(key).copyAll(
@@ -51,6 +50,23 @@ func (c *conversion) setInterfaces(out tree) {
 		}
 		c.addAddresses(nic, device, strconv.Itoa(i))
 	}
+}
+
+// reportAwaitedAddress reports a device that has no way to get an address. The old provider then builds nothing until
+// another program has patched ipAddrs into the machine, unless the device has skipIPAllocation. Lathe never waits so.
+func (c *conversion) reportAwaitedAddress(device field) {
+	mayBeTrue := func(key string) bool { return hasVariable(device.at(key).peek()) || device.at(key).isTrue() }
+	isSettled := slices.ContainsFunc([]string{"skipIPAllocation", "dhcp4", "dhcp6"}, mayBeTrue)
+	device.markRead("skipIPAllocation")
+	if isSettled || device.at("ipAddrs").hasValue() || device.at("addressesFromPools").hasValue() {
+		return
+	}
+	const why = "the old provider waits for another program to patch it in, and Lathe would start the VM without it; use addressesFromPools"
+	if c.source.isPatchedBelow("network") {
+		device.at("ipAddrs").addNote("unless the class gives this device an address, " + why)
+		return
+	}
+	device.at("ipAddrs").reportLoss(why)
 }
 
 // addRoute converts a route. The old provider hands its destination to netplan, which also takes "default" and an address

@@ -94,8 +94,9 @@ func (c *conversion) addZones(out tree, site site, forMachine bool) {
 		if hosts := topology.at("hosts"); forMachine && hosts.hasValue() {
 			hosts.reportLoss("Lathe keeps VMs on a host group only in a cluster of its own, and on that cluster's site")
 		} else {
-			// Lathe creates its own VM group, so the old one's name is not needed.
-			hosts.markRead("vmGroupName")
+			if group := hosts.at("vmGroupName"); group.hasValue() {
+				group.addNote("Lathe keeps VMs on the hosts with a VM group and a mandatory rule of its own, so your rules for this group will not apply to them")
+			}
 			made.copyAll(hosts, "hostGroupName>hostGroup")
 		}
 	}

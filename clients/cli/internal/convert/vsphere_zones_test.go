@@ -28,7 +28,7 @@ func TestZonesInAnotherDatacenter(t *testing.T) {
   vsphere: {url: VSPHERE_SERVER, datacenter: VSPHERE_DATACENTER, otherDatacenters: [DC1], thumbprint: VSPHERE_TLS_THUMBPRINT}}`
 		domains = `failureDomains: [{name: east, datacenter: VSPHERE_DATACENTER, computeCluster: DC0_C0, datastore: LocalDS_0, networks: [VM Network],
   resourcePool: DC0_C0/Resources, controlPlane: true}, {name: west, datacenter: DC1, computeCluster: DC1_C0}]`
-		machine = "build: WithData, staticAddresses: [{interface: 1, address: 192.0.2.10/24, gateway: 192.0.2.1}], vsphere: {" + vsphereBlock
+		machine = "build: WithData, restartPolicy: UnlessStopped, staticAddresses: [{interface: 1, address: 192.0.2.10/24, gateway: 192.0.2.1}], vsphere: {" + vsphereBlock
 		cluster = "{" + site + ", controlPlaneEndpoint: {host: CONTROL_PLANE_ENDPOINT_IP, port: 6443}, vsphere: {disableAntiAffinity: true, " + domains + "}}"
 	)
 	named := sample(t, "vsphere") + westZone

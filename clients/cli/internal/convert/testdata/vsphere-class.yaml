@@ -22,6 +22,7 @@ spec:
     - {name: server, required: true, schema: {openAPIV3Schema: {type: string}}}
     - {name: thumbprint, required: true, schema: {openAPIV3Schema: {type: string}}}
     - {name: workerCPUs, required: true, schema: {openAPIV3Schema: {type: integer, default: 4}}}
+    - {name: networks, required: true, schema: {openAPIV3Schema: {type: array, items: {type: string}, default: ['${VSPHERE_NETWORK}', DC0_DVPG0]}}}
   patches:
     - name: settings
       definitions:
@@ -30,6 +31,7 @@ spec:
             kind: VSphereClusterTemplate
             matchResources: {infrastructureCluster: true}
           jsonPatches:
+            - {op: add, path: /spec, value: {template: {spec: {}}}}
             - {op: add, path: /spec/template/spec/controlPlaneEndpoint, valueFrom: {template: "host: '{{ .endpoint }}'\nport: 6443\n"}}
             - {op: add, path: /spec/template/spec/identityRef, valueFrom: {template: "kind: Secret\nname: '{{ .login }}'\n"}}
             - {op: add, path: /spec/template/spec/server, valueFrom: {variable: server}}
@@ -40,13 +42,30 @@ spec:
             matchResources: {machineDeploymentClass: {names: [worker]}}
           jsonPatches:
             - {op: add, path: /spec/template/spec/numCPUs, valueFrom: {variable: workerCPUs}}
+            - {op: add, path: /spec/template/spec/naming, value: {template: '{{ .machine.name }}-vm'}}
+            - {op: add, path: /spec/template/spec/cloneMode, value: fullClone}
+            - {op: remove, path: /spec/template/spec/memoryMiB}
+            - op: replace
+              path: /spec/template/spec/template
+              valueFrom:
+                template: |-
+                  {{- if eq .builtin.machineDeployment.version "v1.34.3" -}}
+                  ${VSPHERE_TEMPLATE}
+                  {{- else -}}
+                  missing
+                  {{- end -}}
+            - op: replace
+              path: /spec/template/spec/network/devices
+              valueFrom:
+                template: |
+                  {{- range .networks }}
+                  - networkName: {{ . | quote }}
+                    dhcp4: true
+                  {{- end }}
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
 kind: VSphereClusterTemplate
 metadata: {name: '${CLUSTER_NAME}'}
-spec:
-  template:
-    spec: {}
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
 kind: VSphereMachineTemplate
@@ -58,6 +77,7 @@ spec:
       server: ${VSPHERE_SERVER}
       thumbprint: ${VSPHERE_TLS_THUMBPRINT}
       datacenter: ${VSPHERE_DATACENTER}
+      memoryMiB: 4096
       network: {devices: [{networkName: '${VSPHERE_NETWORK}', dhcp4: true}]}
 ---
 apiVersion: controlplane.cluster.x-k8s.io/v1beta2
