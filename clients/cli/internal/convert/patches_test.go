@@ -136,6 +136,13 @@ func TestAMachinesDatacenterCannotBePatchedIntoItsClustersSite(t *testing.T) {
 	assert.Contains(t, losses[0].Text, "a setting of the cluster's site")
 }
 
+func TestASiteOfItsOwnCannotComeFromTheClustersPatches(t *testing.T) {
+	input := strings.Replace(sample(t, "vsphere-class"), "kind: VSphereMachineTemplate, name: '${CLUSTER_NAME}'", "kind: VSphereMachineTemplate, name: a", 1)
+	losses := mustConvert(t, input+"\n"+vsphereTemplate("datacenter: another"), Options{}).Losses
+	require.Len(t, losses, 1)
+	assert.Contains(t, losses[0].String(), "ns/a: needs a site of its own")
+}
+
 func TestAClassThatLeavesItsServerToAnExtensionIsALoss(t *testing.T) {
 	const class = `apiVersion: cluster.x-k8s.io/v1beta2
 kind: ClusterClass

@@ -158,6 +158,9 @@ func vsphereMachine(c *conversion) {
 	hasOwnSite := c.Live || own != shared
 	if hasOwnSite {
 		c.setSite(site)
+		if site.secret == placeholder || site.block.get("url").peek() == placeholder {
+			c.source.reportLoss("needs a site of its own, and the class's patches give the server or the Secret only to the cluster")
+		}
 	}
 	c.spec.setText("build", "WithData")
 	// The old provider powers on each VM that it finds off.
