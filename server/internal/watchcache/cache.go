@@ -149,11 +149,14 @@ func (c *Cache) RecordAbsent(name string, observed time.Time) {
 	}
 }
 
-// DropAnswer forgets what calls have read under a name, which leaves only the watch's report.
+// DropAnswer forgets what calls have read under a name, which leaves only the watch's report. A record of absence stays,
+// since the watch may still show a machine that has been released.
 func (c *Cache) DropAnswer(name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.set(name, entry{watched: c.entries[name].watched})
+	if e := c.entries[name]; e.answered == nil || !e.answered.absent {
+		c.set(name, entry{watched: e.watched})
+	}
 }
 
 // dropMissedAnswer is for a name that a new watch has not found. If a call read a machine of that name so long before

@@ -2,9 +2,11 @@ package oci
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	sim "github.com/cluster-api-lathe/lathe/internal/sim/oci"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
@@ -38,6 +40,20 @@ func TestDeleteRemovesNothingOfAReleasedMachine(t *testing.T) {
 		o.requireDeleteRemovesNothing(handle)
 		assert.Len(t, o.members(), 1)
 	})
+}
+
+func TestARepeatedReleaseDoesNotBringBackWhatTheWatchStillShows(t *testing.T) {
+	o := newOldCluster(t)
+	_, request := o.launch(sim.CAPOCIMachine{Name: "a"})
+	handle := o.adopt(request).GetHandle()
+	slow := o.another(func(site *lathev1.OCISite) { site.PollInterval = durationpb.New(10 * time.Minute) })
+	slow.AwaitHealth(lathev1.HealthState_HEALTH_STATE_HEALTHY)
+	for range 2 {
+		_, err := slow.Machines.Release(t.Context(), &lathev1.ReleaseMachineRequest{Ref: request.GetRef(), Handle: handle})
+		require.NoError(t, err)
+		_, err = slow.Get("a")
+		workertest.Refused(t, err, fault.MachineNotFound)
+	}
 }
 
 func TestLathesOwnMachineIsReleasedAndAdoptedUnderAnotherName(t *testing.T) {
