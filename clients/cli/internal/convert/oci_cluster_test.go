@@ -136,3 +136,18 @@ func TestTheLoadBalancerIsTheOneThatTheOldProviderMade(t *testing.T) {
   infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: OCICluster, name: a}}}`, Options{})
 	assert.Contains(t, fmt.Sprint(result.Losses), "apiServerPort 443")
 }
+
+func TestAPatchedNetworkIsListedInItsTemplate(t *testing.T) {
+	const ref = "{apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: OCIClusterTemplate"
+	patching := func(path string) Result {
+		return mustConvert(t, "{apiVersion: cluster.x-k8s.io/v1beta2, kind: ClusterClass, metadata: {name: a}, spec: {infrastructure: {templateRef: "+ref+", name: a}}, "+
+			"patches: [{name: a, definitions: [{selector: "+ref+"}, jsonPatches: [{op: add, path: /spec/template/spec/networkSpec/vcn/"+path+", value: a}]}]}]}}\n"+
+			old("v1beta2", "OCIClusterTemplate", "a", "{template: {spec: {networkSpec: {vcn: {subnets: [{name: c, role: control-plane, type: private}]}}}}}"), Options{})
+	}
+	result := patching("subnets/0/cidr")
+	assert.Empty(t, result.Losses)
+	assert.Contains(t, result.Text, "path: /spec/template/spec/oci/network/subnets/0/cidr")
+	assert.Regexp(t, `network:\s+subnets:\s+- name: c\n`, result.Text)
+	assert.NotContains(t, patching("cidr").Text, "network:")
+	assert.Contains(t, fmt.Sprint(patching("subnets/0/id").Losses), "give each such id a value")
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // The roles of the old provider's subnets and security groups.
@@ -54,6 +55,16 @@ func (n ociNetwork) subnet(role string) field {
 }
 
 func (n ociNetwork) exists() bool { return n.subnet(oldControlPlane).at("id").hasValue() }
+
+// patchedInVCN returns the paths below vcn that a ClusterClass's patches set. The cluster must be in the input.
+func (n ociNetwork) patchedInVCN() (paths []string) {
+	for _, patched := range n.spec.object.patched {
+		if path, isInVCN := strings.CutPrefix(patched, "networkSpec/vcn/"); isInVCN {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
 
 // networkPart is a subnet or security group that the old cluster has.
 type networkPart struct {
@@ -183,6 +194,9 @@ func (f field) markReadIfFalse() {
 // listNetwork writes a new network as the old provider would have made it, with its defaults.
 func listNetwork(out tree, n ociNetwork) {
 	writeVCNRange(out, n)
+	if slices.ContainsFunc(n.patchedInVCN(), func(path string) bool { return strings.HasSuffix(path, "/id") }) {
+		n.spec.object.reportLoss("a patch gives the id of a subnet or group, and the template shows a new network; give each such id a value here")
+	}
 	network := out.at("network")
 	network.copyAll(n.vcn, "name", "dnsLabel", "isIpv6Enabled>ipv6")
 	if unsent := n.vcn.at("isOracleGuaAllocationEnabled"); unsent.hasValue() {

@@ -15,6 +15,10 @@ func (n ociNetwork) isPlain() bool {
 			return false
 		}
 	}
+	// A patch needs the same layout in the template as its own field gives, and only the range is in both.
+	if slices.ContainsFunc(n.patchedInVCN(), func(path string) bool { return path != "cidr" && path != "cidrs/0" }) {
+		return false
+	}
 	return !n.exists() && allPlain(n.vcn.at("subnets").items(), isPlainSubnet) && allPlain(n.groups(), isPlainGroup)
 }
 
