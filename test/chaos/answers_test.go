@@ -38,7 +38,7 @@ const (
 var refusals = []outcome{
 	machineNotFound, clusterNotFound, clusterInUse, nameTaken, notOwned, specMismatch, marksRemoved, markedAsTemplate,
 	"ERROR_REASON_INVALID_REQUEST", "ERROR_REASON_INVALID_SPEC", "ERROR_REASON_INVALID_HANDLE", "ERROR_REASON_SITE_CHANGED", "ERROR_REASON_INTERNAL",
-	"ERROR_REASON_POWER_REFUSED", "ERROR_REASON_POWER_CONFLICT",
+	"ERROR_REASON_POWER_REFUSED", "ERROR_REASON_POWER_CONFLICT", "ERROR_REASON_ADOPT_REFUSED", "ERROR_REASON_RELEASE_REFUSED",
 }
 
 // refusalOf returns undecided for any error that is not one of refusals.

@@ -27,7 +27,7 @@ var (
 
 const (
 	// shortRun is enough lifecycles for every plot on every platform.
-	shortRun = 63
+	shortRun = 66
 	bootTime = 200 * time.Millisecond
 )
 

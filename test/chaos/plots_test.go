@@ -32,6 +32,8 @@ const (
 	// operated has the machine rebooted, stopped and started through three workers at once, and reads its console and the
 	// site's inventory.
 	operated plot = "operated"
+	// handedOver has the machine released, and adopted by another owner through three workers at once.
+	handedOver plot = "handed-over"
 
 	// cloned has a clone and a restore made beside the machine, and then deletes the machine and makes it again.
 	cloned plot = "cloned"
@@ -63,7 +65,7 @@ const (
 )
 
 var plots = []plot{
-	raced, scattered, abandoned, envied, managed, operated, held, reborn, cloned, restored, unstamped, twinned,
+	raced, scattered, abandoned, envied, managed, operated, handedOver, held, reborn, cloned, restored, unstamped, twinned,
 	moved, remarked, unmarked, templated, cleared, clustered, clusterReborn, clusterUnmarked, clusterCloned, plain,
 }
 

@@ -34,6 +34,8 @@ func (s story) tell() {
 		s.manage()
 	case operated:
 		m.operate()
+	case handedOver:
+		m.handOver()
 	case cloned:
 		m.copyBeside()
 	case restored:

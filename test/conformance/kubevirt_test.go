@@ -3,6 +3,7 @@ package conformance
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
@@ -132,6 +133,24 @@ func (p *kubeVirt) AddForeign(name string) func() string {
 	p.t.Cleanup(func() { p.Remove(name) })
 	wait.For(p.t, "the foreign VM to run", func() string { return wait.Unless(p.vm(name).Status.Ready, "not ready") })
 	return func() string { return string(p.vm(name).UID) + " " + p.vm(name).ResourceVersion }
+}
+
+func (p *kubeVirt) AddFromOwnProvider(name string, data []byte) string {
+	machine := kubevirt.CAPKMachine{Namespace: p.namespaces[0], Name: name, Cluster: "old", BootstrapSecret: name, UserData: data}
+	template, err := p.Fixture().Spec.GetKubevirt().GetVirtualMachineTemplate().MarshalJSON()
+	require.NoError(p.t, err)
+	require.NoError(p.t, json.Unmarshal(template, &machine.Template))
+	machine.Template.Spec.RunStrategy = new(virt.RunStrategyAlways)
+	require.NoError(p.t, p.cluster.CreateCAPKMachine(p.ctx, machine))
+	p.t.Cleanup(func() {
+		require.NoError(p.t, p.cluster.DeleteCAPKMachine(p.ctx, machine))
+		wait.For(p.t, "the VM and its parts to go", func() string {
+			left := strings.Join(p.Leftovers(), ", ")
+			return wait.Unless(!strings.Contains(left, name), left)
+		})
+	})
+	wait.For(p.t, "the VM to run", func() string { return wait.Unless(p.vm(name).Status.Ready, "not ready") })
+	return machine.ProviderID()
 }
 
 func (p *kubeVirt) PowerOff(name string) {

@@ -84,6 +84,16 @@ func (p *oracleCloud) AddForeign(name string) func() string {
 	return func() string { return fmt.Sprint(p.sim.Live("instances", name)) }
 }
 
+// AddFromOwnProvider launches in the simulator's own subnet, so that nothing but the machine is left over.
+func (p *oracleCloud) AddFromOwnProvider(name string, data []byte) string {
+	id := p.launch(oci.Doc{
+		"displayName":  name,
+		"freeformTags": oci.Doc{"CreatedBy": "OCIClusterAPIProvider"},
+		"metadata":     oci.Doc{"user_data": base64.StdEncoding.EncodeToString(data)},
+	})
+	return "oci://" + id
+}
+
 func (p *oracleCloud) PowerOff(name string) {
 	p.sim.Set(p.Instances(name)[0].ID, "lifecycleState", "STOPPED")
 }

@@ -25,6 +25,9 @@ type platform interface {
 	// AddForeign makes a running machine without Lathe's marks. snapshot describes it so fully that any
 	// change shows. It is removed when the case ends.
 	AddForeign(name string) (snapshot func() string)
+	// AddFromOwnProvider makes a running machine with this bootstrap data as the platform's own Cluster API provider
+	// does. What is left of it is removed when the case ends.
+	AddFromOwnProvider(name string, data []byte) (providerID string)
 	// PowerOff and Remove do what an administrator could do behind Lathe's back.
 	PowerOff(name string)
 	Remove(name string)

@@ -27,7 +27,7 @@ var cases = slices.Concat(
 	handleCases, copyCases, markCases,
 	statelessCases, oneMachineCases, ownershipCases, absenceCases, leakCases,
 	errorCases, secretCases, fieldCases, isolationCases, neighbourCases, tenantCases, clusterCases,
-	powerCases, consoleCases, inventoryCases, quotaCases,
+	powerCases, consoleCases, inventoryCases, quotaCases, adoptCases,
 )
 
 // runSimulated runs every case, each with a platform and workers of its own.

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cluster-api-lathe/lathe/internal/sim/vcenter"
+	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
@@ -79,6 +80,17 @@ func (p *vsphere) AddForeign(name string) func() string {
 		require.NoError(p.t, err)
 		return string(described)
 	}
+}
+
+func (p *vsphere) AddFromOwnProvider(name string, data []byte) string {
+	vm, err := p.sim.CreateCAPVMachine(vcenter.CAPVSpec{Name: name, UserData: data, DataDisksGiB: []int64{1}})
+	require.NoError(p.t, err)
+	p.t.Cleanup(func() { require.NoError(p.t, p.sim.DestroyCAPVMachine(vm.BIOSUUID)) })
+	wait.For(p.t, "the VM's address", func() string {
+		now, _ := p.sim.FindCAPVMachine(vm.BIOSUUID)
+		return wait.Unless(len(now.Addresses) > 0, "none")
+	})
+	return vm.ProviderID
 }
 
 func (p *vsphere) PowerOff(name string) { require.NoError(p.t, p.sim.PowerOff(name)) }
