@@ -89,7 +89,7 @@ func adoptedMachinesLife(e *env) {
 		assert.Equal(e, id, e.adopt(request).GetMachine().GetLocation().GetId())
 		assert.NotEmpty(e, e.await(ref, running).GetMachine().GetAddresses())
 		e.finish(&lathev1.BootstrapMachineRequest{Ref: ref, Bootstrap: asBytes([]byte("#cloud-config\n# other\n")), NodeJoined: true})
-		e.awaitList(&lathev1.Selector{Site: e.site, Owner: e.owner}, ref.GetName())
+		e.awaitList(&lathev1.Selector{Site: e.site, Owner: e.owner}, ref)
 	})
 	requireUnchanged()
 	requireUndisturbed()
