@@ -1,32 +1,9 @@
 package backend
 
 import (
-	"context"
-
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
-
-// Adopter will be part of Backend.
-type Adopter interface {
-	// Adopt marks a running machine that someone else made, or that was released, and changes nothing else. The machine
-	// is then in PhaseConfirmed, keeps its bootstrap data, and is found by Find without a hint, by Watch and by Machines.
-	//
-	// Adopt is called again for a machine that it has marked, and then writes only what a killed call has left out. It
-	// passes any marks that the machine has to req.CheckMarks. The write of the marks fails if the machine has changed since
-	// it was read, so that of two racing calls one wins. Adopt fails with MACHINE_NOT_FOUND if the scope has no machine
-	// with the provider ID, with NAME_TAKEN if Find would not lead to it under the name, and with ADOPT_REFUSED if Lathe
-	// could not manage or delete it properly.
-	Adopt(ctx context.Context, req AdoptRequest) (Adoption, error)
-}
-
-// Releaser will be part of Found.
-type Releaser interface {
-	// Release removes all that Lathe has stored on the machine and its resources, and changes nothing else. Sweep leaves
-	// them alone afterwards. The marks that Find goes by are removed last, so that a killed call can be repeated. It is
-	// called only for a machine that has been started, and is not being deleted.
-	Release(ctx context.Context) error
-}
 
 // AdoptRequest asks for one machine to be marked.
 type AdoptRequest struct {

@@ -18,7 +18,7 @@ type Backend interface {
 	// it must answer from memory.
 	Locate(ctx context.Context) (PlatformID, error)
 
-	// Find asks the platform, never a cache, for every machine that Lathe made or is making under key. It
+	// Find asks the platform, never a cache, for every machine that Lathe made, is making or has adopted under key. It
 	// changes nothing. lookupHint is Machine.LookupHint from an earlier report, or empty; it comes from the caller, so
 	// it says where to look and proves nothing. If there is no machine, only one that has lost its marks or become
 	// a template, Find fails with MARKS_REMOVED or MARKED_AS_TEMPLATE.
@@ -29,6 +29,16 @@ type Backend interface {
 	// one machine results, and Create may report the one that the other worker made. A backend that cannot
 	// promise that sets Driver.BuildsCanRace.
 	Create(ctx context.Context, req CreateRequest) (Machine, error)
+
+	// Adopt marks a running machine that someone else made, or that was released, and changes nothing else. The machine
+	// is then in PhaseConfirmed, keeps its bootstrap data, and is found by Find without a hint, by Watch and by Machines.
+	//
+	// Adopt is called again for a machine that it has marked, and then writes only what a killed call has left out. It
+	// passes any marks that the machine has to req.CheckMarks. The write of the marks fails if the machine has changed since
+	// it was read, so that of two racing calls one wins. Adopt fails with MACHINE_NOT_FOUND if the scope has no machine
+	// with the provider ID, with NAME_TAKEN if Find would not lead to it under the name, and with ADOPT_REFUSED if Lathe
+	// could not manage or delete it properly.
+	Adopt(ctx context.Context, req AdoptRequest) (Adoption, error)
 
 	// Sweep removes the resources that an owner's machine has left behind. It is called once Find has found no
 	// machine of that owner. It returns a description of what is still there, or "" if nothing is.
@@ -79,7 +89,7 @@ type FindResult struct {
 }
 
 // Found is a machine that Find has just read. The caller has checked that it may change it, and uses it
-// for one call of Advance, Delete, Power or Console.
+// for one call of Advance, Delete, Release, Power or Console.
 type Found interface {
 	// Report describes the machine as Find saw it.
 	Report() Machine
@@ -93,6 +103,11 @@ type Found interface {
 	// Delete takes every step that is possible now towards removing the machine and all that was made
 	// for it. It returns what is left, or nil if it believes that nothing is.
 	Delete(ctx context.Context) (*Machine, error)
+
+	// Release removes all that Lathe has stored on the machine and its resources, and changes nothing else. Sweep leaves
+	// them alone afterwards. The marks that Find goes by are removed last, so that a killed call can be repeated. It is
+	// called only for a machine that has been started, and is not being deleted.
+	Release(ctx context.Context) error
 
 	// Power takes every step that is possible now towards a request, and reports. It may wait for a short task, never
 	// for a guest. It is called only for a machine that has been started, and whose status is not final.

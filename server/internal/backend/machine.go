@@ -8,7 +8,7 @@ import (
 )
 
 // Marks are the metadata that identifies a machine as Lathe's. They are written on the machine by the call that creates
-// it, and never change. They are stored data: every later release must read them.
+// or adopts it, and never change. They are stored data: every later release must read them.
 type Marks struct {
 	Name     string    `json:"name"`
 	Owner    string    `json:"owner,omitempty"`

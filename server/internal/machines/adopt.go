@@ -49,7 +49,7 @@ func (c *call) adopt(ctx context.Context, wanted backend.AdoptRequest) (*lathev1
 	}
 	began := c.now()
 	wanted.Marks.Created = began.UTC().Truncate(time.Millisecond)
-	adoption, err := c.Backend.(backend.Adopter).Adopt(ctx, wanted)
+	adoption, err := c.Backend.Adopt(ctx, wanted)
 	if err != nil {
 		return nil, err
 	}

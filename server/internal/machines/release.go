@@ -4,7 +4,6 @@ import (
 	"context"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
-	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 	"github.com/cluster-api-lathe/lathe/server/internal/site"
 	"github.com/cluster-api-lathe/lathe/server/internal/watchcache"
@@ -46,7 +45,7 @@ func (c *call) releaseMachine(ctx context.Context) (string, error) {
 	if work := unfinishedWork(seen.report); work != "" {
 		return "", fault.New(fault.ReleaseRefused, "machine %q cannot be released while %s", c.ref.GetName(), work)
 	}
-	if err := seen.found[0].(backend.Releaser).Release(ctx); err != nil {
+	if err := seen.found[0].Release(ctx); err != nil {
 		return "", err
 	}
 	c.Cache.RecordAbsent(c.ref.GetName(), c.now())
