@@ -44,7 +44,7 @@ tool = $(TOOLS)/stamps/$(1)@$(lastword $(subst @, ,$($(1))))
 VALIDATE_PROTO := $(TOOLS)/include/buf/validate/validate.proto
 
 .PHONY: build demo sandbox test test-fast race compat bench chaos generate vet lint release clean kubernetes refuse-api-server cluster-api
-.PHONY: cluster e2e guest-tools guest-image guest-release self-hosting can-run-guests
+.PHONY: adopt-kills cluster e2e guest-tools guest-image guest-release self-hosting can-run-guests
 
 build:
 	CGO_ENABLED=0 go build -o bin/ ./cmd/...
@@ -98,6 +98,10 @@ compat: $(call tool,buf) $(VALIDATE_PROTO)
 
 bench: kubernetes cluster-api
 	go test ./test/bench -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 90m $(TESTFLAGS)
+
+# The tests of lathe adopt, with an --undo after each write of --apply and --finish, where `make test` takes a sample.
+adopt-kills: kubernetes cluster-api
+	go test ./test/capi -v -count=1 -parallel 8 -timeout 30m -run TestAdopt -args -every-kill
 
 chaos: kubernetes cluster-api
 	go test ./test/chaos -v -count=1 -parallel 4 -timeout 0 -args -seed $(SEED) -seeds $(SEEDS) -lives $(LIVES) -safeguards

@@ -495,6 +495,12 @@ spec:
                                 type: array
                                 x-kubernetes-list-type: atomic
                             type: object
+                          numberedFailureDomains:
+                            description: 'Optional. Names the failure domains `1`
+                              to `3`, as cluster-api-provider-oci does, for a cluster
+                              whose machines have those names. Default: false, so
+                              `AD-1` or `FAULT-DOMAIN-1` and so on.'
+                            type: boolean
                           rules:
                             description: 'Optional. More traffic to let in to the
                               machines or the Services'' load balancers in that VCN.

@@ -28,6 +28,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/pki"
 	"github.com/cluster-api-lathe/lathe/internal/sim/capi"
 	"github.com/cluster-api-lathe/lathe/internal/sim/kube"
+	"github.com/cluster-api-lathe/lathe/internal/sim/peers"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/test/internal/process"
@@ -35,10 +36,16 @@ import (
 
 // newHome is a management cluster of a test's own, whose workload clusters are still the sandbox's API server.
 func newHome(t *testing.T, namespace string, besidesCore ...capi.Part) *installation {
+	return newHomeWithPeers(t, namespace, nil, besidesCore...)
+}
+
+// newHomeWithPeers also has the CRDs of the old providers for some backends, before the garbage collector looks for kinds.
+func newHomeWithPeers(t *testing.T, namespace string, backends []string, besidesCore ...capi.Part) *installation {
 	plane := must(kube.Start())
 	t.Cleanup(func() { assert.NoError(t, plane.Close()) })
 	management := must(capi.Start(t.Context(), plane, append(besidesCore, capi.Core)...))
 	t.Cleanup(management.Close)
+	require.NoError(t, peers.Install(management, backends...))
 	require.NoError(t, management.RunStandIn(box.KubeVirt.Kubeconfig))
 	require.NoError(t, management.CollectGarbage(management.KubeconfigFile))
 	home := install(management, namespace)

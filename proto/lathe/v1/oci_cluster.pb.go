@@ -35,6 +35,9 @@ type OCICluster struct {
 	// Optional. More traffic to let in to the machines or the Services' load balancers in that VCN. Default: none.
 	// At most 64.
 	Rules []*OCISecurityRule `protobuf:"bytes,3,rep,name=rules,proto3" json:"rules,omitempty"`
+	// Optional. Names the failure domains `1` to `3`, as cluster-api-provider-oci does, for a cluster whose machines have
+	// those names. Default: false, so `AD-1` or `FAULT-DOMAIN-1` and so on.
+	NumberedFailureDomains bool `protobuf:"varint,20,opt,name=numbered_failure_domains,json=numberedFailureDomains,proto3" json:"numbered_failure_domains,omitempty"`
 	// Optional. Subnets of your own, in place of that VCN. Default: none.
 	Subnets *OCIClusterSubnets `protobuf:"bytes,4,opt,name=subnets,proto3" json:"subnets,omitempty"`
 	// Optional. The endpoint's load balancer. Default: a public network load balancer, unless the endpoint has a host.
@@ -107,6 +110,13 @@ func (x *OCICluster) GetRules() []*OCISecurityRule {
 		return x.Rules
 	}
 	return nil
+}
+
+func (x *OCICluster) GetNumberedFailureDomains() bool {
+	if x != nil {
+		return x.NumberedFailureDomains
+	}
+	return false
 }
 
 func (x *OCICluster) GetSubnets() *OCIClusterSubnets {
@@ -1048,13 +1058,14 @@ var File_lathe_v1_oci_cluster_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_oci_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x1alathe/v1/oci_cluster.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\"\xd9\x06\n" +
+	"\x1alathe/v1/oci_cluster.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\"\x93\a\n" +
 	"\n" +
 	"OCICluster\x12\x1f\n" +
 	"\x04cidr\x18\x01 \x01(\tB\v\xbaH\b\xd8\x01\x01r\x03\xf0\x01\x01R\x04cidr\x122\n" +
 	"\vapi_sources\x18\x02 \x03(\tB\x11\xbaH\x0e\x92\x01\v\x10 \x18\x01\"\x05r\x03\xf0\x01\x01R\n" +
 	"apiSources\x129\n" +
-	"\x05rules\x18\x03 \x03(\v2\x19.lathe.v1.OCISecurityRuleB\b\xbaH\x05\x92\x01\x02\x10@R\x05rules\x125\n" +
+	"\x05rules\x18\x03 \x03(\v2\x19.lathe.v1.OCISecurityRuleB\b\xbaH\x05\x92\x01\x02\x10@R\x05rules\x128\n" +
+	"\x18numbered_failure_domains\x18\x14 \x01(\bR\x16numberedFailureDomains\x125\n" +
 	"\asubnets\x18\x04 \x01(\v2\x1b.lathe.v1.OCIClusterSubnetsR\asubnets\x12E\n" +
 	"\rload_balancer\x18\x05 \x01(\v2 .lathe.v1.OCIClusterLoadBalancerR\floadBalancer\x12t\n" +
 	"\rfreeform_tags\x18\x06 \x03(\v2&.lathe.v1.OCICluster.FreeformTagsEntryB'\xbaH$\x9a\x01!\x10\x06\"\x16r\x142\x12^[!-\\-/-~]{1,100}$*\x05r\x03\x18\x80\x02R\ffreeformTags\x12\x83\x01\n" +

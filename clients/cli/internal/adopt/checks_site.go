@@ -2,6 +2,9 @@ package adopt
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"slices"
 	"strings"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
@@ -21,6 +24,9 @@ func (r *run) checkAtSites(ctx context.Context, inv *inventory, j *journal, f *f
 		// Every other call would fail in the same way.
 		return
 	}
+	if err := r.checkClusterAtSite(ctx, j, f); err != nil {
+		f.refuse("%s: %v", describe(j.Cluster), err)
+	}
 	for _, template := range j.Templates {
 		if err := r.checkTemplate(ctx, inv, j, template, f); err != nil {
 			f.refuse("%s: %v", describe(template), err)
@@ -36,6 +42,39 @@ func (r *run) checkAtSites(ctx context.Context, inv *inventory, j *journal, f *f
 		}
 		m.ownResources = response.GetOwnResources()
 	}
+}
+
+// checkClusterAtSite makes sure that Lathe would find the cluster ready without making anything, and would report each of
+// its failure domains.
+func (r *run) checkClusterAtSite(ctx context.Context, j *journal, f *findings) error {
+	binding := &j.Cluster.Spec.Binding.Binding
+	where, err := r.resolve(ctx, j, binding.Site, binding.Scope)
+	if err != nil {
+		return err
+	}
+	spec, err := target.ClusterSpec(j.Cluster.Spec)
+	if err != nil {
+		return err
+	}
+	response, err := call(ctx, r, r.Workers.Clusters.Get, &lathev1.GetClusterRequest{Ref: where.Ref(binding), InlineSite: where.Inline, Spec: spec})
+	found := response.GetCluster()
+	switch {
+	case hasReason(err, lathev1.ErrorReason_ERROR_REASON_CLUSTER_NOT_FOUND):
+		return errors.New("a worker would have to make a network or an endpoint for it, since the old cluster does not name all of its own")
+	case err != nil:
+		return err
+	case found.GetRef().GetOwner() != binding.Owner:
+		return fmt.Errorf("its site has another cluster called %s", binding.Name)
+	case found.GetState() != lathev1.ClusterState_CLUSTER_STATE_READY:
+		return fmt.Errorf("it would not be ready: %s", found.GetMessage())
+	}
+	for _, domain := range j.FailureDomains {
+		isKept := slices.ContainsFunc(found.GetFailureDomains(), func(d *lathev1.FailureDomain) bool { return d.GetName() == domain.Name })
+		if !isKept {
+			f.refuse("%s: it would lack the failure domain %s", describe(j.Cluster), domain.Name)
+		}
+	}
+	return nil
 }
 
 // checkTemplate validates a template as each group that makes machines from it would use it.
@@ -85,9 +124,10 @@ func (r *run) validate(ctx context.Context, j *journal, site infrav1.Site, scope
 		return err
 	}
 	for _, finding := range response.GetFindings() {
-		field, isAboutMachine := strings.CutPrefix(finding.GetField(), "machines[0].")
+		field := strings.TrimPrefix(finding.GetField(), "machines[0].")
+		isRepeat := spec != nil && (strings.HasPrefix(field, "cluster") || strings.HasPrefix(field, "site"))
 		// What a template's call finds about the cluster has been reported. No address is new.
-		if (spec != nil && strings.HasPrefix(field, "cluster") && !isAboutMachine) || finding.GetCheck() == addresses.Check {
+		if isRepeat || finding.GetCheck() == addresses.Check {
 			continue
 		}
 		add := f.warn

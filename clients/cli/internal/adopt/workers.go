@@ -36,6 +36,11 @@ type WorkerError struct {
 
 func (e *WorkerError) Error() string { return e.text }
 
+func hasReason(err error, reason lathev1.ErrorReason) bool {
+	failed, isFromWorker := errors.AsType[*WorkerError](err)
+	return isFromWorker && clients.Reason(failed.Cause) == reason
+}
+
 // call makes an RPC, and repeats it a few times if the error is transient.
 func call[Request, Response any](
 	ctx context.Context, r *run, rpc func(context.Context, Request, ...grpc.CallOption) (*Response, error), request Request,
@@ -143,7 +148,7 @@ func (r *run) release(ctx context.Context, j *journal, m *adoptedMachine) error 
 	request := &lathev1.ReleaseMachineRequest{Ref: where.Ref(binding), InlineSite: where.Inline, Handle: binding.Handle}
 	_, err = call(ctx, r, r.Workers.Machines.Release, request)
 	// Someone else has marked the machine, so Adopt did not.
-	if failed, ok := errors.AsType[*WorkerError](err); ok && clients.Reason(failed.Cause) == lathev1.ErrorReason_ERROR_REASON_NOT_OWNED {
+	if hasReason(err, lathev1.ErrorReason_ERROR_REASON_NOT_OWNED) {
 		r.printf("  Machine %s has another owner's marks, which stay", m.Machine)
 		return nil
 	}

@@ -41,6 +41,11 @@ func Existing(objects []*unstructured.Unstructured, site string) (Counterparts, 
 	if err != nil {
 		return Counterparts{}, fmt.Errorf("the result: %w", err)
 	}
+	for _, object := range converted {
+		if err := keepFailureDomainNames(object); err != nil {
+			return Counterparts{}, err
+		}
+	}
 	isNotLathes := func(object *unstructured.Unstructured) bool {
 		return object.GetAPIVersion() != infrav1.GroupVersion.String() || !strings.HasPrefix(object.GetKind(), "Lathe")
 	}
@@ -85,4 +90,14 @@ func prepareExisting(live *unstructured.Unstructured) *unstructured.Unstructured
 		_ = unstructured.SetNestedField(object.Object, "none", "spec", "virtualMachineBootstrapCheck", "checkStrategy")
 	}
 	return object
+}
+
+// keepFailureDomainNames has an OCI cluster report the names that its Machines have. Under others, a control plane would
+// count its machines as being in no failure domain. A vSphere cluster keeps its zones' names anyway.
+func keepFailureDomainNames(object *unstructured.Unstructured) error {
+	_, isOnOCI, _ := unstructured.NestedFieldNoCopy(object.Object, "spec", "oci")
+	if object.GetKind() != "LatheCluster" || !isOnOCI {
+		return nil
+	}
+	return unstructured.SetNestedField(object.Object, true, "spec", "oci", "numberedFailureDomains")
 }

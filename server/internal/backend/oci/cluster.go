@@ -163,6 +163,11 @@ func (f *foundCluster) Ensure(ctx context.Context, req backend.ClusterRequest) (
 	if err != nil {
 		return backend.Cluster{}, err
 	}
+	if req.Spec.GetOci().GetNumberedFailureDomains() {
+		for _, domain := range domains {
+			domain.Name = domain.GetName()[strings.LastIndex(domain.GetName(), "-")+1:]
+		}
+	}
 	if req.Spec == nil {
 		return f.describe(ctx, domains), nil
 	}
