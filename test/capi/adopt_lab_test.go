@@ -39,6 +39,8 @@ type peerLab struct {
 func newPeerLab(t *testing.T, home *installation, backend string) *peerLab {
 	t.Parallel()
 	l := bareLab(t, home)
+	// Every lab's worker has the shared installation's certificate.
+	l.adminDir = adminDirOf(t, shared)
 	l.configure(func(map[string]map[string]any) {})
 	l.startWorker()
 	l.startController()

@@ -67,12 +67,17 @@ func bareLab(t *testing.T, home *installation) *lab {
 	l := &lab{T: t, name: fmt.Sprintf("t%02d", labs.Add(1)), address: must(loopback.FreeAddress()), configFile: filepath.Join(t.TempDir(), "lathe.yaml")}
 	l.kubeVirt = box.KubeVirt
 	l.enter(home)
-	l.adminDir = sync.OnceValue(func() string {
+	l.adminDir = adminDirOf(t, home)
+	return l
+}
+
+// adminDirOf issues an administrator's certificate for an installation's workers, when it is first needed.
+func adminDirOf(t *testing.T, home *installation) func() string {
+	return sync.OnceValue(func() string {
 		dir := t.TempDir()
 		must(output(nil, filepath.Join(bin, "lathe"), "certs", "admin", "--kubeconfig", home.KubeconfigFile, "-n", home.namespace, "--out", dir))
 		return dir
 	})
-	return l
 }
 
 // enter makes the namespace in a management cluster.
