@@ -56,6 +56,7 @@ func (p *scope) advanceInstance(ctx context.Context) error {
 	}
 	p.setAgent()
 	p.setReady()
+	p.setMigratable()
 	if equality.Semantic.DeepEqual(before, p.instance) {
 		return nil
 	}

@@ -87,6 +87,17 @@ func (l *lab) awaitBoots(name string, count int) *lathev1.Machine {
 	return l.Await(name, backend.ReasonRunning)
 }
 
+func (l *lab) awaitAgent(name string, connected bool) {
+	l.t.Helper()
+	wait.For(l.t, "the guest agent to connect or go", func() string {
+		conditions := l.instance(name).Status.Conditions
+		isConnected := slices.ContainsFunc(conditions, func(one virt.VirtualMachineInstanceCondition) bool {
+			return one.Type == virt.VirtualMachineInstanceAgentConnected
+		})
+		return wait.Unless(isConnected == connected, conditions)
+	})
+}
+
 // revoke takes the rights on some resources from the site's account.
 func (l *lab) revoke(resources ...string) {
 	role := read(l, "lathe", &rbacv1.Role{})
@@ -202,10 +213,7 @@ func TestAGuestWhoseAgentHasGoneIsNotReset(t *testing.T) {
 	l.run("a", durable(hungGuest, "Always"))
 	assert.Equal(t, stateInProgress, l.powerOnce("a", reboot))
 	l.patchVM("a", `{"metadata": {"annotations": {"`+sim.NoAgentKey+`": "yes"}}}`)
-	wait.For(t, "the agent to go", func() string {
-		conditions := l.instance("a").Status.Conditions
-		return wait.Unless(len(conditions) == 1, conditions)
-	})
+	l.awaitAgent("a", false)
 	l.Clock.Skip(pastDeadline)
 	assert.Equal(t, stateUnconfirmed, l.finishPower("a", reboot))
 	assert.Zero(t, l.access.Requests()["PUT reset"])
@@ -224,10 +232,7 @@ func TestOneRequestActsOnceOnSeveralWorkers(t *testing.T) {
 		}
 		calls.Wait()
 		l.awaitBoots("a", i+2)
-		wait.For(t, "the agent", func() string {
-			conditions := l.instance("a").Status.Conditions
-			return wait.Unless(len(conditions) == 2, conditions)
-		})
+		l.awaitAgent("a", true)
 	}
 	assert.Equal(t, 1, l.access.Requests()["PUT softreboot"])
 	assert.Equal(t, 1, l.access.Requests()["PUT reset"])
@@ -282,10 +287,7 @@ func TestAGuestThatObeysAfterARefusedResetIsNotReset(t *testing.T) {
 	l.access.Intercept("PUT reset", func(w http.ResponseWriter, _ *http.Request) {
 		// The guest obeys while the cluster turns the reset down.
 		l.patchVM("a", `{"metadata": {"annotations": {"`+sim.NoAgentKey+`": "yes"}}}`)
-		wait.For(t, "the agent to go", func() string {
-			conditions := l.instance("a").Status.Conditions
-			return wait.Unless(len(conditions) == 1, conditions)
-		})
+		l.awaitAgent("a", false)
 		w.WriteHeader(http.StatusTooManyRequests)
 	})
 	l.Clock.Skip(pastDeadline)
