@@ -10,6 +10,7 @@ import (
 
 // rewritePatches changes a ClusterClass's patches to those of Lathe's fields. It drops each patch that has no equivalent.
 func (cv *converter) rewritePatches(class *object) {
+	cv.dropEmptyFiles(class)
 	patches := class.root.at("spec.patches")
 	for _, patch := range patches.items() {
 		if patch.at("external").hasValue() {
@@ -17,20 +18,10 @@ func (cv *converter) rewritePatches(class *object) {
 			continue
 		}
 		for _, definition := range patch.at("definitions").items() {
-			if len(references(definition.at("selector"))) == 0 {
-				continue
+			if len(references(definition.at("selector"))) > 0 {
+				cv.rewriteDefinition(class, definition)
 			}
-			templates := cv.selectedTemplates(class, definition.at("selector"))
-			changes := definition.at("jsonPatches")
-			var rewritten []*yaml.Node
-			for _, change := range changes.items() {
-				if path, known := cv.patchPaths[change.node]; known {
-					change.path = path
-				}
-				rewritten = append(rewritten, cv.rewritePatch(templates, change)...)
-			}
-			changes.setItems(rewritten)
-			if !changes.hasValue() {
+			if !definition.at("jsonPatches").hasValue() {
 				patch.at("definitions").dropItem(definition)
 			}
 		}
@@ -38,6 +29,19 @@ func (cv *converter) rewritePatches(class *object) {
 			patches.dropItem(patch)
 		}
 	}
+}
+
+func (cv *converter) rewriteDefinition(class *object, definition field) {
+	templates := cv.selectedTemplates(class, definition.at("selector"))
+	changes := definition.at("jsonPatches")
+	var rewritten []*yaml.Node
+	for _, change := range changes.items() {
+		if path, known := cv.patchPaths[change.node]; known {
+			change.path = path
+		}
+		rewritten = append(rewritten, cv.rewritePatch(templates, change)...)
+	}
+	changes.setItems(rewritten)
 }
 
 // setItems replaces the items of a list in an object that is not converted.

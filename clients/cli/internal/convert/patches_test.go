@@ -143,6 +143,20 @@ func TestASiteOfItsOwnCannotComeFromTheClustersPatches(t *testing.T) {
 	assert.Contains(t, losses[0].String(), "ns/a: needs a site of its own")
 }
 
+func TestAnEmptyListOfFilesStaysOnlyIfItIsNeeded(t *testing.T) {
+	const empty = "            - {op: add, path: /spec/template/spec/files, value: []}\n"
+	input := sample(t, "vsphere-class")
+	result := mustConvert(t, input, Options{})
+	assert.NotContains(t, result.Text, "spec/files")
+	assert.Contains(t, fmt.Sprint(result.Notes), "no patch adds a file")
+
+	filled := strings.Replace(input, empty, empty+"            - {op: add, path: /spec/template/spec/files/-, value: {path: /a}}\n", 1)
+	emptied := strings.Replace(input, "spec: {format: cloud-config}", "spec: {files: [{path: /a}]}", 1)
+	for _, input := range []string{filled, emptied} {
+		assert.Contains(t, mustConvert(t, input, Options{}).Text, empty)
+	}
+}
+
 func TestAClassThatLeavesItsServerToAnExtensionIsALoss(t *testing.T) {
 	const class = `apiVersion: cluster.x-k8s.io/v1beta2
 kind: ClusterClass

@@ -27,6 +27,12 @@ spec:
     - name: settings
       definitions:
         - selector:
+            apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
+            kind: KubeadmConfigTemplate
+            matchResources: {machineDeploymentClass: {names: [worker]}}
+          jsonPatches:
+            - {op: add, path: /spec/template/spec/files, value: []}
+        - selector:
             apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
             kind: VSphereClusterTemplate
             matchResources: {infrastructureCluster: true}
