@@ -16,16 +16,21 @@ import (
 // delete removes the object of a kind that the cluster was made from. Nothing may be left at any platform.
 func (c *cluster) delete(kind string) {
 	c.Helper()
-	c.manager.kubectl("delete", kind, c.name, "--wait=false")
-	c.await("the cluster is deleted", func() string {
-		return c.manager.kubectl("get", "latheclusterplans,clusters,latheclusters,machines,lathemachines", "-o", "name")
-	})
+	c.deleteAndWait(kind)
 	c.checkNothingIsLeft()
 
 	endpoint, err := url.Parse(c.workload.config.Host)
 	require.NoError(c, err)
 	_, err = net.DialTimeout("tcp", endpoint.Host, time.Second)
 	assert.Error(c, err, "the endpoint still answers")
+}
+
+func (c *cluster) deleteAndWait(kind string) {
+	c.Helper()
+	c.manager.kubectl("delete", kind, c.name, "--wait=false")
+	c.await("the cluster is deleted", func() string {
+		return c.manager.kubectl("get", "latheclusterplans,clusters,latheclusters,machines,lathemachines", "-o", "name")
+	})
 }
 
 func (l *lab) checkNothingIsLeft() {

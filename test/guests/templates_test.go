@@ -25,15 +25,20 @@ func (l *lab) fromTemplate(flavor string, controlPlanes int) *cluster {
 		"generate", "cluster", name, "--infrastructure", "lathe:"+releaseVersion, "--flavor", flavor, "--target-namespace", "default",
 		"--kubernetes-version", newerVersion, "--control-plane-machine-count", strconv.Itoa(controlPlanes), "--worker-machine-count", "1")
 	c := l.create(name, manifest)
-	// The sandbox writes the manifest of its CNI beside the worker's config.
-	podNetwork, err := os.ReadFile(filepath.Join(filepath.Dir(l.Config), "pod-network.yaml"))
-	require.NoError(l, err)
-	c.workload.apply(string(podNetwork))
-	l.report("the API answers")
+	c.applyPodNetwork()
 	stop := c.callAPI()
 	c.awaitReady(controlPlanes+1, newerVersion)
 	assert.Zero(l, stop().dropped, "the endpoint led to a machine whose API server had yet to start")
 	return c
+}
+
+// applyPodNetwork returns once the API has answered.
+func (c *cluster) applyPodNetwork() {
+	// The sandbox writes the manifest of its CNI beside the worker's config.
+	podNetwork, err := os.ReadFile(filepath.Join(filepath.Dir(c.Config), "pod-network.yaml"))
+	require.NoError(c, err)
+	c.workload.apply(string(podNetwork))
+	c.report("the API answers")
 }
 
 func TestSmallestCluster(t *testing.T) {
