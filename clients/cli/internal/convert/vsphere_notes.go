@@ -58,8 +58,11 @@ func (cv *converter) addVSphereNotes() {
 	if len(machines) == 0 {
 		return
 	}
-	machines[0].addNote("on vSphere, Machines and Nodes get no label node.cluster.x-k8s.io/esxi-host, and a Machine's addresses are InternalIP, not ExternalIP")
-	machines[0].addNote("on vSphere, bootstrap data is erased once the Node has joined, but for what cloud-init reads at every boot; keepBootstrapData keeps it")
+	// lathe adopt shows only the notes on a field of a template.
+	first := max(slices.IndexFunc(machines, func(o *object) bool { return o.newKind == "LatheMachineTemplate" }), 0)
+	spec := machines[first].spec()
+	spec.addNote("on vSphere, new Machines and Nodes get no label node.cluster.x-k8s.io/esxi-host, and a Machine's addresses are InternalIP, not ExternalIP")
+	spec.addNote("on vSphere, bootstrap data is erased once the Node has joined, but for what cloud-init reads at every boot; keepBootstrapData keeps it")
 	for _, o := range cv.objects {
 		if strings.HasPrefix(o.kind, "Kubeadm") && usesInstanceID(o.root.node) {
 			o.addNote("cloud-init's instance ID is the VM's BIOS UUID in Lathe, and no longer its name; local_hostname has the name")
