@@ -41,6 +41,12 @@ type FoundCluster interface {
 	Delete(ctx context.Context, owner Owner) (left string, err error)
 }
 
+// PartlyListed is a FoundCluster whose site may lack the right to list a kind of resource that only some clusters have.
+type PartlyListed interface {
+	// Unlisted returns the error of such a list, or nil. After an error, the cluster may have more than was found.
+	Unlisted() error
+}
+
 // Origin tells a machine or cluster from every other that has had its name.
 type Origin struct {
 	UID     string

@@ -106,6 +106,9 @@ func (c *call) getCluster(ctx context.Context, spec *lathev1.ClusterSpec) (*lath
 		return nil, err
 	}
 	if c.isLaterCluster(found) {
+		if err := requireWhollyListed(found); err != nil {
+			return nil, err
+		}
 		return nil, fault.New(fault.ClusterNotFound, "the handle's cluster is gone, and a later one is called %q", c.ref.GetName())
 	}
 	owner, exists := found.Owner()
@@ -168,6 +171,9 @@ func (s clusters) Delete(ctx context.Context, req *lathev1.DeleteClusterRequest)
 
 // deleteCluster takes the next steps. The report has no message if nothing of the caller's cluster is left.
 func (c *call) deleteCluster(ctx context.Context, found backend.FoundCluster) (backend.Cluster, error) {
+	if err := requireWhollyListed(found); err != nil {
+		return backend.Cluster{}, err
+	}
 	if c.isLaterCluster(found) {
 		return backend.Cluster{}, nil
 	}
@@ -184,6 +190,14 @@ func (c *call) deleteCluster(ctx context.Context, found backend.FoundCluster) (b
 	}
 	left, err := found.Delete(ctx, c.owner())
 	return backend.Cluster{Reason: backend.ReasonRemoving, Message: left}, err
+}
+
+// requireWhollyListed fails if what was found cannot prove that a cluster is gone.
+func requireWhollyListed(found backend.FoundCluster) error {
+	if partly, ok := found.(backend.PartlyListed); ok {
+		return partly.Unlisted()
+	}
+	return nil
 }
 
 func (c *call) requireNoMachines(ctx context.Context) error {

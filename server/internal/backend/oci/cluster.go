@@ -50,9 +50,9 @@ func (s *site) readCluster(ctx context.Context, key backend.Key) (*foundCluster,
 	}
 	if f.find(vcns, networkRole).id == "" {
 		err = f.read(ctx, securityGroups)
-		// Only a cluster that has such groups needs the right to list them.
+		// Ensure needs the right to list them only for a spec that has such groups.
 		if isUnseen(err) {
-			f.groupsErr = err
+			f.groupsErr = fault.New(fault.BackendForbidden, "cluster %q may have security groups, so let the site list those of its compartment: %v", f.name, err)
 			return f, nil
 		}
 		return f, err
@@ -127,6 +127,8 @@ func (f *foundCluster) WithoutMarks(uid string) string {
 	}
 	return ""
 }
+
+func (f *foundCluster) Unlisted() error { return f.groupsErr }
 
 func (f *foundCluster) Copies() []string { return f.copies }
 

@@ -27,8 +27,10 @@ func (f *foundCluster) Delete(ctx context.Context, owner backend.Owner) (string,
 	f.forgetNames()
 	for _, kinds := range removalOrder {
 		var left []string
-		for _, p := range f.parts {
-			if !slices.Contains(kinds, p.kind) {
+		for i, p := range f.parts {
+			// The handle names the oldest resource. If that went first, the others would pass for a later cluster.
+			mustGoLast := i == 0 && p.kind == securityGroups && len(f.parts) > 1
+			if mustGoLast || !slices.Contains(kinds, p.kind) {
 				continue
 			}
 			progress, err := f.remove(ctx, p)

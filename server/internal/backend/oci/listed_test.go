@@ -138,6 +138,58 @@ func TestAClusterOfGroupsAloneIsReadyWithoutItsSpec(t *testing.T) {
 	assert.Empty(t, l.sim.Leftovers())
 }
 
+// handleOf returns the handle that a caller has once the cluster is ready.
+func (l *lab) handleOf(cluster string) string {
+	l.t.Helper()
+	l.EnsureUntilReady(cluster)
+	answer, err := l.Clusters.Get(l.t.Context(), &lathev1.GetClusterRequest{Ref: workertest.Ref(workertest.ClusterName)})
+	require.NoError(l.t, err)
+	return answer.GetHandle()
+}
+
+func (l *lab) deleteCluster(handle string) (*lathev1.DeleteClusterResponse, error) {
+	return l.Clusters.Delete(l.t.Context(), &lathev1.DeleteClusterRequest{Ref: workertest.Ref(workertest.ClusterName), Handle: handle})
+}
+
+func TestAClusterIsNotGoneWhileItsGroupsCannotBeListed(t *testing.T) {
+	l := newLab(t, sim.Unverified{})
+	handle := l.handleOf(groupsInOwnVCN)
+	restore := l.sim.Deny("ListNetworkSecurityGroups")
+	for _, given := range []string{handle, ""} {
+		_, err := l.deleteCluster(given)
+		workertest.Refused(t, err, fault.BackendForbidden)
+		assert.ErrorContains(t, err, "may have security groups")
+	}
+	_, err := l.Clusters.Get(t.Context(), &lathev1.GetClusterRequest{Ref: workertest.Ref(workertest.ClusterName), Handle: handle})
+	workertest.Refused(t, err, fault.BackendForbidden)
+
+	restore()
+	l.DeleteClusterUntil("")
+	assert.Empty(t, l.sim.Leftovers())
+}
+
+func TestAClusterWithoutGroupsIsReadyThoughNoneCanBeListed(t *testing.T) {
+	l := newLab(t, sim.Unverified{})
+	l.sim.Deny("ListNetworkSecurityGroups")
+	l.handleOf("oci: {subnets: {endpoint: {subnet: nodes}, controlPlane: {subnet: nodes}}}")
+	assert.Equal(t, lathev1.ClusterState_CLUSTER_STATE_READY, l.getCluster().GetState())
+}
+
+func TestAClusterIsNotGoneWhileOneOfItsGroupsIsInUse(t *testing.T) {
+	l := newLab(t, sim.Unverified{})
+	handle := l.handleOf(groupsInOwnVCN)
+	bastion := l.sim.Add("vnics", "AVAILABLE", sim.Doc{"nsgIds": []any{l.idOf("networkSecurityGroups", "masters")}})
+	l.DeleteClusterUntil("which is in use")
+	answer, err := l.deleteCluster(handle)
+	require.NoError(t, err)
+	assert.Contains(t, answer.GetCluster().GetMessage(), "which is in use")
+	assert.Equal(t, "AVAILABLE", l.part("networkSecurityGroups", "api").Text("lifecycleState"), "the handle names this group")
+
+	l.sim.Set(bastion, "lifecycleState", "TERMINATED")
+	l.DeleteClusterUntil("")
+	assert.Empty(t, l.sim.Leftovers())
+}
+
 func TestALoadBalancerTakesAReservedAddressAndAHealthCheck(t *testing.T) {
 	l := newLab(t, sim.Unverified{})
 	withAddress := func(lifetime string) string {
