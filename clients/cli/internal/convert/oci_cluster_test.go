@@ -99,6 +99,21 @@ func TestANetworkIsNoMoreOpenWithoutAWord(t *testing.T) {
 	assert.NotContains(t, result.Text, "192.0.2.0/24")
 }
 
+func TestAPrivateEndpointStaysPrivateInAUsersNetwork(t *testing.T) {
+	private := strings.Replace(ownSubnets, "id: e,", "id: e, type: private,", 1)
+	assertSpecs(t, convertOCICluster(t, "networkSpec: {skipNetworkManagement: true, vcn: {"+private+"}}"), ociSiteAndScope+
+		"oci: {loadBalancer: {type: Network, private: true}, subnets: {endpoint: {subnet: e}, controlPlane: {subnet: c}, workers: {subnet: w}}}}")
+}
+
+func TestAVariableForARulesPortsIsALossAndOpensNothing(t *testing.T) {
+	for _, options := range []string{`tcpOptions: "${PORTS}"`, `tcpOptions: {destinationPortRange: "${PORTS}"}`, `icmpOptions: "${TYPE}"`} {
+		result := convertOCICluster(t, "networkSpec: {vcn: {networkSecurityGroup: {list: [{name: g, role: worker, "+
+			`ingressRules: [{ingressRule: {protocol: "6", source: 192.0.2.0/24, `+options+"}}]}]}}}")
+		assert.Contains(t, fmt.Sprint(result.Losses), "only for one number", options)
+		assert.NotContains(t, result.Text, "192.0.2.0/24", options)
+	}
+}
+
 func TestGroupsAreMadeInAUsersNetworkUnlessSkipped(t *testing.T) {
 	result := mustConvert(t, ociFile("networkSpec: {vcn: {id: v, skip: true, "+ownSubnets+"}}", "networkDetails: {subnetId: other}"), Options{})
 	assert.Empty(t, result.Losses)

@@ -104,6 +104,8 @@ func writeRule(holder tree, way direction, old field, groups map[string]bool) {
 		old.reportLoss("its protocol must be all or a number, and no variable")
 	case options.at("sourcePortRange").hasValue():
 		old.reportLoss("Lathe's rules have no source ports")
+	case hasVariableOptions(old):
+		old.reportLoss("a variable in a rule's options can stand only for one number")
 	default:
 		// Lathe knows its rules by their descriptions, so it keeps none.
 		old.markRead(way.peer, way.peer+"Type", "protocol", "description")
@@ -114,6 +116,12 @@ func writeRule(holder tree, way direction, old field, groups map[string]bool) {
 			stateless: old.at("isStateless").text(),
 		}.writeTo(holder, way)
 	}
+}
+
+// hasVariableOptions reports whether a variable stands for a whole block that narrows a rule.
+func hasVariableOptions(rule field) bool {
+	options := rule.at("tcpOptions").or(rule.at("udpOptions"))
+	return hasVariable(options.peek()) || hasVariable(options.at("destinationPortRange").peek()) || hasVariable(rule.at("icmpOptions").peek())
 }
 
 // writeDefaultRules writes the rules of the group that the old provider's webhook adds for a role.

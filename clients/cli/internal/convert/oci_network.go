@@ -152,6 +152,10 @@ func (n ociNetwork) writePlacement(out tree, role string) {
 func useNetwork(out tree, n ociNetwork, makesBalancer bool) {
 	if makesBalancer {
 		n.writePlacement(out.at("subnets.endpoint"), oldEndpoint)
+		// The old provider goes by this type, even if the subnet itself allows public addresses.
+		if !isPublicSubnet(n.subnet(oldEndpoint)) {
+			out.set("loadBalancer.private", plainScalar("true"))
+		}
 	}
 	n.writePlacement(out.at("subnets.controlPlane"), oldControlPlane)
 	if n.subnet(oldWorker).at("id").hasValue() {

@@ -68,6 +68,7 @@ func isPlainRule(rule field) bool {
 	vcn := netip.MustParsePrefix(oldVCNRange)
 	namesSubnet := vcn.Contains(source.Addr()) && source.Bits() > vcn.Bits()
 	return isStateful && isFromRange && !namesSubnet && !source.Addr().Is6() && ociProtocols[rule.at("protocol").peek()] != "" &&
+		!hasVariableOptions(rule) &&
 		rule.hasOnly("protocol", "source", "sourceType", "description", "isStateless", "tcpOptions", "udpOptions") &&
 		rule.at("tcpOptions").or(rule.at("udpOptions")).hasOnly("destinationPortRange")
 }
