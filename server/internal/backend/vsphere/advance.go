@@ -20,7 +20,7 @@ const maxRounds = 16
 
 var (
 	errStillRunning = errors.New("a task is still running")
-	errVMGone       = fault.New(fault.BackendBusy, "the VM was removed while it was being changed")
+	errVMGone       = fault.New(fault.BackendBusy, "the VM was removed or released while it was being changed")
 	errContended    = fault.New(fault.BackendBusy, "something else keeps changing the VM")
 )
 
@@ -133,7 +133,8 @@ func (f *foundVM) reread(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if !ours {
+	// A VM that was released and adopted again under its name is another machine, and may have another owner.
+	if !ours || !backend.SameBuild(vms[0].marks.Marks, f.vm.marks.Marks) {
 		return errVMGone
 	}
 	f.vm = vms[0]

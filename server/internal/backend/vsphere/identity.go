@@ -136,7 +136,7 @@ func compareClaims(a, b *vmSummary) int {
 	return cmp.Or(cmp.Compare(rank(a), rank(b)), compareAge(a.ref, b.ref))
 }
 
-// hasLostMarks reports whether a VM without the marks of a machine was built for it. hints are where the machine has
+// hasLostMarks reports whether a VM without the marks of a machine was that machine. hints are where the machine has
 // been seen, and given is the caller's.
 func (d *datacenter) hasLostMarks(v *vmSummary, name string, given lookupHint, hints []lookupHint) bool {
 	isCopy := v.stamp != stamp{} && v.stamp.VM != v.ref.Value && v.stamp.VMXPath != v.vmxPath
@@ -144,7 +144,10 @@ func (d *datacenter) hasLostMarks(v *vmSummary, name string, given lookupHint, h
 	if isCopy || isAnotherVM {
 		return false
 	}
-	// An adopted VM may have any name. Release removes the stamp too.
+	// An adopted VM may have any name, and Release removes its stamp too.
+	if given.BIOSUUID != "" && given.BIOSUUID == v.biosUUID {
+		return true
+	}
 	hasOnlyStamp := v.marks == nil && v.stamp != stamp{}
 	return v.instanceUUID == instanceUUID(d.ref, name) || (wasSeen(v, hints) && (v.isCalled(name) || hasOnlyStamp))
 }

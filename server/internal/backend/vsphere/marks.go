@@ -228,6 +228,8 @@ type lookupHint struct {
 	Folder string `json:"folder,omitempty"`
 	// VMXPath tells a VM that was registered again from a copy, if it has no stamp. Earlier releases did not set it.
 	VMXPath string `json:"vmx,omitempty"`
+	// BIOSUUID is set for an adopted VM, which nothing else ties to its machine once it has been released.
+	BIOSUUID string `json:"bios,omitempty"`
 }
 
 // deliver returns p updated to record that the VM has the bootstrap data. With nil data it returns p unchanged.

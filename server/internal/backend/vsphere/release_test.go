@@ -120,3 +120,45 @@ func TestAVMOutOfReachIsNotReleased(t *testing.T) {
 	workertest.Refused(t, err, fault.ReleaseRefused)
 	assert.ErrorContains(t, err, "disconnected")
 }
+
+// The controller takes MACHINE_NOT_FOUND for a VM that has vanished, and has its Node replaced and its address reused.
+func TestAReleasedVMOfAnotherNameIsNotAbsentForItsHandle(t *testing.T) {
+	l := newLab(t)
+	handle := l.mustAdopt("a", l.runCAPV(vcenter.CAPVSpec{Name: "node-1"}).ProviderID).GetHandle()
+	l.mustRelease("a")
+	l.another().assertEveryCallGives(fault.MarksRemoved, handle)
+}
+
+func TestACallThatIsOvertakenByReleaseAndAdoptLeavesTheNextOwnersMachine(t *testing.T) {
+	ref := workertest.Ref("a")
+	for name, call := range map[string]func(*lab) error{
+		"Delete": func(l *lab) error {
+			_, err := l.Machines.Delete(l.t.Context(), &lathev1.DeleteMachineRequest{Ref: ref})
+			return err
+		},
+		"Power": func(l *lab) error {
+			_, err := l.Machines.Power(l.t.Context(),
+				&lathev1.PowerMachineRequest{Ref: ref, Action: lathev1.PowerAction_POWER_ACTION_STOP, RequestId: "late", Force: true})
+			return err
+		},
+		"Release": func(l *lab) error {
+			_, err := l.release("a")
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newLab(t)
+			l.mustAdopt("a", l.runCAPV(vcenter.CAPVSpec{Name: "a"}).ProviderID)
+			finish := l.stallWrite(func() error { return call(l) })
+			other := l.another()
+			request := adoptRequest("a", other.mustRelease("a"))
+			request.Ref.Owner = "next"
+			_, err := other.Machines.Adopt(t.Context(), request)
+			require.NoError(t, err)
+			adopted := l.vm("a")
+
+			_ = finish() // Each call has its own way to say that its machine has gone.
+			assert.Equal(t, []vcenter.VM{adopted}, l.sim.VMs("a"))
+		})
+	}
+}

@@ -183,7 +183,11 @@ func (v *vmSummary) on() bool { return v.power == types.VirtualMachinePowerState
 
 func (v *vmSummary) off() bool { return v.power == types.VirtualMachinePowerStatePoweredOff }
 func (v *vmSummary) lookupHint() lookupHint {
-	return lookupHint{VM: v.ref.Value, Folder: v.folder, VMXPath: v.vmxPath}
+	hint := lookupHint{VM: v.ref.Value, Folder: v.folder, VMXPath: v.vmxPath}
+	if v.marks.isAdopted() {
+		hint.BIOSUUID = v.biosUUID
+	}
+	return hint
 }
 
 // vmDetail is all that changing a VM needs.
