@@ -106,7 +106,7 @@ type Found interface {
 
 	// Release removes all that Lathe has stored on the machine and its resources, and changes nothing else. Sweep leaves
 	// them alone afterwards. The marks that Find goes by are removed last, so that a killed call can be repeated. It is
-	// called only for a machine that has been started, and is not being deleted.
+	// called only for a machine that has been started, has no step left, and is not being deleted.
 	Release(ctx context.Context) error
 
 	// Power takes every step that is possible now towards a request, and reports. It may wait for a short task, never

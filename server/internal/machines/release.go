@@ -1,6 +1,7 @@
 package machines
 
 import (
+	"cmp"
 	"context"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
@@ -48,7 +49,7 @@ func (c *call) releaseMachine(ctx context.Context) (string, error) {
 	if err := seen.found[0].Release(ctx); err != nil {
 		return "", err
 	}
-	c.Cache.RecordAbsent(c.ref.GetName(), c.now())
+	c.Cache.RecordReleased(seen.report)
 	return seen.report.ProviderID, nil
 }
 
@@ -61,6 +62,8 @@ func unfinishedWork(r *watchcache.Report) string {
 		return "a power request is in progress"
 	case len(r.Duplicates) > 0:
 		return "it has duplicates, one of which would take its place"
+	case hasStep(r.Machine):
+		return "it is still being set up, which Bootstrap finishes: " + cmp.Or(r.Step.Message, stateOf(r.Machine).message)
 	default:
 		return ""
 	}

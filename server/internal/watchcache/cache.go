@@ -149,6 +149,12 @@ func (c *Cache) RecordAbsent(name string, observed time.Time) {
 	}
 }
 
+// RecordReleased records that a machine is no longer Lathe's. Unlike RecordAbsent it names the machine, since the cache
+// may already show that its VM has been adopted again.
+func (c *Cache) RecordReleased(released *Report) {
+	c.Record(released.tombstone(c.clock.Now()))
+}
+
 // DropAnswer forgets what calls have read under a name, which leaves only the watch's report. A record of absence stays,
 // since the watch may still show a machine that has been released.
 func (c *Cache) DropAnswer(name string) {

@@ -80,12 +80,20 @@ func (r *Report) Stage() int32 {
 // stored on the machine counts before the time.
 func (r *Report) newerThan(other *Report) bool {
 	switch {
-	case r.isAheadOf(other):
+	case r.isAheadOf(other), r.succeeds(other):
 		return true
-	case other.isAheadOf(r):
+	case other.isAheadOf(r), other.succeeds(r):
 		return false
 	}
 	return !r.Observed.Before(other.Observed)
+}
+
+// succeeds reports whether r shows a machine that got the name after other's had given it up: other says that its machine
+// has gone, or shows the same VM from before it was released and adopted again. The later creation time alone would not
+// do, because of two builds that race the older is the machine.
+func (r *Report) succeeds(other *Report) bool {
+	isSameVM := r.UID != "" && r.UID == other.UID
+	return r.Created.After(other.Created) && (other.absent || isSameVM)
 }
 
 // isAheadOf reports whether r shows the same machine as other, at a higher stage or with a later step of its power
@@ -116,8 +124,10 @@ func (r *Report) datedAfter(last *Report) *Report {
 	return &dated
 }
 
-// isRevertOf reports whether r shows the same machine as earlier, with some of Lathe's steps undone.
-func (r *Report) isRevertOf(earlier *Report) bool { return earlier != nil && earlier.isAheadOf(r) }
+// isRevertOf reports whether r shows the same VM as earlier, with some of Lathe's steps undone.
+func (r *Report) isRevertOf(earlier *Report) bool {
+	return earlier != nil && (earlier.isAheadOf(r) || earlier.succeeds(r))
+}
 
 // Same reports whether a and b, which may be nil, differ only in when they were seen.
 func Same(a, b *Report) bool {

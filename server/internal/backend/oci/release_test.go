@@ -10,6 +10,7 @@ import (
 
 	sim "github.com/cluster-api-lathe/lathe/internal/sim/oci"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 	"github.com/cluster-api-lathe/lathe/server/internal/workertest"
 )
@@ -136,4 +137,19 @@ func TestAReleaseThatIsOvertakenByDeleteKeepsTheMarks(t *testing.T) {
 	l.another().Delete("a")
 	workertest.Refused(t, finish(), fault.MachineDeleting)
 	assert.Equal(t, "a", l.sim.Tags(id)[machineTag])
+}
+
+// Nobody would finish the steps, not even after an Adopt, and a worker that is taking one would change a released instance.
+func TestAMachineWithStepsLeftIsNotReleased(t *testing.T) {
+	l := newLab(t, sim.Unverified{})
+	allow := l.sim.Deny("AttachVnic")
+	require.NoError(t, l.create("a", spec("secondaryVnics: [{subnet: private}]")))
+	l.Await("a", backend.ReasonRunning)
+	_, err := l.Machines.Release(t.Context(), &lathev1.ReleaseMachineRequest{Ref: workertest.Ref("a")})
+	workertest.Refused(t, err, fault.ReleaseRefused)
+	assert.ErrorContains(t, err, "remain to be set up")
+
+	allow()
+	l.finish("a")
+	assert.NotEmpty(t, l.release("a"))
 }
