@@ -178,9 +178,9 @@ func (e *env) requireLeftAlone(ref *lathev1.Ref, handle string) {
 	e.Helper()
 	requireUnchanged := e.requireUnchangedLater(e.only(ref).ID)
 	before := e.platform.Leftovers()
-	absent := []string{"MACHINE_NOT_FOUND", "MARKS_REMOVED"}
 	e.onOldAndNewWorker(func() {
-		for _, sent := range []string{handle, ""} {
+		// A caller that knew the machine is never told that it is gone.
+		for sent, absent := range map[string][]string{handle: {"MARKS_REMOVED"}, "": {"MARKS_REMOVED", "MACHINE_NOT_FOUND"}} {
 			assert.Empty(e, e.release(ref, sent))
 			_, err := e.get(ref, sent)
 			assert.Contains(e, absent, detailsOf(err).reason, "Get: %v", err)

@@ -220,6 +220,7 @@ func TestOnceTheVMExists(t *testing.T) {
 		{"Get finds one without marks", given(up, noEvent, answered(getVM, vm(stateRunning, "RUNNING", owner("")))), "Unknown Running", "Get in 30s"},
 		{"Get finds nothing", given(up, noEvent, notFound), "False Vanished", "MarkForRemediation"},
 		{"an event since then", given(up, notFound, func(o *observed) { o.site.Report.Received = now }), "True Ready", ""},
+		{"someone has released the VM", given(up, noEvent, refused(getVM, "MARKS_REMOVED", "UNKNOWN")), "Unknown MarksRemoved", "Get in 500ms"},
 		{"Get finds a later VM", given(up, noEvent, answered(getVM, vm(stateRunning, "RUNNING", providerID("vsphere://2")))), "False Vanished", "MarkForRemediation"},
 		{"Get finds another's while it is built", given(created, answered(getVM, vm(stateRunning, "RUNNING", owner("other")))), "False NotOwned", "Get in 30s"},
 

@@ -124,8 +124,9 @@ type MachineServiceClient interface {
 	//   - MACHINE_DELETING: it is too late.
 	Adopt(ctx context.Context, in *AdoptMachineRequest, opts ...grpc.CallOption) (*AdoptMachineResponse, error)
 	// Release takes Lathe's marks off a machine, whether Lathe made or adopted it, and leaves it as it is. Lathe never
-	// changes or deletes it after that, and Get gives MACHINE_NOT_FOUND or MARKS_REMOVED. Releasing a machine that Lathe
-	// does not have is no error. The call needs the right to adopt, since the machine leaves its tenant's quota.
+	// changes or deletes it after that. Get gives MARKS_REMOVED, or without a handle may give MACHINE_NOT_FOUND. Releasing
+	// a machine that Lathe does not have is no error. The call needs the right to adopt, since the machine leaves its
+	// tenant's quota.
 	//
 	//   - NOT_OWNED: the machine has another owner or tenant. Leave it alone.
 	//   - RELEASE_REFUSED: Lathe has not finished its work on the machine. Follow `machine.next`, then call again.
@@ -343,8 +344,9 @@ type MachineServiceServer interface {
 	//   - MACHINE_DELETING: it is too late.
 	Adopt(context.Context, *AdoptMachineRequest) (*AdoptMachineResponse, error)
 	// Release takes Lathe's marks off a machine, whether Lathe made or adopted it, and leaves it as it is. Lathe never
-	// changes or deletes it after that, and Get gives MACHINE_NOT_FOUND or MARKS_REMOVED. Releasing a machine that Lathe
-	// does not have is no error. The call needs the right to adopt, since the machine leaves its tenant's quota.
+	// changes or deletes it after that. Get gives MARKS_REMOVED, or without a handle may give MACHINE_NOT_FOUND. Releasing
+	// a machine that Lathe does not have is no error. The call needs the right to adopt, since the machine leaves its
+	// tenant's quota.
 	//
 	//   - NOT_OWNED: the machine has another owner or tenant. Leave it alone.
 	//   - RELEASE_REFUSED: Lathe has not finished its work on the machine. Follow `machine.next`, then call again.

@@ -18,9 +18,10 @@ type Marks struct {
 	Created  time.Time `json:"created"`
 }
 
-// MarksRemoved is the error for something that Lathe made, and that is still there without its marks.
+// MarksRemoved is the error for something that Lathe made or adopted, and that is still there without its marks.
 func MarksRemoved(what string) error {
-	return fault.New(fault.MarksRemoved, "someone has removed Lathe's marks from %s, so Lathe leaves it alone; put them back, or remove it yourself", what)
+	return fault.New(fault.MarksRemoved,
+		"%s was released or has lost Lathe's marks, so Lathe leaves it alone; adopt it again, put them back, or remove it yourself", what)
 }
 
 // Role is what a machine is for.

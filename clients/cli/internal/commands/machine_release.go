@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
@@ -46,8 +47,8 @@ func (a *app) releaseMachine(ctx context.Context, r request) (*lathev1.ReleaseMa
 	response, err := callWithRetry(ctx, a.client.Machines.Release,
 		&lathev1.ReleaseMachineRequest{Ref: r.GetRef(), InlineSite: r.GetInlineSite(), Handle: r.GetHandle()})
 	if err == nil && isManagedByClusterAPI(before) {
-		a.notef("%s: if it still has a Machine, Cluster API may now remove its Node and build a replacement; the VM stays",
-			r.GetRef().GetName())
+		a.notef("%s: if it has a LatheMachine, that now shows MarksRemoved; adopt the machine again, or annotate the "+
+			"LatheMachine with %s=true and delete its Machine", r.GetRef().GetName(), infrav1.AbandonAnnotation)
 	}
 	return response, err
 }
