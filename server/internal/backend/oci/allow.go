@@ -49,11 +49,11 @@ func checkOptionalLists(bounds backend.Bounds, part proto.Message) (bad fault.Fi
 		check("backendSets", part.GetBackendSet(), "backend_set")
 	case *lathev1.OCICluster:
 		checkTags(part.GetDefinedTags())
-		// A listed subnet or group can take the name by which an administrator's specs find another.
+		// The next two checks are not optional. A layout of its own lets a tenant put machines in public subnets, past
+		// allow.subnets. Groups of its own in a shared VCN take it past allow.securityGroups.
 		if part.GetNetwork() != nil {
-			check("fields", "network", "network")
+			bad = append(bad, bounds.Check("fields", "network", "network")...)
 		}
-		// Groups of its own in a shared VCN would take a tenant past allow.securityGroups, so this check is not optional.
 		if part.GetSubnets() != nil && len(part.GetSecurityGroups()) > 0 {
 			bad = append(bad, bounds.Check("fields", "securityGroups", "security_groups")...)
 		}

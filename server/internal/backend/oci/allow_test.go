@@ -28,7 +28,7 @@ var harmless = map[string]string{
 	"OCIPlatformConfig": `type secure_boot trusted_platform_module measured_boot memory_encryption symmetric_multi_threading
 		access_control_service virtual_instructions iommu percentage_of_cores numa_nodes_per_socket`,
 	"OCIAgentConfig":         "monitoring_disabled management_disabled all_plugins_disabled plugins",
-	"OCICluster":             "cidr api_sources freeform_tags",
+	"OCICluster":             "cidr api_sources freeform_tags numbered_failure_domains",
 	"OCIServiceSubnet":       "disabled cidr private",
 	"OCISecurityRule":        "role source protocol port end_port",
 	"OCIClusterLoadBalancer": "type private name",
@@ -72,6 +72,15 @@ func TestEveryFieldIsCoveredOrHarmless(t *testing.T) {
 	covered := slices.Concat(workertest.FieldsAt(t, &lathev1.MachineSpec{}, machine), workertest.FieldsAt(t, &lathev1.ClusterSpec{}, cluster))
 	assert.ElementsMatch(t, workertest.Leaves(&lathev1.OCIMachine{}, &lathev1.OCICluster{}, &lathev1.Endpoint{}),
 		slices.Concat(covered, workertest.Qualify(harmless)), "a new field needs an allow-list, or a place in harmless")
+}
+
+func TestATenantsOwnLayoutMustBeListedOnAnySiteWithLists(t *testing.T) {
+	l := newLab(t, sim.Unverified{})
+	const cluster = `{endpoint: {host: a.example}, oci: {network: {subnets: [
+  {name: c, role: ControlPlane, cidr: 10.0.0.0/24}, {name: w, role: Worker, cidr: 10.0.1.0/24, public: true}]}}}`
+	problems := l.withConfig("allow: {subnets: [nodes]}").As("team-a").RefusedCluster(cluster)
+	assert.Contains(t, problems[specPath+"network"], "under allow.fields")
+	assert.Empty(t, l.sim.Leftovers())
 }
 
 func TestOptionalListsApplyOnceSetOrStrict(t *testing.T) {
