@@ -248,6 +248,9 @@ func (p *peerLab) requireRunBy(prefix, after string) {
 	require.Equal(p, []string{prefix + "Cluster", prefix + "Machine", prefix + "MachineTemplate"}, p.references(), "after %s", after)
 	require.Nil(p, find[clusterv1.Cluster](p.lab, "$").Spec.Paused, "after %s", after)
 	require.NotContains(p, find[clusterv1.MachineHealthCheck](p.lab, "$").Annotations, clusterv1.PausedAnnotation, "after %s", after)
+	for _, m := range p.machines() {
+		require.NotContains(p, m.Annotations, clusterv1.PausedAnnotation, "after %s", after)
+	}
 	for _, request := range []string{"CreateMachine", "DeleteMachine", "PowerMachine"} {
 		require.Zero(p, p.calls(request), "%s after %s", request, after)
 	}

@@ -224,6 +224,7 @@ func (p *peerLab) adoptBareMachines() {
 	p.apply(machineSet("other", "other", ref("KubevirtMachineTemplate", "$-control-plane"), 0))
 	p.apply("{" + lathe + ", kind: LatheMachineTemplate, metadata: {name: $-workers}, spec: {template: {spec: {site: {name: kubevirt}, scope: $, " + virtVM + "}}}}")
 	p.apply(machineSet("$-live", "$", ref("LatheMachineTemplate", "$-workers"), 1))
+	p.addRetiredMachineSet()
 	p.settle(3)
 	kinds := p.references()
 
@@ -245,9 +246,21 @@ func (p *peerLab) adoptBareMachines() {
 	assert.Len(p, p.infrastructure("LatheCluster", "LatheMachine", "LatheMachineTemplate"), 2)
 
 	p.adopt("--apply")
+	patch[clusterv1.MachineDeployment](p.lab, "$-idle", "metadata: {annotations: {cluster.x-k8s.io/paused: null}}")
 	changes := p.peer.Changes()
 	p.deleteCluster()
 	p.finishWithoutCluster(changes)
+}
+
+// addRetiredMachineSet adds a MachineDeployment with an old MachineSet whose template is gone. The MachineDeployment is
+// paused, since Cluster API would otherwise delete that MachineSet.
+func (p *peerLab) addRetiredMachineSet() {
+	p.apply("{" + core + `, kind: MachineDeployment, metadata: {name: $-idle, annotations: {cluster.x-k8s.io/paused: ""}}, spec: {clusterName: $, ` +
+		"replicas: 0, template: {spec: {clusterName: $, " + withData + ", " + ref("KubevirtMachineTemplate", "$-workers") + "}}}}")
+	p.apply(machineSet("$-retired", "$", ref("KubevirtMachineTemplate", "gone"), 0))
+	patch[clusterv1.MachineSet](p.lab, "$-retired", fmt.Sprintf(
+		"metadata: {ownerReferences: [{%s, kind: MachineDeployment, name: $-idle, uid: %s, controller: true}]}",
+		core, find[clusterv1.MachineDeployment](p.lab, "$-idle").UID))
 }
 
 // finishWithoutCluster checks that the old objects explain themselves, and that removing them destroys nothing.

@@ -21,8 +21,7 @@ func (r *run) apply(ctx context.Context) error {
 	var j *journal
 	switch phaseOf(cluster) {
 	case adopted:
-		r.printf("Cluster %s is adopted already.", r.Cluster)
-		return nil
+		return r.reportAdopted(ctx)
 	case undoing, returning:
 		return r.refuse("Cluster %s is being given back; first end that with %s", r.Cluster, r.command("--undo"))
 	case notAdopted, applying:
@@ -37,6 +36,7 @@ func (r *run) apply(ctx context.Context) error {
 		return err
 	}
 	err = r.perform(ctx, j,
+		step{"unpausing the cluster", r.unpauseMachines},
 		step{"waiting for Lathe to report on the cluster", r.awaitLathe},
 		step{"waiting for Cluster API to find the machines ready", r.awaitMachines},
 		step{"unpausing the health checks", r.unpauseHealthChecks},
@@ -66,7 +66,7 @@ func (r *run) moveToLathe(ctx context.Context, cluster *clusterv1.Cluster) (*jou
 	if err := r.takeOver(ctx, cluster, applying); err != nil {
 		return nil, err
 	}
-	if err := r.perform(ctx, nil, step{"pausing the cluster", r.awaitPaused}); err != nil {
+	if err := r.perform(ctx, nil, step{"pausing the cluster", r.pauseMachines}); err != nil {
 		return nil, err
 	}
 	j, err := r.ensureJournal(ctx)
@@ -108,7 +108,7 @@ func (r *run) ensureJournal(ctx context.Context) (*journal, error) {
 		return nil, err
 	}
 	if len(f.obstacles) > 0 {
-		if err := r.endIn(ctx, notAdopted); err != nil {
+		if err := r.callOff(ctx, returning, notAdopted); err != nil {
 			return nil, err
 		}
 		return nil, r.report(f)

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/internal/addresses"
 	"github.com/cluster-api-lathe/lathe/internal/target"
@@ -15,10 +17,9 @@ import (
 
 // checkAtSites asks the workers whether they could adopt each machine, and build new ones from each template.
 func (r *run) checkAtSites(ctx context.Context, inv *inventory, j *journal, f *findings) {
-	cluster := j.Cluster.Spec
-	if err := r.validate(ctx, j, cluster.Site, cluster.Scope, nil, describe(j.Cluster), f); err != nil {
+	if err := r.validate(ctx, j, nil, nil, f); err != nil {
 		f.refuse("the cluster's site: %v", err)
-		if cluster.Site.Name == "" || r.Site == "" {
+		if r.Site == "" {
 			f.warn("--site names a site in the workers' config, to use in place of the old provider's credentials")
 		}
 		// Every other call would fail in the same way.
@@ -91,10 +92,9 @@ func (r *run) checkTemplate(ctx context.Context, inv *inventory, j *journal, tem
 		if group == referrer(inv.controlPlane) {
 			spec.Role = controlPlaneRole
 		}
-		site, scope := j.placeOf(template.Spec.Template.Spec)
 		for _, domain := range inv.failureDomainsOf(group) {
 			spec.FailureDomain = domain
-			if err := r.validate(ctx, j, site, scope, spec, describe(template), f); err != nil {
+			if err := r.validate(ctx, j, template, spec, f); err != nil {
 				return err
 			}
 		}
@@ -102,8 +102,15 @@ func (r *run) checkTemplate(ctx context.Context, inv *inventory, j *journal, tem
 	return nil
 }
 
-// validate adds a site's findings about the cluster, or about a machine's spec if there is one.
-func (r *run) validate(ctx context.Context, j *journal, site infrav1.Site, scope string, spec *lathev1.MachineSpec, subject string, f *findings) error {
+// validate adds a site's findings about the cluster, or else about a template and the spec that it gives a machine.
+func (r *run) validate(ctx context.Context, j *journal, template *infrav1.LatheMachineTemplate, spec *lathev1.MachineSpec, f *findings) error {
+	var subject client.Object = j.Cluster
+	var own infrav1.LatheMachineSpec
+	if template != nil {
+		subject = template
+		own = template.Spec.Template.Spec
+	}
+	site, scope := j.placeOf(own)
 	where, err := r.resolve(ctx, j, site, scope)
 	if err != nil {
 		return err
@@ -123,10 +130,11 @@ func (r *run) validate(ctx context.Context, j *journal, site infrav1.Site, scope
 	if err != nil {
 		return err
 	}
+	names := target.Names(own.Blocks, j.Cluster.Spec.Blocks)
+	names.Paths = map[string]string{"machines[0].spec": "spec.template.spec", "cluster": "spec", "cluster.endpoint": "spec.controlPlaneEndpoint"}
 	for _, finding := range response.GetFindings() {
-		field := strings.TrimPrefix(finding.GetField(), "machines[0].")
-		isRepeat := spec != nil && (strings.HasPrefix(field, "cluster") || strings.HasPrefix(field, "site"))
-		// What a template's call finds about the cluster has been reported. No address is new.
+		// What a template's call finds about the cluster or the site has been reported. No address is new.
+		isRepeat := spec != nil && (strings.HasPrefix(finding.GetField(), "cluster") || strings.HasPrefix(finding.GetField(), "site"))
 		if isRepeat || finding.GetCheck() == addresses.Check {
 			continue
 		}
@@ -134,7 +142,8 @@ func (r *run) validate(ctx context.Context, j *journal, site infrav1.Site, scope
 		if finding.GetSeverity() == lathev1.Severity_SEVERITY_ERROR {
 			add = f.refuse
 		}
-		add("%s: %s: %s", subject, field, strings.TrimSuffix(finding.GetMessage()+". "+finding.GetAdvice(), ". "))
+		named := names.Finding(finding)
+		add("%s: %s: %s", describe(subject), named.GetField(), strings.TrimSuffix(named.GetMessage()+". "+named.GetAdvice(), ". "))
 	}
 	return nil
 }

@@ -65,6 +65,10 @@ func (r *run) unfenceOld(ctx context.Context, j *journal) error {
 	for _, saved := range j.fenced() {
 		wanted := slices.DeleteFunc(saved.GetOwnerReferences(), func(owner metav1.OwnerReference) bool { return !isMachineOrCluster(owner) })
 		owners, err := r.withLiveUIDs(ctx, wanted...)
+		if isAbsent(err) {
+			r.printf("  %s stays fenced, since its Machine is gone; delete it and its VM yourself", describe(saved))
+			continue
+		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", describe(saved), err)
 		}

@@ -31,7 +31,7 @@ func (r *run) report(f *findings) error {
 	r.printList("Warnings", f.warnings)
 	r.printList("In the way", f.obstacles)
 	if len(f.obstacles) > 0 {
-		return fmt.Errorf("Cluster %s/%s has obstacles, listed above; %w", r.Namespace, r.Cluster, ErrRefused) //nolint:staticcheck // It starts with a kind.
+		return fmt.Errorf("something stands in the way, as listed above; %w", ErrRefused)
 	}
 	return nil
 }

@@ -40,12 +40,14 @@ func (r *run) finish(ctx context.Context) error {
 		return err
 	}
 
+	var unused []*unstructured.Unstructured
 	for _, object := range j.Old {
 		if inv.isUsedByOthers(referenceTo(object)) {
 			r.printf("%s stays, since another cluster uses it", describe(object))
+			continue
 		}
+		unused = append(unused, object)
 	}
-	unused := slices.DeleteFunc(slices.Clone(j.Old), func(object *unstructured.Unstructured) bool { return inv.isUsedByOthers(referenceTo(object)) })
 	if err := r.deleteOld(ctx, unused); err != nil {
 		return err
 	}

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -105,7 +104,7 @@ func update[T client.Object](ctx context.Context, r *run, like T, change func(T)
 		changed := live.DeepCopyObject().(T)
 		change(changed)
 		patch, err := client.MergeFrom(live).Data(changed)
-		if err != nil || string(patch) == "{}" || equality.Semantic.DeepEqual(live, changed) {
+		if err != nil || string(patch) == "{}" {
 			return err
 		}
 		if err := r.checkMayWrite(ctx); err != nil {

@@ -119,7 +119,7 @@ func (r *run) seedClusterStatus(ctx context.Context, j *journal) error {
 func (r *run) adoptMachines(ctx context.Context, j *journal) error {
 	for _, m := range j.Machines {
 		if err := r.adoptMachine(ctx, j, m); err != nil {
-			return fmt.Errorf("Machine %s: %w", m.Machine, err) //nolint:staticcheck // It starts with a kind.
+			return fmt.Errorf("the VM of Machine %s: %w", m.Machine, err)
 		}
 	}
 	return nil

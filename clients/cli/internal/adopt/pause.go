@@ -32,6 +32,56 @@ func unpauseObject[T client.Object](object T) {
 	}
 }
 
+// pauseMachines follows the Cluster's pause. Cluster API's Machine controller does not watch for that (SetupWithManager in
+// machine_controller.go), so without a change of its own a Machine would confirm neither the pause nor its end.
+func (r *run) pauseMachines(ctx context.Context, j *journal) error {
+	if err := r.updateMachines(ctx, pauseObject); err != nil {
+		return err
+	}
+	return r.awaitPaused(ctx, j)
+}
+
+// unpauseMachines first waits until Cluster API has seen the Cluster's pause end, or a Machine would stay paused by that.
+func (r *run) unpauseMachines(ctx context.Context, _ *journal) error {
+	err := r.awaitInventory(ctx, func(inv *inventory) ([]string, error) {
+		if meta.IsStatusConditionTrue(inv.cluster.Status.Conditions, clusterv1.PausedCondition) {
+			return []string{"Cluster API to resume " + describe(inv.cluster)}, nil
+		}
+		return nil, nil
+	})
+	if err != nil {
+		return err
+	}
+	return r.updateMachines(ctx, unpauseObject)
+}
+
+func (r *run) updateMachines(ctx context.Context, change func(*clusterv1.Machine)) error {
+	inv, err := r.readInventory(ctx)
+	if err != nil {
+		return err
+	}
+	for _, machine := range inv.machines {
+		if err := update(ctx, r, machine, change); ignoreAbsent(err) != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// callOff ends a pause in which nothing was changed. The Cluster passes through one phase, and ends in the last.
+func (r *run) callOff(ctx context.Context, through, last phase) error {
+	if err := r.enter(ctx, through); err != nil {
+		return err
+	}
+	if err := r.unpauseMachines(ctx, nil); err != nil {
+		return err
+	}
+	if err := r.unpauseHealthChecks(ctx, nil); err != nil {
+		return err
+	}
+	return r.endIn(ctx, last)
+}
+
 // pauseHealthChecks keeps them paused after the Cluster resumes, until the new provider has reported on each machine.
 func (r *run) pauseHealthChecks(ctx context.Context, _ *journal) error {
 	return r.updateHealthChecks(ctx, pauseObject)

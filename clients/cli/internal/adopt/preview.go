@@ -16,9 +16,8 @@ func Preview(ctx context.Context, options Options) error {
 	switch p := phaseOf(cluster); p {
 	case notAdopted:
 	case adopted:
-		r.printf("Cluster %s is adopted. --finish removes what is left of the old provider's objects, and --undo gives it back.", r.Cluster)
-		return nil
-	case undoing, returning:
+		return r.reportAdopted(ctx)
+	case checkingUndo, undoing, returning:
 		r.printf("Cluster %s is being given back (%s). To go on: %s", r.Cluster, p, r.command("--undo"))
 		return nil
 	default:
@@ -38,6 +37,21 @@ func Preview(ctx context.Context, options Options) error {
 		return err
 	}
 	r.printf("Nothing stands in the way, and nothing was changed. No machine would be replaced or restarted.")
+	return nil
+}
+
+// reportAdopted says that there is nothing to do, unless something has put an old reference back.
+func (r *run) reportAdopted(ctx context.Context) error {
+	inv, err := r.readInventory(ctx)
+	if err != nil {
+		return err
+	}
+	f := &findings{}
+	checkAllLathes(inv, f)
+	if err := r.report(f); err != nil {
+		return err
+	}
+	r.printf("Cluster %s is adopted. --finish removes what is left of the old provider's objects, and --undo gives it back.", r.Cluster)
 	return nil
 }
 

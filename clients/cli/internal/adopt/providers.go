@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 )
@@ -75,8 +76,11 @@ func whatStays(cluster *unstructured.Unstructured) (all []string) {
 	}
 	switch providerOf(cluster.GroupVersionKind().GroupKind()) {
 	case kubevirt:
-		name := cmp.Or(cluster.GetLabels()["cluster.x-k8s.io/cluster-name"], cluster.GetName())
-		addIfSet("the Service %s-lb beside the VMs, which is the cluster's endpoint", name)
+		// The provider makes no Service for a cluster that something else manages.
+		if _, isExternal := cluster.GetAnnotations()[clusterv1.ManagedByAnnotation]; !isExternal {
+			name := cmp.Or(cluster.GetLabels()[clusterv1.ClusterNameLabel], cluster.GetName())
+			addIfSet("the Service %s-lb beside the VMs, which is the cluster's endpoint", name)
+		}
 		all = append(all, "any object beside the VMs with the label capk.cluster.x-k8s.io/template-kind=extra-resource")
 		addIfSet("the Secret %s, with the infrastructure cluster's kubeconfig", textAt(cluster, "spec", "infraClusterSecretRef", "name"))
 	case oci:

@@ -60,7 +60,7 @@ func (r *run) switchReferences(ctx context.Context, translate func(reference) (r
 func checkAllLathes(inv *inventory, f *findings) {
 	for _, object := range inv.referrers() {
 		if ref := *referenceOf(object); !isLathes(ref) {
-			f.refuse("%s: it refers to %s %s, which is not Lathe's", describe(object), ref.Kind, ref.Name)
+			f.refuse("%s: it refers to %s %s, and must refer to one of Lathe's objects", describe(object), ref.Kind, ref.Name)
 		}
 	}
 }

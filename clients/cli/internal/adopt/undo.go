@@ -34,6 +34,7 @@ func (r *run) undo(ctx context.Context) error {
 		return err
 	}
 	err = r.perform(ctx, nil,
+		step{"unpausing the cluster", r.unpauseMachines},
 		step{"waiting for Cluster API to find the machines ready", r.awaitMachines},
 		step{"unpausing the health checks", r.unpauseHealthChecks},
 		step{"deleting the journal", r.deleteJournal},
@@ -50,6 +51,9 @@ func (r *run) undo(ctx context.Context) error {
 
 // undoPaused is for a cluster that Lathe has not run yet, or that is already on its way back.
 func (r *run) undoPaused(ctx context.Context, cluster *clusterv1.Cluster) error {
+	if err := r.checkJournalIsKept(ctx, cluster); err != nil {
+		return err
+	}
 	if err := r.takeOver(ctx, cluster, undoing); err != nil {
 		return err
 	}
@@ -60,22 +64,22 @@ func (r *run) undoPaused(ctx context.Context, cluster *clusterv1.Cluster) error 
 	if j != nil {
 		return r.moveBack(ctx, j)
 	}
-	// A move that has no journal has done nothing but pause, unless someone has deleted the journal.
-	if err := r.checkUntouched(ctx, cluster); err != nil {
-		return err
-	}
+	// A move that has no journal has done nothing but pause.
 	return r.enter(ctx, returning)
 }
 
-func (r *run) checkUntouched(ctx context.Context, cluster *clusterv1.Cluster) error {
+// checkJournalIsKept refuses a cluster that has been changed, and whose journal someone has deleted.
+func (r *run) checkJournalIsKept(ctx context.Context, cluster *clusterv1.Cluster) error {
 	ref := cluster.Spec.InfrastructureRef
 	infrastructure, err := r.getByKind(ctx, ref.GroupKind(), r.key(ref.Name))
-	if err != nil {
+	if ignoreAbsent(err) != nil {
 		return err
 	}
-	if isLathes(ref) || infrastructure.GetLabels()[replacedLabel] != "" {
-		_, err = r.requireJournal(ctx)
+	isUntouched := err == nil && !isLathes(ref) && infrastructure.GetLabels()[replacedLabel] == ""
+	if isUntouched {
+		return nil
 	}
+	_, err = r.requireJournal(ctx)
 	return err
 }
 
@@ -97,7 +101,7 @@ func (r *run) undoAdopted(ctx context.Context, cluster *clusterv1.Cluster) error
 	if err := r.takeOver(ctx, cluster, checkingUndo); err != nil {
 		return err
 	}
-	if err := r.perform(ctx, j, step{"pausing the cluster", r.awaitPaused}); err != nil {
+	if err := r.perform(ctx, j, step{"pausing the cluster", r.pauseMachines}); err != nil {
 		return err
 	}
 	f, err := r.checkUndo(ctx, j)
@@ -105,10 +109,7 @@ func (r *run) undoAdopted(ctx context.Context, cluster *clusterv1.Cluster) error
 		return err
 	}
 	if len(f.obstacles) > 0 {
-		if err := r.unpauseHealthChecks(ctx, j); err != nil {
-			return err
-		}
-		if err := r.endIn(ctx, adopted); err != nil {
+		if err := r.callOff(ctx, resuming, adopted); err != nil {
 			return err
 		}
 		return r.report(f)

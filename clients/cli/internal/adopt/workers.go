@@ -130,10 +130,10 @@ func (r *run) bindingOf(ctx context.Context, m *adoptedMachine) (*infrav1.Bindin
 	if ignoreAbsent(err) != nil {
 		return nil, err
 	}
-	if err != nil || live.Spec.Binding == nil || r.checkIsOurs(live) != nil {
-		return m.Object.Spec.Binding, nil //nolint:nilerr // The LatheMachine is absent, or another's.
+	if live.Labels[adoptedLabel] == r.Cluster && live.Spec.Binding != nil {
+		return live.Spec.Binding, nil
 	}
-	return live.Spec.Binding, nil
+	return m.Object.Spec.Binding, nil
 }
 
 func (r *run) release(ctx context.Context, j *journal, m *adoptedMachine) error {
@@ -159,7 +159,7 @@ func (r *run) release(ctx context.Context, j *journal, m *adoptedMachine) error 
 func (r *run) releaseMachines(ctx context.Context, j *journal) error {
 	for _, m := range j.Machines {
 		if err := r.release(ctx, j, m); err != nil {
-			return fmt.Errorf("Machine %s: %w", m.Machine, err) //nolint:staticcheck // It starts with a kind.
+			return fmt.Errorf("the VM of Machine %s: %w", m.Machine, err)
 		}
 	}
 	return nil
