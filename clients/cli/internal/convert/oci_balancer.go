@@ -73,8 +73,24 @@ func writeHealthCheck(out tree, old field) {
 func (c *conversion) checkAPIServerPort() {
 	for _, user := range c.users[c.original(c.source)] {
 		port := user.root.at("spec.clusterNetwork.apiServerPort").peek()
-		if port != "" && port != "0" && port != "6443" {
+		if isOtherPort(port) {
 			c.source.reportLoss("%s has the apiServerPort %.64s, and Lathe's load balancer sends to port 6443", user, port)
 		}
 	}
 }
+
+// checkMemberPort is for a load balancer that exists. The old provider adds machines to it on the endpoint's port, which
+// need not be the Cluster's apiServerPort if the load balancer is the user's own.
+func (c *conversion) checkMemberPort() {
+	port := c.old.at("controlPlaneEndpoint.port")
+	switch {
+	case c.hostedBy() != "":
+		// No machine joins it.
+	case isOtherPort(port.peek()):
+		port.reportLoss("the old provider adds control-plane machines to the load balancer on this port, and Lathe would add new ones on 6443")
+	default:
+		c.checkAPIServerPort()
+	}
+}
+
+func isOtherPort(port string) bool { return port != "" && port != "0" && port != "6443" }

@@ -79,7 +79,7 @@ func (c *conversion) convertBalancer(out tree, n ociNetwork) (isMade bool) {
 		n.balancer.markRead()
 		out.copy("loadBalancer.id", id)
 		out.setText("loadBalancer.backendSet", oldBackendSet)
-		c.checkAPIServerPort()
+		c.checkMemberPort()
 	case c.hostedBy() != "":
 		n.balancer.markRead()
 	case c.skipsBalancer():

@@ -152,6 +152,17 @@ func TestTheLoadBalancerIsTheOneThatTheOldProviderMade(t *testing.T) {
 	assert.Contains(t, fmt.Sprint(result.Losses), "apiServerPort 443")
 }
 
+func TestAnExistingLoadBalancerWithMembersOnAnotherPortIsALoss(t *testing.T) {
+	lossesWith := func(port string) []Message {
+		return convertOCICluster(t, "controlPlaneEndpoint: {host: a.example, port: "+port+"}, "+
+			"networkSpec: {apiServerLoadBalancer: {loadBalancerId: ocid1.loadbalancer.a}, vcn: {id: v, "+ownSubnets+"}}").Losses
+	}
+	assert.Empty(t, lossesWith("6443"))
+	if losses := lossesWith("443"); assert.Len(t, losses, 1) {
+		assert.Equal(t, "spec.controlPlaneEndpoint.port", losses[0].Path)
+	}
+}
+
 func TestAPatchedNetworkIsListedInItsTemplate(t *testing.T) {
 	const ref = "{apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: OCIClusterTemplate"
 	patching := func(path string) Result {
