@@ -312,6 +312,22 @@ func TestDeleteRemovesAnAdoptedInstancesOwnVolumesOnly(t *testing.T) {
 	}
 }
 
+func TestAnAdoptedInstancesVolumesAreKeptFromOtherTenants(t *testing.T) {
+	o := newOldCluster(t)
+	id, request := o.launch(sim.CAPOCIMachine{Name: "a", LaunchVolumes: []string{"etcd"}, BlockVolume: "data"})
+	claimed := o.attachVolume(id, "csi-volume")
+	request.Ref.Tenant = "team-a"
+	o.adopt(request)
+	teamB := o.As("team-b")
+	for _, volume := range []string{o.idOf("bootVolumes", "a"), o.idOf("volumes", "etcd"), o.idOf("volumes", "a-data")} {
+		assert.Contains(t, teamB.RefusedMachine(attaching(volume)), volumePath)
+	}
+	assert.Equal(t, []string{claimed}, namesOf(inventoryOf(t, o.Worker, "team-b"), "Volume"))
+	assert.Len(t, namesOf(inventoryOf(t, o.Worker, "team-a"), "Volume"), 3)
+	assert.NoError(t, teamB.Create("b", attaching(claimed)))
+	assert.NoError(t, o.As("team-a").Create("own", attaching(o.idOf("volumes", "etcd"))))
+}
+
 func TestTheDocumentedPolicyIsEnoughToAdopt(t *testing.T) {
 	t.Parallel()
 	policy := documentedPolicy(t, "machines", "`Adopt`", "joining a network load balancer")

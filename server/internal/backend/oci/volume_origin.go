@@ -15,8 +15,8 @@ import (
 )
 
 // This file keeps a tenant from attaching the volumes that Lathe made for another. A launch cannot tag the volumes
-// that it makes, so a volume belongs to the instance that it was made with. One that is to outlive its instance gets
-// tenantTag when the machine is deleted.
+// that it makes, so a volume belongs to the instance that it was made or adopted with. One that is to outlive its
+// instance gets tenantTag when the machine is deleted.
 
 // ownVolumeName matches the display names that newVolume gives.
 var ownVolumeName = regexp.MustCompile(`-` + keyPrefix + `volume-[0-9]+$`)
@@ -107,12 +107,15 @@ func (c *compartment) volumesOpenTo(ctx context.Context, tenant string, volumes 
 		return nil, err
 	}
 	byInstance := map[string]backend.Provenance{}
+	adopted := map[string][]string{}
 	for _, raw := range instances {
 		byInstance[value(raw.Id)] = originOfInstance(raw)
+		adopted[value(raw.Id)] = adoptedVolumes(raw)
 	}
 	byVolume := map[string]backend.Provenance{}
 	for _, attachment := range attachments {
-		if isOfLaunch(attachment) {
+		isAdopted := slices.Contains(adopted[value(attachment.GetInstanceId())], value(attachment.GetVolumeId()))
+		if isOfLaunch(attachment) || isAdopted {
 			o, listed := byInstance[value(attachment.GetInstanceId())]
 			o.Unknown = o.Unknown || !listed
 			byVolume[value(attachment.GetVolumeId())] = o
@@ -134,8 +137,17 @@ func isOfLaunch(attachment core.VolumeAttachment) bool {
 	return value(attachment.GetIsVolumeCreatedDuringLaunch()) && isOurs(attachment.GetDisplayName())
 }
 
-// madeWith returns the OCID of the instance whose launch made a volume. It returns nil if there is none, or if OCI no
-// longer lists the attachment. A block volume counts only if Lathe asked for it.
+// adoptedVolumes returns the OCIDs of the block volumes that Adopt took with an instance.
+func adoptedVolumes(raw core.Instance) []string {
+	var stored plan
+	if !decode(raw.Metadata[planKey], &stored) {
+		return nil
+	}
+	return value(stored.Adoption).Volumes
+}
+
+// madeWith returns the OCID of the instance for which a volume was made. It returns nil if there is none, or if OCI no
+// longer lists the attachment. A block volume counts only if Lathe asked for it or adopted it.
 func (c *compartment) madeWith(ctx context.Context, v volume) (*string, error) {
 	if isBootVolume(v.id) {
 		attachments, err := list[core.BootVolumeAttachment](ctx, c.client, c.compute.ListBootVolumeAttachments,
@@ -150,12 +162,22 @@ func (c *compartment) madeWith(ctx context.Context, v volume) (*string, error) {
 	}
 	attachments, err := list[core.VolumeAttachment](ctx, c.client, c.compute.ListVolumeAttachments,
 		core.ListVolumeAttachmentsRequest{CompartmentId: &v.compartment, VolumeId: &v.id})
+	if err != nil {
+		return nil, err
+	}
+	if n := slices.IndexFunc(attachments, isOfLaunch); n >= 0 {
+		return attachments[n].GetInstanceId(), nil
+	}
 	for _, attachment := range attachments {
-		if isOfLaunch(attachment) {
-			return attachment.GetInstanceId(), nil
+		user, err := call(ctx, c.client, c.compute.GetInstance, core.GetInstanceRequest{InstanceId: attachment.GetInstanceId()})
+		if err != nil && !isUnseen(err) {
+			return nil, err
+		}
+		if slices.Contains(adoptedVolumes(user.Instance), v.id) {
+			return user.Id, nil
 		}
 	}
-	return nil, err
+	return nil, nil
 }
 
 // tagKeptVolumes writes tenantTag on the volumes that the machine's deletion will keep. It returns only errors that
