@@ -44,8 +44,13 @@ func MachineName(machine *infrav1.LatheMachine) (string, error) {
 // CheckNameTemplate tries a spec's nameTemplate on a short and a long name. The empty template is valid.
 func CheckNameTemplate(text string) error {
 	for _, sample := range []string{"a-x7k2p", "production-cluster-general-workers-6d9fb-x7k2p"} {
-		if _, err := renderName(text, sample); err != nil {
+		name, err := renderName(text, sample)
+		if err != nil {
 			return err
+		}
+		// An object's own name can have dots, which Name replaces. A template that adds some would not get what it asks for.
+		if strings.Contains(name, ".") {
+			return fmt.Errorf("nameTemplate gives %.80q, but a machine's name cannot have a domain", name)
 		}
 	}
 	return nil
@@ -67,12 +72,12 @@ func renderName(text, machine string) (string, error) {
 		return "", fmt.Errorf("nameTemplate fails: %w", err)
 	}
 	name := out.String()
-	// Two machines of one cluster with the same name at the site would share a VM.
+	// Without these, most machines would get a hash to tell them apart.
 	if !strings.Contains(name, machine[max(len(machine)-randomLength, 0):]) {
 		return "", fmt.Errorf("nameTemplate must keep the last %d characters of .machine.name, which tell machines apart", randomLength)
 	}
 	if !nameCharacters.MatchString(name) {
-		return "", fmt.Errorf("nameTemplate gives %.80q, but a name is lower-case letters and digits, with - or . between them", name)
+		return "", fmt.Errorf("nameTemplate gives %.80q, but a name is lower-case letters and digits, with - between them", name)
 	}
 	return name, nil
 }

@@ -33,6 +33,7 @@ func TestBadNameTemplatesAreRefused(t *testing.T) {
 	for text, want := range map[string]string{
 		"{{ .machine.name":                            "cannot be parsed",
 		"{{ .cluster.name }}":                         "nameTemplate fails",
+		"{{ .machine.name }}.example.com":             "cannot have a domain",
 		"fixed":                                       "must keep the last 5",
 		"{{ trunc 15 .machine.name }}":                "must keep the last 5",
 		"VM_{{ .machine.name }}":                      `gives "VM_a-x7k2p"`,

@@ -124,6 +124,25 @@ func TestTwoNamespacesUseOneMachineName(t *testing.T) {
 	first.deleteCluster()
 }
 
+func TestTwoMachinesThatATemplateNamesAlikeGetAVMEach(t *testing.T) {
+	l := newLab(t)
+	l.addCluster(onVSphere)
+	const spec = "nameTemplate: '$-{{ trunc -5 .machine.name }}', " + vsphereVM
+	l.addMachine("$-a-x7k2p", withData, spec)
+	l.awaitRunning(1)
+	l.addMachine("$-b-x7k2p", withData, spec)
+	name := l.expand("$-x7k2p")
+	assert.Equal(t, name, l.awaitReady("$-a-x7k2p", "True").Spec.Binding.Name)
+	require.Regexp(t, "^"+name+"-[0-9a-f]{8}$", l.awaitReady("$-b-x7k2p", "True").Spec.Binding.Name)
+	l.awaitRunning(2)
+	assert.ErrorContains(t, tryPatch[infrav1.LatheMachine](l, "$-a-x7k2p", "spec: {nameTemplate: null}"), "spec.nameTemplate")
+
+	remove[clusterv1.Machine](l, "$-b-x7k2p")
+	awaitGone[infrav1.LatheMachine](l, "$-b-x7k2p")
+	assert.Len(t, l.vms(), 1)
+	l.deleteCluster()
+}
+
 func TestAnAbandonedMachineKeepsItsAddresses(t *testing.T) {
 	l := newLab(t)
 	l.addCluster(onVSphere)

@@ -13,7 +13,6 @@ import (
 	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
 	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
-	"github.com/cluster-api-lathe/lathe/internal/target"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
@@ -54,7 +53,7 @@ func decideCreateAt(o *observed, d *decision, notBefore time.Time) {
 		d.schedule(o, createVM, notBefore)
 	case isNameTakenByAnotherNamespace(o):
 		d.binding = o.object.Spec.Binding.DeepCopy()
-		d.binding.Name = target.Distinct(o.wantedName(), o.object.Namespace+"/"+o.object.Name)
+		d.binding.Name = o.distinctName()
 		d.schedule(o, saveBinding, o.now)
 	case len(unclaimed(o.poolAddresses)) > 0:
 		d.schedule(o, claimAddresses, o.now)
@@ -74,7 +73,7 @@ func newBinding(o *observed) *infrav1.Binding {
 		Object: o.object.Name,
 		Site:   *site,
 		Scope:  scope,
-		Name:   o.wantedName(),
+		Name:   o.nameAtSite(),
 		Owner:  o.newOwnerID,
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -42,6 +43,7 @@ type observed struct {
 
 	// These are read only while the machine may need them.
 	newOwnerID    string
+	hasNamesake   bool
 	bootstrapData *corev1.Secret
 	poolAddresses []poolAddress
 	node          observedNode
@@ -57,6 +59,9 @@ func (r *reconciler) observe(ctx context.Context, object *infrav1.LatheMachine) 
 	key := client.ObjectKeyFromObject(object)
 	o := &observed{now: r.Clock.Now(), object: object, evacuation: evacuationOf(object)}
 	if err := r.observeOwners(ctx, o); err != nil {
+		return nil, err
+	}
+	if err := r.observeNamesakes(ctx, o); err != nil {
 		return nil, err
 	}
 
@@ -103,6 +108,22 @@ func (r *reconciler) observeOwners(ctx context.Context, o *observed) error {
 	if err != nil {
 		return fmt.Errorf("reading the LatheCluster: %w", err)
 	}
+	return nil
+}
+
+// observeNamesakes finds out whether another LatheMachine of the namespace has or wants the name that an unbound one wants,
+// which a nameTemplate makes possible. A worker would give both the same VM. The cache gets objects in the order in which
+// they were written, so the later of the two always sees the earlier.
+func (r *reconciler) observeNamesakes(ctx context.Context, o *observed) error {
+	if o.object.Spec.Binding != nil {
+		return nil
+	}
+	var found infrav1.LatheMachineList
+	withName := client.MatchingFields{byNameAtSite: o.wantedName()}
+	if err := r.Client.List(ctx, &found, client.InNamespace(o.object.Namespace), withName, client.UnsafeDisableDeepCopy); err != nil {
+		return fmt.Errorf("listing the LatheMachines with the same name at the site: %w", err)
+	}
+	o.hasNamesake = slices.ContainsFunc(found.Items, func(other infrav1.LatheMachine) bool { return other.Name != o.object.Name })
 	return nil
 }
 
@@ -231,18 +252,28 @@ func (o *observed) mustClearOldSite() bool { return o.siteDiffersFromBinding() &
 // exists. With only a provider ID, the user has supplied that, and the VM has yet to be found.
 func (o *observed) isCreated() bool { return o.object.Spec.ProviderID != "" || o.handle() != "" }
 
-// wantedName returns the name that a new binding gets. createRequest reports a nameTemplate that is not valid, so
+// wantedName returns the machine's name, unless that is taken. createRequest reports a nameTemplate that is not valid, so
 // nothing is built under the name that stands in for it.
 func (o *observed) wantedName() string {
 	name, _ := target.MachineName(o.object)
 	return name
 }
 
+// distinctName returns the name that the machine takes if another has the one that it wants.
+func (o *observed) distinctName() string {
+	return target.Distinct(o.wantedName(), o.object.Namespace+"/"+o.object.Name)
+}
+
+// nameAtSite returns the name in the binding, or the one that a new binding gets.
 func (o *observed) nameAtSite() string {
-	if o.object.Spec.Binding == nil {
+	switch {
+	case o.object.Spec.Binding != nil:
+		return o.object.Spec.Binding.Name
+	case o.hasNamesake:
+		return o.distinctName()
+	default:
 		return o.wantedName()
 	}
-	return o.object.Spec.Binding.Name
 }
 
 func (o *observed) handle() string {

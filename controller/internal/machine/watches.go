@@ -26,9 +26,19 @@ import (
 // byNodeKey indexes a LatheMachine by what its Node may be found by: its names and its provider ID.
 const byNodeKey = "nodeKey"
 
+// byNameAtSite indexes a LatheMachine by the name that it has at its site, or else the one that it will ask for.
+const byNameAtSite = "nameAtSite"
+
 // Add registers the reconciler.
 func Add(ctx context.Context, mgr manager.Manager, env objects.Env, workloads *nodes.Clusters) error {
 	err := mgr.GetFieldIndexer().IndexField(ctx, &infrav1.LatheMachine{}, byNodeKey, nodeKeys)
+	if err != nil {
+		return err
+	}
+	err = mgr.GetFieldIndexer().IndexField(ctx, &infrav1.LatheMachine{}, byNameAtSite, func(object client.Object) []string {
+		alone := observed{object: object.(*infrav1.LatheMachine)}
+		return []string{alone.nameAtSite()}
+	})
 	if err != nil {
 		return err
 	}
