@@ -40,7 +40,7 @@ type object struct {
 	patchValues map[string]*yaml.Node
 	// writes has what the patches that are rewritten so far change in the output.
 	writes []patchWrite
-	// retyped has the variables that were strings in the input and are numbers in the output.
+	// retyped has the variables that were strings in the input and are numbers or booleans in the output.
 	retyped []string
 	// edits replace single values in the text of an object that is not converted, such as the kind in a reference.
 	edits []edit

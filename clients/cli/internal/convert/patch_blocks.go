@@ -58,7 +58,7 @@ func (cv *converter) rewriteByComparison(templates []*object, change field) ([]*
 
 func (cv *converter) tryPatch(template *object, old pointer, value patchValue) (patchTrial, error) {
 	if cv.patchWork.Add(template.root.node) != nil {
-		return patchTrial{}, errors.New("the input has too many such patches")
+		return patchTrial{}, errTooManyPatches
 	}
 	t := patchTrial{template: template}
 	t.before, _ = cv.convertCopy(template, nil, nil)
@@ -134,7 +134,10 @@ func sameValue(a, b *yaml.Node) bool {
 	return a.Kind == b.Kind && a.Value == b.Value && slices.EqualFunc(a.Content, b.Content, sameValue)
 }
 
-var errDependsOnTemplate = errors.New("its result in Lathe differs between the templates that it selects")
+var (
+	errDependsOnTemplate = errors.New("its result in Lathe differs between the templates that it selects")
+	errTooManyPatches    = errors.New("the input has too many such patches")
+)
 
 // replacingPatches returns the patches for one that adds, replaces or removes a field.
 func replacingPatches(trials []patchTrial, old pointer, value patchValue) ([]*yaml.Node, error) {

@@ -2,6 +2,7 @@ package convert
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -153,16 +154,17 @@ func (cv *converter) rewritePath(templates []*object, change field) (patches []*
 		return nil, nil
 	}
 	marker := cv.variables.token("${marker}")
-	trial, marked := cv.newTrial(templates[0])
-	markerSet := old.set(marked.root.node, text(marker))
-	if !markerSet {
+	targets, isRetyped := cv.followMarker(templates[0], old, marker)
+	if len(targets) == 0 || !cv.keepsValue(templates[0], old, targets[0], change.at("value")) {
 		return nil, nil
 	}
-	targets := pointersTo(field{node: trial.convert(marked).object}, marker)
-	if err := checkTargets(templates, targets); err != nil {
+	if err := checkTargets(templates, old, targets); err != nil {
 		return nil, err
 	}
-	if len(targets) > 0 && slices.Contains(marked.retyped, marker) {
+	if err := cv.checkListItems(templates, old, targets, marker); err != nil {
+		return nil, err
+	}
+	if isRetyped {
 		retype(change)
 	}
 	for i, target := range targets {
@@ -183,7 +185,63 @@ func (cv *converter) rewritePath(templates []*object, change field) (patches []*
 	return patches, nil
 }
 
-func checkTargets(templates []*object, targets []pointer) error {
+// followMarker returns where a marker at old is in the converted template, and whether it is no longer a string.
+func (cv *converter) followMarker(template *object, old pointer, marker string) (targets []pointer, isRetyped bool) {
+	trial, marked := cv.newTrial(template)
+	markerSet := old.set(marked.root.node, text(marker))
+	if !markerSet {
+		return nil, false
+	}
+	targets = pointersTo(field{node: trial.convert(marked).object}, marker)
+	return targets, slices.Contains(marked.retyped, marker)
+}
+
+// keepsValue is false of a fixed value that is changed or lost on its way to target, as a timeout of zero is.
+func (cv *converter) keepsValue(template *object, old, target pointer, value field) bool {
+	if !value.hasValue() {
+		return true
+	}
+	trial, err := cv.tryPatch(template, old, patchValue{node: value.node, actions: strings.NewReplacer()})
+	if err != nil {
+		return false
+	}
+	item, rest := target.lastItem(trial.after.object)
+	return sameValue(value.node, rest.get(item))
+}
+
+// checkListItems makes sure that a patch finds the list items that it changes. Which ones those are can depend on the rest of
+// a template. A gateway, for example, goes into each static address, or else into a route.
+func (cv *converter) checkListItems(templates []*object, old pointer, targets []pointer, marker string) error {
+	for _, target := range targets {
+		if len(target.indexes()) == 0 {
+			continue
+		}
+		isRegrouped := !slices.Equal(old.indexes(), target.indexes())
+		replacesList := func(earlier patchWrite) bool { return earlier.target.contains(target.upToList()) }
+		for _, template := range templates {
+			if item, _ := target.lastItem(template.output); item == nil {
+				return errors.New("in Lathe it is in an item of a list that the template does not have")
+			}
+			if isRegrouped && slices.ContainsFunc(template.writes, replacesList) {
+				return errors.New("its place in Lathe depends on another patch")
+			}
+		}
+	}
+	if len(old.indexes()) == 0 {
+		return nil
+	}
+	for _, template := range templates[1:] {
+		if cv.patchWork.Add(template.root.node) != nil {
+			return errTooManyPatches
+		}
+		if others, _ := cv.followMarker(template, old, marker); !slices.EqualFunc(targets, others, slices.Equal) {
+			return errDependsOnTemplate
+		}
+	}
+	return nil
+}
+
+func checkTargets(templates []*object, old pointer, targets []pointer) error {
 	site := parsePointer(templateSpec + "site")
 	for _, target := range targets {
 		for _, template := range templates {
@@ -193,17 +251,24 @@ func checkTargets(templates []*object, targets []pointer) error {
 			if err := template.checkNotRemoved(target); err != nil {
 				return err
 			}
+			for _, earlier := range template.writes {
+				if slices.Equal(earlier.target, target) && !earlier.old.overlaps(old) {
+					return fmt.Errorf("in Lathe it would undo the patch of %s", earlier.old)
+				}
+			}
 		}
 	}
 	return nil
 }
 
-// retype makes a patch give a number where it gave a string. A variable is wrapped in a template, because Cluster API
+// retype makes a patch give a number or a boolean where it gave a string. A variable is wrapped in a template, because Cluster API
 // parses a template's output as YAML.
 func retype(change field) {
 	change.object.needsEncoding = true
 	out := tree{node: change.node}
-	out.copy("value", change.at("value").asNumber())
+	if value := change.at("value").peek(); value != "" {
+		out.set("value", plainScalar(change.object.converter.variables.unquoted(value)))
+	}
 	if name := change.at("valueFrom.variable").peek(); name != "" {
 		out.at("valueFrom").remove("variable")
 		out.setText("valueFrom.template", "{{ ."+name+" }}")

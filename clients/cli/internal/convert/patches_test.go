@@ -17,7 +17,7 @@ import (
 )
 
 const patchedFields = "numCPUs: 8, folder: '', cloneMode: fullClone, resources: {limits: {cpu: 2G}}, " +
-	"network: {devices: [{networkName: old, ipAddrs: [192.0.2.9/24]}]}"
+	"network: {devices: [{networkName: old, ipAddrs: [192.0.2.9/24], dhcp4Overrides: {}}]}"
 
 // classWith returns a class that applies patches to one machine template. A $ in them stands for the path of its spec.
 func classWith(patches ...string) string {
@@ -84,17 +84,22 @@ func TestPatchingAndConvertingGiveTheSameInEitherOrder(t *testing.T) {
 	devices := addRendered("$/network/devices", "- {networkName: '{{ .name }}', dhcp4: {{ .on }}}\n- networkName: {{ .quoted }}\n  ipAddrs: ['10.0.0.{{ .size }}/8']\n")
 	appendDisk := addRendered("$/dataDisks/-", "name: a\nsizeGiB: {{ .size }}\nprovisioningMode: Thick\n")
 	for name, patches := range map[string][]string{
-		"a list":                  {devices},
-		"a block":                 {"{op: replace, path: $/network, value: {devices: [{networkName: b, dhcp6: true}]}}"},
-		"a loop":                  {addRendered("$/network/devices", "{{- range .networks }}\n- networkName: {{ . }}\n  dhcp4: true\n{{- end }}\n")},
-		"appending":               {"{op: add, path: $/dataDisks, value: []}", appendDisk, appendDisk},
-		"another spelling":        {"{op: replace, path: $/cloneMode, value: linkedClone}", "{op: add, path: $/powerOffMode, value: trySoft}"},
-		"another unit":            {"{op: add, path: $/resources/requests, value: {memory: 1Gi}}", "{op: add, path: $/resources/limits/memory, value: 2Gi}"},
-		"removing":                {"{op: remove, path: $/numCPUs}", "{op: remove, path: $/resources}"},
-		"replacing what is empty": {"{op: replace, path: $/folder, value: f}"},
-		"undoing a patch":         {"{op: add, path: $/resources/shares, value: {memory: 5}}", "{op: add, path: $/resources, value: {shares: {cpu: 9}}}"},
-		"a name template":         {"{op: add, path: $/naming, value: {template: 'vm-{{ .machine.name }}'}}"},
-		"the whole spec":          {addRendered("/spec", "template:\n  spec:\n    template: '{{ .name }}'\n    memoryMiB: {{ .size }}000\n"), "{op: add, path: $/numCPUs, value: 3}"},
+		"a list":                          {devices},
+		"a block":                         {"{op: replace, path: $/network, value: {devices: [{networkName: b, dhcp6: true}]}}"},
+		"a loop":                          {addRendered("$/network/devices", "{{- range .networks }}\n- networkName: {{ . }}\n  dhcp4: true\n{{- end }}\n")},
+		"appending":                       {"{op: add, path: $/dataDisks, value: []}", appendDisk, appendDisk},
+		"another spelling":                {"{op: replace, path: $/cloneMode, value: linkedClone}", "{op: add, path: $/powerOffMode, value: trySoft}"},
+		"another unit":                    {"{op: add, path: $/resources/requests, value: {memory: 1Gi}}", "{op: add, path: $/resources/limits/memory, value: 2Gi}"},
+		"removing":                        {"{op: remove, path: $/numCPUs}", "{op: remove, path: $/resources}"},
+		"replacing what is empty":         {"{op: replace, path: $/folder, value: f}"},
+		"undoing a patch":                 {"{op: add, path: $/resources/shares, value: {memory: 5}}", "{op: add, path: $/resources, value: {shares: {cpu: 9}}}"},
+		"a new block in an item":          {"{op: add, path: $/network/devices/0/dhcp4Overrides/routeMetric, value: 5}"},
+		"a gateway":                       {"{op: add, path: $/network/devices/0/gateway4, value: 192.0.2.1}"},
+		"a value that is raised":          {"{op: add, path: $/numCPUs, value: 1}"},
+		"a string that becomes a boolean": {"{op: add, path: $/network/devices/0/dhcp4Overrides/useRoutes, value: 'false'}"},
+		"a rendered string that becomes a boolean": {addRendered("$/network/devices/0/dhcp4Overrides/useRoutes", "'{{ .on }}'")},
+		"a name template":                          {"{op: add, path: $/naming, value: {template: 'vm-{{ .machine.name }}'}}"},
+		"the whole spec":                           {addRendered("/spec", "template:\n  spec:\n    template: '{{ .name }}'\n    memoryMiB: {{ .size }}000\n"), "{op: add, path: $/numCPUs, value: 3}"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			input := classWith(patches...)
@@ -118,6 +123,10 @@ func TestAPatchThatCannotFollowIsALoss(t *testing.T) {
 		"it changes an item of a list":                 {"{op: add, path: $/network/devices/0, value: {networkName: a, dhcp4: true}}"},
 		"does not append to exactly one":               {"{op: add, path: $/network/devices/-, value: {networkName: a, ipAddrs: [10.0.0.1/8]}}"},
 		"its loop does not fill exactly one":           {addRendered("$/network/devices", "{{ range .networks }}\n- {networkName: a, ipAddrs: ['{{ . }}']}\n{{ end }}")},
+		"a list that the template does not have":       {"{op: add, path: $/network/devices/0/gateway6, valueFrom: {variable: a}}"},
+		"nameTemplate must keep":                       {"{op: add, path: $/naming/template, value: fixed}"},
+		"Lathe writes this key itself":                 {"{op: add, path: $/customVMXKeys/guestinfo.userdata, value: a}"},
+		"spec/storagePolicyName":                       {"{op: add, path: $/storagePolicyName, value: a}", "{op: add, path: $/cryptoProfile, value: b}"},
 		"it changes a site in the workers' config":     {"{op: add, path: $/datacenter, value: dc}"},
 		"would undo the patch of /spec/template/spec/": {"{op: add, path: $/network/devices/0/mtu, value: 9000}", "{op: add, path: $/network/routes, value: [{to: default, via: 192.0.2.1}]}"},
 	} {
@@ -127,6 +136,33 @@ func TestAPatchThatCannotFollowIsALoss(t *testing.T) {
 			assert.Equal(t, fmt.Sprintf("spec.patches[0].definitions[0].jsonPatches[%d]", len(patches)-1), losses[0].Path)
 		}
 	}
+}
+
+func TestFieldsThatLatheJoinsCannotBePatchedApart(t *testing.T) {
+	for want, patches := range map[string][]string{
+		"cloneMode: is patched apart": {"{op: add, path: $/snapshot, value: s}", "{op: add, path: $/cloneMode, value: linkedClone}"},
+		"routes: is patched apart": {
+			"{op: add, path: $/network/routes, value: [{to: default, via: 192.0.2.1}]}",
+			"{op: add, path: $/network/devices/-, value: {networkName: b, dhcp4: true}}",
+		},
+	} {
+		assert.Contains(t, fmt.Sprint(mustConvert(t, classWith(patches...), Options{}).Losses), want)
+	}
+}
+
+func TestAPatchOfAGatewayNeedsOnePlaceInLathe(t *testing.T) {
+	const gateway = "{op: add, path: $/network/devices/0/gateway4, valueFrom: {variable: a}}"
+	const static = "ipAddrs: [192.0.2.9/24]"
+	afterAddress := classWith("{op: add, path: $/network/devices/0/ipAddrs, value: [192.0.2.7/24]}", gateway)
+	afterAddress = strings.Replace(afterAddress, static, "gateway4: 192.0.2.1", 1)
+	assert.Contains(t, fmt.Sprint(mustConvert(t, afterAddress, Options{}).Losses), "its place in Lathe depends on another patch")
+
+	// The second template's first static address is that of its second interface.
+	const workers = "  workers: {machineDeployments: [{class: w, infrastructure: {templateRef: " +
+		"{apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: VSphereMachineTemplate, name: b}}}]}\n"
+	both := strings.NewReplacer("  patches:", workers+"  patches:", "controlPlane: true", "controlPlane: true, machineDeploymentClass: {names: [w]}")
+	second := old("v1beta2", "VSphereMachineTemplate", "b", "{template: {spec: {template: t, network: {devices: [{networkName: a, dhcp4: true}, {networkName: b, "+static+"}]}}}}")
+	assert.Contains(t, fmt.Sprint(mustConvert(t, both.Replace(classWith(gateway))+second, Options{}).Losses), "differs between the templates")
 }
 
 func TestAMachinesDatacenterCannotBePatchedIntoItsClustersSite(t *testing.T) {

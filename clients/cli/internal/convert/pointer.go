@@ -67,12 +67,31 @@ func (p pointer) get(root *yaml.Node) *yaml.Node {
 	return f.node
 }
 
-// makeParent creates the mappings that lead to p's last key, since a JSON patch fails without them. It does nothing if p
-// leads through a list.
+// indexes returns those of p's keys that are positions in a list.
+func (p pointer) indexes() []string {
+	return slices.DeleteFunc(slices.Clone(p), func(key string) bool { return !isIndex(key) })
+}
+
+// lastItem returns the last list item that p leads through, and the rest of p. The item is nil if root lacks it, and root
+// itself if p leads through no list.
+func (p pointer) lastItem(root *yaml.Node) (*yaml.Node, pointer) {
+	list := p.upToList()
+	if len(list) == len(p) {
+		return root, p
+	}
+	items := field{node: list.get(root)}.items()
+	i, err := strconv.Atoi(p[len(list)])
+	if err != nil || i < 0 || i >= len(items) {
+		return nil, nil
+	}
+	return p[len(list)+1:].lastItem(items[i].node)
+}
+
+// makeParent creates the mappings that lead to p's last key, since a JSON patch fails without them. It makes no list items.
 func (p pointer) makeParent(root *yaml.Node) {
-	parent := p[:len(p)-1]
-	if len(parent) > 0 && !slices.ContainsFunc(parent, isIndex) && parent.get(root) == nil {
-		parent.set(root, newTree().node)
+	item, parent := p[:len(p)-1].lastItem(root)
+	if len(parent) > 0 && parent.get(item) == nil {
+		parent.set(item, newTree().node)
 	}
 }
 

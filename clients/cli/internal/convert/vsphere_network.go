@@ -14,6 +14,9 @@ func (c *conversion) setInterfaces(out tree) {
 	if machineRoutes.hasValue() && len(devices) > 1 {
 		machineRoutes.addNote("are copied to every interface, as the old provider does; remove each from the interfaces that cannot reach its gateway")
 	}
+	if c.source.isPatchedBelow("network/routes") && c.source.isPatched("network/devices/-") {
+		machineRoutes.reportLoss("is patched apart from the devices, and Lathe keeps routes in each interface")
+	}
 	for i, device := range devices {
 		nic := out.addTree("interfaces")
 		nic.copyAll(device, "networkName>network")
@@ -42,6 +45,7 @@ func (c *conversion) setInterfaces(out tree) {
 				if routes := nic.get(key + ".useRoutes"); routes.hasValue() {
 					routes.node.Style = 0
 					routes.node.Tag = ""
+					c.source.retyped = append(c.source.retyped, routes.peek())
 				}
 			}
 		}

@@ -16,6 +16,9 @@ func (c *conversion) reportMachineDifferences() {
 	if snapshot := c.old.at("snapshot"); c.spec.get("vsphere.snapshot").hasValue() {
 		snapshot.addNote("must exist; without it the old provider makes a full clone, and Lathe makes none")
 	}
+	if c.source.isPatched("snapshot") && c.source.isPatched("cloneMode") && c.spec.get("vsphere.cloneMode").peek() == "Full" {
+		c.old.at("cloneMode").reportLoss("is patched apart from its snapshot, and Lathe's full clone cannot have one")
+	}
 	if version := c.old.at("hardwareVersion"); version.hasValue() {
 		version.addNote("must not be below the template's; the old provider ignores a lower one, and Lathe refuses it")
 	}
