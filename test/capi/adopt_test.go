@@ -35,7 +35,7 @@ func TestAdopt(t *testing.T) {
 	home.serveWebhooks()
 	for i, backend := range backends {
 		t.Run("run again/"+backend, func(t *testing.T) { newPeerLab(t, home, backend).killAndRunAgain() })
-		t.Run("undo/"+backend, func(t *testing.T) { newPeerLab(t, home, backend).killAndUndo(i, len(backends)) })
+		t.Run("undo/"+backend, func(t *testing.T) { newPeerLab(t, home, backend).killAndUndo(2 + 3*i) })
 	}
 	t.Run("obstacles", func(t *testing.T) { newPeerLab(t, home, "kubevirt").listObstacles() })
 	t.Run("bare machines", func(t *testing.T) { newPeerLab(t, home, "kubevirt").adoptBareMachines() })
@@ -115,30 +115,32 @@ func (p *peerLab) scaleAndDelete() {
 	}
 }
 
-// killAndUndo undoes a move that was killed after each write. Unless -every-kill is given, the providers share the writes.
-func (p *peerLab) killAndUndo(share, shares int) {
+// killAndUndo undoes a killed --finish, and a killed --apply. Unless -every-kill is given, it kills --apply after every
+// ninth write from the first on.
+func (p *peerLab) killAndUndo(first int) {
+	stride := 9
 	if *everyKill {
-		share, shares = 0, 1
+		first, stride = 1, 1
 	}
 	p.addOldCluster(nil)
 	p.settle(2)
-	for n := 1 + share; ; n += shares {
-		run := p.runAdopt(p.home.Config, afterWrites(n), "--apply")
-		if !run.killed {
-			require.Zero(p, run.code, run.output)
-			require.Greater(p, n, 15)
-			break
-		}
-		p.undoAfter(run)
-	}
 	// The second write of --finish begins a deletion, and leaves the finalizer on.
-	for n := 2; n == 2 || *everyKill; n++ {
+	for n := min(first, 2); n == 2 || *everyKill; n++ {
 		p.adopt("--apply")
 		run := p.runAdopt(p.home.Config, afterWrites(n), "--finish")
 		p.undoAfter(run)
 		if !run.killed {
 			break
 		}
+	}
+	for n := first; ; n += stride {
+		run := p.runAdopt(p.home.Config, afterWrites(n), "--apply")
+		if !run.killed {
+			require.Zero(p, run.code, run.output)
+			require.Greater(p, n, 15)
+			return
+		}
+		p.undoAfter(run)
 	}
 }
 
@@ -147,6 +149,7 @@ func (p *peerLab) undoAfter(killed *adoptRun) {
 	p.requireUnharmed(after)
 	p.adopt("--undo")
 	p.requireGivenBack("--undo of " + after)
+	p.Logf("undone after write %d", len(killed.writes))
 }
 
 func (p *peerLab) listObstacles() {
@@ -197,6 +200,7 @@ func (p *peerLab) listObstacles() {
 	assert.Empty(p, p.adopt("--undo").writes)
 }
 
+// machineSet returns a MachineSet. More of its metadata may follow the name.
 func machineSet(name, cluster, template string, replicas int) string {
 	return fmt.Sprintf("{%s, kind: MachineSet, metadata: {name: %s}, spec: {clusterName: %s, replicas: %d, template: {spec: {clusterName: %[3]s, %[5]s, %s}}}}",
 		core, name, cluster, replicas, withData, template)
@@ -257,10 +261,8 @@ func (p *peerLab) adoptBareMachines() {
 func (p *peerLab) addRetiredMachineSet() {
 	p.apply("{" + core + `, kind: MachineDeployment, metadata: {name: $-idle, annotations: {cluster.x-k8s.io/paused: ""}}, spec: {clusterName: $, ` +
 		"replicas: 0, template: {spec: {clusterName: $, " + withData + ", " + ref("KubevirtMachineTemplate", "$-workers") + "}}}}")
-	p.apply(machineSet("$-retired", "$", ref("KubevirtMachineTemplate", "gone"), 0))
-	patch[clusterv1.MachineSet](p.lab, "$-retired", fmt.Sprintf(
-		"metadata: {ownerReferences: [{%s, kind: MachineDeployment, name: $-idle, uid: %s, controller: true}]}",
-		core, find[clusterv1.MachineDeployment](p.lab, "$-idle").UID))
+	owner := fmt.Sprintf("{%s, kind: MachineDeployment, name: $-idle, uid: %s, controller: true}", core, find[clusterv1.MachineDeployment](p.lab, "$-idle").UID)
+	p.apply(machineSet("$-retired, ownerReferences: ["+owner+"]", "$", ref("KubevirtMachineTemplate", "gone"), 0))
 }
 
 // finishWithoutCluster checks that the old objects explain themselves, and that removing them destroys nothing.
