@@ -8,8 +8,8 @@ import (
 )
 
 // coreObject returns a document of one of Cluster API's kinds, whose group the conversion does not look at.
-func coreObject(kind, name, spec string) string {
-	return fmt.Sprintf("---\n{apiVersion: cluster.x-k8s.io/v1beta2, kind: %s, metadata: {name: %s, namespace: ns}, spec: %s}\n", kind, name, spec)
+func coreObject(kind, spec string) string {
+	return fmt.Sprintf("---\n{apiVersion: cluster.x-k8s.io/v1beta2, kind: %s, metadata: {name: a, namespace: ns}, spec: %s}\n", kind, spec)
 }
 
 func refToOld(kind string) string {
@@ -17,7 +17,7 @@ func refToOld(kind string) string {
 }
 
 func clusterWith(infrastructure, controlPlane string) string {
-	return coreObject("Cluster", "a", "{infrastructureRef: "+refToOld(infrastructure)+", controlPlaneRef: {kind: "+controlPlane+", name: a}}")
+	return coreObject("Cluster", "{infrastructureRef: "+refToOld(infrastructure)+", controlPlaneRef: {kind: "+controlPlane+", name: a}}")
 }
 
 func managedKubevirtCluster(manager, spec string) string {
@@ -32,7 +32,7 @@ func TestAHostedControlPlaneGivesTheEndpoint(t *testing.T) {
 		kamaji   = "DynamicInfrastructureClusterPatch=true, the flag --dynamic-infrastructure-clusters=LatheCluster, and RBAC"
 		endpoint = "controlPlaneEndpoint: {host: api.example.com, port: 443}"
 	)
-	class := coreObject("ClusterClass", "a", "{infrastructure: {templateRef: "+refToOld("KubevirtClusterTemplate")+"}, "+
+	class := coreObject("ClusterClass", "{infrastructure: {templateRef: "+refToOld("KubevirtClusterTemplate")+"}, "+
 		"controlPlane: {templateRef: {kind: K0smotronControlPlaneTemplate, name: a}}}")
 	for name, test := range map[string]struct{ input, spec, note string }{
 		"the annotation":    {managedKubevirtCluster("kamaji", service), onVirt, kamaji},

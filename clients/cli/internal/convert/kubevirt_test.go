@@ -16,20 +16,20 @@ func TestTheSSHCheckIsAskedForOnlyWithCloudConfig(t *testing.T) {
 	const checked, skipped, noted = "checked", "skipped", "noted"
 	ref := refToOld("KubevirtMachineTemplate")
 	workers := func(bootstrap string) string {
-		return coreObject("MachineDeployment", "a", "{template: {spec: {infrastructureRef: "+ref+", bootstrap: "+bootstrap+"}}}")
+		return coreObject("MachineDeployment", "{template: {spec: {infrastructureRef: "+ref+", bootstrap: "+bootstrap+"}}}")
 	}
 	config := func(spec string) string {
-		return coreObject("KubeadmConfigTemplate", "a", "{template: {spec: {"+spec+"}}}")
+		return coreObject("KubeadmConfigTemplate", "{template: {spec: {"+spec+"}}}")
 	}
 	withConfig := workers("{configRef: {kind: KubeadmConfigTemplate, name: a}}")
 	withSecret := func(data string) string {
 		return workers("{dataSecretName: a}") + "---\n{apiVersion: v1, kind: Secret, metadata: {name: a}, " + data + "}\n"
 	}
 	controlPlane := func(spec string) string {
-		return coreObject("KubeadmControlPlane", "a", "{machineTemplate: {infrastructureRef: "+ref+"}, kubeadmConfigSpec: {"+spec+"}}")
+		return coreObject("KubeadmControlPlane", "{machineTemplate: {infrastructureRef: "+ref+"}, kubeadmConfigSpec: {"+spec+"}}")
 	}
 	class := func(patched string) string {
-		return config("") + coreObject("ClusterClass", "a", "{workers: {machineDeployments: [{infrastructure: {templateRef: "+ref+"}, "+
+		return config("") + coreObject("ClusterClass", "{workers: {machineDeployments: [{infrastructure: {templateRef: "+ref+"}, "+
 			"bootstrap: {templateRef: {kind: KubeadmConfigTemplate, name: a}}}]}, patches: [{definitions: [{selector: {kind: KubeadmConfigTemplate}, "+
 			"jsonPatches: [{op: add, path: /spec/template/spec/"+patched+", valueFrom: {variable: a}}]}]}]}")
 	}
@@ -81,7 +81,7 @@ func TestWhatDiffersOnKubeVirtIsSaid(t *testing.T) {
 }
 
 func TestAnEndpointInTheClusterKeepsItsService(t *testing.T) {
-	cluster := coreObject("Cluster", "a", "{controlPlaneEndpoint: {host: api.example.com, port: 6443}, infrastructureRef: "+refToOld("KubevirtCluster")+"}")
+	cluster := coreObject("Cluster", "{controlPlaneEndpoint: {host: api.example.com, port: 6443}, infrastructureRef: "+refToOld("KubevirtCluster")+"}")
 	infrastructure := old("v1alpha1", "KubevirtCluster", "a", "{controlPlaneServiceTemplate: {spec: {type: LoadBalancer}}}")
 	result := mustConvert(t, cluster+infrastructure, Options{Site: "lab"})
 	assertSpecs(t, result, "{site: {name: lab}, scope: ns, controlPlaneEndpoint: {port: 6443}, kubevirt: {service: {type: LoadBalancer, host: api.example.com}}}")

@@ -73,10 +73,10 @@ func (l *lab) adopt(request *lathev1.AdoptMachineRequest) *lathev1.AdoptMachineR
 	return answer
 }
 
-// release returns the provider ID in the answer.
-func (l *lab) release(name string) string {
+// release releases machine "a", and returns the provider ID in the answer.
+func (l *lab) release() string {
 	l.t.Helper()
-	answer, err := l.Machines.Release(l.t.Context(), &lathev1.ReleaseMachineRequest{Ref: workertest.Ref(name)})
+	answer, err := l.Machines.Release(l.t.Context(), &lathev1.ReleaseMachineRequest{Ref: workertest.Ref("a")})
 	require.NoError(l.t, err)
 	return answer.GetProviderId()
 }

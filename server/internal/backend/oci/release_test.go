@@ -35,7 +35,7 @@ func TestDeleteRemovesNothingOfAReleasedMachine(t *testing.T) {
 	withEachBalancer(t, func(t *testing.T, o oldCluster) {
 		id, request := o.launch(sim.CAPOCIMachine{Name: "a", ControlPlane: true, LaunchVolumes: []string{"etcd"}})
 		handle := o.adopt(request).GetHandle()
-		o.another().release("a")
+		o.another().release()
 		o.requireDeleteRemovesNothing(handle)
 		o.terminate(id)
 		o.requireDeleteRemovesNothing(handle)
@@ -62,7 +62,7 @@ func TestLathesOwnMachineIsReleasedAndAdoptedUnderAnotherName(t *testing.T) {
 		text := spec("volumes: [{sizeGB: 50}], secondaryVnics: [{subnet: private}], loadBalancer: {id: " + balancer + "}")
 		made, handle := l.run("a", text)
 		id := made.GetLocation().GetId()
-		providerID := l.release("a")
+		providerID := l.release()
 		assert.Empty(t, l.sim.Tags(id))
 		assert.Len(t, l.sim.Get(id).At("metadata"), 1)
 		l.requireDeleteRemovesNothing(handle)
@@ -83,7 +83,7 @@ func TestAReleasedNameMakesOneNewInstanceAndSparesTheOldMember(t *testing.T) {
 		l.run("a", spec)
 		l.DeleteUntilGone("a")
 		old, _ := l.run("a", spec)
-		l.release("a")
+		l.release()
 		released := l.sim.Get(old.GetLocation().GetId())
 		// The first instance is still listed, and had the address that the released one has.
 		l.DeleteUntilGone("a")
@@ -106,7 +106,7 @@ func TestAReleasedNameMakesOneNewInstanceAndSparesTheOldMember(t *testing.T) {
 func TestCreateDoesNotAnswerWithTheInstanceThatAnotherNameHasAdopted(t *testing.T) {
 	bothWays(t, func(t *testing.T, l *lab) {
 		id := l.runA("")
-		l.adopt(&lathev1.AdoptMachineRequest{Ref: workertest.Ref("b"), ProviderId: l.release("a")})
+		l.adopt(&lathev1.AdoptMachineRequest{Ref: workertest.Ref("b"), ProviderId: l.release()})
 		next, _ := l.run("a", spec(""))
 		assert.NotEqual(t, id, next.GetLocation().GetId())
 		assert.Len(t, l.sim.Live("instances", ""), 2)
@@ -121,7 +121,7 @@ func TestADeleteThatIsOvertakenByReleaseAndAdoptTerminatesNothing(t *testing.T) 
 		return err
 	})
 	other := l.another()
-	other.adopt(&lathev1.AdoptMachineRequest{Ref: &lathev1.Ref{Site: workertest.SiteName, Name: "a", Owner: "next"}, ProviderId: other.release("a")})
+	other.adopt(&lathev1.AdoptMachineRequest{Ref: &lathev1.Ref{Site: workertest.SiteName, Name: "a", Owner: "next"}, ProviderId: other.release()})
 	workertest.Refused(t, finish(), fault.MarksRemoved)
 	assert.Zero(t, l.sim.Calls()["TerminateInstance"])
 }
@@ -151,5 +151,5 @@ func TestAMachineWithStepsLeftIsNotReleased(t *testing.T) {
 
 	allow()
 	l.finish("a")
-	assert.NotEmpty(t, l.release("a"))
+	assert.NotEmpty(t, l.release())
 }
