@@ -7,6 +7,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -42,8 +43,12 @@ func (r *run) finish(ctx context.Context) error {
 
 	var unused []*unstructured.Unstructured
 	for _, object := range j.Old {
-		if inv.isUsedByOthers(referenceTo(object)) {
-			r.printf("%s stays, since another cluster uses it", describe(object))
+		isShared, err := r.hasOtherOwner(ctx, object)
+		if err != nil {
+			return err
+		}
+		if isShared || inv.isUsedByOthers(referenceTo(object)) {
+			r.printf("%s stays, since another cluster or a class uses it", describe(object))
 			continue
 		}
 		unused = append(unused, object)
@@ -57,6 +62,33 @@ func (r *run) finish(ctx context.Context) error {
 	r.printf("Cluster %s no longer needs the old provider. --undo works for as long as that is installed, and the machines are the same.", r.Cluster)
 	r.printWhatStays(j.Old[0])
 	return nil
+}
+
+// hasOtherOwner reports whether a ClusterClass owns an old object, or another Cluster that is not Lathe's. Cluster API makes
+// each an owner of the templates that it uses, which also shows a user that the inventory lacks, such as another kind of
+// control plane.
+func (r *run) hasOtherOwner(ctx context.Context, object *unstructured.Unstructured) (bool, error) {
+	live, err := getLive(ctx, r, object)
+	if err != nil {
+		return false, ignoreAbsent(err)
+	}
+	for _, owner := range live.GetOwnerReferences() {
+		if owner.Kind == clusterv1.ClusterClassKind {
+			return true, nil
+		}
+		if owner.Kind != clusterv1.ClusterKind || owner.Name == r.Cluster {
+			continue
+		}
+		var other clusterv1.Cluster
+		err := r.Kubernetes.Get(ctx, r.key(owner.Name), &other)
+		if ignoreAbsent(err) != nil {
+			return false, err
+		}
+		if err == nil && !isLathes(other.Spec.InfrastructureRef) {
+			return true, nil
+		}
+	}
+	return false, nil
 }
 
 // finishWithoutCluster finds the fenced objects by their label, since the journal has gone with the Cluster.

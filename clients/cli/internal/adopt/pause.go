@@ -119,7 +119,8 @@ func (r *run) awaitInventory(ctx context.Context, check func(*inventory) ([]stri
 }
 
 // awaitPaused waits until Cluster API has seen the pause, and the present spec of each object. No reconcile from before
-// is then under way, and none resumes from a cache that has the earlier references.
+// is then under way, and no manager has an earlier reference of an object that it reconciles. Nothing shows what the
+// control plane's manager has of the Machines, so their references are switched first.
 func (r *run) awaitPaused(ctx context.Context, _ *journal) error {
 	return r.awaitInventory(ctx, func(inv *inventory) (pending []string, _ error) {
 		objects := inv.referrers()

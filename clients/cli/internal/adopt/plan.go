@@ -50,6 +50,7 @@ func (r *run) plan(ctx context.Context) (*journal, *findings, error) {
 		return nil, nil, err
 	}
 	r.checkCreates(ctx, j, f)
+	r.rehearseMove(ctx, inv, j, f)
 	r.checkAtSites(ctx, inv, j, f)
 	return j, f, ctx.Err()
 }

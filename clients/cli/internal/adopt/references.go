@@ -42,18 +42,21 @@ func (r *run) switchReferences(ctx context.Context, translate func(reference) (r
 		return err
 	}
 	for _, object := range inv.referrers() {
-		if _, isMoved := translate(*referenceOf(object)); !isMoved {
-			continue
-		}
-		err := update(ctx, r, object, func(live referrer) {
-			ref := referenceOf(live)
-			*ref, _ = translate(*ref)
-		})
-		if ignoreAbsent(err) != nil {
+		if err := r.switchReference(ctx, object, translate); ignoreAbsent(err) != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (r *run) switchReference(ctx context.Context, object referrer, translate func(reference) (reference, bool)) error {
+	if _, isMoved := translate(*referenceOf(object)); !isMoved {
+		return nil
+	}
+	return update(ctx, r, object, func(live referrer) {
+		ref := referenceOf(live)
+		*ref, _ = translate(*ref)
+	})
 }
 
 // checkAllLathes refuses each reference to another provider's object.

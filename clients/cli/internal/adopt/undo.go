@@ -166,6 +166,7 @@ func (r *run) checkUndo(ctx context.Context, j *journal) (*findings, error) {
 			return nil, err
 		}
 	}
+	r.rehearseUndo(ctx, inv, j, f)
 	for _, m := range j.Machines {
 		if err := r.checkCanGoBack(ctx, inv, j, m, f); err != nil {
 			return nil, err
