@@ -78,7 +78,8 @@ func (p *peerLab) killAndRunAgain() {
 	p.requireGivenBack("--undo")
 
 	p.adopt("--apply")
-	p.adopt("--finish")
+	assert.Contains(p, p.adopt("--finish").output, "deleting ")
+	assert.NotContains(p, p.adopt("--finish").output, "deleting ")
 	p.requireAdopted("a second adoption")
 	p.scaleAndDelete()
 }

@@ -126,6 +126,10 @@ func (r *run) deleteOld(ctx context.Context, objects []*unstructured.Unstructure
 
 // deleteOldObject orphans whatever else the object owns, so that the garbage collector deletes nothing with it.
 func (r *run) deleteOldObject(ctx context.Context, object *unstructured.Unstructured) error {
+	// An earlier run may have deleted it already.
+	if _, err := getLive(ctx, r, object); err != nil {
+		return ignoreAbsent(err)
+	}
 	r.printf("deleting %s", describe(object))
 	if isTemplate(object) {
 		always := func(*unstructured.Unstructured) error { return nil }

@@ -1,6 +1,7 @@
 package adopt
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -61,7 +62,9 @@ func (j *journal) changes() (lines []string) {
 		lines = append(lines, fmt.Sprintf("replace %s %s with %s %s", m.Old.Kind, m.Old.Name, m.New.Kind, m.New.Name))
 	}
 	for _, m := range j.Machines {
-		line := fmt.Sprintf("mark %s as Lathe's, for Machine %s", m.Object.Spec.ProviderID, m.Machine)
+		// A Machine that is still starting has no provider ID, and is listed as an obstacle.
+		vm := cmp.Or(m.Object.Spec.ProviderID, "the VM")
+		line := fmt.Sprintf("mark %s as Lathe's, for Machine %s", vm, m.Machine)
 		if len(m.ownResources) > 0 {
 			line += "; deleting that will also remove " + strings.Join(m.ownResources, ", ")
 		}
