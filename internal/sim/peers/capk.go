@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -22,7 +23,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/sim/kubevirt"
 )
 
-// This file follows CAPK. Neither of its reconcilers looks at the pause. CAPK filters out a paused object's own events,
+// This file follows CAPK. None of its reconcilers looks at the pause. CAPK filters out a paused object's own events,
 // but a Machine's event or a timer starts a reconcile all the same. The stand-in makes no SSH check, and uses the
 // simulator whatever infraClusterSecretRef says.
 
@@ -34,6 +35,7 @@ var capk = definition{
 	reconcilers: []reconciler{
 		{capkKind("Cluster"), reconcileKubevirtCluster},
 		{capkKind("Machine"), reconcileKubevirtMachine},
+		{capkKind("MachineTemplate"), reconcileKubevirtMachineTemplate},
 	},
 }
 
@@ -282,4 +284,22 @@ func reportKubevirtMachine(s *scope, machine *clusterv1.Machine, spec kubevirt.C
 	setField(s.object, "spec.providerID", spec.ProviderID())
 	s.setProvisionedAsCAPK()
 	return s.setNodeProviderID(machine, spec.Name, spec.ProviderID())
+}
+
+// reconcileKubevirtMachineTemplate follows controllers/kubevirtmachinetemplate_controller.go, which writes each template's
+// status whoever owns it. CAPK also falls back on the VM's requests and limits.
+func reconcileKubevirtMachineTemplate(s *scope) error {
+	domain := field[virt.DomainSpec](s.object, "spec.template.spec.virtualMachineTemplate.spec.template.spec.domain")
+	capacity := corev1.ResourceList{}
+	if cpu := domain.CPU; cpu != nil {
+		count := max(cpu.Sockets, 1) * max(cpu.Cores, 1) * max(cpu.Threads, 1)
+		capacity[corev1.ResourceCPU] = *resource.NewQuantity(int64(count), resource.DecimalSI)
+	}
+	if memory := domain.Memory; memory != nil && memory.Guest != nil {
+		capacity[corev1.ResourceMemory] = *memory.Guest
+	}
+	if len(capacity) > 0 {
+		setField(s.object, "status.capacity", capacity)
+	}
+	return nil
 }
