@@ -85,7 +85,7 @@ func (r *Rig) FreeAddress() string {
 
 // Worker returns once a worker listens.
 func (r *Rig) Worker(address string) *Program {
-	p := r.Launch("lathe-server", "--config", r.config, "--listen", address, "--tls-dir", r.serverTLS, "--writers", "rig")
+	p := r.Launch("lathe-server", "--config", r.config, "--listen", address, "--tls-dir", r.serverTLS, "--adopters", "rig")
 	p.Address = address
 	p.Await(`"msg":"serving"`)
 	return p
