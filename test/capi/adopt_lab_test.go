@@ -260,6 +260,9 @@ func (p *peerLab) requireAdopted(after string) {
 	p.Helper()
 	p.requireRunBy("Lathe", after)
 	p.awaitRunning(len(p.machines()))
+	for _, old := range p.infrastructure(peerPrefixes[p.backend] + "Machine") {
+		assert.NotContains(p, old.GetAnnotations(), clusterv1.TemplateClonedFromNameAnnotation, "a stale cache could start a rollout")
+	}
 	for _, claim := range p.claims() {
 		assert.Regexp(p, `^\S+\[`+infrav1.Finalizer+`\] LatheMachine/\S+$`, holders(&claim))
 	}

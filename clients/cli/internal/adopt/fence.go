@@ -19,6 +19,11 @@ const (
 	noteAnnotation = "lathe.cluster.x-k8s.io/note"
 )
 
+// clonedFromAnnotations name the template that an object was made from. A KubeadmControlPlane replaces a machine whose
+// object names another template than its own, but not one whose object names none. So a fenced object goes without
+// them, in case the control plane's cache still has a Machine that refers to it when the Cluster resumes.
+var clonedFromAnnotations = []string{clusterv1.TemplateClonedFromNameAnnotation, clusterv1.TemplateClonedFromGroupKindAnnotation}
+
 // fenced returns the old objects that their provider acts on.
 func (j *journal) fenced() []*unstructured.Unstructured {
 	return slices.DeleteFunc(slices.Clone(j.Old), isTemplate)
@@ -34,6 +39,9 @@ func isMachineOrCluster(owner metav1.OwnerReference) bool {
 func (r *run) fence(object *unstructured.Unstructured) {
 	pauseObject(object)
 	removeOwners(object, isMachineOrCluster)
+	for _, key := range clonedFromAnnotations {
+		setOrRemoveAnnotation(object, key, "")
+	}
 	labels := object.GetLabels()
 	if labels == nil {
 		labels = map[string]string{}
@@ -75,6 +83,9 @@ func (r *run) unfenceOld(ctx context.Context, j *journal) error {
 		err = update(ctx, r, saved, func(object *unstructured.Unstructured) {
 			addOwners(object, owners)
 			unpauseObject(object)
+			for _, key := range clonedFromAnnotations {
+				setOrRemoveAnnotation(object, key, saved.GetAnnotations()[key])
+			}
 			unstructured.RemoveNestedField(object.Object, "metadata", "labels", replacedLabel)
 			unstructured.RemoveNestedField(object.Object, "metadata", "annotations", noteAnnotation)
 		})
