@@ -22,6 +22,8 @@ const (
 	crdFiles = "deploy/crds/infrastructure.*.yaml"
 )
 
+const onlyNewField = "it holds wherever the field is absent, and the release lacks the field"
+
 // acceptedChanges are reported by breakingChanges, and yet break nothing that worked with the release. The key is a
 // regular expression for whole lines of the report, and the value says why they do no harm.
 var acceptedChanges = map[string]string{
@@ -35,7 +37,9 @@ var acceptedChanges = map[string]string{
 
 	`\S+\.oci\.rules\[\]\.role: new pattern \^\(ControlPlane\|Worker\|Service\)\?\$`: "it only adds a role",
 
-	`LatheImport/v1alpha1\.spec: new CEL rule .*has\(self\.(datastores|preserveStaticIPs|startedAttempt)\).*`: "it holds wherever the field is absent, and the release lacks the field",
+	`LatheImport/v1alpha1\.spec: new CEL rule .*has\(self\.(datastores|preserveStaticIPs|startedAttempt)\).*`: onlyNewField,
+
+	`LatheMachine/v1alpha1: new CEL rule !has\(self\.spec\.adoptedAddressClaims\) \|\| .*`: onlyNewField,
 }
 
 const (
