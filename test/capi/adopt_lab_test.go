@@ -21,8 +21,8 @@ import (
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/internal/manifest"
-	"github.com/cluster-api-lathe/lathe/internal/sim/peers"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
+	"github.com/cluster-api-lathe/lathe/test/internal/peers"
 )
 
 var peerPrefixes = map[string]string{"vsphere": "VSphere", "kubevirt": "Kubevirt", "oci": "OCI"}

@@ -28,9 +28,9 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/pki"
 	"github.com/cluster-api-lathe/lathe/internal/sim/capi"
 	"github.com/cluster-api-lathe/lathe/internal/sim/kube"
-	"github.com/cluster-api-lathe/lathe/internal/sim/peers"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+	"github.com/cluster-api-lathe/lathe/test/internal/peers"
 	"github.com/cluster-api-lathe/lathe/test/internal/process"
 )
 

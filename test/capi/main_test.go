@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/cluster-api-lathe/lathe/internal/sim/kube"
-	"github.com/cluster-api-lathe/lathe/internal/sim/peers"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/guesttest"
 	"github.com/cluster-api-lathe/lathe/sandbox"
+	"github.com/cluster-api-lathe/lathe/test/internal/peers"
 )
 
 const (

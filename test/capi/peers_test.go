@@ -12,8 +12,8 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/cluster-api-lathe/lathe/internal/sim/peers"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
+	"github.com/cluster-api-lathe/lathe/test/internal/peers"
 )
 
 // startPeer runs the stand-in for a backend's other provider, and waits until it has built the cluster $.
