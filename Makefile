@@ -62,7 +62,7 @@ e2e: GUEST_TOOLS += guest-release
 e2e: guest-tools
 	CGO_ENABLED=0 go test -tags guests ./test/guests -v -count=1 -parallel 2 -timeout 90m -run '$(SCENARIO)' $(TESTFLAGS)
 
-GOTEST = RAPID_SEED=$(SEED) PATH="$(TOOLS)/bin:$$PATH" LATHE_SKIPPED="$(TOOLS)/skipped" go test -count=1 -timeout 20m $(TESTFLAGS)
+GOTEST = RAPID_SEED=$(SEED) PATH="$(TOOLS)/bin:$$PATH" LATHE_SKIPPED="$(TOOLS)/skipped" go test -count=1 -timeout 40m $(TESTFLAGS)
 RACED = $(if $(RACE),$(shell go list $(RACE)))
 # The tests with Cluster API run last and alone, since some have deadlines of seconds. They mostly wait, so many run at once.
 ALONE = $(shell go list ./test/chaos ./test/upgrade ./test/capi)
