@@ -28,7 +28,8 @@ SCENARIO ?= .
 # The guest image, and the versions of Kubernetes in it.
 GUEST := $(TOOLS)/guest
 GUEST_VERSIONS := v1.33.4 v1.34.3
-GUEST_FILES := $(wildcard $(addprefix tools/guest/files/,*/* */*/* */*/*/*))
+# Directories are listed too, so that make notices a deleted file.
+GUEST_FILES := $(wildcard $(addprefix tools/guest/files/,* */* */*/* */*/*/*))
 
 buf                := github.com/bufbuild/buf/cmd/buf@v1.75.0
 protoc-gen-go      := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
