@@ -156,6 +156,11 @@ func afterWrites(n int) func(string) bool {
 	}
 }
 
+// afterWriteOf kills a run after the first write that contains the text.
+func afterWriteOf(text string) func(string) bool {
+	return func(write string) bool { return strings.Contains(write, text) }
+}
+
 // afterEachNewWrite kills each of a series of runs after the first write that no earlier one has made.
 func afterEachNewWrite() func(string) bool {
 	seen := map[string]bool{}

@@ -40,6 +40,7 @@ func TestAdopt(t *testing.T) {
 	t.Run("obstacles", func(t *testing.T) { newPeerLab(t, home, "kubevirt").listObstacles() })
 	t.Run("bare machines", func(t *testing.T) { newPeerLab(t, home, "kubevirt").adoptBareMachines() })
 	t.Run("admission and a shared template", func(t *testing.T) { newPeerLab(t, home, "oci").adoptBesideOthers() })
+	t.Run("a lost journal and stale references", func(t *testing.T) { newPeerLab(t, home, "kubevirt").adoptDespiteInterference() })
 	t.Run("two runs and a move", func(t *testing.T) { newPeerLab(t, home, "vsphere").raceAndMove() })
 }
 

@@ -38,7 +38,10 @@ func (r *run) apply(ctx context.Context) error {
 	err = r.perform(ctx, j,
 		step{"unpausing the cluster", r.unpauseMachines},
 		step{"waiting for Lathe to report on the cluster", r.awaitLathe},
+		step{"making sure that the Machines refer to Lathe's objects", r.referMachinesToLathe},
 		step{"waiting for Cluster API to find the machines ready", r.awaitMachines},
+		step{"making sure that the old provider's objects are fenced", r.refenceOld},
+		step{"checking the references", r.verifyAllLathes},
 		step{"unpausing the health checks", r.unpauseHealthChecks},
 	)
 	if err != nil {
@@ -54,14 +57,8 @@ func (r *run) apply(ctx context.Context) error {
 
 // moveToLathe does all that happens while the Cluster is paused.
 func (r *run) moveToLathe(ctx context.Context, cluster *clusterv1.Cluster) (*journal, error) {
-	if phaseOf(cluster) == notAdopted {
-		_, f, err := r.plan(ctx)
-		if err != nil {
-			return nil, err
-		}
-		if err := r.report(f); err != nil {
-			return nil, err
-		}
+	if err := r.checkMayApply(ctx, cluster); err != nil {
+		return nil, err
 	}
 	if err := r.takeOver(ctx, cluster, applying); err != nil {
 		return nil, err
@@ -88,6 +85,18 @@ func (r *run) moveToLathe(ctx context.Context, cluster *clusterv1.Cluster) (*jou
 		return nil, err
 	}
 	return j, r.enter(ctx, resuming)
+}
+
+// checkMayApply makes every check before a new move. One that has begun needs only its journal.
+func (r *run) checkMayApply(ctx context.Context, cluster *clusterv1.Cluster) error {
+	if phaseOf(cluster) == applying {
+		return r.checkJournalIsKept(ctx, cluster)
+	}
+	_, f, err := r.plan(ctx)
+	if err != nil {
+		return err
+	}
+	return r.report(f)
 }
 
 // ensureJournal returns the stored journal, or writes one. That is planned anew under the pause, since the cluster may

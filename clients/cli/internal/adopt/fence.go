@@ -68,6 +68,17 @@ func (r *run) fenceOld(ctx context.Context, j *journal) error {
 	return nil
 }
 
+// refenceOld takes away the owner that Cluster API gives to an object whenever a Machine refers to it. If an --undo was
+// called off after --finish, the objects are gone.
+func (r *run) refenceOld(ctx context.Context, j *journal) error {
+	for _, object := range j.fenced() {
+		if err := update(ctx, r, object, r.fence); ignoreAbsent(err) != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // unfenceOld gives the old objects their owners back, and lets their provider act on them.
 func (r *run) unfenceOld(ctx context.Context, j *journal) error {
 	for _, saved := range j.fenced() {

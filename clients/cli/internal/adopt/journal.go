@@ -160,6 +160,21 @@ func (r *run) requireJournal(ctx context.Context) (*journal, error) {
 	return j, err
 }
 
+// checkJournalIsKept refuses a cluster that has been changed, and whose journal someone has deleted.
+func (r *run) checkJournalIsKept(ctx context.Context, cluster *clusterv1.Cluster) error {
+	ref := cluster.Spec.InfrastructureRef
+	infrastructure, err := r.getByKind(ctx, ref.GroupKind(), r.key(ref.Name))
+	if ignoreAbsent(err) != nil {
+		return err
+	}
+	isUntouched := err == nil && !isLathes(ref) && infrastructure.GetLabels()[replacedLabel] == ""
+	if isUntouched {
+		return nil
+	}
+	_, err = r.requireJournal(ctx)
+	return err
+}
+
 // writeJournal stores the journal. The Cluster owns it, so it is moved and deleted with the Cluster.
 func (r *run) writeJournal(ctx context.Context, j *journal) error {
 	packed, err := j.encode()

@@ -128,8 +128,7 @@ func (r *run) awaitPaused(ctx context.Context, _ *journal) error {
 			objects = append(objects, check)
 		}
 		for _, object := range objects {
-			paused := meta.FindStatusCondition(object.GetConditions(), clusterv1.PausedCondition)
-			if paused == nil || paused.Status != metav1.ConditionTrue || paused.ObservedGeneration != object.GetGeneration() {
+			if !hasReportedPause(object, metav1.ConditionTrue) {
 				pending = append(pending, "Cluster API to report "+describe(object)+" paused")
 			}
 		}
@@ -137,7 +136,13 @@ func (r *run) awaitPaused(ctx context.Context, _ *journal) error {
 	})
 }
 
-// awaitMachines waits until Cluster API has resumed each Machine, and finds its infrastructure ready.
+// hasReportedPause is true if the Paused condition has that status, and was written for the object's present spec.
+func hasReportedPause(object referrer, status metav1.ConditionStatus) bool {
+	paused := meta.FindStatusCondition(object.GetConditions(), clusterv1.PausedCondition)
+	return paused != nil && paused.Status == status && paused.ObservedGeneration == object.GetGeneration()
+}
+
+// awaitMachines waits until Cluster API has resumed each Machine with its present spec, and finds its infrastructure ready.
 func (r *run) awaitMachines(ctx context.Context, _ *journal) error {
 	return r.awaitInventory(ctx, func(inv *inventory) (pending []string, _ error) {
 		for _, machine := range inv.machines {
@@ -145,7 +150,7 @@ func (r *run) awaitMachines(ctx context.Context, _ *journal) error {
 			if machine.DeletionTimestamp != nil || !machine.Status.NodeRef.IsDefined() || hasPausedAnnotation(machine) {
 				continue
 			}
-			if !meta.IsStatusConditionFalse(machine.Status.Conditions, clusterv1.PausedCondition) {
+			if !hasReportedPause(machine, metav1.ConditionFalse) {
 				pending = append(pending, "Cluster API to resume "+describe(machine))
 				continue
 			}

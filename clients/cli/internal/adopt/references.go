@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"strings"
+
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
 // toLathe returns what a reference to an old object becomes. Any other reference is returned as it is.
@@ -33,6 +35,26 @@ func (r *run) referToLathe(ctx context.Context, j *journal) error {
 
 func (r *run) referToOld(ctx context.Context, j *journal) error {
 	return r.switchReferences(ctx, j.toOld)
+}
+
+// referMachinesToLathe switches the Machines again once the Cluster has resumed. A KubeadmControlPlane writes each of its
+// Machines back as its cache has it, so a stale cache would restore the old reference.
+func (r *run) referMachinesToLathe(ctx context.Context, j *journal) error {
+	return r.switchMachines(ctx, j.toLathe)
+}
+
+// referMachinesToOld is the reverse of referMachinesToLathe. There is no journal if the move did nothing but pause.
+func (r *run) referMachinesToOld(ctx context.Context, j *journal) error {
+	if j == nil {
+		return nil
+	}
+	return r.switchMachines(ctx, j.toOld)
+}
+
+func (r *run) switchMachines(ctx context.Context, translate func(reference) (reference, bool)) error {
+	return r.updateMachines(ctx, func(machine *clusterv1.Machine) {
+		machine.Spec.InfrastructureRef, _ = translate(machine.Spec.InfrastructureRef)
+	})
 }
 
 // switchReferences goes by the live objects, so it also covers a MachineDeployment that is newer than the journal.
@@ -73,7 +95,7 @@ func (j *journal) isNewAndLathes(ref reference) bool {
 	return isLathes(ref) && !slices.Contains(j.AlreadyLathes, ref)
 }
 
-// verifyAllLathes and verifyAllOld come last before the Cluster is unpaused, in case someone has changed it meanwhile.
+// verifyAllLathes and verifyAllOld come after the switch, in case someone has changed a reference meanwhile.
 func (r *run) verifyAllLathes(ctx context.Context, _ *journal) error {
 	return r.verify(ctx, checkAllLathes)
 }

@@ -33,8 +33,13 @@ func (r *run) undo(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = r.perform(ctx, nil,
+	j, err := r.readJournal(ctx)
+	if err != nil {
+		return err
+	}
+	err = r.perform(ctx, j,
 		step{"unpausing the cluster", r.unpauseMachines},
+		step{"making sure that the Machines refer to the old provider's objects", r.referMachinesToOld},
 		step{"waiting for Cluster API to find the machines ready", r.awaitMachines},
 		step{"unpausing the health checks", r.unpauseHealthChecks},
 		step{"deleting the journal", r.deleteJournal},
@@ -66,21 +71,6 @@ func (r *run) undoPaused(ctx context.Context, cluster *clusterv1.Cluster) error 
 	}
 	// A move that has no journal has done nothing but pause.
 	return r.enter(ctx, returning)
-}
-
-// checkJournalIsKept refuses a cluster that has been changed, and whose journal someone has deleted.
-func (r *run) checkJournalIsKept(ctx context.Context, cluster *clusterv1.Cluster) error {
-	ref := cluster.Spec.InfrastructureRef
-	infrastructure, err := r.getByKind(ctx, ref.GroupKind(), r.key(ref.Name))
-	if ignoreAbsent(err) != nil {
-		return err
-	}
-	isUntouched := err == nil && !isLathes(ref) && infrastructure.GetLabels()[replacedLabel] == ""
-	if isUntouched {
-		return nil
-	}
-	_, err = r.requireJournal(ctx)
-	return err
 }
 
 // undoAdopted checks twice that the machines are the adopted ones: before it pauses, and once nothing can change.
