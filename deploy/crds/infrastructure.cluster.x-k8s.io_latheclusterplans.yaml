@@ -207,6 +207,47 @@ spec:
               controlPlane:
                 description: ControlPlane becomes a KubeadmControlPlane.
                 properties:
+                  audit:
+                    description: 'audit makes each API server write an audit log.
+                      A change rolls the control plane. Default: none.'
+                    properties:
+                      maxAgeDays:
+                        description: 'maxAgeDays is how long a rotated file is kept.
+                          Default: 30.'
+                        format: int32
+                        maximum: 3650
+                        minimum: 1
+                        type: integer
+                      maxBackups:
+                        description: 'maxBackups is how many rotated files are kept.
+                          Default: 10.'
+                        format: int32
+                        maximum: 1000
+                        minimum: 1
+                        type: integer
+                      maxSizeMiB:
+                        description: 'maxSizeMiB is the size at which the file is
+                          rotated. Default: 100.'
+                        format: int32
+                        maximum: 10240
+                        minimum: 1
+                        type: integer
+                      policy:
+                        description: |-
+                          policy is a Policy of audit.k8s.io/v1, whose apiVersion and kind may be left out. It can take 7,000 bytes as JSON.
+                          Default: the metadata of every request.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                  certSANs:
+                    description: certSANs are more DNS names and IP addresses for
+                      the API server's certificate. A change rolls the control plane.
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: atomic
                   externalEtcd:
                     description: |-
                       externalEtcd has the URLs of an etcd that you run. Cluster API reads its CA from Secret NAME-etcd, and a client
@@ -225,6 +266,12 @@ spec:
                   kubeadm:
                     description: kubeadm is a KubeadmConfig's spec, such as files
                       and clusterConfiguration, to which the plan adds its own.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  kubelet:
+                    description: kubelet has fields of a KubeletConfiguration, which
+                      are merged over those of spec.kubelet. A change rolls these
+                      machines.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   machine:
@@ -1676,6 +1723,58 @@ spec:
                     - message: set exactly one of vsphere, kubevirt, oci
                       rule: '(has(self.vsphere) ? 1 : 0) + (has(self.kubevirt) ? 1
                         : 0) + (has(self.oci) ? 1 : 0) == 1'
+                  oidc:
+                    description: |-
+                      oidc lets people log in to the API server with an identity provider's tokens. A change rolls the control plane.
+                      Default: none.
+                    properties:
+                      ca:
+                        description: 'ca has the only certificates, in PEM, that are
+                          trusted for the issuer. Default: the image''s, and spec.trustedCAs.'
+                        maxLength: 6000
+                        type: string
+                      clientID:
+                        description: clientID is what a token's aud claim must have.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      groupsClaim:
+                        description: 'groupsClaim is the claim with the user''s groups.
+                          Default: groups.'
+                        maxLength: 256
+                        type: string
+                      groupsPrefix:
+                        description: |-
+                          groupsPrefix goes before each group's name. If it is empty, the provider can put a user in system:masters.
+                          Default: "oidc:".
+                        maxLength: 256
+                        type: string
+                      issuerURL:
+                        description: issuerURL is the tokens' iss claim, which starts
+                          with https://.
+                        maxLength: 512
+                        type: string
+                      requiredClaims:
+                        additionalProperties:
+                          type: string
+                        description: 'requiredClaims are claims that a token must
+                          have, with these values. Default: none.'
+                        maxProperties: 16
+                        type: object
+                      usernameClaim:
+                        description: 'usernameClaim is the claim with the user''s
+                          name. Default: sub.'
+                        maxLength: 256
+                        type: string
+                      usernamePrefix:
+                        description: 'usernamePrefix goes before each user''s name,
+                          and may be empty. Default: "oidc:".'
+                        maxLength: 256
+                        type: string
+                    required:
+                    - clientID
+                    - issuerURL
+                    type: object
                   replicas:
                     description: 'replicas is odd unless etcd is external. Default:
                       3.'
@@ -1789,6 +1888,12 @@ spec:
                   just $(NAME) stands for the present version's image of that name.
                 maxProperties: 64
                 type: object
+              kubelet:
+                description: |-
+                  kubelet has fields of a KubeletConfiguration, such as maxPods, for every machine. It can take 7,000 bytes as JSON.
+                  Default: kubeadm's settings.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               kubevirt:
                 description: Optional on a KubeVirt site.
                 properties:
@@ -1903,6 +2008,15 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                 type: object
+              ntpServers:
+                description: 'ntpServers are the host names or addresses of time servers.
+                  A change rolls every machine. Default: the image''s.'
+                items:
+                  maxLength: 253
+                  type: string
+                maxItems: 8
+                type: array
+                x-kubernetes-list-type: atomic
               oci:
                 description: Optional on an Oracle Cloud site.
                 properties:
@@ -2504,6 +2618,68 @@ spec:
                     - controlPlane
                     type: object
                 type: object
+              proxy:
+                description: 'proxy is the HTTP proxy through which the machines reach
+                  the outside. A change rolls every machine. Default: none.'
+                properties:
+                  noProxy:
+                    description: |-
+                      noProxy has the host names, .domains, addresses and ranges that are reached directly. The plan adds the cluster's
+                      own ranges, names and endpoint.
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  url:
+                    description: url is the proxy for both HTTP and HTTPS, such as
+                      http://proxy.example.com:3128.
+                    maxLength: 512
+                    type: string
+                required:
+                - url
+                type: object
+              registryMirrors:
+                description: 'registryMirrors are tried in order, before an image''s
+                  own registry. A change rolls every machine. Default: none.'
+                items:
+                  description: RegistryMirror is a registry from which containerd
+                    pulls other registries' images.
+                  properties:
+                    ca:
+                      description: 'ca has certificates in PEM that are trusted for
+                        this mirror. Default: the image''s, and spec.trustedCAs.'
+                      maxLength: 10000
+                      type: string
+                    registries:
+                      description: 'registries are those that it mirrors, such as
+                        registry.k8s.io or docker.io. Default: all.'
+                      items:
+                        maxLength: 253
+                        type: string
+                      maxItems: 16
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    secretName:
+                      description: |-
+                        secretName is a Secret in this namespace with the keys username and password. A new password rolls no machine, and
+                        reaches only those that are made later. Default: no login.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                      type: string
+                    url:
+                      description: url is the mirror, such as https://harbor.example.com.
+                        A path, such as a Harbor project, goes before each image's
+                        name.
+                      maxLength: 512
+                      type: string
+                  required:
+                  - url
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-type: atomic
               remediation:
                 description: |-
                   remediation makes the health checks reboot an unhealthy machine before it is replaced. Adding, changing or
@@ -2770,6 +2946,12 @@ spec:
                 maxItems: 32
                 type: array
                 x-kubernetes-list-type: atomic
+              trustedCAs:
+                description: |-
+                  trustedCAs has up to 16 certificates in PEM, which every machine trusts besides its image's. A change rolls every
+                  machine. Default: none.
+                maxLength: 65536
+                type: string
               version:
                 description: version is the Kubernetes version. It can rise by one
                   minor version at a time.
@@ -2886,6 +3068,12 @@ spec:
                     kubeadm:
                       description: kubeadm is a KubeadmConfig's spec, such as files
                         and joinConfiguration, to which the plan adds its own.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    kubelet:
+                      description: kubelet has fields of a KubeletConfiguration, which
+                        are merged over those of spec.kubelet. A change rolls the
+                        group.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     labels:

@@ -1,10 +1,8 @@
 package v1alpha1
 
 import (
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
@@ -82,6 +80,35 @@ type LatheClusterPlanSpec struct {
 	// +kubebuilder:validation:items:MaxLength=2048
 	SSHKeys []string `json:"sshKeys,omitempty"`
 
+	// proxy is the HTTP proxy through which the machines reach the outside. A change rolls every machine. Default: none.
+	// +optional
+	Proxy *Proxy `json:"proxy,omitempty"`
+
+	// registryMirrors are tried in order, before an image's own registry. A change rolls every machine. Default: none.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=16
+	RegistryMirrors []RegistryMirror `json:"registryMirrors,omitempty"`
+
+	// trustedCAs has up to 16 certificates in PEM, which every machine trusts besides its image's. A change rolls every
+	// machine. Default: none.
+	// +optional
+	// +kubebuilder:validation:MaxLength=65536
+	TrustedCAs string `json:"trustedCAs,omitempty"`
+
+	// ntpServers are the host names or addresses of time servers. A change rolls every machine. Default: the image's.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=8
+	// +kubebuilder:validation:items:MaxLength=253
+	NTPServers []string `json:"ntpServers,omitempty"`
+
+	// kubelet has fields of a KubeletConfiguration, such as maxPods, for every machine. It can take 7,000 bytes as JSON.
+	// Default: kubeadm's settings.
+	// +optional
+	// +kubebuilder:pruning:PreserveUnknownFields
+	Kubelet *runtime.RawExtension `json:"kubelet,omitempty"`
+
 	// +required
 	ControlPlane ControlPlane `json:"controlPlane"`
 
@@ -134,170 +161,6 @@ type Network struct {
 	// +kubebuilder:validation:MaxItems=2
 	// +kubebuilder:validation:items:MaxLength=43
 	Services []string `json:"services,omitempty"`
-}
-
-// ControlPlane becomes a KubeadmControlPlane.
-type ControlPlane struct {
-	// replicas is odd unless etcd is external. Default: 3.
-	// +optional
-	// +kubebuilder:validation:Minimum=1
-	// +kubebuilder:validation:Maximum=15
-	Replicas int32 `json:"replicas,omitempty"`
-
-	// machine is the spec of each control-plane machine. They are at the plan's site.
-	// +required
-	Machine LatheMachineSpec `json:"machine"`
-
-	// kubeadm is a KubeadmConfig's spec, such as files and clusterConfiguration, to which the plan adds its own.
-	// +optional
-	// +kubebuilder:pruning:PreserveUnknownFields
-	Kubeadm *runtime.RawExtension `json:"kubeadm,omitempty"`
-
-	// externalEtcd has the URLs of an etcd that you run. Cluster API reads its CA from Secret NAME-etcd, and a client
-	// certificate from NAME-apiserver-etcd-client. Default: etcd runs on the control plane.
-	// +optional
-	// +listType=atomic
-	// +kubebuilder:validation:MaxItems=16
-	// +kubebuilder:validation:items:MaxLength=512
-	ExternalEtcd []string `json:"externalEtcd,omitempty"`
-
-	// kubeVIPImage is the image of kube-vip, which serves the endpoint on vSphere. Default: spec.made.kubeVIPImage.
-	// +optional
-	// +kubebuilder:validation:MaxLength=512
-	KubeVIPImage string `json:"kubeVIPImage,omitempty"`
-}
-
-// WorkerGroup becomes a MachineDeployment.
-// +kubebuilder:validation:XValidation:rule="has(self.replicas) != has(self.autoscale)",message="set exactly one of replicas and autoscale"
-type WorkerGroup struct {
-	// name is appended to the plan's name to name the MachineDeployment.
-	// +required
-	// +kubebuilder:validation:MaxLength=20
-	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
-	Name string `json:"name"`
-
-	// replicas is how many machines there are.
-	// +optional
-	// +kubebuilder:validation:Minimum=0
-	// +kubebuilder:validation:Maximum=10000
-	Replicas *int32 `json:"replicas,omitempty"`
-
-	// autoscale leaves the number of machines to the cluster autoscaler.
-	// +optional
-	Autoscale *Bounds `json:"autoscale,omitempty"`
-
-	// failureDomain is one of the cluster's failure domains. Default: the backend's choice.
-	// +optional
-	// +kubebuilder:validation:MaxLength=256
-	FailureDomain string `json:"failureDomain,omitempty"`
-
-	// labels are put on each Node.
-	// +optional
-	// +kubebuilder:validation:MaxProperties=64
-	Labels map[string]string `json:"labels,omitempty"`
-
-	// taints are put on each Node.
-	// +optional
-	// +listType=atomic
-	// +kubebuilder:validation:MaxItems=32
-	Taints []corev1.Taint `json:"taints,omitempty"`
-
-	// machine is the spec of each of the group's machines. It may have a site of its own.
-	// +required
-	Machine LatheMachineSpec `json:"machine"`
-
-	// kubeadm is a KubeadmConfig's spec, such as files and joinConfiguration, to which the plan adds its own.
-	// +optional
-	// +kubebuilder:pruning:PreserveUnknownFields
-	Kubeadm *runtime.RawExtension `json:"kubeadm,omitempty"`
-}
-
-// Bounds are the sizes between which the cluster autoscaler keeps one group.
-type Bounds struct {
-	// +required
-	// +kubebuilder:validation:Minimum=0
-	// +kubebuilder:validation:Maximum=10000
-	Min int32 `json:"min"`
-	// +required
-	// +kubebuilder:validation:Minimum=1
-	// +kubebuilder:validation:Maximum=10000
-	Max int32 `json:"max"`
-}
-
-// Addon is something to install in the cluster, from a Helm chart or from manifests.
-type Addon struct {
-	// helm installs a chart through Cluster API's Helm add-on provider.
-	// +optional
-	Helm *Chart `json:"helm,omitempty"`
-
-	// manifests are applied through a ClusterResourceSet, and again when they change.
-	// +optional
-	// +listType=atomic
-	// +kubebuilder:validation:MaxItems=32
-	Manifests []addonsv1.ResourceRef `json:"manifests,omitempty"`
-}
-
-// CNI is a cluster's pod network.
-type CNI struct {
-	Addon `json:",inline"`
-
-	// none leaves the CNI to you.
-	// +optional
-	None bool `json:"none,omitempty"`
-
-	// daemonSet is the NAMESPACE/NAME whose rollout tells that the CNI is ready. Default: Cilium's for its chart, and
-	// otherwise every Node must be ready.
-	// +optional
-	// +kubebuilder:validation:MaxLength=317
-	// +kubebuilder:validation:Pattern=`^[-a-z0-9]+/[-.a-z0-9]+$`
-	DaemonSet string `json:"daemonSet,omitempty"`
-}
-
-// Driver is a platform's cloud controller manager or CSI driver.
-type Driver struct {
-	Addon `json:",inline"`
-
-	// credentials copies a Secret into the cluster. Default: none.
-	// +optional
-	Credentials *Credentials `json:"credentials,omitempty"`
-}
-
-// Credentials is a Secret to copy into the cluster, under the same name.
-type Credentials struct {
-	// secretName is a Secret in this namespace. It cannot be one with a site's credentials.
-	// +required
-	// +kubebuilder:validation:MaxLength=253
-	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$`
-	SecretName string `json:"secretName"`
-
-	// namespace is where the copy goes. Default: kube-system.
-	// +optional
-	// +kubebuilder:validation:MaxLength=63
-	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
-	Namespace string `json:"namespace,omitempty"`
-}
-
-// Chart is a Helm chart. For the CNI, one without a name is Cilium's.
-type Chart struct {
-	// +optional
-	// +kubebuilder:validation:MaxLength=1024
-	RepoURL string `json:"repoURL,omitempty"`
-	// +optional
-	// +kubebuilder:validation:MaxLength=53
-	Name string `json:"name,omitempty"`
-	// +optional
-	// +kubebuilder:validation:MaxLength=64
-	Version string `json:"version,omitempty"`
-
-	// namespace is where the Helm release is installed. Default: kube-system.
-	// +optional
-	// +kubebuilder:validation:MaxLength=63
-	Namespace string `json:"namespace,omitempty"`
-
-	// values are the chart's values. For Cilium they override those that the plan sets.
-	// +optional
-	// +kubebuilder:pruning:PreserveUnknownFields
-	Values *runtime.RawExtension `json:"values,omitempty"`
 }
 
 // Made records the defaults that a cluster was created with, so that new defaults in a later release of Lathe
