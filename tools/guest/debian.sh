@@ -10,7 +10,7 @@ out=$1
 mirror=${DEBIAN_MIRROR:-http://deb.debian.org/debian}
 source="deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror bookworm main"
 packages=(
-	systemd systemd-sysv dbus cloud-init openssh-server sudo ca-certificates iproute2 procps curl
+	systemd systemd-sysv systemd-timesyncd dbus cloud-init openssh-server sudo ca-certificates iproute2 procps curl
 	containerd runc containernetworking-plugins iptables conntrack ethtool socat
 	busybox-static catatonit
 )
