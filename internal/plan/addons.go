@@ -21,11 +21,16 @@ const nestedTunnelPort = 8223
 // CNIName returns the name of the HelmChartProxy or ClusterResourceSet that installs a plan's CNI.
 func CNIName(plan string) string { return plan + "-cni" }
 
-// Secrets returns the names of the Secrets with the credentials of a plan's cloud controller and CSI driver.
+// Secrets returns the names of the Secrets with the credentials of a plan's cloud controller, CSI driver and mirrors.
 func Secrets(spec infrav1.LatheClusterPlanSpec) (names []string) {
 	for _, driver := range []*infrav1.Driver{spec.CloudController, spec.CSI} {
 		if driver != nil && driver.Credentials != nil {
 			names = append(names, driver.Credentials.SecretName)
+		}
+	}
+	for _, mirror := range spec.RegistryMirrors {
+		if mirror.SecretName != "" && !slices.Contains(names, mirror.SecretName) {
+			names = append(names, mirror.SecretName)
 		}
 	}
 	return names

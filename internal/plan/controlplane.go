@@ -2,43 +2,32 @@ package plan
 
 import (
 	"cmp"
-	"fmt"
 	"net/netip"
-	"strings"
+	"slices"
 
-	"golang.org/x/crypto/ssh"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/yaml"
-
-	"github.com/cluster-api-lathe/lathe/internal/yamllimit"
 )
 
-const apiServerPort = 6443
+const (
+	apiServerPort    = 6443
+	controlPlanePath = "spec.controlPlane"
+)
 
 // ControlPlaneName returns the name of a plan's KubeadmControlPlane.
 func ControlPlaneName(plan string) string { return plan + "-control-plane" }
 
 func (r renderer) controlPlane() {
-	const path = "spec.controlPlane"
+	const path = controlPlanePath
 	wanted := r.spec.ControlPlane
 	name := ControlPlaneName(r.plan.Name)
 	replicas := cmp.Or(wanted.Replicas, 3)
 	if wanted.Machine.Site != nil || wanted.Machine.Scope != "" {
 		r.addFinding(path+".machine", "can have no site or scope of its own: the endpoint is at the plan's")
 	}
-	for i, key := range r.spec.SSHKeys {
-		// Cluster API puts a key into the cloud-config without quoting it, so the key must be a plain YAML string.
-		if _, _, _, _, err := ssh.ParseAuthorizedKey([]byte(key)); err != nil || !plainInYAML(key) {
-			r.addFinding(
-				fmt.Sprintf("spec.sshKeys[%d]", i),
-				"must be one public key as in authorized_keys, with no line break or `: `",
-			)
-		}
-	}
-	config := r.kubeadm(path, wanted.Kubeadm)
+	config := r.kubeadm(path, wanted.Kubeadm, wanted.Kubelet)
 	r.useCloudController(&config.InitConfiguration.NodeRegistration)
 	if len(wanted.ExternalEtcd) > 0 {
 		config.ClusterConfiguration.Etcd.External = bootstrapv1.ExternalEtcd{
@@ -48,6 +37,7 @@ func (r renderer) controlPlane() {
 			KeyFile:   "/etc/kubernetes/pki/apiserver-etcd-client.key",
 		}
 	}
+	r.addAPIServerSettings(&config)
 	if replicas%2 == 0 && len(config.ClusterConfiguration.Etcd.External.Endpoints) == 0 {
 		r.addFinding(path+".replicas", "must be odd, for etcd's quorum")
 	}
@@ -71,31 +61,17 @@ func (r renderer) controlPlane() {
 		},
 	}})
 	cluster := r.object(Cluster, r.plan.Name, &clusterv1.Cluster{Spec: clusterv1.ClusterSpec{
-		ClusterNetwork:    r.network(),
+		ClusterNetwork:    r.clusterNetwork,
 		InfrastructureRef: referenceTo(r.Infrastructure),
 		ControlPlaneRef:   referenceTo(plane),
 	}})
-	r.ControlPlane = []*unstructured.Unstructured{template, plane, cluster}
+	r.ControlPlane = slices.Concat(r.settings.logins, []*unstructured.Unstructured{template, plane, cluster})
 	r.healthChecks()
 }
 
 // nodeDeletionTimeoutSeconds is how long after a Machine's deletion Cluster API still tries to delete its Node. With its
 // default of 10, it leaves the Node behind if the endpoint is moving just then. A change to this rolls no machine.
 const nodeDeletionTimeoutSeconds int32 = 1800
-
-// plainInYAML reports whether text, without quotes, is read as one string in a YAML list.
-func plainInYAML(text string) bool {
-	if strings.ContainsAny(text, "\r\n") {
-		return false
-	}
-	list := []byte("- " + text)
-	if err := yamllimit.Check(list); err != nil {
-		return false
-	}
-	var read []string
-	err := yaml.Unmarshal(list, &read)
-	return err == nil && len(read) == 1
-}
 
 func (r renderer) network() clusterv1.ClusterNetwork {
 	pods := "192.168.0.0/16"

@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
-	strict "sigs.k8s.io/json"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 )
@@ -84,16 +83,9 @@ func replaceText(node any, replace func(string) string) any {
 	return node
 }
 
-// kubeadm returns the user's kubeadm settings, with the SSH keys and kubelet flags that every machine of the plan gets.
-func (r renderer) kubeadm(path string, given *runtime.RawExtension) (config bootstrapv1.KubeadmConfigSpec) {
-	if given != nil {
-		unknown, err := strict.UnmarshalStrict(given.Raw, &config)
-		for _, problem := range append(unknown, err) {
-			if problem != nil {
-				r.addFinding(path+".kubeadm", "%v", problem)
-			}
-		}
-	}
+// kubeadm returns the user's kubeadm settings for the group at path, with what the plan gives every machine.
+func (r renderer) kubeadm(path string, given, kubelet *runtime.RawExtension) (config bootstrapv1.KubeadmConfigSpec) {
+	r.decodeStrictly(path+".kubeadm", given, &config)
 	// Cluster API refuses an empty KubeadmConfigSpec, so the default format is written out.
 	config.Format = cmp.Or(config.Format, bootstrapv1.CloudConfig)
 	if len(r.spec.SSHKeys) > 0 {
@@ -102,6 +94,7 @@ func (r renderer) kubeadm(path string, given *runtime.RawExtension) (config boot
 			bootstrapv1.User{Name: "lathe", Shell: "/bin/bash", Sudo: "ALL=(ALL) NOPASSWD:ALL", SSHAuthorizedKeys: r.spec.SSHKeys},
 		)
 	}
+	r.addGuestSettings(path, kubelet, &config)
 	r.useCloudController(&config.JoinConfiguration.NodeRegistration)
 	return config
 }

@@ -84,8 +84,11 @@ type renderer struct {
 	plan     *infrav1.LatheClusterPlan
 	spec     infrav1.LatheClusterPlanSpec
 	defaults infrav1.Made
-	// secrets has the data of the drivers' credentials, by the Secret's name.
+	// secrets has the data of the Secrets that the plan names, by name.
 	secrets map[string]map[string][]byte
+
+	clusterNetwork clusterv1.ClusterNetwork
+	settings       guestSettings
 }
 
 // Render returns the objects that a plan makes. They must be the same for the same plan in every release, since a
@@ -104,6 +107,8 @@ func Render(plan *infrav1.LatheClusterPlan, secrets map[string]map[string][]byte
 	if len(r.spec.Images[r.spec.Version]) == 0 {
 		r.addFinding("spec.images", "has no images for %s, and the kubelet is baked into them", r.spec.Version)
 	}
+	r.clusterNetwork = r.network()
+	r.settings = r.guestSettings()
 	r.Infrastructure = r.object(LatheCluster, plan.Name, &infrav1.LatheCluster{Spec: r.clusterSpec()})
 	r.controlPlane()
 	for i, workers := range r.spec.Workers {

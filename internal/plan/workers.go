@@ -36,7 +36,7 @@ func (r renderer) workers(path string, wanted infrav1.WorkerGroup) {
 		}
 		annotations = autoscalerAnnotations(wanted)
 	}
-	config := r.kubeadm(path, wanted.Kubeadm)
+	config := r.kubeadm(path, wanted.Kubeadm, wanted.Kubelet)
 	labels := r.setLabelsAndTaints(path, wanted, &config.JoinConfiguration.NodeRegistration)
 	labels[Label] = r.plan.Name
 	bootstrap := r.template(ConfigTemplate, name, &bootstrapv1.KubeadmConfigTemplate{

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,11 +20,18 @@ import (
 // addonChanges come before the control plane is available, because it may not become so without them: with an external
 // cloud provider a Node has no address until the cloud controller runs, and Cluster API reaches etcd through the Node.
 func addonChanges(o observed) changes {
+	// The control plane's phase applies the mirrors' logins. An old one stays while a machine could still be made with it.
+	keep := slices.Concat(o.wanted.Addons, o.wanted.ControlPlane)
+	for _, template := range o.configTemplates {
+		for _, file := range template.Spec.Template.Spec.Files {
+			keep = append(keep, owned.Named(plan.Secret, file.ContentFrom.Secret.Name))
+		}
+	}
 	return changes{
 		apply:            o.wanted.Addons,
 		skipMissingKinds: true,
 		prune:            []schema.GroupVersionKind{plan.HelmChartProxy, plan.ResourceSet, plan.Secret},
-		keep:             o.wanted.Addons,
+		keep:             keep,
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -33,11 +34,12 @@ type observed struct {
 	paused  bool
 
 	// The rest is read only for a plan that runs its phases. blocked says why some of it could not be.
-	blocked      error
-	wanted       *plan.Objects
-	latheCluster *infrav1.LatheCluster
-	deployments  []clusterv1.MachineDeployment
-	machineSets  []clusterv1.MachineSet
+	blocked         error
+	wanted          *plan.Objects
+	latheCluster    *infrav1.LatheCluster
+	deployments     []clusterv1.MachineDeployment
+	machineSets     []clusterv1.MachineSet
+	configTemplates []bootstrapv1.KubeadmConfigTemplate
 	// inputs identifies, in the History, what the plan's calls are made of.
 	inputs string
 
@@ -101,7 +103,7 @@ func (r *reconciler) observe(ctx context.Context, object *infrav1.LatheClusterPl
 }
 
 func (r *reconciler) observePhases(ctx context.Context, o *observed) error {
-	secrets, err := r.readDriverSecrets(ctx, o.plan)
+	secrets, err := r.readSecrets(ctx, o.plan)
 	if err != nil {
 		return err
 	}
@@ -114,6 +116,10 @@ func (r *reconciler) observePhases(ctx context.Context, o *observed) error {
 		return err
 	}
 	o.machineSets, err = listOwned[clusterv1.MachineSet](ctx, r.owned, o.plan, plan.MachineSet)
+	if err != nil {
+		return err
+	}
+	o.configTemplates, err = listOwned[bootstrapv1.KubeadmConfigTemplate](ctx, r.owned, o.plan, plan.ConfigTemplate)
 	if err != nil {
 		return err
 	}
@@ -133,8 +139,8 @@ func (r *reconciler) observePhases(ctx context.Context, o *observed) error {
 	return r.observeChecks(ctx, o)
 }
 
-// readDriverSecrets returns the data of the Secrets that the plan copies into its cluster, by name.
-func (r *reconciler) readDriverSecrets(ctx context.Context, object *infrav1.LatheClusterPlan) (map[string]map[string][]byte, error) {
+// readSecrets returns the data of the Secrets that the plan passes on to its cluster and its machines, by name.
+func (r *reconciler) readSecrets(ctx context.Context, object *infrav1.LatheClusterPlan) (map[string]map[string][]byte, error) {
 	secrets := map[string]map[string][]byte{}
 	for _, name := range plan.Secrets(object.Spec) {
 		secret, err := objects.Find[corev1.Secret](ctx, r.env.Client, object.Namespace, name)
