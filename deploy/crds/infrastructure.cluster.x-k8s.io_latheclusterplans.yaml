@@ -207,6 +207,38 @@ spec:
               controlPlane:
                 description: ControlPlane becomes a KubeadmControlPlane.
                 properties:
+                  addressPool:
+                    description: 'addressPool gives each machine a static address
+                      from an IPAM pool. A change rolls the control plane. Default:
+                      none, so DHCP.'
+                    properties:
+                      apiGroup:
+                        description: 'apiGroup is the pool''s API group. Default:
+                          ipam.cluster.x-k8s.io.'
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      interface:
+                        description: 'interface is the position, in the backend''s
+                          block, of the interface that gets the address. Default:
+                          0.'
+                        format: int32
+                        maximum: 9
+                        minimum: 0
+                        type: integer
+                      kind:
+                        description: 'kind is the pool''s kind. Default: InClusterIPPool.'
+                        maxLength: 63
+                        pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
+                        type: string
+                      name:
+                        description: name is the pool's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
                   audit:
                     description: 'audit makes each API server write an audit log.
                       A change rolls the control plane. Default: none.'
@@ -248,6 +280,26 @@ spec:
                     maxItems: 32
                     type: array
                     x-kubernetes-list-type: atomic
+                  deletion:
+                    description: deletion limits how long a machine that is being
+                      deleted waits for its Node. A change rolls no machine.
+                    properties:
+                      nodeDrainTimeoutSeconds:
+                        description: 'nodeDrainTimeoutSeconds is how long the Node
+                          may take to drain. Default: 0, which is no limit.'
+                        format: int32
+                        maximum: 604800
+                        minimum: 0
+                        type: integer
+                      nodeVolumeDetachTimeoutSeconds:
+                        description: 'nodeVolumeDetachTimeoutSeconds is how long the
+                          Node''s volumes may take to detach. Default: 0, which is
+                          no limit.'
+                        format: int32
+                        maximum: 604800
+                        minimum: 0
+                        type: integer
+                    type: object
                   externalEtcd:
                     description: |-
                       externalEtcd has the URLs of an etcd that you run. Cluster API reads its CA from Secret NAME-etcd, and a client
@@ -258,6 +310,65 @@ spec:
                     maxItems: 16
                     type: array
                     x-kubernetes-list-type: atomic
+                  healthCheck:
+                    description: healthCheck says when a control-plane machine is
+                      replaced. A change rolls no machine.
+                    properties:
+                      nodeStartupTimeoutSeconds:
+                        description: |-
+                          nodeStartupTimeoutSeconds is how long a machine may be without a Node. It is at least 30, or 0 for no timeout.
+                          Default: 1800.
+                        format: int32
+                        maximum: 604800
+                        minimum: 0
+                        type: integer
+                      unhealthyLessThanOrEqualTo:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: |-
+                          unhealthyLessThanOrEqualTo stops replacements while more of the check's machines than this are unhealthy. It is a
+                          number up to 10000, or a percentage, which is rounded down. Default: no limit for the control plane, and for a
+                          group half of its machines but at least one.
+                        x-kubernetes-int-or-string: true
+                      unhealthyNodeConditions:
+                        description: |-
+                          unhealthyNodeConditions make a machine unhealthy once its Node has had one of them for its timeout. They take the
+                          place of the default, which is Ready=Unknown for 300 seconds.
+                        items:
+                          description: |-
+                            UnhealthyNodeCondition represents a Node condition type and value with a timeout
+                            specified as a duration.  When the named condition has been in the given
+                            status for at least the timeout value, a node is considered unhealthy.
+                          properties:
+                            status:
+                              description: status of the condition, one of True, False,
+                                Unknown.
+                              minLength: 1
+                              type: string
+                            timeoutSeconds:
+                              description: |-
+                                timeoutSeconds is the duration that a node must be in a given status for,
+                                after which the node is considered unhealthy.
+                                For example, with a value of "3600", the node must match the status
+                                for at least 1 hour before being considered unhealthy.
+                              format: int32
+                              maximum: 2147483647
+                              minimum: 0
+                              type: integer
+                            type:
+                              description: type of Node condition
+                              minLength: 1
+                              type: string
+                          required:
+                          - status
+                          - timeoutSeconds
+                          - type
+                          type: object
+                        maxItems: 16
+                        type: array
+                        x-kubernetes-list-type: atomic
+                    type: object
                   kubeVIPImage:
                     description: 'kubeVIPImage is the image of kube-vip, which serves
                       the endpoint on vSphere. Default: spec.made.kubeVIPImage.'
@@ -1782,6 +1893,31 @@ spec:
                     maximum: 15
                     minimum: 1
                     type: integer
+                  rollout:
+                    description: rollout says how and when the control plane's machines
+                      are replaced.
+                    properties:
+                      before:
+                        description: before replaces machines ahead of an event.
+                        properties:
+                          certificatesExpiryDays:
+                            description: |-
+                              certificatesExpiryDays replaces a machine whose certificates expire within this many days. It must be less than
+                              their validity, which is 365 days by default. A change rolls only such machines. Default: they are not renewed.
+                            format: int32
+                            maximum: 1094
+                            minimum: 7
+                            type: integer
+                        type: object
+                      maxSurge:
+                        description: |-
+                          maxSurge is 1 to add a machine before an old one is deleted, or 0 to delete first, which needs at least 3 replicas.
+                          A change rolls no machine. Default: 1.
+                        format: int32
+                        maximum: 1
+                        minimum: 0
+                        type: integer
+                    type: object
                 required:
                 - machine
                 type: object
@@ -3040,8 +3176,41 @@ spec:
                 description: workers are groups of worker nodes, each of which becomes
                   a MachineDeployment. Removing a group deletes it.
                 items:
-                  description: WorkerGroup becomes a MachineDeployment.
+                  description: WorkerGroup becomes a MachineDeployment, or one for
+                    each of its failureDomains.
                   properties:
+                    addressPool:
+                      description: 'addressPool gives each machine a static address
+                        from an IPAM pool. A change rolls the group. Default: none,
+                        so DHCP.'
+                      properties:
+                        apiGroup:
+                          description: 'apiGroup is the pool''s API group. Default:
+                            ipam.cluster.x-k8s.io.'
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        interface:
+                          description: 'interface is the position, in the backend''s
+                            block, of the interface that gets the address. Default:
+                            0.'
+                          format: int32
+                          maximum: 9
+                          minimum: 0
+                          type: integer
+                        kind:
+                          description: 'kind is the pool''s kind. Default: InClusterIPPool.'
+                          maxLength: 63
+                          pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
+                          type: string
+                        name:
+                          description: name is the pool's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - name
+                      type: object
                     autoscale:
                       description: autoscale leaves the number of machines to the
                         cluster autoscaler.
@@ -3060,11 +3229,103 @@ spec:
                       - max
                       - min
                       type: object
+                    deletion:
+                      description: deletion limits how long a machine that is being
+                        deleted waits for its Node. A change rolls no machine.
+                      properties:
+                        nodeDrainTimeoutSeconds:
+                          description: 'nodeDrainTimeoutSeconds is how long the Node
+                            may take to drain. Default: 0, which is no limit.'
+                          format: int32
+                          maximum: 604800
+                          minimum: 0
+                          type: integer
+                        nodeVolumeDetachTimeoutSeconds:
+                          description: 'nodeVolumeDetachTimeoutSeconds is how long
+                            the Node''s volumes may take to detach. Default: 0, which
+                            is no limit.'
+                          format: int32
+                          maximum: 604800
+                          minimum: 0
+                          type: integer
+                      type: object
                     failureDomain:
                       description: 'failureDomain is one of the cluster''s failure
                         domains. Default: the backend''s choice.'
                       maxLength: 256
                       type: string
+                    failureDomains:
+                      description: |-
+                        failureDomains spreads the group, with a MachineDeployment in each of these. They share out replicas, or the bounds
+                        of autoscale, and their Nodes get the label topology.kubernetes.io/zone. Their order does not matter. Adding or
+                        removing the field replaces the group's machines. Default: the group is not spread.
+                      items:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      maxItems: 8
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    healthCheck:
+                      description: |-
+                        healthCheck gives the group a MachineHealthCheck of its own. A change rolls no machine. Default: the group shares
+                        one with the other groups that have none.
+                      properties:
+                        nodeStartupTimeoutSeconds:
+                          description: |-
+                            nodeStartupTimeoutSeconds is how long a machine may be without a Node. It is at least 30, or 0 for no timeout.
+                            Default: 1800.
+                          format: int32
+                          maximum: 604800
+                          minimum: 0
+                          type: integer
+                        unhealthyLessThanOrEqualTo:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          description: |-
+                            unhealthyLessThanOrEqualTo stops replacements while more of the check's machines than this are unhealthy. It is a
+                            number up to 10000, or a percentage, which is rounded down. Default: no limit for the control plane, and for a
+                            group half of its machines but at least one.
+                          x-kubernetes-int-or-string: true
+                        unhealthyNodeConditions:
+                          description: |-
+                            unhealthyNodeConditions make a machine unhealthy once its Node has had one of them for its timeout. They take the
+                            place of the default, which is Ready=Unknown for 300 seconds.
+                          items:
+                            description: |-
+                              UnhealthyNodeCondition represents a Node condition type and value with a timeout
+                              specified as a duration.  When the named condition has been in the given
+                              status for at least the timeout value, a node is considered unhealthy.
+                            properties:
+                              status:
+                                description: status of the condition, one of True,
+                                  False, Unknown.
+                                minLength: 1
+                                type: string
+                              timeoutSeconds:
+                                description: |-
+                                  timeoutSeconds is the duration that a node must be in a given status for,
+                                  after which the node is considered unhealthy.
+                                  For example, with a value of "3600", the node must match the status
+                                  for at least 1 hour before being considered unhealthy.
+                                format: int32
+                                maximum: 2147483647
+                                minimum: 0
+                                type: integer
+                              type:
+                                description: type of Node condition
+                                minLength: 1
+                                type: string
+                            required:
+                            - status
+                            - timeoutSeconds
+                            - type
+                            type: object
+                          maxItems: 16
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      type: object
                     kubeadm:
                       description: kubeadm is a KubeadmConfig's spec, such as files
                         and joinConfiguration, to which the plan adds its own.
@@ -4556,6 +4817,27 @@ spec:
                       maximum: 10000
                       minimum: 0
                       type: integer
+                    rollout:
+                      description: rollout says how many machines of each MachineDeployment
+                        are replaced at a time. A change rolls no machine.
+                      properties:
+                        maxSurge:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          description: |-
+                            maxSurge is how many machines there may be above replicas. It is a number up to 10000, or a percentage, which is
+                            rounded up. Default: 1.
+                          x-kubernetes-int-or-string: true
+                        maxUnavailable:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          description: |-
+                            maxUnavailable is how many of replicas may be unavailable. It is a number up to 10000, or a percentage, which is
+                            rounded down. Default: 0.
+                          x-kubernetes-int-or-string: true
+                      type: object
                     taints:
                       description: taints are put on each Node.
                       items:

@@ -46,16 +46,20 @@ func (r renderer) controlPlane() {
 	} else if wanted.KubeVIPImage != "" {
 		r.addFinding(path+".kubeVIPImage", "is not used on %s", r.backends()[0])
 	}
-	template := r.machineTemplate(name, machineGroup{path: path, machine: wanted.Machine, controlPlane: true, count: replicas})
+	group := machineGroup{path: path, machine: wanted.Machine, controlPlane: true, placements: []placement{{count: replicas}}}
+	template := r.machineTemplate(name, r.withAddressPool(group, wanted.AddressPool))
 	plane := r.object(KubeadmControlPlane, name, &controlplanev1.KubeadmControlPlane{Spec: controlplanev1.KubeadmControlPlaneSpec{
 		Replicas:          &replicas,
 		Version:           r.spec.Version,
 		KubeadmConfigSpec: config,
+		Rollout:           r.controlPlaneRollout(replicas, config.ClusterConfiguration),
 		MachineTemplate: controlplanev1.KubeadmControlPlaneMachineTemplate{
 			Spec: controlplanev1.KubeadmControlPlaneMachineTemplateSpec{
 				InfrastructureRef: referenceTo(template),
 				Deletion: controlplanev1.KubeadmControlPlaneMachineTemplateDeletionSpec{
-					NodeDeletionTimeoutSeconds: new(nodeDeletionTimeoutSeconds),
+					NodeDrainTimeoutSeconds:        wanted.Deletion.NodeDrainTimeoutSeconds,
+					NodeVolumeDetachTimeoutSeconds: wanted.Deletion.NodeVolumeDetachTimeoutSeconds,
+					NodeDeletionTimeoutSeconds:     new(nodeDeletionTimeoutSeconds),
 				},
 			},
 		},
@@ -66,7 +70,6 @@ func (r renderer) controlPlane() {
 		ControlPlaneRef:   referenceTo(plane),
 	}})
 	r.ControlPlane = slices.Concat(r.settings.logins, []*unstructured.Unstructured{template, plane, cluster})
-	r.healthChecks()
 }
 
 // nodeDeletionTimeoutSeconds is how long after a Machine's deletion Cluster API still tries to delete its Node. With its

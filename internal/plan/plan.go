@@ -68,10 +68,14 @@ type Objects struct {
 	DaemonSet string
 	// Findings has the mistakes that were found without asking a site. If there are any, do not apply the objects.
 	Findings []infrav1.Finding
+	// Outgoing is set by Adjust. It names the MachineDeployments that the plan no longer has, but that must stay until
+	// the rest of their group is ready.
+	Outgoing []string
 
 	groups []machineGroup
-	// workerHealthCheck is also in ControlPlane.
-	workerHealthCheck *unstructured.Unstructured
+	// workerGroups and workerHealthChecks point to objects that are also in Workers and ControlPlane.
+	workerGroups       []workerGroup
+	workerHealthChecks []workerHealthCheck
 }
 
 // All returns every object, in the order in which to apply them.
@@ -114,6 +118,8 @@ func Render(plan *infrav1.LatheClusterPlan, secrets map[string]map[string][]byte
 	for i, workers := range r.spec.Workers {
 		r.workers(fmt.Sprintf("spec.workers[%d]", i), workers)
 	}
+	r.checkDeploymentCount()
+	r.healthChecks()
 	r.addons()
 	return r.Objects
 }

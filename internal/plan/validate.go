@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
@@ -16,10 +17,12 @@ import (
 
 // machineGroup describes the machines of the control plane, or of one group of worker nodes, with their images filled in.
 type machineGroup struct {
-	path, failureDomain string
-	machine             infrav1.LatheMachineSpec
-	controlPlane        bool
-	count               int32
+	path         string
+	machine      infrav1.LatheMachineSpec
+	controlPlane bool
+	placements   []placement
+	// addressPool is nil unless the machine's addressesFromPools came from it.
+	addressPool *infrav1.AddressPool
 }
 
 // Check is one Validate call, for the machines of a plan that are in one site and scope.
@@ -29,8 +32,10 @@ type Check struct {
 
 	// path is the path, in the plan, of the field that holds the site.
 	path string
-	// paths has the path of each group of machines in the request.
-	paths []string
+	// paths maps the paths of the request's groups of machines, and of some of their fields, to those in the plan.
+	paths map[string]string
+	// standIns has the paths, in the request, of the addresses that stand in for those from a pool.
+	standIns []string
 	// blocks has the backends' blocks that are in the request.
 	blocks  []infrav1.Blocks
 	request *lathev1.ValidateRequest
@@ -83,18 +88,46 @@ func (c *Check) add(g machineGroup, exists bool) error {
 	if err != nil {
 		return fmt.Errorf("%s.machine: %w", g.path, err)
 	}
-	spec.FailureDomain = g.failureDomain
 	if g.controlPlane {
 		spec.Role = "ControlPlane"
 	}
-	if exists {
-		// The site's usage already includes an existing cluster's machines, so they must not count against its capacity again.
-		g.count = 0
+	if g.addressPool != nil {
+		spec.StaticAddresses = append(spec.StaticAddresses, &lathev1.StaticAddress{Interface: g.addressPool.Interface, Address: standInAddress})
 	}
-	c.paths = append(c.paths, g.path)
 	c.blocks = append(c.blocks, g.machine.Blocks)
-	c.request.Machines = append(c.request.Machines, &lathev1.MachineGroup{Spec: spec, Count: &g.count})
+	for _, p := range g.placements {
+		c.addPaths(g, p)
+		placed := proto.CloneOf(spec)
+		placed.FailureDomain = p.failureDomain
+		if exists {
+			// The site's usage already includes an existing cluster's machines, so they must not count against its capacity again.
+			p.count = 0
+		}
+		c.request.Machines = append(c.request.Machines, &lathev1.MachineGroup{Spec: placed, Count: &p.count})
+	}
 	return nil
+}
+
+// addPaths records where the plan has the fields of the request's next group of machines.
+func (c *Check) addPaths(g machineGroup, p placement) {
+	if c.paths == nil {
+		c.paths = map[string]string{}
+	}
+	group := fmt.Sprintf("machines[%d]", len(c.request.GetMachines()))
+	c.paths[group] = g.path
+	c.paths[group+".count"] = g.path + ".replicas"
+	c.paths[group+".spec"] = g.path + ".machine"
+	c.paths[group+".spec.failure_domain"] = g.path + "." + cmp.Or(p.field, "failureDomain")
+	if g.addressPool == nil {
+		return
+	}
+	addresses := group + ".spec.static_addresses"
+	standIn := fmt.Sprintf("%s[%d]", addresses, len(g.machine.StaticAddresses))
+	c.paths[standIn] = g.path + ".addressPool"
+	if len(g.machine.StaticAddresses) == 0 {
+		c.paths[addresses] = g.path + ".addressPool"
+	}
+	c.standIns = append(c.standIns, standIn+".address", standIn+".gateway")
 }
 
 // Request returns the check's Validate request, addressed to the given site.
@@ -109,8 +142,8 @@ func (c *Check) Request(where target.Target) *lathev1.ValidateRequest {
 // SiteField returns the path of the check's site in the plan.
 func (c *Check) SiteField() string { return c.path + ".site" }
 
-// Names says where the plan has the fields of the check's request.
-func (c *Check) Names() fieldname.Names {
+// names says where the plan has the fields of the check's request.
+func (c *Check) names() fieldname.Names {
 	names := target.Names(c.blocks...)
 	maps.Copy(names.Paths, map[string]string{
 		"site":                  c.SiteField(),
@@ -122,21 +155,27 @@ func (c *Check) Names() fieldname.Names {
 		"cluster.spec.endpoint": "spec.endpoint",
 		"machines":              "spec",
 	})
-	for i, path := range c.paths {
-		group := fmt.Sprintf("machines[%d]", i)
-		names.Paths[group] = path
-		names.Paths[group+".count"] = path + ".replicas"
-		names.Paths[group+".spec"] = path + ".machine"
-		names.Paths[group+".spec.failure_domain"] = path + ".failureDomain"
-	}
+	maps.Copy(names.Paths, c.paths)
 	return names
 }
 
-// Findings returns the findings of a Validate response, with their fields named as in the plan.
+// NamedFindings returns the findings of a Validate response, with their fields named as in the plan. It has each once,
+// though a site repeats a spread group's mistake for each failure domain, and none about a stand-in address.
+func (c *Check) NamedFindings(answer *lathev1.ValidateResponse) (findings []*lathev1.Finding) {
+	names := c.names()
+	for _, finding := range answer.GetFindings() {
+		named := names.Finding(finding)
+		isRepeated := slices.ContainsFunc(findings, func(earlier *lathev1.Finding) bool { return proto.Equal(earlier, named) })
+		if !isRepeated && !slices.Contains(c.standIns, finding.GetField()) {
+			findings = append(findings, named)
+		}
+	}
+	return findings
+}
+
+// Findings is like NamedFindings, for a plan's status.
 func (c *Check) Findings(answer *lathev1.ValidateResponse) (findings []infrav1.Finding) {
-	names := c.Names()
-	for _, f := range answer.GetFindings() {
-		f = names.Finding(f)
+	for _, f := range c.NamedFindings(answer) {
 		findings = append(findings, infrav1.Finding{
 			Warning: f.GetSeverity() == lathev1.Severity_SEVERITY_WARNING,
 			Field:   f.GetField(),

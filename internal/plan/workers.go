@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
@@ -17,72 +16,134 @@ import (
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 )
 
-// workers adds the MachineDeployment and the two templates of one group of worker nodes.
+// workerGroup is one group of worker nodes, with its MachineDeployments.
+type workerGroup struct {
+	infrav1.WorkerGroup
+	path string
+	// deployments has one for each failure domain, in the order in which machines are shared out.
+	deployments []deployment
+}
+
+// deployment is a planned MachineDeployment, with its part of the group.
+type deployment struct {
+	placement
+	object *unstructured.Unstructured
+}
+
+// workers adds the MachineDeployments and the templates of one group of worker nodes.
 func (r renderer) workers(path string, wanted infrav1.WorkerGroup) {
 	name := r.plan.Name + "-" + wanted.Name
-	count := ptr.Deref(wanted.Replicas, 0)
 	if (wanted.Replicas == nil) == (wanted.Autoscale == nil) {
 		r.addFinding(path, "needs exactly one of replicas and autoscale")
 	}
-	hasName := func(object *unstructured.Unstructured) bool { return object.GetName() == name }
-	if name == ControlPlaneName(r.plan.Name) || slices.ContainsFunc(r.Workers, hasName) {
-		r.addFinding(path+".name", "is taken")
-	}
-	var annotations map[string]string
-	if bounds := wanted.Autoscale; bounds != nil {
-		count = bounds.Min
-		if bounds.Max < bounds.Min {
-			r.addFinding(path+".autoscale.max", "is below min")
-		}
-		annotations = autoscalerAnnotations(wanted)
+	if bounds := wanted.Autoscale; bounds != nil && bounds.Max < bounds.Min {
+		r.addFinding(path+".autoscale.max", "is below min")
 	}
 	config := r.kubeadm(path, wanted.Kubeadm, wanted.Kubelet)
 	labels := r.setLabelsAndTaints(path, wanted, &config.JoinConfiguration.NodeRegistration)
 	labels[Label] = r.plan.Name
-	bootstrap := r.template(ConfigTemplate, name, &bootstrapv1.KubeadmConfigTemplate{
-		Spec: bootstrapv1.KubeadmConfigTemplateSpec{Template: bootstrapv1.KubeadmConfigTemplateResource{Spec: config}},
-	})
-	template := r.machineTemplate(
-		name,
-		machineGroup{path: path, machine: wanted.Machine, failureDomain: wanted.FailureDomain, count: count},
-	)
-	identity := map[string]string{clusterv1.ClusterNameLabel: r.plan.Name, clusterv1.MachineDeploymentNameLabel: name}
-	maps.Copy(labels, identity)
 	if filter := r.plan.Labels[clusterv1.WatchLabel]; filter != "" {
 		labels[clusterv1.WatchLabel] = filter
 	}
-	deployment := r.object(MachineDeployment, name, &clusterv1.MachineDeployment{
-		ObjectMeta: metav1.ObjectMeta{Annotations: annotations},
-		Spec: clusterv1.MachineDeploymentSpec{
-			ClusterName: r.plan.Name,
-			Replicas:    wanted.Replicas,
-			Selector:    metav1.LabelSelector{MatchLabels: identity},
-			Template: clusterv1.MachineTemplateSpec{
-				ObjectMeta: clusterv1.ObjectMeta{Labels: labels},
-				Spec: clusterv1.MachineSpec{
-					ClusterName:       r.plan.Name,
-					Version:           r.spec.Version,
-					FailureDomain:     wanted.FailureDomain,
-					Bootstrap:         clusterv1.Bootstrap{ConfigRef: referenceTo(bootstrap)},
-					InfrastructureRef: referenceTo(template),
-					Deletion:          clusterv1.MachineDeletionSpec{NodeDeletionTimeoutSeconds: new(nodeDeletionTimeoutSeconds)},
+	r.checkSpread(path, wanted, &config.JoinConfiguration.NodeRegistration)
+	placements := placementsOf(name, wanted)
+	if r.isNameTaken(wanted.Name, placements) {
+		r.addFinding(path+".name", "is taken")
+	}
+	machines := machineGroup{path: path, machine: wanted.Machine, placements: placements}
+	template := r.machineTemplate(name, r.withAddressPool(machines, wanted.AddressPool))
+	common := clusterv1.MachineDeploymentSpec{
+		ClusterName: r.plan.Name,
+		Rollout:     r.workerRollout(path, wanted.Rollout),
+		Template: clusterv1.MachineTemplateSpec{
+			ObjectMeta: clusterv1.ObjectMeta{Labels: labels},
+			Spec: clusterv1.MachineSpec{
+				ClusterName:       r.plan.Name,
+				Version:           r.spec.Version,
+				InfrastructureRef: referenceTo(template),
+				Deletion: clusterv1.MachineDeletionSpec{
+					NodeDrainTimeoutSeconds:        wanted.Deletion.NodeDrainTimeoutSeconds,
+					NodeVolumeDetachTimeoutSeconds: wanted.Deletion.NodeVolumeDetachTimeoutSeconds,
+					NodeDeletionTimeoutSeconds:     new(nodeDeletionTimeoutSeconds),
 				},
 			},
 		},
+	}
+
+	group := workerGroup{WorkerGroup: wanted, path: path}
+	var deployments []*unstructured.Unstructured
+	for _, p := range placements {
+		bootstrap := r.configTemplate(p, *config.DeepCopy())
+		spec := *common.DeepCopy()
+		spec.Template.Spec.Bootstrap.ConfigRef = referenceTo(bootstrap)
+		object := r.machineDeployment(wanted, p, spec)
+		r.Workers = append(r.Workers, bootstrap)
+		deployments = append(deployments, object)
+		group.deployments = append(group.deployments, deployment{placement: p, object: object})
+	}
+	r.Workers = append(r.Workers, template)
+	r.Workers = append(r.Workers, deployments...)
+	r.workerGroups = append(r.workerGroups, group)
+}
+
+// isNameTaken reports whether the control plane or an earlier group has a group's name, or that of one of its
+// MachineDeployments.
+func (r renderer) isNameTaken(group string, placements []placement) bool {
+	if r.plan.Name+"-"+group == ControlPlaneName(r.plan.Name) {
+		return true
+	}
+	return slices.ContainsFunc(r.workerGroups, func(other workerGroup) bool {
+		return other.Name == group || slices.ContainsFunc(placements, func(p placement) bool { return other.has(p.name) })
 	})
-	r.Workers = append(r.Workers, bootstrap, template, deployment)
+}
+
+// has reports whether one of the group's planned MachineDeployments has a name.
+func (g workerGroup) has(name string) bool {
+	return slices.ContainsFunc(g.deployments, func(d deployment) bool { return d.name == name })
+}
+
+func (r renderer) configTemplate(p placement, config bootstrapv1.KubeadmConfigSpec) *unstructured.Unstructured {
+	if p.zone != "" {
+		addNodeLabels(&config.JoinConfiguration.NodeRegistration, corev1.LabelTopologyZone+"="+p.zone)
+	}
+	return r.template(ConfigTemplate, p.name, &bootstrapv1.KubeadmConfigTemplate{
+		Spec: bootstrapv1.KubeadmConfigTemplateSpec{Template: bootstrapv1.KubeadmConfigTemplateResource{Spec: config}},
+	})
+}
+
+// machineDeployment completes the spec that a group's MachineDeployments have in common, for one of them.
+func (r renderer) machineDeployment(wanted infrav1.WorkerGroup, p placement, spec clusterv1.MachineDeploymentSpec) *unstructured.Unstructured {
+	spec.Selector.MatchLabels = map[string]string{clusterv1.ClusterNameLabel: r.plan.Name, clusterv1.MachineDeploymentNameLabel: p.name}
+	maps.Copy(spec.Template.Labels, spec.Selector.MatchLabels)
+	spec.Template.Spec.FailureDomain = p.failureDomain
+	typed := &clusterv1.MachineDeployment{Spec: spec}
+	if wanted.Autoscale != nil {
+		typed.Annotations = autoscalerAnnotations(wanted, p)
+	} else {
+		typed.Spec.Replicas = &p.count
+	}
+	object := r.object(MachineDeployment, p.name, typed)
+	if len(wanted.FailureDomains) > 0 {
+		labels := object.GetLabels()
+		labels[groupLabel] = wanted.Name
+		object.SetLabels(labels)
+	}
+	return object
 }
 
 // autoscalerAnnotations returns a group's annotations for the cluster autoscaler. They include the labels and taints, because a
 // group that is scaled to zero has no Node to read those from.
-func autoscalerAnnotations(wanted infrav1.WorkerGroup) map[string]string {
+func autoscalerAnnotations(wanted infrav1.WorkerGroup, p placement) map[string]string {
 	annotations := map[string]string{
-		clusterv1.AutoscalerMinSizeAnnotation: strconv.Itoa(int(wanted.Autoscale.Min)),
-		clusterv1.AutoscalerMaxSizeAnnotation: strconv.Itoa(int(wanted.Autoscale.Max)),
+		clusterv1.AutoscalerMinSizeAnnotation: strconv.Itoa(int(p.count)),
+		clusterv1.AutoscalerMaxSizeAnnotation: strconv.Itoa(int(p.maxCount)),
 	}
 	var labels, taints []string
 	for _, key := range slices.Sorted(maps.Keys(wanted.Labels)) {
 		labels = append(labels, key+"="+wanted.Labels[key])
+	}
+	if p.zone != "" {
+		labels = append(labels, corev1.LabelTopologyZone+"="+p.zone)
 	}
 	for _, taint := range wanted.Taints {
 		taints = append(taints, taint.Key+"="+taint.Value+":"+string(taint.Effect))
@@ -118,13 +179,8 @@ func (r renderer) setLabelsAndTaints(
 			own = append(own, key+"="+value)
 		}
 	}
-	if given := findArg(node, "node-labels"); given != nil && len(own) > 0 {
-		given.Value = new(strings.TrimPrefix(ptr.Deref(given.Value, "")+","+strings.Join(own, ","), ","))
-	} else if len(own) > 0 {
-		node.KubeletExtraArgs = append(
-			node.KubeletExtraArgs,
-			bootstrapv1.Arg{Name: "node-labels", Value: new(strings.Join(own, ","))},
-		)
+	if len(own) > 0 {
+		addNodeLabels(node, strings.Join(own, ","))
 	}
 	for _, taint := range wanted.Taints {
 		effects := []corev1.TaintEffect{
@@ -139,6 +195,15 @@ func (r renderer) setLabelsAndTaints(
 		node.Taints = new(append(ptr.Deref(node.Taints, nil), taint))
 	}
 	return onMachine
+}
+
+// addNodeLabels adds labels, given as KEY=VALUE with commas between them, to the kubelet's --node-labels.
+func addNodeLabels(node *bootstrapv1.NodeRegistrationOptions, labels string) {
+	if given := findArg(node, "node-labels"); given != nil {
+		given.Value = new(strings.TrimPrefix(ptr.Deref(given.Value, "")+","+labels, ","))
+		return
+	}
+	node.KubeletExtraArgs = append(node.KubeletExtraArgs, bootstrapv1.Arg{Name: "node-labels", Value: &labels})
 }
 
 // isSyncedFromMachine reports whether Cluster API copies a label from a Machine to its Node.

@@ -17,6 +17,22 @@ type ControlPlane struct {
 	// +required
 	Machine LatheMachineSpec `json:"machine"`
 
+	// addressPool gives each machine a static address from an IPAM pool. A change rolls the control plane. Default: none, so DHCP.
+	// +optional
+	AddressPool *AddressPool `json:"addressPool,omitempty"`
+
+	// healthCheck says when a control-plane machine is replaced. A change rolls no machine.
+	// +optional
+	HealthCheck *HealthCheck `json:"healthCheck,omitempty"`
+
+	// rollout says how and when the control plane's machines are replaced.
+	// +optional
+	Rollout ControlPlaneRollout `json:"rollout,omitempty,omitzero"`
+
+	// deletion limits how long a machine that is being deleted waits for its Node. A change rolls no machine.
+	// +optional
+	Deletion Deletion `json:"deletion,omitempty,omitzero"`
+
 	// oidc lets people log in to the API server with an identity provider's tokens. A change rolls the control plane.
 	// Default: none.
 	// +optional
@@ -57,7 +73,7 @@ type ControlPlane struct {
 	KubeVIPImage string `json:"kubeVIPImage,omitempty"`
 }
 
-// WorkerGroup becomes a MachineDeployment.
+// WorkerGroup becomes a MachineDeployment, or one for each of its failureDomains.
 // +kubebuilder:validation:XValidation:rule="has(self.replicas) != has(self.autoscale)",message="set exactly one of replicas and autoscale"
 type WorkerGroup struct {
 	// name is appended to the plan's name to name the MachineDeployment.
@@ -81,6 +97,16 @@ type WorkerGroup struct {
 	// +kubebuilder:validation:MaxLength=256
 	FailureDomain string `json:"failureDomain,omitempty"`
 
+	// failureDomains spreads the group, with a MachineDeployment in each of these. They share out replicas, or the bounds
+	// of autoscale, and their Nodes get the label topology.kubernetes.io/zone. Their order does not matter. Adding or
+	// removing the field replaces the group's machines. Default: the group is not spread.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=8
+	// +kubebuilder:validation:items:MinLength=1
+	// +kubebuilder:validation:items:MaxLength=256
+	FailureDomains []string `json:"failureDomains,omitempty"`
+
 	// labels are put on each Node.
 	// +optional
 	// +kubebuilder:validation:MaxProperties=64
@@ -96,6 +122,23 @@ type WorkerGroup struct {
 	// +required
 	Machine LatheMachineSpec `json:"machine"`
 
+	// addressPool gives each machine a static address from an IPAM pool. A change rolls the group. Default: none, so DHCP.
+	// +optional
+	AddressPool *AddressPool `json:"addressPool,omitempty"`
+
+	// healthCheck gives the group a MachineHealthCheck of its own. A change rolls no machine. Default: the group shares
+	// one with the other groups that have none.
+	// +optional
+	HealthCheck *HealthCheck `json:"healthCheck,omitempty"`
+
+	// rollout says how many machines of each MachineDeployment are replaced at a time. A change rolls no machine.
+	// +optional
+	Rollout WorkerRollout `json:"rollout,omitempty,omitzero"`
+
+	// deletion limits how long a machine that is being deleted waits for its Node. A change rolls no machine.
+	// +optional
+	Deletion Deletion `json:"deletion,omitempty,omitzero"`
+
 	// kubelet has fields of a KubeletConfiguration, which are merged over those of spec.kubelet. A change rolls the group.
 	// +optional
 	// +kubebuilder:pruning:PreserveUnknownFields
@@ -105,6 +148,33 @@ type WorkerGroup struct {
 	// +optional
 	// +kubebuilder:pruning:PreserveUnknownFields
 	Kubeadm *runtime.RawExtension `json:"kubeadm,omitempty"`
+}
+
+// AddressPool is an IPAM pool in the plan's namespace. It becomes the machines' addressesFromPools.
+type AddressPool struct {
+	// apiGroup is the pool's API group. Default: ipam.cluster.x-k8s.io.
+	// +optional
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
+	APIGroup string `json:"apiGroup,omitempty"`
+
+	// kind is the pool's kind. Default: InClusterIPPool.
+	// +optional
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$`
+	Kind string `json:"kind,omitempty"`
+
+	// name is the pool's name.
+	// +required
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
+	Name string `json:"name"`
+
+	// interface is the position, in the backend's block, of the interface that gets the address. Default: 0.
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=9
+	Interface int32 `json:"interface,omitempty"`
 }
 
 // Bounds are the sizes between which the cluster autoscaler keeps one group.

@@ -29,6 +29,9 @@ func (r *reconciler) applyChanges(ctx context.Context, object *infrav1.LatheClus
 			return result{err: err}
 		}
 	}
+	if err := r.owned.Prune(ctx, object, c.keep, c.pruneFirst...); err != nil {
+		return result{err: err}
+	}
 	var applied result
 	for _, wanted := range c.apply {
 		live, err := r.owned.Apply(ctx, object, wanted)

@@ -30,9 +30,15 @@ func decideInfrastructureApplied(o observed, _ *decision) (condition.Condition, 
 	return condition.Applied.Good("LatheCluster " + o.plan.Name + " has them"), o.results[failureDomainsApplied].err
 }
 
-// controlPlaneChanges deletes a dropped remediation template after the health checks have stopped naming it.
+// controlPlaneChanges deletes a group's dropped health check before the shared one selects its machines, and a dropped
+// remediation template after the health checks have stopped naming it.
 func controlPlaneChanges(o observed) changes {
-	return changes{apply: o.wanted.ControlPlane, prune: []schema.GroupVersionKind{plan.RemediationTemplate}, keep: o.wanted.ControlPlane}
+	return changes{
+		pruneFirst: []schema.GroupVersionKind{plan.MachineHealthCheck},
+		apply:      o.wanted.ControlPlane,
+		prune:      []schema.GroupVersionKind{plan.RemediationTemplate},
+		keep:       o.wanted.ControlPlane,
+	}
 }
 
 func decideControlPlaneApplied(o observed, _ *decision) (condition.Condition, error) {

@@ -57,7 +57,9 @@ type decision struct {
 // changes are the writes of one phase, in their order.
 type changes struct {
 	addFinalizer bool
-	apply        []*owned.Object
+	// pruneFirst is like prune, but comes before anything is applied.
+	pruneFirst []schema.GroupVersionKind
+	apply      []*owned.Object
 	// skipMissingKinds goes on to the next object when a kind is not installed.
 	skipMissingKinds bool
 	// Once all is applied, the plan's objects of the kinds in prune are deleted, except for those in keep.

@@ -29,15 +29,8 @@ func render(o observed, secrets map[string]map[string][]byte) (*plan.Objects, er
 	}
 	wanted.Find(plan.Cluster).SetAnnotations(map[string]string{madeAnnotation: string(made)})
 
-	// The worker nodes' health check depends on their number, which the autoscaler may have changed.
-	if len(o.deployments) > 0 {
-		var count int32
-		for _, deployment := range o.deployments {
-			count += ptr.Deref(deployment.Spec.Replicas, 0)
-		}
-		if err := wanted.SetWorkerCount(count); err != nil {
-			return nil, fmt.Errorf("setting the health check's limit: %w", err)
-		}
+	if err := wanted.Adjust(o.deployments); err != nil {
+		return nil, fmt.Errorf("adjusting to the live MachineDeployments: %w", err)
 	}
 
 	// An endpoint that Lathe made keeps the port that the site reported, which may not be the one asked for.

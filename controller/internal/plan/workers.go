@@ -18,6 +18,9 @@ import (
 // for as long as a MachineSet could make a machine from it.
 func workerChanges(o observed) changes {
 	keep := slices.Concat(o.wanted.ControlPlane, o.wanted.Workers)
+	for _, name := range o.wanted.Outgoing {
+		keep = append(keep, owned.Named(plan.MachineDeployment, name))
+	}
 	for _, set := range o.machineSets {
 		spec := set.Spec.Template.Spec
 		for _, ref := range []clusterv1.ContractVersionedObjectReference{spec.InfrastructureRef, spec.Bootstrap.ConfigRef} {
@@ -51,6 +54,9 @@ func decideWorkersReady(o observed, _ *decision) (condition.Condition, error) {
 		if status.ObservedGeneration != deployment.Generation || ready != wanted || ptr.Deref(status.Replicas, 0) != wanted {
 			behind = append(behind, fmt.Sprintf("%s has %d of %d machines ready and up to date", deployment.Name, ready, wanted))
 		}
+	}
+	for _, name := range o.wanted.Outgoing {
+		behind = append(behind, name+" stays until the machines that replace it are ready")
 	}
 	if len(behind) > 0 {
 		return condition.WaitingForWorkers.Waiting("%s", strings.Join(behind, "; ")), nil

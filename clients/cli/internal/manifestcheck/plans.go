@@ -64,17 +64,25 @@ func (c *checker) addPlannedCluster(o *object, spec infrav1.LatheClusterPlanSpec
 		isInPlan:      true,
 	}
 	c.clusters = append(c.clusters, added)
-	addGroup := func(holder node, machine infrav1.LatheMachineSpec, use usage) {
+	addGroup := func(holder node, machine infrav1.LatheMachineSpec, pool *infrav1.AddressPool, use usage) {
 		use.holder = o
 		use.cluster = added
 		use.format = holder.at("kubeadm.format")
-		c.groups = append(c.groups, &group{source: source{object: o, path: holder.at("machine").path}, usage: use, spec: machine})
+		g := &group{source: source{object: o, path: holder.at("machine").path}, usage: use, spec: machine}
+		if pool != nil {
+			g.spec.AddressesFromPools = plan.AddressesFromPool(*pool)
+			written := holder.at("addressPool").field()
+			pools := g.field() + ".addressesFromPools"
+			g.patches = []patch{{field: pools, origin: written}, {field: pools + "[0].poolRef", origin: written}}
+		}
+		c.groups = append(c.groups, g)
 	}
-	addGroup(o.root().at("spec.controlPlane"), spec.ControlPlane.Machine, usage{most: cmp.Or(spec.ControlPlane.Replicas, 3), controlPlane: true})
+	plane := spec.ControlPlane
+	addGroup(o.root().at("spec.controlPlane"), plane.Machine, plane.AddressPool, usage{most: cmp.Or(plane.Replicas, 3), controlPlane: true})
 	for i, holder := range o.root().at("spec.workers").items() {
 		workers := spec.Workers[i]
 		most := max(ptr.Deref(workers.Replicas, 0), ptr.Deref(workers.Autoscale, infrav1.Bounds{}).Max)
-		addGroup(holder, workers.Machine, usage{most: most})
+		addGroup(holder, workers.Machine, workers.AddressPool, usage{most: most})
 	}
 }
 
@@ -87,9 +95,7 @@ func (c *checker) askAboutPlan(ctx context.Context, p *planned) {
 		if !p.hasOwnCluster {
 			dropAddressFindings(response)
 		}
-		names := check.Names()
-		for _, finding := range response.GetFindings() {
-			finding = names.Finding(finding)
+		for _, finding := range check.NamedFindings(response) {
 			finding.Field = p.object.label() + ": " + finding.GetField()
 			c.add(finding)
 		}
