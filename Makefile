@@ -100,7 +100,7 @@ compat: $(call tool,buf) $(VALIDATE_PROTO)
 bench: kubernetes cluster-api
 	go test ./test/bench -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 90m $(TESTFLAGS)
 
-# The tests of lathe adopt, with an --undo after each write of --apply and --finish, where `make test` takes a sample.
+# All the tests of lathe adopt. `make test` leaves out those that kill it after each write, and the rarer clusters.
 adopt-kills: kubernetes cluster-api
 	go test ./test/capi -v -count=1 -parallel 8 -timeout 30m -run TestAdopt -args -every-kill
 

@@ -17,10 +17,11 @@ import (
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/internal/sim/capi"
+	"github.com/cluster-api-lathe/lathe/internal/testutil/leftout"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 )
 
-var everyKill = flag.Bool("every-kill", false, "undo lathe adopt after each of its writes, for each provider")
+var everyKill = flag.Bool("every-kill", false, "also kill lathe adopt after each of its writes, and run its other slow cases")
 
 const (
 	exitConflict = 4
@@ -33,15 +34,40 @@ func TestAdopt(t *testing.T) {
 	// Other tests give the shared management cluster other CRDs under the old providers' names.
 	home := newHomeWithPeers(t, "lathe-system", backends, capi.Bootstrap, capi.ControlPlane)
 	home.serveWebhooks()
-	for i, backend := range backends {
-		t.Run("run again/"+backend, func(t *testing.T) { newPeerLab(t, home, backend).killAndRunAgain() })
-		t.Run("undo/"+backend, func(t *testing.T) { newPeerLab(t, home, backend).killAndUndo(2 + 3*i) })
+	for _, backend := range backends {
+		t.Run("round trip/"+backend, func(t *testing.T) { newPeerLab(t, home, backend).adoptAndGiveBack() })
 	}
 	t.Run("obstacles", func(t *testing.T) { newPeerLab(t, home, "kubevirt").listObstacles() })
+	if !*everyKill {
+		require.NoError(t, leftout.Note("the kills after each write and the rarer clusters of "+t.Name(), "`make adopt-kills`"))
+		return
+	}
+	for _, backend := range backends {
+		t.Run("run again/"+backend, func(t *testing.T) { newPeerLab(t, home, backend).killAndRunAgain() })
+		t.Run("undo/"+backend, func(t *testing.T) { newPeerLab(t, home, backend).killAndUndo() })
+	}
 	t.Run("bare machines", func(t *testing.T) { newPeerLab(t, home, "kubevirt").adoptBareMachines() })
 	t.Run("admission and a shared template", func(t *testing.T) { newPeerLab(t, home, "oci").adoptBesideOthers() })
 	t.Run("a lost journal and stale references", func(t *testing.T) { newPeerLab(t, home, "kubevirt").adoptDespiteInterference() })
 	t.Run("two runs and a move", func(t *testing.T) { newPeerLab(t, home, "vsphere").raceAndMove() })
+}
+
+// adoptAndGiveBack runs --apply, --finish and --undo to their ends. The first --apply is killed halfway.
+func (p *peerLab) adoptAndGiveBack() {
+	p.addOldCluster(nil)
+	assert.Empty(p, p.settle(2).writes)
+
+	p.killAt("--apply", "/kubeadmcontrolplanes/")
+	p.requireUnharmed("a killed --apply")
+	p.adopt("--apply")
+	p.requireAdopted("--apply")
+
+	p.adopt("--finish")
+	p.requireAdopted("--finish")
+	assert.Empty(p, p.describeOldObjects())
+
+	p.adopt("--undo")
+	p.requireGivenBack("--undo")
 }
 
 // killAfterEachWrite repeats a command until it ends by itself, and kills each run after one more write.
@@ -118,17 +144,11 @@ func (p *peerLab) scaleAndDelete() {
 	}
 }
 
-// killAndUndo undoes a killed --finish, and a killed --apply. Unless -every-kill is given, it kills --apply after every
-// ninth write from the first on.
-func (p *peerLab) killAndUndo(first int) {
-	stride := 9
-	if *everyKill {
-		first, stride = 1, 1
-	}
+// killAndUndo kills --finish, and then --apply, after each write in turn, and undoes it each time.
+func (p *peerLab) killAndUndo() {
 	p.addOldCluster(nil)
 	p.settle(2)
-	// The second write of --finish begins a deletion, and leaves the finalizer on.
-	for n := min(first, 2); n == 2 || *everyKill; n++ {
+	for n := 1; ; n++ {
 		p.adopt("--apply")
 		run := p.runAdopt(p.home.Config, afterWrites(n), "--finish")
 		p.undoAfter(run)
@@ -136,7 +156,7 @@ func (p *peerLab) killAndUndo(first int) {
 			break
 		}
 	}
-	for n := first; ; n += stride {
+	for n := 1; ; n++ {
 		run := p.runAdopt(p.home.Config, afterWrites(n), "--apply")
 		if !run.killed {
 			require.Zero(p, run.code, run.output)
