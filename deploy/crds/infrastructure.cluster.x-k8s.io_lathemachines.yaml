@@ -1671,6 +1671,10 @@ spec:
                     description: provisioned turns true once, and stays so.
                     type: boolean
                 type: object
+              needsAttention:
+                description: needsAttention is true while the Ready condition reports
+                  a problem, and not an ordinary step.
+                type: boolean
               noAddressSince:
                 description: noAddressSince is when the platform stopped reporting
                   an address for a machine that is on and has had one.

@@ -16,12 +16,17 @@ import (
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 )
 
+// capacityAnnotationPrefix starts the annotations that tell the cluster autoscaler what a new Node would be like.
+const capacityAnnotationPrefix = "capacity.cluster-autoscaler.kubernetes.io/"
+
 // workerGroup is one group of worker nodes, with its MachineDeployments.
 type workerGroup struct {
 	infrav1.WorkerGroup
 	path string
 	// deployments has one for each failure domain, in the order in which machines are shared out.
 	deployments []deployment
+	// objects has the templates, and then the MachineDeployments.
+	objects []*unstructured.Unstructured
 }
 
 // deployment is a planned MachineDeployment, with its part of the group.
@@ -77,12 +82,13 @@ func (r renderer) workers(path string, wanted infrav1.WorkerGroup) {
 		spec := *common.DeepCopy()
 		spec.Template.Spec.Bootstrap.ConfigRef = referenceTo(bootstrap)
 		object := r.machineDeployment(wanted, p, spec)
-		r.Workers = append(r.Workers, bootstrap)
+		group.objects = append(group.objects, bootstrap)
 		deployments = append(deployments, object)
 		group.deployments = append(group.deployments, deployment{placement: p, object: object})
 	}
-	r.Workers = append(r.Workers, template)
-	r.Workers = append(r.Workers, deployments...)
+	group.objects = append(group.objects, template)
+	group.objects = append(group.objects, deployments...)
+	r.Workers = append(r.Workers, group.objects...)
 	r.workerGroups = append(r.workerGroups, group)
 }
 
@@ -150,7 +156,7 @@ func autoscalerAnnotations(wanted infrav1.WorkerGroup, p placement) map[string]s
 	}
 	for key, list := range map[string][]string{"labels": labels, "taints": taints} {
 		if len(list) > 0 {
-			annotations["capacity.cluster-autoscaler.kubernetes.io/"+key] = strings.Join(list, ",")
+			annotations[capacityAnnotationPrefix+key] = strings.Join(list, ",")
 		}
 	}
 	return annotations

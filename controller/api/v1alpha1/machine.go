@@ -206,6 +206,10 @@ type LatheMachineStatus struct {
 	// +kubebuilder:validation:MaxLength=256
 	FailureDomain string `json:"failureDomain,omitempty"`
 
+	// needsAttention is true while the Ready condition reports a problem, and not an ordinary step.
+	// +optional
+	NeedsAttention bool `json:"needsAttention,omitempty"`
+
 	// failure is set once the machine will not recover, and is never cleared.
 	// +optional
 	Failure *Failure `json:"failure,omitempty"`

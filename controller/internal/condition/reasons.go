@@ -36,6 +36,9 @@ const (
 	ClusterAbsent     Reason = "ClusterAbsent"
 	WaitingForCNI     Reason = "WaitingForCNI"
 	WaitingForWorkers Reason = "WaitingForWorkers"
+	MachineStuck      Reason = "MachineStuck"
+	Reverted          Reason = "Reverted"
+	Recreated         Reason = "Recreated"
 
 	Rebooting        Reason = "Rebooting"
 	WaitingForHealth Reason = "WaitingForHealth"

@@ -2,6 +2,7 @@ package machine
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
@@ -59,7 +60,9 @@ func decideCreateAt(o *observed, d *decision, notBefore time.Time) {
 		d.schedule(o, claimAddresses, o.now)
 	case len(describePending(o.poolAddresses)) > 0:
 		pending := strings.Join(describePending(o.poolAddresses), "; ")
-		d.showProblem(o, condition.WaitingForIPAddress.Waiting("waiting for %s", pending))
+		waiting := condition.WaitingForIPAddress.Waiting("waiting for %s", pending)
+		waiting.Warning = slices.ContainsFunc(o.poolAddresses, poolAddress.isRefused)
+		d.showProblem(o, waiting)
 	case isHalfDeleted(o):
 		d.schedule(o, deleteVM, deleteDueAt(o))
 	default:

@@ -89,6 +89,11 @@ func describePending(all []poolAddress) (phrases []string) {
 	return phrases
 }
 
+// isRefused is true if the IPAM provider says that it cannot serve the claim, as when its pool is exhausted.
+func (p poolAddress) isRefused() bool {
+	return p.claim != nil && p.address == nil && meta.IsStatusConditionFalse(p.claim.Status.Conditions, clusterv1.ReadyCondition)
+}
+
 // staticAddresses is for entries that all have their address.
 func staticAddresses(all []poolAddress) (addresses []*lathev1.StaticAddress) {
 	for _, entry := range all {

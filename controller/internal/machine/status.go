@@ -35,7 +35,11 @@ func withStatus(o *observed, d decision) (object *infrav1.LatheMachine, readyCha
 	}
 	objects.SetCondition(object, &status.Conditions, infrav1.ProvisionedCondition, d.provisioned)
 	objects.SetCondition(object, &status.Conditions, infrav1.BootstrappedCondition, bootstrapped)
-	readyChanged = objects.SetReadyCondition(object, &status.Progress, d.ready(), o.now)
+	ready := d.ready()
+	if ready.IsSet() {
+		status.NeedsAttention = ready.Warning
+	}
+	readyChanged = objects.SetReadyCondition(object, &status.Progress, ready, o.now)
 	return object, readyChanged
 }
 

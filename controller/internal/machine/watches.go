@@ -77,6 +77,13 @@ func Slim(object any) (any, error) {
 	if ready := meta.FindStatusCondition(machine.Status.Conditions, clusterv1.MachineNodeReadyCondition); ready != nil {
 		status.Conditions = []metav1.Condition{{Type: ready.Type, Reason: ready.Reason}}
 	}
+	// A plan says why a machine gets no bootstrap data, or is not deleted.
+	if bootstrap := meta.FindStatusCondition(machine.Status.Conditions, clusterv1.MachineBootstrapConfigReadyCondition); bootstrap != nil && bootstrap.Message != "" {
+		status.Conditions = append(status.Conditions, *bootstrap)
+	}
+	if deleting := meta.FindStatusCondition(machine.Status.Conditions, clusterv1.MachineDeletingCondition); deleting != nil && deleting.Message != "" {
+		status.Conditions = append(status.Conditions, *deleting)
+	}
 	machine.Status = status
 	machine.ManagedFields = nil
 	return machine, nil

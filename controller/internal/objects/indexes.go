@@ -17,7 +17,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/plan"
 )
 
-// The cache's indexes on each kind of SecretUsers.
+// The cache's indexes on each kind of SecretUsers. Machines have ByCluster too.
 const (
 	ByCluster = "cluster"
 	BySecret  = "secret"
@@ -44,6 +44,9 @@ func AddIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 		if err := indexer.IndexField(ctx, kind, ByCluster, clusterNames); err != nil {
 			return fmt.Errorf("indexing %T by cluster: %w", kind, err)
 		}
+	}
+	if err := indexer.IndexField(ctx, &clusterv1.Machine{}, ByCluster, clusterNames); err != nil {
+		return fmt.Errorf("indexing Machines by cluster: %w", err)
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/conditions"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -62,11 +63,16 @@ func SetPausedCondition(object metav1.Object, progress *infrav1.Progress, paused
 
 // RecordEvent makes an event of a condition that is true or a warning. Steps on the way show only in conditions.
 func (e Env) RecordEvent(object client.Object, c condition.Condition) {
+	e.RecordRelatedEvent(object, nil, c)
+}
+
+// RecordRelatedEvent is like RecordEvent, for an event that also concerns a second object.
+func (e Env) RecordRelatedEvent(object client.Object, related runtime.Object, c condition.Condition) {
 	message := condition.Clip(c.Message, maxEventLength)
 	switch {
 	case c.Warning:
-		e.Events.Eventf(object, nil, corev1.EventTypeWarning, c.Reason, "Reconcile", "%s", message)
+		e.Events.Eventf(object, related, corev1.EventTypeWarning, c.Reason, "Reconcile", "%s", message)
 	case c.IsTrue():
-		e.Events.Eventf(object, nil, corev1.EventTypeNormal, c.Reason, "Reconcile", "%s", message)
+		e.Events.Eventf(object, related, corev1.EventTypeNormal, c.Reason, "Reconcile", "%s", message)
 	}
 }

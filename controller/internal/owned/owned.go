@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
 	"sync"
 
@@ -159,13 +158,68 @@ func (k *Keeper) Apply(ctx context.Context, owner client.Object, wanted *Object,
 	if err != nil {
 		return nil, err
 	}
+	return k.write(ctx, owner, live, k.marked(owner, wanted), options...)
+}
+
+// Applied is a live object, with what applying it has undone.
+type Applied struct {
+	Live *Object
+	// Reverted has the path of each field that someone else had changed. It is empty if the wanted object itself has
+	// changed since it was last applied, because the two kinds of difference cannot then be told apart.
+	Reverted []string
+}
+
+// ApplyAndCompare is like Apply, and also says which of someone else's changes it has undone.
+func (k *Keeper) ApplyAndCompare(ctx context.Context, owner client.Object, wanted *Object) (Applied, error) {
+	live, err := k.Get(ctx, owner, wanted.GroupVersionKind(), wanted.GetName())
+	if err != nil {
+		return Applied{}, err
+	}
+	next := k.marked(owner, wanted)
+	changed := drift(live, next)
+	if len(changed) > 0 {
+		// The cache may still show a change that has been undone.
+		stored := Empty(wanted.GroupVersionKind())
+		if err := k.live.Get(ctx, client.ObjectKeyFromObject(live), stored); client.IgnoreNotFound(err) != nil {
+			return Applied{}, err
+		}
+		changed = drift(stored, next)
+	}
+	written, err := k.write(ctx, owner, live, next)
+	if err != nil {
+		return Applied{}, err
+	}
+	if len(changed) > 0 {
+		// A field that a webhook changes on every write has not been put back.
+		remaining := drift(written, next)
+		changed = slices.DeleteFunc(changed, func(path string) bool { return slices.Contains(remaining, path) })
+	}
+	return Applied{Live: written, Reverted: changed}, nil
+}
+
+// drift returns the fields in which a live object, which may be nil, has come to differ from what was last applied.
+func drift(live, marked *Object) []string {
+	if live == nil || live.GetAnnotations()[appliedAnnotation] != marked.GetAnnotations()[appliedAnnotation] {
+		return nil
+	}
+	return differences("", live.Object, marked.Object)
+}
+
+// marked returns a copy of an object with the owner's namespace and label, and with a digest of itself.
+func (k *Keeper) marked(owner client.Object, wanted *Object) *Object {
 	next := wanted.DeepCopy()
 	next.SetNamespace(owner.GetNamespace())
 	next.SetLabels(labels.Merge(next.GetLabels(), labels.Set{k.label: owner.GetName()}))
 	next.SetAnnotations(labels.Merge(next.GetAnnotations(), labels.Set{appliedAnnotation: manifest.Digest(next)[:16]}))
-	if live != nil && contains(live.Object, next.Object) {
+	return next
+}
+
+// write applies a marked object unless live, which may be nil, has all of it. It returns the live object.
+func (k *Keeper) write(ctx context.Context, owner client.Object, live, wanted *Object, options ...client.ApplyOption) (*Object, error) {
+	if live != nil && contains(live.Object, wanted.Object) {
 		return live, nil
 	}
+	next := wanted.DeepCopy()
 	if err := controllerutil.SetOwnerReference(owner, next, k.client.Scheme()); err != nil {
 		return nil, err
 	}
@@ -173,7 +227,7 @@ func (k *Keeper) Apply(ctx context.Context, owner client.Object, wanted *Object,
 		// With the UID, the request fails if the cached object has been deleted, and does not create it again.
 		next.SetUID(live.GetUID())
 	}
-	err = k.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(next), append(options, client.ForceOwnership)...)
+	err := k.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(next), append(options, client.ForceOwnership)...)
 	isDryRun := len(new(client.ApplyOptions).ApplyOptions(options).DryRun) > 0
 	if !isDryRun {
 		objects.LogAction(ctx, "Apply "+wanted.GetKind()+" "+wanted.GetName(), err)
@@ -182,28 +236,6 @@ func (k *Keeper) Apply(ctx context.Context, owner client.Object, wanted *Object,
 		return nil, fmt.Errorf("%s %s: %w", wanted.GetKind(), wanted.GetName(), err)
 	}
 	return next, nil
-}
-
-// contains is true if live has all that is wanted. What others add, such as defaults, is no difference.
-func contains(live, wanted any) bool {
-	switch wanted := wanted.(type) {
-	case map[string]any:
-		fields, _ := live.(map[string]any)
-		for key, value := range wanted {
-			if !contains(fields[key], value) {
-				return false
-			}
-		}
-		return true
-	case []any:
-		items, _ := live.([]any)
-		return slices.EqualFunc(items, wanted, contains)
-	}
-	if live == nil {
-		// The API server may leave out a field that has its zero value.
-		return wanted == nil || reflect.ValueOf(wanted).IsZero()
-	}
-	return reflect.DeepEqual(live, wanted)
 }
 
 // List returns the cached objects of a kind that have the owner's label, and none for a kind that is not installed.

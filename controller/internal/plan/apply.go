@@ -19,7 +19,8 @@ import (
 )
 
 // applyChanges makes the writes of one phase. Package owned skips an object that is up to date, and logs the others.
-func (r *reconciler) applyChanges(ctx context.Context, object *infrav1.LatheClusterPlan, c changes) result {
+func (r *reconciler) applyChanges(ctx context.Context, o observed, c changes) result {
+	object := o.plan
 	if c.addFinalizer {
 		before := object.DeepCopy()
 		controllerutil.AddFinalizer(object, infrav1.Finalizer)
@@ -34,7 +35,7 @@ func (r *reconciler) applyChanges(ctx context.Context, object *infrav1.LatheClus
 	}
 	var applied result
 	for _, wanted := range c.apply {
-		live, err := r.owned.Apply(ctx, object, wanted)
+		written, err := r.owned.ApplyAndCompare(ctx, object, wanted)
 		if c.skipMissingKinds && errors.Is(err, owned.ErrNotInstalled) {
 			applied.err = err
 			continue
@@ -42,7 +43,8 @@ func (r *reconciler) applyChanges(ctx context.Context, object *infrav1.LatheClus
 		if err != nil {
 			return result{err: err}
 		}
-		applied.live = append(applied.live, live)
+		r.reportDrift(o, written)
+		applied.live = append(applied.live, written.Live)
 	}
 	if applied.err == nil {
 		applied.err = r.owned.Prune(ctx, object, c.keep, c.prune...)

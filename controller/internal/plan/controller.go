@@ -5,8 +5,10 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -25,6 +27,7 @@ type reconciler struct {
 	workloads *nodes.Clusters
 	// actions has the last call of each check, by the check's name, and the last read of the CNI.
 	actions objects.Runner[string, answer]
+	uids    objectUIDs
 }
 
 // Add registers the reconciler.
@@ -34,11 +37,17 @@ func Add(mgr manager.Manager, env objects.Env, workloads *nodes.Clusters) error 
 		return err
 	}
 	r := &reconciler{env: env, sites: env.Sites.NewSource(), owned: keeper, workloads: workloads}
+	r.uids.byPlan = map[client.ObjectKey]specUIDs{}
 	r.actions.Limiter = r.sites.Limiter
 	r.actions.Clock = env.Clock
+	toPlan := handler.EnqueueRequestsFromMapFunc(r.machineToPlan)
+	ofMachine := func(m *clusterv1.Machine) watchedPart { return watchedPartOfMachine(m, env.Clock.Now()) }
+	ofLatheMachine := func(m *infrav1.LatheMachine) watchedPart { return watchedPartOfLatheMachine(m, env.Clock.Now()) }
 	keeper.Controller, err = builder.ControllerManagedBy(mgr).For(&infrav1.LatheClusterPlan{}).
 		WithOptions(objects.ControllerOptions()).
 		Watches(&corev1.Secret{}, env.UsingSecret(&infrav1.LatheClusterPlanList{})).
+		Watches(&clusterv1.Machine{}, toPlan, objects.WhenChanged(ofMachine)).
+		Watches(&infrav1.LatheMachine{}, toPlan, objects.WhenChanged(ofLatheMachine)).
 		WatchesRawSource(r.sites).
 		WatchesRawSource(workloads.GetClusterSource("latheclusterplan", clusterToPlan)).
 		Build(r)
@@ -64,6 +73,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		r.sites.Unsubscribe(request.NamespacedName)
 		r.workloads.Release(connectionUser(request.NamespacedName))
 		r.actions.Forget(request.NamespacedName)
+		r.uids.forget(request.NamespacedName)
 		return reconcile.Result{}, nil
 	}
 	o, err := r.observe(ctx, object)
@@ -74,7 +84,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	// available, whatever the cache says. So each phase's result is observed in turn, before the next is decided.
 	d := decide(o)
 	for d.action == applyPhase {
-		o.results[d.phase] = r.applyChanges(ctx, o.plan, d.changes)
+		o.results[d.phase] = r.applyChanges(ctx, o, d.changes)
 		d = decide(o)
 	}
 	result, err := r.apply(ctx, o, d)

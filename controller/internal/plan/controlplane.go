@@ -47,7 +47,7 @@ func decideControlPlaneApplied(o observed, _ *decision) (condition.Condition, er
 }
 
 // decideControlPlaneAvailable holds up the worker nodes, whose version must not be ahead of the control plane's.
-func decideControlPlaneAvailable(o observed, _ *decision) (condition.Condition, error) {
+func decideControlPlaneAvailable(o observed, d *decision) (condition.Condition, error) {
 	applied := o.results[controlPlaneApplied].live
 	i := slices.IndexFunc(applied, func(object *owned.Object) bool { return object.GroupVersionKind() == plan.KubeadmControlPlane })
 	controlPlane, err := owned.As[controlplanev1.KubeadmControlPlane](applied[i])
@@ -56,6 +56,7 @@ func decideControlPlaneAvailable(o observed, _ *decision) (condition.Condition, 
 	}
 	wanted := o.plan.Spec.Version
 	available := meta.FindStatusCondition(controlPlane.Status.Conditions, clusterv1.AvailableCondition)
+	stuck := findStuck(o, d, isControlPlane)
 	var why string
 	switch generation := controlPlane.Generation; {
 	case controlPlane.Status.ObservedGeneration != generation, available == nil, available.ObservedGeneration != generation:
@@ -65,7 +66,8 @@ func decideControlPlaneAvailable(o observed, _ *decision) (condition.Condition, 
 	case !slices.Equal(machineVersions(controlPlane), []string{wanted}):
 		why = "not all of its machines have " + wanted
 	default:
-		return condition.Ready.Good("the control plane is available at " + wanted), nil
+		// A stuck machine of an available control plane is reported, and does not hold up the worker nodes.
+		return stuck.explain(condition.Ready.Good("the control plane is available at " + wanted)), nil
 	}
 	// A LatheCluster that is not ready is the likelier cause.
 	if o.latheCluster != nil {
@@ -75,7 +77,7 @@ func decideControlPlaneAvailable(o observed, _ *decision) (condition.Condition, 
 		}
 	}
 	waiting := condition.WaitingForControlPlane.Waiting("waiting for the control plane: %s", why)
-	return condition.Condition{}, condition.BlockedError{Condition: waiting}
+	return condition.Condition{}, condition.BlockedError{Condition: stuck.explain(waiting)}
 }
 
 // machineVersions returns the Kubernetes versions that a control plane's machines have.

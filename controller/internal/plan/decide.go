@@ -143,11 +143,14 @@ func decideDelete(o observed, d *decision) {
 	if deleting != nil && deleting.Message != "" {
 		message += ": " + deleting.Message
 	}
+	if stuck := findStuck(o, d, isBeingDeleted).stuck; len(stuck) > 0 {
+		message = nameSome(stuck) + "; " + message
+	}
 	d.ready = condition.Deleting.Waiting("%s", message)
 }
 
 // decidePhases goes through the phases until one has changes to apply, or holds up the rest. Ready is the first of
-// their conditions that is not True.
+// their conditions that is not True, but a stuck machine comes before a mere wait, of which it may be the cause.
 func decidePhases(o observed, d *decision) {
 	for _, p := range phases {
 		_, applied := o.results[p.conditionType]
@@ -162,6 +165,9 @@ func decidePhases(o observed, d *decision) {
 		d.conditions[p.conditionType] = c
 		if !c.IsTrue() {
 			d.ready = cmp.Or(d.ready, c)
+		}
+		if c.Reason == string(condition.MachineStuck) && !d.ready.Warning {
+			d.ready = c
 		}
 		if err != nil {
 			return

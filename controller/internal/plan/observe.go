@@ -30,8 +30,9 @@ type observed struct {
 	now  time.Time
 	plan *infrav1.LatheClusterPlan
 	// cluster is nil unless the plan has made one.
-	cluster *clusterv1.Cluster
-	paused  bool
+	cluster  *clusterv1.Cluster
+	paused   bool
+	machines []machine
 
 	// The rest is read only for a plan that runs its phases. blocked says why some of it could not be.
 	blocked         error
@@ -87,6 +88,12 @@ func (r *reconciler) observe(ctx context.Context, object *infrav1.LatheClusterPl
 		return observed{}, fmt.Errorf("reading the Cluster: %w", err)
 	}
 	o := observed{now: r.env.Clock.Now(), plan: object, cluster: cluster, paused: objects.Paused(object, cluster), results: map[string]result{}}
+	if cluster != nil {
+		o.machines, err = r.observeMachines(ctx, object)
+		if err != nil {
+			return observed{}, err
+		}
+	}
 	runsPhases := !o.paused && object.DeletionTimestamp == nil && !isClusterAbsent(o)
 	if runsPhases {
 		o.blocked = r.observePhases(ctx, &o)

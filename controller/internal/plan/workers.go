@@ -34,7 +34,7 @@ func workerChanges(o observed) changes {
 	}
 }
 
-func decideWorkersReady(o observed, _ *decision) (condition.Condition, error) {
+func decideWorkersReady(o observed, d *decision) (condition.Condition, error) {
 	applied := o.results[workersReady]
 	if applied.err != nil {
 		return condition.Condition{}, applied.err
@@ -58,8 +58,9 @@ func decideWorkersReady(o observed, _ *decision) (condition.Condition, error) {
 	for _, name := range o.wanted.Outgoing {
 		behind = append(behind, name+" stays until the machines that replace it are ready")
 	}
+	stuck := findStuck(o, d, isWorker)
 	if len(behind) > 0 {
-		return condition.WaitingForWorkers.Waiting("%s", strings.Join(behind, "; ")), nil
+		return stuck.explain(condition.WaitingForWorkers.Waiting("%s", strings.Join(behind, "; "))), nil
 	}
-	return condition.Ready.Good("every group is ready and up to date"), nil
+	return stuck.explain(condition.Ready.Good("every group is ready and up to date")), nil
 }
