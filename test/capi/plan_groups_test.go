@@ -149,18 +149,22 @@ func TestAPlanNamesItsStuckMachine(t *testing.T) {
 	assert.Contains(t, output, "spec.workers[0].addressPool.interface: is 3")
 	assert.Contains(t, output, "spec.workers[0].addressPool.kind: ")
 
-	l.apply(strings.Replace(text, ", interface: 3", "", 1))
-	l.awaitPlan("Ready", `False MachineStuck: Machine $-control-plane-\S+ is at CloneFailed: .*Insufficient disk space`)
-
+	l.apply(strings.Replace(planWithGroup("replicas: 0"), "controlPlane: {", "controlPlane: {addressPool: {name: nodes}, ", 1))
 	var claims ipamv1.IPAddressClaimList
-	l.await("the worker's claim", func() string {
+	l.await("the machine's claim", func() string {
 		require.NoError(t, l.List(t.Context(), &claims))
 		return wait.Unless(len(claims.Items) == 1, "none")
 	})
-	require.NoError(t, l.Status().Patch(t.Context(), &claims.Items[0], l.mergePatch(
+	claim := &claims.Items[0]
+	require.NoError(t, l.Status().Patch(t.Context(), claim, l.mergePatch(
 		`status: {conditions: [{type: Ready, status: "False", reason: PoolExhausted, message: no address is free, lastTransitionTime: "2026-01-01T00:00:00Z"}]}`)))
-	l.awaitPlan("Ready", `False MachineStuck: Machine $-g-\S+ is at WaitingForIPAddress: .*InClusterIPPool nodes .*no address is free`)
+	const stuck = `False MachineStuck: Machine $-control-plane-\S+ is at `
+	l.awaitPlan("Ready", stuck+"WaitingForIPAddress: .*InClusterIPPool nodes .*no address is free")
+	assert.True(t, find[infrav1.LatheMachine](l, claim.OwnerReferences[0].Name).Status.NeedsAttention, "the plan did not wait for a timer")
 
-	l.setGroup("replicas: 0")
-	l.awaitPlan("Ready", "True")
+	l.apply("{apiVersion: ipam.cluster.x-k8s.io/v1beta2, kind: IPAddress, metadata: {name: one}, spec: {claimRef: {name: " + claim.Name + "}, " +
+		"poolRef: {apiGroup: ipam.cluster.x-k8s.io, kind: InClusterIPPool, name: nodes}, address: 192.0.2.7, prefix: 24}}")
+	require.NoError(t, l.Status().Patch(t.Context(), claim, l.mergePatch("status: {addressRef: {name: one}, conditions: null}")))
+	l.awaitPlan("Ready", stuck+"CloneFailed: .*Insufficient disk space")
+	l.awaitPlan("Ready", "False WaitingForControlPlane")
 }

@@ -53,7 +53,8 @@ func (m machine) problems() []problem {
 func infrastructureProblem(object *infrav1.LatheMachine) problem {
 	ready := readyOf(object)
 	switch {
-	case ready == nil:
+	// Conditions are written before the rest of a status, so needsAttention can outlast its cause for a moment.
+	case ready == nil, ready.Status == metav1.ConditionTrue:
 		return problem{}
 	case object.Status.NeedsAttention:
 		wasWorking := ptr.Deref(object.Status.Initialization.Provisioned, false) && object.DeletionTimestamp == nil
