@@ -188,11 +188,31 @@ spec:
                             - ConfigDrive
                             - NoCloud
                             type: string
+                          nameservers:
+                            description: 'Optional, and refused on a machine without
+                              static addresses. DNS servers'' addresses. Default:
+                              none. At most 8.'
+                            items:
+                              type: string
+                            maxItems: 8
+                            type: array
+                            x-kubernetes-list-type: atomic
                           networkData:
                             description: 'Optional. Network data in the data source''s
-                              own format. Default: none. At most 32 KiB.'
+                              own format. It is refused together with the spec''s
+                              `static_addresses`, for which Lathe writes the network
+                              data. Default: none. At most 32 KiB.'
                             maxLength: 32768
                             type: string
+                          searchDomains:
+                            description: 'Optional, and refused on a machine without
+                              static addresses. DNS search domains. Default: none.
+                              At most 16.'
+                            items:
+                              type: string
+                            maxItems: 16
+                            type: array
+                            x-kubernetes-list-type: atomic
                           virtualMachineTemplate:
                             description: Required. A VirtualMachine's `spec`, and
                               optionally `metadata` with labels and annotations. The

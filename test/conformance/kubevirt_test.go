@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	virt "kubevirt.io/api/core/v1"
@@ -58,20 +59,26 @@ func startKubeVirt(t *testing.T, shared *kubevirt.Shared, namespace string) plat
 	require.NoError(t, err)
 	t.Cleanup(p.access.Close)
 	require.NoError(t, p.access.ShowIdentity(p.ctx))
+	require.NoError(t, cluster.Client.Create(p.ctx, &unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": "k8s.cni.cncf.io/v1", "kind": "NetworkAttachmentDefinition",
+		"metadata": map[string]any{"namespace": namespace, "name": "lan"},
+		"spec":     map[string]any{"config": `{"type": "bridge", "bridge": "br0"}`},
+	}}))
 	return p
 }
 
 func (p *kubeVirt) Fixture() fixture {
-	spec := func(cpuKey string) *lathev1.MachineSpec {
+	specOn := func(network, cpuKey string) *lathev1.MachineSpec {
 		spec := &lathev1.MachineSpec{}
 		_, err := protofile.Decode("spec", fmt.Appendf(nil, `kubevirt: {virtualMachineTemplate: {spec: {
   dataVolumeTemplates: [{metadata: {name: root}, spec: {storage: {resources: {requests: {storage: 1Gi}}}, source: {blank: {}}}}],
   template: {spec: {
     domain: {%s: {cores: 2}, memory: {guest: 2Gi}, devices: {disks: [{name: root, disk: {bus: virtio}}], interfaces: [{name: default, bridge: {}}]}},
-    networks: [{name: default, pod: {}}], volumes: [{name: root, dataVolume: {name: root}}]}}}}}`, cpuKey), spec)
+    networks: [{name: default, %s}], volumes: [{name: root, dataVolume: {name: root}}]}}}}}`, cpuKey, network), spec)
 		require.NoError(p.t, err)
 		return spec
 	}
+	spec := func(cpuKey string) *lathev1.MachineSpec { return specOn("pod: {}", cpuKey) }
 	return fixture{
 		Site:       &lathev1.InlineSite{Backend: &lathev1.InlineSite_Kubevirt{Kubevirt: &lathev1.KubeVirtSite{KubeconfigData: p.access.Kubeconfig()}}},
 		SettleTime: 200 * time.Millisecond,
@@ -79,8 +86,8 @@ func (p *kubeVirt) Fixture() fixture {
 		OtherScope: p.namespaces[1],
 		Spec:       spec("cpu"),
 		BadSpec:    spec("cpuu"), BadField: "spec.kubevirt.virtual_machine_template.spec.template.spec.domain.cpuu", BadValue: "cpuu",
-		StaticAddress: "192.0.2.10/24",
-		Cluster:       &lathev1.ClusterSpec{}, OwnNetwork: &lathev1.ClusterSpec{}, ClusterMachine: spec("cpu"),
+		StaticAddress: "192.0.2.10/24", StaticSpec: specOn("multus: {networkName: lan}", "cpu"),
+		Cluster: &lathev1.ClusterSpec{}, OwnNetwork: &lathev1.ClusterSpec{}, ClusterMachine: spec("cpu"),
 	}
 }
 

@@ -53,8 +53,8 @@ func (p *oracleCloud) Fixture() fixture {
 		OtherScope: p.sim.OtherCompartment,
 		Spec:       spec(oci.Image),
 		BadSpec:    spec("no-such-image"), BadField: "spec.oci.image", BadValue: "no-such-image",
-		StaticAddress: "192.0.2.10/24",
-		Cluster:       &lathev1.ClusterSpec{},
+		StaticAddress: "10.1.2.10/18", StaticSpec: spec(oci.Image),
+		Cluster: &lathev1.ClusterSpec{},
 		OwnNetwork: &lathev1.ClusterSpec{Backend: &lathev1.ClusterSpec_Oci{Oci: &lathev1.OCICluster{
 			Subnets: &lathev1.OCIClusterSubnets{ControlPlane: &lathev1.OCISubnet{Subnet: oci.Subnet}},
 		}}},

@@ -71,8 +71,9 @@ type fixture struct {
 	// or lacks.
 	BadSpec            *lathev1.MachineSpec
 	BadField, BadValue string
-	// StaticAddress is one that Spec's first interface could have.
+	// StaticAddress is one that the first interface of StaticSpec could have.
 	StaticAddress string
+	StaticSpec    *lathev1.MachineSpec
 
 	// Cluster has Lathe make all that it can, and ClusterMachine comes to run in it. OwnNetwork needs nothing
 	// but an endpoint.

@@ -130,16 +130,30 @@ func unknownFields(e *env) {
 }
 
 func staticAddresses(e *env) {
-	request := e.request(e.ref("a"))
-	request.Spec.StaticAddresses = []*lathev1.StaticAddress{{Address: e.fixture.StaticAddress}}
+	request := func(name string, position int32) *lathev1.CreateMachineRequest {
+		request := e.request(e.ref(name))
+		request.Spec = changed(e.fixture.StaticSpec, func(spec *lathev1.MachineSpec) {
+			spec.StaticAddresses = []*lathev1.StaticAddress{{Interface: position, Address: e.fixture.StaticAddress}}
+		})
+		return request
+	}
 	if !e.can.GetStaticAddresses() {
-		_, err := e.api.Create(e.ctx, request)
+		_, err := e.api.Create(e.ctx, request("a", 0))
 		e.refused(err, "INVALID_SPEC", "spec.static_addresses")
 		return
 	}
-	e.create(request)
-	machine := e.await(request.GetRef(), running).GetMachine()
-	assert.Contains(e, addressesOf(e, machine), netip.MustParsePrefix(e.fixture.StaticAddress).Addr())
+	_, err := e.api.Create(e.ctx, request("a", 9))
+	e.refused(err, "INVALID_SPEC", "spec.static_addresses[0].interface")
+
+	// The second machine replaces the first.
+	for _, name := range []string{"a", "b"} {
+		wanted := request(name, 0)
+		e.create(wanted)
+		machine := e.await(wanted.GetRef(), running).GetMachine()
+		assert.Contains(e, addressesOf(e, machine), netip.MustParsePrefix(e.fixture.StaticAddress).Addr())
+		e.create(wanted)
+		e.delete(wanted.GetRef())
+	}
 }
 
 func roleAndFailureDomain(e *env) {

@@ -40,7 +40,7 @@ func (p *vsphere) Fixture() fixture {
 		Secrets:    []string{p.sim.Password()},
 		Spec:       spec(vcenter.Template),
 		BadSpec:    spec("no-such-template"), BadField: "spec.vsphere.template", BadValue: "no-such-template",
-		StaticAddress: "192.0.2.10/24",
+		StaticAddress: "192.0.2.10/24", StaticSpec: spec(vcenter.Template),
 		Cluster: &lathev1.ClusterSpec{
 			Endpoint: &lathev1.Endpoint{Host: "192.0.2.1"},
 			Backend: &lathev1.ClusterSpec_Vsphere{Vsphere: &lathev1.VSphereCluster{

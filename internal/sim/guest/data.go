@@ -8,6 +8,12 @@ type Data struct {
 	Files map[string][]byte
 }
 
+// These are the keys of the network data in Data.Files.
+const (
+	NoCloudNetworkFile     = "nocloud/network-config"
+	ConfigDriveNetworkFile = "config_drive/openstack/latest/network_data.json"
+)
+
 // VMware has a vSphere VM's guestinfo keys, as they are stored.
 func VMware(keys map[string]string) Data {
 	files := map[string][]byte{}
@@ -22,7 +28,7 @@ func NoCloud(metadata, userData, networkConfig []byte) Data {
 	const dir = "nocloud/"
 	files := map[string][]byte{dir + "meta-data": metadata, dir + "user-data": userData}
 	if len(networkConfig) > 0 {
-		files[dir+"network-config"] = networkConfig
+		files[NoCloudNetworkFile] = networkConfig
 	}
 	return Data{Source: "NoCloud", Files: files}
 }
@@ -32,7 +38,7 @@ func ConfigDrive(metadata, userData, networkData []byte) Data {
 	const dir = "config_drive/openstack/latest/"
 	files := map[string][]byte{dir + "meta_data.json": metadata, dir + "user_data": userData}
 	if len(networkData) > 0 {
-		files[dir+"network_data.json"] = networkData
+		files[ConfigDriveNetworkFile] = networkData
 	}
 	return Data{Source: "ConfigDrive", Files: files}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net"
 	"net/http"
 	"slices"
 	"time"
@@ -131,6 +132,11 @@ func isPopulatedExternally(disk cdi.DataVolumeSpec) bool {
 	return disk.Storage.DataSource != nil || disk.Storage.DataSourceRef != nil
 }
 
+func isMAC(text string) bool {
+	mac, err := net.ParseMAC(text)
+	return err == nil && len(mac) == 6
+}
+
 // checkNetworks has rules from netiface.go and binding.go in KubeVirt's pkg/network/admitter.
 func checkNetworks(vm *virt.VirtualMachine, refuse func(field, format string, args ...any)) {
 	networks, cards := vm.Spec.Template.Spec.Networks, vm.Spec.Template.Spec.Domain.Devices.Interfaces
@@ -155,6 +161,8 @@ func checkNetworks(vm *virt.VirtualMachine, refuse func(field, format string, ar
 			refuse(field, "interface '%s' needs exactly one binding", card.Name)
 		case card.Masquerade != nil && networks[network].Pod == nil:
 			refuse(field+".name", "masquerade needs the pod network")
+		case card.MacAddress != "" && !isMAC(card.MacAddress):
+			refuse(field+".macAddress", "interface '%s' has a malformed MAC address", card.Name)
 		}
 	}
 }

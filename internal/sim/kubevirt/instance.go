@@ -52,7 +52,9 @@ func (p *scope) advanceInstance(ctx context.Context) error {
 	case p.trouble == NoAddress:
 		p.withholdAddresses()
 	default:
-		p.runSimulatedGuest()
+		if err := p.runSimulatedGuest(ctx); err != nil {
+			return err
+		}
 	}
 	p.setAgent()
 	p.setReady()
@@ -87,13 +89,13 @@ func (p *scope) removeInstance(ctx context.Context) error {
 }
 
 // runSimulatedGuest has the guest come up after its boot time. An instance keeps its addresses through a reboot.
-func (p *scope) runSimulatedGuest() {
+func (p *scope) runSimulatedGuest(ctx context.Context) error {
 	guest := p.guestOf(p.vm)
 	guest.switchOn(p.instance.UID)
 	if elapsed, isBooting := guest.bootingFor(); isBooting {
 		p.requeueAfter = max(0, p.options.bootTime(p.vm.Name)-elapsed)
 		if p.requeueAfter > 0 {
-			return
+			return nil
 		}
 		guest.comeUp(p.instance.UID, p.vm.Name)
 		if p.options.OnBoot != nil {
@@ -104,10 +106,11 @@ func (p *scope) runSimulatedGuest() {
 	withheld, hasWithheld := p.withheld.Load(p.instance.UID)
 	switch {
 	case len(status.Interfaces) == 0:
-		p.giveAddresses()
+		return p.giveAddresses(ctx)
 	case hasWithheld && status.Interfaces[0].IP == "":
 		status.Interfaces = slices.Clone(withheld.([]virt.VirtualMachineInstanceNetworkInterface))
 	}
+	return nil
 }
 
 func (p *scope) schedule(ctx context.Context) error {
@@ -178,7 +181,7 @@ func podAddress(n int32) netip.Addr {
 	return netip.AddrFrom4([4]byte{10, 244, byte(n / 250), byte(n%250 + 2)})
 }
 
-func (p *scope) giveAddresses() {
+func (p *scope) giveAddresses(ctx context.Context) error {
 	status := &p.instance.Status
 	for _, network := range p.instance.Spec.Networks {
 		n := p.addresses.Add(1)
@@ -186,10 +189,22 @@ func (p *scope) giveAddresses() {
 		if chosen := p.vm.Annotations[AddressKey]; chosen != "" {
 			ips = []string{chosen}
 		}
-		status.Interfaces = append(status.Interfaces, virt.VirtualMachineInstanceNetworkInterface{Name: network.Name, IP: ips[0], IPs: ips})
+		static, err := p.guestsOwnAddresses(ctx, network.Name)
+		if err != nil {
+			return err
+		}
+		if len(static) > 0 {
+			ips = static
+		}
+		card := virt.VirtualMachineInstanceNetworkInterface{Name: network.Name, IP: ips[0], IPs: ips}
+		if _, lacksAgent := p.vm.Annotations[NoAgentKey]; lacksAgent && len(static) > 0 {
+			card.IP, card.IPs = "", nil
+		}
+		status.Interfaces = append(status.Interfaces, card)
 	}
 	// A CNI's bridge, which only the guest agent knows of.
 	status.Interfaces = append(status.Interfaces, virt.VirtualMachineInstanceNetworkInterface{
 		InterfaceName: "cni0", InfoSource: "guest-agent", IP: "10.85.0.1", IPs: []string{"10.85.0.1"},
 	})
+	return nil
 }

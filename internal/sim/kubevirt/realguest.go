@@ -1,6 +1,7 @@
 package kubevirt
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -96,16 +97,11 @@ func (p *scope) startRealGuest(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p.realGuests.setOn(instance.UID, machine.Disk)
-	for _, card := range instance.Spec.Domain.Devices.Interfaces {
-		mac, err := net.ParseMAC(card.MacAddress)
-		if err != nil {
-			// A card without a MAC address gets its pod's, so every instance has another.
-			sum := sha256.Sum256(fmt.Append(nil, instance.UID, card.Name))
-			mac = append(net.HardwareAddr{2}, sum[:5]...)
-		}
-		machine.Cards = append(machine.Cards, guest.Card{MAC: mac, Lease: podAddress(p.addresses.Add(1))})
+	machine.Cards, err = p.realCards(ctx)
+	if err != nil {
+		return err
 	}
+	p.realGuests.setOn(instance.UID, machine.Disk)
 	state := p.guestOf(p.vm)
 	machine.OnReport = func(report guest.Report) {
 		if report.Links == nil {
@@ -127,6 +123,29 @@ func (p *scope) startRealGuest(ctx context.Context) error {
 		p.patchStatus(instance, "phase", virt.Failed)
 	}
 	return nil
+}
+
+// realCards returns the instance's cards. One on a network that gives the pod no address has no lease of KubeVirt's, and
+// is left to the DHCP server of the guests' link.
+func (p *scope) realCards(ctx context.Context) (cards []guest.Card, err error) {
+	for _, wanted := range p.instance.Spec.Domain.Devices.Interfaces {
+		var card guest.Card
+		card.MAC, err = net.ParseMAC(wanted.MacAddress)
+		if err != nil {
+			// A card without a MAC address gets its pod's, so every instance has another.
+			sum := sha256.Sum256(fmt.Append(nil, p.instance.UID, wanted.Name))
+			card.MAC = append(net.HardwareAddr{2}, sum[:5]...)
+		}
+		hasAddress, err := p.podHasAddress(ctx, wanted.Name)
+		if err != nil {
+			return nil, err
+		}
+		if hasAddress {
+			card.Lease = podAddress(p.addresses.Add(1))
+		}
+		cards = append(cards, card)
+	}
+	return cards, nil
 }
 
 // stopRealGuest asks the guest of a deleted instance to shut down, and cuts its power after the grace period.
@@ -173,9 +192,11 @@ func (p *scope) rootDisk(ctx context.Context) (id, image string, err error) {
 func interfaces(instance *virt.VirtualMachineInstance, cards []guest.Card, report guest.Report) []virt.VirtualMachineInstanceNetworkInterface {
 	var all []virt.VirtualMachineInstanceNetworkInterface
 	for i, card := range cards {
-		all = append(all, virt.VirtualMachineInstanceNetworkInterface{
-			Name: instance.Spec.Domain.Devices.Interfaces[i].Name, InfoSource: "domain", IP: card.Lease.String(), IPs: []string{card.Lease.String()},
-		})
+		entry := virt.VirtualMachineInstanceNetworkInterface{Name: instance.Spec.Domain.Devices.Interfaces[i].Name, InfoSource: "domain"}
+		if card.Lease.IsValid() {
+			entry.IP, entry.IPs = card.Lease.String(), []string{card.Lease.String()}
+		}
+		all = append(all, entry)
 	}
 	for _, link := range report.Links {
 		entry := virt.VirtualMachineInstanceNetworkInterface{InterfaceName: link.Name, MAC: link.MAC.String(), InfoSource: "guest-agent"}
@@ -188,7 +209,7 @@ func interfaces(instance *virt.VirtualMachineInstance, cards []guest.Card, repor
 			continue
 		}
 		entry.Name, entry.InfoSource = all[link.Card].Name, "domain, guest-agent"
-		entry.IP = all[link.Card].IP
+		entry.IP = cmp.Or(all[link.Card].IP, entry.IP)
 		all[link.Card] = entry
 	}
 	return all

@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/http"
 	"net/netip"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -64,7 +65,7 @@ func balancersOf(service corev1.Service, instances []virt.VirtualMachineInstance
 			if !isEndpoint(instance, service) {
 				continue
 			}
-			if podIP, err := netip.ParseAddr(instance.Status.Interfaces[0].IP); err == nil {
+			if podIP, err := netip.ParseAddr(podIPOf(instance)); err == nil {
 				member := guest.Member{Address: withPort(podIP, port.TargetPort.IntVal), Check: readinessCheck(instance.Spec.ReadinessProbe)}
 				balancer.Members = append(balancer.Members, member)
 			}
@@ -79,6 +80,19 @@ func isEndpoint(instance virt.VirtualMachineInstance, service corev1.Service) bo
 	isSelected := instance.Namespace == service.Namespace && labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(instance.Labels))
 	isUp := instance.IsRunning() && instance.DeletionTimestamp == nil && len(instance.Status.Interfaces) > 0
 	return isSelected && isUp
+}
+
+// podIPOf returns "" for a guest that is only on Multus networks, and so cannot be reached at its pod's address.
+func podIPOf(instance virt.VirtualMachineInstance) string {
+	for _, card := range instance.Status.Interfaces {
+		isPodNetwork := func(network virt.Network) bool {
+			return network.Name == card.Name && (network.Multus == nil || network.Multus.Default)
+		}
+		if slices.ContainsFunc(instance.Spec.Networks, isPodNetwork) {
+			return card.IP
+		}
+	}
+	return ""
 }
 
 // readinessCheck does what a kubelet would with the HTTP probe that KubeVirt copies to an instance's pod, with

@@ -1,6 +1,7 @@
 package oci
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -9,7 +10,7 @@ import (
 
 func (c *Cloud) routeAttachments() {
 	c.route("AttachVnic", "POST "+coreAPI+"vnicAttachments", c.once(c.attachVnic))
-	c.route("ListVnicAttachments", "GET "+coreAPI+"vnicAttachments", c.listing("vnicAttachments", "compartmentId", "instanceId"))
+	c.route("ListVnicAttachments", "GET "+coreAPI+"vnicAttachments", c.listing("vnicAttachments", "compartmentId", "instanceId", "vnicId"))
 	c.route("ListPrivateIps", "GET "+coreAPI+"privateIps", c.listing("privateIps", "subnetId", "ipAddress"))
 	c.route("ListIpv6s", "GET "+coreAPI+"ipv6", c.listing("ipv6s", "subnetId"))
 	c.route("ListPublicIps", "GET "+coreAPI+"publicIps", c.listing("publicIps", "compartmentId", "scope", "availabilityDomain"))
@@ -52,8 +53,11 @@ func (c *Cloud) checkVnic(vnic Doc) *answer {
 	case label != "" && subnet.Text("dnsLabel") == "":
 		return invalid("Invalid VNIC creation parameters.")
 	}
-	return nil
+	return checkChosenAddresses(vnic, subnet)
 }
+
+// clash says what of a VNIC is taken in its subnet, or returns "".
+func (c *Cloud) clash(vnic Doc) string { return cmp.Or(c.hostnameClash(vnic), c.addressClash(vnic)) }
 
 // hostnameClash says so if a VNIC's host name is taken in its subnet, and otherwise returns "".
 func (c *Cloud) hostnameClash(vnic Doc) string {
@@ -77,7 +81,7 @@ func (c *Cloud) attachVnic(r *request) (*resource, *answer) {
 	if refusal := c.checkVnic(vnic); refusal != nil {
 		return nil, refusal
 	}
-	if clash := c.hostnameClash(vnic); clash != "" {
+	if clash := c.clash(vnic); clash != "" {
 		return nil, invalid("%s.", clash)
 	}
 	attached := slices.DeleteFunc(c.where("vnicAttachments", "instanceId", instance.id()), func(a *resource) bool { return !a.live() })
@@ -86,7 +90,7 @@ func (c *Cloud) attachVnic(r *request) (*resource, *answer) {
 	}
 	attachment, failure := c.beginAttachment(instance, vnic, r.body.pick("displayName", "nicIndex")), c.takeLateFailure("AttachVnic")
 	c.after(c.options.WorkTime, func() {
-		if failure == "" && attachment.live() {
+		if failure == "" && attachment.live() && c.addressClash(vnic) == "" {
 			c.finishAttachment(attachment, vnic)
 		} else {
 			attachment.set("lifecycleState", "DETACHED")
@@ -127,7 +131,7 @@ func (c *Cloud) finishAttachment(attachment *resource, vnic Doc) {
 	attachment.set("lifecycleState", "ATTACHED")
 	private := c.add("privateIps", "", Doc{
 		"vnicId": id, "subnetId": subnet.id(), "compartmentId": subnet.Text("compartmentId"), "isPrimary": true,
-		"ipAddress": c.freeAddress(subnet), "hostnameLabel": vnic["hostnameLabel"],
+		"ipAddress": cmp.Or(vnic.Text("privateIp"), c.freeAddress(subnet)), "hostnameLabel": vnic["hostnameLabel"],
 	})
 	// Left out, it means yes.
 	if vnic.Text("assignPublicIp") != "false" && subnet.Text("prohibitPublicIpOnVnic") != "true" {
@@ -137,8 +141,7 @@ func (c *Cloud) finishAttachment(attachment *resource, vnic Doc) {
 		})
 	}
 	if vnic.Text("assignIpv6Ip") == "true" {
-		c.addresses++
-		c.add("ipv6s", "AVAILABLE", Doc{"vnicId": id, "subnetId": subnet.id(), "ipAddress": fmt.Sprintf("2001:0db8:0:0:0:0:0:%04x", c.addresses)})
+		c.add("ipv6s", "AVAILABLE", Doc{"vnicId": id, "subnetId": subnet.id(), "ipAddress": c.ipv6For(vnic)})
 	}
 }
 

@@ -98,7 +98,14 @@ func (c *Cloud) checkLaunch(body Doc) *answer {
 	if slices.Contains(c.full, cmp.Or(body.Text("faultDomain"), "FAULT-DOMAIN-1")) {
 		return outOfCapacity()
 	}
-	return c.checkVnic(body.At("createVnicDetails"))
+	vnic := body.At("createVnicDetails")
+	if refusal := c.checkVnic(vnic); refusal != nil {
+		return refusal
+	}
+	if clash := c.addressClash(vnic); clash != "" && c.options.TakenAddressFailsEarly {
+		return invalid("%s.", clash)
+	}
+	return nil
 }
 
 func outOfCapacity() *answer {
@@ -138,7 +145,8 @@ func (c *Cloud) startInstance(body Doc) *resource {
 	hasFailed := false
 	c.agenda = append(c.agenda, appointment{time.Now().Add(bootTime), func() bool {
 		// OCI finds a host name taken only after it has accepted the launch (oracle/terraform-provider-oci#1348).
-		if clash := c.hostnameClash(body.At("createVnicDetails")); clash != "" && failure == "" && !c.launchesHeld {
+		// The same goes for an address, unless TakenAddressFailsEarly has refused it.
+		if clash := c.clash(body.At("createVnicDetails")); clash != "" && failure == "" && !c.launchesHeld {
 			failure = "A problem occurred while preparing the instance's VNIC.  (" + clash + ")"
 		}
 		switch {

@@ -261,7 +261,7 @@ func (c *Cloud) seed() {
 		vcn := c.add("vcns", "AVAILABLE", Doc{"compartmentId": compartment, "displayName": "sim", "cidrBlock": "10.1.0.0/16"}).id()
 		c.add("subnets", "AVAILABLE", Doc{
 			"compartmentId": compartment, "vcnId": vcn, "displayName": Subnet, "cidrBlock": "10.1.0.0/18", "ipv6CidrBlock": "2001:db8::/64",
-			"dnsLabel": Subnet,
+			"dnsLabel": Subnet, "ipv6VirtualRouterIp": "fe80::200:17ff:fe00:1",
 		})
 		c.add("subnets", "AVAILABLE", Doc{
 			"compartmentId": compartment, "vcnId": vcn, "displayName": PrivateSubnet, "cidrBlock": "10.1.64.0/18", "prohibitPublicIpOnVnic": true,

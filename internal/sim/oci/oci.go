@@ -93,6 +93,8 @@ type Unverified struct {
 	PreservingNeedsTarget bool
 	// SubnetDeleteFailsLate accepts the deletion of a subnet that is in use, which then turns AVAILABLE again.
 	SubnetDeleteFailsLate bool
+	// TakenAddressFailsEarly refuses a launch that asks for an address in use. Otherwise it is accepted, and then fails.
+	TakenAddressFailsEarly bool
 }
 
 // OtherWay has every switch on that can be on with the rest, but for those under which Lathe promises less:
@@ -100,7 +102,7 @@ type Unverified struct {
 var OtherWay = Unverified{
 	EmptyPages: true, FailureBindsToken: true, ReplayShowsOriginal: true, TokenOutlivesInstance: true,
 	MismatchIs400: true, MissingIs404: true, UpdatesInAnyState: true, ClassicTakesOneChange: true,
-	PreservingNeedsTarget: true, SubnetDeleteFailsLate: true,
+	PreservingNeedsTarget: true, SubnetDeleteFailsLate: true, TakenAddressFailsEarly: true,
 }
 
 // Cloud is one simulated region.

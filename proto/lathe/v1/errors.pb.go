@@ -117,6 +117,8 @@ const (
 	ErrorReason_ERROR_REASON_ADOPT_REFUSED ErrorReason = 41
 	// FAILED_PRECONDITION, severity TROUBLE. Lathe is still building the machine, or changing its power.
 	ErrorReason_ERROR_REASON_RELEASE_REFUSED ErrorReason = 42
+	// FAILED_PRECONDITION, severity TROUBLE. Something else has one of the spec's static addresses.
+	ErrorReason_ERROR_REASON_ADDRESS_TAKEN ErrorReason = 43
 )
 
 // Enum value maps for ErrorReason.
@@ -165,6 +167,7 @@ var (
 		40: "ERROR_REASON_CONSOLE_UNAVAILABLE",
 		41: "ERROR_REASON_ADOPT_REFUSED",
 		42: "ERROR_REASON_RELEASE_REFUSED",
+		43: "ERROR_REASON_ADDRESS_TAKEN",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":             0,
@@ -210,6 +213,7 @@ var (
 		"ERROR_REASON_CONSOLE_UNAVAILABLE":     40,
 		"ERROR_REASON_ADOPT_REFUSED":           41,
 		"ERROR_REASON_RELEASE_REFUSED":         42,
+		"ERROR_REASON_ADDRESS_TAKEN":           43,
 	}
 )
 
@@ -306,7 +310,7 @@ var File_lathe_v1_errors_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_errors_proto_rawDesc = "" +
 	"\n" +
-	"\x15lathe/v1/errors.proto\x12\blathe.v1*\xa6\v\n" +
+	"\x15lathe/v1/errors.proto\x12\blathe.v1*\xc6\v\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12 \n" +
 	"\x1cERROR_REASON_INVALID_REQUEST\x10\x01\x12\x1d\n" +
@@ -351,7 +355,8 @@ const file_lathe_v1_errors_proto_rawDesc = "" +
 	"\x1bERROR_REASON_POWER_CONFLICT\x10'\x12$\n" +
 	" ERROR_REASON_CONSOLE_UNAVAILABLE\x10(\x12\x1e\n" +
 	"\x1aERROR_REASON_ADOPT_REFUSED\x10)\x12 \n" +
-	"\x1cERROR_REASON_RELEASE_REFUSED\x10**\xa7\x01\n" +
+	"\x1cERROR_REASON_RELEASE_REFUSED\x10*\x12\x1e\n" +
+	"\x1aERROR_REASON_ADDRESS_TAKEN\x10+*\xa7\x01\n" +
 	"\x0eReasonSeverity\x12\x1f\n" +
 	"\x1bREASON_SEVERITY_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x18REASON_SEVERITY_PROGRESS\x10\x01\x12\x1b\n" +

@@ -128,8 +128,13 @@ type KubeVirtMachine struct {
 	// Optional. How the guest gets its bootstrap data: `ConfigDrive` or `NoCloud`. Ignition needs
 	// `ConfigDrive`. Default: `ConfigDrive`.
 	DataSource string `protobuf:"bytes,2,opt,name=data_source,json=dataSource,proto3" json:"data_source,omitempty"`
-	// Optional. Network data in the data source's own format. Default: none. At most 32 KiB.
-	NetworkData   string `protobuf:"bytes,3,opt,name=network_data,json=networkData,proto3" json:"network_data,omitempty"`
+	// Optional. Network data in the data source's own format. It is refused together with the spec's
+	// `static_addresses`, for which Lathe writes the network data. Default: none. At most 32 KiB.
+	NetworkData string `protobuf:"bytes,3,opt,name=network_data,json=networkData,proto3" json:"network_data,omitempty"`
+	// Optional, and refused on a machine without static addresses. DNS servers' addresses. Default: none. At most 8.
+	Nameservers []string `protobuf:"bytes,4,rep,name=nameservers,proto3" json:"nameservers,omitempty"`
+	// Optional, and refused on a machine without static addresses. DNS search domains. Default: none. At most 16.
+	SearchDomains []string `protobuf:"bytes,5,rep,name=search_domains,json=searchDomains,proto3" json:"search_domains,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -183,6 +188,20 @@ func (x *KubeVirtMachine) GetNetworkData() string {
 		return x.NetworkData
 	}
 	return ""
+}
+
+func (x *KubeVirtMachine) GetNameservers() []string {
+	if x != nil {
+		return x.Nameservers
+	}
+	return nil
+}
+
+func (x *KubeVirtMachine) GetSearchDomains() []string {
+	if x != nil {
+		return x.SearchDomains
+	}
+	return nil
 }
 
 // KubeVirtCluster is a Service for the control plane, and failure domains.
@@ -328,12 +347,14 @@ const file_lathe_v1_kubevirt_proto_rawDesc = "" +
 	"\acontext\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x02R\acontext\x12L\n" +
 	"\tnamespace\x18\x04 \x01(\tB.\xbaH+r)2'^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$R\tnamespace\x12)\n" +
 	"\x10tenant_namespace\x18\x05 \x01(\bR\x0ftenantNamespace\x12N\n" +
-	"\x11shared_namespaces\x18\x06 \x03(\tB!\xbaH\x1e\x92\x01\x1b\x10\xe8\a\"\x16r\x142\x12^[-a-z0-9*]{1,63}$R\x10sharedNamespaces\"\xdb\x01\n" +
+	"\x11shared_namespaces\x18\x06 \x03(\tB!\xbaH\x1e\x92\x01\x1b\x10\xe8\a\"\x16r\x142\x12^[-a-z0-9*]{1,63}$R\x10sharedNamespaces\"\xc4\x02\n" +
 	"\x0fKubeVirtMachine\x12Y\n" +
 	"\x18virtual_machine_template\x18\x01 \x01(\v2\x17.google.protobuf.StructB\x06\xbaH\x03\xc8\x01\x01R\x16virtualMachineTemplate\x12?\n" +
 	"\vdata_source\x18\x02 \x01(\tB\x1e\xbaH\x1b\xd8\x01\x01r\x16R\vConfigDriveR\aNoCloudR\n" +
 	"dataSource\x12,\n" +
-	"\fnetwork_data\x18\x03 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x02R\vnetworkData\"\x82\x01\n" +
+	"\fnetwork_data\x18\x03 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x02R\vnetworkData\x120\n" +
+	"\vnameservers\x18\x04 \x03(\tB\x0e\xbaH\v\x92\x01\b\x10\b\"\x04r\x02p\x01R\vnameservers\x125\n" +
+	"\x0esearch_domains\x18\x05 \x03(\tB\x0e\xbaH\v\x92\x01\b\x10\x10\"\x04r\x02h\x01R\rsearchDomains\"\x82\x01\n" +
 	"\x0fKubeVirtCluster\x123\n" +
 	"\aservice\x18\x01 \x01(\v2\x19.lathe.v1.KubeVirtServiceR\aservice\x12:\n" +
 	"\x14failure_domain_label\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\xbd\x02R\x12failureDomainLabel\"\x96\x03\n" +

@@ -455,7 +455,9 @@ type MachineSpec struct {
 	Role string `protobuf:"bytes,1,opt,name=role,proto3" json:"role,omitempty"`
 	// Optional. The failure domain to build in. Default: the backend's choice. At most 256 characters.
 	FailureDomain string `protobuf:"bytes,2,opt,name=failure_domain,json=failureDomain,proto3" json:"failure_domain,omitempty"`
-	// Optional. Addresses to give the machine. Default: none, so DHCP. At most 32.
+	// Optional. Addresses to give the machine. On KubeVirt each needs an interface with `bridge` on a Multus network. On
+	// Oracle Cloud each must be in its VNIC's subnet, and a VNIC takes one of each family. Default: none, so DHCP.
+	// At most 32.
 	StaticAddresses []*StaticAddress `protobuf:"bytes,3,rep,name=static_addresses,json=staticAddresses,proto3" json:"static_addresses,omitempty"`
 	// Optional. Leaves all of the bootstrap data on the platform after bootstrap is confirmed, for a guest that
 	// needs it at every boot. Default: false, so the data is erased where the backend allows.
@@ -592,11 +594,13 @@ func (*MachineSpec_Oci) isMachineSpec_Backend() {}
 // StaticAddress is one IPv4 or IPv6 address on one network interface.
 type StaticAddress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Optional. The interface's position in the spec, from 0 to 9. Default: 0.
+	// Optional. The interface's position in the spec, from 0 to 9: in vSphere's `interfaces`, or in the KubeVirt
+	// template's. On Oracle Cloud 0 is `vnic`, and `secondary_vnics` follow. Default: 0.
 	Interface int32 `protobuf:"varint,1,opt,name=interface,proto3" json:"interface,omitempty"`
 	// Required. The address with its prefix length, such as `192.0.2.10/24`.
 	Address string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
-	// Optional. The default gateway, an address of the same family. Default: none.
+	// Optional. The default gateway, an address of the same family. On Oracle Cloud it can only be the subnet's router,
+	// which the guest gets in any case. Default: none.
 	Gateway       string `protobuf:"bytes,3,opt,name=gateway,proto3" json:"gateway,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -62,7 +62,7 @@ type MachineServiceClient interface {
 	//   - BOOTSTRAP_DATA_REQUIRED: the backend cannot hold machines. Call again with `bootstrap`.
 	//   - CREATE_EXPIRED: `not_after` has passed, and this call built nothing. Call again with a later time.
 	//   - CLUSTER_NOT_READY: repeat ClusterService/Ensure until the cluster is READY, then call again.
-	//   - QUOTA_EXCEEDED, NO_CAPACITY: call again after the retry delay.
+	//   - QUOTA_EXCEEDED, NO_CAPACITY, ADDRESS_TAKEN: call again after the retry delay.
 	Create(ctx context.Context, in *CreateMachineRequest, opts ...grpc.CallOption) (*CreateMachineResponse, error)
 	// Get reports on a machine and changes nothing. It reads a machine of any owner.
 	//
@@ -282,7 +282,7 @@ type MachineServiceServer interface {
 	//   - BOOTSTRAP_DATA_REQUIRED: the backend cannot hold machines. Call again with `bootstrap`.
 	//   - CREATE_EXPIRED: `not_after` has passed, and this call built nothing. Call again with a later time.
 	//   - CLUSTER_NOT_READY: repeat ClusterService/Ensure until the cluster is READY, then call again.
-	//   - QUOTA_EXCEEDED, NO_CAPACITY: call again after the retry delay.
+	//   - QUOTA_EXCEEDED, NO_CAPACITY, ADDRESS_TAKEN: call again after the retry delay.
 	Create(context.Context, *CreateMachineRequest) (*CreateMachineResponse, error)
 	// Get reports on a machine and changes nothing. It reads a machine of any owner.
 	//

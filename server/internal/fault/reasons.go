@@ -56,6 +56,7 @@ const (
 	ConsoleUnavailable    = lathev1.ErrorReason_ERROR_REASON_CONSOLE_UNAVAILABLE
 	AdoptRefused          = lathev1.ErrorReason_ERROR_REASON_ADOPT_REFUSED
 	ReleaseRefused        = lathev1.ErrorReason_ERROR_REASON_RELEASE_REFUSED
+	AddressTaken          = lathev1.ErrorReason_ERROR_REASON_ADDRESS_TAKEN
 )
 
 // The severities of errors. Every severity except unknown guarantees that the failed call will not take effect later.
@@ -114,6 +115,7 @@ var kinds = map[Reason]struct {
 	ConsoleUnavailable:    {code: codes.FailedPrecondition, severity: trouble},
 	AdoptRefused:          {code: codes.FailedPrecondition, severity: trouble},
 	ReleaseRefused:        {code: codes.FailedPrecondition, severity: trouble},
+	AddressTaken:          {code: codes.FailedPrecondition, severity: trouble, retry: 15 * time.Second},
 }
 
 // Word returns a reason as callers see it, such as "NOT_OWNED".

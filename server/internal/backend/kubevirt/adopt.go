@@ -3,6 +3,7 @@ package kubevirt
 import (
 	"context"
 	"encoding/json"
+	"net/netip"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -173,6 +174,9 @@ func (a *adoption) checkVM() error {
 		return a.refuse("is not running; start it first")
 	case !startsByItself(strategy):
 		return a.refuse("has run strategy %s, with which Lathe could not stop and start it; set Always, RerunOnFailure or Once", strategy)
+	}
+	if missing := backend.MissingStaticAddress(a.req.Spec, a.addresses(netip.Addr{}, nil)); missing.IsValid() {
+		return a.refuse("does not report the spec's static address %s", missing)
 	}
 	return nil
 }

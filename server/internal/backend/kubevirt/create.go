@@ -29,6 +29,9 @@ const (
 // Create makes the VM before its Secret, which the VM then owns. Whenever a worker dies, no Secret is left
 // without a VM, and no VM starts without its Secret.
 func (s *site) Create(ctx context.Context, req backend.CreateRequest) (backend.Machine, error) {
+	if err := checkDNSIsUsed(req.Spec).Err(fault.InvalidSpec); err != nil {
+		return backend.Machine{}, err
+	}
 	wanted, err := buildVM(req, s.shared)
 	if err != nil {
 		return backend.Machine{}, err

@@ -22,7 +22,7 @@ import (
 // Driver is the KubeVirt backend.
 var Driver = backend.Driver{
 	Name:              "kubevirt",
-	Capabilities:      &lathev1.Capabilities{HeldMachines: true, Scopes: true, UniqueNames: true, LeaveHost: true},
+	Capabilities:      &lathev1.Capabilities{HeldMachines: true, Scopes: true, StaticAddresses: true, UniqueNames: true, LeaveHost: true},
 	RequestsPerSecond: 200,
 	// The API server gives up on a write after 34 s.
 	SettleTime: 35 * time.Second,

@@ -119,11 +119,3 @@ func TestValidateProvesTheCredentialsAnew(t *testing.T) {
 	assert.Regexp(t, `(?m)^ERROR `, strings.Join(findings, "\n"))
 	assert.Contains(t, answer.String(), "refused the site's credentials")
 }
-
-func TestStaticAddressesAreRefusedWithIgnition(t *testing.T) {
-	l := newLab(t)
-	request := l.request("a", "staticAddresses: [{address: 192.0.2.5/24}]\n"+plainSpec)
-	request.Bootstrap = workertest.Text(`{"ignition": {"version": "3.4.0"}}`)
-	request.Bootstrap.Format = string(backend.Ignition)
-	assert.Contains(t, workertest.Refused(t, l.send(request), fault.InvalidSpec), "spec.static_addresses")
-}

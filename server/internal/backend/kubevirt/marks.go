@@ -67,6 +67,8 @@ type plan struct {
 	RunStrategy string `json:"runStrategy"`
 	NoCloud     bool   `json:"noCloud,omitempty"`
 	NetworkData string `json:"networkData,omitempty"`
+	// Addresses has the static addresses on each network, by the network's name in the template.
+	Addresses map[string][]netip.Addr `json:"addresses,omitempty"`
 }
 
 // progress is the content of the progressKey annotation. It is replaced only if it is unchanged since it was read, so

@@ -76,7 +76,7 @@ func (p parts) report() backend.Machine {
 	if p.instance != nil {
 		m.Host = p.instance.Status.NodeName
 	}
-	_, planned := decode[plan](&p.vm.ObjectMeta, planKey)
+	todo, planned := decode[plan](&p.vm.ObjectMeta, planKey)
 	v := cmp.Or(p.ending(), p.lostRoot(done.RootHolder))
 	switch {
 	case v != diagnosis{}:
@@ -87,10 +87,13 @@ func (p parts) report() backend.Machine {
 	case !done.Started:
 		v = cmp.Or(p.refusal(), p.diskTrouble(), p.importing(), diagnosis{status: backend.StatusOff})
 	case isRunning:
-		m.Addresses = p.addresses(marked.VirtualIP)
+		m.Addresses = p.addresses(marked.VirtualIP, todo.Addresses)
 		// Other eviction strategies also set evacuationNodeName, but with those KubeVirt migrates the instance itself.
 		m.MustLeaveHost = p.instance.Status.EvacuationNodeName != "" && p.instance.Spec.EvictionStrategy == virt.EvictionStrategyExternal
 		v = p.running()
+		if v.status == backend.StatusOn {
+			v.message = todo.describeMissingAddress(m.Addresses)
+		}
 	default:
 		v = cmp.Or(p.finished(), p.stopped(), p.refusal(), p.diskTrouble(), p.startTrouble(), p.importing(),
 			pending(backend.ReasonStarting, "KubeVirt is starting the VM"))

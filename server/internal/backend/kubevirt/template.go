@@ -48,7 +48,6 @@ func newBuilder(req backend.CreateRequest, shared []string) *builder {
 
 func buildVM(req backend.CreateRequest, shared []string) (*unstructured.Unstructured, error) {
 	wanted := req.Spec.GetKubevirt()
-	var bad fault.Fields
 	b := newBuilder(req, shared)
 	if encoded, err := json.Marshal(b.vm.fields); err != nil || len(encoded) > maxTemplateSize {
 		return nil, fault.Invalid(fault.InvalidSpec, templatePath, "is over the limit of %d KiB as JSON", maxTemplateSize>>10)
@@ -61,6 +60,7 @@ func buildVM(req backend.CreateRequest, shared []string) (*unstructured.Unstruct
 	b.checkNamespaces()
 	b.deferRunStrategy()
 	b.renameDisks()
+	bad := b.planStaticAddresses()
 	b.addCloudInit()
 	b.keepInDomain()
 	b.mark()
@@ -78,6 +78,9 @@ func buildVM(req backend.CreateRequest, shared []string) (*unstructured.Unstruct
 func (p plan) refuses(data *backend.Data) (bad fault.Fields) {
 	if data != nil && data.Format == backend.Ignition && p.NoCloud {
 		bad.Add("bootstrap.format", "Ignition reads only a config drive, and spec.kubevirt.data_source is NoCloud")
+	}
+	if data != nil && data.Format == backend.Ignition && len(p.Addresses) > 0 {
+		bad.Add("spec.static_addresses", "reach the guest as cloud-init's network data, which Ignition does not read")
 	}
 	return bad
 }

@@ -56,7 +56,7 @@ func TestWhatATemplateBecomes(t *testing.T) {
 	name := strings.Repeat("n", 63)
 	request := l.request(name, fullSpec)
 	request.Cluster = &lathev1.ClusterInfo{Name: "prod"}
-	require.Empty(t, workertest.Unused(request.GetSpec().GetKubevirt()))
+	require.Empty(t, workertest.Unused(request.GetSpec().GetKubevirt(), workertest.Spec(t, withCards(onLAN, withDNS)).GetKubevirt()))
 	require.NoError(t, l.send(request))
 	m := l.Await(name, backend.ReasonRunning)
 	assert.Equal(t, []string{"kubevirt://" + name, "zone-b", "node-0"}, []string{m.GetProviderId(), m.GetFailureDomain(), m.GetLocation().GetHost()})

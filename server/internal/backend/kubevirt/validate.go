@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/cluster-api-lathe/lathe/internal/addresses"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
@@ -23,9 +24,11 @@ var (
 	typeTopic      = backend.Topic{Name: "instance-types", Advice: "Name an instance type or preference that exists, with its kind."}
 	storageTopic   = backend.Topic{Name: "storage-classes", Advice: "Name one that `kubectl get storageclasses` lists."}
 	networkTopic   = backend.Topic{Name: "networks", Advice: "Name one that `kubectl get network-attachment-definitions` lists."}
+	addressTopic   = backend.Topic{Name: addresses.Check, Advice: "Put the address on a bridged interface of a Multus network that has no IPAM."}
 
 	topics = backend.Topics{
 		"virtual_machine_template": dryRunTopic, "service": serviceTopic, "failure_domain": domainTopic, "failure_domain_label": domainTopic,
+		"static_addresses": addressTopic,
 	}
 
 	dryRun = []string{metav1.DryRunAll}
@@ -208,8 +211,12 @@ func (v *validator) checkMachines(group *backend.Group, mayTry bool) {
 			namespace = v.Scope
 		}
 		// Skip namespaces that the site does not share, so that the caller cannot learn which networks they have.
-		if mayReach(group.CreateRequest, v.site.shared, namespace) {
-			v.find(networkTopic, multus.pathTo("networkName"), attachments, namespace, name)
+		if !mayReach(group.CreateRequest, v.site.shared, namespace) {
+			continue
+		}
+		attachment := v.find(networkTopic, multus.pathTo("networkName"), attachments, namespace, name)
+		if assignsAddresses(attachment) && hasStaticAddress(group.Spec, spec.at("template", "spec"), network) {
+			v.Fail(addressTopic, multus.pathTo("networkName"), "has IPAM of its own, so KubeVirt would never report the static address")
 		}
 	}
 }

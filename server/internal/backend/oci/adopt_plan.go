@@ -38,11 +38,11 @@ func (c *compartment) planAdoption(ctx context.Context, req backend.AdoptRequest
 	if hostname != req.Marks.Name && len(hostname) <= maxHostname && hostnamePattern.MatchString(hostname) {
 		i.plan.Adoption.Hostname = hostname
 	}
-	subnet, address, err := c.planAddresses(ctx, i, spec)
+	subnet, addresses, err := c.planAddresses(ctx, i, spec)
 	if err != nil {
 		return nil, err
 	}
-	if address == "" {
+	if addresses.primary == "" {
 		return nil, refuseAdoption(raw, "has no address that the site can read; it needs `use virtual-network-family` in the subnet's compartment")
 	}
 	b := c.newBuilder(ctx, backend.CreateRequest{Scope: req.Scope, Marks: req.Marks, Spec: req.Spec, Bounds: req.Bounds, Cluster: req.Cluster})
@@ -53,12 +53,15 @@ func (c *compartment) planAdoption(ctx context.Context, req backend.AdoptRequest
 	if len(reachable) == 0 || !tagsAdmit(raw.FreeformTags, req.Marks.Tenant) {
 		return nil, fault.New(fault.NotOwned, "instance %s, or its subnet, is not open to tenant %q", id, req.Marks.Tenant)
 	}
-	i.plan.Member, err = b.existingMember(subnet, address)
+	if missing := backend.MissingStaticAddress(req.Spec, addresses.report(hostname)); missing.IsValid() {
+		return nil, refuseAdoption(raw, "lacks the spec's static address %s", missing)
+	}
+	i.plan.Member, err = b.existingMember(subnet, addresses.primary)
 	if err != nil {
 		return nil, err
 	}
 	if i.plan.Member != (member{}) {
-		i.progress.MemberIP = address
+		i.progress.MemberIP = addresses.primary
 	}
 	i.plan.Adoption.Volumes, err = c.volumesMadeFor(ctx, raw)
 	if isUnseen(err) {
@@ -67,16 +70,16 @@ func (c *compartment) planAdoption(ctx context.Context, req backend.AdoptRequest
 	return i, err
 }
 
-// planAddresses notes in the plan which addresses to report. It returns the primary VNIC's subnet and private address, or
-// no address if the site cannot read one.
+// planAddresses notes in the plan which addresses to report. It returns the primary VNIC's subnet, and those of the
+// addresses that the site can read.
 //
 // Nothing tells a VNIC that a provider attached from one that a CNI did, except that the provider's come first. So as
 // many of the oldest count as the spec has.
-func (c *compartment) planAddresses(ctx context.Context, i *instance, spec *lathev1.OCIMachine) (subnet, address string, err error) {
+func (c *compartment) planAddresses(ctx context.Context, i *instance, spec *lathev1.OCIMachine) (subnet string, addresses addressSet, err error) {
 	lister := &addressLister{client: c.client, ctx: ctx}
 	attachments := lister.attachmentsOf(i)
 	if len(attachments) == 0 {
-		return "", "", lister.err
+		return "", addressSet{}, lister.err
 	}
 	for _, attachment := range attachments[1:] {
 		isAttached := attachment.LifecycleState == core.VnicAttachmentLifecycleStateAttached
@@ -87,15 +90,15 @@ func (c *compartment) planAddresses(ctx context.Context, i *instance, spec *lath
 	subnet = value(attachments[0].SubnetId)
 	got, err := call(ctx, c.client, c.network.GetSubnet, core.GetSubnetRequest{SubnetId: &subnet})
 	if err != nil && !isUnseen(err) {
-		return "", "", err
+		return "", addressSet{}, err
 	}
 	hasIPv6 := got.Ipv6CidrBlock != nil || len(got.Ipv6CidrBlocks) > 0
 	i.plan.IPv6 = hasIPv6 || slices.ContainsFunc(spec.GetSecondaryVnics(), (*lathev1.OCIVnic).GetIpv6)
 	// Look for public addresses once, so that later polls list them only if there are any.
 	i.plan.PublicIP = true
-	addresses := lister.addressesOf(i)
+	addresses = lister.addressesOf(i)
 	i.plan.PublicIP = len(addresses.public) > 0
-	return subnet, addresses.primary, lister.err
+	return subnet, addresses, lister.err
 }
 
 // existingMember returns the load balancer and backend set that a launch would join, or the zero member. Unless the spec

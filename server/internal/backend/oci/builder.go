@@ -42,6 +42,8 @@ type builder struct {
 	image  string
 	launch core.LaunchInstanceDetails
 	plan   plan
+	// staticAddresses are those that a VNIC has been given.
+	staticAddresses []staticAddress
 	// faultDomains are those to try, where "" leaves the choice to OCI.
 	faultDomains []string
 }

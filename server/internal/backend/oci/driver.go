@@ -20,7 +20,7 @@ import (
 // Driver is the Oracle Cloud backend.
 var Driver = backend.Driver{
 	Name:              "oci",
-	Capabilities:      &lathev1.Capabilities{Scopes: true},
+	Capabilities:      &lathev1.Capabilities{Scopes: true, StaticAddresses: true},
 	RequestsPerSecond: 10,
 	// Oracle states no bound on how long a new instance may be missing from lists.
 	SettleTime:          time.Minute,

@@ -50,6 +50,9 @@ func (c *compartment) create(ctx context.Context, req backend.CreateRequest) (ba
 	if err := b.admit(); err != nil {
 		return backend.Machine{}, err
 	}
+	if err := b.checkAddressesAreFree(); err != nil {
+		return backend.Machine{}, err
+	}
 	l := &launcher{builder: b, full: map[string]error{}}
 	name := req.Marks.Name
 	token, firstOfMachine := c.firstToken(name)

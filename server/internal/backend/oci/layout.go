@@ -98,7 +98,7 @@ func newLayout(spec *lathev1.ClusterSpec) (l layout, bad fault.Fields) {
 	bad = slices.Concat(bad, l.checkBalancerOptions(), l.checkListedGroups())
 	if !own {
 		l.network, _ = netip.ParsePrefix(cmp.Or(wanted.GetCidr(), "10.0.0.0/16")) // The proto's rules have checked it.
-		fits := l.network.Bits() >= 16 && l.network.Bits() <= 24
+		fits := l.hasUsableRange()
 		refuse(!fits, "cidr", "must be from /16 to /24")
 		if fits && l.isListed() {
 			bad = append(bad, l.checkListedSubnets()...)
@@ -122,6 +122,9 @@ func newLayout(spec *lathev1.ClusterSpec) (l layout, bad fault.Fields) {
 	}
 	return l, bad
 }
+
+// hasUsableRange reports whether Lathe makes the VCN, and can divide its range into subnets.
+func (l layout) hasUsableRange() bool { return l.network.Bits() >= 16 && l.network.Bits() <= 24 }
 
 // roles lists the VCN's subnets, each of which has a security group too. The workers' is made last, which describe
 // relies on.

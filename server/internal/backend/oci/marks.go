@@ -122,15 +122,23 @@ type plannedVnic struct {
 	HostnameLabel string   `json:"hostnameLabel,omitempty"`
 	DisplayName   string   `json:"displayName,omitempty"`
 	NICIndex      int      `json:"nicIndex,omitempty"`
+	// PrivateIP and IPv6Address are empty where OCI chooses.
+	PrivateIP   string `json:"privateIP,omitempty"`
+	IPv6Address string `json:"ipv6Address,omitempty"`
 }
 
 func (v plannedVnic) details() *core.CreateVnicDetails {
-	return &core.CreateVnicDetails{
+	details := &core.CreateVnicDetails{
 		// Always send this. If it is omitted, OCI assigns a public IP wherever the subnet allows one.
 		AssignPublicIp: &v.PublicIP,
 		SubnetId:       &v.Subnet, NsgIds: v.Groups, AssignIpv6Ip: optional(v.IPv6), SkipSourceDestCheck: optional(v.SkipCheck),
 		AssignPrivateDnsRecord: v.DNSRecord, HostnameLabel: optional(v.HostnameLabel), DisplayName: optional(v.DisplayName),
+		PrivateIp: optional(v.PrivateIP),
 	}
+	if v.IPv6Address != "" {
+		details.Ipv6AddressIpv6SubnetCidrPairDetails = []core.Ipv6AddressIpv6SubnetCidrPairDetails{{Ipv6Address: &v.IPv6Address}}
+	}
+	return details
 }
 
 func attachmentName(kind string, i int) string { return fmt.Sprint(keyPrefix, kind, "-", i) }

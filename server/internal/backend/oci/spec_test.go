@@ -253,16 +253,3 @@ func TestLargeUserData(t *testing.T) {
 	}
 	assert.Contains(t, workertest.Refused(t, send("b", noise, ""), fault.InvalidSpec)["bootstrap"], "gzipped")
 }
-
-func TestStaticAddressesAreRefusedInEveryFormat(t *testing.T) {
-	l := newLab(t, sim.Unverified{})
-	const addresses = "staticAddresses: [{address: 10.1.0.9/18}], "
-	for _, format := range []string{"Ignition", "CloudConfig", "Opaque"} {
-		request := l.request("a", "{"+addresses+spec("")+"}")
-		request.Bootstrap = workertest.Text("{}")
-		request.Bootstrap.Format = format
-		assert.Contains(t, workertest.Refused(t, l.send(request), fault.InvalidSpec), "spec.static_addresses")
-	}
-	_, findings := l.Validate("machines: [{spec: {" + addresses + spec("") + "}}]")
-	assert.Equal(t, []string{"ERROR spec machines[0].spec.static_addresses"}, findings)
-}

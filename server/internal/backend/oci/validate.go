@@ -8,6 +8,7 @@ import (
 
 	"github.com/oracle/oci-go-sdk/v65/core"
 
+	"github.com/cluster-api-lathe/lathe/internal/addresses"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
@@ -22,6 +23,7 @@ var (
 	existingTopic    = backend.Topic{Name: "existing-cluster", Advice: "Put back what cannot change, or pick another name."}
 	identityTopic    = backend.Topic{Name: "identity", Advice: "Give all workers one API key or workload identity, or run them on one node."}
 	hostnameTopic    = backend.Topic{Name: "host-names", Advice: "Leave hostnameLabel out of a spec for several machines."}
+	addressTopic     = backend.Topic{Name: addresses.Check, Advice: "Give each VNIC a free address of its subnet, with the subnet's prefix length."}
 	limitTopic       = backend.Topic{Name: "tags-and-metadata", Advice: "Shorten them, and leave Lathe's own keys out."}
 
 	serviceSubnetTopic = backend.Topic{Name: "service-subnet", Advice: "Give it a free range of the VCN that Lathe makes, or disable it."}
@@ -31,7 +33,7 @@ var (
 		"image": imageTopic, "shape": shapeTopic, "shape_config": shapeTopic,
 		"failure_domain": domainTopic, "availability_domain": domainTopic, "fault_domains": domainTopic,
 		"vnic": subnetTopic, "secondary_vnics": subnetTopic, "subnets": subnetTopic, "cidr": subnetTopic, "load_balancer": balancerTopic,
-		"service_subnet": serviceSubnetTopic, "network": layoutTopic, "security_groups": layoutTopic,
+		"service_subnet": serviceSubnetTopic, "network": layoutTopic, "security_groups": layoutTopic, "static_addresses": addressTopic,
 		"freeform_tags": limitTopic, "defined_tags": limitTopic, "metadata": limitTopic, "extended_metadata": limitTopic,
 	}
 )
@@ -86,6 +88,9 @@ func (s *site) Validate(ctx context.Context, v *backend.Validation) error {
 		}
 		v.Refuse(topics, group, b.bad)
 		warnOfSharedHostnames(v, group)
+		if err := b.warnOfTakenAddresses(v, group); err != nil {
+			return err
+		}
 		if group.Marks.Role == backend.ControlPlane {
 			for _, path := range b.preserving {
 				warnOfPreservedSources(v, group.Path(path))

@@ -38,16 +38,20 @@ func (b *builder) setNetwork() {
 	} else {
 		at = b.vnicPlacement(specPath+"vnic", wanted)
 	}
-	b.launch.CreateVnicDetails = b.planVnic(at, wanted).details()
+	primary := b.planVnic(at, wanted)
+	b.planStaticAddresses(&primary, 0, specPath+"vnic", wanted)
+	b.launch.CreateVnicDetails = primary.details()
 	b.checkHostnameLabel(specPath+"vnic", wanted)
 	if wanted.GetNicIndex() != 0 {
 		b.refuse("vnic.nic_index", "is only for a secondary VNIC")
 	}
 	for i, wanted := range b.spec.GetSecondaryVnics() {
-		at := b.vnicPlacement(secondaryPath(i), wanted)
-		b.plan.Vnics = append(b.plan.Vnics, b.planVnic(at, wanted))
+		secondary := b.planVnic(b.vnicPlacement(secondaryPath(i), wanted), wanted)
+		b.planStaticAddresses(&secondary, i+1, secondaryPath(i), wanted)
+		b.plan.Vnics = append(b.plan.Vnics, secondary)
 		b.checkHostnameLabel(secondaryPath(i), wanted)
 	}
+	b.checkInterfacePositions()
 }
 
 var hostnamePattern = regexp.MustCompile(`^[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?$`)
