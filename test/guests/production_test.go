@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	authenticationclient "k8s.io/client-go/kubernetes/typed/authentication/v1"
 	"k8s.io/client-go/rest"
+	ipamv1 "sigs.k8s.io/cluster-api/api/ipam/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
@@ -38,6 +39,7 @@ func TestProduction(t *testing.T) {
 		p.checkProxyInShells()
 		p.checkLogin()
 		p.checkMachineSettings()
+		p.checkStaticAddresses("control-plane", "vsphere")
 		p.checkPodNetwork()
 		assert.Equal(l, []string{outsideIssuer, outsideRegistry}, p.company.hostsAskedOfProxy())
 		p.delete("latheclusterplan")
@@ -78,7 +80,7 @@ spec:
       tolerations: [{operator: Exists}]
       terminationGracePeriodSeconds: 1
       containers:
-        - {name: mirrored, image: "nowhere.test/team/mirrored:1", command: &print [/busybox, sh, -c, "/busybox cat /origin; /busybox sleep 3600"]}
+        - {name: mirrored, image: "nowhere.test/team/mirrored:1", command: &print [/busybox, sh, -c, "/busybox cat /origin; echo; /busybox sleep 3600"]}
         - {name: named, image: "%s/project/team/mirrored:1", command: *print}
         - {name: outside, image: "registry.outside.test/team/outside:1", command: *print}
 `
@@ -96,7 +98,7 @@ func (p *production) checkImagePulls() {
 		for _, pod := range pods.Items {
 			for container, want := range origins {
 				got, err := p.workload.tryKubectl("", "logs", pod.Name, "--container", container)
-				if err != nil || got != want {
+				if err != nil || got != want+"\n" {
 					return fmt.Sprint(got, err, pod.Status.ContainerStatuses)
 				}
 			}
@@ -162,4 +164,22 @@ func (p *production) checkMachineSettings() {
 		assert.Equal(p, maxPods, node.Status.Capacity.Pods().Value(), name)
 		p.awaitInGuest(name, "grep -h ^NTP= /etc/systemd/timesyncd.conf.d/* | xargs", "NTP=192.0.2.254 time.company.test\n")
 	}
+}
+
+// checkStaticAddresses checks that each group's guest has the address that its pool, of the group's name, gave out.
+func (p *production) checkStaticAddresses(groups ...string) {
+	var given ipamv1.IPAddressList
+	require.NoError(p, p.manager.List(p.Context(), &given))
+	byPool := map[string]string{}
+	for _, address := range given.Items {
+		byPool[address.Spec.PoolRef.Name] = address.Spec.Address
+	}
+	require.Len(p, given.Items, len(groups))
+	for _, group := range groups {
+		require.Contains(p, byPool, group)
+		addresses, err := p.inGuest(p.guestOf(group), "ip -o -4 address")
+		require.NoError(p, err)
+		assert.Contains(p, addresses, " "+byPool[group]+"/", group)
+	}
+	p.report("the guests have their pools' addresses: %v", byPool)
 }

@@ -19,6 +19,7 @@ spec:
   kubelet: {maxPods: 50}
   controlPlane:
     replicas: 1
+    addressPool: {name: control-plane}
     certSANs: [api.company.test]
     oidc:
       issuerURL: https://login.outside.test
@@ -32,6 +33,7 @@ spec:
   workers:
     - name: vsphere
       replicas: 1
+      addressPool: {name: vsphere}
       kubelet: {maxPods: 60}
       kubeadm:
         preKubeadmCommands: ["curl -fsS -o /var/fetched https://login.outside.test/keys"]
