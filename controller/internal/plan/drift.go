@@ -69,6 +69,10 @@ type specUIDs struct {
 
 // update records an object's UID, and reports whether the same spec had another object of that kind and name.
 func (u *objectUIDs) update(owner *infrav1.LatheClusterPlan, object *owned.Object) (isReplaced bool) {
+	// An earlier spec may have begun this deletion.
+	if object.GetDeletionTimestamp() != nil {
+		return false
+	}
 	u.mutex.Lock()
 	defer u.mutex.Unlock()
 	key := client.ObjectKeyFromObject(owner)

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
@@ -29,6 +30,9 @@ func TestOnlyAnObjectOfTheSameSpecCountsAsReplaced(t *testing.T) {
 	object.SetUID("second")
 	assert.True(t, uids.update(owner, object))
 	owner.Generation++
+	going := object.DeepCopy()
+	going.SetDeletionTimestamp(&metav1.Time{Time: now})
+	assert.False(t, uids.update(owner, going))
 	object.SetUID("third")
 	assert.False(t, uids.update(owner, object))
 }
