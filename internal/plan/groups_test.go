@@ -78,9 +78,10 @@ func replicasOf(t *testing.T, objects *Objects) (counts []int32) {
 // running returns the MachineDeployments as live ones, with these numbers of ready machines.
 func running(t *testing.T, objects *Objects, ready ...int32) []clusterv1.MachineDeployment {
 	live := deploymentsOf(t, objects)
-	for i := range live {
-		live[i].Spec.Replicas = new(ptr.Deref(live[i].Spec.Replicas, ready[i]))
-		live[i].Status.ReadyReplicas = &ready[i]
+	require.Len(t, live, len(ready))
+	for i, count := range ready {
+		live[i].Spec.Replicas = new(ptr.Deref(live[i].Spec.Replicas, count))
+		live[i].Status.ReadyReplicas = &count
 	}
 	return live
 }
