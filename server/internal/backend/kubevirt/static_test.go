@@ -122,8 +122,10 @@ func TestWhatAStaticAddressNeedsOfATemplate(t *testing.T) {
 		{withCards("{interface: 1, address: 127.0.0.2/8}", ""), first + "address", "unicast"},
 		{withCards("{interface: 1, address: 192.0.2.20/25, gateway: 192.0.2.254}", ""), first + "gateway", "in 192.0.2.0/25"},
 		{withCards(onLAN+", {interface: 1, address: 192.0.2.21/24, gateway: 192.0.2.1}", ""), "static_addresses[1].gateway", "second default"},
-		{edited("name: lan, bridge: {}", "name: lan, bridge: {}, macAddress: none"),
-			"kubevirt.virtual_machine_template.spec.template.spec.domain.devices.interfaces[1].macAddress", "not a MAC address"},
+		{
+			edited("name: lan, bridge: {}", "name: lan, bridge: {}, macAddress: none"),
+			"kubevirt.virtual_machine_template.spec.template.spec.domain.devices.interfaces[1].macAddress", "not a MAC address",
+		},
 	} {
 		problems := workertest.Refused(t, l.create("a", c.spec), fault.InvalidSpec)
 		assert.Len(t, problems, 1, c.spec)
