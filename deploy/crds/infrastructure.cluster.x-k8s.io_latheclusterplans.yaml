@@ -71,12 +71,21 @@ spec:
                   cloudController installs a cloud controller manager, and makes the kubelets wait for it. A plan that spans
                   backends cannot have one. Default: none.
                 properties:
+                  builtIn:
+                    description: |-
+                      builtIn installs the platform's own driver, and writes its config from what the site reports. manifests are then
+                      applied after it. helm is then only for vSphere's cloud controller, whose chart it adjusts. Default: false.
+                    type: boolean
                   credentials:
-                    description: 'credentials copies a Secret into the cluster. Default:
-                      none.'
+                    description: |-
+                      credentials names a Secret for the driver. A built-in driver takes username and password from it on vSphere,
+                      kubeconfig on KubeVirt, and tenancy, user, fingerprint, key and optionally passphrase on Oracle Cloud, where it
+                      signs as its instance if there is no Secret. For any other driver, the whole Secret is copied into the cluster
+                      under the same name. Default: none.
                     properties:
                       namespace:
-                        description: 'namespace is where the copy goes. Default: kube-system.'
+                        description: 'namespace is where the copy goes. A built-in
+                          driver takes none. Default: kube-system.'
                         maxLength: 63
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                         type: string
@@ -112,6 +121,18 @@ spec:
                       version:
                         maxLength: 64
                         type: string
+                    type: object
+                  images:
+                    additionalProperties:
+                      description: ContainerImage is an image's reference, with its
+                        registry and its tag or digest.
+                      maxLength: 512
+                      pattern: ^[a-zA-Z0-9][-._:/@a-zA-Z0-9]*$
+                      type: string
+                    description: |-
+                      images replaces images of a built-in driver, by the names driver, provisioner, attacher, resizer, registrar and
+                      syncer. KubeVirt's CSI driver has no release, so it needs driver. Default: fixed versions.
+                    maxProperties: 8
                     type: object
                   manifests:
                     description: manifests are applied through a ClusterResourceSet,
@@ -1944,12 +1965,21 @@ spec:
               csi:
                 description: 'csi is the platform''s storage driver. Default: none.'
                 properties:
+                  builtIn:
+                    description: |-
+                      builtIn installs the platform's own driver, and writes its config from what the site reports. manifests are then
+                      applied after it. helm is then only for vSphere's cloud controller, whose chart it adjusts. Default: false.
+                    type: boolean
                   credentials:
-                    description: 'credentials copies a Secret into the cluster. Default:
-                      none.'
+                    description: |-
+                      credentials names a Secret for the driver. A built-in driver takes username and password from it on vSphere,
+                      kubeconfig on KubeVirt, and tenancy, user, fingerprint, key and optionally passphrase on Oracle Cloud, where it
+                      signs as its instance if there is no Secret. For any other driver, the whole Secret is copied into the cluster
+                      under the same name. Default: none.
                     properties:
                       namespace:
-                        description: 'namespace is where the copy goes. Default: kube-system.'
+                        description: 'namespace is where the copy goes. A built-in
+                          driver takes none. Default: kube-system.'
                         maxLength: 63
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                         type: string
@@ -1985,6 +2015,18 @@ spec:
                       version:
                         maxLength: 64
                         type: string
+                    type: object
+                  images:
+                    additionalProperties:
+                      description: ContainerImage is an image's reference, with its
+                        registry and its tag or digest.
+                      maxLength: 512
+                      pattern: ^[a-zA-Z0-9][-._:/@a-zA-Z0-9]*$
+                      type: string
+                    description: |-
+                      images replaces images of a built-in driver, by the names driver, provisioner, attacher, resizer, registrar and
+                      syncer. KubeVirt's CSI driver has no release, so it needs driver. Default: fixed versions.
+                    maxProperties: 8
                     type: object
                   manifests:
                     description: manifests are applied through a ClusterResourceSet,

@@ -1231,6 +1231,13 @@ spec:
                 minItems: 1
                 pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.,][0-9]+)?(Z|[+-]([01][0-9]|2[0-4]):([0-5][0-9]|60))$
                 type: string
+              siteSettings:
+                additionalProperties:
+                  type: string
+                description: |-
+                  siteSettings has what such software needs to reach the platform, except for credentials. The backend chooses the
+                  keys.
+                type: object
             type: object
         required:
         - spec

@@ -97,4 +97,9 @@ type LatheClusterStatus struct {
 	// backend chooses the keys.
 	// +optional
 	ResourceIDs map[string]string `json:"resourceIDs,omitempty"`
+
+	// siteSettings has what such software needs to reach the platform, except for credentials. The backend chooses the
+	// keys.
+	// +optional
+	SiteSettings map[string]string `json:"siteSettings,omitempty"`
 }

@@ -38,12 +38,31 @@ type CNI struct {
 type Driver struct {
 	Addon `json:",inline"`
 
-	// credentials copies a Secret into the cluster. Default: none.
+	// builtIn installs the platform's own driver, and writes its config from what the site reports. manifests are then
+	// applied after it. helm is then only for vSphere's cloud controller, whose chart it adjusts. Default: false.
+	// +optional
+	BuiltIn bool `json:"builtIn,omitempty"`
+
+	// images replaces images of a built-in driver, by the names driver, provisioner, attacher, resizer, registrar and
+	// syncer. KubeVirt's CSI driver has no release, so it needs driver. Default: fixed versions.
+	// +optional
+	// +kubebuilder:validation:MaxProperties=8
+	Images map[string]ContainerImage `json:"images,omitempty"`
+
+	// credentials names a Secret for the driver. A built-in driver takes username and password from it on vSphere,
+	// kubeconfig on KubeVirt, and tenancy, user, fingerprint, key and optionally passphrase on Oracle Cloud, where it
+	// signs as its instance if there is no Secret. For any other driver, the whole Secret is copied into the cluster
+	// under the same name. Default: none.
 	// +optional
 	Credentials *Credentials `json:"credentials,omitempty"`
 }
 
-// Credentials is a Secret to copy into the cluster, under the same name.
+// ContainerImage is an image's reference, with its registry and its tag or digest.
+// +kubebuilder:validation:MaxLength=512
+// +kubebuilder:validation:Pattern=`^[a-zA-Z0-9][-._:/@a-zA-Z0-9]*$`
+type ContainerImage string
+
+// Credentials is a Secret with a driver's credentials.
 type Credentials struct {
 	// secretName is a Secret in this namespace. It cannot be one with a site's credentials.
 	// +required
@@ -51,14 +70,14 @@ type Credentials struct {
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$`
 	SecretName string `json:"secretName"`
 
-	// namespace is where the copy goes. Default: kube-system.
+	// namespace is where the copy goes. A built-in driver takes none. Default: kube-system.
 	// +optional
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 	Namespace string `json:"namespace,omitempty"`
 }
 
-// Chart is a Helm chart. For the CNI, one without a name is Cilium's.
+// Chart is a Helm chart. For the CNI, one without a name is Cilium's, and for a built-in driver it is the driver's.
 type Chart struct {
 	// +optional
 	// +kubebuilder:validation:MaxLength=1024

@@ -348,6 +348,13 @@ func (in *Deletion) DeepCopy() *Deletion {
 func (in *Driver) DeepCopyInto(out *Driver) {
 	*out = *in
 	in.Addon.DeepCopyInto(&out.Addon)
+	if in.Images != nil {
+		in, out := &in.Images, &out.Images
+		*out = make(map[string]ContainerImage, len(*in))
+		for key, val := range *in {
+			(*out)[key] = val
+		}
+	}
 	if in.Credentials != nil {
 		in, out := &in.Credentials, &out.Credentials
 		*out = new(Credentials)
@@ -841,6 +848,13 @@ func (in *LatheClusterStatus) DeepCopyInto(out *LatheClusterStatus) {
 	}
 	if in.ResourceIDs != nil {
 		in, out := &in.ResourceIDs, &out.ResourceIDs
+		*out = make(map[string]string, len(*in))
+		for key, val := range *in {
+			(*out)[key] = val
+		}
+	}
+	if in.SiteSettings != nil {
+		in, out := &in.SiteSettings, &out.SiteSettings
 		*out = make(map[string]string, len(*in))
 		for key, val := range *in {
 			(*out)[key] = val

@@ -55,6 +55,7 @@ func (r *reconciler) patchStatus(ctx context.Context, o *observed, d decision) e
 		status.Initialization.Provisioned = new(true)
 		status.FailureDomains = failureDomains(d.report)
 		status.ResourceIDs = maps.Clone(d.report.GetResourceIds())
+		status.SiteSettings = maps.Clone(d.report.GetSiteSettings())
 	}
 	if err := r.Patch(ctx, o.object, changed); err != nil {
 		return err

@@ -103,7 +103,10 @@ type Cluster struct {
 	Copies []string `protobuf:"bytes,8,rep,name=copies,proto3" json:"copies,omitempty"`
 	// The platform's ids that software in the cluster needs, such as its cloud controller manager, by the names that the
 	// backend's page lists. It is complete once the cluster is READY. At most 32.
-	ResourceIds   map[string]string `protobuf:"bytes,9,rep,name=resource_ids,json=resourceIds,proto3" json:"resource_ids,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	ResourceIds map[string]string `protobuf:"bytes,9,rep,name=resource_ids,json=resourceIds,proto3" json:"resource_ids,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// What such software needs to reach the platform, such as its address, by the names that the page on clusters lists.
+	// It never has credentials. At most 32, of 256 KiB each.
+	SiteSettings  map[string]string `protobuf:"bytes,10,rep,name=site_settings,json=siteSettings,proto3" json:"site_settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -197,6 +200,13 @@ func (x *Cluster) GetCopies() []string {
 func (x *Cluster) GetResourceIds() map[string]string {
 	if x != nil {
 		return x.ResourceIds
+	}
+	return nil
+}
+
+func (x *Cluster) GetSiteSettings() map[string]string {
+	if x != nil {
+		return x.SiteSettings
 	}
 	return nil
 }
@@ -683,7 +693,7 @@ var File_lathe_v1_cluster_service_proto protoreflect.FileDescriptor
 
 const file_lathe_v1_cluster_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1elathe/v1/cluster_service.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16lathe/v1/cluster.proto\x1a\x15lathe/v1/errors.proto\x1a\x16lathe/v1/machine.proto\x1a\x13lathe/v1/site.proto\"\xd1\x03\n" +
+	"\x1elathe/v1/cluster_service.proto\x12\blathe.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16lathe/v1/cluster.proto\x1a\x15lathe/v1/errors.proto\x1a\x16lathe/v1/machine.proto\x1a\x13lathe/v1/site.proto\"\xdc\x04\n" +
 	"\aCluster\x12\x1f\n" +
 	"\x03ref\x18\x01 \x01(\v2\r.lathe.v1.RefR\x03ref\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.lathe.v1.ClusterStateR\x05state\x12\x16\n" +
@@ -693,8 +703,13 @@ const file_lathe_v1_cluster_service_proto_rawDesc = "" +
 	"\x0ffailure_domains\x18\x06 \x03(\v2\x17.lathe.v1.FailureDomainR\x0efailureDomains\x124\n" +
 	"\bseverity\x18\a \x01(\x0e2\x18.lathe.v1.ReasonSeverityR\bseverity\x12\x16\n" +
 	"\x06copies\x18\b \x03(\tR\x06copies\x12E\n" +
-	"\fresource_ids\x18\t \x03(\v2\".lathe.v1.Cluster.ResourceIdsEntryR\vresourceIds\x1a>\n" +
+	"\fresource_ids\x18\t \x03(\v2\".lathe.v1.Cluster.ResourceIdsEntryR\vresourceIds\x12H\n" +
+	"\rsite_settings\x18\n" +
+	" \x03(\v2#.lathe.v1.Cluster.SiteSettingsEntryR\fsiteSettings\x1a>\n" +
 	"\x10ResourceIdsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a?\n" +
+	"\x11SiteSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd0\x01\n" +
 	"\rFailureDomain\x12\x12\n" +
@@ -761,7 +776,7 @@ func file_lathe_v1_cluster_service_proto_rawDescGZIP() []byte {
 }
 
 var file_lathe_v1_cluster_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lathe_v1_cluster_service_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_lathe_v1_cluster_service_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_lathe_v1_cluster_service_proto_goTypes = []any{
 	(ClusterState)(0),             // 0: lathe.v1.ClusterState
 	(*Cluster)(nil),               // 1: lathe.v1.Cluster
@@ -773,49 +788,51 @@ var file_lathe_v1_cluster_service_proto_goTypes = []any{
 	(*DeleteClusterRequest)(nil),  // 7: lathe.v1.DeleteClusterRequest
 	(*DeleteClusterResponse)(nil), // 8: lathe.v1.DeleteClusterResponse
 	nil,                           // 9: lathe.v1.Cluster.ResourceIdsEntry
-	nil,                           // 10: lathe.v1.FailureDomain.AttributesEntry
-	(*Ref)(nil),                   // 11: lathe.v1.Ref
-	(*Endpoint)(nil),              // 12: lathe.v1.Endpoint
-	(ReasonSeverity)(0),           // 13: lathe.v1.ReasonSeverity
-	(*InlineSite)(nil),            // 14: lathe.v1.InlineSite
-	(*ClusterSpec)(nil),           // 15: lathe.v1.ClusterSpec
-	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
+	nil,                           // 10: lathe.v1.Cluster.SiteSettingsEntry
+	nil,                           // 11: lathe.v1.FailureDomain.AttributesEntry
+	(*Ref)(nil),                   // 12: lathe.v1.Ref
+	(*Endpoint)(nil),              // 13: lathe.v1.Endpoint
+	(ReasonSeverity)(0),           // 14: lathe.v1.ReasonSeverity
+	(*InlineSite)(nil),            // 15: lathe.v1.InlineSite
+	(*ClusterSpec)(nil),           // 16: lathe.v1.ClusterSpec
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
 }
 var file_lathe_v1_cluster_service_proto_depIdxs = []int32{
-	11, // 0: lathe.v1.Cluster.ref:type_name -> lathe.v1.Ref
+	12, // 0: lathe.v1.Cluster.ref:type_name -> lathe.v1.Ref
 	0,  // 1: lathe.v1.Cluster.state:type_name -> lathe.v1.ClusterState
-	12, // 2: lathe.v1.Cluster.endpoint:type_name -> lathe.v1.Endpoint
+	13, // 2: lathe.v1.Cluster.endpoint:type_name -> lathe.v1.Endpoint
 	2,  // 3: lathe.v1.Cluster.failure_domains:type_name -> lathe.v1.FailureDomain
-	13, // 4: lathe.v1.Cluster.severity:type_name -> lathe.v1.ReasonSeverity
+	14, // 4: lathe.v1.Cluster.severity:type_name -> lathe.v1.ReasonSeverity
 	9,  // 5: lathe.v1.Cluster.resource_ids:type_name -> lathe.v1.Cluster.ResourceIdsEntry
-	10, // 6: lathe.v1.FailureDomain.attributes:type_name -> lathe.v1.FailureDomain.AttributesEntry
-	11, // 7: lathe.v1.EnsureClusterRequest.ref:type_name -> lathe.v1.Ref
-	14, // 8: lathe.v1.EnsureClusterRequest.inline_site:type_name -> lathe.v1.InlineSite
-	15, // 9: lathe.v1.EnsureClusterRequest.spec:type_name -> lathe.v1.ClusterSpec
-	16, // 10: lathe.v1.EnsureClusterRequest.not_after:type_name -> google.protobuf.Timestamp
-	1,  // 11: lathe.v1.EnsureClusterResponse.cluster:type_name -> lathe.v1.Cluster
-	17, // 12: lathe.v1.EnsureClusterResponse.retry_after:type_name -> google.protobuf.Duration
-	11, // 13: lathe.v1.GetClusterRequest.ref:type_name -> lathe.v1.Ref
-	14, // 14: lathe.v1.GetClusterRequest.inline_site:type_name -> lathe.v1.InlineSite
-	15, // 15: lathe.v1.GetClusterRequest.spec:type_name -> lathe.v1.ClusterSpec
-	1,  // 16: lathe.v1.GetClusterResponse.cluster:type_name -> lathe.v1.Cluster
-	11, // 17: lathe.v1.DeleteClusterRequest.ref:type_name -> lathe.v1.Ref
-	14, // 18: lathe.v1.DeleteClusterRequest.inline_site:type_name -> lathe.v1.InlineSite
-	16, // 19: lathe.v1.DeleteClusterRequest.not_after:type_name -> google.protobuf.Timestamp
-	1,  // 20: lathe.v1.DeleteClusterResponse.cluster:type_name -> lathe.v1.Cluster
-	17, // 21: lathe.v1.DeleteClusterResponse.retry_after:type_name -> google.protobuf.Duration
-	3,  // 22: lathe.v1.ClusterService.Ensure:input_type -> lathe.v1.EnsureClusterRequest
-	5,  // 23: lathe.v1.ClusterService.Get:input_type -> lathe.v1.GetClusterRequest
-	7,  // 24: lathe.v1.ClusterService.Delete:input_type -> lathe.v1.DeleteClusterRequest
-	4,  // 25: lathe.v1.ClusterService.Ensure:output_type -> lathe.v1.EnsureClusterResponse
-	6,  // 26: lathe.v1.ClusterService.Get:output_type -> lathe.v1.GetClusterResponse
-	8,  // 27: lathe.v1.ClusterService.Delete:output_type -> lathe.v1.DeleteClusterResponse
-	25, // [25:28] is the sub-list for method output_type
-	22, // [22:25] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	10, // 6: lathe.v1.Cluster.site_settings:type_name -> lathe.v1.Cluster.SiteSettingsEntry
+	11, // 7: lathe.v1.FailureDomain.attributes:type_name -> lathe.v1.FailureDomain.AttributesEntry
+	12, // 8: lathe.v1.EnsureClusterRequest.ref:type_name -> lathe.v1.Ref
+	15, // 9: lathe.v1.EnsureClusterRequest.inline_site:type_name -> lathe.v1.InlineSite
+	16, // 10: lathe.v1.EnsureClusterRequest.spec:type_name -> lathe.v1.ClusterSpec
+	17, // 11: lathe.v1.EnsureClusterRequest.not_after:type_name -> google.protobuf.Timestamp
+	1,  // 12: lathe.v1.EnsureClusterResponse.cluster:type_name -> lathe.v1.Cluster
+	18, // 13: lathe.v1.EnsureClusterResponse.retry_after:type_name -> google.protobuf.Duration
+	12, // 14: lathe.v1.GetClusterRequest.ref:type_name -> lathe.v1.Ref
+	15, // 15: lathe.v1.GetClusterRequest.inline_site:type_name -> lathe.v1.InlineSite
+	16, // 16: lathe.v1.GetClusterRequest.spec:type_name -> lathe.v1.ClusterSpec
+	1,  // 17: lathe.v1.GetClusterResponse.cluster:type_name -> lathe.v1.Cluster
+	12, // 18: lathe.v1.DeleteClusterRequest.ref:type_name -> lathe.v1.Ref
+	15, // 19: lathe.v1.DeleteClusterRequest.inline_site:type_name -> lathe.v1.InlineSite
+	17, // 20: lathe.v1.DeleteClusterRequest.not_after:type_name -> google.protobuf.Timestamp
+	1,  // 21: lathe.v1.DeleteClusterResponse.cluster:type_name -> lathe.v1.Cluster
+	18, // 22: lathe.v1.DeleteClusterResponse.retry_after:type_name -> google.protobuf.Duration
+	3,  // 23: lathe.v1.ClusterService.Ensure:input_type -> lathe.v1.EnsureClusterRequest
+	5,  // 24: lathe.v1.ClusterService.Get:input_type -> lathe.v1.GetClusterRequest
+	7,  // 25: lathe.v1.ClusterService.Delete:input_type -> lathe.v1.DeleteClusterRequest
+	4,  // 26: lathe.v1.ClusterService.Ensure:output_type -> lathe.v1.EnsureClusterResponse
+	6,  // 27: lathe.v1.ClusterService.Get:output_type -> lathe.v1.GetClusterResponse
+	8,  // 28: lathe.v1.ClusterService.Delete:output_type -> lathe.v1.DeleteClusterResponse
+	26, // [26:29] is the sub-list for method output_type
+	23, // [23:26] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_lathe_v1_cluster_service_proto_init() }
@@ -833,7 +850,7 @@ func file_lathe_v1_cluster_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lathe_v1_cluster_service_proto_rawDesc), len(file_lathe_v1_cluster_service_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -73,6 +73,8 @@ type Cluster struct {
 	FailureDomains []*lathev1.FailureDomain
 	// ResourceIDs has the platform's ids that software in the cluster needs. It has at most 32.
 	ResourceIDs map[string]string
+	// SiteSettings has what such software needs to reach the platform. Tenants read it, so it never has credentials.
+	SiteSettings map[string]string
 }
 
 // PortOf returns the port of a cluster's endpoint.

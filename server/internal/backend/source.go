@@ -3,6 +3,7 @@ package backend
 import (
 	"bytes"
 	"crypto/x509"
+	"encoding/pem"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
 )
@@ -47,15 +48,24 @@ func (s Source) TextOrFile(field, text, path string, bad *fault.Fields) ([]byte,
 	return nil, field
 }
 
-// Roots returns the CA certificates in a site's ca or ca_file. Nil means the system's roots.
-func (s Source) Roots(ca, caFile string, bad *fault.Fields) *x509.CertPool {
-	pem, field := s.TextOrFile("ca", ca, caFile, bad)
-	if pem == nil {
-		return nil
+// Roots returns the CA certificates in a site's ca or ca_file, as a pool and in PEM. The PEM has nothing else from the
+// file, which may also hold a private key. A nil pool means the system's roots.
+func (s Source) Roots(ca, caFile string, bad *fault.Fields) (*x509.CertPool, []byte) {
+	text, field := s.TextOrFile("ca", ca, caFile, bad)
+	if text == nil {
+		return nil, nil
 	}
 	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(bytes.TrimPrefix(pem, byteOrderMark)) {
+	var certificates []byte
+	for block, rest := pem.Decode(bytes.TrimPrefix(text, byteOrderMark)); block != nil; block, rest = pem.Decode(rest) {
+		encoded := pem.EncodeToMemory(block)
+		isCertificate := roots.AppendCertsFromPEM(encoded)
+		if isCertificate {
+			certificates = append(certificates, encoded...)
+		}
+	}
+	if certificates == nil {
 		bad.Add(field, "holds no PEM certificate")
 	}
-	return roots
+	return roots, certificates
 }

@@ -286,6 +286,7 @@ func (c *call) viewCluster(owner backend.Owner, report backend.Cluster, found ba
 		Endpoint:       report.Endpoint,
 		FailureDomains: report.FailureDomains,
 		ResourceIds:    report.ResourceIDs,
+		SiteSettings:   report.SiteSettings,
 		Copies:         firstCopies(found.Copies()),
 	}
 }

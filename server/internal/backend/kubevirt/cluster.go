@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/cluster-api-lathe/lathe/internal/sitesettings"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
@@ -112,6 +113,7 @@ func (f *foundCluster) Ensure(ctx context.Context, req backend.ClusterRequest) (
 	if err := bad.Err(fault.InvalidSpec); err != nil {
 		return report, err
 	}
+	report.SiteSettings = map[string]string{sitesettings.Namespace: f.key.Scope, sitesettings.ClusterName: f.key.Name}
 	report.FailureDomains, err = f.site.failureDomains(ctx, req.Spec.GetKubevirt().GetFailureDomainLabel())
 	if err != nil {
 		return report, err

@@ -27,6 +27,14 @@ func (l *lab) add(text string) {
 	require.NoError(l.t, l.cluster.Client.Create(l.t.Context(), object))
 }
 
+func TestAClusterReportsItsNamespaceAndLabel(t *testing.T) {
+	l := newLab(t)
+
+	settings := l.EnsureUntilReady("endpoint: {host: api.example.com}").GetSiteSettings()
+
+	assert.Equal(t, map[string]string{"namespace": l.namespace, "clusterName": "c"}, settings)
+}
+
 func TestTheServiceFollowsItsSpec(t *testing.T) {
 	l := newLab(t)
 	endpoint := l.EnsureUntilReady("kubevirt: {service: {labels: {a: b}, annotations: {c: d}}}").GetEndpoint()

@@ -190,6 +190,7 @@ func (f *foundCluster) Ensure(ctx context.Context, req backend.ClusterRequest) (
 	b := &clusterBuilder{foundCluster: f, ctx: ctx, req: req, layout: wanted, report: backend.Cluster{FailureDomains: domains}}
 	b.makeAll()
 	b.report.ResourceIDs = f.resourceIDs(wanted.ownVCN)
+	b.report.SiteSettings = f.siteSettings()
 	return b.report, b.err
 }
 

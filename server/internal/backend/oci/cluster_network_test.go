@@ -49,6 +49,8 @@ func TestServicesHaveASubnetAndTheClusterReportsItsIDs(t *testing.T) {
 		"serviceSubnet": l.idOf("subnets", "c-services"), "serviceSecurityGroup": l.idOf("networkSecurityGroups", "c-services"),
 	}, ids)
 	assert.Equal(t, ids, l.getCluster().GetResourceIds())
+	assert.Equal(t, map[string]string{"region": sim.Region}, l.EnsureUntilReady("{}").GetSiteSettings())
+	assert.Equal(t, map[string]string{"region": sim.Region}, l.getCluster().GetSiteSettings())
 
 	subnet := l.part("subnets", "c-services")
 	assert.Equal(t, "10.0.0.64/27", subnet.Text("cidrBlock"))

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/cluster-api-lathe/lathe/internal/sitesettings"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
@@ -13,7 +14,7 @@ import (
 // describe reports on a cluster without its spec. The cluster is ready if the resource that is created last is usable:
 // the load balancer if Lathe creates one, or else the worker nodes' subnet, or else the newest security group.
 func (f *foundCluster) describe(ctx context.Context, domains []*lathev1.FailureDomain) backend.Cluster {
-	report := backend.Cluster{FailureDomains: domains, ResourceIDs: f.resourceIDs("")}
+	report := backend.Cluster{FailureDomains: domains, ResourceIDs: f.resourceIDs(""), SiteSettings: f.siteSettings()}
 	last := f.find(subnets, workerRole)
 	if newest := f.parts[len(f.parts)-1]; newest.kind == securityGroups && f.find(vcns, networkRole).id == "" {
 		last = newest
@@ -39,6 +40,10 @@ func (f *foundCluster) describe(ctx context.Context, domains []*lathev1.FailureD
 		report.Message = "not all has been made; call Ensure, or Delete"
 	}
 	return report
+}
+
+func (f *foundCluster) siteSettings() map[string]string {
+	return map[string]string{sitesettings.Region: f.region}
 }
 
 // resourceIDs returns the OCIDs for the cluster's report. Users' scripts rely on the keys, which docs/oci.md lists.

@@ -52,7 +52,8 @@ type settings struct {
 
 func configure(wanted *lathev1.OCISite, source backend.Source) (backend.Target, error) {
 	var bad fault.Fields
-	checked := settings{pollInterval: cmp.Or(wanted.GetPollInterval().AsDuration(), 30*time.Second), roots: source.Roots(wanted.GetCa(), wanted.GetCaFile(), &bad)}
+	checked := settings{pollInterval: cmp.Or(wanted.GetPollInterval().AsDuration(), 30*time.Second)}
+	checked.roots, _ = source.Roots(wanted.GetCa(), wanted.GetCaFile(), &bad)
 	checked.keys, checked.region = readCredentials(wanted, source, &bad)
 	checked.hasIdentityPerNode = wanted.GetAuth() == "InstancePrincipal"
 	var hosts []string

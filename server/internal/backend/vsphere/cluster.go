@@ -34,7 +34,7 @@ func (foundCluster) Copies() []string { return nil }
 
 func (f foundCluster) Ensure(_ context.Context, req backend.ClusterRequest) (backend.Cluster, error) {
 	domains, bad := f.inventory.checkCluster(req.Owner.Tenant, req.Bounds, req.Spec)
-	report := backend.Cluster{Endpoint: backend.OwnEndpoint(req.Spec)}
+	report := backend.Cluster{Endpoint: backend.OwnEndpoint(req.Spec), SiteSettings: f.siteSettings(domains)}
 	for _, d := range domains {
 		attributes := map[string]string{"computeCluster": d.compute.path}
 		if d.GetHostGroup() != "" {

@@ -18,6 +18,7 @@ import (
 // trust says which certificates a site accepts. Its zero value accepts what the system's roots do.
 type trust struct {
 	roots    *x509.CertPool
+	rootsPEM []byte
 	pin      []byte
 	insecure bool
 	// fallbackPin is the thumbprint of a certificate that is accepted even though the roots do not lead to it.
@@ -26,7 +27,8 @@ type trust struct {
 
 func readTrust(site *lathev1.VSphereSite, source backend.Source, bad *fault.Fields) trust {
 	var chosen []string
-	result := trust{insecure: site.GetInsecure(), roots: source.Roots(site.GetCa(), site.GetCaFile(), bad)}
+	result := trust{insecure: site.GetInsecure()}
+	result.roots, result.rootsPEM = source.Roots(site.GetCa(), site.GetCaFile(), bad)
 	if site.GetCa() != "" {
 		chosen = append(chosen, "ca")
 	} else if site.GetCaFile() != "" {
