@@ -8,10 +8,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	kubejson "k8s.io/apimachinery/pkg/util/json"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/internal/plan/driver"
 )
 
 // nestedTunnelPort is the CNI's tunnel port in a cluster whose machines are pods of another cluster. It avoids 8472, 4789
@@ -23,9 +26,9 @@ func CNIName(plan string) string { return plan + "-cni" }
 
 // Secrets returns the names of the Secrets with the credentials of a plan's cloud controller, CSI driver and mirrors.
 func Secrets(spec infrav1.LatheClusterPlanSpec) (names []string) {
-	for _, driver := range []*infrav1.Driver{spec.CloudController, spec.CSI} {
-		if driver != nil && driver.Credentials != nil {
-			names = append(names, driver.Credentials.SecretName)
+	for _, wanted := range []*infrav1.Driver{spec.CloudController, spec.CSI} {
+		if wanted != nil && wanted.Credentials != nil && !slices.Contains(names, wanted.Credentials.SecretName) {
+			names = append(names, wanted.Credentials.SecretName)
 		}
 	}
 	for _, mirror := range spec.RegistryMirrors {
@@ -56,8 +59,8 @@ func (r renderer) addons() {
 			strings.Join(backends, " and "),
 		)
 	}
-	r.driver("spec.cloudController", r.plan.Name+"-cloud-controller", r.spec.CloudController)
-	r.driver("spec.csi", r.plan.Name+"-csi", r.spec.CSI)
+	r.driver("spec.cloudController", r.plan.Name+"-cloud-controller", r.spec.CloudController, driver.CloudControllers)
+	r.driver("spec.csi", r.plan.Name+"-csi", r.spec.CSI, driver.CSIDrivers)
 }
 
 func (r renderer) cni() {
@@ -90,44 +93,65 @@ func (r renderer) cni() {
 			values["tunnelPort"] = nestedTunnelPort
 		}
 	}
+	if !hasOneSource(wanted.Addon) {
+		r.addFinding(path, "needs exactly one of helm and manifests")
+	}
 	r.install(path, CNIName(r.plan.Name), wanted.Addon, values, nil)
 }
 
-func (r renderer) driver(path, name string, wanted *infrav1.Driver) {
+// driver installs a cloud controller or a CSI driver. builtIn has the platforms' own, by backend.
+func (r renderer) driver(path, name string, wanted *infrav1.Driver, builtIn map[string]driver.Driver) {
 	if wanted == nil {
 		return
 	}
+	credentials := wanted.Credentials
+	usesSecret := func(site *infrav1.Site) bool { return site.SecretName == credentials.SecretName }
+	if credentials != nil && slices.ContainsFunc(Sites(r.spec), usesSecret) {
+		r.addFinding(
+			path+".credentials.secretName",
+			"is a site's, which can make machines; give the cluster credentials of its own",
+		)
+	}
+	if wanted.BuiltIn {
+		r.builtInDriver(path, name, wanted, builtIn)
+		return
+	}
+	if !hasOneSource(wanted.Addon) {
+		r.addFinding(path, "needs exactly one of helm and manifests, or builtIn")
+	}
+	if len(wanted.Images) > 0 {
+		r.addFinding(path+".images", "needs builtIn")
+	}
 	var first []addonsv1.ResourceRef
-	if credentials := wanted.Credentials; credentials != nil {
-		usesSecret := func(site *infrav1.Site) bool { return site.SecretName == credentials.SecretName }
-		if slices.ContainsFunc(Sites(r.spec), usesSecret) {
-			r.addFinding(
-				path+".credentials.secretName",
-				"is a site's, which can make machines; give the cluster credentials of its own",
-			)
-		}
+	if credentials != nil {
 		first = []addonsv1.ResourceRef{{Kind: "Secret", Name: name + "-copy"}}
 		if data, read := r.secrets[credentials.SecretName]; read {
-			r.Addons = append(r.Addons, r.object(Secret, first[0].Name, resourceSetSecret(credentials, data)))
+			r.Addons = append(r.Addons, r.object(Secret, first[0].Name, resourceSetSecret(copyOf(credentials, data))))
 		}
 	}
 	r.install(path, name, wanted.Addon, map[string]any{}, first)
 }
 
-// resourceSetSecret returns the Secret from which a ClusterResourceSet copies a driver's credentials into the workload cluster.
-func resourceSetSecret(credentials *infrav1.Credentials, data map[string][]byte) *corev1.Secret {
+func hasOneSource(addon infrav1.Addon) bool { return (addon.Helm != nil) != (len(addon.Manifests) > 0) }
+
+// copyOf returns the objects that put a driver's credentials into the workload cluster.
+func copyOf(credentials *infrav1.Credentials, data map[string][]byte) []runtime.Object {
 	namespace := cmp.Or(credentials.Namespace, metav1.NamespaceSystem)
-	objects := []any{&corev1.Secret{
+	objects := []runtime.Object{&corev1.Secret{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: credentials.SecretName},
 		Data:       data,
 	}}
 	if namespace != metav1.NamespaceSystem {
-		objects = append(
-			objects,
-			map[string]any{"apiVersion": "v1", "kind": "Namespace", "metadata": map[string]string{"name": namespace}},
-		)
+		objects = append(objects, &unstructured.Unstructured{
+			Object: map[string]any{"apiVersion": "v1", "kind": "Namespace", "metadata": map[string]any{"name": namespace}},
+		})
 	}
+	return objects
+}
+
+// resourceSetSecret returns a Secret from which a ClusterResourceSet applies objects to the workload cluster.
+func resourceSetSecret(objects []runtime.Object) *corev1.Secret {
 	text, _ := json.Marshal(objects) // These always encode.
 	return &corev1.Secret{Type: addonsv1.ClusterResourceSetSecretType, Data: map[string][]byte{"objects.json": text}}
 }
@@ -135,9 +159,6 @@ func resourceSetSecret(credentials *infrav1.Credentials, data map[string][]byte)
 // install adds the objects that install an add-on: a HelmChartProxy for a chart, or a ClusterResourceSet for manifests.
 // The resources in first go before the add-on's manifests, and get a ClusterResourceSet even if the add-on is a chart.
 func (r renderer) install(path, name string, addon infrav1.Addon, values map[string]any, first []addonsv1.ResourceRef) {
-	if (addon.Helm == nil) == (len(addon.Manifests) == 0) {
-		r.addFinding(path, "needs exactly one of helm and manifests")
-	}
 	if resources := append(first, addon.Manifests...); len(resources) > 0 {
 		r.Addons = append(r.Addons, r.object(ResourceSet, name, &addonsv1.ClusterResourceSet{Spec: addonsv1.ClusterResourceSetSpec{
 			ClusterSelector: r.clusterSelector(),

@@ -71,6 +71,9 @@ type Objects struct {
 	// Outgoing is set by Adjust. It names the MachineDeployments that the plan no longer has, but that must stay until
 	// the rest of their group is ready.
 	Outgoing []string
+	// LeftOut names the Secrets with built-in drivers' config that are not in Addons, for want of the site's settings or
+	// the credentials.
+	LeftOut []string
 
 	groups []machineGroup
 	// workerGroups and workerHealthChecks point to objects that are also in Workers and ControlPlane.
@@ -90,6 +93,7 @@ type renderer struct {
 	defaults infrav1.Made
 	// secrets has the data of the Secrets that the plan names, by name.
 	secrets map[string]map[string][]byte
+	live    Live
 
 	clusterNetwork clusterv1.ClusterNetwork
 	settings       guestSettings
@@ -98,12 +102,18 @@ type renderer struct {
 // Render returns the objects that a plan makes. They must be the same for the same plan in every release, since a
 // difference would roll users' machines. A driver's credentials are left out unless secrets has them.
 func Render(plan *infrav1.LatheClusterPlan, secrets map[string]map[string][]byte) *Objects {
+	return RenderLive(plan, secrets, Live{})
+}
+
+// RenderLive is Render with the built-in drivers' config.
+func RenderLive(plan *infrav1.LatheClusterPlan, secrets map[string]map[string][]byte, live Live) *Objects {
 	r := renderer{
 		Objects:  &Objects{},
 		plan:     plan,
 		spec:     *plan.Spec.DeepCopy(),
 		defaults: *cmp.Or(plan.Spec.Made, &Defaults),
 		secrets:  secrets,
+		live:     live,
 	}
 	if r.spec.Endpoint.Host != "" {
 		r.spec.Endpoint.Port = cmp.Or(r.spec.Endpoint.Port, apiServerPort)

@@ -9,9 +9,12 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/version"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
 	"github.com/cluster-api-lathe/lathe/internal/plan"
@@ -27,6 +30,10 @@ func addonChanges(o observed) changes {
 			keep = append(keep, owned.Named(plan.Secret, file.ContentFrom.Secret.Name))
 		}
 	}
+	// A driver's config stays as it is while the site's settings are unknown, as they are just after a clusterctl move.
+	for _, name := range o.wanted.LeftOut {
+		keep = append(keep, owned.Named(plan.Secret, name))
+	}
 	return changes{
 		apply:            o.wanted.Addons,
 		skipMissingKinds: true,
@@ -41,7 +48,43 @@ func decideAddonsApplied(o observed, d *decision) (condition.Condition, error) {
 	if errors.Is(err, owned.ErrNotInstalled) {
 		return decideError(o, d, err), nil
 	}
+	if len(o.wanted.LeftOut) > 0 {
+		return whyNoSiteSettings(o), err
+	}
 	return condition.Applied.Good("the add-ons are as planned"), err
+}
+
+// whyNoSiteSettings explains why a built-in driver has no config yet.
+func whyNoSiteSettings(o observed) condition.Condition {
+	why := "it has not reported yet"
+	if o.latheCluster != nil {
+		ready := meta.FindStatusCondition(o.latheCluster.Status.Conditions, infrav1.ReadyCondition)
+		switch {
+		case ready == nil:
+		case ready.Status == metav1.ConditionTrue:
+			why = "it is ready without them, so upgrade lathe-server"
+		default:
+			why = "it is at " + ready.Reason + ": " + ready.Message
+		}
+	}
+	return condition.WaitingForClusterInfrastructure.Waiting("the built-in drivers need the LatheCluster's status.siteSettings, and %s", why)
+}
+
+// oldestVersion returns the oldest Kubernetes version that a control plane's machines have, or "" if there are none.
+func oldestVersion(controlPlanes []controlplanev1.KubeadmControlPlane) string {
+	var oldest *version.Version
+	for _, controlPlane := range controlPlanes {
+		for _, text := range machineVersions(controlPlane) {
+			parsed, err := version.ParseSemantic(text)
+			if err == nil && (oldest == nil || parsed.LessThan(oldest)) {
+				oldest = parsed
+			}
+		}
+	}
+	if oldest == nil {
+		return ""
+	}
+	return "v" + oldest.String()
 }
 
 // decideCNIReady holds up the worker nodes only for a missing provider, since a CNI may need them to become ready.
@@ -103,7 +146,7 @@ func whyNotInstalled(addon *owned.Object) (string, error) {
 	conditionType := clusterv1.ReadyCondition
 	switch addon.GroupVersionKind() {
 	case plan.Secret:
-		// It only holds credentials for a ClusterResourceSet.
+		// It only holds objects for a ClusterResourceSet.
 		return "", nil
 	case plan.ResourceSet:
 		conditionType = addonsv1.ClusterResourceSetResourcesAppliedCondition

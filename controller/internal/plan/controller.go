@@ -48,13 +48,15 @@ func Add(mgr manager.Manager, env objects.Env, workloads *nodes.Clusters) error 
 		Watches(&corev1.Secret{}, env.UsingSecret(&infrav1.LatheClusterPlanList{})).
 		Watches(&clusterv1.Machine{}, toPlan, objects.WhenChanged(ofMachine)).
 		Watches(&infrav1.LatheMachine{}, toPlan, objects.WhenChanged(ofLatheMachine)).
+		// The LatheCluster is read from the manager's cache, which can lag behind that of the owned objects.
+		Watches(&infrav1.LatheCluster{}, handler.EnqueueRequestsFromMapFunc(clusterToPlan)).
 		WatchesRawSource(r.sites).
 		WatchesRawSource(workloads.GetClusterSource("latheclusterplan", clusterToPlan)).
 		Build(r)
 	return err
 }
 
-// clusterToPlan relies on a plan's Cluster having the plan's name.
+// clusterToPlan relies on a plan's Cluster and LatheCluster having the plan's name.
 func clusterToPlan(_ context.Context, cluster client.Object) []reconcile.Request {
 	return []reconcile.Request{{NamespacedName: client.ObjectKeyFromObject(cluster)}}
 }

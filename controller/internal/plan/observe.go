@@ -38,6 +38,7 @@ type observed struct {
 	blocked         error
 	wanted          *plan.Objects
 	latheCluster    *infrav1.LatheCluster
+	controlPlanes   []controlplanev1.KubeadmControlPlane
 	deployments     []clusterv1.MachineDeployment
 	machineSets     []clusterv1.MachineSet
 	configTemplates []bootstrapv1.KubeadmConfigTemplate
@@ -127,6 +128,10 @@ func (r *reconciler) observePhases(ctx context.Context, o *observed) error {
 		return err
 	}
 	o.configTemplates, err = listOwned[bootstrapv1.KubeadmConfigTemplate](ctx, r.owned, o.plan, plan.ConfigTemplate)
+	if err != nil {
+		return err
+	}
+	o.controlPlanes, err = listOwned[controlplanev1.KubeadmControlPlane](ctx, r.owned, o.plan, plan.KubeadmControlPlane)
 	if err != nil {
 		return err
 	}

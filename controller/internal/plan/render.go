@@ -21,7 +21,7 @@ var firstReleaseDefaults = infrav1.Made{CiliumVersion: "1.18.2", KubeVIPImage: "
 
 // render returns a plan's objects, adjusted to what others have decided about the live ones.
 func render(o observed, secrets map[string]map[string][]byte) (*plan.Objects, error) {
-	wanted := plan.Render(o.plan, secrets)
+	wanted := plan.RenderLive(o.plan, secrets, plan.Live{LatheCluster: o.latheCluster, Version: oldestVersion(o.controlPlanes)})
 
 	made, err := json.Marshal(cmp.Or(o.plan.Spec.Made, &plan.Defaults))
 	if err != nil {

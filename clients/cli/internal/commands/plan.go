@@ -71,6 +71,9 @@ func (a *app) render(wanted *infrav1.LatheClusterPlan) error {
 	for _, name := range plan.Secrets(wanted.Spec) {
 		_, _ = fmt.Fprintf(a.stderr, "The copy of Secret %s is left out: only the controller reads it.\n", sanitize(name))
 	}
+	for _, name := range objects.LeftOut {
+		_, _ = fmt.Fprintf(a.stderr, "Secret %s, with a built-in driver's config, is left out: only the controller has the site's settings.\n", sanitize(name))
+	}
 	for _, object := range objects.All() {
 		if err := a.printObject(object); err != nil {
 			return err
