@@ -141,8 +141,10 @@ func ociCSIObjects(in Input) []runtime.Object {
 
 	node := ociStorage.nodePod(in,
 		corev1.Container{
-			Command:      []string{"/usr/local/bin/oci-csi-node-driver"},
-			Args:         []string{"--endpoint=" + endpoint, "--nodeid=$(NODE_NAME)", "--fss-csi-driver-enabled=false"},
+			Command: []string{"/usr/local/bin/oci-csi-node-driver"},
+			Args:    []string{"--endpoint=" + endpoint, "--nodeid=$(NODE_NAME)", "--fss-csi-driver-enabled=false"},
+			// The plugin also runs programs that only the Node has.
+			Env:          []corev1.EnvVar{{Name: "PATH", Value: "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/host/usr/bin:/host/sbin"}},
 			VolumeMounts: []corev1.VolumeMount{{Name: iscsiadm, MountPath: "/sbin/iscsiadm", SubPath: iscsiadm}},
 		},
 		hostMount{name: "host", host: "/", container: "/host", propagation: new(corev1.MountPropagationHostToContainer)},
