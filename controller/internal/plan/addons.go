@@ -74,7 +74,7 @@ func whyNoSiteSettings(o observed) condition.Condition {
 func oldestVersion(controlPlanes []controlplanev1.KubeadmControlPlane) string {
 	var oldest *version.Version
 	for _, controlPlane := range controlPlanes {
-		for _, text := range machineVersions(controlPlane) {
+		for _, text := range plan.MachineVersions(controlPlane) {
 			parsed, err := version.ParseSemantic(text)
 			if err == nil && (oldest == nil || parsed.LessThan(oldest)) {
 				oldest = parsed

@@ -63,7 +63,7 @@ func decideControlPlaneAvailable(o observed, d *decision) (condition.Condition, 
 		why = "it has not seen its latest spec"
 	case available.Status != metav1.ConditionTrue:
 		why = cmp.Or(available.Message, available.Reason)
-	case !slices.Equal(machineVersions(controlPlane), []string{wanted}):
+	case !slices.Equal(plan.MachineVersions(controlPlane), []string{wanted}):
 		why = "not all of its machines have " + wanted
 	default:
 		// A stuck machine of an available control plane is reported, and does not hold up the worker nodes.
@@ -78,17 +78,4 @@ func decideControlPlaneAvailable(o observed, d *decision) (condition.Condition, 
 	}
 	waiting := condition.WaitingForControlPlane.Waiting("waiting for the control plane: %s", why)
 	return condition.Condition{}, condition.BlockedError{Condition: stuck.explain(waiting)}
-}
-
-// machineVersions returns the Kubernetes versions that a control plane's machines have.
-func machineVersions(controlPlane controlplanev1.KubeadmControlPlane) []string {
-	var versions []string
-	for _, counted := range controlPlane.Status.Versions {
-		versions = append(versions, counted.Version)
-	}
-	lowest := controlPlane.Status.Version //nolint:staticcheck // Earlier releases of Cluster API give only this.
-	if len(versions) == 0 && lowest != "" {
-		return []string{lowest}
-	}
-	return versions
 }

@@ -459,7 +459,7 @@ func TestForbiddenChanges(t *testing.T) {
 				o.cluster.Spec.ClusterNetwork.Pods.CIDRBlocks = []string{test.pods}
 			}
 			controlPlane := &controlplanev1.KubeadmControlPlane{Spec: controlplanev1.KubeadmControlPlaneSpec{Version: test.controlPlane}}
-			findings, err := forbiddenChanges(o, controlPlane)
+			findings, err := o.wanted.ForbiddenChanges(o.plan, o.cluster, controlPlane, o.deployments)
 			require.NoError(t, err)
 			if test.want == "" {
 				assert.Empty(t, findings)

@@ -178,7 +178,7 @@ func (r *reconciler) observeChecks(ctx context.Context, o *observed) error {
 		if err != nil {
 			return err
 		}
-		forbidden, err := forbiddenChanges(*o, controlPlane)
+		forbidden, err := o.wanted.ForbiddenChanges(o.plan, o.cluster, controlPlane, o.deployments)
 		if err != nil {
 			return err
 		}

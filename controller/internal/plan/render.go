@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
@@ -33,15 +31,8 @@ func render(o observed, secrets map[string]map[string][]byte) (*plan.Objects, er
 		return nil, fmt.Errorf("adjusting to the live MachineDeployments: %w", err)
 	}
 
-	// An endpoint that Lathe made keeps the port that the site reported, which may not be the one asked for.
-	endpoint := o.plan.Spec.Endpoint
-	asksOnlyForPort := endpoint.Host == "" && endpoint.Port != 0
-	isBound := o.latheCluster != nil && o.latheCluster.Spec.Binding != nil
-	if asksOnlyForPort && isBound && ptr.Deref(o.latheCluster.Spec.Binding.MadeEndpointPort, 0) == endpoint.Port {
-		port := int64(o.latheCluster.Spec.ControlPlaneEndpoint.Port)
-		if err := unstructured.SetNestedField(wanted.Infrastructure.Object, port, "spec", "controlPlaneEndpoint", "port"); err != nil {
-			return nil, fmt.Errorf("setting the endpoint's port: %w", err)
-		}
+	if err := wanted.KeepEndpointPort(o.plan, o.latheCluster); err != nil {
+		return nil, fmt.Errorf("setting the endpoint's port: %w", err)
 	}
 	return wanted, nil
 }

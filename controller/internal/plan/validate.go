@@ -7,17 +7,11 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/util/version"
-	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/controller/internal/backoff"
 	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/owned"
 	"github.com/cluster-api-lathe/lathe/internal/manifest"
-	"github.com/cluster-api-lathe/lathe/internal/plan"
 )
 
 const maxFindings = 100
@@ -130,52 +124,4 @@ func whyUnanswered(o observed, c *check) error {
 		why = cmp.Or(o.site.Outage, why)
 	}
 	return condition.BlockedError{Condition: why.AsUnknown()}
-}
-
-// forbiddenChanges compares a plan with its cluster, for the changes that a cluster cannot take.
-func forbiddenChanges(o observed, controlPlane *controlplanev1.KubeadmControlPlane) ([]infrav1.Finding, error) {
-	planned, err := owned.As[clusterv1.Cluster](o.wanted.Find(plan.Cluster))
-	if err != nil {
-		return nil, fmt.Errorf("reading the planned Cluster: %w", err)
-	}
-	var findings []infrav1.Finding
-	network := o.cluster.Spec.ClusterNetwork
-	if !equality.Semantic.DeepEqual(planned.Spec.ClusterNetwork, network) {
-		message := fmt.Sprintf("cannot change, and must say pods %v and services %v", network.Pods.CIDRBlocks, network.Services.CIDRBlocks)
-		findings = append(findings, infrav1.Finding{Field: "spec.network", Message: message})
-	}
-
-	// running has every version that some of the cluster's machines have, or are getting.
-	var running []string
-	if controlPlane != nil {
-		running = append(machineVersions(*controlPlane), controlPlane.Spec.Version)
-		for _, deployment := range o.deployments {
-			running = append(running, deployment.Spec.Template.Spec.Version)
-		}
-	}
-	if err := checkUpgrade(running, o.plan.Spec.Version); err != nil {
-		findings = append(findings, infrav1.Finding{Field: "spec.version", Message: err.Error()})
-	}
-	return findings, nil
-}
-
-// checkUpgrade refuses a downgrade, and an upgrade that skips a minor version.
-func checkUpgrade(running []string, wanted string) error {
-	next, err := version.ParseSemantic(wanted)
-	if err != nil {
-		return err
-	}
-	for _, text := range running {
-		current, err := version.ParseSemantic(text)
-		if err != nil {
-			continue
-		}
-		if next.LessThan(current) {
-			return fmt.Errorf("cannot go back from %s", text)
-		}
-		if next.Major() != current.Major() || next.Minor() > current.Minor()+1 {
-			return fmt.Errorf("cannot skip a minor version: the cluster has %s, so go to v%d.%d first and let that finish", text, current.Major(), current.Minor()+1)
-		}
-	}
-	return nil
 }

@@ -1,0 +1,95 @@
+package plan
+
+import (
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/utils/ptr"
+	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+)
+
+// ForbiddenChanges compares a plan with its live objects, for the changes that a cluster cannot take. controlPlane may
+// be nil.
+func (o *Objects) ForbiddenChanges(
+	plan *infrav1.LatheClusterPlan,
+	cluster *clusterv1.Cluster,
+	controlPlane *controlplanev1.KubeadmControlPlane,
+	deployments []clusterv1.MachineDeployment,
+) ([]infrav1.Finding, error) {
+	var planned clusterv1.Cluster
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(o.Find(Cluster).Object, &planned); err != nil {
+		return nil, fmt.Errorf("reading the planned Cluster: %w", err)
+	}
+	var findings []infrav1.Finding
+	network := cluster.Spec.ClusterNetwork
+	if !equality.Semantic.DeepEqual(planned.Spec.ClusterNetwork, network) {
+		message := fmt.Sprintf("cannot change, and must say pods %v and services %v", network.Pods.CIDRBlocks, network.Services.CIDRBlocks)
+		findings = append(findings, infrav1.Finding{Field: "spec.network", Message: message})
+	}
+
+	// running has every version that some of the cluster's machines have, or are getting.
+	var running []string
+	if controlPlane != nil {
+		running = append(MachineVersions(*controlPlane), controlPlane.Spec.Version)
+		for _, deployment := range deployments {
+			running = append(running, deployment.Spec.Template.Spec.Version)
+		}
+	}
+	if err := checkUpgrade(running, plan.Spec.Version); err != nil {
+		findings = append(findings, infrav1.Finding{Field: "spec.version", Message: err.Error()})
+	}
+	return findings, nil
+}
+
+// checkUpgrade refuses a downgrade, and an upgrade that skips a minor version.
+func checkUpgrade(running []string, wanted string) error {
+	next, err := version.ParseSemantic(wanted)
+	if err != nil {
+		return err
+	}
+	for _, text := range running {
+		current, err := version.ParseSemantic(text)
+		if err != nil {
+			continue
+		}
+		if next.LessThan(current) {
+			return fmt.Errorf("cannot go back from %s", text)
+		}
+		if next.Major() != current.Major() || next.Minor() > current.Minor()+1 {
+			return fmt.Errorf("cannot skip a minor version: the cluster has %s, so go to v%d.%d first and let that finish", text, current.Major(), current.Minor()+1)
+		}
+	}
+	return nil
+}
+
+// MachineVersions returns the Kubernetes versions that a control plane's machines have.
+func MachineVersions(controlPlane controlplanev1.KubeadmControlPlane) []string {
+	var versions []string
+	for _, counted := range controlPlane.Status.Versions {
+		versions = append(versions, counted.Version)
+	}
+	lowest := controlPlane.Status.Version //nolint:staticcheck // Earlier releases of Cluster API give only this.
+	if len(versions) == 0 && lowest != "" {
+		return []string{lowest}
+	}
+	return versions
+}
+
+// KeepEndpointPort keeps the port of an endpoint that Lathe made, since the site may have given another than the one
+// that the plan asks for. existing is the plan's LatheCluster, or nil if it has none yet.
+func (o *Objects) KeepEndpointPort(plan *infrav1.LatheClusterPlan, existing *infrav1.LatheCluster) error {
+	endpoint := plan.Spec.Endpoint
+	asksOnlyForPort := endpoint.Host == "" && endpoint.Port != 0
+	isBound := existing != nil && existing.Spec.Binding != nil
+	if !asksOnlyForPort || !isBound || ptr.Deref(existing.Spec.Binding.MadeEndpointPort, 0) != endpoint.Port {
+		return nil
+	}
+	port := int64(existing.Spec.ControlPlaneEndpoint.Port)
+	return unstructured.SetNestedField(o.Infrastructure.Object, port, "spec", "controlPlaneEndpoint", "port")
+}
