@@ -45,7 +45,7 @@ tool = $(TOOLS)/stamps/$(1)@$(lastword $(subst @, ,$($(1))))
 VALIDATE_PROTO := $(TOOLS)/include/buf/validate/validate.proto
 
 .PHONY: build demo sandbox test test-fast race compat bench chaos generate vet lint release clean kubernetes refuse-api-server cluster-api
-.PHONY: adopt-kills cluster e2e guest-tools guest-image guest-release self-hosting can-run-guests
+.PHONY: adopt-kills plan-diffs cluster e2e guest-tools guest-image guest-release self-hosting can-run-guests
 
 build:
 	CGO_ENABLED=0 go build -o bin/ ./cmd/...
@@ -103,6 +103,10 @@ bench: kubernetes cluster-api
 # All the tests of lathe adopt. `make test` leaves out those that kill it after each write, and the rarer clusters.
 adopt-kills: kubernetes cluster-api
 	go test ./test/capi -v -count=1 -parallel 8 -timeout 30m -run TestAdopt -args -every-kill
+
+# The test of lathe plan diff for each kind of edit, where `make test` takes a sample.
+plan-diffs: kubernetes cluster-api
+	go test ./test/capi -v -count=1 -parallel 4 -timeout 30m -run TestPlanDiff -args -every-edit
 
 chaos: kubernetes cluster-api
 	go test ./test/chaos -v -count=1 -parallel 4 -timeout 0 -args -seed $(SEED) -seeds $(SEEDS) -lives $(LIVES) -safeguards

@@ -29,6 +29,10 @@ import (
 // HoldKey is an annotation on a Cluster that keeps the stand-in from reporting on its control plane.
 const HoldKey = "sim.lathe.cluster.x-k8s.io/hold-control-plane"
 
+// RealManagerKey is an annotation on a KubeadmControlPlane that gives it back to its real manager. That one finds no
+// healthy etcd and so replaces no machine, but it does say which machines are up to date.
+const RealManagerKey = "sim.lathe.cluster.x-k8s.io/real-manager"
+
 // remindedKey is an annotation on a Cluster, with the time at which the stand-in last made Cluster API look at it.
 const remindedKey = "sim.lathe.cluster.x-k8s.io/reminded"
 
@@ -119,6 +123,14 @@ func (s standIn) report(ctx context.Context, plane *controlplanev1.KubeadmContro
 	base := plane.DeepCopy()
 	switch _, paused := plane.Annotations[clusterv1.PausedAnnotation]; {
 	case plane.DeletionTimestamp != nil:
+		delete(plane.Annotations, clusterv1.PausedAnnotation)
+	case metav1.HasAnnotation(plane.ObjectMeta, RealManagerKey):
+		// Were the control plane still reported as initialized, the real manager would wait for etcd at each reconcile.
+		if paused && meta.IsStatusConditionTrue(plane.Status.Conditions, controlplanev1.KubeadmControlPlaneInitializedCondition) {
+			meta.RemoveStatusCondition(&plane.Status.Conditions, controlplanev1.KubeadmControlPlaneInitializedCondition)
+			plane.Status.Initialization.ControlPlaneInitialized = new(false)
+			return s.Status().Patch(ctx, plane, client.MergeFromWithOptions(base, client.MergeFromWithOptimisticLock{}))
+		}
 		delete(plane.Annotations, clusterv1.PausedAnnotation)
 	case joined < 0:
 	case !paused:

@@ -77,7 +77,7 @@ func (a *app) adoptCluster(ctx context.Context, cluster string, f *adoptFlags) e
 		return err
 	}
 	options := adopt.Options{
-		Kubernetes:  f.management.Client,
+		Kubernetes:  f.management.WithWatch,
 		Workers:     a.client,
 		Namespace:   cmp.Or(f.namespace, f.management.namespace),
 		Cluster:     cluster,

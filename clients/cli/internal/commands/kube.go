@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/clientcmd"
+	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -27,7 +28,7 @@ import (
 
 // managementCluster is a client for the Kubernetes cluster that has Lathe's objects, with the flags that select that cluster.
 type managementCluster struct {
-	client.Client
+	client.WithWatch
 	kubeconfig, context string
 	// namespace is the default namespace of the kubeconfig's context.
 	namespace string
@@ -64,6 +65,7 @@ func (m *managementCluster) connect() error {
 		corev1.AddToScheme,
 		authentication.AddToScheme,
 		authorization.AddToScheme,
+		bootstrapv1.AddToScheme,
 		clusterv1.AddToScheme,
 		controlplanev1.AddToScheme,
 		infrav1.AddToScheme,
@@ -71,7 +73,7 @@ func (m *managementCluster) connect() error {
 	if err := builder.AddToScheme(scheme); err != nil {
 		return err
 	}
-	m.Client, err = client.New(config, client.Options{Scheme: scheme})
+	m.WithWatch, err = client.NewWithWatch(config, client.Options{Scheme: scheme})
 	return err
 }
 

@@ -19,35 +19,47 @@ import (
 )
 
 func (a *app) planCommand() *cobra.Command {
+	return commandGroup("plan", "Work with LatheClusterPlans", a.planInitCommand(), a.planRenderCommand(), a.planDiffCommand(), a.planStatusCommand())
+}
+
+func (a *app) planRenderCommand() *cobra.Command {
 	var file string
-	render := &cobra.Command{
+	command := &cobra.Command{
 		Use:     "render -f FILE",
 		Short:   "Print the objects that a LatheClusterPlan makes, with no cluster at hand",
 		Example: "  lathe plan render -f plan.yaml",
 		Args:    cobra.NoArgs,
 		RunE: a.runLocally(func(context.Context, []string) error {
-			data, err := a.read(file, protofile.MaxSize)
-			if err != nil {
-				return err
-			}
-			objects, err := manifest.ReadItems(data)
-			if err != nil {
-				return invalid("%s: %v", displayName(file), err)
-			}
-			wanted, err := findPlan(file, objects)
+			wanted, err := a.readPlan(file)
 			if err != nil {
 				return err
 			}
 			return a.render(wanted)
 		}),
 	}
-	render.Flags().StringVarP(&file, "file", "f", "", "the plan's `file`; - reads standard input")
-	_ = render.MarkFlagRequired("file") // The flag exists.
-	return commandGroup("plan", "Work with LatheClusterPlans", render)
+	addPlanFileFlag(command, &file)
+	return command
 }
 
-// findPlan returns the only LatheClusterPlan among a file's objects. The others are ignored.
-func findPlan(file string, objects []*manifest.Object) (*infrav1.LatheClusterPlan, error) {
+func addPlanFileFlag(command *cobra.Command, file *string) {
+	command.Flags().StringVarP(file, "file", "f", "", "the plan's `file`; - reads standard input")
+	_ = command.MarkFlagRequired("file") // The flag exists.
+}
+
+func (a *app) readPlan(file string) (*infrav1.LatheClusterPlan, error) {
+	data, err := a.read(file, protofile.MaxSize)
+	if err != nil {
+		return nil, err
+	}
+	return parsePlan(file, data)
+}
+
+// parsePlan returns the only LatheClusterPlan among a file's objects. The others are ignored.
+func parsePlan(file string, data []byte) (*infrav1.LatheClusterPlan, error) {
+	objects, err := manifest.ReadItems(data)
+	if err != nil {
+		return nil, invalid("%s: %v", displayName(file), err)
+	}
 	plans := slices.DeleteFunc(objects, func(object *manifest.Object) bool { return object.GetKind() != "LatheClusterPlan" })
 	if len(plans) != 1 {
 		return nil, invalid("%s: it has %d LatheClusterPlans, and must have one", displayName(file), len(plans))

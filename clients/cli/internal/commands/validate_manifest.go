@@ -37,7 +37,7 @@ func (a *app) validateManifest(ctx context.Context, in *validateFlags, objects [
 			if err := in.management.connect(); err != nil {
 				return nil, err
 			}
-			return &manifestcheck.Management{Client: in.management.Client, Namespace: in.management.namespace}, nil
+			return &manifestcheck.Management{Client: in.management.WithWatch, Namespace: in.management.namespace}, nil
 		},
 	})
 	if err != nil {
