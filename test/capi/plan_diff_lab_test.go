@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -20,6 +21,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/internal/plan"
 	"github.com/cluster-api-lathe/lathe/internal/sim/capi"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 )
@@ -87,15 +89,21 @@ type planDiff struct {
 // diff runs `lathe plan diff`, and checks that it has changed no spec.
 func (l *lab) diff(file string) (diff planDiff) {
 	l.Helper()
-	generations := func() string {
-		return l.kubectl("get", "latheclusterplans,kubeadmcontrolplanes,machinedeployments,lathemachinetemplates,kubeadmconfigtemplates",
-			"-o", "jsonpath={.items[*].metadata.generation}")
+	generations := func() (all []string) {
+		kinds := []schema.GroupVersionKind{
+			infrav1.GroupVersion.WithKind("LatheClusterPlan"), plan.KubeadmControlPlane, plan.MachineDeployment, plan.MachineTemplate, plan.ConfigTemplate,
+		}
+		for _, object := range l.all(kinds...) {
+			all = append(all, fmt.Sprint(object.GetKind(), " ", object.GetName(), " ", object.GetGeneration()))
+		}
+		return all
 	}
 	before := generations()
 	output, code := l.run(filepath.Join(bin, "lathe"), "plan", "diff", "-f", file, "-n", l.name, "-o", "json")
 	require.NoError(l, json.NewDecoder(strings.NewReader(output)).Decode(&diff), output)
 	assert.Equal(l, len(diff.Refusals) > 0, code == 2, output)
-	assert.Equal(l, before, generations())
+	// The controller may have deleted an unused template meanwhile.
+	assert.Subset(l, before, generations())
 	l.hasNoSecret("the diff", output)
 	return diff
 }

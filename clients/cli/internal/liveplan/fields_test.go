@@ -78,7 +78,9 @@ func TestKubeadmDifferences(t *testing.T) {
 		"a joined machine follows join":  {has: joined, wanted: "joinConfiguration: " + named, want: []string{"joinConfiguration.nodeRegistration.name"}},
 		"init ignores the CA's location": {wanted: "initConfiguration: " + named + ", joinConfiguration: {caCertPath: /a}"},
 	} {
-		spec := func(text string) bootstrapv1.KubeadmConfigSpec { return parse[bootstrapv1.KubeadmConfigSpec](t, "{"+text+"}") }
+		spec := func(text string) bootstrapv1.KubeadmConfigSpec {
+			return parse[bootstrapv1.KubeadmConfigSpec](t, "{"+text+"}")
+		}
 		paths, err := kubeadmDifferences(spec(test.has), spec(test.wanted), test.version)
 		require.NoError(t, err)
 		assert.Equal(t, test.want, paths, name)
