@@ -31,8 +31,9 @@ func TestATestBuildsEachShippedExample(t *testing.T) {
 		"deploy/examples/*.yaml": {
 			"vsphere", "oci", "kubevirt", "mixed", // TestExamples
 			"plan-vsphere", "plan-oci", "plan-kubevirt", // TestPlanExamples
-			"class",  // TestAClusterClass
-			"import", // importExample
+			"plan-production", // TestTheProductionPlan
+			"class",           // TestAClusterClass
+			"import",          // importExample
 		},
 		// TestGrpcurlFiles and TestTheClusterExample, in test/e2e, send these.
 		"clients/grpcurl/*":               {"vsphere", "oci", "kubevirt"},

@@ -4,6 +4,7 @@ package guests
 
 import (
 	"fmt"
+	"net/netip"
 	"os"
 	"strconv"
 	"strings"
@@ -39,16 +40,19 @@ func TestProduction(t *testing.T) {
 		p.checkProxyInShells()
 		p.checkLogin()
 		p.checkMachineSettings()
-		p.checkStaticAddresses("control-plane", "vsphere")
+		p.checkStaticAddresses("control-plane", "vsphere", "oci", "kubevirt")
 		p.checkPodNetwork()
 		assert.Equal(l, []string{outsideIssuer, outsideRegistry}, p.company.hostsAskedOfProxy())
+		p.checkEdits()
+		p.manager.kubectl("delete", "secret", "mirror", "--wait=false")
 		p.delete("latheclusterplan")
 	})
 }
 
 func (l *lab) buildProduction() *production {
 	p := &production{company: l.startCompany()}
-	l.Cleanup(peers.StartIPAM(peers.Options{Management: l.Management, Namespace: "default"}).Stop)
+	inSubnet := peers.Pool{Name: "oci", First: netip.MustParsePrefix("10.1.2.20/18"), Gateway: "10.1.0.1"}
+	l.Cleanup(peers.StartIPAM(peers.Options{Management: l.Management, Namespace: "default"}, inSubnet).Stop)
 	require.NoError(l, l.management.Create(l.Context(), &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "mirror"},
 		StringData: map[string]string{"username": mirrorUser, "password": mirrorPassword},

@@ -40,11 +40,13 @@ spec:
       machine:
         vsphere: {template: $(name)}
     - name: oci
+      addressPool: {name: oci}
       replicas: 1
       machine:
         site: {name: oci}
         oci: {image: $(name), shape: VM.Standard.E5.Flex, vnic: {subnet: nodes}}
     - name: kubevirt
+      addressPool: {name: kubevirt}
       replicas: 1
       machine:
         site: {name: kubevirt}
@@ -63,6 +65,6 @@ spec:
                     memory: {guest: 4Gi}
                     devices:
                       disks: [{name: root, disk: {bus: virtio}}]
-                      interfaces: [{name: default, bridge: {}}]
-                  networks: [{name: default, pod: {}}]
+                      interfaces: [{name: lan, bridge: {}}]
+                  networks: [{name: lan, multus: {networkName: lan}}]
                   volumes: [{name: root, dataVolume: {name: root}}]
