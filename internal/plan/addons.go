@@ -50,6 +50,10 @@ func Sites(spec infrav1.LatheClusterPlanSpec) []*infrav1.Site {
 	return sites
 }
 
+func (r renderer) isSitesSecret(name string) bool {
+	return slices.ContainsFunc(Sites(r.spec), func(site *infrav1.Site) bool { return site.SecretName == name })
+}
+
 func (r renderer) addons() {
 	r.cni()
 	if backends := r.backends(); r.spec.CloudController != nil && len(backends) > 1 {
@@ -105,8 +109,7 @@ func (r renderer) driver(path, name string, wanted *infrav1.Driver, builtIn map[
 		return
 	}
 	credentials := wanted.Credentials
-	usesSecret := func(site *infrav1.Site) bool { return site.SecretName == credentials.SecretName }
-	if credentials != nil && slices.ContainsFunc(Sites(r.spec), usesSecret) {
+	if credentials != nil && r.isSitesSecret(credentials.SecretName) {
 		r.addFinding(
 			path+".credentials.secretName",
 			"is a site's, which can make machines; give the cluster credentials of its own",

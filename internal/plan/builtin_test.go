@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -57,7 +58,7 @@ func newDriverCase(t *testing.T, backend, spec string) *driverCase {
 	}[backend]
 	cluster.Status.ResourceIDs = map[string]string{"compartment": "ocid1.c", "vcn": "ocid1.v", "serviceSubnet": "ocid1.s"}
 	login := map[string][]byte{
-		"username": []byte(`corp\k8s`), "password": []byte(awkwardPassword), "kubeconfig": []byte(hostKubeconfig),
+		"username": []byte(`corp\k8s`), "password": []byte(awkwardPassword + "\r\n"), "kubeconfig": []byte(hostKubeconfig),
 		"tenancy": []byte("ocid1.t"), "user": []byte("ocid1.u"), "fingerprint": []byte("12:34"), "key": []byte("A\nB\n"),
 		"passphrase": []byte(awkwardPassword), "unrelated": []byte("unrelated"),
 	}
@@ -154,7 +155,7 @@ password = " a\"b\\n;c #d\n[Global]\ninsecure-flag = true\t{{.x}} $(y): é\\"
 func TestOCIDriversConfig(t *testing.T) {
 	const loadBalancer = "\nloadBalancer: {subnet1: ocid1.s, securityListManagementMode: None}"
 	withKey := fmt.Sprintf(`
-auth: {region: us-ashburn-1, tenancy: ocid1.t, user: ocid1.u, fingerprint: "12:34", key: "A\nB\n", passphrase: %q, key_passphrase: %[1]q}
+auth: {region: us-ashburn-1, tenancy: ocid1.t, user: ocid1.u, fingerprint: "12:34", key: "A\nB", passphrase: %q, key_passphrase: %[1]q}
 compartment: ocid1.c
 vcn: ocid1.v`, awkwardPassword)
 	c := newDriverCase(t, "oci", bothDrivers)
@@ -197,7 +198,7 @@ func TestNewCredentialsRestartOnlyTheDriversThatNeedIt(t *testing.T) {
 		before := newDriverCase(t, backend, bothDrivers)
 		after := newDriverCase(t, backend, bothDrivers)
 		for _, key := range []string{"password", "key", "kubeconfig"} {
-			after.login[key] = append(after.login[key], ' ')
+			after.login[key] = append(bytes.TrimSpace(after.login[key]), ' ')
 		}
 
 		for workload, want := range restarts {
@@ -288,7 +289,7 @@ func TestMistakesInBuiltInDrivers(t *testing.T) {
 
 		{"vsphere", manager, "password", "", inSecret + "password is missing or empty"},
 		{"vsphere", manager, "password", "planted\xff", inSecret + "password is not text"},
-		{"vsphere", "csi: {" + login + "}", "password", "planted\r", "the key password has a carriage return"},
+		{"vsphere", "csi: {" + login + "}", "password", "planted\rmore", "the key password has a carriage return"},
 		{"vsphere", "csi: {" + login + "}", "username", "planted", "the key username must have the form USER@DOMAIN"},
 		{"oci", manager, "fingerprint", "", inSecret + "fingerprint is missing"},
 		{"oci", manager, "key", strings.Repeat("planted", 10000), inSecret + "key has more than 65536 bytes"},

@@ -176,8 +176,7 @@ func (r renderer) addLogin(field, secretName string, settings *guestSettings) st
 	})
 
 	data, isRead := r.secrets[secretName]
-	isSites := slices.ContainsFunc(Sites(r.spec), func(site *infrav1.Site) bool { return site.SecretName == secretName })
-	if isSites {
+	if r.isSitesSecret(secretName) {
 		r.addFinding(field, "is a site's, which can make machines; give the mirror a Secret of its own")
 	} else if isRead {
 		settings.logins = append(settings.logins, r.loginSecret(field, derivedName, data))

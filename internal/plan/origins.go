@@ -26,6 +26,8 @@ var origins = map[string][]origin{
 		{"spec.rollout.before", ".rollout.before"},
 		{"spec.rollout", ".rollout"},
 		{"spec.kubeadmConfigSpec.users", "spec.sshKeys or spec.controlPlane.kubeadm"},
+		{"spec.kubeadmConfigSpec.ntp", "spec.ntpServers or spec.controlPlane.kubeadm"},
+		{"spec.kubeadmConfigSpec.clusterConfiguration.apiServer.certSANs", ".certSANs"},
 		{"spec.kubeadmConfigSpec", ".kubeadm"},
 		{"spec.machineTemplate.spec.infrastructureRef", ".machine"},
 		{"spec.machineTemplate.spec.deletion.nodeDeletionTimeoutSeconds", ""},

@@ -47,10 +47,20 @@ func TestATestBuildsEachShippedExample(t *testing.T) {
 	}
 }
 
+// poolKind tells validation of the in-cluster IPAM provider, which the management cluster lacks.
+const poolKind = `
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: inclusterippools.ipam.cluster.x-k8s.io}
+spec: {group: ipam.cluster.x-k8s.io, names: {kind: InClusterIPPool}}
+`
+
 func TestEachShippedExampleIsValid(t *testing.T) {
 	l := newLab(t)
 	for _, name := range shippedNames(t, "deploy/examples/*.yaml") {
-		assert.Regexp(t, `Checked [1-9] Lathe object`, l.lathe("validate", "-f", root+"/deploy/examples/"+name+".yaml"), name)
+		text := string(must(os.ReadFile(root + "/deploy/examples/" + name + ".yaml")))
+		assert.Regexp(t, `Checked [1-9] Lathe object`, l.lathe("validate", "-f", l.write(name+".yaml", text+poolKind)), name)
 	}
 }
 

@@ -82,7 +82,8 @@ func HasDefaults(minor string) bool {
 func (d Driver) ReadCredentials(data map[string][]byte) (credentials map[string]string, problems []string) {
 	credentials = map[string]string{}
 	for _, key := range slices.Concat(d.RequiredKeys, d.optionalKeys) {
-		value := string(data[key])
+		// A Secret that was made from a file has the file's last line end.
+		value := strings.TrimRight(string(data[key]), "\r\n")
 		switch {
 		case value == "" && slices.Contains(d.RequiredKeys, key):
 			problems = append(problems, "the key "+key+" is missing or empty")
