@@ -35,6 +35,21 @@ func TestAPlanOfTheFirstReleaseRendersAsItDid(t *testing.T) {
 	}
 }
 
+// These hashes cover every file and script that the settings write, so a difference here would roll users' machines too.
+func TestAPlansSettingsRenderAsTheyDid(t *testing.T) {
+	input, err := manifest.ReadFile(os.DirFS("testdata"), "settings.plan.yaml")
+	require.NoError(t, err)
+	plan := &infrav1.LatheClusterPlan{}
+	require.NoError(t, manifest.Decode(input[0], plan))
+
+	objects := Render(plan, nil)
+
+	assert.Equal(t, "2f0f7a3d", manifest.Digest(controlPlaneConfig(t, objects))[:8])
+	assert.Equal(t, "prod-a-ad-1-df97e8-50d98824", objects.Find(ConfigTemplate).GetName())
+	assert.Equal(t, "prod-control-plane-25e3a4a2", objects.Find(MachineTemplate).GetName())
+	assert.Equal(t, "prod-a-ad-1-df97e8", objects.Find(MachineDeployment).GetName())
+}
+
 // addNodeDeletionTimeouts adds a field that Cluster API copies to existing Machines, without a rollout.
 func addNodeDeletionTimeouts(t *testing.T, objects []*unstructured.Unstructured) {
 	templates := map[string]string{"KubeadmControlPlane": "machineTemplate", "MachineDeployment": "template"}

@@ -4,6 +4,8 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"os"
+	"os/exec"
 	"strconv"
 	"strings"
 	"testing"
@@ -226,6 +228,26 @@ func TestTheProxySparesTheClusterItself(t *testing.T) {
 		*controlPlaneConfig(t, objects).ClusterConfiguration.APIServer.ExtraEnvs,
 		bootstrapv1.EnvVar{EnvVar: corev1.EnvVar{Name: "NO_PROXY", Value: direct + ",0.0.0.0/0,::/0,etcd.example.com"}},
 	)
+}
+
+func TestAMachineAddsAnEndpointThatLatheMakesToNoProxy(t *testing.T) {
+	files := contents(workerConfig(t, additions{spec: "proxy: {url: 'http://proxy:3128'}"}.render(t, "kubevirt", nil)))
+	script, _, _ := strings.Cut(files[prepareScript], "systemctl")
+	for line, host := range map[string]string{
+		"controlPlaneEndpoint: 10.0.0.7:6443":              "10.0.0.7",
+		"    apiServerEndpoint: api.example.com:443":       "api.example.com",
+		"    apiServerEndpoint: '[2001:db8::1:6443]:6443'": "2001:db8::1:6443",
+	} {
+		dir := t.TempDir()
+		require.NoError(t, os.WriteFile(dir+"/kubeadm.yaml", []byte("kind: A\n"+line+"\ntoken: b\n"), 0o600))
+		require.NoError(t, os.WriteFile(dir+"/proxy.env", []byte(files[proxyEnvFile]), 0o600))
+		inDir := strings.NewReplacer("/run/kubeadm", dir, "/etc/lathe", dir, "/etc/kubeadm.yml", dir+"/absent").Replace(script)
+
+		printed, err := exec.Command("sh", "-c", inDir+". "+dir+"/proxy.env; echo $NO_PROXY $no_proxy").CombinedOutput()
+
+		require.NoError(t, err, string(printed))
+		assert.Equal(t, 2, strings.Count(string(printed), ",10.95.0.0/16,"+host), string(printed))
+	}
 }
 
 func TestKubeletSettingsJoinTheUsersPatches(t *testing.T) {
