@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -251,6 +252,35 @@ func TestAnAutoscaledSpreadTakesOverTheOldSizeOnce(t *testing.T) {
 	settled := running(t, renderGroups(t, "", spread), 4, 3)
 	assert.Equal(t, []int32{7}, replicasOf(t, adjusted(t, settled, "autoscale: {min: 0, max: 20}, failureDomains: [a]")))
 	assert.Equal(t, []int32{5}, replicasOf(t, adjusted(t, settled, "autoscale: {min: 0, max: 5}, failureDomains: [a]")))
+}
+
+func TestAnAutoscaledGroupKeepsItsSizeThroughAnyMove(t *testing.T) {
+	const bounds = "autoscale: {min: 0, max: 20}"
+	old := running(t, renderGroups(t, "", bounds), 10)
+
+	notReady := slices.Clone(old)
+	notReady[0].Status = clusterv1.MachineDeploymentStatus{}
+	first := adjusted(t, notReady, bounds+", failureDomains: [a, b]")
+	assert.Equal(t, []int32{5, 5}, replicasOf(t, first), "machines that are not ready count too")
+	assert.Equal(t, []string{"prod-g0"}, first.Outgoing)
+
+	// Domain b has no room, and the user edits the plan again.
+	midway := append(running(t, first, 5, 0), old...)
+	for edit, want := range map[string][]int32{
+		", failureDomains: [a]":    {10},
+		", failureDomains: [a, c]": {-1, 5},
+	} {
+		next := adjusted(t, midway, bounds+edit)
+		assert.Equal(t, want, replicasOf(t, next), edit)
+		assert.Contains(t, next.Outgoing, "prod-g0", edit)
+	}
+	undone := adjusted(t, midway, bounds)
+	assert.Equal(t, []int32{-1}, replicasOf(t, undone))
+	assert.Empty(t, undone.Outgoing)
+
+	settled := running(t, renderGroups(t, "", "autoscale: {min: 0, max: 12}, failureDomains: [a, b]"), 6, 6)
+	wider := adjusted(t, settled, "autoscale: {min: 0, max: 12}, failureDomains: [a, c, d]")
+	assert.Equal(t, []int32{-1, 4, 4}, replicasOf(t, wider), "a keeps its six")
 }
 
 func TestAGroupsOwnHealthCheck(t *testing.T) {

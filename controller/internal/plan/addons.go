@@ -23,7 +23,8 @@ import (
 // addonChanges come before the control plane is available, because it may not become so without them: with an external
 // cloud provider a Node has no address until the cloud controller runs, and Cluster API reaches etcd through the Node.
 func addonChanges(o observed) changes {
-	// The control plane's phase applies the mirrors' logins. An old one stays while a machine could still be made with it.
+	// The control plane's phase applies the mirrors' logins. An old one stays while a worker node could still be made with
+	// it. A new control-plane machine always has the latest.
 	keep := slices.Concat(o.wanted.Addons, o.wanted.ControlPlane)
 	for _, template := range o.configTemplates {
 		for _, file := range template.Spec.Template.Spec.Files {
