@@ -131,7 +131,7 @@ func diffCases() []diffCase {
 		{name: "spread with autoscale begins", to: edit{a: spread.a + ", replicas: null, autoscale: {min: 0, max: 4}"}, want: rollsA},
 
 		{
-			name: "health checks, surge and timeouts",
+			name: "health checks and surge and timeouts",
 			to: edit{
 				controlPlane: "healthCheck: {nodeStartupTimeoutSeconds: 900}, rollout: {maxSurge: 0}, deletion: {nodeDrainTimeoutSeconds: 60}",
 				a: `healthCheck: {unhealthyLessThanOrEqualTo: 1}, rollout: {maxSurge: 2, maxUnavailable: 1},
