@@ -95,7 +95,7 @@ func pinMAC(card tree) string {
 	return mac.String()
 }
 
-// checkDNSIsUsed refuses DNS settings that no network data would carry. Validate leaves this out, because a machine that
+// checkDNSIsUsed refuses DNS settings that no network data would carry. Validate only warns of them, because a machine that
 // gets its addresses from a pool has none at that time.
 func checkDNSIsUsed(spec *lathev1.MachineSpec) (bad fault.Fields) {
 	const problem = "is only for a machine with static addresses"

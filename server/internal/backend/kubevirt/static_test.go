@@ -138,7 +138,8 @@ func TestWhatAStaticAddressNeedsOfATemplate(t *testing.T) {
 func TestDNSSettingsNeedAStaticAddressOnlyOnceTheMachineIsMade(t *testing.T) {
 	l := newLabWithLAN(t, "")
 	_, findings := l.Validate("machines: [{spec: " + withCards("", withDNS) + "}]")
-	assert.Empty(t, findings)
+	require.Len(t, findings, 2)
+	assert.Regexp(t, `^WARNING \S+ \Qmachines[0].spec.kubevirt.nameservers`, findings[0])
 	problems := workertest.Refused(t, l.create("a", withCards("", withDNS)), fault.InvalidSpec)
 	assert.Contains(t, problems, "spec.kubevirt.nameservers")
 	assert.Contains(t, problems, "spec.kubevirt.search_domains")

@@ -170,6 +170,9 @@ func (v *validator) checkMachines(group *backend.Group, mayTry bool) {
 	path := group.Path(templatePath)
 	wanted, err := buildVM(group.CreateRequest, v.site.shared)
 	v.recordRefusal(dryRunTopic, group, path, err)
+	for _, unused := range checkDNSIsUsed(group.Spec) {
+		v.Warn(addressTopic, group.Path(unused.Path), "%s, so the machine is refused unless a pool gives it one", unused.Problem)
+	}
 	if wanted != nil && v.err == nil {
 		// What a tenant may not name is not looked up on its behalf.
 		if err := v.site.checkBounds(v.ctx, group.CreateRequest); err != nil {
