@@ -1,13 +1,17 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/utils/ptr"
+	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -92,4 +96,41 @@ func (o *Objects) KeepEndpointPort(plan *infrav1.LatheClusterPlan, existing *inf
 	}
 	port := int64(existing.Spec.ControlPlaneEndpoint.Port)
 	return unstructured.SetNestedField(o.Infrastructure.Object, port, "spec", "controlPlaneEndpoint", "port")
+}
+
+// KeepKubeadmSections lets a plan drop the last setting in a section of its control plane's kubeadm config, such as
+// oidc. Cluster API refuses to remove a whole section, so it keeps one default whose presence replaces no machine. live
+// may be nil.
+func (o *Objects) KeepKubeadmSections(live *controlplanev1.KubeadmControlPlane) error {
+	if live == nil {
+		return nil
+	}
+	const coreDNSRepository = "registry.k8s.io/coredns"
+	config := live.Spec.KubeadmConfigSpec
+	cluster := config.ClusterConfiguration
+	// Another value may have been set by hand, and must not be overwritten.
+	hasDefaultDNS := cluster.ImageRepository == "" && cmp.Or(cluster.DNS.ImageRepository, coreDNSRepository) == coreDNSRepository
+	hasDefaultPolicy := func(node bootstrapv1.NodeRegistrationOptions) bool {
+		return cmp.Or(node.ImagePullPolicy, corev1.PullIfNotPresent) == corev1.PullIfNotPresent
+	}
+
+	kept := map[string]any{}
+	pullPolicy := map[string]any{"nodeRegistration": map[string]any{"imagePullPolicy": string(corev1.PullIfNotPresent)}}
+	if cluster.IsDefined() && hasDefaultDNS {
+		kept["clusterConfiguration"] = map[string]any{"dns": map[string]any{"imageRepository": coreDNSRepository}}
+	}
+	if config.InitConfiguration.IsDefined() && hasDefaultPolicy(config.InitConfiguration.NodeRegistration) {
+		kept["initConfiguration"] = pullPolicy
+	}
+	if config.JoinConfiguration.IsDefined() && hasDefaultPolicy(config.JoinConfiguration.NodeRegistration) {
+		kept["joinConfiguration"] = pullPolicy
+	}
+
+	object := o.Find(KubeadmControlPlane).Object
+	planned, _, err := unstructured.NestedMap(object, "spec", "kubeadmConfigSpec")
+	if err != nil {
+		return err
+	}
+	maps.Copy(kept, planned)
+	return unstructured.SetNestedMap(object, kept, "spec", "kubeadmConfigSpec")
 }

@@ -262,3 +262,18 @@ func TestKubeletSettingsJoinTheUsersPatches(t *testing.T) {
 	assert.Equal(t, "/etc/kubernetes/patches", controlPlane.InitConfiguration.Patches.Directory)
 	assert.Equal(t, "/etc/kubernetes/patches", controlPlane.JoinConfiguration.Patches.Directory)
 }
+
+func TestASectionThatThePlanEmptiesKeepsADefault(t *testing.T) {
+	live := fromObject[controlplanev1.KubeadmControlPlane](t, additions{controlPlane: "audit: {}"}.render(t, "oci", nil).Find(KubeadmControlPlane))
+	keptWith := func(live controlplanev1.KubeadmControlPlane) bootstrapv1.KubeadmConfigSpec {
+		objects := additions{}.render(t, "oci", nil)
+		require.NoError(t, objects.KeepKubeadmSections(&live))
+		return controlPlaneConfig(t, objects)
+	}
+	kept := keptWith(live)
+	assert.Equal(t, "registry.k8s.io/coredns", kept.ClusterConfiguration.DNS.ImageRepository)
+	assert.Zero(t, kept.InitConfiguration)
+
+	live.Spec.KubeadmConfigSpec.ClusterConfiguration.ImageRepository = "registry.example.com"
+	assert.Zero(t, keptWith(live).ClusterConfiguration, "a repository that was set by hand also serves CoreDNS")
+}

@@ -86,6 +86,10 @@ func diffCases() []diffCase {
 		{name: "oidc", to: edit{controlPlane: "oidc: {issuerURL: 'https://127.0.0.1:5556', clientID: k}"}, want: rollsControlPlane},
 		{name: "audit", to: edit{controlPlane: "audit: {}"}, want: rollsControlPlane},
 		{name: "certSANs", to: edit{controlPlane: "certSANs: [api.example.com]"}, want: rollsControlPlane},
+		{
+			name: "the last settings removed", alone: true, to: bare, want: rollsControlPlane,
+			from: edit{controlPlane: bare.controlPlane + ", audit: {}, kubelet: {maxPods: 50}"},
+		},
 		{name: "kubeVIPImage", to: edit{controlPlane: "kubeVIPImage: registry.example.com/kube-vip:v1"}, want: rollsControlPlane},
 		{
 			name: "what kubeadm changes in place or ignores",

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	corev1 "k8s.io/api/core/v1"
+	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -39,6 +40,13 @@ func TestTheProductionPlan(t *testing.T) {
 	visible := l.kubectl("get", "latheclusterplans,kubeadmcontrolplanes,kubeadmconfigs,lathemachines,events", "-o", "yaml")
 	assert.NotContains(t, visible, login)
 	assert.NotContains(t, visible, "planted-marker")
+
+	// This leaves nothing for three sections of the kubeadm config, which Cluster API refuses to remove.
+	patch[infrav1.LatheClusterPlan](l, "$", "spec: {kubelet: null, cloudController: null, controlPlane: {oidc: null, audit: null, certSANs: null}}")
+	l.awaitPlan("ControlPlaneApplied", "True")
+	config := find[controlplanev1.KubeadmControlPlane](l, "$-control-plane").Spec.KubeadmConfigSpec
+	assert.Zero(t, config.ClusterConfiguration.APIServer)
+	assert.Zero(t, config.JoinConfiguration.Patches)
 }
 
 // Worker nodes wait for the control plane, and a machine that is made for them meanwhile still needs the old login.

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// checkEdits changes the plan three times. Only here do control-plane machines really roll.
+// checkEdits changes the plan four times. Only here do control-plane machines really roll.
 func (p *production) checkEdits() {
 	p.edit("timeouts and a health check", 0,
 		"    certSANs:", "    healthCheck: {nodeStartupTimeoutSeconds: 900}\n    deletion: {nodeDrainTimeoutSeconds: 60}\n"+
@@ -21,6 +21,9 @@ func (p *production) checkEdits() {
 	p.checkLogin()
 	// The group on vSphere has its own maxPods, and stays.
 	p.edit("the plan's kubelet settings", 3, "maxPods: 50", "maxPods: 70")
+	start, end := strings.Index(p.plan, "    certSANs:"), strings.Index(p.plan, "    machine:")
+	p.edit("no API server settings", 1, p.plan[start:end], "")
+	p.checkPodNetwork()
 }
 
 // edit replaces a text in the plan, and checks that the machines that `lathe plan diff` names are those that then go.
@@ -47,5 +50,5 @@ func (p *production) edit(what string, count int, old, replacement string) {
 	after := p.machineNames()
 	gone := slices.DeleteFunc(before, func(name string) bool { return slices.Contains(after, name) })
 	assert.ElementsMatch(p, named, gone, what)
-	p.report("a change to %s replaced %v, and plan diff named %v", what, gone, named)
+	p.report("the edit for %s replaced %v, and plan diff named %v", what, gone, named)
 }

@@ -31,6 +31,13 @@ func render(o observed, secrets map[string]map[string][]byte) (*plan.Objects, er
 		return nil, fmt.Errorf("adjusting to the live MachineDeployments: %w", err)
 	}
 
+	// A plan has at most one.
+	for _, controlPlane := range o.controlPlanes {
+		if err := wanted.KeepKubeadmSections(&controlPlane); err != nil {
+			return nil, fmt.Errorf("keeping the kubeadm config's sections: %w", err)
+		}
+	}
+
 	if err := wanted.KeepEndpointPort(o.plan, o.latheCluster); err != nil {
 		return nil, fmt.Errorf("setting the endpoint's port: %w", err)
 	}

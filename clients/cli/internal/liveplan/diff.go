@@ -181,6 +181,9 @@ func (d *differ) render(wanted *infrav1.LatheClusterPlan) (*plan.Objects, error)
 	if err := objects.KeepEndpointPort(wanted, d.latheCluster); err != nil {
 		return nil, fmt.Errorf("setting the endpoint's port: %w", err)
 	}
+	if err := objects.KeepKubeadmSections(d.controlPlane); err != nil {
+		return nil, fmt.Errorf("keeping the kubeadm config's sections: %w", err)
+	}
 	// Without their status, the MachineDeployments hold up no scale-down, so the objects have the replicas that they end with.
 	settled := slices.Clone(d.deployments)
 	for i := range settled {
