@@ -82,7 +82,7 @@ func TestPlanInitOnOCI(t *testing.T) {
 	s := newShell(t)
 	worker := " --server " + s.Worker.Addr()
 	got := initPlan(t, worker, "--site oci --version v1.33.4")
-	assert.Regexp(t, `(?s)v1.33.4: {os: ubuntu-2404}.*#oci: {subnets.*shape: VM.Standard.E5.Flex.*#failureDomains: \[AD-1, AD-2, AD-3]`, got.stdout)
+	assert.Regexp(t, `(?s)v1.33.4: {os: ubuntu-2404}.*#oci: {subnets.*shape: VM.Standard.E5.Flex.*#failureDomains: \["Uocm:PHX-AD-1", "Uocm:PHX-AD-2", "Uocm:PHX-AD-3"]`, got.stdout)
 	assert.NotContains(t, got.stderr, "version")
 	assert.Contains(t, initPlan(t, worker, "--site oci --network nodes").stdout, "\n  oci: {subnets")
 }

@@ -2,6 +2,8 @@ package plan
 
 import (
 	"encoding/json"
+	"errors"
+	"reflect"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -15,6 +17,11 @@ func (r renderer) decodeStrictly(field string, given *runtime.RawExtension, into
 		return true
 	}
 	problems, err := strict.UnmarshalStrict(given.Raw, into)
+	mismatch, isMismatch := errors.AsType[*json.UnmarshalTypeError](err)
+	if isMismatch && mismatch.Type.Kind() == reflect.String {
+		r.addFinding(field+"."+mismatch.Field, "takes text, so put the value in quotes")
+		return false
+	}
 	if err != nil {
 		problems = append(problems, err)
 	}

@@ -106,6 +106,10 @@ func TestMistakesInSettingsAreNamedOnce(t *testing.T) {
 		{"spec.sshKeys[0]: must be one public key", additions{spec: "sshKeys: ['" + sshKey + " {#me']"}},
 		{`spec.kubelet: unknown field "maxpods"`, additions{spec: "kubelet: {maxpods: 5}"}},
 		{"spec.workers[0].kubelet: json: cannot unmarshal string", additions{group: "kubelet: {maxPods: many}"}},
+		{"spec.kubelet.maxPods: cannot be negative", additions{spec: "kubelet: {maxPods: -5}"}},
+		{"spec.kubelet.systemReserved: takes text, so put", additions{spec: "kubelet: {systemReserved: {cpu: 1}}"}},
+		{`spec.kubelet.systemReserved: "cpu" must be a quantity`, additions{spec: "kubelet: {systemReserved: {cpu: 5%, memory: 1Gi}}"}},
+		{`spec.kubelet.evictionHard: "pid.available" must be`, additions{spec: "kubelet: {evictionHard: {pid.available: a, nodefs.available: 5%}}"}},
 		{"spec.kubelet.kind: must be KubeletConfiguration", additions{spec: "kubelet: {kind: Policy}"}},
 		{"spec.kubelet: takes 7020 bytes", additions{spec: "kubelet: {clusterDomain: " + strings.Repeat("a", 7000) + "}"}},
 		{"spec.controlPlane.certSANs[0]: \"a b\" is not", additions{controlPlane: "certSANs: [a b]"}},
@@ -137,6 +141,13 @@ func TestMistakesInSettingsAreNamedOnce(t *testing.T) {
 			additions{
 				spec:  "kubelet: {maxPods: 5}",
 				group: "kubeadm: {joinConfiguration: {nodeRegistration: {kubeletExtraArgs: [{name: max-pods, value: '9'}]}}}",
+			},
+		},
+		{
+			"spec.kubelet.staticPodPath: conflicts with spec.controlPlane.kubeadm.initConfiguration.nodeRegistration.kubeletExtraArgs[0]",
+			additions{
+				spec:         "kubelet: {staticPodPath: /a}",
+				controlPlane: "kubeadm: {initConfiguration: {nodeRegistration: {kubeletExtraArgs: [{name: pod-manifest-path, value: /b}]}}}",
 			},
 		},
 		{

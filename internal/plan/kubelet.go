@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/runtime"
 	kubeletv1 "k8s.io/kubelet/config/v1beta1"
 	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
@@ -21,9 +22,62 @@ const (
 	kubeletPatchName   = kubeletPatchTarget + "-lathe+merge.json"
 )
 
+// otherKubeletFlags has the flags that set a field of the kubelet's config, or a part of one, under another name.
+var otherKubeletFlags = map[string][]string{
+	"authentication":              {"anonymous-auth", "authentication-token-webhook", "authentication-token-webhook-cache-ttl", "client-ca-file"},
+	"authorization":               {"authorization-mode", "authorization-webhook-cache-authorized-ttl", "authorization-webhook-cache-unauthorized-ttl"},
+	"eventRecordQPS":              {"event-qps"},
+	"imageGCHighThresholdPercent": {"image-gc-high-threshold"},
+	"imageGCLowThresholdPercent":  {"image-gc-low-threshold"},
+	"imageMinimumGCAge":           {"minimum-image-ttl-duration"},
+	"logging":                     {"v", "vmodule", "logging-format", "log-flush-frequency"},
+	"podPidsLimit":                {"pod-max-pids"},
+	"registryPullQPS":             {"registry-qps"},
+	"reservedSystemCPUs":          {"reserved-cpus"},
+	"serverTLSBootstrap":          {"rotate-server-certificates"},
+	"staticPodPath":               {"pod-manifest-path"},
+	"staticPodURL":                {"manifest-url"},
+	"staticPodURLHeader":          {"manifest-url-header"},
+}
+
 // readKubelet returns the fields that a kubelet block sets. A kubelet would only log a field that it does not know.
 func (r renderer) readKubelet(field string, given *runtime.RawExtension) map[string]any {
-	return r.readConfig(field, given, kubeletv1.SchemeGroupVersion.WithKind("KubeletConfiguration"), &kubeletv1.KubeletConfiguration{})
+	var typed kubeletv1.KubeletConfiguration
+	fields := r.readConfig(field, given, kubeletv1.SchemeGroupVersion.WithKind("KubeletConfiguration"), &typed)
+	if len(fields) == 0 {
+		return fields
+	}
+
+	// The kubelet's own checks are in no library. These are for the settings that people change most.
+	if typed.MaxPods < 0 {
+		r.addFinding(field+".maxPods", "cannot be negative")
+	}
+	r.checkAmounts(field+".kubeReserved", typed.KubeReserved, quantity)
+	r.checkAmounts(field+".systemReserved", typed.SystemReserved, quantity)
+	r.checkAmounts(field+".evictionHard", typed.EvictionHard, quantityOrPercentage)
+	r.checkAmounts(field+".evictionSoft", typed.EvictionSoft, quantityOrPercentage)
+	return fields
+}
+
+// amountKind says, in a finding's words, how an amount may be written.
+type amountKind string
+
+const (
+	quantity             amountKind = "a quantity such as 500m or 1Gi"
+	quantityOrPercentage amountKind = "a quantity such as 1Gi, or a percentage"
+)
+
+func (r renderer) checkAmounts(field string, amounts map[string]string, kind amountKind) {
+	for _, name := range slices.Sorted(maps.Keys(amounts)) {
+		text := amounts[name]
+		if kind == quantityOrPercentage {
+			text = strings.TrimSuffix(text, "%")
+		}
+		amount, err := resource.ParseQuantity(text)
+		if err != nil || amount.Sign() < 0 {
+			r.addFinding(field, "%q must be %s", name, kind)
+		}
+	}
 }
 
 // addKubelet gives the group at groupPath the plan's kubelet settings, with its own over them.
@@ -72,10 +126,9 @@ func (r renderer) addKubelet(groupPath string, given *runtime.RawExtension, conf
 
 // refuseKubeletFlag reports a flag that would override a field of the kubelet's config, as max-pods does maxPods.
 func (r renderer) refuseKubeletFlag(field, name, kubeadmField string, node bootstrapv1.NodeRegistrationOptions) {
-	// The flag for imageGCHighThresholdPercent is image-gc-high-threshold.
-	name = strings.TrimSuffix(name, "Percent")
 	for i, arg := range node.KubeletExtraArgs {
-		if strings.EqualFold(strings.ReplaceAll(arg.Name, "-", ""), name) {
+		isNamesake := strings.EqualFold(strings.ReplaceAll(arg.Name, "-", ""), name)
+		if isNamesake || slices.Contains(otherKubeletFlags[name], arg.Name) {
 			r.addConflict(field, fmt.Sprintf("%s.nodeRegistration.kubeletExtraArgs[%d]", kubeadmField, i), "the flag would override it")
 		}
 	}

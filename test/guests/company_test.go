@@ -29,7 +29,7 @@ const (
 // The password has what Jinja, YAML, TOML, sed and a shell would each change.
 const (
 	mirrorUser     = "robot$nodes"
-	mirrorPassword = `{{ v1 }} "a|b" 'c' \d &e #f: $(g)` //nolint:gosec // It opens only the test's own server.
+	mirrorPassword = `{{ v1 }} "a|b" 'c' \d &e #f: $(g)`
 )
 
 // company is the servers of a closed network, all inside the sandbox. The mirror and the proxy are on the guests' link.

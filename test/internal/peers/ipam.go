@@ -36,7 +36,7 @@ func StartIPAM(options Options, pools ...Pool) *Provider {
 				ClaimRef: ipamv1.IPAddressClaimReference{Name: s.object.GetName()},
 				PoolRef:  ref,
 				Address:  pool.First.Addr().String(),
-				Prefix:   new(int32(pool.First.Bits())), //nolint:gosec // It is at most 128.
+				Prefix:   new(int32(pool.First.Bits())),
 				Gateway:  pool.Gateway,
 			},
 		}

@@ -75,7 +75,12 @@ func choose(c choices, flag string) (starter.Choice, *lathev1.InventoryItem, err
 func (d *drafter) failureDomains(types ...string) (names []string) {
 	domains := d.kind(lathev1.InventoryKind_INVENTORY_KIND_FAILURE_DOMAIN, types...).items
 	for _, domain := range domains[:min(len(domains), maxFailureDomains)] {
-		names = append(names, domain.GetName())
+		name := domain.GetName()
+		if domain.GetType() == "AvailabilityDomain" {
+			// With its full name, a group's zone label is the one that Oracle's cloud controller sets.
+			name = domain.GetDisplayName()
+		}
+		names = append(names, name)
 	}
 	return names
 }

@@ -97,7 +97,7 @@ func Compare(ctx context.Context, c client.Client, edited *infrav1.LatheClusterP
 		return nil, err
 	}
 	if d.plan != nil {
-		changes, err := changedFields("spec", d.plan.Spec, next.Spec)
+		changes, err := changedSpecFields(d.plan, next)
 		if err != nil {
 			return nil, err
 		}

@@ -9,6 +9,9 @@ import (
 	"slices"
 
 	kubejson "k8s.io/apimachinery/pkg/util/json"
+
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/internal/plan"
 )
 
 // FieldChange is a field that an edit adds, removes or changes. Old and New are JSON, and absent where the field is.
@@ -17,6 +20,26 @@ type FieldChange struct {
 	Path string          `json:"path"`
 	Old  json.RawMessage `json:"old,omitempty"`
 	New  json.RawMessage `json:"new,omitempty"`
+}
+
+// hidden stands for a value that is not shown.
+var hidden = json.RawMessage(`"(hidden)"`)
+
+// changedSpecFields hides the values of a plan that has a mistake, since that may be a password or a key in the wrong
+// place, and diffs end up in logs.
+func changedSpecFields(before, after *infrav1.LatheClusterPlan) ([]FieldChange, error) {
+	changes, err := changedFields("spec", before.Spec, after.Spec)
+	hideOld := len(plan.Render(before, nil).Findings) > 0
+	hideNew := len(plan.Render(after, nil).Findings) > 0
+	for i, change := range changes {
+		if hideOld && change.Old != nil {
+			changes[i].Old = hidden
+		}
+		if hideNew && change.New != nil {
+			changes[i].New = hidden
+		}
+	}
+	return changes, err
 }
 
 // changedFields compares two values by their JSON form. path is the name of the values as a whole.

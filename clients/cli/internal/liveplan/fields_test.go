@@ -1,7 +1,9 @@
 package liveplan
 
 import (
+	"encoding/json"
 	"fmt"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -11,6 +13,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/internal/manifest"
 )
 
 func parse[T any](t *testing.T, text string) (value T) {
@@ -85,4 +88,21 @@ func TestKubeadmDifferences(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, test.want, paths, name)
 	}
+}
+
+func TestTheValuesOfAPlanWithAMistakeAreHidden(t *testing.T) {
+	objects, err := manifest.ReadFile(os.DirFS("../../../../deploy/examples"), "plan-production.yaml")
+	require.NoError(t, err)
+	good := &infrav1.LatheClusterPlan{}
+	require.NoError(t, manifest.Decode(objects[0], good))
+	bad := good.DeepCopy()
+	bad.Spec.Proxy.URL = "http://me:hunter2@proxy"
+	shown := json.RawMessage(`"http://proxy.example.com:3128"`)
+
+	added, err := changedSpecFields(good, bad)
+	require.NoError(t, err)
+	assert.Equal(t, []FieldChange{{Path: "spec.proxy.url", Old: shown, New: hidden}}, added)
+	corrected, err := changedSpecFields(bad, good)
+	require.NoError(t, err)
+	assert.Equal(t, []FieldChange{{Path: "spec.proxy.url", Old: hidden, New: shown}}, corrected)
 }

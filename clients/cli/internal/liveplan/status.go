@@ -92,7 +92,8 @@ func ReadStatus(ctx context.Context, c client.Reader, key client.ObjectKey) (*St
 	}
 	for _, name := range Phases {
 		if c := meta.FindStatusCondition(live.Status.Conditions, name); c != nil {
-			stale := c.ObservedGeneration != live.Generation
+			// A phase that was never reached says nothing about any spec.
+			stale := c.ObservedGeneration != live.Generation && c.Reason != "Pending"
 			status.Phases = append(status.Phases, Phase{Name: name, Status: c.Status, Reason: c.Reason, Message: c.Message, Stale: stale})
 		}
 	}
