@@ -351,6 +351,8 @@ spec:
                           unhealthyLessThanOrEqualTo stops replacements while more of the check's machines than this are unhealthy. It is a
                           number up to 10000, or a percentage, which is rounded down. Default: no limit for the control plane, and for a
                           group half of its machines but at least one.
+                        maximum: 2147483647
+                        minimum: -2147483648
                         x-kubernetes-int-or-string: true
                       unhealthyNodeConditions:
                         description: |-
@@ -3349,6 +3351,8 @@ spec:
                             unhealthyLessThanOrEqualTo stops replacements while more of the check's machines than this are unhealthy. It is a
                             number up to 10000, or a percentage, which is rounded down. Default: no limit for the control plane, and for a
                             group half of its machines but at least one.
+                          maximum: 2147483647
+                          minimum: -2147483648
                           x-kubernetes-int-or-string: true
                         unhealthyNodeConditions:
                           description: |-
@@ -4910,6 +4914,8 @@ spec:
                           description: |-
                             maxSurge is how many machines there may be above replicas. It is a number up to 10000, or a percentage, which is
                             rounded up. Default: 1.
+                          maximum: 2147483647
+                          minimum: -2147483648
                           x-kubernetes-int-or-string: true
                         maxUnavailable:
                           anyOf:
@@ -4918,6 +4924,8 @@ spec:
                           description: |-
                             maxUnavailable is how many of replicas may be unavailable. It is a number up to 10000, or a percentage, which is
                             rounded down. Default: 0.
+                          maximum: 2147483647
+                          minimum: -2147483648
                           x-kubernetes-int-or-string: true
                       type: object
                     taints:

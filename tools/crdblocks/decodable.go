@@ -36,8 +36,8 @@ func refuseUndecodable(s *schema) {
 		// The API server takes a list in place of a string that has a format. No list meets both of these bounds.
 		s.MinItems = new(int64(1))
 		s.MaxItems = new(int64(0))
-	case s.Format == "int32":
-		// Kubernetes 1.34 does not check an integer against its format.
+	case s.Format == "int32", s.XIntOrString && s.Pattern == "":
+		// Kubernetes 1.34 does not check an integer against its format. Without a quantity's pattern, an IntOrString has an int32.
 		if s.Minimum == nil {
 			s.Minimum = new(float64(math.MinInt32))
 		}
