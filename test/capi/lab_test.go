@@ -1,6 +1,7 @@
 package capi
 
 import (
+	"context"
 	"encoding/base64"
 	"fmt"
 	"os"
@@ -17,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
@@ -94,7 +96,23 @@ func (l *lab) enter(home *installation) {
 		if l.Failed() {
 			l.Log(l.kubectl("get", "cluster-api"))
 		}
+		l.pauseClusters(home)
 	})
+}
+
+// pauseClusters stops Cluster API's shared managers from working on what a test has left, which would slow every later test.
+func (l *lab) pauseClusters(home *installation) {
+	// The test's own context has ended.
+	ctx := context.Background()
+	var clusters clusterv1.ClusterList
+	require.NoError(l, home.Client.List(ctx, &clusters, client.InNamespace(l.name)))
+	for _, cluster := range clusters.Items {
+		err := home.Client.Patch(ctx, &cluster, l.mergePatch("spec: {paused: true}"))
+		if client.IgnoreNotFound(err) != nil {
+			// A test may leave a Cluster that its webhook no longer accepts.
+			l.Log("left running:", err)
+		}
+	}
 }
 
 // hasNoSecret looks for each marker, as it is and as it travels.

@@ -26,6 +26,7 @@ func TestPlanStatusFollowsAPlan(t *testing.T) {
 	// Group a's machines wait for a Secret. The plan's last condition, InvalidSpec, is about the earlier spec.
 	l.applyFile(l.writePlan(edit{a: "kubeadm: {files: [{path: /a, contentFrom: {secret: {name: late, key: a}}}]}"}))
 	waiting := process.Start(t, nil, program, "plan", "status", l.name, "-n", l.name, "--wait", "--kubeconfig", l.home.KubeconfigFile)
+	l.awaitPlan("ControlPlaneAvailable", "True")
 	waiting.Await("1 desired, 1 current, 1 ready, 1 up to date")
 	l.awaitMatch("the status", `(?s).*\na +$-a +- +2 +2 +0 +2\n.*\n$-a-\S+ +\w+ +.*BootstrapConfigReady.*gave up after 10ms`, func() string {
 		output, _ := l.run(program, "plan", "status", l.expand("$/$"), "--wait", "--timeout", "10ms")
