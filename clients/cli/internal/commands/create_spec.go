@@ -31,11 +31,7 @@ type specBuilder struct {
 }
 
 func (a *app) buildSpec(ctx context.Context, where *lathev1.Selector, flags specFlags) (*lathev1.MachineSpec, error) {
-	sites, err := a.sites(ctx)
-	if err != nil {
-		return nil, err
-	}
-	site, err := findSite(sites, where.GetSite())
+	site, err := a.site(ctx, where.GetSite())
 	if err != nil {
 		return nil, err
 	}

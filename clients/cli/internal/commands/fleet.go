@@ -56,6 +56,15 @@ func (a *app) sites(ctx context.Context) ([]*lathev1.Site, error) {
 	return response.GetSites(), err
 }
 
+// site asks the worker for one of its sites.
+func (a *app) site(ctx context.Context, name string) (*lathev1.Site, error) {
+	sites, err := a.sites(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return findSite(sites, name)
+}
+
 // findSite returns the site of that name, or an error with the choices.
 func findSite(sites []*lathev1.Site, name string) (*lathev1.Site, error) {
 	var names []string

@@ -205,11 +205,7 @@ func tryOtherChoices(draft *starter.Plan, f *initFlags, mistakes []infrav1.Findi
 
 // draftPlan makes the first choices from a site's inventory.
 func (a *app) draftPlan(ctx context.Context, f *initFlags, where *lathev1.Selector) (*starter.Plan, error) {
-	sites, err := a.sites(ctx)
-	if err != nil {
-		return nil, err
-	}
-	site, err := findSite(sites, where.GetSite())
+	site, err := a.site(ctx, where.GetSite())
 	if err != nil {
 		return nil, err
 	}
