@@ -85,9 +85,29 @@ func MachineVersions(controlPlane controlplanev1.KubeadmControlPlane) []string {
 	return versions
 }
 
-// KeepEndpointPort keeps the port of an endpoint that Lathe made, since the site may have given another than the one
+// FitToLive changes the objects as the plan's live ones require, for the controller and `lathe plan diff` alike.
+// latheCluster and controlPlane may be nil. Call it once.
+func (o *Objects) FitToLive(
+	plan *infrav1.LatheClusterPlan,
+	latheCluster *infrav1.LatheCluster,
+	controlPlane *controlplanev1.KubeadmControlPlane,
+	deployments []clusterv1.MachineDeployment,
+) error {
+	if err := o.Adjust(deployments); err != nil {
+		return fmt.Errorf("adjusting to the live MachineDeployments: %w", err)
+	}
+	if err := o.KeepKubeadmSections(controlPlane); err != nil {
+		return fmt.Errorf("keeping the kubeadm config's sections: %w", err)
+	}
+	if err := o.keepEndpointPort(plan, latheCluster); err != nil {
+		return fmt.Errorf("setting the endpoint's port: %w", err)
+	}
+	return nil
+}
+
+// keepEndpointPort keeps the port of an endpoint that Lathe made, since the site may have given another than the one
 // that the plan asks for. existing is the plan's LatheCluster, or nil if it has none yet.
-func (o *Objects) KeepEndpointPort(plan *infrav1.LatheClusterPlan, existing *infrav1.LatheCluster) error {
+func (o *Objects) keepEndpointPort(plan *infrav1.LatheClusterPlan, existing *infrav1.LatheCluster) error {
 	endpoint := plan.Spec.Endpoint
 	asksOnlyForPort := endpoint.Host == "" && endpoint.Port != 0
 	isBound := existing != nil && existing.Spec.Binding != nil

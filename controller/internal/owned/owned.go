@@ -12,7 +12,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -76,7 +75,7 @@ func New(mgr manager.Manager, label, namespace string) (*Keeper, error) {
 	if err := mgr.Add(earlyCache{Cache: labeled}); err != nil {
 		return nil, fmt.Errorf("adding the cache for label %s: %w", label, err)
 	}
-	writer := client.WithFieldOwner(mgr.GetClient(), "lathe-controller")
+	writer := client.WithFieldOwner(mgr.GetClient(), manifest.FieldOwner)
 	return &Keeper{client: writer, live: mgr.GetAPIReader(), cache: labeled, label: label}, nil
 }
 
@@ -126,11 +125,6 @@ func (k *Keeper) toOwner(_ context.Context, object *Object) []reconcile.Request 
 	return []reconcile.Request{{NamespacedName: owner}}
 }
 
-// Owns reports whether an object has an owner reference with the owner's UID.
-func Owns(owner client.Object, object metav1.Object) bool {
-	return slices.ContainsFunc(object.GetOwnerReferences(), func(ref metav1.OwnerReference) bool { return ref.UID == owner.GetUID() })
-}
-
 // Get returns one of the owner's objects, or nil if the API server has none of that name.
 func (k *Keeper) Get(ctx context.Context, owner client.Object, kind schema.GroupVersionKind, name string) (*Object, error) {
 	if err := k.watch(kind); err != nil {
@@ -139,14 +133,14 @@ func (k *Keeper) Get(ctx context.Context, owner client.Object, kind schema.Group
 	object := Empty(kind)
 	key := client.ObjectKey{Namespace: owner.GetNamespace(), Name: name}
 	err := k.cache.Get(ctx, key, object)
-	if err == nil && Owns(owner, object) {
+	if err == nil && manifest.Owns(owner, object) {
 		return object, nil
 	}
 	// The cache may lag, and it has no object without the label.
 	if err := k.live.Get(ctx, key, object); err != nil {
 		return nil, client.IgnoreNotFound(err)
 	}
-	if !Owns(owner, object) {
+	if !manifest.Owns(owner, object) {
 		return nil, fmt.Errorf("%s %s %w", kind.Kind, name, ErrForeign)
 	}
 	return object, nil
@@ -265,7 +259,7 @@ func (k *Keeper) Prune(ctx context.Context, owner client.Object, keep []*Object,
 			isKept := slices.ContainsFunc(keep, func(kept *Object) bool {
 				return kept.GetKind() == kind.Kind && kept.GetName() == object.GetName()
 			})
-			if !isKept && Owns(owner, &object) {
+			if !isKept && manifest.Owns(owner, &object) {
 				errs = append(errs, k.Delete(ctx, &object))
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 
+	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
@@ -27,19 +28,13 @@ func render(o observed, secrets map[string]map[string][]byte) (*plan.Objects, er
 	}
 	wanted.Find(plan.Cluster).SetAnnotations(map[string]string{madeAnnotation: string(made)})
 
-	if err := wanted.Adjust(o.deployments); err != nil {
-		return nil, fmt.Errorf("adjusting to the live MachineDeployments: %w", err)
-	}
-
 	// A plan has at most one.
-	for _, controlPlane := range o.controlPlanes {
-		if err := wanted.KeepKubeadmSections(&controlPlane); err != nil {
-			return nil, fmt.Errorf("keeping the kubeadm config's sections: %w", err)
-		}
+	var controlPlane *controlplanev1.KubeadmControlPlane
+	if len(o.controlPlanes) > 0 {
+		controlPlane = &o.controlPlanes[0]
 	}
-
-	if err := wanted.KeepEndpointPort(o.plan, o.latheCluster); err != nil {
-		return nil, fmt.Errorf("setting the endpoint's port: %w", err)
+	if err := wanted.FitToLive(o.plan, o.latheCluster, controlPlane, o.deployments); err != nil {
+		return nil, err
 	}
 	return wanted, nil
 }

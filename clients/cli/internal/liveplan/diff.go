@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -178,19 +177,13 @@ func (d *differ) edit(edited *infrav1.LatheClusterPlan) (*infrav1.LatheClusterPl
 // render returns a plan's objects as the controller makes them, with the forbidden changes among their findings.
 func (d *differ) render(wanted *infrav1.LatheClusterPlan) (*plan.Objects, error) {
 	objects := plan.Render(wanted, nil)
-	if err := objects.KeepEndpointPort(wanted, d.latheCluster); err != nil {
-		return nil, fmt.Errorf("setting the endpoint's port: %w", err)
-	}
-	if err := objects.KeepKubeadmSections(d.controlPlane); err != nil {
-		return nil, fmt.Errorf("keeping the kubeadm config's sections: %w", err)
-	}
 	// Without their status, the MachineDeployments hold up no scale-down, so the objects have the replicas that they end with.
 	settled := slices.Clone(d.deployments)
 	for i := range settled {
 		settled[i].Status = clusterv1.MachineDeploymentStatus{}
 	}
-	if err := objects.Adjust(settled); err != nil {
-		return nil, fmt.Errorf("adjusting to the live MachineDeployments: %w", err)
+	if err := objects.FitToLive(wanted, d.latheCluster, d.controlPlane, settled); err != nil {
+		return nil, err
 	}
 	if d.cluster == nil {
 		return objects, nil

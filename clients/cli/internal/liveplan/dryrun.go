@@ -12,12 +12,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/internal/manifest"
 	"github.com/cluster-api-lathe/lathe/internal/plan"
 )
-
-// controllerFieldOwner is the name under which the controller applies a plan's objects. Only a dry run under that name
-// drops the fields that the plan no longer sets.
-const controllerFieldOwner = "lathe-controller"
 
 // dryRun has the API server and its webhooks judge an edit, as the controller does before it applies one.
 type dryRun struct {
@@ -78,12 +75,12 @@ func (r *dryRun) tryObject(ctx context.Context, owner *infrav1.LatheClusterPlan,
 	if client.IgnoreNotFound(err) != nil {
 		return nil, err
 	}
-	if err == nil && !isOwnedBy(live, owner) {
+	if err == nil && !manifest.Owns(owner, live) {
 		r.refuse(fmt.Sprintf("%s %s exists, and belongs to something else", object.GetKind(), object.GetName()))
 		return object, nil
 	}
 	stored := object.DeepCopy()
-	options := []client.ApplyOption{client.DryRunAll, client.ForceOwnership, client.FieldOwner(controllerFieldOwner)}
+	options := []client.ApplyOption{client.DryRunAll, client.ForceOwnership, client.FieldOwner(manifest.FieldOwner)}
 	err = r.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(stored), options...)
 	return stored, err
 }

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/internal/manifest"
 	"github.com/cluster-api-lathe/lathe/internal/plan"
 )
 
@@ -52,7 +53,7 @@ func readState(ctx context.Context, c client.Reader, live *infrav1.LatheClusterP
 	if err := listOfCluster(ctx, c, live, &deployments, &machines, &latheMachines); err != nil {
 		return s, err
 	}
-	s.deployments = slices.DeleteFunc(deployments.Items, func(d clusterv1.MachineDeployment) bool { return !isOwnedBy(&d, live) })
+	s.deployments = slices.DeleteFunc(deployments.Items, func(d clusterv1.MachineDeployment) bool { return !manifest.Owns(live, &d) })
 	s.machines = machines.Items
 	slices.SortFunc(s.machines, func(a, b clusterv1.Machine) int { return strings.Compare(a.Name, b.Name) })
 	s.latheMachines = byName(latheMachines.Items)
@@ -69,14 +70,10 @@ type objectPointer[T any] interface {
 func getOwned[T any, P objectPointer[T]](ctx context.Context, c client.Reader, owner *infrav1.LatheClusterPlan, name string) (P, error) {
 	object := P(new(T))
 	err := c.Get(ctx, client.ObjectKey{Namespace: owner.Namespace, Name: name}, object)
-	if err != nil || !isOwnedBy(object, owner) {
+	if err != nil || !manifest.Owns(owner, object) {
 		return nil, client.IgnoreNotFound(err)
 	}
 	return object, nil
-}
-
-func isOwnedBy(object, owner metav1.Object) bool {
-	return slices.ContainsFunc(object.GetOwnerReferences(), func(ref metav1.OwnerReference) bool { return ref.UID == owner.GetUID() })
 }
 
 // listOfCluster fills each list with the objects that have the label of the plan's Cluster.
