@@ -125,7 +125,7 @@ func (r *run) until(what string, step func(context.Context) string) bool {
 // playWithFaults returns the violations of so many lifecycles.
 func (r *run) playWithFaults(lives int) []string {
 	random := rand.New(rand.NewPCG(r.seed, 0))
-	r.controller = r.Controller(r.cluster.Kubeconfig, r.workers, "--namespace", r.name, "--call-timeout", "5s", "--imports=false")
+	r.controller = r.Controller(r.cluster.Kubeconfig, r.workers, r.controllerFlags()...)
 	baseline := r.baseline()
 	stories, faults := r.plan(random, lives), r.planFaults(random, lives)
 	var background sync.WaitGroup
