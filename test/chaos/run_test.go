@@ -63,32 +63,6 @@ func (s *stage) newRun(t *testing.T, name string, seed uint64) *run {
 	return r
 }
 
-// startPlatforms starts the simulators of those names, and three workers from the programs in bin.
-func (r *run) startPlatforms(t *testing.T, bin string, names ...string) {
-	starters := map[string]func(*testing.T) *platform{"kubevirt": r.startKubeVirt, "oci": r.startOCI, "vsphere": r.startVSphere}
-	for _, name := range names {
-		r.platforms = append(r.platforms, starters[name](t))
-	}
-	sites := map[string]rig.Site{}
-	for _, p := range r.platforms {
-		sites[p.name] = p.site.With(rig.Limits{"requestsPerSecond": 1000, "settleTime": settleTime.String()})
-	}
-	r.Rig = rig.New(t, bin, sites)
-	for range 3 {
-		worker := r.Worker(r.FreeAddress())
-		r.workers = append(r.workers, worker)
-		r.direct = append(r.direct, r.Client(worker))
-	}
-	r.client = r.Client(r.workers...)
-	r.workers[0].AwaitSites()
-	for _, p := range r.platforms {
-		require.NoError(t, p.addForeign())
-		found, err := p.find(r.ctx, foreignName)
-		require.NoError(t, err)
-		r.protectForeign(found[0], "the foreign machine on "+p.name)
-	}
-}
-
 func (r *run) count(what string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -125,7 +99,7 @@ func (r *run) until(what string, step func(context.Context) string) bool {
 // playWithFaults returns the violations of so many lifecycles.
 func (r *run) playWithFaults(lives int) []string {
 	random := rand.New(rand.NewPCG(r.seed, 0))
-	r.controller = r.Controller(r.cluster.Kubeconfig, r.workers, r.controllerFlags()...)
+	r.startController()
 	baseline := r.baseline()
 	stories, faults := r.plan(random, lives), r.planFaults(random, lives)
 	var background sync.WaitGroup
