@@ -49,8 +49,8 @@ type platform struct {
 	members func(cluster string) []string
 	// leftovers has all that Lathe has made and not removed.
 	leftovers func() ([]string, error)
-	// addForeign starts a machine called foreignName.
-	addForeign func() error
+	// addForeign starts a machine without Lathe.
+	addForeign func(name string) error
 	// throttle is the platform's way to ask for fewer requests.
 	throttle func(http.ResponseWriter)
 	// A platform has either endSessions, or refuseLogin as its answer while expired is set.
@@ -97,8 +97,8 @@ func (r *run) startVSphere(t *testing.T) *platform {
 			}
 			return append(left, sim.Rules()...), err
 		},
-		addForeign: func() error {
-			return errors.Join(sim.Copy(vcenter.Template, foreignName, false), sim.PowerOn(foreignName))
+		addForeign: func(name string) error {
+			return errors.Join(sim.Copy(vcenter.Template, name, false), sim.PowerOn(name))
 		},
 		throttle: answer(http.StatusServiceUnavailable, "{}"), endSessions: sim.ExpireSessions,
 	}
@@ -128,8 +128,8 @@ func (r *run) startOCI(t *testing.T) *platform {
 			return backends
 		},
 		leftovers: func() ([]string, error) { return sim.Leftovers(), nil },
-		addForeign: func() error {
-			sim.Launch(oci.Doc{"displayName": foreignName})
+		addForeign: func(name string) error {
+			sim.Launch(oci.Doc{"displayName": name})
 			return nil
 		},
 		throttle:    answer(http.StatusTooManyRequests, `{"code": "TooManyRequests", "message": "slow down"}`),
@@ -177,9 +177,9 @@ func (r *run) startKubeVirt(t *testing.T) *platform {
 			}
 			return left, nil
 		},
-		addForeign: func() error {
+		addForeign: func(name string) error {
 			return admin.Create(r.ctx, &virt.VirtualMachine{
-				ObjectMeta: metav1.ObjectMeta{Namespace: r.name, Name: foreignName},
+				ObjectMeta: metav1.ObjectMeta{Namespace: r.name, Name: name},
 				Spec:       virt.VirtualMachineSpec{RunStrategy: new(virt.RunStrategyAlways), Template: &virt.VirtualMachineInstanceTemplateSpec{}},
 			})
 		},

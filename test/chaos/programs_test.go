@@ -27,7 +27,7 @@ func (r *run) startPlatforms(t *testing.T, bin string, names ...string) {
 	r.client = r.Client(r.workers...)
 	r.workers[0].AwaitSites()
 	for _, p := range r.platforms {
-		require.NoError(t, p.addForeign())
+		require.NoError(t, p.addForeign(foreignName))
 		found, err := p.find(r.ctx, foreignName)
 		require.NoError(t, err)
 		r.protectForeign(found[0], "the foreign machine on "+p.name)
