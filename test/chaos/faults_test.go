@@ -131,8 +131,7 @@ func (r *run) inflict(faults []fault) {
 			time.Sleep(300 * time.Millisecond)
 		}
 		if r.ctx.Err() == nil {
-			r.count(next.name)
-			next.inflict()
+			r.inflictNow(next)
 		}
 	}
 }

@@ -22,7 +22,7 @@ var (
 
 const (
 	// shortRun is enough lifecycles for every plot on every platform.
-	shortRun = 66
+	shortRun = 69
 	bootTime = 200 * time.Millisecond
 )
 

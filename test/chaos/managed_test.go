@@ -19,6 +19,9 @@ import (
 	"github.com/cluster-api-lathe/lathe/test/internal/rig"
 )
 
+// latheKind starts the YAML of one of Lathe's objects.
+const latheKind = "{apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1, kind: "
+
 func (r *run) meta(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: r.name, Name: name}
 }
@@ -30,6 +33,20 @@ func (r *run) apply(objects []string) {
 			return wait.Unless(err == nil, err)
 		})
 	}
+}
+
+// patch merges some JSON into an object.
+func (r *run) patch(object client.Object, changes string) bool {
+	return r.administer(fmt.Sprintf("editing %T %s", object, object.GetName()), func(ctx context.Context) error {
+		return r.management.Client.Patch(ctx, object, client.RawPatch(types.MergePatchType, []byte(changes)))
+	})
+}
+
+// beginRemoval deletes an object, and does not wait for its finalizers.
+func (r *run) beginRemoval(object client.Object) bool {
+	return r.administer(fmt.Sprintf("deleting %T %s", object, object.GetName()), func(ctx context.Context) error {
+		return client.IgnoreNotFound(r.management.Client.Delete(ctx, object))
+	})
 }
 
 // remove returns once an object has gone.
@@ -61,14 +78,30 @@ func (r *run) deleteManagedClusters() {
 	removals.Wait()
 }
 
+// whyNotReady returns "" if an object's Ready condition is true of its latest spec.
+func whyNotReady(object client.Object, conditions []metav1.Condition) string {
+	ready := meta.FindStatusCondition(conditions, infrav1.ReadyCondition)
+	isReady := ready != nil && ready.Status == metav1.ConditionTrue && ready.ObservedGeneration == object.GetGeneration()
+	return wait.Unless(isReady, fmt.Sprint("generation ", object.GetGeneration(), " has ", conditions))
+}
+
 func (s story) manage() {
 	spec := s.platform.memberSpec
 	if s.platform.name == "vsphere" {
 		spec = "addressesFromPools: [{poolRef: {apiGroup: ipam.cluster.x-k8s.io, kind: InClusterIPPool, name: lan}}], " +
 			"vsphere: {template: ubuntu-2404, interfaces: [{network: VM Network}]}"
 	}
-	s.apply(rig.MachineObjects("Lathe", s.platform.name, s.name, spec))
-	joined := s.until("the Node of "+s.name, func(ctx context.Context) string {
+	s.apply(rig.MachineObjects("Lathe", s.platform.name, s.name, "restartPolicy: UnlessStopped, "+spec))
+	m := s.machine(s.name, s.platform.spec)
+	if m.awaitNode() && m.findVM() && m.expectRestart() && s.removeMachine() && s.expect(0, "leak") {
+		s.count("lifecycles")
+		s.count("of them through Cluster API")
+	}
+}
+
+// awaitNode returns once the controller has confirmed that the LatheMachine of the story's name has joined its cluster.
+func (s story) awaitNode() bool {
+	return s.until("the Node of "+s.name, func(ctx context.Context) string {
 		machine := &infrav1.LatheMachine{ObjectMeta: s.meta(s.name)}
 		err := s.management.Client.Get(ctx, client.ObjectKeyFromObject(machine), machine)
 		if machine.Status.Failure != nil {
@@ -77,30 +110,27 @@ func (s story) manage() {
 		bootstrapped := meta.FindStatusCondition(machine.Status.Conditions, infrav1.BootstrappedCondition)
 		return wait.Unless(bootstrapped != nil && bootstrapped.Reason == "Confirmed", fmt.Sprint(err, machine.Status.Conditions))
 	})
-	if joined && s.expect(1, "duplicate") && s.removeMachine() && s.expect(0, "leak") {
-		s.count("lifecycles")
-		s.count("of them through Cluster API")
-	}
 }
 
 // removeMachine waits for the LatheMachine by itself, so that a violation shows whether Lathe or Cluster API is stuck.
 func (s story) removeMachine() bool {
 	owner := &clusterv1.Machine{ObjectMeta: s.meta(s.name)}
-	s.administer("deleting Machine "+s.name, func(ctx context.Context) error {
-		return client.IgnoreNotFound(s.management.Client.Delete(ctx, owner))
-	})
+	s.beginRemoval(owner)
 	s.until("the end of LatheMachine "+s.name, func(ctx context.Context) string {
 		machine := &infrav1.LatheMachine{}
 		err := s.management.Client.Get(ctx, client.ObjectKeyFromObject(owner), machine)
 		return wait.Unless(apierrors.IsNotFound(err), fmt.Sprint(err, machine.DeletionTimestamp, machine.Status.Conditions))
 	})
-	// After a restart of the API server, Cluster API's cache may still have the LatheMachine as it was before it got its
-	// owner reference. Its deletion then wakes no Machine, until the resync after ten minutes. An edit wakes it now.
-	edit := client.RawPatch(types.MergePatchType, []byte(`{"metadata": {"annotations": {"chaos/resync": ""}}}`))
-	s.administer("editing Machine "+s.name, func(ctx context.Context) error {
-		return client.IgnoreNotFound(s.management.Client.Patch(ctx, owner, edit))
-	})
+	s.administer("editing Machine "+s.name, func(ctx context.Context) error { return s.wake(ctx, owner) })
 	return s.remove(owner)
+}
+
+// wake has Cluster API look at a Machine whose LatheMachine has gone. After a restart of the API server, its cache may
+// still have the LatheMachine as it was before it got its owner reference. That one's deletion then wakes no Machine,
+// until the resync after ten minutes.
+func (r *run) wake(ctx context.Context, machine *clusterv1.Machine) error {
+	edit := client.RawPatch(types.MergePatchType, []byte(`{"metadata": {"annotations": {"chaos/resync": ""}}}`))
+	return client.IgnoreNotFound(r.management.Client.Patch(ctx, machine, edit))
 }
 
 // serveAddresses stands in for an IPAM provider until the run ends. What fails is tried again in the next round.

@@ -27,13 +27,15 @@ const (
 	reborn plot = "reborn"
 	// envied has another owner try to delete the machine, and the foreign one.
 	envied plot = "envied"
-	// managed goes through Cluster API and the controller.
+	// managed goes through Cluster API and the controller, which starts the machine again after it has been switched off.
 	managed plot = "managed"
 	// operated has the machine rebooted, stopped and started through three workers at once, and reads its console and the
 	// site's inventory.
 	operated plot = "operated"
 	// handedOver has the machine released, and adopted by another owner through three workers at once.
 	handedOver plot = "handed-over"
+	// adopted has a machine that Lathe did not make adopted through three workers at once.
+	adopted plot = "adopted"
 
 	// cloned has a clone and a restore made beside the machine, and then deletes the machine and makes it again.
 	cloned plot = "cloned"
@@ -62,10 +64,19 @@ const (
 	clusterUnmarked plot = "c-unmarked"
 	// clusterCloned has a copy made of a cluster's VCN.
 	clusterCloned plot = "c-cloned"
+
+	// planned has a LatheClusterPlan built, edited and deleted. The edit scales one group and rolls another.
+	planned plot = "planned"
+	// replanned is planned with one edit for the scale, and then one for the roll.
+	replanned plot = "replanned"
+	// importedCold and importedWarm have a VM imported from vCenter into KubeVirt.
+	importedCold plot = "cold-import"
+	importedWarm plot = "warm-import"
 )
 
+// plots has those that a run repeats. The others are in longStories.
 var plots = []plot{
-	raced, scattered, abandoned, envied, managed, operated, handedOver, held, reborn, cloned, restored, unstamped, twinned,
+	raced, scattered, abandoned, envied, managed, operated, handedOver, adopted, held, reborn, cloned, restored, unstamped, twinned,
 	moved, remarked, unmarked, templated, cleared, clustered, clusterReborn, clusterUnmarked, clusterCloned, plain,
 }
 
@@ -85,6 +96,8 @@ func (p plot) suits(where *platform) bool {
 
 func (p plot) isRace() bool { return p == raced || p == scattered }
 
+func (p plot) isPlan() bool { return p == planned || p == replanned }
+
 // story is one plot on one platform.
 type story struct {
 	*run
@@ -97,12 +110,14 @@ func (r *run) newStory(where *platform, what plot, number int) story {
 	return story{run: r, platform: where, plot: what, name: fmt.Sprintf("%s-%s-%d", r.name, what, number)}
 }
 
-// lives counts the machines that the story makes and deletes.
+// lives counts the machines that the story makes and deletes. Those of plans and imports have counts of their own.
 func (s story) lives() int {
 	switch {
 	case s.plot == reborn, s.plot == cloned, s.plot == clustered, s.plot == clusterReborn && s.platform.rulesOnly:
 		return 2
 	case s.plot == clusterReborn, s.plot == clusterUnmarked, s.plot == clusterCloned:
+		return 0
+	case s.plot.isPlan(), s.plot == importedCold, s.plot == importedWarm:
 		return 0
 	}
 	return 1
@@ -124,6 +139,29 @@ func (r *run) plan(random *rand.Rand, lives int) (stories []story) {
 		lives -= s.lives()
 	}
 	random.Shuffle(len(stories), func(i, j int) { stories[i], stories[j] = stories[j], stories[i] })
+	return stories
+}
+
+// longStories returns a run's plans and imports. A short run has one of each, and the seed chooses the plan's platform.
+func (r *run) longStories(lives int) []story {
+	if !r.collectsGarbage {
+		return nil
+	}
+	kubevirt := r.platforms[slices.IndexFunc(r.platforms, func(p *platform) bool { return p.name == "kubevirt" })]
+	inTurn := func(i int) *platform { return r.platforms[(r.seed+uint64(i))%uint64(len(r.platforms))] }
+	stories := []story{r.newStory(inTurn(0), planned, 0), r.newStory(kubevirt, importedWarm, 0)}
+	if lives > 2*shortRun {
+		stories = append(stories, r.newStory(inTurn(1), replanned, 1), r.newStory(kubevirt, importedCold, 0))
+	}
+	return stories
+}
+
+// withLongStories spreads the long stories over the first third of the others, so that they end at about the same time.
+func withLongStories(stories, long []story) []story {
+	gap := len(stories) / 3 / max(len(long), 1)
+	for i, s := range long {
+		stories = slices.Insert(stories, i*gap, s)
+	}
 	return stories
 }
 

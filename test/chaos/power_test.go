@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"sync"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	"github.com/cluster-api-lathe/lathe/clients"
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
@@ -61,13 +64,16 @@ func (m *machine) power(request *lathev1.PowerMachineRequest) lathev1.PowerState
 			m.violate("wrong answer", "%s of %s ended as %v", request.GetRequestId(), m.name, states)
 		}
 	}
-	m.count("power requests")
+	m.countHere(powerRequests)
 	return states[0]
 }
 
 func (m *machine) powerThrough(worker *clients.Client, request *lathev1.PowerMachineRequest) (state lathev1.PowerState) {
 	m.until(request.GetRequestId()+" of "+m.name, func(ctx context.Context) string {
 		answer, err := worker.Machines.Power(ctx, request)
+		if err != nil {
+			m.countHere("failed calls of Power")
+		}
 		state = answer.GetPower().GetState()
 		return cmp.Or(m.failed(err), wait.Unless(state != lathev1.PowerState_POWER_STATE_IN_PROGRESS, answer))
 	})
@@ -84,6 +90,25 @@ func (m *machine) expectBoots(want int) {
 		now, err := m.vm.describe(ctx)
 		return wait.Unless(err == nil && now.Running && boots == want, fmt.Sprint(boots, " boots; ", err))
 	})
+}
+
+// expectRestart switches a managed machine off, and requires that the controller starts it once and reports it ready.
+func (m *machine) expectRestart() bool {
+	m.expectBoots(1)
+	m.administer("switching off "+m.name, m.vm.(operableVM).switchOff)
+	m.expectBoots(2)
+	protected := m.protectGuest(m.vm, "the machine "+m.name+" that the controller has started")
+	m.until("LatheMachine "+m.name+" to be ready again", func(ctx context.Context) string {
+		object := &infrav1.LatheMachine{ObjectMeta: m.meta(m.name)}
+		err := m.management.Client.Get(ctx, client.ObjectKeyFromObject(object), object)
+		return cmp.Or(wait.Unless(err == nil, err), whyNotReady(object, object.Status.Conditions))
+	})
+	m.expectBoots(2)
+	if !m.release(protected) {
+		return false
+	}
+	m.countHere(controllerStarts)
+	return true
 }
 
 func (m *machine) readConsole() {

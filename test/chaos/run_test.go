@@ -49,6 +49,9 @@ type run struct {
 	abort   context.CancelFunc
 	started atomic.Int64
 
+	// faulting is held while a fault is inflicted, since stories inflict some too.
+	faulting sync.Mutex
+
 	mu         sync.Mutex
 	violations []string
 	counts     map[string]int
@@ -67,6 +70,12 @@ func (r *run) count(what string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.counts[what]++
+}
+
+func (r *run) counted(what string) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.counts[what]
 }
 
 func (r *run) violate(kind, format string, args ...any) {
@@ -102,16 +111,20 @@ func (r *run) playWithFaults(lives int) []string {
 	r.startController()
 	baseline := r.baseline()
 	stories, faults := r.plan(random, lives), r.planFaults(random, lives)
+	long := r.longStories(lives)
+	defer r.meddleWithForklift()()
 	var background sync.WaitGroup
 	background.Go(r.serveAddresses)
+	background.Go(r.retryFailedStarts)
 	defer background.Wait()
 	defer r.abort()
 
-	r.play(stories, faults)
+	r.play(withLongStories(stories, long), faults)
 	r.checkPlatforms()
 	r.checkGrowth(baseline)
 	if r.ctx.Err() == nil {
 		require.Equal(r, lives, r.counts["lifecycles"])
+		r.requireStories(lives, long)
 	}
 	return r.report()
 }
@@ -172,6 +185,39 @@ func (r *run) requireRacedBuilds(stories []story) {
 	for _, story := range stories {
 		if story.plot.isRace() {
 			require.Contains(r, r.counts, "raced builds on "+story.platform.name)
+		}
+	}
+}
+
+// The names of the counts that requireStories reads. Each is kept for each platform.
+const (
+	powerRequests    = "power requests"
+	controllerStarts = "starts by the controller"
+	handOvers        = "hand-overs"
+	foreignAdoptions = "adoptions of foreign machines"
+	finishedPlans    = "plans"
+	finishedImports  = "imports"
+)
+
+// requireStories fails if a plan or an import did not reach its end, or if a platform has had no power request or adoption.
+func (r *run) requireStories(lives int, long []story) {
+	wanted := map[string]int{}
+	for _, s := range long {
+		what := finishedImports
+		if s.plot.isPlan() {
+			what = finishedPlans
+		}
+		wanted[what+" on "+s.platform.name]++
+	}
+	for what, want := range wanted {
+		require.Equal(r, want, r.counted(what), what)
+	}
+	if lives < shortRun {
+		return
+	}
+	for _, p := range r.platforms {
+		for _, what := range []string{powerRequests, controllerStarts, handOvers, foreignAdoptions} {
+			require.NotZero(r, r.counted(what+" on "+p.name), "%s on %s", what, p.name)
 		}
 	}
 }

@@ -1,14 +1,18 @@
 package chaos
 
 import (
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/cluster-api-lathe/lathe/internal/sim/capi"
 	"github.com/cluster-api-lathe/lathe/internal/sim/kubevirt"
+	"github.com/cluster-api-lathe/lathe/internal/testutil/guesttest"
 	"github.com/cluster-api-lathe/lathe/test/internal/rig"
 )
 
@@ -17,6 +21,11 @@ type stage struct {
 	cluster    *kubevirt.Cluster
 	management rig.Management
 	guests     *capi.Guests
+	importStage
+	// collectsGarbage means that Kubernetes's garbage collector runs, without which plans and imports leave objects.
+	collectsGarbage bool
+	// kinds has all that a namespace can hold, but for events.
+	kinds []schema.GroupVersionKind
 
 	mu sync.Mutex
 	// booted has the ids of the guests that have come up, by their host name.
@@ -26,18 +35,25 @@ type stage struct {
 func newStage(t *testing.T) *stage {
 	s := &stage{guests: capi.NewGuests(), booted: map[string]sets.Set[string]{}}
 	s.cluster = rig.KubeVirt(t, kubevirt.Options{BootTime: bootTime, OnBoot: s.onBoot})
-	s.management = rig.Manage(t, s.cluster, s.guests, s.cluster.Kubeconfig)
+	s.management = rig.Manage(t, s.cluster, s.guests, s.cluster.Kubeconfig, capi.Bootstrap, capi.ControlPlane)
+	s.startForklift(t)
+	s.kinds = s.namespacedKinds(t)
+	// The garbage collector starts last, because it looks for new kinds only every 30 seconds.
+	s.collectsGarbage = s.cluster.CollectGarbage(s.management.KubeconfigFile) == nil
+	if !s.collectsGarbage {
+		require.NoError(t, guesttest.LeaveOut("the chaos run's plans and imports", "kube-controller-manager on PATH or from micromamba"))
+	}
 	return s
 }
 
 // controllerFlags give the controller its own seed's objects.
 func (r *run) controllerFlags() []string {
-	return []string{"--namespace", r.name, "--call-timeout", "5s", "--imports=false"}
+	return append([]string{"--namespace", r.name, "--call-timeout", "5s"}, r.importFlags...)
 }
 
 // onBoot notes a guest, and gives Nodes to the machines that Cluster API knows.
 func (s *stage) onBoot(name, id string) {
-	if strings.Contains(name, string(managed)) {
+	if strings.Contains(name, string(managed)) || strings.Contains(name, string(planned)) {
 		s.guests.Booted(name, id)
 	}
 	s.mu.Lock()
@@ -49,4 +65,16 @@ func (s *stage) guestsBooted(name string) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.booted[name].Len()
+}
+
+// guestsNamed returns the host name of each guest that has come up and whose name has a prefix.
+func (s *stage) guestsNamed(prefix string) (names []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for name, ids := range s.booted {
+		if strings.HasPrefix(name, prefix) {
+			names = append(names, slices.Repeat([]string{name}, ids.Len())...)
+		}
+	}
+	return names
 }

@@ -36,6 +36,12 @@ func (s story) tell() {
 		m.operate()
 	case handedOver:
 		m.handOver()
+	case adopted:
+		m.adoptForeign()
+	case planned, replanned:
+		s.newPlan().live()
+	case importedCold, importedWarm:
+		s.importVM()
 	case cloned:
 		m.copyBeside()
 	case restored:
@@ -64,6 +70,9 @@ func (s story) tell() {
 		s.newCluster().copyNetwork()
 	}
 }
+
+// countHere counts something for the story's platform.
+func (s story) countHere(what string) { s.count(what + " on " + s.platform.name) }
 
 // owner is in no other mark, so the administrator can rewrite it by itself.
 func (s story) owner() string { return "owner-of-" + s.name }
