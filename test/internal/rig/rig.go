@@ -28,9 +28,13 @@ type Rig struct {
 	testing.TB
 	// Bin has the programs, and ClientTLS the files of a client that may do anything.
 	Bin, ClientTLS string
+	// ServerTLS has the workers' files, and CADir the CA, as `lathe certs init` leaves it.
+	ServerTLS, CADir string
 
-	serverTLS, config string
-	sites             map[string]Site
+	config string
+	sites  map[string]Site
+	// rightsFlag gives a client all the rights that the workers in Bin know.
+	rightsFlag string
 }
 
 // Site is a site in a worker's config.
@@ -39,12 +43,21 @@ type Site map[string]any
 // PoolName is a DNS name that workers' certificates have, besides 127.0.0.1.
 const PoolName = "workers.lathe.test"
 
+// The names in the certificates of the client and the workers.
+const (
+	ClientName = "rig"
+	ServerName = "workers"
+)
+
 // New writes the certificates and a config.
 func New(t testing.TB, bin string, sites map[string]Site) *Rig {
-	r := &Rig{TB: t, Bin: bin, ClientTLS: t.TempDir(), serverTLS: t.TempDir(), sites: sites}
+	r := &Rig{TB: t, Bin: bin, ClientTLS: t.TempDir(), ServerTLS: t.TempDir(), CADir: t.TempDir(), sites: sites, rightsFlag: "--adopters"}
 	ca, err := pki.NewCA(time.Now(), 24*time.Hour)
 	require.NoError(t, err)
-	for dir, subject := range map[string]pki.Subject{r.ClientTLS: {Name: "rig"}, r.serverTLS: {Name: "workers", Hosts: []string{"127.0.0.1", PoolName}}} {
+	for name, content := range (pki.Keyring{Signing: ca}).Files() {
+		require.NoError(t, pki.WriteFile(r.CADir, name, content))
+	}
+	for dir, subject := range map[string]pki.Subject{r.ClientTLS: {Name: ClientName}, r.ServerTLS: {Name: ServerName, Hosts: []string{"127.0.0.1", PoolName}}} {
 		pair, err := ca.Issue(subject, time.Now(), 24*time.Hour)
 		require.NoError(t, err)
 		require.NoError(t, errors.Join(pki.WriteFile(dir, pki.CertFile, pair.CertPEM), pki.WriteFile(dir, pki.KeyFile, pair.KeyPEM), pki.WriteFile(dir, pki.CAFile, ca.CertPEM)))
@@ -85,7 +98,7 @@ func (r *Rig) FreeAddress() string {
 
 // Worker returns once a worker listens.
 func (r *Rig) Worker(address string) *Program {
-	p := r.Launch("lathe-server", "--config", r.config, "--listen", address, "--tls-dir", r.serverTLS, "--adopters", "rig")
+	p := r.Launch("lathe-server", "--config", r.config, "--listen", address, "--tls-dir", r.ServerTLS, r.rightsFlag, ClientName)
 	p.Address = address
 	p.Await(`"msg":"serving"`)
 	return p
