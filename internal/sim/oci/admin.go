@@ -80,7 +80,7 @@ func (c *Cloud) Launch(like Doc) (id string) {
 		body := like.pick("displayName", "freeformTags", "metadata")
 		body["compartmentId"], body["availabilityDomain"], body["shape"] = c.Compartment, c.Domains()[0], Shape
 		body["createVnicDetails"] = Doc{"subnetId": c.where("subnets", "displayName", Subnet)[0].id()}
-		id = c.startInstance(body).id()
+		id = c.startInstance(body, "").id()
 	})
 	return id
 }

@@ -88,7 +88,7 @@ func (c *Cloud) attachVnic(r *request) (*resource, *answer) {
 	if len(attached) >= c.vnicLimit(instance) {
 		return nil, invalid("Instance %s has as many VNICs as its shape allows.", instance.id())
 	}
-	attachment, failure := c.beginAttachment(instance, vnic, r.body.pick("displayName", "nicIndex")), c.takeLateFailure("AttachVnic")
+	attachment, failure := c.beginAttachment(instance, vnic, r.body.pick("displayName", "nicIndex")), c.takeLateFailure("AttachVnic", instance.Doc)
 	c.after(c.options.WorkTime, func() {
 		if failure == "" && attachment.live() && c.addressClash(vnic) == "" {
 			c.finishAttachment(attachment, vnic)

@@ -181,7 +181,7 @@ func (c *Cloud) work(operation string, lb *resource, change func() string) *answ
 	} else {
 		work.set("loadBalancerId", lb.id())
 	}
-	failure := c.takeLateFailure(operation)
+	failure := c.takeLateFailure(operation, lb.Doc)
 	c.after(c.options.WorkTime, func() {
 		if failure == "" {
 			failure = change()

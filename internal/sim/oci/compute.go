@@ -116,11 +116,12 @@ func (c *Cloud) launch(r *request) (*resource, *answer) {
 	if refusal := c.checkLaunch(r.body); refusal != nil {
 		return nil, refusal
 	}
-	instance := c.startInstance(r.body)
+	instance := c.startInstance(r.body, c.takeLateFailure("LaunchInstance", r.body))
 	return instance, instance.answer()
 }
 
-func (c *Cloud) startInstance(body Doc) *resource {
+// startInstance begins a launch. If failure is not "", the launch ends with that error.
+func (c *Cloud) startInstance(body Doc, failure string) *resource {
 	doc := body.pick("availabilityDomain", "compartmentId", "displayName", "shape", "metadata", "extendedMetadata", "freeformTags",
 		"definedTags", "platformConfig", "preemptibleInstanceConfig")
 	doc["shapeConfig"] = c.sizeOf(body)
@@ -134,7 +135,7 @@ func (c *Cloud) startInstance(body Doc) *resource {
 	work := c.add("workRequests", "", Doc{
 		"operationType": "LaunchInstance", "status": "IN_PROGRESS", "compartmentId": doc["compartmentId"], "resourceId": instance.id(), "timeAccepted": c.now(),
 	})
-	primary, failure := c.beginAttachment(instance, body.At("createVnicDetails"), Doc{}), c.takeLateFailure("LaunchInstance")
+	primary := c.beginAttachment(instance, body.At("createVnicDetails"), Doc{})
 	// OCI accepts a launch into another domain's subnet, and then fails it
 	// (oracle-terraform-modules/terraform-oci-compute-instance#49).
 	subnetDomain := c.byID[primary.Text("subnetId")].Text("availabilityDomain")

@@ -54,7 +54,7 @@ func (c *Cloud) addCapture(instance *resource, doc Doc) *resource {
 	}
 	capture.content = slices.Clone(output[max(0, len(output)-maxCapture):])
 	outcome := "SUCCEEDED"
-	if c.takeLateFailure("CaptureConsoleHistory") != "" {
+	if c.takeLateFailure("CaptureConsoleHistory", instance.Doc) != "" {
 		outcome = "FAILED"
 	}
 	c.after(c.options.WorkTime, func() { capture.set("lifecycleState", outcome) })

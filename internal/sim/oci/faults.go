@@ -22,11 +22,15 @@ type faults struct {
 	losses   map[string]*atomic.Bool
 	// These have the error message with which accepted work fails later: once, or every time.
 	lateFailures, lastingFailures map[string]string
-	full                          []string
-	keyRevoked                    bool
-	listsLag                      bool
-	launchesHeld                  bool
-	failureReportsHeld            bool
+	// failsLate is the function that FailLateIf was given.
+	failsLate func(operation, name string) bool
+	// staleLists counts the answers that LagLists or FreezeLists has changed.
+	staleLists         int
+	full               []string
+	keyRevoked         bool
+	listsLag           bool
+	launchesHeld       bool
+	failureReportsHeld bool
 }
 
 type stall struct {
@@ -95,7 +99,11 @@ func (c *Cloud) revision() (sum int) {
 	return sum
 }
 
-func (c *Cloud) takeLateFailure(operation string) string {
+// takeLateFailure returns the message with which work on a resource is to fail, or "".
+func (c *Cloud) takeLateFailure(operation string, subject Doc) string {
+	if c.failsLate != nil && c.failsLate(operation, subject.Text("displayName")) {
+		return "An internal error occurred."
+	}
 	words := cmp.Or(c.lateFailures[operation], c.lastingFailures[operation])
 	delete(c.lateFailures, operation)
 	return words
@@ -151,6 +159,12 @@ func (c *Cloud) FailLate(operation, words string) (restore func()) {
 	})
 }
 
+// FailLateIf is FailNextLate for each call for which fails returns true. name is the display name of the instance or load
+// balancer. fails must not call the Cloud.
+func (c *Cloud) FailLateIf(fails func(operation, name string) bool) {
+	c.locked(func() { c.failsLate = fails })
+}
+
 // StallNextCall keeps the next call of an operation waiting before it takes effect.
 func (c *Cloud) StallNextCall(operation string) (reached func() bool, release func()) {
 	s := &stall{released: make(chan struct{})}
@@ -180,15 +194,34 @@ func (c *Cloud) HoldFailureReports() (release func()) {
 }
 
 // LagLists keeps new instances, networks and load balancers out of lists until catchUp.
-func (c *Cloud) LagLists() (catchUp func()) {
+func (c *Cloud) LagLists() (catchUp func()) { return c.toggle(c.setListsLag) }
+
+func (c *Cloud) setListsLag(on bool) {
+	c.listsLag = on
+	if !on {
+		for _, r := range c.byID {
+			r.unlisted = false
+		}
+	}
+}
+
+// FreezeLists is LagLists, and also has lists show each instance as it is now, whatever happens to it until catchUp.
+func (c *Cloud) FreezeLists() (catchUp func()) {
 	return c.toggle(func(on bool) {
-		c.listsLag = on
-		if !on {
-			for _, r := range c.byID {
-				r.unlisted = false
+		c.setListsLag(on)
+		for _, instance := range c.resources["instances"] {
+			instance.listedAs = nil
+			if on && instance.live() {
+				instance.listedAs = &resource{Doc: instance.clone(), version: instance.version}
 			}
 		}
 	})
+}
+
+// StaleLists counts the answers so far that left out a resource, or showed one as it no longer was.
+func (c *Cloud) StaleLists() (count int) {
+	c.locked(func() { count = c.staleLists })
+	return count
 }
 
 // SetFull says which fault domains have no capacity. A launch that names none goes to FAULT-DOMAIN-1.

@@ -123,7 +123,7 @@ func (c *Cloud) finishStop(instance *resource) {
 
 func (c *Cloud) beginStart(instance *resource) {
 	instance.set("lifecycleState", "STARTING")
-	fails := c.takeLateFailure("InstanceAction") != ""
+	fails := c.takeLateFailure("InstanceAction", instance.Doc) != ""
 	c.after(c.options.WorkTime, func() {
 		switch {
 		case instance.state() != "STARTING":

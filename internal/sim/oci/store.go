@@ -19,6 +19,8 @@ type resource struct {
 	seeded bool
 	// unlisted keeps it out of lists, as OCI's eventual consistency does with a new resource.
 	unlisted bool
+	// listedAs, if set, is the earlier version that lists show.
+	listedAs *resource
 	// content is what a console capture holds.
 	content []byte
 }
@@ -111,8 +113,10 @@ func (c *Cloud) listing(kind string, filters ...string) func(*request) *answer {
 			return unseen()
 		}
 		var items []Doc
+		isStale := false
 		// Newest first, as OCI's default is.
-		for _, one := range slices.Backward(c.resources[kind]) {
+		for _, current := range slices.Backward(c.resources[kind]) {
+			one := cmp.Or(current.listedAs, current)
 			excludes := func(filter string) bool {
 				// Platform images are in no compartment, and are listed in all.
 				if kind == "images" && one.Text(filter) == "" {
@@ -120,9 +124,16 @@ func (c *Cloud) listing(kind string, filters ...string) func(*request) *answer {
 				}
 				return query.Has(filter) && one.Text(filter) != query.Get(filter)
 			}
-			if !one.unlisted && !slices.ContainsFunc(filters, excludes) {
+			if slices.ContainsFunc(filters, excludes) {
+				continue
+			}
+			isStale = isStale || current.unlisted || one.version != current.version
+			if !current.unlisted {
 				items = append(items, one.Doc)
 			}
+		}
+		if isStale {
+			c.staleLists++
 		}
 		return c.page(r, items)
 	}

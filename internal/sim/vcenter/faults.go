@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/vmware/govmomi/vim25/mo"
 	"github.com/vmware/govmomi/vim25/types"
 )
 
@@ -18,8 +19,10 @@ type faults struct {
 	failedTasks map[string]*types.LocalizedMethodFault
 	// failingTasks is like failedTasks, for every task of a method and not only the next.
 	failingTasks map[string]*types.LocalizedMethodFault
-	vmsHidden    bool
-	revoked      []string
+	// failsTask is the function that FailTasksIf was given.
+	failsTask func(method, newVM string) bool
+	vmsHidden bool
+	revoked   []string
 }
 
 type stall struct {
@@ -114,6 +117,24 @@ func (v *VCenter) FailNextTask(method, message string, fault types.BaseMethodFau
 func (v *VCenter) FailTasks(method, message string, fault types.BaseMethodFault) (restore func()) {
 	v.locked(func() { v.failingTasks[method] = &types.LocalizedMethodFault{Fault: fault, LocalizedMessage: message} })
 	return v.undo(func() { delete(v.failingTasks, method) })
+}
+
+// FailTasksIf has each task for which fails returns true end in a system error, without effect. newVM is the name that a
+// clone has reserved, or "". fails must not call the VCenter.
+func (v *VCenter) FailTasksIf(fails func(method, newVM string) bool) {
+	v.locked(func() { v.failsTask = fails })
+}
+
+// chosenFault asks the function of FailTasksIf about a task that is about to do its work.
+func (v *VCenter) chosenFault(task *mo.Task) types.BaseMethodFault {
+	newVM := ""
+	if placeholder := v.placeholders[task.Self]; placeholder != nil {
+		newVM = placeholder.Name
+	}
+	if v.failsTask == nil || !v.failsTask(task.Info.Name, newVM) {
+		return nil
+	}
+	return &types.SystemError{Reason: "the host did not complete the operation"}
 }
 
 // HideVMs takes away every right on the datacenter's VM folder and all that is in it.

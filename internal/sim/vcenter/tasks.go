@@ -100,6 +100,9 @@ func (v *VCenter) startWork(method string, ref moref, work func() types.BaseMeth
 		if failure == nil {
 			var fault types.BaseMethodFault = &types.ManagedObjectNotFound{Obj: ref}
 			if v.objects.Get(ref) != nil {
+				fault = v.chosenFault(task)
+			}
+			if fault == nil {
 				fault = work()
 			}
 			if fault != nil {
