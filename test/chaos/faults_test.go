@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/cluster-api-lathe/lathe/internal/sim/loopback"
@@ -19,6 +20,18 @@ import (
 
 // lateBy is how long the platform takes to see the request that builds an abandoned or a raced machine.
 const lateBy = time.Second
+
+// meddle puts a meddler before each platform, until stop.
+func (r *run) meddle() (stop func()) {
+	for i, p := range r.platforms {
+		p.server.Meddle(r.meddler(p, rand.New(rand.NewPCG(r.seed, uint64(i+1)))))
+	}
+	return func() {
+		for _, p := range r.platforms {
+			p.server.Meddle(nil)
+		}
+	}
+}
 
 // meddler delays, throttles and loses some of a platform's requests, and cuts its watches.
 func (r *run) meddler(p *platform, random *rand.Rand) loopback.Meddler {
@@ -32,6 +45,9 @@ func (r *run) meddler(p *platform, random *rand.Rand) loopback.Meddler {
 			return
 		}
 		request.Body = io.NopCloser(bytes.NewReader(body))
+		if p.isWatch(request, body) {
+			w = laggingWriter{ResponseWriter: w, run: r, platform: p}
+		}
 		// A request that is on its way takes effect even if its sender has gone.
 		arrive := func(delay time.Duration, w http.ResponseWriter) {
 			time.Sleep(delay)
@@ -117,6 +133,7 @@ func (r *run) planFaults(random *rand.Rand, lives int) (faults []fault) {
 		}
 	}
 	faults = append(faults, fault{name: "API server restarts", inflict: func() { require.NoError(r, r.cluster.Restart()) }})
+	faults = append(faults, fault{name: "CA rotations", inflict: r.rotateCertificates})
 	random.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
 	for i := range faults {
 		faults[i].due = i * lives / len(faults)
@@ -134,5 +151,35 @@ func (r *run) inflict(faults []fault) {
 			r.count(next.name)
 			next.inflict()
 		}
+	}
+}
+
+// degradePlatforms has the platforms fail late and lag, until restore.
+func (r *run) degradePlatforms() (restore func()) {
+	ctx, cancel := context.WithCancel(r.ctx)
+	var lagging sync.WaitGroup
+	for i, p := range r.platforms {
+		r.failLate(p, rand.New(rand.NewPCG(r.seed, uint64(100+i))))
+		lagging.Go(func() { r.lagRepeatedly(ctx, p) })
+	}
+	return func() {
+		cancel()
+		lagging.Wait()
+	}
+}
+
+// requireEveryFault fails if a kind of fault that depends on Lathe's requests has never taken effect.
+func (r *run) requireEveryFault() {
+	kinds := []string{"lost answers", "throttles", "delays"}
+	for _, p := range r.platforms {
+		kinds = append(kinds, staleAnswers(p))
+		for _, operation := range p.failsLate {
+			kinds = append(kinds, lateFailures(operation))
+		}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, kind := range kinds {
+		assert.Positive(r, r.counts[kind], "%s", kind)
 	}
 }

@@ -62,13 +62,20 @@ func (r *run) deleteManagedClusters() {
 }
 
 func (s story) manage() {
+	if s.join() {
+		s.leave()
+	}
+}
+
+// join makes a Machine, and returns once its Node has joined.
+func (s story) join() bool {
 	spec := s.platform.memberSpec
 	if s.platform.name == "vsphere" {
 		spec = "addressesFromPools: [{poolRef: {apiGroup: ipam.cluster.x-k8s.io, kind: InClusterIPPool, name: lan}}], " +
 			"vsphere: {template: ubuntu-2404, interfaces: [{network: VM Network}]}"
 	}
 	s.apply(rig.MachineObjects("Lathe", s.platform.name, s.name, spec))
-	joined := s.until("the Node of "+s.name, func(ctx context.Context) string {
+	return s.until("the Node of "+s.name, func(ctx context.Context) string {
 		machine := &infrav1.LatheMachine{ObjectMeta: s.meta(s.name)}
 		err := s.management.Client.Get(ctx, client.ObjectKeyFromObject(machine), machine)
 		if machine.Status.Failure != nil {
@@ -77,7 +84,11 @@ func (s story) manage() {
 		bootstrapped := meta.FindStatusCondition(machine.Status.Conditions, infrav1.BootstrappedCondition)
 		return wait.Unless(bootstrapped != nil && bootstrapped.Reason == "Confirmed", fmt.Sprint(err, machine.Status.Conditions))
 	})
-	if joined && s.expect(1, "duplicate") && s.removeMachine() && s.expect(0, "leak") {
+}
+
+// leave deletes the Machine of join.
+func (s story) leave() {
+	if s.expect(1, "duplicate") && s.removeMachine() && s.expect(0, "leak") {
 		s.count("lifecycles")
 		s.count("of them through Cluster API")
 	}

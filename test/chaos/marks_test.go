@@ -16,6 +16,7 @@ func (s story) editMarks(subject markedResource, edit func(marks map[string]stri
 		return err
 	})
 	set := func(marks map[string]string) bool {
+		defer s.platform.awaitLists()
 		return s.administer("marking "+subject.id(), func(ctx context.Context) error { return subject.setMarks(ctx, marks) })
 	}
 	edited := map[string]string{}

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"path"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -57,6 +58,21 @@ type platform struct {
 	endSessions func()
 	refuseLogin func(http.ResponseWriter)
 	expired     atomic.Bool
+
+	// failsLate has the operations that the platform sometimes accepts and then fails. The first makes a VM. failLateIf
+	// is the simulator's hook for that.
+	failsLate  []string
+	failLateIf func(fails func(operation, name string) bool)
+	// failedBuilds has the names of the machines whose build was failed so.
+	failedBuilds sync.Map
+
+	// isWatch reports whether a request waits for changes.
+	isWatch func(request *http.Request, body []byte) bool
+	// freezeLists has lists stand still until catchUp, which returns how many answers were stale. It is nil where the real
+	// platform's lists are consistent.
+	freezeLists func() (catchUp func() int)
+	// lag is locked while the platform's watches and lists are behind.
+	lag sync.RWMutex
 }
 
 func answer(status int, body string) func(http.ResponseWriter) {
@@ -101,6 +117,9 @@ func (r *run) startVSphere(t *testing.T) *platform {
 			return errors.Join(sim.Copy(vcenter.Template, foreignName, false), sim.PowerOn(foreignName))
 		},
 		throttle: answer(http.StatusServiceUnavailable, "{}"), endSessions: sim.ExpireSessions,
+		failsLate:  []string{"CloneVM_Task", "ReconfigVM_Task", "PowerOnVM_Task", "Destroy_Task", "ReconfigureComputeResource_Task"},
+		failLateIf: sim.FailTasksIf,
+		isWatch:    func(_ *http.Request, body []byte) bool { return bytes.Contains(body, []byte("<WaitForUpdatesEx")) },
 	}
 }
 
@@ -111,12 +130,12 @@ func (r *run) startOCI(t *testing.T) *platform {
 	}
 	sim, site := rig.OCI(t, options)
 	site["oci"].(map[string]any)["pollInterval"] = "1s"
-	return &platform{
+	p := &platform{
 		name: "oci", site: site, server: sim.Server,
-		spec: "oci: {image: ubuntu-2404, shape: VM.Standard.E5.Flex, vnic: {subnet: nodes}, volumes: [{sizeGB: 50}]}", clusterSpec: "{}",
-		memberSpec:  "oci: {image: ubuntu-2404, shape: VM.Standard.E5.Flex}",
+		// The last release has no default for a flexible shape's size.
+		spec: "oci: {image: ubuntu-2404, shape: VM.Standard.E5.Flex, shapeConfig: {ocpus: 1}, vnic: {subnet: nodes}, volumes: [{sizeGB: 50}]}", clusterSpec: "{}",
+		memberSpec:  "oci: {image: ubuntu-2404, shape: VM.Standard.E5.Flex, shapeConfig: {ocpus: 1}}",
 		builds:      postsTo("instances"),
-		find:        func(_ context.Context, name string) ([]vm, error) { return findOCIInstances(sim, name), nil },
 		findCluster: func(name string) (resource, error) { return findOCICluster(sim, name) },
 		boots:       func(name string) int { return sim.Boots(sim.Live("instances", name)[0].Text("id")) },
 		members: func(cluster string) (backends []string) {
@@ -134,7 +153,24 @@ func (r *run) startOCI(t *testing.T) *platform {
 		},
 		throttle:    answer(http.StatusTooManyRequests, `{"code": "TooManyRequests", "message": "slow down"}`),
 		refuseLogin: answer(http.StatusUnauthorized, `{"code": "NotAuthenticated", "message": "the token has expired"}`),
+		// InstanceAction fails only where it starts an instance.
+		failsLate:  []string{"LaunchInstance", "InstanceAction", "CreateBackend", "DeleteBackend", "DeleteLoadBalancer"},
+		failLateIf: sim.FailLateIf,
+		isWatch:    func(*http.Request, []byte) bool { return false },
+		freezeLists: func() func() int {
+			before, catchUp := sim.StaleLists(), sim.FreezeLists()
+			return func() int {
+				catchUp()
+				return sim.StaleLists() - before
+			}
+		},
 	}
+	p.find = func(_ context.Context, name string) ([]vm, error) {
+		// Stories go on with calls that have no handle, and their answers are only as fresh as OCI's list.
+		defer p.awaitLists()
+		return findOCIInstances(sim, name), nil
+	}
+	return p
 }
 
 func (r *run) startKubeVirt(t *testing.T) *platform {
@@ -150,8 +186,9 @@ func (r *run) startKubeVirt(t *testing.T) *platform {
 			"spec: {storage: {resources: {requests: {storage: 1Gi}}}, source: {blank: {}}}}], " +
 			"template: {spec: {domain: {devices: {}}, volumes: [{name: root, dataVolume: {name: root}}]}}}}}",
 		clusterSpec: "{}", memberSpec: rig.Specs["kubevirt"],
-		builds: postsTo("virtualmachines"),
-		boots:  func(name string) int { return r.cluster.Boots(r.name, name) },
+		builds:  postsTo("virtualmachines"),
+		isWatch: func(request *http.Request, _ []byte) bool { return request.URL.Query().Has("watch") },
+		boots:   func(name string) int { return r.cluster.Boots(r.name, name) },
 		find: func(ctx context.Context, name string) ([]vm, error) {
 			return findKubeVMs(ctx, admin, client.ObjectKey{Namespace: r.name, Name: name})
 		},

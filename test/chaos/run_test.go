@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cluster-api-lathe/lathe/clients"
+	"github.com/cluster-api-lathe/lathe/internal/sim/loopback"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 	"github.com/cluster-api-lathe/lathe/test/internal/rig"
 )
@@ -40,6 +41,8 @@ type run struct {
 	// workers[0] is never killed, so whatever it leaks adds up.
 	workers    []*rig.Program
 	controller *rig.Program
+	// relays carry the controller's connections to the workers.
+	relays []*loopback.Relay
 	// client balances its calls over all workers. direct has a client for each of them.
 	client *clients.Client
 	direct []*clients.Client
@@ -96,22 +99,25 @@ func (r *run) until(what string, step func(context.Context) string) bool {
 	return false
 }
 
-// playWithFaults returns the violations of so many lifecycles.
-func (r *run) playWithFaults(lives int) []string {
+// playWithFaults returns the violations of an upgrade from a release, and of so many lifecycles after it.
+func (r *run) playWithFaults(release *rig.Rig, lives int) []string {
 	random := rand.New(rand.NewPCG(r.seed, 0))
-	r.startController()
-	baseline := r.baseline()
-	stories, faults := r.plan(random, lives), r.planFaults(random, lives)
 	var background sync.WaitGroup
 	background.Go(r.serveAddresses)
 	defer background.Wait()
 	defer r.abort()
 
+	upgradeLives := r.upgradeFrom(release, random, 1+lives/30)
+	baseline := r.baseline()
+	stories, faults := r.plan(random, lives), r.planFaults(random, lives)
+	restorePlatforms := r.degradePlatforms()
 	r.play(stories, faults)
+	restorePlatforms()
 	r.checkPlatforms()
 	r.checkGrowth(baseline)
 	if r.ctx.Err() == nil {
-		require.Equal(r, lives, r.counts["lifecycles"])
+		require.Equal(r, upgradeLives+lives, r.counts["lifecycles"])
+		r.requireEveryFault()
 	}
 	return r.report()
 }
@@ -129,10 +135,7 @@ func (r *run) playCalmly(only []plot) []string {
 }
 
 func (r *run) play(stories []story, faults []fault) {
-	for i, p := range r.platforms {
-		p.server.Meddle(r.meddler(p, rand.New(rand.NewPCG(r.seed, uint64(i+1)))))
-		defer p.server.Meddle(nil)
-	}
+	defer r.meddle()()
 	var told errgroup.Group
 	told.SetLimit(atOnce)
 	done := make(chan struct{})

@@ -158,6 +158,10 @@ func (m *machine) confirm() bool {
 			Ref: m.order.GetRef(), Handle: m.handle, Bootstrap: m.order.GetBootstrap(), NodeJoined: joined,
 		})
 		report := answer.GetMachine()
+		if m.mustCreateAgain(report, err) {
+			m.count("Creates repeated after a failed build")
+			return cmp.Or(m.create(ctx, m.client), "its build has failed")
+		}
 		joined = joined || report.GetState() == lathev1.MachineState_MACHINE_STATE_RUNNING
 		done := report.GetBootstrap().GetConfirmed() && report.GetBootstrap().GetState() == lathev1.BootstrapState_BOOTSTRAP_STATE_SUCCEEDED
 		return cmp.Or(m.note(report, answer.GetHandle(), err), wait.Unless(done, report))

@@ -1,0 +1,46 @@
+package chaos
+
+import (
+	"math/rand/v2"
+	"slices"
+
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
+)
+
+// This file has the work that a platform accepts and then fails.
+
+// One in lateFailureOdds of each operation fails, and so does the first.
+const lateFailureOdds = 20
+
+func lateFailures(operation string) string { return "late failures of " + operation }
+
+// failLate has the platform fail some of its work from now on.
+func (r *run) failLate(p *platform, random *rand.Rand) {
+	if p.failLateIf == nil {
+		return
+	}
+	// The simulator's lock guards hasFailed and random.
+	hasFailed := map[string]bool{}
+	p.failLateIf(func(operation, name string) bool {
+		isBuild := operation == p.failsLate[0]
+		// A clone that has reserved no name is about to fail by itself.
+		isExempt := !slices.Contains(p.failsLate, operation) || (isBuild && name == "")
+		if isExempt || (hasFailed[operation] && random.IntN(lateFailureOdds) > 0) {
+			return false
+		}
+		hasFailed[operation] = true
+		if isBuild {
+			p.failedBuilds.Store(name, true)
+		}
+		r.count(lateFailures(operation))
+		return true
+	})
+}
+
+// mustCreateAgain reports whether an answer of Bootstrap tells of a build that the platform has failed. The API then asks
+// for another Create. Without such a failure, or about a machine that has been built, that answer is wrong.
+func (m *machine) mustCreateAgain(report *lathev1.Machine, err error) bool {
+	isFailure := report.GetState() == lathev1.MachineState_MACHINE_STATE_FAILED || refusalOf(err) == machineNotFound
+	_, hasFailed := m.platform.failedBuilds.Load(m.name)
+	return isFailure && hasFailed && m.knownProviderID() == ""
+}
