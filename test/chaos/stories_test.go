@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -85,6 +86,8 @@ type machine struct {
 	createdAt          *timestamppb.Timestamp
 	// notAfter is that of the last Create, and unanswered that of the last one that may yet take effect.
 	notAfter, unanswered *timestamppb.Timestamp
+	// expiredCreates counts those whose not_after passed before they could build. Each gives the next a second more.
+	expiredCreates atomic.Int64
 }
 
 func (s story) machine(name, spec string) *machine {
@@ -121,11 +124,14 @@ func (m *machine) create(ctx context.Context, client *clients.Client) string {
 
 func (m *machine) sendCreate(ctx context.Context, client *clients.Client) (*lathev1.CreateMachineResponse, error) {
 	request := proto.CloneOf(m.order)
-	request.NotAfter = timestamppb.New(time.Now().Add(3 * time.Second))
+	request.NotAfter = timestamppb.New(time.Now().Add(time.Duration(3+m.expiredCreates.Load()) * time.Second))
 	if m.plot == held && m.platform.holds {
 		request.Bootstrap = nil
 	}
 	answer, err := client.Machines.Create(ctx, request)
+	if clients.Reason(err) == lathev1.ErrorReason_ERROR_REASON_CREATE_EXPIRED {
+		m.expiredCreates.Add(1)
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.notAfter = request.GetNotAfter()
