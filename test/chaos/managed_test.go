@@ -86,17 +86,20 @@ func whyNotReady(object client.Object, conditions []metav1.Condition) string {
 }
 
 func (s story) manage() {
+	if s.join() {
+		s.leave()
+	}
+}
+
+// join makes a Machine, and returns once its Node has joined.
+func (s story) join() bool {
 	spec := s.platform.memberSpec
 	if s.platform.name == "vsphere" {
 		spec = "addressesFromPools: [{poolRef: {apiGroup: ipam.cluster.x-k8s.io, kind: InClusterIPPool, name: lan}}], " +
 			"vsphere: {template: ubuntu-2404, interfaces: [{network: VM Network}]}"
 	}
-	s.apply(rig.MachineObjects("Lathe", s.platform.name, s.name, "restartPolicy: UnlessStopped, "+spec))
-	m := s.machine(s.name, s.platform.spec)
-	if m.awaitNode() && m.findVM() && m.expectRestart() && s.removeMachine() && s.expect(0, "leak") {
-		s.count("lifecycles")
-		s.count("of them through Cluster API")
-	}
+	s.apply(rig.MachineObjects("Lathe", s.platform.name, s.name, spec))
+	return s.awaitNode()
 }
 
 // awaitNode returns once the controller has confirmed that the LatheMachine of the story's name has joined its cluster.
@@ -110,6 +113,14 @@ func (s story) awaitNode() bool {
 		bootstrapped := meta.FindStatusCondition(machine.Status.Conditions, infrav1.BootstrappedCondition)
 		return wait.Unless(bootstrapped != nil && bootstrapped.Reason == "Confirmed", fmt.Sprint(err, machine.Status.Conditions))
 	})
+}
+
+// leave deletes the Machine of join.
+func (s story) leave() {
+	if s.expect(1, "duplicate") && s.removeMachine() && s.expect(0, "leak") {
+		s.count("lifecycles")
+		s.count("of them through Cluster API")
+	}
 }
 
 // removeMachine waits for the LatheMachine by itself, so that a violation shows whether Lathe or Cluster API is stuck.

@@ -27,8 +27,10 @@ const (
 	reborn plot = "reborn"
 	// envied has another owner try to delete the machine, and the foreign one.
 	envied plot = "envied"
-	// managed goes through Cluster API and the controller, which starts the machine again after it has been switched off.
+	// managed goes through Cluster API and the controller.
 	managed plot = "managed"
+	// switchedOff is managed with the machine switched off on its platform, so that the controller starts it again.
+	switchedOff plot = "managed-off"
 	// operated has the machine rebooted, stopped and started through three workers at once, and reads its console and the
 	// site's inventory.
 	operated plot = "operated"
@@ -74,9 +76,9 @@ const (
 	importedWarm plot = "warm-import"
 )
 
-// plots has those that a run repeats. The others are in longStories.
+// plots has those that a run repeats. The others are in longStories and releasePlots.
 var plots = []plot{
-	raced, scattered, abandoned, envied, managed, operated, handedOver, adopted, held, reborn, cloned, restored, unstamped, twinned,
+	raced, scattered, abandoned, envied, switchedOff, operated, handedOver, adopted, held, reborn, cloned, restored, unstamped, twinned,
 	moved, remarked, unmarked, templated, cleared, clustered, clusterReborn, clusterUnmarked, clusterCloned, plain,
 }
 

@@ -94,6 +94,10 @@ func (m *machine) expectBoots(want int) {
 
 // expectRestart switches a managed machine off, and requires that the controller starts it once and reports it ready.
 func (m *machine) expectRestart() bool {
+	if !m.findVM() {
+		return false
+	}
+	m.patch(&infrav1.LatheMachine{ObjectMeta: m.meta(m.name)}, `{"spec": {"restartPolicy": "UnlessStopped"}}`)
 	m.expectBoots(1)
 	m.administer("switching off "+m.name, m.vm.(operableVM).switchOff)
 	m.expectBoots(2)
