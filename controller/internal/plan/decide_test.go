@@ -430,6 +430,41 @@ func TestAMachineSetKeepsItsTemplate(t *testing.T) {
 	assert.Contains(t, decide(o).changes.keep, owned.Named(schema.GroupVersionKind{Kind: plan.MachineTemplate.Kind}, "old"))
 }
 
+func TestAGroupIsNotReadyBeforeItsRolloutShows(t *testing.T) {
+	o := readyPlan(t)
+	o.wanted.Find(plan.MachineDeployment).SetUID("a")
+	deployment, err := owned.As[clusterv1.MachineDeployment](o.wanted.Find(plan.MachineDeployment))
+	require.NoError(t, err)
+	current := clusterv1.MachineSet{
+		ObjectMeta: metav1.ObjectMeta{OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(&deployment, plan.MachineDeployment)}},
+		Spec:       clusterv1.MachineSetSpec{Template: deployment.Spec.Template},
+		Status:     clusterv1.MachineSetStatus{Replicas: new(int32(2))},
+	}
+	readyWith := func(set *clusterv1.MachineSet) string {
+		o.machineSets = []clusterv1.MachineSet{*set}
+		return summarize(decide(o)).ready
+	}
+	assert.Contains(t, readyWith(&current), "True Ready")
+
+	for field, change := range map[string]func(*clusterv1.MachineSpec){
+		"version":        func(spec *clusterv1.MachineSpec) { spec.Version = "v1.33.0" },
+		"machine":        func(spec *clusterv1.MachineSpec) { spec.InfrastructureRef.Name = "old" },
+		"kubeadm":        func(spec *clusterv1.MachineSpec) { spec.Bootstrap.ConfigRef.Name = "old" },
+		"failure domain": func(spec *clusterv1.MachineSpec) { spec.FailureDomain = "old" },
+	} {
+		old := current.DeepCopy()
+		change(&old.Spec.Template.Spec)
+		assert.Contains(t, readyWith(old), "False WaitingForWorkers: prod-a has 0 of 2", field)
+
+		empty := old.DeepCopy()
+		empty.Status.Replicas = new(int32(0))
+		assert.Contains(t, readyWith(empty), "True Ready", "an empty MachineSet with another "+field)
+
+		old.OwnerReferences[0].UID = "b"
+		assert.Contains(t, readyWith(old), "True Ready", "another group's MachineSet with another "+field)
+	}
+}
+
 func TestSpecMadeComesFromTheCluster(t *testing.T) {
 	o := readyPlan(t)
 	o.plan.Spec.Made = nil

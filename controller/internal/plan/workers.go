@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -50,8 +51,10 @@ func decideWorkersReady(o observed, d *decision) (condition.Condition, error) {
 		}
 		status := deployment.Status
 		wanted := ptr.Deref(deployment.Spec.Replicas, 0)
-		ready := min(ptr.Deref(status.ReadyReplicas, 0), ptr.Deref(status.UpToDateReplicas, 0))
-		if status.ObservedGeneration != deployment.Generation || ready != wanted || ptr.Deref(status.Replicas, 0) != wanted {
+		existing := ptr.Deref(status.Replicas, 0)
+		current := max(existing-outdatedReplicas(&deployment, o.machineSets), 0)
+		ready := min(ptr.Deref(status.ReadyReplicas, 0), ptr.Deref(status.UpToDateReplicas, 0), current)
+		if status.ObservedGeneration != deployment.Generation || ready != wanted || existing != wanted {
 			behind = append(behind, fmt.Sprintf("%s has %d of %d machines ready and up to date", deployment.Name, ready, wanted))
 		}
 	}
@@ -63,4 +66,19 @@ func decideWorkersReady(o observed, d *decision) (condition.Condition, error) {
 		return stuck.explain(condition.WaitingForWorkers.Waiting("%s", strings.Join(behind, "; "))), nil
 	}
 	return stuck.explain(condition.Ready.Good("every group is ready and up to date")), nil
+}
+
+// outdatedReplicas counts the machines that a MachineDeployment has yet to replace. Its own status does not tell at
+// first: Cluster API reports a new spec as observed while the old machines still count as up to date.
+func outdatedReplicas(deployment *clusterv1.MachineDeployment, sets []clusterv1.MachineSet) (count int32) {
+	wanted := deployment.Spec.Template.Spec
+	for _, set := range sets {
+		has := set.Spec.Template.Spec
+		isCurrent := has.Version == wanted.Version && has.FailureDomain == wanted.FailureDomain &&
+			has.InfrastructureRef == wanted.InfrastructureRef && has.Bootstrap.ConfigRef == wanted.Bootstrap.ConfigRef
+		if metav1.IsControlledBy(&set, deployment) && !isCurrent {
+			count += ptr.Deref(set.Status.Replicas, 0)
+		}
+	}
+	return count
 }
