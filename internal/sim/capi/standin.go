@@ -122,9 +122,7 @@ func (s standIn) report(ctx context.Context, plane *controlplanev1.KubeadmContro
 	})
 	base := plane.DeepCopy()
 	switch _, paused := plane.Annotations[clusterv1.PausedAnnotation]; {
-	case plane.DeletionTimestamp != nil:
-		delete(plane.Annotations, clusterv1.PausedAnnotation)
-	case metav1.HasAnnotation(plane.ObjectMeta, RealManagerKey):
+	case plane.DeletionTimestamp != nil, metav1.HasAnnotation(plane.ObjectMeta, RealManagerKey):
 		// Were the control plane still reported as initialized, the real manager would wait for etcd at each reconcile.
 		if paused && meta.IsStatusConditionTrue(plane.Status.Conditions, controlplanev1.KubeadmControlPlaneInitializedCondition) {
 			meta.RemoveStatusCondition(&plane.Status.Conditions, controlplanev1.KubeadmControlPlaneInitializedCondition)
