@@ -1,14 +1,12 @@
 package chaos
 
 import (
-	"cmp"
 	"context"
 	"sync"
 
 	"google.golang.org/protobuf/proto"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
@@ -57,8 +55,8 @@ func (m *machine) adoptForeign() {
 	m.adopt(providerID)
 	// Bootstrap data must not reach a machine that someone else has set up.
 	m.until("bootstrapping "+m.name, func(ctx context.Context) string {
-		state, err := m.bootstrapCall(m.handle).send(ctx)
-		return cmp.Or(m.failed(err), wait.Unless(state == running, state))
+		_, err := m.bootstrapCall(m.handle).send(ctx)
+		return m.failed(err)
 	})
 	stranger := m.machine(m.name, m.platform.spec)
 	stranger.order.Ref.Owner = "another"

@@ -158,7 +158,7 @@ func (i *vmImport) cutOver() bool {
 	if i.plot != importedWarm {
 		return true
 	}
-	if !i.awaitReason("WaitingForCutover") || !i.expectSource(true) {
+	if !i.awaitState("WaitingForCutover", "CopyingPaused") || !i.expectSource(true) {
 		return false
 	}
 	i.patch(i.object(), `{"spec": {"powerOffSource": true, "cutover": "2001-01-01T00:00:00Z"}}`)
@@ -167,20 +167,21 @@ func (i *vmImport) cutOver() bool {
 }
 
 func (i *vmImport) finish() bool {
-	return i.awaitReason("Imported") && i.expectSource(false) && i.expectOneRun()
+	return i.awaitState("Imported", infrav1.VMImportSucceeded) && i.expectSource(false) && i.expectOneRun()
 }
 
-// awaitReason waits for a reason of the Ready condition. It is a violation if the import ends with another.
-func (i *vmImport) awaitReason(want string) bool {
-	return i.until(i.name+" to be at "+want, func(ctx context.Context) string {
+// awaitState waits for a reason of the Ready condition and a phase of the VM. It is a violation if the import ends first.
+func (i *vmImport) awaitState(reason, phase string) bool {
+	return i.until(i.name+" to be at "+reason, func(ctx context.Context) string {
 		object := i.object()
 		err := i.management.Client.Get(ctx, client.ObjectKeyFromObject(object), object)
-		ready := meta.FindStatusCondition(object.Status.Conditions, infrav1.ReadyCondition)
-		isThere := ready != nil && ready.Reason == want
-		if object.Status.Finished && !isThere {
-			i.violate("wrong answer", "%s has ended before %s: %v", i.name, want, ready)
+		status := object.Status
+		ready := meta.FindStatusCondition(status.Conditions, infrav1.ReadyCondition)
+		isThere := ready != nil && ready.Reason == reason && len(status.VMs) == 1 && status.VMs[0].Phase == phase
+		if status.Finished && !isThere {
+			i.violate("wrong answer", "%s has ended before %s: %v", i.name, reason, status)
 		}
-		return wait.Unless(isThere, fmt.Sprint(err, ready))
+		return wait.Unless(isThere, fmt.Sprint(err, status))
 	})
 }
 

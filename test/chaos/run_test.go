@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/cluster-api-lathe/lathe/clients"
 	"github.com/cluster-api-lathe/lathe/internal/sim/loopback"
@@ -226,7 +228,13 @@ func (r *run) requireStories(lives int, long []story) {
 
 var growthMetrics = []string{"go_goroutines", "process_open_fds"}
 
-// usage has each of growthMetrics, once idle connections have been closed.
+// The controller watches the kinds that plans and imports make only from their first use, and logs each such watch.
+var lateWatch = regexp.MustCompile(`"Starting EventSource","controller":"\w+".*"source":\{"Type":\{[^}]*\}`)
+
+// goroutinesPerWatch is what client-go and controller-runtime start for an informer with one handler.
+const goroutinesPerWatch = 11
+
+// usage has each of growthMetrics, once idle connections have been closed. It leaves out one late watch of each kind.
 func (r *run) usage(program *rig.Program) (values []float64) {
 	for _, p := range r.platforms {
 		p.server.CloseIdle()
@@ -234,6 +242,8 @@ func (r *run) usage(program *rig.Program) (values []float64) {
 	for _, metric := range growthMetrics {
 		values = append(values, program.Metric(metric))
 	}
+	watches := sets.New(lateWatch.FindAllString(program.String(), -1)...)
+	values[0] -= float64(goroutinesPerWatch * watches.Len())
 	return values
 }
 
