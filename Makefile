@@ -109,9 +109,9 @@ plan-diffs: kubernetes cluster-api
 	go test ./test/capi -v -count=1 -parallel 4 -timeout 30m -run TestPlanDiff -args -every-edit
 
 # This skips the parts that bin/chaos shows to have passed on the same code. SEEDS=1 replays one seed and nothing else, and
-# SEEDS=0 runs all but the seeds. Those two skip nothing.
+# SEEDS=0 runs all but the seeds. Those two skip nothing. GOGC trades memory for time in every program of the run.
 chaos: kubernetes cluster-api
-	go test ./test/chaos -v -count=1 -parallel 4 -timeout 0 $(if $(filter 1,$(SEEDS)),-run '^TestChaos$$') \
+	GOGC=400 go test ./test/chaos -v -count=1 -parallel 4 -timeout 0 $(if $(filter 1,$(SEEDS)),-run '^TestChaos$$') \
 		-args -seed $(SEED) -seeds $(SEEDS) -lives $(LIVES) -results $(CURDIR)/bin/chaos \
 		$(if $(filter 1,$(SEEDS)),,-safeguards) $(if $(filter 0 1,$(SEEDS)),,-resume)
 

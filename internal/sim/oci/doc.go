@@ -10,10 +10,14 @@ type Doc map[string]any
 
 // Text returns a string or a number, or "" if the key is absent.
 func (d Doc) Text(key string) string {
-	if d[key] == nil {
+	switch value := d[key].(type) {
+	case nil:
 		return ""
+	case string:
+		return value
+	default:
+		return fmt.Sprint(value)
 	}
-	return fmt.Sprint(d[key])
 }
 
 func asDoc(value any) Doc {

@@ -70,17 +70,21 @@ func (a *answer) write(w http.ResponseWriter) {
 		w.Header().Set(name, value)
 	}
 	w.WriteHeader(a.status)
-	if a.body != nil {
-		_ = json.NewEncoder(w).Encode(a.body) // The client may have gone.
-	} else {
+	// After an error, the client has gone.
+	switch body := a.body.(type) {
+	case nil:
 		_, _ = w.Write(a.text)
+	case json.RawMessage:
+		_, _ = w.Write(body)
+	default:
+		_ = json.NewEncoder(w).Encode(body)
 	}
 }
 
 // route serves an operation, under the SDK's name for it.
 func (c *Cloud) route(operation, pattern string, serve func(*request) *answer) {
 	c.routes.HandleFunc(pattern, func(w http.ResponseWriter, raw *http.Request) {
-		r, refusal := readRequest(raw)
+		r, refusal := c.readRequest(raw)
 		if refusal != nil {
 			refusal.write(w)
 			return
@@ -110,7 +114,7 @@ func (c *Cloud) route(operation, pattern string, serve func(*request) *answer) {
 	})
 }
 
-func readRequest(raw *http.Request) (*request, *answer) {
+func (c *Cloud) readRequest(raw *http.Request) (*request, *answer) {
 	r := &request{Request: raw}
 	var err error
 	r.raw, err = io.ReadAll(io.LimitReader(raw.Body, 1<<20))
@@ -120,7 +124,7 @@ func readRequest(raw *http.Request) (*request, *answer) {
 	if err != nil {
 		return nil, refuse(http.StatusBadRequest, "CannotParseRequest", "Incorrectly formatted request.")
 	}
-	if !r.isSigned() {
+	if !r.isSignedBy(c.key()) {
 		return nil, notAuthenticated()
 	}
 	if len(raw.Header.Get("opc-retry-token")) > 64 {
@@ -142,7 +146,7 @@ func (r *request) signatureParameters() map[string]string {
 	return parameters
 }
 
-func (r *request) isSigned() bool {
+func (r *request) isSignedBy(key *rsa.PrivateKey) bool {
 	parameters := r.signatureParameters()
 	needed, signed := []string{"date", "(request-target)", "host"}, strings.Fields(parameters["headers"])
 	if r.Method == http.MethodPost || r.Method == http.MethodPut {
@@ -161,7 +165,7 @@ func (r *request) isSigned() bool {
 	date, err := http.ParseTime(r.Header.Get("date"))
 	return err == nil && time.Since(date).Abs() < 5*time.Minute && slices.Equal(signed, needed) && parameters["algorithm"] == "rsa-sha256" &&
 		slices.Contains([]string{Tenancy + "/" + User + "/" + Fingerprint, "ST$" + SessionToken}, parameters["keyId"]) &&
-		rsa.VerifyPKCS1v15(&userKey().PublicKey, crypto.SHA256, sum[:], signature) == nil
+		rsa.VerifyPKCS1v15(&key.PublicKey, crypto.SHA256, sum[:], signature) == nil
 }
 
 // emptyString returns the path of a field that is set to "", which OCI validates as a value.

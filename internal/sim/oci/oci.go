@@ -51,6 +51,10 @@ type Options struct {
 	Guests guest.Host
 	// PageSize is the most items in a page. The default is 100.
 	PageSize int
+	// ListEndedFor, if set, is how long lists show a resource after it has ended. On OCI that is hours.
+	ListEndedFor time.Duration
+	// ShortKey gives the user a key of 1,024 bits, which OCI would refuse. A long test then spends far less time on signing.
+	ShortKey bool
 	// RefusesLegacyMetadata refuses a launch that leaves version 1 of the metadata service on, as some tenancies do
 	// (kubernetes-sigs/image-builder#2031).
 	RefusesLegacyMetadata bool
@@ -139,15 +143,31 @@ type appointment struct {
 	happen func() bool
 }
 
-// userKey is shared, since making one takes a while.
-var userKey = sync.OnceValue(func() *rsa.PrivateKey {
-	key, _ := rsa.GenerateKey(rand.Reader, 2048) // It fails only for too few bits.
-	return key
-})
+// The keys are shared, since making one takes a while.
+var userKey, shortKey = keyOnDemand(2048), keyOnDemand(1024)
 
-// Key returns the user's private key, as PEM.
-func Key() string {
-	return string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(userKey())}))
+func keyOnDemand(bits int) func() *rsa.PrivateKey {
+	return sync.OnceValue(func() *rsa.PrivateKey {
+		key, _ := rsa.GenerateKey(rand.Reader, bits) // It fails only for too few bits.
+		return key
+	})
+}
+
+// Key returns the user's private key in every simulator without Options.ShortKey, as PEM.
+func Key() string { return encodeKey(userKey()) }
+
+// Key returns the user's private key in this simulator, as PEM.
+func (c *Cloud) Key() string { return encodeKey(c.key()) }
+
+func (c *Cloud) key() *rsa.PrivateKey {
+	if c.options.ShortKey {
+		return shortKey()
+	}
+	return userKey()
+}
+
+func encodeKey(key *rsa.PrivateKey) string {
+	return string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)}))
 }
 
 func newID(kind string) string { return "ocid1." + kind + ".oc1.phx." + strings.ToLower(rand.Text()) }

@@ -51,7 +51,7 @@ func OCI(t testing.TB, options oci.Options) (*oci.Cloud, Site) {
 	t.Cleanup(sim.Close)
 	return sim, site("oci", map[string]any{
 		"compartmentId": sim.Compartment, "region": oci.Region, "tenancy": oci.Tenancy, "user": oci.User, "fingerprint": oci.Fingerprint,
-		"key": oci.Key(), "endpoints": map[string]string{"all": sim.URL}, "ca": sim.CA(),
+		"key": sim.Key(), "endpoints": map[string]string{"all": sim.URL}, "ca": sim.CA(),
 	})
 }
 
