@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/cluster-api-lathe/lathe/clients"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/test/internal/rig"
@@ -25,6 +26,8 @@ type cluster struct {
 	handle  string
 	// notAfter is that of the last Ensure, and unanswered that of the last one that failed.
 	notAfter, unanswered *timestamppb.Timestamp
+	// expiredEnsures counts those whose not_after passed before they could build. Each gives the next a second more.
+	expiredEnsures int
 }
 
 func (s story) newCluster() *cluster {
@@ -37,8 +40,11 @@ func (s story) newCluster() *cluster {
 
 func (c *cluster) ensure() bool {
 	return c.until("making cluster "+c.name, func(ctx context.Context) string {
-		c.notAfter = timestamppb.New(time.Now().Add(3 * time.Second))
+		c.notAfter = timestamppb.New(time.Now().Add(time.Duration(3+c.expiredEnsures) * time.Second))
 		answer, err := c.client.Clusters.Ensure(ctx, &lathev1.EnsureClusterRequest{Ref: c.ref, Handle: c.handle, Spec: c.spec, NotAfter: c.notAfter})
+		if clients.Reason(err) == lathev1.ErrorReason_ERROR_REASON_CREATE_EXPIRED {
+			c.expiredEnsures++
+		}
 		if err != nil {
 			c.unanswered = c.notAfter
 			return c.failed(err)
