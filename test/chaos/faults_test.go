@@ -154,11 +154,11 @@ func (r *run) inflict(faults []fault) {
 }
 
 // degradePlatforms has the platforms fail late and lag, until restore.
-func (r *run) degradePlatforms() (restore func()) {
+func (r *run) degradePlatforms(lives int) (restore func()) {
 	ctx, cancel := context.WithCancel(r.ctx)
 	var lagging sync.WaitGroup
 	for i, p := range r.platforms {
-		r.failLate(p, rand.New(rand.NewPCG(r.seed, uint64(100+i))))
+		r.failLate(p, p.lateOperations(lives), rand.New(rand.NewPCG(r.seed, uint64(100+i))))
 		lagging.Go(func() { r.lagRepeatedly(ctx, p) })
 	}
 	return func() {
@@ -168,11 +168,11 @@ func (r *run) degradePlatforms() (restore func()) {
 }
 
 // requireEveryFault fails if a kind of fault that depends on Lathe's requests has never taken effect.
-func (r *run) requireEveryFault() {
+func (r *run) requireEveryFault(lives int) {
 	kinds := []string{"lost answers", "throttles", "delays"}
 	for _, p := range r.platforms {
 		kinds = append(kinds, staleAnswers(p))
-		for _, operation := range p.failsLate {
+		for _, operation := range p.lateOperations(lives) {
 			kinds = append(kinds, lateFailures(operation))
 		}
 	}

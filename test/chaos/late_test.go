@@ -3,6 +3,7 @@ package chaos
 import (
 	"math/rand/v2"
 	"slices"
+	"strings"
 
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
@@ -14,18 +15,33 @@ const lateFailureOdds = 20
 
 func lateFailures(operation string) string { return "late failures of " + operation }
 
-// failLate has the platform fail some of its work from now on.
-func (r *run) failLate(p *platform, random *rand.Rand) {
-	if p.failLateIf == nil {
+// lateOperations returns those that fail on a platform in a run of so many lifecycles.
+func (p *platform) lateOperations(lives int) []string {
+	if p.failsLateOnce == "" || lives <= 2*shortRun {
+		return p.failsLate
+	}
+	return append(slices.Clone(p.failsLate), p.failsLateOnce)
+}
+
+// failLate has the platform fail some of those operations from now on.
+func (r *run) failLate(p *platform, operations []string, random *rand.Rand) {
+	if len(operations) == 0 {
 		return
 	}
 	// The simulator's lock guards hasFailed and random.
 	hasFailed := map[string]bool{}
 	p.failLateIf(func(operation, name string) bool {
 		isBuild := operation == p.failsLate[0]
-		// A clone that has reserved no name is about to fail by itself.
-		isExempt := !slices.Contains(p.failsLate, operation) || (isBuild && name == "")
-		if isExempt || (hasFailed[operation] && random.IntN(lateFailureOdds) > 0) {
+		switch {
+		case !slices.Contains(operations, operation):
+			return false
+		case isBuild && name == "":
+			// A clone that has reserved no name is about to fail by itself.
+			return false
+		case operation == p.failsLateOnce && (hasFailed[operation] || strings.Contains(name, string(planned))):
+			// A plan's story is the longest already.
+			return false
+		case hasFailed[operation] && random.IntN(lateFailureOdds) > 0:
 			return false
 		}
 		hasFailed[operation] = true

@@ -70,7 +70,7 @@ func runWithRecord(m *testing.M) (err error) {
 }
 
 // runPart runs a long part of `make chaos` as a subtest, unless it has passed before. The name must have each flag that
-// changes what the part does. The part may fill in the figures of its result.
+// changes what the part does. The part may fill in the figures of its result, and must not call t.Parallel.
 func runPart(t *testing.T, name string, part func(*testing.T, *result)) {
 	if results != nil && results.skip(name) {
 		return

@@ -63,6 +63,8 @@ type platform struct {
 	// is the simulator's hook for that.
 	failsLate  []string
 	failLateIf func(fails func(operation, name string) bool)
+	// failsLateOnce is one more, which Lathe repeats only after a minute. It fails once, and only in a long run.
+	failsLateOnce string
 	// failedBuilds has the names of the machines whose build was failed so.
 	failedBuilds sync.Map
 
@@ -154,9 +156,10 @@ func (r *run) startOCI(t *testing.T) *platform {
 		throttle:    answer(http.StatusTooManyRequests, `{"code": "TooManyRequests", "message": "slow down"}`),
 		refuseLogin: answer(http.StatusUnauthorized, `{"code": "NotAuthenticated", "message": "the token has expired"}`),
 		// InstanceAction fails only where it starts an instance.
-		failsLate:  []string{"LaunchInstance", "InstanceAction", "CreateBackend", "DeleteBackend", "DeleteLoadBalancer"},
-		failLateIf: sim.FailLateIf,
-		isWatch:    func(*http.Request, []byte) bool { return false },
+		failsLate:     []string{"LaunchInstance", "InstanceAction", "CreateBackend", "DeleteBackend", "DeleteLoadBalancer"},
+		failsLateOnce: "CreateLoadBalancer",
+		failLateIf:    sim.FailLateIf,
+		isWatch:       func(*http.Request, []byte) bool { return false },
 		freezeLists: func() func() int {
 			before, catchUp := sim.StaleLists(), sim.FreezeLists()
 			return func() int {

@@ -116,19 +116,19 @@ func (r *run) playWithFaults(release *rig.Rig, lives int) []string {
 	defer background.Wait()
 	defer r.abort()
 
-	upgradeLives := r.upgradeFrom(release, random, 1+lives/30)
+	upgradeLives := r.upgradeFrom(release, random, 1+lives/60)
 	baseline := r.baseline()
 	stories, faults := r.plan(random, lives), r.planFaults(random, lives)
 	long := r.longStories(lives)
 	defer r.meddleWithForklift()()
-	restorePlatforms := r.degradePlatforms()
+	restorePlatforms := r.degradePlatforms(lives)
 	r.play(withLongStories(stories, long), faults)
 	restorePlatforms()
 	r.checkPlatforms()
 	r.checkGrowth(baseline)
 	if r.ctx.Err() == nil {
 		require.Equal(r, upgradeLives+lives, r.counts["lifecycles"])
-		r.requireEveryFault()
+		r.requireEveryFault(lives)
 		r.requireStories(lives, long)
 	}
 	return r.report()

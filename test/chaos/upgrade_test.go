@@ -87,19 +87,16 @@ func (u *upgrade) keepBusy(stories int) bool {
 	return u.ctx.Err() == nil
 }
 
-// stop ends a program as a rolling update does, or kills it, as the end of its grace period does.
-func (u *upgrade) stop(program *rig.Program) {
-	signals := []os.Signal{syscall.SIGTERM, os.Kill}
-	program.Stop(signals[u.random.IntN(len(signals))])
-}
-
+// replaceWorker ends the old one as a rolling update does, or kills it, as the end of its grace period does.
 func (u *upgrade) replaceWorker(i int) {
-	u.stop(u.workers[i])
+	signals := []os.Signal{syscall.SIGTERM, os.Kill}
+	u.workers[i].Stop(signals[u.random.IntN(len(signals))])
 	u.workers[i] = u.Worker(u.workers[i].Address)
 }
 
+// replaceController kills the old one, which can take half a minute to stop by itself while it is busy.
 func (u *upgrade) replaceController() {
-	u.stop(u.controller)
+	u.controller.Stop(os.Kill)
 	u.startController()
 }
 
