@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util"
@@ -18,16 +19,13 @@ import (
 // apply patches the status, and then performs the next action if it is due. The status comes first, so that it is true
 // while a call hangs. The next reconcile decides on the action's result.
 func (r *reconciler) apply(ctx context.Context, o *observed, d decision) (reconcile.Result, error) {
-	changed, readyChanged := withStatus(o, d)
-	if err := r.Patch(ctx, o.object, changed); err != nil {
+	isStored, err := r.storeStatus(ctx, o, d)
+	if err != nil {
 		return reconcile.Result{}, objects.IgnoreStale(err)
-	}
-	if readyChanged {
-		r.RecordEvent(changed, d.ready())
 	}
 
 	switch {
-	case d.next.action == "":
+	case !isStored, d.next.action == "":
 		return reconcile.Result{}, nil
 	case d.next.at.After(o.now):
 		return r.RequeueAt(d.next.at), nil
@@ -44,6 +42,41 @@ func (r *reconciler) apply(ctx context.Context, o *observed, d decision) (reconc
 		return answered, err
 	})
 	return result, nil
+}
+
+// The queues of status patches. They keep one namespace's burst from filling the API server, where all others would wait
+// behind it. Readiness and trouble have their own, so that they do not wait behind the steps of other machines.
+const (
+	stepsQueue    = "status: steps"
+	outcomesQueue = "status: outcomes"
+)
+
+// storeStatus patches the status if it has changed. It returns false if the patch has to wait for its turn, which brings
+// another reconcile.
+func (r *reconciler) storeStatus(ctx context.Context, o *observed, d decision) (isStored bool, err error) {
+	changed, readyChanged := withStatus(o, d)
+	key := client.ObjectKeyFromObject(o.object)
+	if equality.Semantic.DeepEqual(o.object.Status, changed.Status) {
+		return true, nil
+	}
+
+	queue := stepsQueue
+	if ready := d.ready(); ready.IsTrue() || ready.Warning {
+		queue = outcomesQueue
+		r.sites.StopWaiting(key, stepsQueue)
+	}
+	release, ok := r.sites.TryAcquire(key, queue)
+	if !ok {
+		return false, nil
+	}
+	defer release()
+	if err := r.Patch(ctx, o.object, changed); err != nil {
+		return false, err
+	}
+	if readyChanged {
+		r.RecordEvent(changed, d.ready())
+	}
+	return true, nil
 }
 
 // queueFor returns the queue of an action that leaves the management cluster, and so may hang. Deletes and

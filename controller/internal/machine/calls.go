@@ -26,7 +26,7 @@ func (r *reconciler) createVM(ctx context.Context, o *observed) (answer, error) 
 		return answer{}, err
 	}
 	request.Spec.StaticAddresses = append(request.Spec.StaticAddresses, staticAddresses(o.poolAddresses)...)
-	if o.bootstrapData != nil {
+	if o.hasData {
 		request.Bootstrap, err = r.prepareBootstrap(ctx, o)
 		if err != nil {
 			return answer{}, err

@@ -44,10 +44,11 @@ import (
 
 type reconciler struct {
 	objects.Env
-	controller controller.Controller
-	sites      *sites.Source
-	workloads  *nodes.Clusters
-	actions    objects.Runner[action, answer]
+	controller  controller.Controller
+	sites       *sites.Source
+	workloads   *nodes.Clusters
+	dataSecrets *dataSecrets
+	actions     objects.Runner[action, answer]
 	// controlPlaneTurn is held while a control-plane machine takes its turn to leave a host.
 	controlPlaneTurn sync.Mutex
 }
@@ -60,6 +61,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if object == nil || !r.MatchesWatchFilter(object) {
 		r.sites.Unsubscribe(request.NamespacedName)
 		r.workloads.Release(request.NamespacedName)
+		r.dataSecrets.forget(request.NamespacedName)
 		r.actions.Forget(request.NamespacedName)
 		return reconcile.Result{}, nil
 	}

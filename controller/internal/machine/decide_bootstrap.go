@@ -18,7 +18,7 @@ func decideBootstrap(o *observed, d *decision, report sites.Report) {
 	hasStepsLeft := vm.GetNext().GetCall() == lathev1.Call_CALL_BOOTSTRAP
 	isUnconfirmed := vm.GetState() == stateRunning && !vm.GetBootstrap().GetConfirmed()
 	switch {
-	case lacksData(vm) && o.bootstrapData != nil:
+	case lacksData(vm) && o.hasData:
 		d.schedule(o, deliverData, firstDueAt(o, deliverData, report))
 	case lacksData(vm):
 		if hasStepsLeft && vm.GetState() != stateHeld {

@@ -43,7 +43,7 @@ func decideCreateAt(o *observed, d *decision, notBefore time.Time) {
 		d.showProblem(o, condition.Deleting.Waiting("its Machine is being deleted, so nothing is built"))
 	case invalid != nil:
 		d.showProblem(o, condition.InvalidSpec.Trouble("%v", invalid))
-	case needsData && o.bootstrapData == nil:
+	case needsData && !o.hasData:
 		waitForData(o, d)
 	// The binding is saved before anything is made, so that deletion can find it all, whenever the controller stops.
 	// Create saves it itself, so only address claims need a write of its own.
@@ -105,7 +105,7 @@ func isHalfDeleted(o *observed) bool {
 func waitForData(o *observed, d *decision) {
 	switch name := o.dataSecretName(); {
 	case name != "":
-		d.showProblem(o, condition.WaitingForBootstrapData.Waiting("waiting for Secret %s to exist with the key value", name))
+		d.showProblem(o, waitingForSecret(name))
 		// Bootstrap Secrets are not watched, so that the controller need not cache them.
 		d.alsoConsider(recheckSoon(o))
 	case !util.IsControlPlaneMachine(o.machine) && !objects.IsControlPlaneInitialized(o.cluster):

@@ -97,7 +97,7 @@ func TestBeforeTheVMExists(t *testing.T) {
 			given(withData, noData, func(o *observed) { o.machine.Labels = map[string]string{clusterv1.MachineControlPlaneLabel: ""} }),
 			"False WaitingForBootstrapData", "",
 		},
-		{"the Secret is missing", given(withData, func(o *observed) { o.bootstrapData = nil }), "False WaitingForBootstrapData", "Recheck in 5s"},
+		{"the Secret is missing", given(withData, func(o *observed) { o.hasData = false }), "False WaitingForBootstrapData", "Recheck in 5s"},
 
 		{"no claim", given(bound, pool(nil, nil)), "False Creating", "ClaimAddresses"},
 		{"no address", given(bound, pool(&ipamv1.IPAddressClaim{}, nil)), "False WaitingForIPAddress", ""},
@@ -165,7 +165,7 @@ func TestWhileTheVMIsBuiltAndBootstrapped(t *testing.T) {
 		{"a provider ID is saved first", given(created, event(held)), "", "SaveBinding"},
 
 		{"held", given(built, noData, event(held)), "False WaitingForControlPlane", ""},
-		{"held, and the Secret is missing", given(built, event(held), func(o *observed) { o.bootstrapData = nil }), "False WaitingForBootstrapData", "Recheck in 5s"},
+		{"held, and the Secret is missing", given(built, event(held), func(o *observed) { o.hasData = false }), "False WaitingForBootstrapData", "Recheck in 5s"},
 		{"held, and there is data", given(built, event(held)), "False WaitingForData", "DeliverData"},
 		{"held, and the data was sent", given(built, event(held), answered(deliverData, held)), "False WaitingForData", "DeliverData in 3s"},
 		{"held, and the data is refused", given(built, event(held), refused(deliverData, "INVALID_SPEC", "TROUBLE")), "False InvalidSpec", "DeliverData in 500ms"},

@@ -37,15 +37,15 @@ type change func(*observed)
 // newObserved is a new machine with its owners, its bootstrap data and a site that works.
 func newObserved() *observed {
 	o := &observed{
-		now:           now,
-		object:        &infrav1.LatheMachine{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "a"}},
-		machine:       &clusterv1.Machine{ObjectMeta: metav1.ObjectMeta{Name: "a"}},
-		cluster:       &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: "c"}},
-		latheCluster:  &infrav1.LatheCluster{},
-		site:          sites.Snapshot{Live: true, Client: &clients.Client{}},
-		attempts:      map[action]backoff.Attempt[answer]{},
-		newOwnerID:    "c/1",
-		bootstrapData: &corev1.Secret{},
+		now:          now,
+		object:       &infrav1.LatheMachine{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "a"}},
+		machine:      &clusterv1.Machine{ObjectMeta: metav1.ObjectMeta{Name: "a"}},
+		cluster:      &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: "c"}},
+		latheCluster: &infrav1.LatheCluster{},
+		site:         sites.Snapshot{Live: true, Client: &clients.Client{}},
+		attempts:     map[action]backoff.Attempt[answer]{},
+		newOwnerID:   "c/1",
+		hasData:      true,
 	}
 	o.object.Spec.Blocks = infrav1.Blocks{"vsphere": json.RawMessage(`{"template": "ubuntu"}`)}
 	o.machine.Spec.Bootstrap.DataSecretName = new("data")
@@ -82,7 +82,7 @@ func deleted(o *observed) { o.object.DeletionTimestamp = new(metav1.NewTime(now)
 
 func noData(o *observed) {
 	o.machine.Spec.Bootstrap.DataSecretName = nil
-	o.bootstrapData = nil
+	o.hasData = false
 }
 
 func otherSite(o *observed) { o.object.Spec.Site = &infrav1.Site{Name: "other"} }

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -44,7 +43,7 @@ type observed struct {
 	// These are read only while the machine may need them.
 	newOwnerID    string
 	hasNamesake   bool
-	bootstrapData *corev1.Secret
+	hasData       bool
 	poolAddresses []poolAddress
 	node          observedNode
 
@@ -152,7 +151,7 @@ func (r *reconciler) observeSite(ctx context.Context, o *observed) (sites.Snapsh
 	return r.sites.Subscribe(client.ObjectKeyFromObject(o.object), resolved, o.nameAtSite()), nil
 }
 
-// observeBuildInputs reads what a VM is made from. Most of these reads go to the API server, so each is made only while
+// observeBuildInputs reads what a VM is made from. Some of these reads go to the API server, so each is made only while
 // it is needed.
 func (r *reconciler) observeBuildInputs(ctx context.Context, o *observed) error {
 	var err error
@@ -170,15 +169,9 @@ func (r *reconciler) observeBuildInputs(ctx context.Context, o *observed) error 
 		}
 	}
 	if mayCreate || lacksData(latestReport(o).Machine) {
-		secret, err := objects.Find[corev1.Secret](ctx, r.APIReader, o.object.Namespace, o.dataSecretName())
-		if err != nil {
-			return fmt.Errorf("reading the bootstrap data: %w", err)
-		}
-		if secret != nil && len(secret.Data["value"]) > 0 {
-			o.bootstrapData = secret
-		}
+		o.hasData, err = r.dataSecrets.exists(ctx, o)
 	}
-	return nil
+	return err
 }
 
 // ownerID returns the owner id that a cluster's machines share. A move changes the Cluster's UID, from which a new id

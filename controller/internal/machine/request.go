@@ -1,7 +1,6 @@
 package machine
 
 import (
-	"context"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -52,21 +51,4 @@ func clusterSpecApplies(o *observed) bool {
 	}
 	// Lathe makes nothing for an externally managed LatheCluster, which has no binding. Only a block of its own applies.
 	return cluster.Binding != nil || len(cluster.Blocks) > 0
-}
-
-// dataFormats maps the format in a bootstrap Secret to the worker's. Any other is delivered unread.
-var dataFormats = map[string]string{"": "", "cloud-config": "CloudConfig", "ignition": "Ignition"}
-
-// prepareBootstrap returns the observed bootstrap Secret for a request, with the SSH check if the spec asks for one.
-func (r *reconciler) prepareBootstrap(ctx context.Context, o *observed) (*lathev1.BootstrapData, error) {
-	format, known := dataFormats[string(o.bootstrapData.Data["format"])]
-	if !known {
-		format = "Opaque"
-	}
-	check, err := r.ensureSSHCheck(ctx, o)
-	if err != nil {
-		return nil, err
-	}
-	content := &lathev1.BootstrapData_Data{Data: o.bootstrapData.Data["value"]}
-	return &lathev1.BootstrapData{Content: content, Format: format, Check: check}, nil
 }

@@ -47,7 +47,7 @@ func Add(ctx context.Context, mgr manager.Manager, env objects.Env, workloads *n
 	machinesOf := func(ctx context.Context, cluster client.Object) []reconcile.Request {
 		return env.Lookup(ctx, list, cluster.GetNamespace(), objects.ByCluster, cluster.GetName())
 	}
-	r := &reconciler{Env: env, sites: env.Sites.NewSource(), workloads: workloads}
+	r := &reconciler{Env: env, sites: env.Sites.NewSource(), workloads: workloads, dataSecrets: newDataSecrets(env.APIReader)}
 	r.actions.Limiter = r.sites.Limiter
 	r.actions.Clock = env.Clock
 	r.controller, err = builder.ControllerManagedBy(mgr).

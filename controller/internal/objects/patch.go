@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -118,9 +119,8 @@ func waitForVersion(ctx context.Context, cache client.Reader, written client.Obj
 
 // waitForCache returns once the cached object passes a test, or is gone.
 func waitForCache(ctx context.Context, cache client.Reader, object client.Object, passes func(cached client.Object) (bool, error)) error {
-	cached := object.DeepCopyObject().(client.Object)
 	err := wait.PollUntilContextTimeout(ctx, cachePollInterval, cacheTimeout, true, func(ctx context.Context) (bool, error) {
-		err := cache.Get(ctx, client.ObjectKeyFromObject(object), cached, client.UnsafeDisableDeepCopy)
+		cached, err := readCached(ctx, cache, object)
 		if err != nil {
 			return true, client.IgnoreNotFound(err)
 		}
@@ -135,8 +135,11 @@ func waitForCache(ctx context.Context, cache client.Reader, object client.Object
 	return nil
 }
 
+// readCached returns the cache's version of an object. It shares its memory with the cache, and must not be changed.
 func readCached(ctx context.Context, cache client.Reader, object client.Object) (client.Object, error) {
-	cached := object.DeepCopyObject().(client.Object)
+	cached := reflect.New(reflect.TypeOf(object).Elem()).Interface().(client.Object)
+	// An unstructured object has no other way to say which kind to read.
+	cached.GetObjectKind().SetGroupVersionKind(object.GetObjectKind().GroupVersionKind())
 	err := cache.Get(ctx, client.ObjectKeyFromObject(object), cached, client.UnsafeDisableDeepCopy)
 	return cached, err
 }

@@ -72,6 +72,15 @@ func (l *Limiter) TryAcquire(object types.NamespacedName, queue string) (release
 	return func() { l.release(object, queue) }, true
 }
 
+// StopWaiting gives up an object's place among those that wait for a queue, if it has one.
+func (l *Limiter) StopWaiting(object types.NamespacedName, queue string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if q := l.queues[queue]; q != nil {
+		q.stopWaiting(object)
+	}
+}
+
 func (l *Limiter) release(object types.NamespacedName, queue string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
