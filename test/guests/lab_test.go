@@ -24,7 +24,7 @@ const patience = 12 * time.Minute
 
 // lab is one scenario's sandbox.
 type lab struct {
-	*testing.T
+	testing.TB
 	*sandbox.Sandbox
 	began time.Time
 	// management is the sandbox's own management cluster.
@@ -33,8 +33,8 @@ type lab struct {
 	clusters []*cluster
 }
 
-func newLab(t *testing.T) *lab {
-	l := &lab{T: t, began: time.Now()}
+func newLab(t testing.TB) *lab {
+	l := &lab{TB: t, began: time.Now()}
 	restore, err := sandbox.LogToFile()
 	require.NoError(t, err)
 	t.Cleanup(restore)

@@ -69,14 +69,18 @@ func scenario(t *testing.T, run func(*lab)) {
 
 // scenarioAlone runs a test in a sandbox of its own. The test program runs itself again for that, in new namespaces and
 // for just this test.
-func scenarioAlone(t *testing.T, run func(*lab)) {
+func scenarioAlone(t testing.TB, run func(*lab)) {
 	t.Helper()
 	if containers.IsIsolated() {
 		run(newLab(t))
 		return
 	}
 	only := "^" + strings.ReplaceAll(t.Name(), "/", "$/^") + "$"
-	code, err := sandbox.Isolate(interrupted, []string{"-test.run=" + only, "-test.timeout=" + flag.Lookup("test.timeout").Value.String()})
+	args := []string{"-test.run=" + only}
+	if _, isBenchmark := t.(*testing.B); isBenchmark {
+		args = []string{"-test.run=^$", "-test.bench=" + only, "-test.benchtime=1x"}
+	}
+	code, err := sandbox.Isolate(interrupted, append(args, "-test.timeout="+flag.Lookup("test.timeout").Value.String()))
 	require.NoError(t, err)
 	require.Zero(t, code, "the scenario failed, as shown above")
 }

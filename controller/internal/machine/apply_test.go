@@ -4,8 +4,23 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllertest"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
+	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
+	"github.com/cluster-api-lathe/lathe/controller/internal/sites"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
@@ -34,4 +49,31 @@ func TestAConfirmationThatGivesWayIsNotShownAsAFailure(t *testing.T) {
 
 	throttled := decide(observeWith(up, node(ownID), refused(confirmJoin, "BACKEND_THROTTLED", "UNKNOWN")))
 	assert.Contains(t, throttled.bootstrapped.Message, "the last step failed")
+}
+
+func TestABurstOfStepsHoldsUpNoOtherStatus(t *testing.T) {
+	kinds := runtime.NewScheme()
+	require.NoError(t, infrav1.AddToScheme(kinds))
+	api := fake.NewClientBuilder().WithScheme(kinds).WithStatusSubresource(&infrav1.LatheMachine{}).Build()
+	r := &reconciler{Env: objects.Env{Client: api, Events: &events.FakeRecorder{}}, sites: &sites.Source{Limiter: &sites.Limiter{}}}
+	require.NoError(t, r.sites.Start(t.Context(), &controllertest.Queue{TypedInterface: workqueue.NewTyped[reconcile.Request]()}))
+	for hasRoom := true; hasRoom; {
+		_, hasRoom = r.sites.TryAcquire(client.ObjectKey{Namespace: "team", Name: "busy"}, stepsQueue)
+	}
+	// applied returns the reason of Ready that a reconcile has stored, if any.
+	applied := func(namespace, name string, d decision) string {
+		o := newObserved()
+		o.object.Namespace, o.object.Name = namespace, name
+		require.NoError(t, api.Create(t.Context(), o.object))
+		_, err := r.apply(t.Context(), o, d)
+		require.NoError(t, err)
+		require.NoError(t, api.Get(t.Context(), client.ObjectKeyFromObject(o.object), o.object))
+		return ptr.Deref(meta.FindStatusCondition(o.object.Status.Conditions, infrav1.ReadyCondition), metav1.Condition{}).Reason
+	}
+
+	step := decision{provisioned: condition.Creating.Waiting("soon")}
+	assert.Empty(t, applied("team", "step", step))
+	assert.Equal(t, "Creating", applied("other", "step", step))
+	assert.Equal(t, "InvalidSpec", applied("team", "trouble", decision{provisioned: condition.InvalidSpec.Trouble("wrong")}))
+	assert.Equal(t, "Ready", applied("team", "ready", decision{provisioned: condition.Ready.Good("on"), bootstrapped: condition.Ready.Good("on")}))
 }

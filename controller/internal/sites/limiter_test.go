@@ -71,3 +71,12 @@ func TestNoObjectWaitsForEverBehindOneThatSkipsItsTurn(t *testing.T) {
 	assert.Len(t, drain(), 100-callsPerNamespace)
 	assert.Empty(t, limiter.queues)
 }
+
+func TestAnObjectThatStopsWaitingGetsNoTurn(t *testing.T) {
+	var limiter Limiter
+	drain := start(t, &limiter)
+	releases := flood(&limiter, "a", "site")
+	limiter.StopWaiting(object("a", callsPerNamespace), "site")
+	releases[0]()
+	assert.Equal(t, []types.NamespacedName{object("a", callsPerNamespace+1)}, drain())
+}
