@@ -24,6 +24,9 @@ LIVES ?= 500
 BENCH ?= .
 # Which scenarios `make e2e` runs, as `go test -run` takes them.
 SCENARIO ?= .
+# Which targets `make fuzz` runs, as a regular expression, and for how long each.
+FUZZ ?= .
+FUZZTIME ?= 10m
 
 # The guest image, and the versions of Kubernetes in it.
 GUEST := $(TOOLS)/guest
@@ -45,7 +48,7 @@ tool = $(TOOLS)/stamps/$(1)@$(lastword $(subst @, ,$($(1))))
 VALIDATE_PROTO := $(TOOLS)/include/buf/validate/validate.proto
 
 .PHONY: build demo sandbox test test-fast race compat bench chaos generate vet lint release clean kubernetes refuse-api-server cluster-api
-.PHONY: adopt-kills plan-diffs cluster e2e guest-tools guest-image guest-release self-hosting can-run-guests
+.PHONY: adopt-kills plan-diffs fuzz cluster e2e guest-tools guest-image guest-release self-hosting can-run-guests
 
 build:
 	CGO_ENABLED=0 go build -o bin/ ./cmd/...
@@ -103,6 +106,16 @@ bench: kubernetes cluster-api
 # All the tests of lathe adopt. `make test` leaves out those that kill it after each write, and the rarer clusters.
 adopt-kills: kubernetes cluster-api
 	go test ./test/capi -v -count=1 -parallel 8 -timeout 30m -run TestAdopt -args -every-kill
+
+# Two of `go test -fuzz`'s habits would leave little time for fuzzing. It spends up to a minute on shrinking each new
+# input, and it counts coverage in every dependency. So this shrinks nothing, and instruments only Lathe's own packages.
+fuzz:
+	@git grep --untracked -o '^func Fuzz[A-Za-z0-9_]*' -- '*_test.go' | sed 's/:func / /' | grep -E '$(FUZZ)' | \
+	while read -r file target; do \
+		echo "$$target"; \
+		go test "./$$(dirname "$$file")" -v -vet=off -run '^$$' -timeout 0 -gcflags "$$(go list -m)/...=-d=libfuzzer" -args \
+			-test.fuzz "^$$target$$" -test.fuzztime $(FUZZTIME) -test.fuzzminimizetime 0 -test.fuzzcachedir $(TOOLS)/fuzz || exit 1; \
+	done
 
 # The test of lathe plan diff for each kind of edit, where `make test` takes a sample.
 plan-diffs: kubernetes cluster-api
