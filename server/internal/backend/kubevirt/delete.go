@@ -3,6 +3,7 @@ package kubevirt
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,18 +16,19 @@ import (
 // remove deletes the object that was read, with its UID as a precondition. Dependents are deleted in the background
 // afterwards, so a guest keeps its Secret and disks while it shuts down.
 func (s *site) remove(ctx context.Context, kind resource, object metav1.Object) error {
-	return s.removeIf(ctx, kind, object, metav1.Preconditions{UID: new(object.GetUID())})
+	_, err := s.removeIf(ctx, kind, object, metav1.Preconditions{UID: new(object.GetUID())})
+	return err
 }
 
-// removeIf does nothing to an object that does not meet the preconditions.
-func (s *site) removeIf(ctx context.Context, kind resource, object metav1.Object, preconditions metav1.Preconditions) error {
+// removeIf does nothing to an object that has gone or does not meet the preconditions. It then returns false.
+func (s *site) removeIf(ctx context.Context, kind resource, object metav1.Object, preconditions metav1.Preconditions) (accepted bool, _ error) {
 	err := s.headers.Resource(kind).Namespace(object.GetNamespace()).Delete(ctx, object.GetName(), metav1.DeleteOptions{
 		Preconditions: &preconditions, PropagationPolicy: new(metav1.DeletePropagationBackground),
 	})
 	if isAbsent(err, object.GetName()) || apierrors.IsConflict(err) {
-		return nil
+		return false, nil
 	}
-	return err
+	return err == nil, err
 }
 
 // Delete has the VM's resourceVersion as a precondition, so that a request that arrives after a Release does nothing.
@@ -37,8 +39,12 @@ func (f *foundVM) Delete(ctx context.Context) (*backend.Machine, error) {
 			return new(f.Report()), nil
 		}
 		unchanged := metav1.Preconditions{UID: new(f.vm.UID), ResourceVersion: new(f.vm.ResourceVersion)}
-		if err := f.site.removeIf(ctx, vms, f.vm, unchanged); err != nil {
+		accepted, err := f.site.removeIf(ctx, vms, f.vm, unchanged)
+		if err != nil {
 			return nil, classify(err)
+		}
+		if accepted {
+			return f.reportAfterDeletion(), nil
 		}
 		if there, err := f.reread(ctx); err != nil || !there {
 			return nil, err
@@ -50,10 +56,20 @@ func (f *foundVM) Delete(ctx context.Context) (*backend.Machine, error) {
 	return nil, fault.New(fault.BackendBusy, "something else is changing the VM")
 }
 
+// reportAfterDeletion returns what is left of a VM that was deleted as it had been read, or nil. Only its finalizers
+// can have kept it.
+func (f *foundVM) reportAfterDeletion() *backend.Machine {
+	if len(f.vm.Finalizers) == 0 {
+		return nil
+	}
+	f.vm.DeletionTimestamp = new(metav1.NewTime(f.site.Clock.Now()))
+	return new(f.Report())
+}
+
 // Sweep deletes a deleted VM's instance, DataVolumes and Secret. It does not rely on Kubernetes' garbage collector,
 // which may lag, and which skips orphaned objects.
 func (s *site) Sweep(ctx context.Context, key backend.Key, owner backend.Owner, _ string) (string, error) {
-	leftovers, err := s.leftovers(ctx, key, owner)
+	leftovers, err := s.leftovers(ctx, key, owner, []resource{instances, dataVolumes, secrets})
 	if err != nil || len(leftovers) == 0 {
 		return "", err
 	}
@@ -71,13 +87,15 @@ func (s *site) Sweep(ctx context.Context, key backend.Key, owner backend.Owner, 
 			return "", err
 		}
 	}
+	var kinds []resource
 	for _, one := range leftovers {
+		kinds = append(kinds, one.kind)
 		// If the site may not delete the object, leave it to the garbage collector.
 		if err := s.remove(ctx, one.kind, one); err != nil && !apierrors.IsForbidden(err) {
 			return "", classify(err)
 		}
 	}
-	leftovers, err = s.leftovers(ctx, key, owner)
+	leftovers, err = s.leftovers(ctx, key, owner, slices.Compact(kinds))
 	if err == nil && vm != nil {
 		leftovers, err = withoutThoseOf(vm, leftovers)
 	}
@@ -115,10 +133,15 @@ type leftover struct {
 	*metav1.ObjectMeta
 }
 
-func (s *site) leftovers(ctx context.Context, key backend.Key, owner backend.Owner) ([]leftover, error) {
+func (s *site) leftovers(ctx context.Context, key backend.Key, owner backend.Owner, kinds []resource) ([]leftover, error) {
 	var all []leftover
-	for _, kind := range []resource{instances, dataVolumes, secrets} {
-		list, err := s.headers.Resource(kind).Namespace(key.Scope).List(ctx, partsOf(key.Name))
+	for _, kind := range kinds {
+		options := partsOf(key.Name)
+		if kind == instances {
+			// An instance has its VM's name, which spares the API server a look at all the others.
+			options.FieldSelector = "metadata.name=" + key.Name
+		}
+		list, err := s.headers.Resource(kind).Namespace(key.Scope).List(ctx, options)
 		if kind == dataVolumes && lacksDataVolumes(err) {
 			continue
 		}
