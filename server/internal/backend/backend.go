@@ -27,7 +27,7 @@ type Backend interface {
 	// Create starts building a machine that Find did not find, and returns once the platform has accepted the work. The
 	// platform call that creates the machine also writes its Marks. If another worker creates it at the same time, only
 	// one machine results, and Create may report the one that the other worker made. A backend that cannot
-	// promise that sets Driver.BuildsCanRace.
+	// promise that is a RaceFinder.
 	Create(ctx context.Context, req CreateRequest) (Machine, error)
 
 	// Adopt marks a running machine that someone else made, or that was released, and changes nothing else. The machine
@@ -73,6 +73,21 @@ type SessionInheritor interface {
 	// InheritSessions is called before every other method, and before the replaced backend is closed. It makes no
 	// network call. The replaced backend may be of any kind.
 	InheritSessions(replaced Backend)
+}
+
+// NameGuard is a backend whose Create makes no second machine of a name, even if no Find came before it.
+type NameGuard interface {
+	// LooksFree reports, without a platform call, whether Create may go first. If the name has a machine after all, Create
+	// reports that one or fails, and the worker then calls Find.
+	LooksFree(key Key) bool
+}
+
+// RaceFinder is a backend whose platform may accept two lathe-servers' builds of one name. Find reports each build, and
+// the worker removes all but the oldest.
+type RaceFinder interface {
+	// FindRace is Find for just after Create. It need only find the builds that have begun since the Find before Create,
+	// and it confirms no absence.
+	FindRace(ctx context.Context, key Key) (FindResult, error)
 }
 
 // FindResult is what a platform has under one name. Return the zero value only if the platform has just confirmed that

@@ -20,9 +20,6 @@ type Driver struct {
 	// RequestsPerSecond and SettleTime are the defaults of a site's limits.
 	RequestsPerSecond float64
 	SettleTime        time.Duration
-	// BuildsCanRace means that the platform may accept two lathe-servers' builds of one name. Find then reports each
-	// build, and the worker removes all but the oldest.
-	BuildsCanRace bool
 	// ConfirmationCanWait means that confirming a machine's bootstrap only records that fact, so it may give way to
 	// creates. It is false if a confirmation erases bootstrap data, or stores anything that protects the machine.
 	ConfirmationCanWait bool

@@ -47,6 +47,9 @@ func (e *Error) After(delay time.Duration) *Error {
 
 func (e *Error) Error() string { return e.Message }
 
+// IsRefusal reports whether the failed call is known to have had no effect, and to have none later.
+func (e *Error) IsRefusal() bool { return kinds[e.Reason].severity != unknown }
+
 // GRPCStatus lets a handler return an *Error as it is.
 func (e *Error) GRPCStatus() *status.Status {
 	severity := strings.TrimPrefix(kinds[e.Reason].severity.String(), "REASON_SEVERITY_")

@@ -141,6 +141,21 @@ func checkSpec(spec *lathev1.MachineSpec, driver backend.Driver) (bad fault.Fiel
 func (c *call) create(ctx context.Context, wanted backend.CreateRequest) (*watchcache.Report, error) {
 	// The time is from before the search, so that a racing build is older than every answer about its rival.
 	wanted.Marks.Created = c.now().UTC().Truncate(time.Millisecond)
+	var refusal error
+	if c.nameLooksFree() {
+		report, err := c.build(ctx, wanted)
+		switch {
+		case err == nil && report.HasData() == (wanted.Data != nil):
+			return report, nil
+		case err == nil, fault.Is(err, fault.BackendBusy):
+			// Another call has made the machine, or may have.
+		case fault.From(err).IsRefusal():
+			// This is the answer only if there is no machine. A repeated Create need not fit a quota again, for example.
+			refusal = err
+		default:
+			return nil, err
+		}
+	}
 	// The caller's handle may be that of a failed build, which an unanswered Create has since repeated.
 	seen, err := c.findByName(ctx)
 	if err != nil {
@@ -152,7 +167,20 @@ func (c *call) create(ctx context.Context, wanted backend.CreateRequest) (*watch
 		}
 		return c.advance(ctx, seen, backend.Goal{Data: wanted.Data})
 	}
+	if refusal != nil {
+		return nil, refusal
+	}
 	return c.build(ctx, wanted)
+}
+
+// nameLooksFree reports whether nothing suggests that the machine exists, and the backend can do without a search for it.
+func (c *call) nameLooksFree() bool {
+	guard, isGuard := c.Backend.(backend.NameGuard)
+	if !isGuard || c.handle.given() {
+		return false
+	}
+	cached, health := c.Cache.Get(c.ref.GetName())
+	return cached == nil && health.State == watchcache.Healthy && guard.LooksFree(c.key())
 }
 
 func (c *call) build(ctx context.Context, wanted backend.CreateRequest) (*watchcache.Report, error) {
@@ -170,8 +198,8 @@ func (c *call) build(ctx context.Context, wanted backend.CreateRequest) (*watchc
 		return nil, err
 	}
 	report := c.record([]backend.Machine{machine}, began)
-	if c.Driver.BuildsCanRace {
-		report = c.settleRace(ctx, report)
+	if finder, canRace := c.Backend.(backend.RaceFinder); canRace {
+		report = c.settleRace(ctx, finder, report)
 	}
 	// Another lathe-server may have won a race to create the name, for a request with a different owner or spec.
 	return report, c.checkIsRequested(report.Machine, wanted.Marks.SpecHash)

@@ -18,12 +18,18 @@ var errWithdrawn = fault.New(fault.MachineNotFound, "nothing is left of the refu
 
 // settleRace follows the start of a build on such a platform. It returns the report on the machine, which is own unless
 // an older build has won.
-func (c *call) settleRace(ctx context.Context, own *watchcache.Report) *watchcache.Report {
-	seen, err := c.findByName(ctx)
-	if err != nil || seen.report == nil {
+func (c *call) settleRace(ctx context.Context, finder backend.RaceFinder, own *watchcache.Report) *watchcache.Report {
+	began := c.now()
+	result, err := finder.FindRace(ctx, c.key())
+	if err == nil {
+		// The search may have logged in again, and reached another platform.
+		err = c.locate(ctx)
+	}
+	if err != nil || len(result.Machines) == 0 {
 		// The platform has accepted the build, so the call has succeeded. The follow-up looks again.
 		return own
 	}
+	seen := c.recordFound(result, began)
 	isAlone := len(seen.found) == 1 && backend.SameBuild(seen.report.Marks, own.Marks)
 	if isAlone {
 		return own

@@ -66,10 +66,15 @@ func (c *call) findByName(ctx context.Context) (observation, error) {
 		c.Cache.RecordAbsent(c.ref.GetName(), began)
 		return observation{copies: result.Copies}, nil
 	}
+	return c.recordFound(result, began), nil
+}
+
+// recordFound records a result that has a machine in the watch cache. The search for it started at began.
+func (c *call) recordFound(result backend.FindResult, began time.Time) observation {
 	watched := c.Cache.WatchedCopies(c.ref.GetName(), result.Machines[0].Report().Tenant)
 	seen := newObservation(result.Machines, slices.Concat(result.Copies, watched), began)
 	c.Cache.Record(seen.report)
-	return seen, nil
+	return seen
 }
 
 // find is findByName for the machine that the request's handle names, with that machine's duplicates. It adds the

@@ -26,6 +26,9 @@ const (
 	harvesterStrategyKey = "harvesterhci.io/vmRunStrategy"
 )
 
+// LooksFree is always true, since the API server refuses a second VM of a name.
+func (*site) LooksFree(backend.Key) bool { return true }
+
 // Create makes the VM before its Secret, which the VM then owns. Whenever a worker dies, no Secret is left
 // without a VM, and no VM starts without its Secret.
 func (s *site) Create(ctx context.Context, req backend.CreateRequest) (backend.Machine, error) {

@@ -228,12 +228,16 @@ func TestRequestsPerMachine(t *testing.T) {
 	}
 	before := count()
 	l.run("second", plainSpec)
-	assert.Equal(t, 4, count()-before, "to create a machine: %v", l.access.Requests())
+	assert.Equal(t, 3, count()-before, "to create a machine: %v", l.access.Requests())
 
 	before = count()
 	_, err := l.Machines.Bootstrap(t.Context(), &lathev1.BootstrapMachineRequest{Ref: workertest.Ref("second"), NodeJoined: true})
 	require.NoError(t, err)
 	assert.Equal(t, 3, count()-before, "to confirm it: %v", l.access.Requests())
+
+	before = count()
+	l.Delete("second")
+	assert.Equal(t, 3, count()-before, "to begin deleting it: %v", l.access.Requests())
 }
 
 func TestTwoHundredSteadyMachinesCostNoRequest(t *testing.T) {

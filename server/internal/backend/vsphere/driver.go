@@ -23,7 +23,6 @@ var Driver = backend.Driver{
 	},
 	RequestsPerSecond: 100,
 	SettleTime:        5 * time.Second,
-	BuildsCanRace:     true,
 	IDInHint:          vmInHint,
 	Configure:         backend.Typed(configure),
 	Named: map[string][]string{

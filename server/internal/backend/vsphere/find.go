@@ -40,17 +40,32 @@ func (d *datacenter) find(ctx context.Context, name, encodedHint string) (backen
 		return backend.FindResult{}, err
 	}
 	hints := d.lastSeen.of(name)
+	// A running watch has seen every VM but the newest, so the one in the caller's hint has otherwise most likely gone.
+	shouldExist := len(hints) > 0 || (given.VM != "" && d.watch.Load() == nil)
 	if given.VM != "" {
 		hints = append(hints, given)
 	}
-	// If a hint says that the VM should exist, look for it first: finding it makes the task scan unnecessary.
-	if len(hints) > 0 && !d.isCloning(name) {
+	// If the VM should exist, look for it first: finding it makes the task scan unnecessary.
+	if shouldExist && !d.isCloning(name) {
 		search, err := d.findVMs(ctx, name, given, hints)
 		if err != nil || len(search.Machines) > 0 {
 			return search.FindResult, err
 		}
 	}
+	return d.findAfterScan(ctx, name, given, func() (vmSearch, error) { return d.findVMs(ctx, name, given, hints) })
+}
 
+// findRace needs no search by instance UUID: the VM of a clone that has just ended is among the candidates.
+func (d *datacenter) findRace(ctx context.Context, name string) (backend.FindResult, error) {
+	return d.findAfterScan(ctx, name, lookupHint{}, func() (vmSearch, error) {
+		return d.findVMsAmong(ctx, nil, name, lookupHint{}, d.lastSeen.of(name))
+	})
+}
+
+// findAfterScan finds a name's clones, and then its VMs with findVMs.
+func (d *datacenter) findAfterScan(
+	ctx context.Context, name string, given lookupHint, findVMs func() (vmSearch, error),
+) (backend.FindResult, error) {
 	// Read tasks before VMs, so that a clone that ends between the two reads is seen twice rather than missed.
 	scanned, err := d.scans.Fresh(ctx, func() (scan, error) { return d.scanTasks(ctx) })
 	if err != nil {
@@ -68,7 +83,7 @@ func (d *datacenter) find(ctx context.Context, name, encodedHint string) (backen
 		return backend.FindResult{}, err
 	}
 	running := d.runningClones(name)
-	search, err := d.findVMs(ctx, name, given, hints)
+	search, err := findVMs()
 	if err != nil {
 		return backend.FindResult{}, err
 	}
@@ -179,6 +194,11 @@ func (d *datacenter) findVMs(ctx context.Context, name string, given lookupHint,
 	if err != nil {
 		return vmSearch{}, err
 	}
+	return d.findVMsAmong(ctx, withUUID, name, given, hints)
+}
+
+// findVMsAmong is findVMs once the VMs with the instance UUID are known.
+func (d *datacenter) findVMsAmong(ctx context.Context, withUUID []moref, name string, given lookupHint, hints []lookupHint) (vmSearch, error) {
 	candidates, err := d.findCandidates(ctx, name)
 	if err != nil {
 		return vmSearch{}, err

@@ -86,6 +86,14 @@ func (s *site) Find(ctx context.Context, key backend.Key, lookupHint string) (ba
 	return current.datacenter.find(ctx, key.Name, lookupHint)
 }
 
+func (s *site) FindRace(ctx context.Context, key backend.Key) (backend.FindResult, error) {
+	current, err := s.connect(ctx)
+	if err != nil {
+		return backend.FindResult{}, err
+	}
+	return current.datacenter.findRace(ctx, key.Name)
+}
+
 func (s *site) Create(ctx context.Context, req backend.CreateRequest) (backend.Machine, error) {
 	current, err := s.connect(ctx)
 	if err != nil {

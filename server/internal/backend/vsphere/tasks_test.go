@@ -199,16 +199,34 @@ func TestCallsPerMachine(t *testing.T) {
 		}
 		return total
 	}
-	before := count()
+	searches := func() int { return l.sim.Calls()["FindAllByUuid"] }
+	before, searchesBefore := count(), searches()
 	l.run("second", plainSpec)
 	t.Log(count()-before, "calls")
 	assert.LessOrEqual(t, count()-before, 15, "%v", l.sim.Calls())
+	assert.Equal(t, 2, searches()-searchesBefore, "one before the clone, and one before the VM is started")
 
 	before = count()
 	for range 20 {
 		l.Await("second", backend.ReasonRunning)
 	}
 	assert.Equal(t, before, count(), "Get is answered from the watch")
+}
+
+func TestAVMThatHasGoneIsSearchedForOnce(t *testing.T) {
+	l := newLab(t)
+	l.run("a", plainSpec)
+	answer, err := l.Machines.Get(t.Context(), &lathev1.GetMachineRequest{Ref: workertest.Ref("a")})
+	require.NoError(t, err)
+	l.DeleteUntilGone("a")
+
+	other := l.another()
+	other.AwaitHealth(healthy)
+	before := l.sim.Calls()["FindAllByUuid"]
+	deleted, err := other.Machines.Delete(t.Context(), &lathev1.DeleteMachineRequest{Ref: workertest.Ref("a"), Handle: answer.GetHandle()})
+	require.NoError(t, err)
+	assert.True(t, deleted.GetGone())
+	assert.Equal(t, 1, l.sim.Calls()["FindAllByUuid"]-before)
 }
 
 func TestWatchSeesAnotherWorkersClone(t *testing.T) {
