@@ -4,6 +4,7 @@ package coalesce
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 )
 
@@ -39,6 +40,15 @@ func NewShared[T any]() *Shared[T] { return &Shared[T]{mu: newContextMutex()} }
 
 // Fresh returns the result of a read that began after this call did.
 func (s *Shared[T]) Fresh(ctx context.Context, read func() (T, error)) (T, error) {
+	return s.FreshAfterWait(ctx, func(begin func()) (T, error) {
+		begin()
+		return read()
+	})
+}
+
+// FreshAfterWait is Fresh for a read that may wait, as for a rate limit, before it asks the platform. read calls begin
+// before each request, and the callers that arrive before the first of those share its result.
+func (s *Shared[T]) FreshAfterWait(ctx context.Context, read func(begin func()) (T, error)) (T, error) {
 	asked := s.begun.Load()
 	if err := s.mu.lock(ctx); err != nil {
 		var none T
@@ -48,9 +58,10 @@ func (s *Shared[T]) Fresh(ctx context.Context, read func() (T, error)) (T, error
 	if s.finished > asked {
 		return s.result, s.err
 	}
-	number := s.begun.Add(1)
-	result, err := read()
-	if err == nil || ctx.Err() == nil {
+	var number int64
+	result, err := read(sync.OnceFunc(func() { number = s.begun.Add(1) }))
+	wasCancelled := err != nil && ctx.Err() != nil
+	if number != 0 && !wasCancelled {
 		s.finished = number
 		s.result = result
 		s.err = err
