@@ -65,8 +65,7 @@ func (c *compartment) refreshAddresses(ctx context.Context, i *instance) error {
 	return nil
 }
 
-// listAddresses reads the addresses of every running instance at once, if wanted needs its own. The cost grows
-// with subnets, not with machines.
+// listAddresses reads the addresses of many instances at once, if wanted needs its own.
 //
 // It uses wanted as the caller read it, and not the cached copy. That may come from a list that raced with the caller's
 // write, and so show an earlier state.
@@ -74,16 +73,8 @@ func (c *compartment) listAddresses(ctx context.Context, wanted *instance) error
 	if !c.needsAddresses(wanted) {
 		return nil
 	}
-	running := []*instance{wanted}
-	c.memoryMu.Lock()
-	for id, memory := range c.known {
-		if id != wanted.id && memory.latest.up() {
-			running = append(running, memory.latest)
-		}
-	}
-	c.memoryMu.Unlock()
-	s := &addressLister{client: c.client, ctx: ctx, began: c.Clock.Now()}
-	for _, i := range running {
+	s := &addressLister{client: c.client, ctx: ctx, instances: c.instancesToList(wanted), began: c.Clock.Now()}
+	for _, i := range s.instances {
 		addresses := s.addressesOf(i)
 		if s.err != nil {
 			return s.err
@@ -98,12 +89,32 @@ func (c *compartment) listAddresses(ctx context.Context, wanted *instance) error
 	return nil
 }
 
-// addressLister reads each list at most once, and stops at its first error.
+// instancesToList chooses the instances whose addresses are read with wanted's. If the only ones that need that have
+// just come up, it returns those, which the first pages of OCI's lists cover. Otherwise it returns all that run, so that
+// their addresses also grow old together.
+func (c *compartment) instancesToList(wanted *instance) []*instance {
+	running := []*instance{wanted}
+	c.memoryMu.Lock()
+	for id, memory := range c.known {
+		if id != wanted.id && memory.latest.up() {
+			running = append(running, memory.latest)
+		}
+	}
+	c.memoryMu.Unlock()
+	needy := slices.DeleteFunc(slices.Clone(running), func(i *instance) bool { return !c.needsAddresses(i) })
+	if slices.ContainsFunc(needy, func(i *instance) bool { return !c.memoryOf(i).addressesListed.IsZero() }) {
+		return running
+	}
+	return needy
+}
+
+// addressLister reads each list at most once, and only as far as its instances need. It stops at its first error.
 type addressLister struct {
 	*client
-	ctx   context.Context
-	began time.Time
-	err   error
+	ctx       context.Context
+	instances []*instance
+	began     time.Time
+	err       error
 
 	attachments index[core.VnicAttachment]
 	privateIPs  index[core.PrivateIp]
@@ -114,20 +125,19 @@ type addressLister struct {
 // index caches list results: first by the query, then by the OCID of the resource that each item belongs to.
 type index[Item any] map[string]map[string][]Item
 
-func lookUp[Item, Request, Response any](
-	s *addressLister, lists *index[Item], asked string, send func(context.Context, Request) (Response, error), request Request, ownerOf func(Item) *string,
-) map[string][]Item {
+func lookUp[Item any](s *addressLister, lists *index[Item], asked string, read func() ([]Item, error), ownerOf func(Item) *string) map[string][]Item {
 	if *lists == nil {
 		*lists = index[Item]{}
 	}
 	if (*lists)[asked] == nil && s.err == nil {
-		var items []Item
 		// If the site may not read a subnet, only the machines in that subnet go without addresses.
-		items, s.err = list[Item](s.ctx, s.client, send, request)
-		if isUnseen(s.err) {
-			s.Log.Warn("addresses cannot be read", "error", s.err)
-			s.err = nil
+		items, err := read()
+		if isUnseen(err) {
+			s.Log.Warn("addresses cannot be read", "error", err)
+			err = nil
 		}
+		// One read may have made another, which failed.
+		s.err = cmp.Or(s.err, err)
 		(*lists)[asked] = map[string][]Item{}
 		for _, item := range items {
 			(*lists)[asked][value(ownerOf(item))] = append((*lists)[asked][value(ownerOf(item))], item)
@@ -138,11 +148,71 @@ func lookUp[Item, Request, Response any](
 
 // attachmentsOf returns an instance's VNIC attachments, oldest first.
 func (s *addressLister) attachmentsOf(i *instance) []core.VnicAttachment {
-	attachments := lookUp(s, &s.attachments, i.compartment, s.compute.ListVnicAttachments,
-		core.ListVnicAttachmentsRequest{CompartmentId: &i.compartment}, func(a core.VnicAttachment) *string { return a.InstanceId })[i.id]
+	read := func() ([]core.VnicAttachment, error) {
+		request := core.ListVnicAttachmentsRequest{CompartmentId: &i.compartment}
+		return listUntil(s.ctx, s.client, s.compute.ListVnicAttachments, request, s.hasAllAttachments)
+	}
+	attachments := lookUp(s, &s.attachments, i.compartment, read, func(a core.VnicAttachment) *string { return a.InstanceId })[i.id]
 	// The primary VNIC is made at launch, so it is the oldest, wherever the list has it.
-	slices.SortStableFunc(attachments, func(a, b core.VnicAttachment) int { return value(a.TimeCreated).Compare(value(b.TimeCreated).Time) })
+	slices.SortStableFunc(attachments, compareCreation)
 	return attachments
+}
+
+// hasAllAttachments reports whether the rest of a list can have no attachment of the instances. OCI does not document
+// the list's order. So this requires that it is newest first so far, that each instance has appeared in it, and that it
+// has gone back to before their launches.
+func (s *addressLister) hasAllAttachments(listed []core.VnicAttachment) bool {
+	newestFirst := func(a, b core.VnicAttachment) int { return compareCreation(b, a) }
+	if len(listed) == 0 || !slices.IsSortedFunc(listed, newestFirst) {
+		return false
+	}
+	hasAppeared := map[string]bool{}
+	for _, attachment := range listed {
+		hasAppeared[value(attachment.InstanceId)] = true
+	}
+	reached := value(listed[len(listed)-1].TimeCreated)
+	return !slices.ContainsFunc(s.instances, func(i *instance) bool { return !hasAppeared[i.id] || !reached.Before(i.launched) })
+}
+
+func compareCreation(a, b core.VnicAttachment) int {
+	return value(a.TimeCreated).Compare(value(b.TimeCreated).Time)
+}
+
+// privateIPsOf returns the private IPs of a VNIC. They include its primary one, if it has any.
+func (s *addressLister) privateIPsOf(vnic, subnet string) []core.PrivateIp {
+	read := func() ([]core.PrivateIp, error) {
+		missing := s.vnicsIn(subnet)
+		hasAllPrimaries := func(listed []core.PrivateIp) bool {
+			for _, ip := range listed {
+				if value(ip.IsPrimary) {
+					delete(missing, value(ip.VnicId))
+				}
+			}
+			return len(missing) == 0
+		}
+		return listUntil(s.ctx, s.client, s.network.ListPrivateIps, core.ListPrivateIpsRequest{SubnetId: &subnet}, hasAllPrimaries)
+	}
+	return lookUp(s, &s.privateIPs, subnet, read, func(ip core.PrivateIp) *string { return ip.VnicId })[vnic]
+}
+
+// vnicsIn returns the OCIDs of the instances' VNICs in a subnet.
+func (s *addressLister) vnicsIn(subnet string) map[string]bool {
+	vnics := map[string]bool{}
+	for _, i := range s.instances {
+		for _, attachment := range s.attachmentsOf(i) {
+			if value(attachment.SubnetId) == subnet && attachment.LifecycleState == core.VnicAttachmentLifecycleStateAttached {
+				vnics[value(attachment.VnicId)] = true
+			}
+		}
+	}
+	return vnics
+}
+
+func (s *addressLister) ipv6sOf(vnic, subnet string) []core.Ipv6 {
+	read := func() ([]core.Ipv6, error) {
+		return list[core.Ipv6](s.ctx, s.client, s.network.ListIpv6s, core.ListIpv6sRequest{SubnetId: &subnet})
+	}
+	return lookUp(s, &s.ipv6s, subnet, read, func(ip core.Ipv6) *string { return ip.VnicId })[vnic]
 }
 
 func (s *addressLister) addressesOf(i *instance) (set addressSet) {
@@ -156,8 +226,7 @@ func (s *addressLister) addressesOf(i *instance) (set addressSet) {
 			continue
 		}
 		set.vnics++
-		for _, ip := range lookUp(s, &s.privateIPs, subnet, s.network.ListPrivateIps,
-			core.ListPrivateIpsRequest{SubnetId: &subnet}, func(ip core.PrivateIp) *string { return ip.VnicId })[vnic] {
+		for _, ip := range s.privateIPsOf(vnic, subnet) {
 			if !value(ip.IsPrimary) {
 				continue
 			}
@@ -173,8 +242,7 @@ func (s *addressLister) addressesOf(i *instance) (set addressSet) {
 		if !i.plan.IPv6 {
 			continue
 		}
-		for _, ip := range lookUp(s, &s.ipv6s, subnet, s.network.ListIpv6s,
-			core.ListIpv6sRequest{SubnetId: &subnet}, func(ip core.Ipv6) *string { return ip.VnicId })[vnic] {
+		for _, ip := range s.ipv6sOf(vnic, subnet) {
 			if parsed, err := netip.ParseAddr(value(ip.IpAddress)); err == nil {
 				set.private = append(set.private, parsed.String())
 			}
@@ -189,8 +257,11 @@ func (s *addressLister) publicIPsOf(private core.PrivateIp, domain string) (addr
 		{CompartmentId: private.CompartmentId, Scope: core.ListPublicIpsScopeAvailabilityDomain, AvailabilityDomain: &domain},
 		{CompartmentId: private.CompartmentId, Scope: core.ListPublicIpsScopeRegion},
 	} {
-		for _, ip := range lookUp(s, &s.publicIPs, value(request.CompartmentId)+value(request.AvailabilityDomain), s.network.ListPublicIps,
-			request, func(ip core.PublicIp) *string { return ip.AssignedEntityId })[value(private.Id)] {
+		read := func() ([]core.PublicIp, error) {
+			return list[core.PublicIp](s.ctx, s.client, s.network.ListPublicIps, request)
+		}
+		asked := value(request.CompartmentId) + value(request.AvailabilityDomain)
+		for _, ip := range lookUp(s, &s.publicIPs, asked, read, func(ip core.PublicIp) *string { return ip.AssignedEntityId })[value(private.Id)] {
 			addresses = append(addresses, value(ip.IpAddress))
 		}
 		if len(addresses) > 0 {

@@ -255,5 +255,8 @@ func (c *compartment) finishAdoption(ctx context.Context, req backend.AdoptReque
 	if err := c.fetchDetails(ctx, i); err != nil {
 		return backend.Adoption{}, err
 	}
+	if err := c.outwaitEarlierLists(ctx, i); err != nil {
+		return backend.Adoption{}, err
+	}
 	return backend.Adoption{Machine: c.report(i), OwnResources: resources}, nil
 }

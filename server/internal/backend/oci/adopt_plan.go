@@ -76,7 +76,7 @@ func (c *compartment) planAdoption(ctx context.Context, req backend.AdoptRequest
 // Nothing tells a VNIC that a provider attached from one that a CNI did, except that the provider's come first. So as
 // many of the oldest count as the spec has.
 func (c *compartment) planAddresses(ctx context.Context, i *instance, spec *lathev1.OCIMachine) (subnet string, addresses addressSet, err error) {
-	lister := &addressLister{client: c.client, ctx: ctx}
+	lister := &addressLister{client: c.client, ctx: ctx, instances: []*instance{i}}
 	attachments := lister.attachmentsOf(i)
 	if len(attachments) == 0 {
 		return "", addressSet{}, lister.err

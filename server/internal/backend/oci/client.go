@@ -157,9 +157,24 @@ func call[Request, Response any](ctx context.Context, c *client, send func(conte
 	return response, err
 }
 
-// list reads every page, and goes on after an empty page, which may not be the last. It uses reflection, because the
-// SDK's list types share field names but no interface.
+// announced returns a send that calls begin before each request, once the rate limit has let that through.
+func announced[Request, Response any](begin func(), send func(context.Context, Request) (Response, error)) func(context.Context, Request) (Response, error) {
+	return func(ctx context.Context, request Request) (Response, error) {
+		begin()
+		return send(ctx, request)
+	}
+}
+
+// list reads every page.
 func list[Item, Request, Response any](ctx context.Context, c *client, send func(context.Context, Request) (Response, error), request Request) ([]Item, error) {
+	return listUntil(ctx, c, send, request, func([]Item) bool { return false })
+}
+
+// listUntil reads pages until the items so far are enough. It goes on after an empty page, which may not be the last. It
+// uses reflection, because the SDK's list types share field names but no interface.
+func listUntil[Item, Request, Response any](
+	ctx context.Context, c *client, send func(context.Context, Request) (Response, error), request Request, isEnough func([]Item) bool,
+) ([]Item, error) {
 	var all []Item
 	fields := reflect.ValueOf(&request).Elem()
 	if limit := fields.FieldByName("Limit"); limit.Type() == reflect.TypeFor[*int]() {
@@ -173,7 +188,7 @@ func list[Item, Request, Response any](ctx context.Context, c *client, send func
 		page := reflect.ValueOf(response)
 		all = append(all, page.FieldByName("Items").Interface().([]Item)...)
 		next := page.FieldByName("OpcNextPage")
-		if next.IsNil() || next.Elem().String() == "" {
+		if next.IsNil() || next.Elem().String() == "" || isEnough(all) {
 			return all, nil
 		}
 		fields.FieldByName("Page").Set(next)

@@ -53,7 +53,7 @@ func (f *foundInstance) Console(ctx context.Context, limit int) (backend.Console
 func (f *foundInstance) readConsole(ctx context.Context, limit int) (backend.Console, error) {
 	c := f.compartment
 	prefix := capturePrefix(backend.Key{Scope: c.id, Name: f.marks.Name}, backend.Owner{ID: f.marks.Owner, Tenant: f.marks.Tenant})
-	err := c.deleteCaptures(ctx, f.instance.compartment, &f.id, func(capture core.ConsoleHistory) bool {
+	err := c.deleteCaptures(ctx, f.instance, func(capture core.ConsoleHistory) bool {
 		return strings.HasPrefix(value(capture.DisplayName), prefix) && c.Clock.Since(value(capture.TimeCreated).Time) > abandonedAge
 	})
 	if err != nil {
@@ -100,7 +100,7 @@ func (f *foundInstance) cleanUpCapture(ctx context.Context, id, name string) {
 		if id != "" {
 			return c.deleteCapture(ctx, id)
 		}
-		return c.deleteCaptures(ctx, f.instance.compartment, &f.id, func(capture core.ConsoleHistory) bool { return value(capture.DisplayName) == name })
+		return c.deleteCaptures(ctx, f.instance, func(capture core.ConsoleHistory) bool { return value(capture.DisplayName) == name })
 	}
 	err := c.pollCapture(ctx, func() (bool, error) {
 		err := remove()
@@ -160,13 +160,17 @@ func (c *compartment) readCapture(ctx context.Context, id string, limit int) (ba
 	return backend.Console{}, fault.New(fault.BackendError, "OCI's console capture has not ended after %d reads", maxCaptureReads)
 }
 
-// deleteCaptures deletes the captures in a compartment that match. instanceID may be nil.
-func (c *client) deleteCaptures(ctx context.Context, compartmentID string, instanceID *string, match func(core.ConsoleHistory) bool) error {
+// deleteCaptures deletes the captures of an instance that match.
+func (c *client) deleteCaptures(ctx context.Context, i *instance, match func(core.ConsoleHistory) bool) error {
 	captures, err := list[core.ConsoleHistory](ctx, c, c.compute.ListConsoleHistories,
-		core.ListConsoleHistoriesRequest{CompartmentId: &compartmentID, InstanceId: instanceID})
+		core.ListConsoleHistoriesRequest{CompartmentId: &i.compartment, InstanceId: &i.id})
 	if err != nil {
 		return err
 	}
+	return c.deleteMatching(ctx, captures, match)
+}
+
+func (c *client) deleteMatching(ctx context.Context, captures []core.ConsoleHistory, match func(core.ConsoleHistory) bool) error {
 	var errs []error
 	for _, capture := range captures {
 		if match(capture) {
@@ -196,11 +200,22 @@ func (c *compartment) sweepCaptures(ctx context.Context, key backend.Key, owner 
 	}
 	prefix := capturePrefix(key, owner)
 	for _, id := range compartments {
-		err := c.deleteCaptures(ctx, id, nil, func(capture core.ConsoleHistory) bool { return strings.HasPrefix(value(capture.DisplayName), prefix) })
+		captures, err := c.compartment(id).listCaptures(ctx)
+		if err == nil {
+			err = c.deleteMatching(ctx, captures, func(capture core.ConsoleHistory) bool { return strings.HasPrefix(value(capture.DisplayName), prefix) })
+		}
 		// Console makes no capture on a site that may not list them.
 		if err != nil && !fault.Is(err, fault.BackendForbidden) {
 			return fmt.Errorf("deleting console captures: %w", err)
 		}
 	}
 	return nil
+}
+
+// listCaptures returns the compartment's captures, from a list that began after the call. Concurrent callers share one list.
+func (c *compartment) listCaptures(ctx context.Context) ([]core.ConsoleHistory, error) {
+	return c.captures.FreshAfterWait(ctx, func(begin func()) ([]core.ConsoleHistory, error) {
+		return list[core.ConsoleHistory](ctx, c.client, announced(begin, c.compute.ListConsoleHistories),
+			core.ListConsoleHistoriesRequest{CompartmentId: &c.id})
+	})
 }

@@ -28,6 +28,8 @@ type instance struct {
 	definedTags map[string]map[string]any
 	size        backend.Size
 	preemptible bool
+	// launched differs from the time in the marks if the instance was adopted.
+	launched time.Time
 
 	marks    backend.Marks
 	token    int
@@ -70,7 +72,8 @@ func readInstance(raw core.Instance, scope string) *instance {
 	var marked bool
 	i.marks, i.token, marked = decodeMarks(name, raw.FreeformTags[marksTag])
 	i.marks.Name = name
-	i.marks.Created = value(raw.TimeCreated).UTC()
+	i.launched = value(raw.TimeCreated).UTC()
+	i.marks.Created = i.launched
 	isPlanIntact := decode(raw.Metadata[planKey], &i.plan)
 	isProgressIntact := decode(raw.FreeformTags[progressTag], &i.progress)
 	isCheckIntact := decode(raw.FreeformTags[checkTag], &i.check)

@@ -67,7 +67,6 @@ func (c *compartment) create(ctx context.Context, req backend.CreateRequest) (ba
 			c.withMachine(name, func(memory *machineMemory) {
 				if memory.token <= token && allSpent {
 					memory.token = token + 1
-					memory.blockedAt = time.Time{}
 				}
 			})
 		case errors.Is(err, errBoundToFailure):
@@ -126,7 +125,7 @@ func (l *launcher) tryToken(ctx context.Context, token, failures int) (*instance
 		}
 	}
 	if len(refused) == 0 {
-		err := l.awaitOtherLaunch(taken)
+		err := l.awaitOtherLaunch(token, taken)
 		if errors.Is(err, errSpent) {
 			return l.repeatAsEarlierRelease(ctx, token)
 		}
@@ -136,7 +135,7 @@ func (l *launcher) tryToken(ctx context.Context, token, failures int) (*instance
 		// Repeat a launch that found no capacity. If another worker's launch has taken the token in the meantime, OCI
 		// now reports the token conflict instead.
 		if i, err := l.send(ctx, token, refused[0]); isOtherLaunch(err) {
-			return nil, l.awaitOtherLaunch(err)
+			return nil, l.awaitOtherLaunch(token, err)
 		} else if !fault.Is(err, fault.NoCapacity) {
 			return i, err
 		}
@@ -180,14 +179,17 @@ func isOtherLaunch(err error) bool {
 // awaitOtherLaunch handles a token that a different launch request has used. It returns BACKEND_BUSY for the settle
 // time, so that the other launch's instance can appear in lists. If Find has still not seen one after that, the launch
 // failed or its instance is long gone, and the token is spent.
-func (l *launcher) awaitOtherLaunch(refusal error) error {
+func (l *launcher) awaitOtherLaunch(token int, refusal error) error {
 	var left time.Duration
 	l.withMachine(l.req.Marks.Name, func(memory *machineMemory) {
-		if memory.blockedAt.IsZero() {
-			memory.blockedAt = l.Clock.Now()
+		if memory.blockedAt == nil {
+			memory.blockedAt = map[int]time.Time{}
+		}
+		if memory.blockedAt[token].IsZero() {
+			memory.blockedAt[token] = l.Clock.Now()
 		}
 		// Measure up to the time at which this request was built, and not up to now, because Find ran before that.
-		left = l.SettleTime - l.req.Marks.Created.Sub(memory.blockedAt)
+		left = l.SettleTime - l.req.Marks.Created.Sub(memory.blockedAt[token])
 	})
 	if left <= 0 {
 		return errSpent
@@ -239,29 +241,44 @@ func (l *launcher) launched(ctx context.Context, response core.LaunchInstanceRes
 	if err != nil {
 		now = began
 	}
-	// A replay may show the instance as it was at its launch.
-	if age := now.Sub(i.marks.Created); age > replayAge || l.wasReleased(i.id) {
-		switch current, err := l.getInstance(ctx, i.id); {
-		case err != nil:
+	// A replay may show the instance as it was at its launch. The age goes by OCI's clock alone, so it holds whatever
+	// this worker's clock says. Comparing the two clocks also tells a replay of a launch of a moment ago.
+	age := now.Sub(i.marks.Created)
+	mayBeReplay := age > replayAge || i.marks.Created.Before(l.req.Marks.Created)
+	var current *instance
+	if mayBeReplay || l.wasReleased(i.id) {
+		current, err = l.readReplayed(ctx, i, age)
+		if err != nil {
 			return nil, err
-		case current != nil && current.hasLeft(name):
-			return nil, errSpent
-		case current != nil && current.lostMarks && current.terminated():
-			return nil, errSpent
-		case current != nil && current.lostMarks:
-			return nil, backend.MarksRemoved("instance " + current.id)
-		case current != nil:
-			i = current
-		case age > l.SettleTime:
-			return nil, l.confirmGone(ctx, i)
 		}
-	} else if !l.memoryOf(i).latest.terminated() {
-		i = l.learn(response.Instance, response.Etag, began)
 	}
-	if l.memoryOf(i).latest.terminated() {
+	switch {
+	case l.memoryOf(i).latest.terminated():
 		return nil, errSpent
+	case current != nil:
+		return current, nil
+	default:
+		return l.learn(response.Instance, response.Etag, began), nil
 	}
-	return i, nil
+}
+
+// readReplayed reads the instance of a launch response as it is now. It returns nil if OCI does not show the instance
+// yet, and errSpent if that no longer holds its name.
+func (l *launcher) readReplayed(ctx context.Context, i *instance, age time.Duration) (*instance, error) {
+	current, err := l.getInstance(ctx, i.id)
+	switch {
+	case err != nil:
+		return nil, err
+	case current == nil && age > l.SettleTime:
+		return nil, l.confirmGone(ctx, i)
+	case current == nil:
+		return nil, nil
+	case current.hasLeft(l.req.Marks.Name), current.lostMarks && current.terminated():
+		return nil, errSpent
+	case current.lostMarks:
+		return nil, backend.MarksRemoved("instance " + current.id)
+	}
+	return current, nil
 }
 
 // confirmGone is for an instance that GetInstance cannot read. It returns errSpent unless the compartment's list shows

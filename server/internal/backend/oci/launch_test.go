@@ -65,6 +65,21 @@ func TestAnotherSpecWhileTheListLagsMakesNoSecondInstance(t *testing.T) {
 	})
 }
 
+func TestTheWaitForOneTokensInstanceDoesNotCountForTheNext(t *testing.T) {
+	l := newLab(t, sim.Unverified{})
+	other := l.another()
+	catchUp := l.createUnanswered()
+	workertest.Refused(t, other.create("a", spec("preemptible: true")), fault.BackendBusy)
+	catchUp()
+	other.DeleteUntilGone("a")
+	l.DeleteUntilGone("a")
+	other.Clock.Skip(Driver.SettleTime)
+
+	l.createUnanswered()
+	workertest.Refused(t, other.create("a", spec("preemptible: true")), fault.BackendBusy)
+	l.only("a")
+}
+
 func TestANameCanBeUsedAgainAtOnce(t *testing.T) {
 	bothWays(t, func(t *testing.T, l *lab) {
 		for i, more := range []string{"", "", "preemptible: true", ""} {

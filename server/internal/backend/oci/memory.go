@@ -43,10 +43,10 @@ type instanceMemory struct {
 // machineMemory is what this worker has learnt of one name.
 type machineMemory struct {
 	instances []string
-	// token is the first retry token that is not known to be spent, and blockedAt when it was first found to be
-	// bound to another launch.
-	token     int
-	blockedAt time.Time
+	// token is the first retry token that is not known to be spent.
+	token int
+	// blockedAt says for a token when it was first found to be bound to another launch.
+	blockedAt map[int]time.Time
 	usedAt    time.Time
 }
 
@@ -156,11 +156,14 @@ func (c *compartment) knownInstances(name string) (instances []*instance) {
 	return instances
 }
 
-// forgetUnlisted is called after a list that started at began. It drops the instances that have not been seen for
+// noteListed is called after a list that started at began. It drops the instances that have not been seen for
 // maxListLag, and the names that have no instance and have been unused for an hour.
-func (c *compartment) forgetUnlisted(began time.Time) {
+func (c *compartment) noteListed(began time.Time) {
 	c.memoryMu.Lock()
 	defer c.memoryMu.Unlock()
+	if began.After(c.listedAt) {
+		c.listedAt = began
+	}
 	for name, named := range c.machines {
 		named.instances = slices.DeleteFunc(named.instances, func(id string) bool {
 			stale := began.Sub(c.known[id].seenAt) > maxListLag

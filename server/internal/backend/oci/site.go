@@ -3,6 +3,7 @@ package oci
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/oracle/oci-go-sdk/v65/core"
 
@@ -23,6 +24,7 @@ type compartment struct {
 	id       string
 	listings *coalesce.Shared[map[string][]*instance]
 	surveys  *coalesce.Shared[struct{}]
+	captures *coalesce.Shared[[]core.ConsoleHistory]
 	names    names
 	failures failureCache
 	// wake cuts the watch's wait short.
@@ -32,6 +34,8 @@ type compartment struct {
 	// machines is keyed by machine name, and known by instance OCID.
 	machines map[string]*machineMemory
 	known    map[string]*instanceMemory
+	// listedAt is when the latest list of all instances began.
+	listedAt time.Time
 }
 
 func open(config settings, env backend.Env) backend.Backend {
@@ -43,7 +47,8 @@ func (s *site) compartment(id string) *compartment {
 	if !ok {
 		c, _ = s.compartments.LoadOrStore(id, &compartment{
 			site: s, id: id, listings: coalesce.NewShared[map[string][]*instance](), surveys: coalesce.NewShared[struct{}](),
-			wake: make(chan struct{}, 1), machines: map[string]*machineMemory{}, known: map[string]*instanceMemory{},
+			captures: coalesce.NewShared[[]core.ConsoleHistory](),
+			wake:     make(chan struct{}, 1), machines: map[string]*machineMemory{}, known: map[string]*instanceMemory{},
 		})
 	}
 	return c.(*compartment)
@@ -57,6 +62,8 @@ func (s *site) Locate(context.Context) (backend.PlatformID, error) {
 func (s *site) Find(ctx context.Context, key backend.Key, lookupHint string) (backend.FindResult, error) {
 	return s.compartment(key.Scope).find(ctx, key.Name, lookupHint)
 }
+
+func (s *site) LooksFree(key backend.Key) bool { return s.compartment(key.Scope).looksFree(key.Name) }
 
 func (s *site) Create(ctx context.Context, req backend.CreateRequest) (backend.Machine, error) {
 	return s.compartment(req.Scope).create(ctx, req)
@@ -80,12 +87,13 @@ func (s *site) Close(context.Context) { s.transport.CloseIdleConnections() }
 // lists every instance, because a display name can be changed and the list cannot be filtered by tag. Concurrent
 // callers share one list.
 func (c *compartment) listInstances(ctx context.Context) (map[string][]*instance, error) {
-	return c.listings.Fresh(ctx, func() (map[string][]*instance, error) { return c.readInstances(ctx) })
+	return c.listings.FreshAfterWait(ctx, func(begin func()) (map[string][]*instance, error) { return c.readInstances(ctx, begin) })
 }
 
-func (c *compartment) readInstances(ctx context.Context) (map[string][]*instance, error) {
+// readInstances calls begin before each request.
+func (c *compartment) readInstances(ctx context.Context, begin func()) (map[string][]*instance, error) {
 	began := c.Clock.Now()
-	all, err := list[core.Instance](ctx, c.client, c.compute.ListInstances, core.ListInstancesRequest{CompartmentId: &c.id})
+	all, err := list[core.Instance](ctx, c.client, announced(begin, c.compute.ListInstances), core.ListInstancesRequest{CompartmentId: &c.id})
 	if err != nil {
 		return nil, err
 	}
@@ -105,7 +113,7 @@ func (c *compartment) readInstances(ctx context.Context) (map[string][]*instance
 			c.remember(i, began)
 		}
 	}
-	c.forgetUnlisted(began)
+	c.noteListed(began)
 	return byName, nil
 }
 

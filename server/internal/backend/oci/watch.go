@@ -68,7 +68,7 @@ func (c *compartment) rest(ctx context.Context, busy bool) error {
 // may be waiting behind others for the site's rate limit.
 func (c *compartment) poll(ctx context.Context) (machines map[string][]backend.Machine, busy bool, err error) {
 	began := c.Clock.Now()
-	listed, err := c.readInstances(ctx)
+	listed, err := c.readInstances(ctx, func() {})
 	if err != nil {
 		return nil, false, err
 	}
