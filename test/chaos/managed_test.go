@@ -98,6 +98,10 @@ func (s story) join() bool {
 		spec = "addressesFromPools: [{poolRef: {apiGroup: ipam.cluster.x-k8s.io, kind: InClusterIPPool, name: lan}}], " +
 			"vsphere: {template: ubuntu-2404, interfaces: [{network: VM Network}]}"
 	}
+	// KubeVirt's memberSpec has a container disk, which a stop loses.
+	if s.platform.name == "kubevirt" && s.plot == switchedOff {
+		spec = s.platform.spec
+	}
 	s.apply(rig.MachineObjects("Lathe", s.platform.name, s.name, spec))
 	return s.awaitNode()
 }
