@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	virt "kubevirt.io/api/core/v1"
@@ -53,19 +54,40 @@ func (s *site) may(ctx context.Context, namespace string, wanted right) (bool, e
 	return tree{fields: review.Object}.at("status").fields["allowed"] == true, nil
 }
 
-// missingRights lists those of the rights that the account lacks, or returns "".
-func (s *site) missingRights(ctx context.Context, namespace string, rights []right) (string, error) {
-	var missing []string
-	for _, wanted := range rights {
-		allowed, err := s.may(ctx, namespace, wanted)
-		if err != nil {
-			return "", err
-		}
-		if !allowed {
-			missing = append(missing, wanted.String())
+// lacking returns those of the rights that the account lacks. A validation has some thirty to ask for, so it asks for
+// them at once, and repeats a question whose answer is lost.
+func (s *site) lacking(ctx context.Context, namespace string, rights []right) ([]right, error) {
+	allowed := make([]bool, len(rights))
+	var reviews errgroup.Group
+	for i, wanted := range rights {
+		reviews.Go(func() (err error) {
+			allowed[i], err = s.may(ctx, namespace, wanted)
+			if fault.Is(err, fault.SiteUnreachable) {
+				allowed[i], err = s.may(ctx, namespace, wanted)
+			}
+			return err
+		})
+	}
+	if err := reviews.Wait(); err != nil {
+		return nil, err
+	}
+	var missing []right
+	for i, wanted := range rights {
+		if !allowed[i] {
+			missing = append(missing, wanted)
 		}
 	}
-	return strings.Join(missing, ", "), nil
+	return missing, nil
+}
+
+// missingRights lists those of the rights that the account lacks, or returns "".
+func (s *site) missingRights(ctx context.Context, namespace string, rights []right) (string, error) {
+	missing, err := s.lacking(ctx, namespace, rights)
+	var names []string
+	for _, one := range missing {
+		names = append(names, one.String())
+	}
+	return strings.Join(names, ", "), err
 }
 
 // requireRights fails with BACKEND_FORBIDDEN unless the account has all of the rights.

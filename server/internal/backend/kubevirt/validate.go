@@ -73,16 +73,21 @@ func (s *site) Validate(ctx context.Context, validation *backend.Validation) err
 }
 
 func (v *validator) checkRights(kind resource, verbs ...string) bool {
-	var missing []string
+	if v.err != nil {
+		return false
+	}
+	var rights []right
 	for _, verb := range verbs {
-		if v.err != nil {
-			return false
-		}
-		allowed, err := v.site.may(v.ctx, v.Scope, right{verb: verb, group: kind.Group, resource: kind.Resource})
+		rights = append(rights, right{verb: verb, group: kind.Group, resource: kind.Resource})
+	}
+	lacking, err := v.site.lacking(v.ctx, v.Scope, rights)
+	if err != nil {
 		v.err = err
-		if err == nil && !allowed {
-			missing = append(missing, verb)
-		}
+		return false
+	}
+	var missing []string
+	for _, one := range lacking {
+		missing = append(missing, one.verb)
 	}
 	if len(missing) > 0 {
 		v.Fail(rightsTopic, "site", "in namespace %s the account may not %s %s", v.Scope, strings.Join(missing, ", "), kind.GroupResource())
