@@ -53,7 +53,16 @@ type Management struct {
 
 	// environment is added to each manager's.
 	environment []string
-	undo        []func()
+	managers    []managerProcess
+	// stops has what ends each running manager and stand-in.
+	stops []func()
+}
+
+// managerProcess has what a manager keeps from one start to the next.
+type managerProcess struct {
+	part   Part
+	hooks  Webhooks
+	health string
 }
 
 // Start installs every CRD, and returns once the chosen managers serve their webhooks. They can reach only loopback.
@@ -80,7 +89,6 @@ func start(ctx context.Context, plane *kube.ControlPlane, environment []string, 
 	if err != nil {
 		return nil, err
 	}
-	m.undo = append(m.undo, func() { _ = os.RemoveAll(m.Dir) })
 	m.KubeconfigFile = filepath.Join(m.Dir, "kubeconfig")
 	if err := os.WriteFile(m.KubeconfigFile, plane.Kubeconfig, 0o600); err != nil {
 		return nil, err
@@ -91,28 +99,44 @@ func start(ctx context.Context, plane *kube.ControlPlane, environment []string, 
 	if err := m.installCRDs(); err != nil {
 		return nil, fmt.Errorf("installing CRDs: %w", err)
 	}
-	var probes []string
 	for _, part := range run {
-		probe, err := m.startManager(ctx, part)
-		if err != nil {
-			return nil, fmt.Errorf("starting %s: %w", part, err)
+		if err := m.addManager(ctx, part); err != nil {
+			return nil, fmt.Errorf("setting up %s: %w", part, err)
 		}
-		probes = append(probes, probe)
 	}
-	for i, probe := range probes {
-		if err := AwaitReady(ctx, probe); err != nil {
-			return nil, fmt.Errorf("waiting for %s: %w\n%s", run[i], err, m.Log(run[i]))
-		}
+	if err := m.StartManagers(ctx); err != nil {
+		return nil, err
 	}
 	return m, nil
 }
 
-// Close stops the managers.
-func (m *Management) Close() {
-	for _, undo := range slices.Backward(m.undo) {
-		undo()
+// StartManagers returns once the managers serve their webhooks. Start calls it, so it is only for after StopManagers.
+func (m *Management) StartManagers(ctx context.Context) error {
+	for _, manager := range m.managers {
+		if err := m.startManager(manager); err != nil {
+			return fmt.Errorf("starting %s: %w", manager.part, err)
+		}
 	}
-	m.undo = nil
+	for _, manager := range m.managers {
+		if err := AwaitReady(ctx, manager.health); err != nil {
+			return fmt.Errorf("waiting for %s: %w\n%s", manager.part, err, m.Log(manager.part))
+		}
+	}
+	return nil
+}
+
+// StopManagers ends the managers, and the stand-ins too.
+func (m *Management) StopManagers() {
+	for _, stop := range slices.Backward(m.stops) {
+		stop()
+	}
+	m.stops = nil
+}
+
+// Close stops the managers, and removes their files.
+func (m *Management) Close() {
+	m.StopManagers()
+	_ = os.RemoveAll(m.Dir)
 }
 
 func (m *Management) connect() (err error) {
@@ -167,34 +191,39 @@ func (m *Management) Log(part Part) string {
 	return string(text[max(0, len(text)-8000):])
 }
 
-func (m *Management) startManager(ctx context.Context, part Part) (probe string, err error) {
+func (m *Management) addManager(ctx context.Context, part Part) error {
 	folder := filepath.Join(m.Programs, string(part))
 	hooks, err := m.InstallWebhooks(ctx, os.DirFS(folder), "webhooks.yaml", strconv.Itoa(slices.Index(parts, part)))
 	if err != nil {
-		return "", err
+		return err
 	}
 	health, err := loopback.FreeAddress()
 	if err != nil {
-		return "", err
+		return err
 	}
-	log, err := os.Create(m.LogFile(part))
+	m.managers = append(m.managers, managerProcess{part: part, hooks: hooks, health: health})
+	return nil
+}
+
+func (m *Management) startManager(manager managerProcess) error {
+	log, err := os.Create(m.LogFile(manager.part))
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer func() { _ = log.Close() }()
-	command := exec.Command(filepath.Join(folder, "manager"), //nolint:gosec // A tool that the Makefile builds.
-		"--kubeconfig", m.KubeconfigFile, "--webhook-port", hooks.Port, "--webhook-cert-dir", hooks.CertDir,
-		"--health-addr", health, "--diagnostics-address=0", "--feature-gates=ClusterTopology=true",
+	command := exec.Command(filepath.Join(m.Programs, string(manager.part), "manager"), //nolint:gosec // A tool that the Makefile builds.
+		"--kubeconfig", m.KubeconfigFile, "--webhook-port", manager.hooks.Port, "--webhook-cert-dir", manager.hooks.CertDir,
+		"--health-addr", manager.health, "--diagnostics-address=0", "--feature-gates=ClusterTopology=true",
 		"--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields")
 	command.Stdout, command.Stderr, command.Env = log, log, append(os.Environ(), m.environment...)
 	if err := command.Start(); err != nil {
-		return "", err
+		return err
 	}
-	m.undo = append(m.undo, func() {
+	m.stops = append(m.stops, func() {
 		_ = command.Process.Kill()
 		_ = command.Wait() // It reports the kill.
 	})
-	return health, nil
+	return nil
 }
 
 // AwaitReady returns once a manager's /readyz passes.

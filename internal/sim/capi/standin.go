@@ -43,7 +43,7 @@ type standIn struct {
 }
 
 // RunStandIn gives every Cluster the workload kubeconfig, and reports each KubeadmControlPlane available once its
-// first machine has a Node. It runs until Close.
+// first machine has a Node. It runs until StopManagers or Close.
 func (m *Management) RunStandIn(workload []byte) error {
 	return m.Run(func(runner manager.Manager) error {
 		s := standIn{runner.GetClient(), workload}
@@ -57,7 +57,7 @@ func (m *Management) RunStandIn(workload []byte) error {
 	})
 }
 
-// Run runs the controllers of a stand-in until Close.
+// Run runs the controllers of a stand-in until StopManagers or Close.
 func (m *Management) Run(add func(manager.Manager) error) error {
 	runner, err := manager.New(m.Config, manager.Options{
 		Scheme: m.Client.Scheme(), Metrics: metrics.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: new(true)},
@@ -72,7 +72,7 @@ func (m *Management) Run(add func(manager.Manager) error) error {
 	ctx, stop := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { _ = runner.Start(ctx) }) // It fails only when stopped early.
-	m.undo = append(m.undo, running.Wait, stop)
+	m.stops = append(m.stops, running.Wait, stop)
 	return nil
 }
 
