@@ -41,6 +41,12 @@ func MachineName(machine *infrav1.LatheMachine) (string, error) {
 	return Name(name), nil
 }
 
+// DistinctMachineName returns the name that a LatheMachine takes if another has the one that it asks for.
+func DistinctMachineName(machine *infrav1.LatheMachine) string {
+	wanted, _ := MachineName(machine) // With a template that is not valid, this is the object's own name.
+	return Distinct(wanted, machine.Namespace+"/"+machine.Name)
+}
+
 // CheckNameTemplate tries a spec's nameTemplate on a short and a long name. The empty template is valid.
 func CheckNameTemplate(text string) error {
 	for _, sample := range []string{"a-x7k2p", "production-cluster-general-workers-6d9fb-x7k2p"} {

@@ -260,9 +260,7 @@ func (o *observed) wantedName() string {
 }
 
 // distinctName returns the name that the machine takes if another has the one that it wants.
-func (o *observed) distinctName() string {
-	return target.Distinct(o.wantedName(), o.object.Namespace+"/"+o.object.Name)
-}
+func (o *observed) distinctName() string { return target.DistinctMachineName(o.object) }
 
 // nameAtSite returns the name in the binding, or the one that a new binding gets.
 func (o *observed) nameAtSite() string {
