@@ -107,6 +107,9 @@ func decideVM(o *observed) decision {
 	// The stream does not show the VM, so the report is the answer to a call. Look again when that expires.
 	case !isOwnVM(o.object, o.site.Report.Machine):
 		d.alsoConsider(dueAction{action: recheck, at: report.Received.Add(answerLife)})
+	// If the handle's VM is gone, Get says so, and the machine has vanished.
+	case mayBeLaterVM(o):
+		d.alsoConsider(dueAction{action: getVM, at: o.attempts[getVM].Next(maxStreamLag)})
 	case disagreesWithStream(o, report):
 		askAt := backoff.Later(report.Received.Add(maxStreamLag), o.attempts[getVM].Next(maxStreamLag))
 		d.alsoConsider(dueAction{action: getVM, at: askAt})

@@ -11,6 +11,7 @@ import (
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 	"github.com/cluster-api-lathe/lathe/controller/internal/condition"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
+	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
 // decideDelete repeats Delete until the VM is gone. It needs no object but the LatheMachine and its site's Secret.
@@ -34,17 +35,31 @@ func decideDelete(o *observed) decision {
 		d.schedule(o, removeFinalizer, o.now)
 	case o.readErr != nil:
 		return unreadable(o)
+	case o.handle() == "" && isFromAfterDeletion(o.object, o.site.Report.Machine):
+		d.event = condition.NotOwned.Trouble("machine %s is left alone, since it was made after this object was deleted", binding.Name)
+		d.schedule(o, removeFinalizer, o.now)
 	default:
 		d.provisioned = cmp.Or(o.site.Outage, condition.Deleting.Waiting("asking the site to delete the machine"))
 		if last.Answer.vm != nil {
 			d.provisioned = condition.FromMachine(last.Answer.vm)
 		}
-		// Delete is tried during an outage too, since it may be only the watch that fails.
-		if o.site.Client != nil {
+		// Delete is tried during an outage too, since it may be only the watch that fails. Without a handle it removes
+		// whichever VM has the name, so the stream must then have shown which that is.
+		isSafe := o.handle() != "" || o.site.Live
+		if o.site.Client != nil && isSafe {
 			d.schedule(o, deleteVM, deleteDueAt(o))
 		}
 	}
 	return d
+}
+
+// isFromAfterDeletion reports whether a VM has run, and is too young for any Create of a deleted object. That happens if
+// the object comes back with a backup, and its name has been used again since. A Create that was refused has no
+// not_after in the binding, but what it leaves never runs.
+func isFromAfterDeletion(object *infrav1.LatheMachine, vm *lathev1.Machine) bool {
+	created := vm.GetCreatedAt().AsTime()
+	hasBeenOn := vm.GetState() == stateRunning || vm.GetState() == stateStopped
+	return hasBeenOn && created.After(object.DeletionTimestamp.Time) && created.After(object.Spec.Binding.NotAfter.Time)
 }
 
 // deleteDueAt keeps the delay that the last Delete asked for. It is cut short if the stream has since shown the VM gone,

@@ -2,6 +2,7 @@ package machine
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -99,6 +100,16 @@ func isOwnVM(object *infrav1.LatheMachine, vm *lathev1.Machine) bool {
 		return false
 	}
 	return !hasOtherProviderID(object, vm)
+}
+
+// mayBeLaterVM reports whether the stream's VM may be a later one of this object's name, as after a restore from a backup.
+// Usually the provider ID tells. Where that is only the name, as on KubeVirt, only a call with the saved handle can.
+func mayBeLaterVM(o *observed) bool {
+	event := o.site.Report
+	isOnlyName := strings.HasSuffix(o.object.Spec.ProviderID, "://"+o.nameAtSite())
+	answered := lastCall(o).Answer.vm
+	isConfirmed := answered != nil && proto.Equal(answered.GetCreatedAt(), event.Machine.GetCreatedAt())
+	return isOnlyName && event.Handle != o.handle() && !isConfirmed
 }
 
 func hasOtherProviderID(object *infrav1.LatheMachine, vm *lathev1.Machine) bool {
