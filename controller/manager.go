@@ -36,6 +36,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/controller/internal/machine"
 	"github.com/cluster-api-lathe/lathe/controller/internal/nodes"
 	"github.com/cluster-api-lathe/lathe/controller/internal/objects"
+	"github.com/cluster-api-lathe/lathe/controller/internal/orphans"
 	"github.com/cluster-api-lathe/lathe/controller/internal/plan"
 	"github.com/cluster-api-lathe/lathe/controller/internal/remediation"
 	"github.com/cluster-api-lathe/lathe/controller/internal/secrets"
@@ -221,6 +222,10 @@ func (o options) addReconcilers(ctx context.Context, mgr manager.Manager, env ob
 		return err
 	}
 	if err := machine.Add(ctx, mgr, env, workloads); err != nil {
+		return err
+	}
+	// A stream can show a machine for a while after it was deleted, so an orphan gets several times an outage's grace.
+	if err := orphans.Add(mgr, env, 4*o.timing.Grace); err != nil {
 		return err
 	}
 	if err := template.Add(mgr, env); err != nil {

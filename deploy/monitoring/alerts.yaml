@@ -52,6 +52,13 @@ groups:
         annotations:
           summary: "A machine of cluster {{ $labels.namespace }}/{{ $labels.cluster }} was deleted half an hour ago, and is still there."
           runbook_url: https://github.com/cluster-api-lathe/lathe/blob/main/docs/alerts.md#lathemachinesstuckdeleting
+      - alert: LatheMachinesOrphaned
+        expr: max by (namespace, cluster) (lathe_controller_orphaned_machines) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} machines of cluster {{ $labels.namespace }}/{{ $labels.cluster }} have no LatheMachine. Run `lathe machine orphans`."
+          runbook_url: https://github.com/cluster-api-lathe/lathe/blob/main/docs/alerts.md#lathemachinesorphaned
       - alert: LatheCertificateExpiring
         expr: min by (secret) (lathe_certificate_expiry_timestamp_seconds) - time() < 3 * 86400
         for: 15m

@@ -26,6 +26,7 @@ const (
 	ProviderIDMismatch              Reason = "ProviderIDMismatch"
 	Abandoned                       Reason = "Abandoned"
 	CopiesLeft                      Reason = "CopiesLeft"
+	OrphanedMachine                 Reason = "OrphanedMachine"
 	DrainTimedOut                   Reason = "DrainTimedOut"
 	Valid                           Reason = "Valid"
 
