@@ -250,6 +250,7 @@ func startManagementCluster(t *testing.T) (client.Client, string) {
 		require.NoError(t, yaml.Unmarshal([]byte(text), crd))
 		crds = append(crds, crd)
 	}
+	crds = append(crds, kube.OpenCRD("cluster.x-k8s.io", "v1beta2", "Cluster", "clusters", apiextensions.NamespaceScoped))
 	require.NoError(t, plane.Install(crds...))
 	scheme := runtime.NewScheme()
 	require.NoError(t, corev1.AddToScheme(scheme))

@@ -33,18 +33,22 @@ func (a *app) deleteCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		progress := a.newProgress(requests, w.wait)
-		done, deletions, failure := inParallel(requests, func(r request) (deletion, error) {
-			return a.deleteMachine(ctx, r, progress, *w)
-		})
-		progress.stop()
-		if len(done) == 0 {
-			return failure
-		}
-		printErr := a.showDeletions(done, deletions)
-		return errors.Join(printErr, failure)
+		return a.deleteMachines(ctx, requests, *w)
 	})
 	return command
+}
+
+func (a *app) deleteMachines(ctx context.Context, requests []request, w waitFlags) error {
+	progress := a.newProgress(requests, w.wait)
+	done, deletions, failure := inParallel(requests, func(r request) (deletion, error) {
+		return a.deleteMachine(ctx, r, progress, w)
+	})
+	progress.stop()
+	if len(done) == 0 {
+		return failure
+	}
+	printErr := a.showDeletions(done, deletions)
+	return errors.Join(printErr, failure)
 }
 
 func (a *app) deleteMachine(ctx context.Context, r request, progress *progress, w waitFlags) (deletion, error) {

@@ -136,9 +136,12 @@ func (m *managementCluster) target(
 	return t, nil
 }
 
+// secretSitePrefix starts the label of a site that comes from a Secret.
+const secretSitePrefix = "secret:"
+
 func siteLabel(namespace string, site infrav1.Site) string {
 	if site.SecretName != "" {
-		return "secret:" + namespace + "/" + site.SecretName
+		return secretSitePrefix + namespace + "/" + site.SecretName
 	}
 	return site.Name
 }

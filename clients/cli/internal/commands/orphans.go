@@ -1,170 +1,130 @@
 package commands
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"slices"
-	"time"
 
 	"github.com/spf13/cobra"
 
-	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
-	"github.com/cluster-api-lathe/lathe/internal/target"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
-// orphanSearch is one run of the orphans command.
-type orphanSearch struct {
-	*app
-	managementCluster
-	site, scope string
-	// found is keyed by a machine's identity on its platform, because two sites can list the same machine.
-	found    map[string]*lathev1.Machine
-	searched map[string]bool
-	failures []error
-}
-
-// machineKey matches a machine on a platform with the LatheMachine that is bound to it.
-type machineKey struct {
-	tenant, owner, name string
-}
-
 func (a *app) orphansCommand() *cobra.Command {
-	s := &orphanSearch{app: a, found: map[string]*lathev1.Machine{}, searched: map[string]bool{}}
 	command := &cobra.Command{
 		Use:   "orphans",
-		Short: "List the machines that have Lathe's marks and no LatheMachine",
-		Long: "List the machines that have Lathe's marks and no LatheMachine in this management cluster. They may be another's,\n" +
-			"or made by hand. It looks in each of the worker's sites, and in each site and scope that an object uses.",
+		Short: "List the machines that have Lathe's marks and no LatheMachine, and adopt or delete them",
+		Long: "List the machines that have Lathe's marks and no LatheMachine in this management cluster, as after a restore from\n" +
+			"a backup. They may also be another's, or made by hand. It looks in each of the worker's sites with the scopes that it\n" +
+			"names, and in each site and scope that an object uses. For a machine that a controller made, it also prints the\n" +
+			"commands that adopt and delete it, on standard error.",
 		Example:           "  lathe machine orphans\n  lathe machine orphans --site lab --scope old-vms",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              a.runWithWorker(func(ctx context.Context, _ []string) error { return s.run(ctx) }),
 	}
-	s.addFlags(command)
-	command.Flags().StringVar(&s.site, "site", "", "look only in the site of this `name`")
-	command.Flags().StringVar(&s.scope, "scope", "", "with --site: look in this `namespace` or compartment too")
+	s := a.newOrphanSearch(command)
+	command.RunE = a.runWithWorker(func(ctx context.Context, _ []string) error { return s.list(ctx, command) })
+	command.AddCommand(a.adoptOrphanCommand(), a.deleteOrphanCommand())
 	return command
 }
 
-func (s *orphanSearch) run(ctx context.Context) error {
-	if s.scope != "" && s.site == "" {
-		return invalid("--scope needs --site")
-	}
-	if err := s.managementCluster.connect(); err != nil {
+func (s *orphanSearch) list(ctx context.Context, command *cobra.Command) error {
+	orphans, err := s.findAll(ctx)
+	if err != nil {
 		return err
 	}
-	// Both searches run, so that a worker and an API server that are both unreachable are both reported.
-	sitesErr := s.searchSites(ctx)
-	bindingsErr := s.searchBindings(ctx)
-	if err := errors.Join(sitesErr, bindingsErr); err != nil {
-		return err
-	}
-	// The objects are read last: a binding is saved before its machine is made, so no new machine looks orphaned.
-	var objects infrav1.LatheMachineList
-	if err := s.List(ctx, &objects); err != nil {
-		return err
-	}
-	bound := map[machineKey]bool{}
-	for _, object := range objects.Items {
-		if binding := object.Spec.Binding; binding != nil {
-			bound[machineKey{tenant: object.Namespace, owner: binding.Owner, name: binding.Name}] = true
-		}
-	}
-	orphans := &lathev1.ListMachinesResponse{}
+	response := &lathev1.ListMachinesResponse{}
 	rows := [][]string{{"SITE", "SCOPE", "TENANT", "OWNER", "NAME", "STATE", "AGE"}}
-	for _, place := range slices.Sorted(maps.Keys(s.found)) {
-		m := s.found[place]
-		ref := m.GetRef()
-		if !bound[machineKey{tenant: ref.GetTenant(), owner: ref.GetOwner(), name: ref.GetName()}] {
-			orphans.Machines = append(orphans.Machines, m)
-			rows = append(rows, []string{
-				ref.GetSite(),
-				ref.GetScope(),
-				ref.GetTenant(),
-				ref.GetOwner(),
-				ref.GetName(),
-				stateOf(m),
-				formatAge(time.Since(m.GetCreatedAt().AsTime())),
-			})
-		}
+	for _, m := range orphans {
+		ref := m.vm.GetRef()
+		response.Machines = append(response.Machines, m.vm)
+		rows = append(rows, []string{ref.GetSite(), ref.GetScope(), ref.GetTenant(), ref.GetOwner(), ref.GetName(), stateOf(m.vm), ageOf(m.vm)})
 	}
-	printErr := show(s.app, rows, orphans)
+	printErr := show(s.app, rows, response)
+	s.advise(orphans, command)
 	return errors.Join(printErr, errors.Join(s.failures...))
 }
 
-func (s *orphanSearch) searchSites(ctx context.Context) error {
-	if s.site != "" {
-		s.searchTarget(ctx, s.site, target.Target{Site: s.site})
-		s.searchTarget(ctx, s.site, target.Target{Site: s.site, Scope: s.scope})
-		return nil
+// advise prints the commands for each orphan that a controller made. The others were never a LatheMachine's.
+func (s *orphanSearch) advise(orphans []*listedMachine, command *cobra.Command) {
+	toWorkers := givenFlags(command, "server", "tls-dir")
+	toBoth := slices.Concat(toWorkers, givenFlags(command, "kubeconfig", "context"))
+	lostClusters := map[string]bool{}
+	for _, m := range orphans {
+		ref := m.vm.GetRef()
+		if ref.GetTenant() == "" || !controllerOwner.MatchString(ref.GetOwner()) {
+			continue
+		}
+		clusterID := ref.GetTenant() + " " + ref.GetOwner()
+		if s.objects.ClusterOf(m.vm) == nil && !lostClusters[clusterID] {
+			lostClusters[clusterID] = true
+			s.adviseOnLostCluster(m, toWorkers)
+		}
+		arguments := slices.Concat([]string{m.name()}, m.siteFlags(), toBoth)
+		if obstacle := whyNotAdoptable(m.vm); obstacle != "" {
+			s.notef("%s cannot be adopted, since %s. To delete it, run:", m.name(), obstacle)
+		} else {
+			s.notef("%s: to adopt it or to delete it, run one of:", m.name())
+			s.noteCommand(append([]string{"lathe", "machine", "orphans", "adopt"}, arguments...))
+		}
+		s.noteCommand(append([]string{"lathe", "machine", "orphans", "delete"}, arguments...))
 	}
-	sites, err := callWithRetry(ctx, s.client.Sites.List, &lathev1.ListSitesRequest{})
-	for _, site := range sites.GetSites() {
-		s.searchTarget(ctx, site.GetName(), target.Target{Site: site.GetName()})
-	}
-	return err
 }
 
-// searchBindings searches each site and scope that a LatheCluster or LatheMachine is bound to.
-func (s *orphanSearch) searchBindings(ctx context.Context) error {
-	var (
-		clusters infrav1.LatheClusterList
-		machines infrav1.LatheMachineList
-	)
-	if err := s.List(ctx, &clusters); err != nil {
-		return err
-	}
-	if err := s.List(ctx, &machines); err != nil {
-		return err
-	}
-	for _, cluster := range clusters.Items {
-		if cluster.Spec.Binding != nil {
-			s.searchBinding(ctx, cluster.Namespace, &cluster.Spec.Binding.Binding, cluster.Spec.Blocks.Backend())
-		}
-	}
-	for _, machine := range machines.Items {
-		if machine.Spec.Binding != nil {
-			s.searchBinding(ctx, machine.Namespace, machine.Spec.Binding, machine.Spec.Blocks.Backend())
-		}
-	}
-	return nil
-}
-
-func (s *orphanSearch) searchBinding(ctx context.Context, namespace string, binding *infrav1.Binding, backend string) {
-	key := fmt.Sprintf("%q %q %s", namespace, binding.Scope, binding.Site)
-	otherSite := s.site != "" && s.site != binding.Site.Name
-	if s.searched[key] || otherSite {
+// adviseOnLostCluster is for a machine whose Cluster is not here.
+func (s *orphanSearch) adviseOnLostCluster(m *listedMachine, toWorkers []string) {
+	ref := m.vm.GetRef()
+	s.notef("no Cluster in namespace %s has the owner %s. If it is another management cluster's, leave its machines alone.",
+		ref.GetTenant(), ref.GetOwner())
+	s.notef("to adopt them, first create Cluster %s again, with spec.paused: true", clusterNameOf(m.vm))
+	// lathe cluster delete has no flags for a site from a Secret.
+	if m.vm.GetCluster() == "" || m.target.Inline != nil {
 		return
 	}
-	s.searched[key] = true
-	t, err := s.target(ctx, namespace, binding, backend)
-	if err != nil {
-		s.failures = append(s.failures, err)
-		return
-	}
-	s.searchTarget(ctx, siteLabel(namespace, binding.Site), t)
+	s.notef("if you delete them all instead, then delete the cluster's endpoint and network with:")
+	remove := []string{"lathe", "cluster", "delete", "--tenant=" + ref.GetTenant(), "--owner=" + ref.GetOwner()}
+	s.noteCommand(slices.Concat(remove, m.siteFlags(), toWorkers, []string{"--", m.vm.GetCluster()}))
 }
 
-// searchTarget adds the machines of one site and scope to s.found, or its error to s.failures.
-func (s *orphanSearch) searchTarget(ctx context.Context, label string, t target.Target) {
-	all, err := s.listPages(ctx, &lathev1.ListMachinesRequest{Ref: t.Selector(), InlineSite: t.Inline})
-	if err != nil {
-		s.failures = append(s.failures, namedError{name: "site " + label, error: err})
+// siteFlags select the site and scope that listed the machine.
+func (m *listedMachine) siteFlags() []string {
+	flags := []string{"--site=" + m.vm.GetRef().GetSite()}
+	if m.target.Scope != "" {
+		flags = append(flags, "--scope="+m.target.Scope)
 	}
-	for _, m := range all.GetMachines() {
-		m.Ref.Site = label
-		place := fmt.Sprintf(
-			"%s %s %s %s %s",
-			m.GetLocation().GetBackend(),
-			m.GetRef().GetScope(),
-			m.GetRef().GetName(),
-			m.GetLocation().GetId(),
-			m.GetCreatedAt().AsTime(),
-		)
-		s.found[place] = cmp.Or(s.found[place], m)
+	return flags
+}
+
+// givenFlags returns those of the named flags that the command line has, with their values.
+func givenFlags(command *cobra.Command, names ...string) (words []string) {
+	for _, name := range names {
+		if flag := command.Flag(name); flag.Changed {
+			words = append(words, "--"+name+"="+flag.Value.String())
+		}
 	}
+	return words
+}
+
+func (a *app) deleteOrphanCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "delete NAMESPACE/NAME",
+		Short: "Delete a machine that has no LatheMachine",
+		Long: "Delete a machine that has no LatheMachine, with all that was made for it. Unlike 'lathe machine delete', it refuses\n" +
+			"one that has a LatheMachine by now. It neither drains nor deletes the machine's Node.",
+		Example:           "  lathe machine orphans delete team-a/prod-workers-x7k2p --site lab",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	s := a.newOrphanSearch(command)
+	w := &waitFlags{}
+	w.addFlags(command, true, "the machine is gone")
+	command.RunE = a.runWithWorker(func(ctx context.Context, args []string) error {
+		m, handle, err := s.findOne(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		r := request{CreateMachineRequest: &lathev1.CreateMachineRequest{Ref: m.ref(), InlineSite: m.target.Inline, Handle: handle}}
+		return a.deleteMachines(ctx, []request{r}, *w)
+	})
+	return command
 }
