@@ -20,7 +20,7 @@ SEED ?= 1
 # How many seeds `make chaos` runs, and the machine lifecycles of each.
 SEEDS ?= 20
 LIVES ?= 500
-# Which benchmarks `make bench` runs, as a regular expression.
+# Which rows `make bench` runs, as a regular expression. docs/benchmarks.md has their names.
 BENCH ?= .
 # Which scenarios `make e2e` runs, as `go test -run` takes them.
 SCENARIO ?= .
@@ -98,7 +98,7 @@ compat: $(call tool,buf) $(VALIDATE_PROTO)
 	go test -count=1 -vet=off ./test/compat
 
 bench: kubernetes cluster-api
-	go test ./test/bench -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 90m $(TESTFLAGS)
+	go test ./test/bench -run '^$$' -bench . -benchtime 1x -timeout 0 $(TESTFLAGS) -args -rows '$(BENCH)'
 
 # All the tests of lathe adopt. `make test` leaves out those that kill it after each write, and the rarer clusters.
 adopt-kills: kubernetes cluster-api

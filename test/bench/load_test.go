@@ -35,6 +35,7 @@ func createAll(t testing.TB, client *clients.Client, first, count int) time.Dura
 }
 
 func BenchmarkVCenterCalls(b *testing.B) {
+	skipUnlessChosen(b, "VCenterCalls")
 	const count = 200
 	sim, site := rig.VSphere(b, vcenter.Options{ExtraBootTime: bootTime})
 	r := newRig(b, map[string]rig.Site{"vsphere": site})
@@ -46,6 +47,7 @@ func BenchmarkVCenterCalls(b *testing.B) {
 }
 
 func BenchmarkMoreWorkers(b *testing.B) {
+	skipUnlessChosen(b, "MoreWorkers")
 	const count = 160
 	took := map[int]time.Duration{}
 	for _, size := range []int{1, 4} {
@@ -74,6 +76,7 @@ func BenchmarkMoreWorkers(b *testing.B) {
 
 // BenchmarkOverload floods a site that hangs, and meanwhile uses another over the same connection.
 func BenchmarkOverload(b *testing.B) {
+	skipUnlessChosen(b, "Overload")
 	const flood, count = 8000, 100
 	hung, hungSite := rig.VSphere(b, vcenter.Options{})
 	_, site := rig.VSphere(b, vcenter.Options{})

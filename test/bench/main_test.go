@@ -1,13 +1,12 @@
 package bench
 
 import (
+	"flag"
 	"fmt"
 	"os"
-	"runtime"
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
@@ -16,10 +15,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/test/internal/rig"
 )
 
-var (
-	bin   string
-	table []string
-)
+var bin string
 
 var build = sync.OnceValue(func() (err error) {
 	if bin, err = os.MkdirTemp("", "lathe-bench-"); err != nil {
@@ -29,35 +25,19 @@ var build = sync.OnceValue(func() (err error) {
 })
 
 func TestMain(m *testing.M) {
+	flag.Parse()
+	if !isChosen(rowNames()...) {
+		fmt.Fprintf(os.Stderr, "%s matches none of these rows:\n%s\n", chosenRows, strings.Join(rowNames(), "\n"))
+		os.Exit(2)
+	}
 	m.Run()
 	_ = os.RemoveAll(bin)
-	if len(table) > 0 {
-		fmt.Printf("\nOn %d cores, %s/%s:\n\n| measure | result | target | met |\n|---|---|---|---|\n%s\n", runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, strings.Join(table, "\n"))
-	}
+	printTable()
 }
 
 func newRig(t testing.TB, sites map[string]rig.Site) *rig.Rig {
 	require.NoError(t, build())
 	return rig.New(t, bin, sites)
-}
-
-// row adds to the table. A missed target shows there, and fails nothing.
-func row(measure, result, target string, met bool) {
-	mark := map[bool]string{true: "yes", false: "**no**"}[met]
-	if target == "" {
-		mark = ""
-	}
-	table = append(table, fmt.Sprintf("| %s | %s | %s | %s |", measure, result, target, mark))
-}
-
-func seconds(d time.Duration) string {
-	switch {
-	case d < time.Second:
-		return fmt.Sprintf("%d ms", d.Milliseconds())
-	case d < 20*time.Second:
-		return fmt.Sprintf("%.1f s", d.Seconds())
-	}
-	return fmt.Sprintf("%.0f s", d.Seconds())
 }
 
 // each runs work for the numbers below count, some at a time.
@@ -79,6 +59,13 @@ func scaled(count int) int {
 }
 
 func machineName(i int) string { return fmt.Sprintf("m-%05d", i) }
+
+func machineNames(count int) (names []string) {
+	for i := range count {
+		names = append(names, machineName(i))
+	}
+	return names
+}
 
 func sum(counts map[string]int) (total int) {
 	for _, count := range counts {

@@ -1,46 +1,47 @@
 package bench
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
-	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 	"github.com/cluster-api-lathe/lathe/test/internal/rig"
 )
 
-func BenchmarkFirstStatusBesideAStuckTenant(b *testing.B) {
-	const stuck, other = 120, "other"
-	f := startFleet(b, "Lathe", "kubevirt")
-	api := f.management.Client
-	each(f, stuck, 8, func(i int) error {
-		return f.create(rig.MachineObjects(f.provider, "fleet", machineName(i), "site: {secretName: missing}, "+rig.Specs["kubevirt"]))
-	})
-	wait.For(b, "Cluster API to take up the machines", func() string {
-		var machines infrav1.LatheMachineList
-		require.NoError(b, api.List(b.Context(), &machines))
-		for _, machine := range machines.Items {
-			if len(machine.OwnerReferences) == 0 {
-				return machine.Name
-			}
-		}
-		return ""
-	})
+// tenantTarget is how long one tenant may wait because of another.
+const tenantTarget = 2 * time.Second
 
-	require.NoError(b, api.Create(b.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: other}}))
-	machine := "{apiVersion: " + infrav1.GroupVersion.String() + ", kind: LatheMachine, metadata: {name: one}, spec: {" + rig.Specs["kubevirt"] + "}}"
-	began := time.Now()
-	require.NoError(b, f.management.Create(b.Context(), other, machine))
-	wait.For(b, "its first status", func() string {
-		var one infrav1.LatheMachine
-		require.NoError(b, api.Get(b.Context(), client.ObjectKey{Namespace: other, Name: "one"}, &one))
-		return wait.Unless(len(one.Status.Conditions) > 0, "none")
+// otherTenantRows has the worst times of the machines that were asked for while a fleet was on its way.
+func (f *fleet) otherTenantRows(label string, names []string) {
+	var asked, askedOnceOwned samples
+	for _, name := range names {
+		at := f.platform.askedAt(name)
+		asked = append(asked, at.Sub(f.timeline.at(submitted, name)))
+		// The watch can tell of the owner later than the provider acts on it.
+		askedOnceOwned = append(askedOnceOwned, max(0, at.Sub(f.timeline.at(owned, name))))
+	}
+	report := func(measure string, took samples) {
+		row(fmt.Sprintf("%sone more in another namespace, worst of %d: %s", label, len(names), measure), seconds(took.worst()), "within 2 s", took.worst() <= tenantTarget)
+	}
+	report("its first status", f.timeline.between(submitted, hasStatus, names))
+	report("its VM asked for", asked)
+	report("the same, from when Cluster API set its owner", askedOnceOwned)
+}
+
+func BenchmarkStuckTenant(b *testing.B) {
+	skipUnlessChosen(b, "StuckTenant")
+	f := startFleet(b, lathe, "kubevirt")
+	f.addCluster(mainCluster)
+	f.addCluster(otherCluster)
+	stuck := machineNames(120)
+	each(b, len(stuck), userRequests, func(i int) error {
+		return f.submitMachine(mainCluster, stuck[i], "site: {secretName: missing}, "+rig.Specs["kubevirt"])
 	})
-	took := time.Since(began)
-	row("a machine's first status, while 120 in another namespace wait for a Secret", seconds(took), "under 2 s", took < 2*time.Second)
+	f.await(owned, stuck...)
+
+	require.NoError(b, f.submit(otherCluster, "other"))
+	took := f.await(hasStatus, "other").Sub(f.timeline.at(submitted, "other"))
+	row("a machine's first status, while 120 in another namespace wait for a Secret", seconds(took), "within 2 s", took <= tenantTarget)
 }

@@ -44,7 +44,7 @@ func copyOnKubeVirt(b *testing.B) (rig.Site, func() func(string) error) {
 		for _, kind := range []string{"VirtualMachine", "VirtualMachineInstance"} {
 			object := &unstructured.Unstructured{}
 			object.SetGroupVersionKind(virt.GroupVersion.WithKind(kind))
-			require.NoError(b, cluster.Client.Get(b.Context(), client.ObjectKey{Namespace: namespace, Name: original}, object))
+			require.NoError(b, cluster.Client.Get(b.Context(), client.ObjectKey{Namespace: vmNamespace, Name: original}, object))
 			object.SetResourceVersion("")
 			text, err := json.Marshal(object)
 			require.NoError(b, err)
@@ -119,8 +119,9 @@ func awaitRunning(t testing.TB, client *clients.Client, site string, count int) 
 
 func BenchmarkLargeSite(b *testing.B) {
 	copiers := map[string]copier{"kubevirt": copyOnKubeVirt, "vsphere": copyOnVSphere, "oci": copyOnOCI}
-	for _, backend := range []string{"kubevirt", "vsphere", "oci"} {
+	for _, backend := range backends {
 		b.Run(backend, func(b *testing.B) {
+			skipUnlessChosen(b, "LargeSite/"+backend)
 			site, prepare := copiers[backend](b)
 			r := newRig(b, map[string]rig.Site{backend: site})
 			worker := r.Worker(r.FreeAddress())

@@ -18,8 +18,8 @@ type guest struct{ hostname, id string }
 
 // Guests stand in for kubelets: each guest that boots registers a ready Node without a provider ID.
 type Guests struct {
-	// ProviderPrefix, if set, makes a provider ID of each Node's name, as a kubelet can be told to.
-	ProviderPrefix string
+	// Labels, if set, returns the labels that a Node registers with.
+	Labels func(hostname string) map[string]string
 
 	booted workqueue.TypedRateLimitingInterface[guest]
 }
@@ -43,7 +43,7 @@ func (g *Guests) Run(ctx context.Context, workload client.Client) {
 	for range 4 {
 		running.Go(func() {
 			for next, stopped := g.booted.Get(); !stopped; next, stopped = g.booted.Get() {
-				if next.register(ctx, workload, g.ProviderPrefix) != nil {
+				if next.register(ctx, workload, g.Labels) != nil {
 					g.booted.AddRateLimited(next)
 				} else {
 					g.booted.Forget(next)
@@ -55,7 +55,7 @@ func (g *Guests) Run(ctx context.Context, workload client.Client) {
 	running.Wait()
 }
 
-func (g guest) register(ctx context.Context, workload client.Client, providerPrefix string) error {
+func (g guest) register(ctx context.Context, workload client.Client, labels func(string) map[string]string) error {
 	node := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: g.hostname, Annotations: map[string]string{guestKey: g.id}},
 		Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{
@@ -65,8 +65,8 @@ func (g guest) register(ctx context.Context, workload client.Client, providerPre
 			{Type: corev1.NodePIDPressure, Status: corev1.ConditionFalse},
 		}},
 	}
-	if providerPrefix != "" {
-		node.Spec.ProviderID = providerPrefix + g.hostname
+	if labels != nil {
+		node.Labels = labels(g.hostname)
 	}
 	for i := range node.Status.Conditions {
 		node.Status.Conditions[i].LastTransitionTime = metav1.Now()
