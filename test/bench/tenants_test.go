@@ -13,21 +13,28 @@ import (
 // tenantTarget is how long one tenant may wait because of another.
 const tenantTarget = 2 * time.Second
 
-// otherTenantRows has the worst times of the machines that were asked for while a fleet was on its way.
-func (f *fleet) otherTenantRows(label string, names []string) {
-	var asked, askedOnceOwned samples
+// untilAsked returns how long after a milestone each machine's VM was asked for.
+func (f *fleet) untilAsked(from milestone, names []string) (took samples) {
 	for _, name := range names {
-		at := f.platform.askedAt(name)
-		asked = append(asked, at.Sub(f.timeline.at(submitted, name)))
-		// The watch can tell of the owner later than the provider acts on it.
-		askedOnceOwned = append(askedOnceOwned, max(0, at.Sub(f.timeline.at(owned, name))))
+		// The benchmark's watch can tell of a milestone later than the provider acts on it.
+		took = append(took, max(0, f.platform.askedAt(name).Sub(f.timeline.at(from, name))))
 	}
-	report := func(measure string, took samples) {
-		row(fmt.Sprintf("%sone more in another namespace, worst of %d: %s", label, len(names), measure), seconds(took.worst()), "within 2 s", took.worst() <= tenantTarget)
+	return took
+}
+
+// otherTenantRows has the worst times of the machines that were submitted while a fleet was on its way.
+func (f *fleet) otherTenantRows(label string, names []string, controlAsked samples) {
+	label += fmt.Sprintf("one more in another namespace, worst of %d: ", len(names))
+	report := func(measure string, took samples, besides string) {
+		row(label+measure, seconds(took.worst())+besides, "within 2 s", took.worst() <= tenantTarget)
 	}
-	report("its first status", f.timeline.between(submitted, hasStatus, names))
-	report("its VM asked for", asked)
-	report("the same, from when Cluster API set its owner", askedOnceOwned)
+	ofControl := ""
+	if len(controlAsked) > 0 {
+		ofControl = "; control " + seconds(controlAsked.worst())
+	}
+	report("its first status", f.timeline.between(submitted, hasStatus, names), "")
+	report("its VM asked for", f.untilAsked(submitted, names), ofControl)
+	report("its VM asked for, once Cluster API has set its owner", f.untilAsked(owned, names), "")
 }
 
 func BenchmarkStuckTenant(b *testing.B) {

@@ -19,12 +19,17 @@ import (
 // --outage-grace, and than it takes to close a connection to a workload cluster.
 const afterWork = 20 * time.Second
 
+// leaseName is the controller's, whose change of leader is an event.
+const leaseName = "lathe-controller"
+
 // thousand has the rows of one backend that share a large fleet. Each fleet takes only the steps that a chosen row needs.
 type thousand struct {
 	backend, label string
 	names          []string
 	builds         map[string]*buildTimes
 	deletions      map[string]samples
+	// controlAsked is how long the control took to ask for each of the other tenant's VMs.
+	controlAsked samples
 }
 
 func (t *thousand) rows(names ...string) (rows []string) {
@@ -49,9 +54,10 @@ func BenchmarkThousand(b *testing.B) {
 }
 
 func (t *thousand) runControl(b *testing.B) {
-	skipUnlessChosen(b, t.rows("Ready1000", "Delete")...)
+	skipUnlessChosen(b, t.rows("Ready1000", "OtherTenant", "Delete")...)
 	f := startFleet(b, control, t.backend)
 	others, _ := t.build(f)
+	t.controlAsked = f.untilAsked(submitted, others)
 	if isChosen(t.rows("Delete")...) {
 		f.delete(otherCluster, others)
 		t.delete(f)
@@ -65,7 +71,7 @@ func (t *thousand) runLathe(b *testing.B) {
 	buildRows(t.label, t.backend, t.builds)
 	row(t.label+"API requests per machine", fmt.Sprintf("%.1f", float64(sum(spent.apiRequests))/float64(len(t.names))), "", true)
 	f.memoryRow(t.label)
-	f.otherTenantRows(t.label, others)
+	f.otherTenantRows(t.label, others, t.controlAsked)
 
 	var late []string
 	if isChosen(t.rows("Restart")...) {
@@ -150,7 +156,8 @@ func (f *fleet) restartRows(label, role string, program *rig.Program) string {
 	requests := f.audit.requests()[earlier:]
 	writes := slices.DeleteFunc(slices.Clone(requests), func(request apiRequest) bool {
 		// An event's name starts with that of its object.
-		return !request.isWrite() || strings.HasPrefix(request.ObjectRef.Name, name)
+		isExpected := strings.HasPrefix(request.ObjectRef.Name, name) || strings.HasPrefix(request.ObjectRef.Name, leaseName+".")
+		return !request.isWrite() || isExpected
 	})
 	f.logService(name, began)
 	f.logf("restarting the %s: API requests %v, of which writes to other objects %v", role, countByKind(requests), countByKind(writes))

@@ -60,6 +60,10 @@ func (i *inventory) await(name string, holds func(vmState) bool) vmState {
 	return vm.vmState
 }
 
+func (i *inventory) awaitID(name string) {
+	i.await(name, func(vm vmState) bool { return vm.id != "" })
+}
+
 func (i *inventory) awaitAddress(m *machine) string {
 	return i.await(m.Name, func(vm vmState) bool { return vm.address != "" }).address
 }

@@ -94,6 +94,10 @@ func (p *provider) build(ctx context.Context, m *machine) error {
 	if err := p.create(ctx, m, data); err != nil {
 		return fmt.Errorf("creating %s: %w", m.Name, err)
 	}
+	workload, err := p.workloads.get(ctx, p.reader, client.ObjectKey{Namespace: m.Namespace, Name: owner.Spec.ClusterName})
+	if err != nil {
+		return err
+	}
 	address, err := p.site.start(ctx, m)
 	if err != nil {
 		return fmt.Errorf("starting %s: %w", m.Name, err)
@@ -102,11 +106,7 @@ func (p *provider) build(ctx context.Context, m *machine) error {
 	if err := p.Status().Patch(ctx, m.object(), ready); err != nil {
 		return err
 	}
-	workload, err := p.workloads.get(ctx, p.reader, client.ObjectKey{Namespace: m.Namespace, Name: owner.Spec.ClusterName})
-	if err != nil {
-		return err
-	}
-	return setNodeProviderID(ctx, workload, m.Name, p.site.providerID(m))
+	return workload.setProviderID(ctx, m.Name, p.site.providerID(m))
 }
 
 func (p *provider) awaitBootstrapData(ctx context.Context, m *machine) (*clusterv1.Machine, []byte, error) {

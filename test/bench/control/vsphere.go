@@ -179,7 +179,7 @@ func guestInfo(key string, value []byte) []types.BaseOptionValue {
 
 // start switches the VM on with a call of its own, because the simulator ignores a clone's powerOn.
 func (v *vSphere) start(ctx context.Context, m *machine) (string, error) {
-	v.await(m.Name, func(vm vmState) bool { return vm.id != "" })
+	v.awaitID(m.Name)
 	if err := v.startTask(ctx, v.vmOf(m).PowerOn); err != nil {
 		return "", err
 	}
