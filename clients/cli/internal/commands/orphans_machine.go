@@ -1,7 +1,6 @@
 package commands
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
@@ -12,6 +11,7 @@ import (
 	"sigs.k8s.io/cluster-api/util/labels/format"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/cluster-api-lathe/lathe/clients/cli/internal/liveplan"
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 )
 
@@ -69,12 +69,9 @@ func (o orphanAdoption) joinControlPlane(ctx context.Context, cluster *clusterv1
 		return fmt.Errorf("reading KubeadmControlPlane %s: %w", ref.Name, err)
 	}
 	machine.Labels[clusterv1.MachineControlPlaneNameLabel] = format.MustFormatValue(controlPlane.Name)
-	config := &bootstrapv1.KubeadmConfig{ObjectMeta: o.newObjectMeta(cluster), Spec: controlPlane.Spec.KubeadmConfigSpec}
+	config := &bootstrapv1.KubeadmConfig{ObjectMeta: o.newObjectMeta(cluster), Spec: liveplan.JoinConfig(&controlPlane)}
 	// The control plane's manager caches only the configs that have its machines' labels.
 	config.Labels = machine.Labels
-	// This is the config that the control plane gives a machine that joins, so it finds nothing to roll out.
-	config.Spec.InitConfiguration = bootstrapv1.InitConfiguration{}
-	config.Spec.JoinConfiguration.ControlPlane = cmp.Or(config.Spec.JoinConfiguration.ControlPlane, &bootstrapv1.JoinControlPlane{})
 	if err := o.Create(ctx, config); client.IgnoreAlreadyExists(err) != nil {
 		return fmt.Errorf("creating KubeadmConfig %s: %w", config.Name, err)
 	}
