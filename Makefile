@@ -48,7 +48,7 @@ tool = $(TOOLS)/stamps/$(1)@$(lastword $(subst @, ,$($(1))))
 VALIDATE_PROTO := $(TOOLS)/include/buf/validate/validate.proto
 
 .PHONY: build demo sandbox test test-fast race compat bench chaos generate vet lint release clean kubernetes refuse-api-server cluster-api
-.PHONY: adopt-kills plan-diffs fuzz cluster e2e guest-tools guest-image guest-release self-hosting can-run-guests
+.PHONY: bench-guests adopt-kills plan-diffs fuzz cluster e2e guest-tools guest-image guest-release self-hosting can-run-guests
 
 build:
 	CGO_ENABLED=0 go build -o bin/ ./cmd/...
@@ -102,6 +102,11 @@ compat: $(call tool,buf) $(VALIDATE_PROTO)
 
 bench: kubernetes cluster-api
 	go test ./test/bench -run '^$$' -bench . -benchtime 1x -timeout 0 $(TESTFLAGS) -args -rows '$(BENCH)'
+	@if echo RealGuests | grep -Eq '$(BENCH)'; then $(MAKE) --no-print-directory bench-guests; fi
+
+# The last row of `make bench`, and the only one that needs root.
+bench-guests: guest-tools
+	CGO_ENABLED=0 go test -tags guests ./test/guests -run '^$$' -bench RealGuests -benchtime 1x -timeout 30m $(TESTFLAGS)
 
 # All the tests of lathe adopt. `make test` leaves out those that kill it after each write, and the rarer clusters.
 adopt-kills: kubernetes cluster-api
@@ -126,7 +131,7 @@ plan-diffs: kubernetes cluster-api
 chaos: kubernetes cluster-api
 	GOGC=400 go test ./test/chaos -v -count=1 -parallel 4 -timeout 0 $(if $(filter 1,$(SEEDS)),-run '^TestChaos$$') \
 		-args -seed $(SEED) -seeds $(SEEDS) -lives $(LIVES) -results $(CURDIR)/bin/chaos \
-		$(if $(filter 1,$(SEEDS)),,-safeguards) $(if $(filter 0 1,$(SEEDS)),,-resume)
+		$(if $(filter 1,$(SEEDS)),,-restores 2 -safeguards) $(if $(filter 0 1,$(SEEDS)),,-resume)
 
 generate: $(call tool,buf) $(call tool,protoc-gen-go) $(call tool,protoc-gen-go-grpc) $(call tool,controller-gen) $(VALIDATE_PROTO)
 	$(TOOLS)/bin/buf format --write proto

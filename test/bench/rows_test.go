@@ -24,9 +24,9 @@ func init() {
 	flag.TextVar(chosenRows, "rows", regexp.MustCompile(""), "the rows to measure, as a regular expression")
 }
 
-// rowNames returns what -rows chooses from.
+// rowNames returns what -rows chooses from. `make bench` runs RealGuests from test/guests.
 func rowNames() []string {
-	names := []string{"Clusters", "LoneMachine", "StuckTenant", "VCenterCalls", "MoreWorkers", "Overload"}
+	names := []string{"Clusters", "LoneMachine", "StuckTenant", "VCenterCalls", "MoreWorkers", "Overload", "RealGuests"}
 	for _, name := range []string{"Ready200", "Ready1000", "OtherTenant", "Restart", "Idle", "Delete", "LargeSite"} {
 		for _, backend := range backends {
 			names = append(names, name+"/"+backend)

@@ -22,6 +22,7 @@ var (
 	seeds          = flag.Uint64("seeds", 1, "how many seeds to run")
 	lives          = flag.Int("lives", shortRun, "the machine lifecycles of each seed, besides those of its upgrade")
 	testSafeguards = flag.Bool("safeguards", false, "also show that the run fails without each safeguard")
+	restores       = flag.Uint64("restores", 0, "for how many seeds to also restore a backup of the management cluster")
 	resultsDir     = flag.String("results", "", "the directory that keeps each part's result")
 	resume         = flag.Bool("resume", false, "skip the parts that have passed on the same code, according to -results")
 )
@@ -102,6 +103,10 @@ func TestChaos(t *testing.T) {
 			violations := r.playWithFaults(r.OfRelease(releaseBin), *lives)
 			assert.Empty(t, strings.Join(violations, "\n"), "replay with: make chaos SEED=%d SEEDS=1 LIVES=%d", seed, *lives)
 		})
+	}
+	if *restores > 0 {
+		name := fmt.Sprintf("restore-seeds-%d-to-%d", *firstSeed, *firstSeed+*restores-1)
+		runPart(t, name, func(t *testing.T, _ *result) { testRestores(t, bin, *restores) })
 	}
 	if *testSafeguards {
 		runPart(t, "without", func(t *testing.T, _ *result) { newStage(t).testSafeguards(t) })

@@ -22,26 +22,17 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/sim/kube"
 	"github.com/cluster-api-lathe/lathe/internal/sim/kubevirt"
 	"github.com/cluster-api-lathe/lathe/internal/testutil/guesttest"
-	"github.com/cluster-api-lathe/lathe/test/internal/process"
 	"github.com/cluster-api-lathe/lathe/test/internal/rig"
 )
 
-// maxRestores bounds the seeds of TestRestore, each of which starts two API servers.
-const maxRestores = 2
-
-// TestRestore takes the management cluster back to an older backup of its etcd, while the platforms and the workload
-// clusters keep their state.
-func TestRestore(t *testing.T) {
-	if *lives <= shortRun {
-		t.Skip("only a long run, such as that of make chaos, restores a backup")
-	}
-	bin := t.TempDir()
-	require.NoError(t, process.Build(bin, "../../cmd/lathe", "../../cmd/lathe-server", "../../cmd/lathe-controller"))
-	for seed := *firstSeed; seed < *firstSeed+min(*seeds, maxRestores); seed++ {
+// testRestores takes the management cluster back to an older backup of its etcd, while the platforms and the workload
+// clusters keep their state. It does that once for each of so many seeds.
+func testRestores(t *testing.T, bin string, count uint64) {
+	for seed := *firstSeed; seed < *firstSeed+count; seed++ {
 		t.Run(fmt.Sprint("seed-", seed), func(t *testing.T) {
 			t.Parallel()
 			violations := newRestoreRun(t, bin, seed).playRestore()
-			assert.Empty(t, strings.Join(violations, "\n"), "replay with: go test ./test/chaos -run TestRestore -args -seed %d -lives %d", seed, *lives)
+			assert.Empty(t, strings.Join(violations, "\n"), "replay with: make chaos SEED=%d SEEDS=0", seed)
 		})
 	}
 }
