@@ -115,8 +115,9 @@ adopt-kills: kubernetes cluster-api
 # Two of `go test -fuzz`'s habits would leave little time for fuzzing. It spends up to a minute on shrinking each new
 # input, and it counts coverage in every dependency. So this shrinks nothing, and instruments only Lathe's own packages.
 fuzz:
-	@git grep --untracked -o '^func Fuzz[A-Za-z0-9_]*' -- '*_test.go' | sed 's/:func / /' | grep -E '$(FUZZ)' | \
-	while read -r file target; do \
+	@targets=$$(git grep --untracked -o '^func Fuzz[A-Za-z0-9_]*' -- '*_test.go' | sed 's/:func / /' | grep -E '$(FUZZ)') || \
+		{ echo 'FUZZ=$(FUZZ) matches no fuzz target' >&2; exit 1; }; \
+	echo "$$targets" | while read -r file target; do \
 		echo "$$target"; \
 		go test "./$$(dirname "$$file")" -v -vet=off -run '^$$' -timeout 0 -gcflags "$$(go list -m)/...=-d=libfuzzer" -args \
 			-test.fuzz "^$$target$$" -test.fuzztime $(FUZZTIME) -test.fuzzminimizetime 0 -test.fuzzcachedir $(TOOLS)/fuzz || exit 1; \

@@ -78,7 +78,7 @@ func startFleet(b *testing.B, provider, backend string) *fleet {
 		f.platform = vSpherePlatform{b, sim}
 	case "oci":
 		var sim *oci.Cloud
-		sim, site = rig.OCI(b, oci.Options{ExtraBootTime: bootTime, OnBoot: onBoot})
+		sim, site = rig.OCI(b, oci.Options{ExtraBootTime: bootTime, OnBoot: onBoot, PageSize: 1000})
 		f.platform = ociPlatform{b, sim}
 	}
 	f.Rig = newRig(b, map[string]rig.Site{backend: site})

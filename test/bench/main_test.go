@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
@@ -30,8 +31,13 @@ func TestMain(m *testing.M) {
 		fmt.Fprintf(os.Stderr, "%s matches none of these rows:\n%s\n", chosenRows, strings.Join(rowNames(), "\n"))
 		os.Exit(2)
 	}
+	began := time.Now()
 	m.Run()
 	_ = os.RemoveAll(bin)
+	if len(table) > 0 {
+		took := time.Since(began)
+		row("the time for the rows above", fmt.Sprintf("%.0f minutes", took.Minutes()), "under 90 minutes", took < 90*time.Minute)
+	}
 	printTable()
 }
 

@@ -76,7 +76,7 @@ func (t ratioTarget) String() string {
 	return text
 }
 
-// comparisonRow compares the medians. A provider has no samples if its runs have failed, or -bench has left them out.
+// comparisonRow compares the medians. A provider has no samples if none of its runs has come that far.
 func comparisonRow(measure string, lathe, control samples, target ratioTarget) {
 	switch {
 	case len(lathe) == 0:

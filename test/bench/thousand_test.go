@@ -70,7 +70,7 @@ func (t *thousand) runLathe(b *testing.B) {
 	others, spent := t.build(f)
 	buildRows(t.label, t.backend, t.builds)
 	row(t.label+"API requests per machine", fmt.Sprintf("%.1f", float64(sum(spent.apiRequests))/float64(len(t.names))), "", true)
-	f.memoryRow(t.label)
+	f.memoryRow(t.label + "until all are ready, ")
 	f.otherTenantRows(t.label, others, t.controlAsked)
 
 	var late []string
@@ -92,6 +92,9 @@ func (t *thousand) runLathe(b *testing.B) {
 		}
 		t.delete(f)
 		comparisonRow(t.label+"all deleted", t.deletions[lathe], t.deletions[control], fleetTarget)
+	}
+	if len(late) > 0 {
+		f.memoryRow(t.label + "from the restarts on, ")
 	}
 }
 
@@ -120,8 +123,14 @@ func (t *thousand) build(f *fleet) (others []string, spent cost) {
 
 func (t *thousand) delete(f *fleet) {
 	before := f.costSoFar()
+	stopRecording := f.platform.recordWrites()
 	took := f.delete(mainCluster, t.names)
+	writes := stopRecording()
 	f.checkEmpty()
+	// This shows that the restarts' rows would count a write. KubeVirt's are in the audit log.
+	if t.backend != "kubevirt" {
+		require.GreaterOrEqual(f, writes, len(t.names), "the writes that the deletion was seen to make")
+	}
 	t.deletions[f.provider] = samples{took}
 	f.logf("the last of %d machines was gone after %s", len(t.names), seconds(took))
 	f.logCost("deleting", f.costSince(before), len(t.names))
@@ -161,7 +170,7 @@ func (f *fleet) restartRows(label, role string, program *rig.Program) string {
 	})
 	f.logService(name, began)
 	f.logf("restarting the %s: API requests %v, of which writes to other objects %v", role, countByKind(requests), countByKind(writes))
-	label += "the " + role + " restarts: "
+	label += "the " + role + " restarts after SIGTERM: "
 	row(label+"writes to the ready machines", f.requestCounts(len(writes), platformWrites), "none", len(writes)+platformWrites == 0)
 	served := f.platform.askedAt(name).Sub(began)
 	row(label+"from its start until a new machine's VM is asked for", seconds(served), "within 5 s", served <= 5*time.Second)

@@ -61,7 +61,10 @@ func (m *machine) adoptForeign() {
 	stranger := m.machine(m.name, m.platform.spec)
 	stranger.order.Ref.Owner = "another"
 	stranger.expectAnswer(notOwned, stranger.adoptCall(providerID), stranger.deleteCall(""))
-	if m.release(protected) && m.expect(1, "duplicate") && m.delete() {
+	m.release(protected)
+	m.expect(1, "duplicate")
+	isGone := m.delete()
+	if isGone {
 		m.countHere(foreignAdoptions)
 	}
 }

@@ -113,18 +113,24 @@ type fault struct {
 	inflict func()
 }
 
+// The names of the counts of kills.
+const (
+	killedWorkers     = "killed workers"
+	killedControllers = "killed controllers"
+)
+
+// kill returns the fault that kills a program and starts it again.
+func kill(name string, program *rig.Program) fault {
+	return fault{name: name, inflict: func() {
+		program.Stop(os.Kill)
+		program.Start()
+	}}
+}
+
 // planFaults has each kind at least once, and more of them in a longer run.
 func (r *run) planFaults(random *rand.Rand, lives int) (faults []fault) {
-	kill := func(program *rig.Program) func() {
-		return func() {
-			program.Stop(os.Kill)
-			program.Start()
-		}
-	}
 	for round := 0; round*125 < lives; round++ {
-		faults = append(faults,
-			fault{name: "killed workers", inflict: kill(r.workers[1])}, fault{name: "killed workers", inflict: kill(r.workers[2])},
-			fault{name: "killed controllers", inflict: kill(r.controller)})
+		faults = append(faults, kill(killedWorkers, r.workers[1]), kill(killedWorkers, r.workers[2]), kill(killedControllers, r.controller))
 		for _, p := range r.platforms {
 			faults = append(faults, fault{name: "expired logins", inflict: p.expireLogins}, fault{name: "outages", inflict: func() {
 				defer p.server.Outage()()
@@ -153,23 +159,15 @@ func (r *run) inflict(faults []fault) {
 	}
 }
 
-// degradePlatforms has the platforms fail late and lag, until restore.
-func (r *run) degradePlatforms(lives int) (restore func()) {
-	ctx, cancel := context.WithCancel(r.ctx)
-	var lagging sync.WaitGroup
-	for i, p := range r.platforms {
-		r.failLate(p, p.lateOperations(lives), rand.New(rand.NewPCG(r.seed, uint64(100+i))))
-		lagging.Go(func() { r.lagRepeatedly(ctx, p) })
-	}
-	return func() {
-		cancel()
-		lagging.Wait()
-	}
-}
-
 // requireEveryFault fails if a kind of fault that depends on Lathe's requests has never taken effect.
 func (r *run) requireEveryFault(lives int) {
+	if lives < shortRun {
+		return
+	}
 	kinds := []string{"lost answers", "throttles", "delays"}
+	if r.collectsGarbage {
+		kinds = append(kinds, lostInventoryAnswers)
+	}
 	for _, p := range r.platforms {
 		kinds = append(kinds, staleAnswers(p))
 		for _, operation := range p.lateOperations(lives) {

@@ -43,7 +43,7 @@ var changedByPower = gocmp.Options{
 	cmpopts.IgnoreFields(types.VirtualDeviceConnectInfo{}, "Connected"),
 }
 
-// importStage is what the imports of all seeds share.
+// importStage is the part of a stage that imports need.
 type importStage struct {
 	// legacy is the vCenter that VMs are imported from. It is no site.
 	legacy      *vcenter.VCenter
@@ -79,8 +79,10 @@ func (s *stage) inventoryToken(t *testing.T) string {
 	return token.Status.Token
 }
 
-// meddleWithForklift cuts one in ten requests to the inventory, until restore. On even seeds Forklift behaves as v2.10,
-// which cancels a run on any change to the spec of one of its objects.
+const lostInventoryAnswers = "lost answers of the inventory"
+
+// meddleWithForklift cuts the first request to the inventory and one in ten of the others, until restore. On even seeds
+// Forklift behaves as v2.10, which cancels a run on any change to the spec of one of its objects.
 func (r *run) meddleWithForklift() (restore func()) {
 	if r.seed%2 == 0 {
 		r.forklift.Old.Store(r.name, true)
@@ -91,8 +93,8 @@ func (r *run) meddleWithForklift() (restore func()) {
 		mu.Lock()
 		dice := random.IntN(10)
 		mu.Unlock()
-		if dice == 0 {
-			r.count("lost answers of the inventory")
+		if dice == 0 || r.counted(lostInventoryAnswers) == 0 {
+			r.count(lostInventoryAnswers)
 			panic(http.ErrAbortHandler)
 		}
 		simulator.ServeHTTP(w, request)
@@ -111,7 +113,8 @@ type vmImport struct {
 
 func (s story) importVM() {
 	i := &vmImport{story: s}
-	if i.start() && i.cutOver() && i.finish() && i.delete() {
+	isFinished := inOrder(i.start, i.cutOver, i.finish, i.delete)
+	if isFinished {
 		s.countHere(finishedImports)
 	}
 }
@@ -158,21 +161,22 @@ func (i *vmImport) cutOver() bool {
 	if i.plot != importedWarm {
 		return true
 	}
-	if !i.awaitState("WaitingForCutover", "CopyingPaused") || !i.expectSource(true) {
-		return false
-	}
+	i.awaitState("WaitingForCutover", "CopyingPaused")
+	i.expectSource(true)
 	i.patch(i.object(), `{"spec": {"powerOffSource": true, "cutover": "2001-01-01T00:00:00Z"}}`)
 	i.interrupt("cutover", importStepTime)
 	return i.ctx.Err() == nil
 }
 
 func (i *vmImport) finish() bool {
-	return i.awaitState("Imported", infrav1.VMImportSucceeded) && i.expectSource(false) && i.expectOneRun()
+	i.awaitState("Imported", infrav1.VMImportSucceeded)
+	i.expectSource(false)
+	return i.expectOneRun()
 }
 
 // awaitState waits for a reason of the Ready condition and a phase of the VM. It is a violation if the import ends first.
-func (i *vmImport) awaitState(reason, phase string) bool {
-	return i.until(i.name+" to be at "+reason, func(ctx context.Context) string {
+func (i *vmImport) awaitState(reason, phase string) {
+	i.until(i.name+" to be at "+reason, func(ctx context.Context) string {
 		object := i.object()
 		err := i.management.Client.Get(ctx, client.ObjectKeyFromObject(object), object)
 		status := object.Status
@@ -186,18 +190,20 @@ func (i *vmImport) awaitState(reason, phase string) bool {
 }
 
 // expectSource requires that the source VM has its configuration and its disks, and has not been started again.
-func (i *vmImport) expectSource(on bool) bool {
+func (i *vmImport) expectSource(on bool) {
+	if i.ctx.Err() != nil {
+		return
+	}
 	found := i.legacy.VMs(vcenter.ByID(i.before.ID))
 	if len(found) == 0 {
 		i.violate("wrong machine", "the source VM %s has been removed", i.name)
-		return false
+		return
 	}
 	want := i.before
 	want.On = on
 	if diff := gocmp.Diff(want, found[0], changedByPower); diff != "" {
 		i.violate("wrong machine", "the source VM %s has been changed:\n%s", i.name, diff)
 	}
-	return i.ctx.Err() == nil
 }
 
 // expectOneRun requires that the import has one Plan, which has run once, its first Migration, and one VirtualMachine.
@@ -249,6 +255,9 @@ func (i *vmImport) delete() bool {
 	i.remove(&infrav1.LatheImportSource{ObjectMeta: i.meta(i.name)})
 	i.remove(&corev1.Secret{ObjectMeta: i.meta(i.name)})
 	// The VMs are inspected only once the garbage collector has been at work.
-	return i.expectNone(forkliftGroup.WithKind("Plan")) && i.release(protected) && i.expectSource(false) &&
-		i.removeVM(imported.vm) && i.expectNoObjects()
+	i.expectNone(forkliftGroup.WithKind("Plan"))
+	i.release(protected)
+	i.expectSource(false)
+	i.removeVM(imported.vm)
+	return i.expectNoObjects()
 }

@@ -4,14 +4,11 @@ import (
 	"context"
 	"hash/crc32"
 	"math/rand/v2"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 )
-
-const killedControllers = "killed controllers"
 
 // inflictNow inflicts a fault once no other is under way.
 func (r *run) inflictNow(f fault) {
@@ -26,14 +23,18 @@ func (r *run) inflictLocked(f fault) {
 	hasStarted := r.until("the controller to start", func(context.Context) string {
 		return wait.Unless(strings.Contains(r.controller.String(), "Starting workers"), r.controller.Tail(1))
 	})
-	if hasStarted {
-		r.count(f.name)
-		f.inflict()
+	if !hasStarted {
+		return
 	}
+	r.count(f.name)
+	if r.telling.Load() == 0 {
+		r.count("faults that met no story")
+	}
+	f.inflict()
 }
 
-// interrupt makes sure that the controller is killed soon after a step of a plan or an import has begun. The run's own
-// faults are too few to hit each step. The seed and the step's name fix the moment.
+// interrupt has the controller killed soon after a step of a plan or an import has begun, since the run's own faults are
+// too few to hit each step. The seed and the step's name fix the moment, unless another fault is under way then.
 func (s story) interrupt(step string, within time.Duration) {
 	before := s.counted(killedControllers)
 	random := rand.New(rand.NewPCG(s.seed, uint64(crc32.ChecksumIEEE([]byte(s.name+step)))))
@@ -43,8 +44,5 @@ func (s story) interrupt(step string, within time.Duration) {
 	if s.counted(killedControllers) > before {
 		return
 	}
-	s.inflictLocked(fault{name: killedControllers, inflict: func() {
-		s.controller.Stop(os.Kill)
-		s.controller.Start()
-	}})
+	s.inflictLocked(kill(killedControllers, s.controller))
 }

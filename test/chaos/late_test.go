@@ -23,6 +23,13 @@ func (p *platform) lateOperations(lives int) []string {
 	return append(slices.Clone(p.failsLate), p.failsLateOnce)
 }
 
+// failPlatformsLate has every platform fail some work that it has accepted, from now on.
+func (r *run) failPlatformsLate(lives int) {
+	for i, p := range r.platforms {
+		r.failLate(p, p.lateOperations(lives), rand.New(rand.NewPCG(r.seed, uint64(100+i))))
+	}
+}
+
 // failLate has the platform fail some of those operations from now on.
 func (r *run) failLate(p *platform, operations []string, random *rand.Rand) {
 	if len(operations) == 0 {

@@ -22,6 +22,10 @@ import (
 // latheKind starts the YAML of one of Lathe's objects.
 const latheKind = "{apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1, kind: "
 
+// pooledSpec is that of a vSphere machine with an address from a pool.
+const pooledSpec = "addressesFromPools: [{poolRef: {apiGroup: ipam.cluster.x-k8s.io, kind: InClusterIPPool, name: lan}}], " +
+	"vsphere: {template: ubuntu-2404, interfaces: [{network: VM Network}]}"
+
 func (r *run) meta(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: r.name, Name: name}
 }
@@ -62,12 +66,17 @@ func (r *run) remove(object client.Object) bool {
 
 func (r *run) createManagedClusters() {
 	for _, p := range r.platforms {
-		spec := "site: {name: " + p.name + "}"
-		if p.name == "vsphere" {
-			spec += ", controlPlaneEndpoint: {host: 192.0.2.10}"
-		}
-		r.apply(rig.ClusterObjects("Lathe", p.name, spec))
+		r.apply(p.clusterObjects(p.name))
 	}
+}
+
+// clusterObjects returns the YAML of a Cluster on the platform, and of what it refers to.
+func (p *platform) clusterObjects(name string) []string {
+	spec := "site: {name: " + p.name + "}"
+	if p.name == "vsphere" {
+		spec += ", controlPlaneEndpoint: {host: 192.0.2.10}"
+	}
+	return rig.ClusterObjects("Lathe", name, spec)
 }
 
 func (r *run) deleteManagedClusters() {
@@ -95,8 +104,7 @@ func (s story) manage() {
 func (s story) join() bool {
 	spec := s.platform.memberSpec
 	if s.platform.name == "vsphere" {
-		spec = "addressesFromPools: [{poolRef: {apiGroup: ipam.cluster.x-k8s.io, kind: InClusterIPPool, name: lan}}], " +
-			"vsphere: {template: ubuntu-2404, interfaces: [{network: VM Network}]}"
+		spec = pooledSpec
 	}
 	// KubeVirt's memberSpec has a container disk, which a stop loses.
 	if s.platform.name == "kubevirt" && s.plot == switchedOff {
@@ -121,14 +129,17 @@ func (s story) awaitNode() bool {
 
 // leave deletes the Machine of join.
 func (s story) leave() {
-	if s.expect(1, "duplicate") && s.removeMachine() && s.expect(0, "leak") {
+	s.expect(1, "duplicate")
+	s.removeMachine()
+	isGone := s.expect(0, "leak")
+	if isGone {
 		s.count("lifecycles")
 		s.count("of them through Cluster API")
 	}
 }
 
 // removeMachine waits for the LatheMachine by itself, so that a violation shows whether Lathe or Cluster API is stuck.
-func (s story) removeMachine() bool {
+func (s story) removeMachine() {
 	owner := &clusterv1.Machine{ObjectMeta: s.meta(s.name)}
 	s.beginRemoval(owner)
 	s.until("the end of LatheMachine "+s.name, func(ctx context.Context) string {
@@ -137,7 +148,7 @@ func (s story) removeMachine() bool {
 		return wait.Unless(apierrors.IsNotFound(err), fmt.Sprint(err, machine.DeletionTimestamp, machine.Status.Conditions))
 	})
 	s.administer("editing Machine "+s.name, func(ctx context.Context) error { return s.wake(ctx, owner) })
-	return s.remove(owner)
+	s.remove(owner)
 }
 
 // wake has Cluster API look at a Machine whose LatheMachine has gone. After a restart of the API server, its cache may

@@ -52,8 +52,8 @@ func (s story) expectNoObjects() bool {
 }
 
 // expectNone is expectNoObjects for one kind.
-func (s story) expectNone(kind schema.GroupVersionKind) bool {
-	return s.until("the removal of each "+kind.Kind+" of "+s.name, func(ctx context.Context) string {
+func (s story) expectNone(kind schema.GroupVersionKind) {
+	s.until("the removal of each "+kind.Kind+" of "+s.name, func(ctx context.Context) string {
 		left, err := s.objects(ctx, kind)
 		if len(left) > 0 {
 			return left[0].Name + " is left"

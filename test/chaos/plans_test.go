@@ -63,17 +63,22 @@ func (s story) newPlan() *clusterPlan {
 }
 
 func (p *clusterPlan) live() {
-	if !p.build() {
-		return
-	}
-	p.scale()
-	if p.plot == replanned && !p.edit("scale") {
-		return
-	}
-	p.roll()
-	if p.edit("roll") && p.delete() {
+	isFinished := inOrder(p.build, p.scaleAndRoll, p.delete)
+	if isFinished {
 		p.countHere(finishedPlans)
 	}
+}
+
+func (p *clusterPlan) scaleAndRoll() bool {
+	p.scale()
+	if p.plot == replanned {
+		p.edit("scale")
+	}
+	if p.ctx.Err() != nil {
+		return false
+	}
+	p.roll()
+	return p.edit("roll")
 }
 
 func (p *clusterPlan) object() *infrav1.LatheClusterPlan {
@@ -111,23 +116,21 @@ func (p *clusterPlan) roll() {
 }
 
 func (p *clusterPlan) edit(step string) bool {
-	return p.patch(p.object(), `{"spec": {"workers": `+p.workers()+`}}`) && p.settle(step)
+	p.patch(p.object(), `{"spec": {"workers": `+p.workers()+`}}`)
+	return p.settle(step)
 }
 
 // settle waits until the plan says that it is ready, and then holds it to that.
 func (p *clusterPlan) settle(step string) bool {
 	p.interrupt(step, planStepTime)
-	isReady := p.await("the "+step+" of "+p.name, func(object *infrav1.LatheClusterPlan, err error) string {
+	p.await("the "+step+" of "+p.name, func(object *infrav1.LatheClusterPlan, err error) string {
 		return cmp.Or(wait.Unless(err == nil, err), whyNotReady(object, object.Status.Conditions))
 	})
-	if !isReady || !p.inspectKept() {
-		return false
+	p.inspectKept()
+	for _, name := range p.expectMachines(step) {
+		p.keep(name)
 	}
-	names, ok := p.expectMachines(step)
-	for _, name := range names {
-		ok = ok && p.keep(name)
-	}
-	return ok
+	return p.ctx.Err() == nil
 }
 
 func (p *clusterPlan) delete() bool {
@@ -137,19 +140,16 @@ func (p *clusterPlan) delete() bool {
 	clear(p.replicas)
 	p.beginRemoval(p.object())
 	p.interrupt("deletion", planStepTime)
-	isGone := p.await("the deletion of "+p.name, func(object *infrav1.LatheClusterPlan, err error) string {
+	p.await("the deletion of "+p.name, func(object *infrav1.LatheClusterPlan, err error) string {
 		return wait.Unless(apierrors.IsNotFound(err), fmt.Sprint(err, object.Status.Conditions))
 	})
-	if !isGone {
-		return false
-	}
-	_, ok := p.expectMachines("deletion")
-	return ok && p.expectNoObjects()
+	p.expectMachines("deletion")
+	return p.expectNoObjects()
 }
 
 // await reads the plan until judge has nothing to say.
-func (p *clusterPlan) await(what string, judge func(*infrav1.LatheClusterPlan, error) string) bool {
-	return p.until(what, func(ctx context.Context) string {
+func (p *clusterPlan) await(what string, judge func(*infrav1.LatheClusterPlan, error) string) {
+	p.until(what, func(ctx context.Context) string {
 		p.wakeMachines(ctx)
 		object := p.object()
 		err := p.management.Client.Get(ctx, client.ObjectKeyFromObject(object), object)
@@ -174,7 +174,7 @@ func (p *clusterPlan) wakeMachines(ctx context.Context) {
 
 // expectMachines requires that each group has its replicas and has built no more than the edits called for, and that the
 // platform has one VM for each LatheMachine and none for an earlier one. It returns the names of the LatheMachines.
-func (p *clusterPlan) expectMachines(step string) (names []string, ok bool) {
+func (p *clusterPlan) expectMachines(step string) (names []string) {
 	p.administer("listing the machines of "+p.name, func(ctx context.Context) error {
 		machines, err := p.objects(ctx, infrav1.GroupVersion.WithKind("LatheMachine"))
 		names = nil
@@ -184,7 +184,7 @@ func (p *clusterPlan) expectMachines(step string) (names []string, ok bool) {
 		return err
 	})
 	if p.ctx.Err() != nil {
-		return nil, false
+		return nil
 	}
 	if !maps.Equal(p.sizesOf(names), p.replicas) {
 		p.violate("wrong answer", "after its %s, %s on %s has the machines %v, not %v", step, p.name, p.platform.name, names, p.replicas)
@@ -200,7 +200,7 @@ func (p *clusterPlan) expectMachines(step string) (names []string, ok bool) {
 			p.member(name).expect(0, "leak")
 		}
 	}
-	return names, p.ctx.Err() == nil
+	return names
 }
 
 func (p *clusterPlan) member(name string) *machine { return p.machine(name, p.platform.spec) }
@@ -224,26 +224,28 @@ func (p *clusterPlan) sizesOf(machines []string) groupSizes {
 }
 
 // keep protects a machine from when it has joined, unless it is protected already.
-func (p *clusterPlan) keep(name string) bool {
+func (p *clusterPlan) keep(name string) {
 	if p.kept[name] != nil {
-		return true
+		return
 	}
 	m := p.member(name)
-	if !m.awaitNode() || !m.findVM() {
-		return false
+	hasJoined := inOrder(m.awaitNode, m.findVM)
+	if !hasJoined {
+		return
 	}
 	p.count("machines of plans")
 	p.kept[name] = p.protectGuest(m.vm, "the machine "+name+", which no edit has named,")
-	return p.kept[name] != nil
 }
 
-func (p *clusterPlan) inspectKept() bool {
+func (p *clusterPlan) inspectKept() {
+	if p.ctx.Err() != nil {
+		return
+	}
 	for _, protected := range p.kept {
 		if now, ok := p.describe(protected.subject); ok {
 			p.inspect(protected, now)
 		}
 	}
-	return p.ctx.Err() == nil
 }
 
 // releaseGroup allows a group's machines to go.

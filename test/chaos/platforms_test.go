@@ -209,7 +209,7 @@ func (r *run) startKubeVirt(t *testing.T) *platform {
 					return nil, err
 				}
 				for _, object := range list.Items {
-					// These two are Cluster API's, and no garbage collector runs here.
+					// These two are Cluster API's.
 					if !strings.HasSuffix(object.Name, "-data") && !strings.HasSuffix(object.Name, "-kubeconfig") {
 						left = append(left, kind.Kind+" "+object.Name)
 					}

@@ -160,8 +160,8 @@ func (r *record) close() {
 	defer r.mu.Unlock()
 	r.closed = true
 	var (
-		seeds, violations int
-		took              time.Duration
+		seeds, violations, failed int
+		took                      time.Duration
 	)
 	counts := map[string]int{}
 	r.say("summary of %s", r.file)
@@ -169,6 +169,9 @@ func (r *record) close() {
 		r.say("  %v", one)
 		if one.IsSeed {
 			seeds++
+		}
+		if !one.Passed {
+			failed++
 		}
 		violations += len(one.Violations)
 		took += one.Took
@@ -185,7 +188,8 @@ func (r *record) close() {
 	for _, what := range slices.Sorted(maps.Keys(counts)) {
 		r.say("%8d %s", counts[what], what)
 	}
-	r.say("%d seeds, %d lifecycles, %d violations, in %s", seeds, counts["lifecycles"], violations, took.Round(time.Second))
+	r.say("%d seeds with %d lifecycles and %d violations; %d of %d parts failed, in %s",
+		seeds, counts["lifecycles"], violations, failed, len(r.current), took.Round(time.Second))
 }
 
 func TestRecord(t *testing.T) {
@@ -211,6 +215,7 @@ func TestRecord(t *testing.T) {
 	require.NoError(t, interrupted.add(seed("two", "leak")))
 	assert.Contains(t, out.String(), "two FAILED in 1m0s, with 5 lifecycles and 1 violations")
 	interrupted.close()
+	assert.Contains(t, out.String(), "1 of 2 parts failed")
 	require.NoError(t, interrupted.add(seed("three")))
 
 	write("README.md", "figures")
@@ -220,7 +225,7 @@ func TestRecord(t *testing.T) {
 	assert.False(t, resumed.skip("three"), "it ended after the interruption")
 	require.NoError(t, resumed.add(seed("two")))
 	resumed.close()
-	assert.Contains(t, out.String(), "2 seeds, 10 lifecycles, 0 violations, in 2m0s")
+	assert.Contains(t, out.String(), "2 seeds with 10 lifecycles and 0 violations; 0 of 2 parts failed, in 2m0s")
 	assert.Contains(t, out.String(), "in an earlier run, two FAILED")
 
 	replay := open(false)

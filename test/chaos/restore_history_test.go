@@ -33,7 +33,7 @@ const (
 // only held up or stopped at the right moment.
 func (r *restoreRun) reachBackup() {
 	for _, p := range r.platforms {
-		r.apply(restoreClusterObjects(p, p.name))
+		r.apply(p.clusterObjects(p.name))
 		r.apply(deploymentObjects(p))
 	}
 	r.forMachines(func(m *restoreMachine) {
@@ -106,7 +106,7 @@ func (r *restoreRun) holdBuilds() (resume func()) {
 // goOnAfterBackup makes the changes that the restore takes back.
 func (r *restoreRun) goOnAfterBackup() {
 	for _, p := range r.platforms {
-		r.apply(restoreClusterObjects(p, lostClusterOn(p)))
+		r.apply(p.clusterObjects(lostClusterOn(p)))
 	}
 	r.forMachines(func(m *restoreMachine) {
 		if m.afterBackup == isRemoved || m.afterBackup == isMadeAgain {
@@ -152,14 +152,6 @@ func (m *restoreMachine) createByHand() {
 		isDone := response.GetMachine().GetBootstrap().GetState() == lathev1.BootstrapState_BOOTSTRAP_STATE_SUCCEEDED
 		return wait.Unless(isDone && m.guestsBooted(m.name) > 0, fmt.Sprint(err, response))
 	})
-}
-
-func restoreClusterObjects(p *platform, name string) []string {
-	spec := "site: {name: " + p.name + "}"
-	if p.name == "vsphere" {
-		spec += ", controlPlaneEndpoint: {host: 192.0.2.10}"
-	}
-	return rig.ClusterObjects("Lathe", name, spec)
 }
 
 func deploymentOn(p *platform) string { return string(managed) + "-" + p.name + "-group" }

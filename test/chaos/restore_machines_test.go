@@ -188,8 +188,7 @@ func (m *restoreMachine) findVMs() (found []vm) {
 func (m *restoreMachine) manifests() (secret string, others []string) {
 	spec := m.platform.memberSpec
 	if m.restoreCase == pooledCase {
-		spec = "addressesFromPools: [{poolRef: {apiGroup: ipam.cluster.x-k8s.io, kind: InClusterIPPool, name: lan}}], " +
-			"vsphere: {template: ubuntu-2404, interfaces: [{network: VM Network}]}"
+		spec = pooledSpec
 	}
 	objects := rig.MachineObjects("Lathe", m.clusterName, m.name, spec)
 	if m.isControlPlane {

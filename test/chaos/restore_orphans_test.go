@@ -240,7 +240,7 @@ func (r *restoreRun) resolveLostCluster(p *platform, isWanted bool, listing stri
 		return
 	}
 	protected := r.protectFrom(harmBetween, infrastructure, "what was made for cluster "+name)
-	objects := restoreClusterObjects(p, name)
+	objects := p.clusterObjects(name)
 	kubeconfig := fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: %s-kubeconfig, labels: {%s: %s}}, data: {value: %s}}",
 		name, clusterv1.ClusterNameLabel, name, base64.StdEncoding.EncodeToString(r.cluster.Kubeconfig))
 	r.apply([]string{kubeconfig, objects[0], strings.Replace(objects[1], "spec: {", "spec: {paused: true, ", 1)})

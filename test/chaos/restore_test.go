@@ -21,7 +21,6 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/sim/capi"
 	"github.com/cluster-api-lathe/lathe/internal/sim/kube"
 	"github.com/cluster-api-lathe/lathe/internal/sim/kubevirt"
-	"github.com/cluster-api-lathe/lathe/internal/testutil/guesttest"
 	"github.com/cluster-api-lathe/lathe/test/internal/rig"
 )
 
@@ -50,10 +49,8 @@ func newRestoreRun(t *testing.T, bin string, seed uint64) *restoreRun {
 	plane, err := kube.Start()
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, plane.Close()) })
-	if _, err := plane.Program("etcdctl"); err != nil {
-		require.NoError(t, guesttest.LeaveOut("the restore of a backup", "etcdctl on PATH or from micromamba"))
-		t.Skip(err)
-	}
+	_, err = plane.Program("etcdctl")
+	require.NoError(t, err, "the restore of a backup needs etcdctl on PATH or from micromamba")
 	management, err := capi.Start(t.Context(), plane, capi.Core)
 	require.NoError(t, err)
 	t.Cleanup(management.Close)

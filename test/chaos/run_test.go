@@ -53,6 +53,8 @@ type run struct {
 	ctx     context.Context
 	abort   context.CancelFunc
 	started atomic.Int64
+	// telling counts the stories that have begun and not ended.
+	telling atomic.Int64
 
 	// faulting is held while a fault is inflicted, since stories inflict some too.
 	faulting sync.Mutex
@@ -110,6 +112,17 @@ func (r *run) until(what string, step func(context.Context) string) bool {
 	return false
 }
 
+// inOrder takes steps until one reports false, which means that the run is over.
+func inOrder(steps ...func() bool) bool {
+	for _, step := range steps {
+		goesOn := step()
+		if !goesOn {
+			return false
+		}
+	}
+	return true
+}
+
 // playWithFaults returns the violations of an upgrade from a release, and of so many lifecycles after it.
 func (r *run) playWithFaults(release *rig.Rig, lives int) []string {
 	random := rand.New(rand.NewPCG(r.seed, 0))
@@ -118,14 +131,15 @@ func (r *run) playWithFaults(release *rig.Rig, lives int) []string {
 	defer background.Wait()
 	defer r.abort()
 
+	stopLagging := r.lagPlatforms()
 	upgradeLives := r.upgradeFrom(release, random, 1+lives/60)
 	baseline := r.baseline()
 	stories, faults := r.plan(random, lives), r.planFaults(random, lives)
 	long := r.longStories(lives)
 	defer r.meddleWithForklift()()
-	restorePlatforms := r.degradePlatforms(lives)
+	r.failPlatformsLate(lives)
 	r.play(withLongStories(stories, long), faults)
-	restorePlatforms()
+	stopLagging()
 	r.checkPlatforms()
 	r.checkGrowth(baseline)
 	if r.ctx.Err() == nil {
@@ -158,6 +172,8 @@ func (r *run) play(stories []story, faults []fault) {
 		for _, story := range stories {
 			told.Go(func() error {
 				r.started.Add(int64(story.lives()))
+				r.telling.Add(1)
+				defer r.telling.Add(-1)
 				story.tell()
 				return nil
 			})

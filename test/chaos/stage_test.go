@@ -16,7 +16,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/test/internal/rig"
 )
 
-// stage is what all seeds share, each in a namespace of its own.
+// stage is the Kubernetes cluster of one or more runs, each of which has a namespace of its own.
 type stage struct {
 	cluster    *kubevirt.Cluster
 	management rig.Management
@@ -39,8 +39,10 @@ func newStage(t *testing.T) *stage {
 	s.startForklift(t)
 	s.kinds = s.namespacedKinds(t)
 	// The garbage collector starts last, because it looks for new kinds only every 30 seconds.
-	s.collectsGarbage = s.cluster.CollectGarbage(s.management.KubeconfigFile) == nil
+	err := s.cluster.CollectGarbage(s.management.KubeconfigFile)
+	s.collectsGarbage = err == nil
 	if !s.collectsGarbage {
+		require.Nil(t, results, "a result that is kept must cover plans and imports: %v", err)
 		require.NoError(t, guesttest.LeaveOut("the chaos run's plans and imports", "kube-controller-manager on PATH or from micromamba"))
 	}
 	return s

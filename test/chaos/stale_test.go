@@ -3,6 +3,7 @@ package chaos
 import (
 	"context"
 	"net/http"
+	"sync"
 	"time"
 )
 
@@ -17,6 +18,19 @@ const (
 )
 
 func staleAnswers(p *platform) string { return "stale answers on " + p.name }
+
+// lagPlatforms has every platform lag now and then, until stop.
+func (r *run) lagPlatforms() (stop func()) {
+	ctx, cancel := context.WithCancel(r.ctx)
+	var lagging sync.WaitGroup
+	for _, p := range r.platforms {
+		lagging.Go(func() { r.lagRepeatedly(ctx, p) })
+	}
+	return func() {
+		cancel()
+		lagging.Wait()
+	}
+}
 
 // lagRepeatedly has the platform fall behind and catch up, until ctx ends.
 func (r *run) lagRepeatedly(ctx context.Context, p *platform) {

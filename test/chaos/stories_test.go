@@ -34,7 +34,8 @@ func (s story) tell() {
 	case managed:
 		s.manage()
 	case switchedOff:
-		if s.join() && m.expectRestart() {
+		isRestarted := inOrder(s.join, m.expectRestart)
+		if isRestarted {
 			s.leave()
 		}
 	case operated:

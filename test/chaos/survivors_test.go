@@ -13,9 +13,7 @@ import (
 
 func (s story) surviveRunning(awaitUpgrade func()) {
 	m := s.machine(s.name, s.platform.spec)
-	if m.bringUp() && m.outlive(awaitUpgrade) {
-		m.delete()
-	}
+	inOrder(m.bringUp, func() bool { return m.outlive(awaitUpgrade) }, m.delete)
 }
 
 // outlive requires that a running machine is unharmed by the upgrade, and that today's workers know it as the same.
@@ -32,7 +30,8 @@ func (m *machine) outlive(awaitUpgrade func()) bool {
 	}
 	m.expectAnswer(running, m.createCall(""), m.bootstrapCall(releaseHandle))
 	m.count("machines that outlived the release")
-	return m.release(protected) && m.expect(1, "duplicate")
+	m.release(protected)
+	return m.expect(1, "duplicate")
 }
 
 // surviveUnconfirmed leaves the bootstrap to today's workers: all of it where the platform can hold a machine, and
@@ -50,7 +49,8 @@ func (s story) surviveUnconfirmed(awaitUpgrade func()) {
 	}
 	built := m.vm.id()
 	awaitUpgrade()
-	if !m.confirm() || !m.findVM() {
+	isUp := inOrder(m.confirm, m.findVM)
+	if !isUp {
 		return
 	}
 	if m.vm.id() != built {

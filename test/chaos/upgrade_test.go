@@ -17,7 +17,7 @@ import (
 var releasePlots = []plot{plain, held, raced, abandoned, envied, managed}
 
 // upgrade is the first part of a run, in which the last release's programs are replaced one by one while they work. The
-// platforms lose, delay and throttle requests meanwhile.
+// platforms lose, delay and throttle requests meanwhile, and give stale answers.
 type upgrade struct {
 	*run
 	random *rand.Rand
@@ -46,10 +46,12 @@ func (r *run) upgradeFrom(release *rig.Rig, random *rand.Rand, storiesPerStep in
 	}
 	random.Shuffle(len(steps), func(i, j int) { steps[i], steps[j] = steps[j], steps[i] })
 	for _, replace := range steps {
-		if u.keepBusy(storiesPerStep) {
-			replace()
-			r.count("upgraded programs")
+		u.keepBusy(storiesPerStep)
+		if r.ctx.Err() != nil {
+			break
 		}
+		replace()
+		r.count("upgraded programs")
 	}
 	close(u.done)
 	u.stories.Wait()
@@ -64,9 +66,8 @@ func (u *upgrade) newStory(where *platform, what plot) story {
 	return s
 }
 
-// keepBusy begins stories, and waits until each worker, old or new, has received a Create. It reports false if the run
-// is over.
-func (u *upgrade) keepBusy(stories int) bool {
+// keepBusy begins stories, and waits until each worker, old or new, has received a Create.
+func (u *upgrade) keepBusy(stories int) {
 	const creates = `grpc_server_started_total\{grpc_method="Create"`
 	before := map[*rig.Program]float64{}
 	for _, worker := range u.workers {
@@ -84,7 +85,6 @@ func (u *upgrade) keepBusy(stories int) bool {
 			return wait.Unless(worker.Metric(creates) > before[worker], "none")
 		})
 	}
-	return u.ctx.Err() == nil
 }
 
 // replaceWorker ends the old one as a rolling update does, or kills it, as the end of its grace period does.

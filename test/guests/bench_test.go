@@ -46,7 +46,7 @@ func BenchmarkRealGuests(b *testing.B) {
 		began := time.Now()
 		last := began
 		waited := map[string]time.Duration{}
-		var alone time.Duration
+		var alone, withoutGuests time.Duration
 		for state := build.now(); state.finishedNodes() < machines; state = build.now() {
 			require.NoError(l, ctx.Err(), "the cluster was not built in time")
 			time.Sleep(sampleInterval)
@@ -55,9 +55,12 @@ func BenchmarkRealGuests(b *testing.B) {
 				waited[step] += now.Sub(last)
 				alone += now.Sub(last)
 			}
+			if !state.isAGuestBusy() {
+				withoutGuests += now.Sub(last)
+			}
 			last = now
 		}
-		l.report("the waits for Lathe alone: %v", waited)
+		l.report("no guest was busy for %v, of which these were waits for Lathe alone: %v", withoutGuests, waited)
 		total := last.Sub(began)
 		share := 100 * alone.Seconds() / total.Seconds()
 		met := "yes"

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -103,10 +104,10 @@ func (p *provider) build(ctx context.Context, m *machine) error {
 		return fmt.Errorf("starting %s: %w", m.Name, err)
 	}
 	ready := mergePatch(`{"status": {"initialization": {"provisioned": true}, "addresses": [{"type": "InternalIP", "address": %q}]}}`, address)
-	if err := p.Status().Patch(ctx, m.object(), ready); err != nil {
-		return err
-	}
-	return workload.setProviderID(ctx, m.Name, p.site.providerID(m))
+	var writes errgroup.Group
+	writes.Go(func() error { return p.Status().Patch(ctx, m.object(), ready) })
+	writes.Go(func() error { return workload.setProviderID(ctx, m.Name, p.site.providerID(m)) })
+	return writes.Wait()
 }
 
 func (p *provider) awaitBootstrapData(ctx context.Context, m *machine) (*clusterv1.Machine, []byte, error) {
