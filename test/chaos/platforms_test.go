@@ -126,7 +126,7 @@ func (r *run) startVSphere(t *testing.T) *platform {
 }
 
 func (r *run) startOCI(t *testing.T) *platform {
-	options := oci.Options{BootTime: bootTime, WorkTime: bootTime / 4, OnBoot: r.onBoot, ListEndedFor: 5 * settleTime, ShortKey: true}
+	options := oci.Options{BootTime: bootTime, WorkTime: bootTime / 4, OnBoot: r.onBoot, ShortKey: true}
 	if r.seed%2 == 0 {
 		options.Unverified = oci.OtherWay
 	}

@@ -51,8 +51,6 @@ type Options struct {
 	Guests guest.Host
 	// PageSize is the most items in a page. The default is 100.
 	PageSize int
-	// ListEndedFor, if set, is how long lists show a resource after it has ended. On OCI that is hours.
-	ListEndedFor time.Duration
 	// ShortKey gives the user a key of 1,024 bits, which OCI would refuse. A long test then spends far less time on signing.
 	ShortKey bool
 	// RefusesLegacyMetadata refuses a launch that leaves version 1 of the metadata service on, as some tenancies do

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 )
 
 // resource is anything with an OCID.
@@ -22,8 +21,6 @@ type resource struct {
 	unlisted bool
 	// listedAs, if set, is the earlier version that lists show.
 	listedAs *resource
-	// changed is the time of the last set.
-	changed time.Time
 	// content is what a console capture holds.
 	content []byte
 }
@@ -34,7 +31,6 @@ func (r *resource) state() string { return r.Text("lifecycleState") }
 func (r *resource) set(key string, value any) {
 	r.Doc[key] = value
 	r.version++
-	r.changed = time.Now()
 }
 
 func (r *resource) live() bool {
@@ -128,7 +124,7 @@ func (c *Cloud) listing(kind string, filters ...string) func(*request) *answer {
 				}
 				return query.Has(filter) && one.Text(filter) != query.Get(filter)
 			}
-			if c.hasLeftLists(current) || slices.ContainsFunc(filters, excludes) {
+			if slices.ContainsFunc(filters, excludes) {
 				continue
 			}
 			isStale = isStale || current.unlisted || one.version != current.version
@@ -141,10 +137,6 @@ func (c *Cloud) listing(kind string, filters ...string) func(*request) *answer {
 		}
 		return c.page(r, items)
 	}
-}
-
-func (c *Cloud) hasLeftLists(r *resource) bool {
-	return c.options.ListEndedFor > 0 && !r.live() && time.Since(r.changed) > c.options.ListEndedFor
 }
 
 func (c *Cloud) page(r *request, items []Doc) *answer {
