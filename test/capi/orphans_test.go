@@ -7,10 +7,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
 )
@@ -110,9 +112,7 @@ func TestWhatIsNotAdoptedAsAnOrphan(t *testing.T) {
 	l.awaitMachine("$-held", "Provisioned", "False WaitingForData")
 	l.loseObjects("$-held")
 	refuses := func(code int, why string, args ...string) {
-		output, got := l.run(filepath.Join(bin, "lathe"), append([]string{"machine", "orphans", "adopt", "--site", "vsphere"}, args...)...)
-		assert.Equal(t, code, got, output)
-		assert.Contains(t, output, why)
+		l.refusesOrphans(code, why, append([]string{"adopt", "--site", "vsphere"}, args...)...)
 	}
 	refuses(2, "is not NAMESPACE/NAME", l.expand("$-a"))
 	refuses(3, "is not an orphan", l.expand("$/$-a"))
@@ -132,4 +132,44 @@ func TestWhatIsNotAdoptedAsAnOrphan(t *testing.T) {
 	refuses(4, "is another cluster than the machine's", l.expand("$/$-a"))
 	require.Zero(t, l.runPrinted(l.lathe("machine", "orphans", "--site", "vsphere"), "delete", "$-a"))
 	assert.Empty(t, l.vms())
+}
+
+func TestOrphansInATenantsOwnNamespace(t *testing.T) {
+	t.Parallel()
+	l := bareLab(t, shared)
+	l.configure(func(sites map[string]map[string]any) {
+		site := sites["kubevirt"]
+		delete(site, "scopes")
+		site["tenants"] = []string{l.name}
+		site["kubevirt"].(map[string]any)["tenantNamespace"] = true
+	})
+	l.addKubeVirtNamespace(l.name)
+	l.startWorker()
+	l.startController()
+	l.addCluster("site: {name: kubevirt}")
+	l.addMachine("$-a", withData, virtVM)
+	l.awaitRunning(1)
+	l.loseObjects("$-a")
+
+	assert.Contains(t, l.lathe("machine", "list", "--all-sites"), l.expand("$-a"))
+	assert.Contains(t, l.lathe("machine", "orphans"), l.expand("orphans delete $/$-a --site=kubevirt"))
+	l.refusesOrphans(6, "SCOPE_NOT_ALLOWED", "--site=kubevirt", "--scope=kube-system")
+	// An event's command names no site.
+	l.lathe("machine", "orphans", "delete", l.expand("$/$-a"))
+	assert.Empty(t, l.vms())
+	l.deleteCluster()
+}
+
+// addKubeVirtNamespace makes a namespace for VMs, unless there is one of that name.
+func (l *lab) addKubeVirtNamespace(name string) {
+	err := box.KubeVirt.Client.Create(l.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
+	require.NoError(l, client.IgnoreAlreadyExists(err))
+}
+
+// refusesOrphans requires that lathe machine orphans fails with an exit code and a message.
+func (l *lab) refusesOrphans(code int, why string, args ...string) {
+	l.Helper()
+	output, got := l.run(filepath.Join(bin, "lathe"), append([]string{"machine", "orphans"}, args...)...)
+	assert.Equal(l, code, got, output)
+	assert.Contains(l, output, why)
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/cluster-api-lathe/lathe/clients"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
@@ -112,12 +113,40 @@ func (a *app) readFleet(ctx context.Context, filter *lathev1.Ref, timeout time.D
 		}
 		return a.listScopes(ctx, site, append([]string{""}, site.GetScopes()...), selectorOf(filter))
 	})
+	if filter.GetScope() == "" {
+		a.noteUnnamedScopes(sites)
+	}
+	return answers, nil
+}
+
+// noteUnnamedScopes says which sites admit scopes by a pattern, since a search of their named scopes may miss machines.
+func (a *app) noteUnnamedScopes(sites []*lathev1.Site) {
 	for _, site := range sites {
-		if site.GetMoreScopes() && filter.GetScope() == "" {
+		if site.GetMoreScopes() {
 			a.notef("site %s may have machines in scopes that its config does not name; --site with --scope reads one", site.GetName())
 		}
 	}
-	return answers, nil
+}
+
+// listScope lists the machines of one scope. A site with tenantNamespace opens a tenant's namespace only to calls that
+// name the tenant, so a scope that is refused without a tenant is asked for again as the tenant of its name.
+func (a *app) listScope(ctx context.Context, selector *lathev1.Selector, inline *lathev1.InlineSite) (*lathev1.ListMachinesResponse, error) {
+	list, err := a.listPages(ctx, &lathev1.ListMachinesRequest{Ref: selector, InlineSite: inline})
+	if selector.GetTenant() != "" || clients.Reason(err) != lathev1.ErrorReason_ERROR_REASON_SCOPE_NOT_ALLOWED {
+		return list, err
+	}
+	asTenant := proto.CloneOf(selector)
+	asTenant.Tenant = selector.GetScope()
+	list, tenantErr := a.listPages(ctx, &lathev1.ListMachinesRequest{Ref: asTenant, InlineSite: inline})
+	switch clients.Reason(tenantErr) {
+	// The scope is no tenant's namespace, so the first refusal is the one that explains.
+	case lathev1.ErrorReason_ERROR_REASON_TENANT_NOT_ALLOWED,
+		lathev1.ErrorReason_ERROR_REASON_SCOPE_NOT_ALLOWED,
+		lathev1.ErrorReason_ERROR_REASON_INVALID_REQUEST:
+		return nil, err
+	default:
+		return list, tenantErr
+	}
 }
 
 // listScopes lists a site's machines in some scopes, of which "" is the site's own.
@@ -131,7 +160,7 @@ func (a *app) listScopes(ctx context.Context, site *lathev1.Site, scopes []strin
 			Site: site.GetName(), Scope: scope, Name: filter.GetName(), Owner: filter.GetOwner(), Tenant: filter.GetTenant(),
 		}
 		listing.Go(func() error {
-			lists[i], errs[i] = a.listPages(ctx, &lathev1.ListMachinesRequest{Ref: selector})
+			lists[i], errs[i] = a.listScope(ctx, selector, nil)
 			return nil
 		})
 	}

@@ -136,15 +136,26 @@ func (s *orphanSearch) searchSites(ctx context.Context) error {
 	if strings.HasPrefix(s.site, secretSitePrefix) {
 		return nil
 	}
-	if s.site != "" {
+	if s.scope != "" {
 		s.searchScopes(ctx, s.site, s.scope)
 		return nil
 	}
-	sites, err := callWithRetry(ctx, s.client.Sites.List, &lathev1.ListSitesRequest{})
-	for _, site := range sites.GetSites() {
+	sites, err := s.sites(ctx)
+	if err != nil {
+		return err
+	}
+	if s.site != "" {
+		site, err := findSite(sites, s.site)
+		if err != nil {
+			return err
+		}
+		sites = []*lathev1.Site{site}
+	}
+	for _, site := range sites {
 		s.searchScopes(ctx, site.GetName(), site.GetScopes()...)
 	}
-	return err
+	s.noteUnnamedScopes(sites)
+	return nil
 }
 
 // searchScopes searches a named site's own scope, and some others.
@@ -202,7 +213,7 @@ func (s *orphanSearch) searchBinding(ctx context.Context, namespace string, bind
 // searchTarget adds the machines of one site and scope to s.found, or its error to s.failures.
 func (s *orphanSearch) searchTarget(ctx context.Context, site infrav1.Site, t target.Target) {
 	label := siteLabel(t.Tenant, site)
-	all, err := s.listPages(ctx, &lathev1.ListMachinesRequest{Ref: t.Selector(), InlineSite: t.Inline})
+	all, err := s.listScope(ctx, t.Selector(), t.Inline)
 	if err != nil {
 		s.failures = append(s.failures, namedError{name: "site " + label, error: err})
 	}
