@@ -173,3 +173,29 @@ func (l *lab) refusesOrphans(code int, why string, args ...string) {
 	assert.Equal(l, code, got, output)
 	assert.Contains(l, output, why)
 }
+
+func TestADeletionOfAnOrphanStaysInItsScope(t *testing.T) {
+	l := newLab(t)
+	l.addKubeVirtNamespace(l.name)
+	l.addCluster("site: {name: kubevirt}")
+	l.addMachine("$-a", withData, virtVM)
+	l.awaitRunning(1)
+	l.loseObjects("$-a")
+	inDefaultScope := l.vms()
+	l.addMachine("$-a", withData, "scope: $, "+virtVM)
+	l.addMachine("$-b", withData, "scope: $, "+virtVM)
+	l.awaitRunning(2)
+	l.loseObjects("$-a")
+
+	list := l.lathe("machine", "orphans", "--site=kubevirt")
+	assert.Contains(t, list, "site kubevirt may have machines in scopes that its config does not name")
+	assert.Contains(t, list, l.expand("orphans delete $/$-a --site=kubevirt --scope=default"))
+	l.refusesOrphans(2, "several orphans", "delete", l.expand("$/$-a"), "--site=kubevirt")
+
+	list = l.lathe("machine", "orphans", "--site=kubevirt", "--scope="+l.name)
+	require.Zero(t, l.runPrinted(list, "delete", "$-a"))
+	assert.Equal(t, 3, l.runPrinted(list, "delete", "$-a"))
+	assert.Subset(t, l.vms(), inDefaultScope)
+	l.lathe("machine", "orphans", "delete", l.expand("$/$-a"), "--site=kubevirt", "--scope=default")
+	l.deleteCluster()
+}

@@ -86,11 +86,11 @@ func (s *orphanSearch) adviseOnLostCluster(m *listedMachine, toWorkers []string)
 	s.noteCommand(slices.Concat(remove, m.siteFlags(), toWorkers, []string{"--", m.vm.GetCluster()}))
 }
 
-// siteFlags select the site and scope that listed the machine.
+// siteFlags select the machine's site and scope.
 func (m *listedMachine) siteFlags() []string {
 	flags := []string{"--site=" + m.vm.GetRef().GetSite()}
-	if m.target.Scope != "" {
-		flags = append(flags, "--scope="+m.target.Scope)
+	if m.scope() != "" {
+		flags = append(flags, "--scope="+m.scope())
 	}
 	return flags
 }

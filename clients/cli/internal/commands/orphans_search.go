@@ -47,6 +47,11 @@ func (m *listedMachine) ref() *lathev1.Ref {
 	return &lathev1.Ref{Site: m.target.Site, Scope: m.target.Scope, Name: listed.GetName(), Owner: listed.GetOwner(), Tenant: listed.GetTenant()}
 }
 
+// scope returns the namespace or compartment that the machine is in, even if that is the site's default.
+func (m *listedMachine) scope() string {
+	return m.vm.GetRef().GetScope()
+}
+
 // name returns NAMESPACE/NAME, as the subcommands take it.
 func (m *listedMachine) name() string {
 	return m.vm.GetRef().GetTenant() + "/" + m.vm.GetRef().GetName()
@@ -56,7 +61,7 @@ func (a *app) newOrphanSearch(command *cobra.Command) *orphanSearch {
 	s := &orphanSearch{app: a, found: map[string]*listedMachine{}, searched: map[string]bool{}}
 	s.addFlags(command)
 	command.Flags().StringVar(&s.site, "site", "", "look only in the site of this `name`, as the list shows it")
-	command.Flags().StringVar(&s.scope, "scope", "", "with --site: look in this `namespace` or compartment too")
+	command.Flags().StringVar(&s.scope, "scope", "", "with --site: look only in this `namespace` or compartment, as the list shows it")
 	return s
 }
 
@@ -82,7 +87,9 @@ func (s *orphanSearch) findAll(ctx context.Context) ([]*listedMachine, error) {
 	}
 	var orphans []*listedMachine
 	for _, place := range slices.Sorted(maps.Keys(s.found)) {
-		if m := s.found[place]; s.objects.IsOrphan(m.vm) {
+		m := s.found[place]
+		isInScope := s.scope == "" || s.scope == m.scope()
+		if isInScope && s.objects.IsOrphan(m.vm) {
 			orphans = append(orphans, m)
 		}
 	}
@@ -101,9 +108,6 @@ func (s *orphanSearch) findOne(ctx context.Context, name string) (*listedMachine
 		return nil, "", err
 	}
 	orphans = slices.DeleteFunc(orphans, func(m *listedMachine) bool { return m.name() != name })
-	if len(orphans) > 1 && s.site != "" {
-		orphans = slices.DeleteFunc(orphans, func(m *listedMachine) bool { return m.target.Scope != s.scope })
-	}
 	switch {
 	// A site that does not answer may have the machine that is meant.
 	case len(s.failures) > 0 && s.site == "":
@@ -114,6 +118,9 @@ func (s *orphanSearch) findOne(ctx context.Context, name string) (*listedMachine
 		return nil, "", exitError{code: exitNotFound, error: fmt.Errorf("%s is not an orphan: it has a LatheMachine, or there is no such machine", name)}
 	case len(orphans) > 1:
 		return nil, "", invalid("several orphans are called %s; choose one with --site and --scope", name)
+	// So may a scope that does not answer.
+	case len(s.failures) > 0 && s.scope != orphans[0].scope():
+		return nil, "", errors.Join(append(s.failures, errors.New("name the machine's scope with --scope to leave the others out"))...)
 	}
 	handle, err := s.getHandle(ctx, orphans[0])
 	return orphans[0], handle, err
