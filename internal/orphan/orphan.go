@@ -138,3 +138,8 @@ func isForAnother(object *infrav1.LatheMachine, vm *lathev1.Machine) bool {
 	ready := meta.FindStatusCondition(object.Status.Conditions, infrav1.ReadyCondition)
 	return ready != nil && ready.Reason == specMismatchReason
 }
+
+// IsControlPlane reports whether a machine was made for a control plane. Such an orphan may be a live etcd member.
+func IsControlPlane(vm *lathev1.Machine) bool {
+	return vm.GetRole() == "ControlPlane"
+}

@@ -95,7 +95,10 @@ func TestAKubeadmControlPlaneTakesAnOrphanBack(t *testing.T) {
 	l.loseObjects(name)
 	awaitGone[bootstrapv1.KubeadmConfig](l, name)
 
-	require.Zero(t, l.runPrinted(l.lathe("machine", "orphans", "--site", "vsphere"), "adopt", name))
+	list := l.lathe("machine", "orphans", "--site", "vsphere")
+	assert.Contains(t, list, name+" is a control-plane machine and may be a live etcd member")
+	assert.Equal(t, 4, l.runPrinted(list, "delete", name))
+	require.Zero(t, l.runPrinted(list, "adopt", name))
 	l.awaitRunning(1)
 	assert.Empty(t, l.outdatedByRealManager())
 	assert.True(t, metav1.IsControlledBy(find[clusterv1.Machine](l, name), find[controlplanev1.KubeadmControlPlane](l, "$-control-plane")))
@@ -130,6 +133,8 @@ func TestWhatIsNotAdoptedAsAnOrphan(t *testing.T) {
 	l.awaitCluster("True")
 	patch[clusterv1.Cluster](l, "$", "spec: {paused: true}")
 	refuses(4, "is another cluster than the machine's", l.expand("$/$-a"))
+	l.refusesOrphans(4, "another management cluster's", "delete", l.expand("$/$-a"), "--site=vsphere")
+	l.refusesOrphans(4, `not "another"`, "delete", l.expand("$/$-a"), "--site=vsphere", "--owner=another")
 	require.Zero(t, l.runPrinted(l.lathe("machine", "orphans", "--site", "vsphere"), "delete", "$-a"))
 	assert.Empty(t, l.vms())
 }
@@ -197,5 +202,19 @@ func TestADeletionOfAnOrphanStaysInItsScope(t *testing.T) {
 	assert.Equal(t, 3, l.runPrinted(list, "delete", "$-a"))
 	assert.Subset(t, l.vms(), inDefaultScope)
 	l.lathe("machine", "orphans", "delete", l.expand("$/$-a"), "--site=kubevirt", "--scope=default")
+	l.deleteCluster()
+}
+
+func TestAControlPlaneOrphanIsDeletedOnlyWithItsFlag(t *testing.T) {
+	l := newLab(t)
+	l.addCluster(onVSphere)
+	l.addMachine("$-cp", withData, vsphereVM)
+	l.awaitRunning(1)
+	l.loseObjects("$-cp")
+
+	l.refusesOrphans(4, "needs --allow-control-plane", "delete", l.expand("$/$-cp"), "--site=vsphere")
+	require.Len(t, l.vms(), 1)
+	l.lathe("machine", "orphans", "delete", l.expand("$/$-cp"), "--site=vsphere", "--allow-control-plane")
+	assert.Empty(t, l.vms())
 	l.deleteCluster()
 }

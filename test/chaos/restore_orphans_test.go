@@ -211,7 +211,12 @@ func (m *restoreMachine) awaitAdoption() {
 
 func (m *restoreMachine) deleteOrphan(report string) {
 	m.release(m.protection)
-	m.runInShell(m.commandIn(report, "delete"))
+	command := m.commandIn(report, "delete")
+	// A report leaves this flag for the user to add.
+	if command != "" && m.isControlPlane {
+		command += " --allow-control-plane"
+	}
+	m.runInShell(command)
 	if now, _ := m.describe(m.vm); now.exists() {
 		m.violate("leak", "%s is deleted, but not %v", m.name, slices.Sorted(maps.Keys(now.Parts)))
 	}

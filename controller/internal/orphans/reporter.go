@@ -156,9 +156,12 @@ func (r *reporter) report(ctx context.Context, index *orphan.Index, vm *lathev1.
 	missing := &corev1.ObjectReference{
 		APIVersion: infrav1.GroupVersion.String(), Kind: "LatheMachine", Namespace: ref.GetTenant(), Name: ref.GetName(),
 	}
-	r.RecordRelatedEvent(regarding, missing, condition.OrphanedMachine.Trouble(
-		"machine %s was made for this cluster, and no LatheMachine has it; "+
-			"run 'lathe machine orphans adopt %s' to keep it, or 'lathe machine orphans delete %s'", ref.GetName(), name, name))
+	message := fmt.Sprintf("machine %s was made for this cluster, and no LatheMachine has it; "+
+		"run 'lathe machine orphans adopt %s' to keep it, or 'lathe machine orphans delete %s'", ref.GetName(), name, name)
+	if orphan.IsControlPlane(vm) {
+		message += "; it may be a live etcd member, so adopt it if you can, and deleting it needs --allow-control-plane"
+	}
+	r.RecordRelatedEvent(regarding, missing, condition.OrphanedMachine.Trouble("%s", message))
 }
 
 func (r *reporter) updateMetric() {

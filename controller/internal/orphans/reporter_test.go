@@ -191,3 +191,12 @@ func TestAReportLastsAsLongAsItsOrphan(t *testing.T) {
 	b.scanFor(2 * grace)
 	assert.Zero(t, b.counted())
 }
+
+func TestAControlPlaneMachineIsReportedWithAWarning(t *testing.T) {
+	s := newScene()
+	s.vm.Role = "ControlPlane"
+	b := s.start(t)
+	b.scanFor(2*grace, s.vm)
+	require.Len(t, b.recorder.Events, 1)
+	assert.Regexp(t, "live etcd member.*--allow-control-plane", <-b.recorder.Events)
+}

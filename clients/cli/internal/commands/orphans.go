@@ -3,10 +3,12 @@ package commands
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
 
+	"github.com/cluster-api-lathe/lathe/internal/orphan"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 )
 
@@ -52,33 +54,56 @@ func (s *orphanSearch) advise(orphans []*listedMachine, command *cobra.Command) 
 	lostClusters := map[string]bool{}
 	for _, m := range orphans {
 		ref := m.vm.GetRef()
-		if ref.GetTenant() == "" || !controllerOwner.MatchString(ref.GetOwner()) {
+		if !hasControllersMarks(m.vm) {
 			continue
 		}
 		clusterID := ref.GetTenant() + " " + ref.GetOwner()
-		if s.objects.ClusterOf(m.vm) == nil && !lostClusters[clusterID] {
+		hasCluster := s.objects.ClusterOf(m.vm) != nil
+		if !hasCluster && !lostClusters[clusterID] {
 			lostClusters[clusterID] = true
 			s.adviseOnLostCluster(m, toWorkers)
 		}
 		arguments := slices.Concat([]string{m.name()}, m.siteFlags(), toBoth)
+		// The printed deletion lacks the flag, so that pasting a list of commands cannot cost a cluster its etcd.
+		if orphan.IsControlPlane(m.vm) {
+			s.notef("%s", controlPlaneWarning(m))
+		}
 		if obstacle := whyNotAdoptable(m.vm); obstacle != "" {
 			s.notef("%s cannot be adopted, since %s. To delete it, run:", m.name(), obstacle)
 		} else {
 			s.notef("%s: to adopt it or to delete it, run one of:", m.name())
 			s.noteCommand(append([]string{"lathe", "machine", "orphans", "adopt"}, arguments...))
 		}
+		if !hasCluster {
+			arguments = append(arguments, "--owner="+ref.GetOwner())
+		}
 		s.noteCommand(append([]string{"lathe", "machine", "orphans", "delete"}, arguments...))
 	}
+}
+
+func controlPlaneWarning(m *listedMachine) string {
+	return m.name() + " is a control-plane machine and may be a live etcd member, so adopt it if you can. " +
+		"Deleting it needs --allow-control-plane."
+}
+
+func unknownOwnerWarning(m *listedMachine) string {
+	ref := m.vm.GetRef()
+	return fmt.Sprintf("no Cluster in namespace %s has the owner %s. If it is another management cluster's, leave its machines alone.",
+		ref.GetTenant(), ref.GetOwner())
 }
 
 // adviseOnLostCluster is for a machine whose Cluster is not here.
 func (s *orphanSearch) adviseOnLostCluster(m *listedMachine, toWorkers []string) {
 	ref := m.vm.GetRef()
-	s.notef("no Cluster in namespace %s has the owner %s. If it is another management cluster's, leave its machines alone.",
-		ref.GetTenant(), ref.GetOwner())
+	s.notef("%s", unknownOwnerWarning(m))
 	s.notef("to adopt them, first create Cluster %s again, with spec.paused: true", clusterNameOf(m.vm))
+	if m.vm.GetCluster() == "" {
+		return
+	}
 	// lathe cluster delete has no flags for a site from a Secret.
-	if m.vm.GetCluster() == "" || m.target.Inline != nil {
+	if m.target.Inline != nil {
+		s.notef("if you delete them all instead, the endpoint and network of cluster %s are left. "+
+			"To delete those, give 'lathe cluster delete' the site in a file, with that tenant and owner.", m.vm.GetCluster())
 		return
 	}
 	s.notef("if you delete them all instead, then delete the cluster's endpoint and network with:")
@@ -110,12 +135,16 @@ func (a *app) deleteOrphanCommand() *cobra.Command {
 		Use:   "delete NAMESPACE/NAME",
 		Short: "Delete a machine that has no LatheMachine",
 		Long: "Delete a machine that has no LatheMachine, with all that was made for it. Unlike 'lathe machine delete', it refuses\n" +
-			"one that has a LatheMachine by now. It neither drains nor deletes the machine's Node.",
+			"one that has a LatheMachine by now. It neither drains nor deletes the machine's Node. A control-plane machine needs\n" +
+			"--allow-control-plane, and one whose Cluster is not in this management cluster needs --owner.",
 		Example:           "  lathe machine orphans delete team-a/prod-workers-x7k2p --site lab",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	s := a.newOrphanSearch(command)
+	consent := &deletionConsent{}
+	command.Flags().StringVar(&consent.owner, "owner", "", "the machine's owner `id`, which is required if no Cluster here has it")
+	command.Flags().BoolVar(&consent.allowsControlPlane, "allow-control-plane", false, "delete a control-plane machine, although it may be a live etcd member")
 	w := &waitFlags{}
 	w.addFlags(command, true, "the machine is gone")
 	command.RunE = a.runWithWorker(func(ctx context.Context, args []string) error {
@@ -123,8 +152,35 @@ func (a *app) deleteOrphanCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		consent.namesOwner = command.Flags().Changed("owner")
+		if err := consent.check(m, s.objects); err != nil {
+			return err
+		}
 		r := request{CreateMachineRequest: &lathev1.CreateMachineRequest{Ref: m.ref(), InlineSite: m.target.Inline, Handle: handle}}
 		return a.deleteMachines(ctx, []request{r}, *w)
 	})
 	return command
+}
+
+// deletionConsent has the flags with which a user accepts the risks of deleting an orphan.
+type deletionConsent struct {
+	owner string
+	// namesOwner tells an empty --owner, which is for a machine without an owner, from none.
+	namesOwner         bool
+	allowsControlPlane bool
+}
+
+// check refuses a machine that may be in use, unless the flags accept that.
+func (c *deletionConsent) check(m *listedMachine, objects *orphan.Index) error {
+	owner := m.vm.GetRef().GetOwner()
+	switch {
+	case c.namesOwner && c.owner != owner:
+		return wrongState("%s has the owner %q, not %q", m.name(), owner, c.owner)
+	case !c.namesOwner && objects.ClusterOf(m.vm) == nil:
+		return wrongState("%s Check the kubeconfig's context. Deleting %s needs --owner=%s", unknownOwnerWarning(m), m.name(), owner)
+	case !c.allowsControlPlane && orphan.IsControlPlane(m.vm):
+		return wrongState("%s", controlPlaneWarning(m))
+	default:
+		return nil
+	}
 }

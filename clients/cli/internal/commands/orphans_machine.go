@@ -13,6 +13,7 @@ import (
 
 	"github.com/cluster-api-lathe/lathe/clients/cli/internal/liveplan"
 	infrav1 "github.com/cluster-api-lathe/lathe/controller/api/v1alpha1"
+	"github.com/cluster-api-lathe/lathe/internal/orphan"
 )
 
 // ensureMachine creates the orphan's Machine, or returns the one that an interrupted run has left.
@@ -42,7 +43,7 @@ func (o orphanAdoption) ensureMachine(ctx context.Context, cluster *clusterv1.Cl
 		return existing, nil
 	}
 
-	if o.machine.vm.GetRole() == "ControlPlane" {
+	if orphan.IsControlPlane(o.machine.vm) {
 		if err := o.joinControlPlane(ctx, cluster, machine); err != nil {
 			return nil, err
 		}

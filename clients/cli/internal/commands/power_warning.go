@@ -38,7 +38,12 @@ func (a *app) warnOfHealthChecks(ctx context.Context, requests []request) {
 
 // isManagedByClusterAPI goes by the machine's marks, since the management cluster may be out of the caller's reach.
 func isManagedByClusterAPI(m *lathev1.Machine) bool {
+	isInTenantsCluster := m.GetRef().GetTenant() != "" && m.GetCluster() != ""
+	return isInTenantsCluster || hasControllersMarks(m)
+}
+
+// hasControllersMarks reports whether a machine has a tenant, and an owner of the kind that the controller gives.
+func hasControllersMarks(m *lathev1.Machine) bool {
 	ref := m.GetRef()
-	inCluster := m.GetCluster() != "" || controllerOwner.MatchString(ref.GetOwner())
-	return ref.GetTenant() != "" && inCluster
+	return ref.GetTenant() != "" && controllerOwner.MatchString(ref.GetOwner())
 }
