@@ -31,8 +31,12 @@ var unknownSpecs = map[string]json.RawMessage{
 	"vsphere":  []byte(`{"template": "unknown"}`),
 }
 
-// orphanAdoption gives one orphan its objects. It writes only to the management cluster, and the orphan stays one until
-// the LatheMachine is complete, so a run that was interrupted can be repeated.
+// unfinishedAnnotation is on a LatheMachine while an adoption points it at another machine. That machine stops being an
+// orphan before the last step, so the annotation is what lets a second run finish an interrupted one.
+const unfinishedAnnotation = "lathe.cluster.x-k8s.io/adoption-unfinished"
+
+// orphanAdoption gives one orphan its objects. It writes only to the management cluster, and a run that was interrupted
+// can be repeated.
 type orphanAdoption struct {
 	*orphanSearch
 	machine *listedMachine
@@ -50,6 +54,7 @@ func (a *app) adoptOrphanCommand() *cobra.Command {
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	s := a.newOrphanSearch(command)
+	s.includesUnfinished = true
 	command.RunE = a.runWithWorker(func(ctx context.Context, args []string) error {
 		m, handle, err := s.findOne(ctx, args[0])
 		if err != nil {
@@ -180,10 +185,15 @@ func (o orphanAdoption) repoint(ctx context.Context, object *infrav1.LatheMachin
 	if err := o.setVM(ctx, object, o.machine.vm.GetProviderId(), o.handle); err != nil {
 		return err
 	}
-	if object.Status.Failure != nil {
-		if err := o.clearFailure(ctx, object, owner); err != nil {
-			return err
-		}
+	if err := o.clearFailure(ctx, object, owner); err != nil {
+		return err
+	}
+	err = o.edit(ctx, object, func() error {
+		delete(object.Annotations, unfinishedAnnotation)
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("removing the annotation %s from LatheMachine %s: %w", unfinishedAnnotation, object.Name, err)
 	}
 	o.notef("LatheMachine %s now has the machine", object.Name)
 	return nil
@@ -195,6 +205,7 @@ func (o orphanAdoption) setVM(ctx context.Context, object *infrav1.LatheMachine,
 		if object.DeletionTimestamp != nil || object.Spec.Binding == nil {
 			return wrongState("it has just been deleted, or has lost its binding")
 		}
+		metav1.SetMetaDataAnnotation(&object.ObjectMeta, unfinishedAnnotation, "true")
 		object.Spec.ProviderID = providerID
 		object.Spec.Binding.Handle = handle
 		return nil

@@ -25,6 +25,8 @@ type orphanSearch struct {
 	site, scope string
 	// tenant, if set, is the only namespace whose objects are read.
 	tenant string
+	// includesUnfinished makes a machine whose adoption was interrupted count as an orphan.
+	includesUnfinished bool
 
 	// found is keyed by a machine's identity on its platform, because two sites can list the same machine.
 	found    map[string]*listedMachine
@@ -89,11 +91,17 @@ func (s *orphanSearch) findAll(ctx context.Context) ([]*listedMachine, error) {
 	for _, place := range slices.Sorted(maps.Keys(s.found)) {
 		m := s.found[place]
 		isInScope := s.scope == "" || s.scope == m.scope()
-		if isInScope && s.objects.IsOrphan(m.vm) {
+		if isInScope && s.countsAsOrphan(m.vm) {
 			orphans = append(orphans, m)
 		}
 	}
 	return orphans, nil
+}
+
+func (s *orphanSearch) countsAsOrphan(vm *lathev1.Machine) bool {
+	namesake := s.objects.Namesake(vm)
+	isUnfinished := namesake != nil && namesake.Annotations[unfinishedAnnotation] != ""
+	return s.objects.IsOrphan(vm) || (s.includesUnfinished && isUnfinished)
 }
 
 // findOne returns the orphan that NAMESPACE/NAME names, and a handle for it.
