@@ -45,11 +45,30 @@ func (r *reconciler) apply(ctx context.Context, o *observed, d decision) (reconc
 }
 
 // The queues of status patches. They keep one namespace's burst from filling the API server, where all others would wait
-// behind it. Readiness and trouble have their own, so that they do not wait behind the steps of other machines.
+// behind it. An action waits for its machine's status, so control-plane machines and deletions each have their own, as
+// they do for calls. So do readiness and trouble, which then wait behind neither steps nor deletions.
 const (
-	stepsQueue    = "status: steps"
-	outcomesQueue = "status: outcomes"
+	controlPlanesQueue = "status: control planes"
+	deletionsQueue     = "status: deletions"
+	outcomesQueue      = "status: outcomes"
+	stepsQueue         = "status: steps"
 )
+
+var statusQueues = []string{controlPlanesQueue, deletionsQueue, outcomesQueue, stepsQueue}
+
+func statusQueueFor(o *observed, d decision) string {
+	ready := d.ready()
+	switch {
+	case o.machine != nil && util.IsControlPlaneMachine(o.machine):
+		return controlPlanesQueue
+	case o.object.DeletionTimestamp != nil:
+		return deletionsQueue
+	case ready.IsTrue() || ready.Warning:
+		return outcomesQueue
+	default:
+		return stepsQueue
+	}
+}
 
 // storeStatus patches the status if it has changed. It returns false if the patch has to wait for its turn, which brings
 // another reconcile.
@@ -60,10 +79,12 @@ func (r *reconciler) storeStatus(ctx context.Context, o *observed, d decision) (
 		return true, nil
 	}
 
-	queue := stepsQueue
-	if ready := d.ready(); ready.IsTrue() || ready.Warning {
-		queue = outcomesQueue
-		r.sites.StopWaiting(key, stepsQueue)
+	queue := statusQueueFor(o, d)
+	// A place that the machine kept in another queue would use up a turn there.
+	for _, other := range statusQueues {
+		if other != queue {
+			r.sites.StopWaiting(key, other)
+		}
 	}
 	release, ok := r.sites.TryAcquire(key, queue)
 	if !ok {

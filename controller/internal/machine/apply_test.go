@@ -77,3 +77,18 @@ func TestABurstOfStepsHoldsUpNoOtherStatus(t *testing.T) {
 	assert.Equal(t, "InvalidSpec", applied("team", "trouble", decision{provisioned: condition.InvalidSpec.Trouble("wrong")}))
 	assert.Equal(t, "Ready", applied("team", "ready", decision{provisioned: condition.Ready.Good("on"), bootstrapped: condition.Ready.Good("on")}))
 }
+
+func TestWhichStatusesShareAQueue(t *testing.T) {
+	controlPlane := func(o *observed) { o.machine.Labels = map[string]string{clusterv1.MachineControlPlaneLabel: ""} }
+	noMachine := func(o *observed) { o.machine = nil }
+	creating := decision{provisioned: condition.Creating.Waiting("soon")}
+	deleting := decision{provisioned: condition.Deleting.Waiting("soon")}
+	ready := decision{provisioned: condition.Ready.Good("on"), bootstrapped: condition.Ready.Good("on")}
+
+	assert.Equal(t, stepsQueue, statusQueueFor(observeWith(), creating))
+	assert.Equal(t, outcomesQueue, statusQueueFor(observeWith(), ready))
+	assert.Equal(t, deletionsQueue, statusQueueFor(observeWith(deleted), deleting))
+	assert.Equal(t, deletionsQueue, statusQueueFor(observeWith(deleted, noMachine), deleting))
+	assert.Equal(t, controlPlanesQueue, statusQueueFor(observeWith(controlPlane), creating))
+	assert.Equal(t, controlPlanesQueue, statusQueueFor(observeWith(controlPlane), ready))
+}
