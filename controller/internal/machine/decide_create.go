@@ -120,7 +120,6 @@ func waitForData(o *observed, d *decision) {
 func decideChangeSite(o *observed) decision {
 	last := o.attempts[deleteVM]
 	vm := o.site.Report.Machine
-	hasBeenOn := vm.GetState() == stateRunning || vm.GetState() == stateStopped
 	d := decision{provisioned: condition.ChangingSite.Waiting("deleting what may have been built at the previous site")}
 	switch {
 	case last.Answer.gone || isNotOwned(last.Err):
@@ -136,7 +135,7 @@ func decideChangeSite(o *observed) decision {
 	case !o.site.Live:
 		// The stream is still connecting.
 	// The Create did succeed, and only its answer was lost. The VM may be a Node by now, so it stays.
-	case isOwnVM(o.object, vm) && hasBeenOn:
+	case isOwnVM(o.object, vm) && hasBeenOn(vm):
 		return saveReported(o, o.site.Report)
 	default:
 		d.schedule(o, deleteVM, deleteDueAt(o))

@@ -36,7 +36,8 @@ func decideDelete(o *observed) decision {
 	case o.readErr != nil:
 		return unreadable(o)
 	case o.handle() == "" && isFromAfterDeletion(o.object, o.site.Report.Machine):
-		d.event = condition.NotOwned.Trouble("machine %s is left alone, since it was made after this object was deleted", binding.Name)
+		d.event = condition.NotOwned.Trouble(
+			"machine %s is left alone, since it was made after this object was deleted; see 'lathe machine orphans'", binding.Name)
 		d.schedule(o, removeFinalizer, o.now)
 	default:
 		d.provisioned = cmp.Or(o.site.Outage, condition.Deleting.Waiting("asking the site to delete the machine"))
@@ -56,10 +57,16 @@ func decideDelete(o *observed) decision {
 // isFromAfterDeletion reports whether a VM has run, and is too young for any Create of a deleted object. That happens if
 // the object comes back with a backup, and its name has been used again since. A Create that was refused has no
 // not_after in the binding, but what it leaves never runs.
+//
+// The comparison has no margin for the site's settle time or the platform's clock. The object's own late VM may
+// therefore be left, and is then an orphan. With a margin, a later VM that is in use could be deleted.
 func isFromAfterDeletion(object *infrav1.LatheMachine, vm *lathev1.Machine) bool {
 	created := vm.GetCreatedAt().AsTime()
-	hasBeenOn := vm.GetState() == stateRunning || vm.GetState() == stateStopped
-	return hasBeenOn && created.After(object.DeletionTimestamp.Time) && created.After(object.Spec.Binding.NotAfter.Time)
+	return hasBeenOn(vm) && created.After(object.DeletionTimestamp.Time) && created.After(object.Spec.Binding.NotAfter.Time)
+}
+
+func hasBeenOn(vm *lathev1.Machine) bool {
+	return vm.GetState() == stateRunning || vm.GetState() == stateStopped
 }
 
 // deleteDueAt keeps the delay that the last Delete asked for. It is cut short if the stream has since shown the VM gone,

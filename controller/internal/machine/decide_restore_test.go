@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"google.golang.org/protobuf/types/known/timestamppb"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -42,4 +43,10 @@ func TestAProviderIDThatIsOnlyTheNameDoesNotVouchForAVM(t *testing.T) {
 		{"the saved one's VM is gone", given(onKubeVirt, refused(getVM, "MACHINE_NOT_FOUND", "TROUBLE")), "False Vanished", "MarkForRemediation"},
 		{"Get fails", given(onKubeVirt, refused(getVM, "QUEUE_FULL", "PROGRESS")), "True Ready", "Get in 500ms"},
 	})
+}
+
+func TestAVMThatADeletionLeavesIsAnnounced(t *testing.T) {
+	d := decide(observeWith(bound, deleted, event(vm(stateRunning, "RUNNING", createdAt(now.Add(time.Second))))))
+	assert.True(t, d.event.Warning)
+	assert.Contains(t, d.event.Message, "lathe machine orphans")
 }
