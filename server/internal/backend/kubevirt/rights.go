@@ -54,8 +54,8 @@ func (s *site) may(ctx context.Context, namespace string, wanted right) (bool, e
 	return tree{fields: review.Object}.at("status").fields["allowed"] == true, nil
 }
 
-// lacking returns those of the rights that the account lacks. A validation has some thirty to ask for, so it asks for
-// them at once, and repeats a question whose answer is lost.
+// lacking returns those of the rights that the account lacks. It asks for the given rights at the same time, and
+// repeats a question whose answer is lost.
 func (s *site) lacking(ctx context.Context, namespace string, rights []right) ([]right, error) {
 	allowed := make([]bool, len(rights))
 	var reviews errgroup.Group
