@@ -25,6 +25,8 @@ type orphanSearch struct {
 	site, scope string
 	// tenant, if set, is the only namespace whose objects are read.
 	tenant string
+	// includesUnfinished makes a machine whose adoption was interrupted count as an orphan.
+	includesUnfinished bool
 
 	// found is keyed by a machine's identity on its platform, because two sites can list the same machine.
 	found    map[string]*listedMachine
@@ -47,6 +49,11 @@ func (m *listedMachine) ref() *lathev1.Ref {
 	return &lathev1.Ref{Site: m.target.Site, Scope: m.target.Scope, Name: listed.GetName(), Owner: listed.GetOwner(), Tenant: listed.GetTenant()}
 }
 
+// scope returns the namespace or compartment that the machine is in, even if that is the site's default.
+func (m *listedMachine) scope() string {
+	return m.vm.GetRef().GetScope()
+}
+
 // name returns NAMESPACE/NAME, as the subcommands take it.
 func (m *listedMachine) name() string {
 	return m.vm.GetRef().GetTenant() + "/" + m.vm.GetRef().GetName()
@@ -56,7 +63,7 @@ func (a *app) newOrphanSearch(command *cobra.Command) *orphanSearch {
 	s := &orphanSearch{app: a, found: map[string]*listedMachine{}, searched: map[string]bool{}}
 	s.addFlags(command)
 	command.Flags().StringVar(&s.site, "site", "", "look only in the site of this `name`, as the list shows it")
-	command.Flags().StringVar(&s.scope, "scope", "", "with --site: look in this `namespace` or compartment too")
+	command.Flags().StringVar(&s.scope, "scope", "", "with --site: look only in this `namespace` or compartment, as the list shows it")
 	return s
 }
 
@@ -82,11 +89,19 @@ func (s *orphanSearch) findAll(ctx context.Context) ([]*listedMachine, error) {
 	}
 	var orphans []*listedMachine
 	for _, place := range slices.Sorted(maps.Keys(s.found)) {
-		if m := s.found[place]; s.objects.IsOrphan(m.vm) {
+		m := s.found[place]
+		isInScope := s.scope == "" || s.scope == m.scope()
+		if isInScope && s.countsAsOrphan(m.vm) {
 			orphans = append(orphans, m)
 		}
 	}
 	return orphans, nil
+}
+
+func (s *orphanSearch) countsAsOrphan(vm *lathev1.Machine) bool {
+	namesake := s.objects.Namesake(vm)
+	isUnfinished := namesake != nil && namesake.Annotations[unfinishedAnnotation] != ""
+	return s.objects.IsOrphan(vm) || (s.includesUnfinished && isUnfinished)
 }
 
 // findOne returns the orphan that NAMESPACE/NAME names, and a handle for it.
@@ -101,9 +116,6 @@ func (s *orphanSearch) findOne(ctx context.Context, name string) (*listedMachine
 		return nil, "", err
 	}
 	orphans = slices.DeleteFunc(orphans, func(m *listedMachine) bool { return m.name() != name })
-	if len(orphans) > 1 && s.site != "" {
-		orphans = slices.DeleteFunc(orphans, func(m *listedMachine) bool { return m.target.Scope != s.scope })
-	}
 	switch {
 	// A site that does not answer may have the machine that is meant.
 	case len(s.failures) > 0 && s.site == "":
@@ -114,6 +126,9 @@ func (s *orphanSearch) findOne(ctx context.Context, name string) (*listedMachine
 		return nil, "", exitError{code: exitNotFound, error: fmt.Errorf("%s is not an orphan: it has a LatheMachine, or there is no such machine", name)}
 	case len(orphans) > 1:
 		return nil, "", invalid("several orphans are called %s; choose one with --site and --scope", name)
+	// So may a scope that does not answer.
+	case len(s.failures) > 0 && s.scope != orphans[0].scope():
+		return nil, "", errors.Join(append(s.failures, errors.New("name the machine's scope with --scope to leave the others out"))...)
 	}
 	handle, err := s.getHandle(ctx, orphans[0])
 	return orphans[0], handle, err
@@ -136,15 +151,26 @@ func (s *orphanSearch) searchSites(ctx context.Context) error {
 	if strings.HasPrefix(s.site, secretSitePrefix) {
 		return nil
 	}
-	if s.site != "" {
+	if s.scope != "" {
 		s.searchScopes(ctx, s.site, s.scope)
 		return nil
 	}
-	sites, err := callWithRetry(ctx, s.client.Sites.List, &lathev1.ListSitesRequest{})
-	for _, site := range sites.GetSites() {
+	sites, err := s.sites(ctx)
+	if err != nil {
+		return err
+	}
+	if s.site != "" {
+		site, err := findSite(sites, s.site)
+		if err != nil {
+			return err
+		}
+		sites = []*lathev1.Site{site}
+	}
+	for _, site := range sites {
 		s.searchScopes(ctx, site.GetName(), site.GetScopes()...)
 	}
-	return err
+	s.noteUnnamedScopes(sites)
+	return nil
 }
 
 // searchScopes searches a named site's own scope, and some others.
@@ -202,7 +228,7 @@ func (s *orphanSearch) searchBinding(ctx context.Context, namespace string, bind
 // searchTarget adds the machines of one site and scope to s.found, or its error to s.failures.
 func (s *orphanSearch) searchTarget(ctx context.Context, site infrav1.Site, t target.Target) {
 	label := siteLabel(t.Tenant, site)
-	all, err := s.listPages(ctx, &lathev1.ListMachinesRequest{Ref: t.Selector(), InlineSite: t.Inline})
+	all, err := s.listScope(ctx, t.Selector(), t.Inline)
 	if err != nil {
 		s.failures = append(s.failures, namedError{name: "site " + label, error: err})
 	}
