@@ -40,22 +40,22 @@ func (r *run) apply(objects []string) {
 }
 
 // patch merges some JSON into an object.
-func (r *run) patch(object client.Object, changes string) bool {
-	return r.administer(fmt.Sprintf("editing %T %s", object, object.GetName()), func(ctx context.Context) error {
+func (r *run) patch(object client.Object, changes string) {
+	r.administer(fmt.Sprintf("editing %T %s", object, object.GetName()), func(ctx context.Context) error {
 		return r.management.Client.Patch(ctx, object, client.RawPatch(types.MergePatchType, []byte(changes)))
 	})
 }
 
 // beginRemoval deletes an object, and does not wait for its finalizers.
-func (r *run) beginRemoval(object client.Object) bool {
-	return r.administer(fmt.Sprintf("deleting %T %s", object, object.GetName()), func(ctx context.Context) error {
+func (r *run) beginRemoval(object client.Object) {
+	r.administer(fmt.Sprintf("deleting %T %s", object, object.GetName()), func(ctx context.Context) error {
 		return client.IgnoreNotFound(r.management.Client.Delete(ctx, object))
 	})
 }
 
 // remove returns once an object has gone.
-func (r *run) remove(object client.Object) bool {
-	return r.until(fmt.Sprintf("deleting %T %s", object, object.GetName()), func(ctx context.Context) string {
+func (r *run) remove(object client.Object) {
+	r.until(fmt.Sprintf("deleting %T %s", object, object.GetName()), func(ctx context.Context) string {
 		err := r.management.Client.Get(ctx, client.ObjectKeyFromObject(object), object)
 		if err == nil && object.GetDeletionTimestamp() == nil {
 			err = r.management.Client.Delete(ctx, object)
