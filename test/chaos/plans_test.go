@@ -10,6 +10,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -99,6 +100,12 @@ func (p *clusterPlan) build() bool {
 	p.apply([]string{fmt.Sprintf(latheKind+`LatheClusterPlan, metadata: {name: %s}, spec: {site: {name: %s}, version: v1.34.3, `+
 		`images: {v1.34.3: {os: %s}}, cni: {none: true}, controlPlane: {replicas: 1, machine: %s}, workers: %s%s}}`,
 		p.name, p.platform.name, template.image, fmt.Sprintf(template.machine, 2), p.workers(), template.more)})
+	p.interrupt("start", planStepTime)
+	// The workers are built only after this, so the two are steps of their own.
+	p.await("the control plane of "+p.name, func(object *infrav1.LatheClusterPlan, err error) string {
+		isAvailable := meta.IsStatusConditionTrue(object.Status.Conditions, "ControlPlaneAvailable")
+		return wait.Unless(isAvailable, fmt.Sprint(err, object.Status.Conditions))
+	})
 	return p.settle("build")
 }
 
