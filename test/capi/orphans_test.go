@@ -167,7 +167,10 @@ func TestOrphansInATenantsOwnNamespace(t *testing.T) {
 	l.loseObjects("$-a")
 
 	assert.Contains(t, l.lathe("machine", "list", "--all-sites"), l.expand("$-a"))
-	assert.Contains(t, l.lathe("machine", "orphans"), l.expand("orphans delete $/$-a --site=kubevirt"))
+	// The list fails for the objects of other tests, whose tenants this worker does not serve.
+	list, _ := l.run(filepath.Join(bin, "lathe"), "machine", "orphans")
+	assert.Contains(t, list, l.expand("orphans delete $/$-a --site=kubevirt"))
+	assert.NotContains(t, list, "SCOPE_NOT_ALLOWED")
 	l.refusesOrphans(6, "SCOPE_NOT_ALLOWED", "--site=kubevirt", "--scope=kube-system")
 	// An event's command names no site.
 	l.lathe("machine", "orphans", "delete", l.expand("$/$-a"))

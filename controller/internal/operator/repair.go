@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -86,15 +87,10 @@ func (r repairer) repair(ctx context.Context, desired *unstructured.Unstructured
 }
 
 // observe stops reading once it finds an uninstall or an upgrade, which may have taken the operator's rights away.
-func (r repairer) observe(ctx context.Context, desired *unstructured.Unstructured) (observedInstallation, error) {
-	var observed observedInstallation
-	deployment := metadataOf(deploymentKind)
-	err := r.live.Get(ctx, client.ObjectKey{Namespace: r.Namespace, Name: deploymentName}, deployment)
-	if client.IgnoreNotFound(err) != nil {
-		return observed, fmt.Errorf("reading the operator's Deployment: %w", err)
-	}
-	if err == nil {
-		observed.deployment = deployment
+func (r repairer) observe(ctx context.Context, desired *unstructured.Unstructured) (observed observedInstallation, err error) {
+	observed.deployment, err = r.readDeployment(ctx)
+	if err != nil {
+		return observed, err
 	}
 	if observed.isBeingUninstalled() {
 		return observed, nil
@@ -112,13 +108,28 @@ func (r repairer) observe(ctx context.Context, desired *unstructured.Unstructure
 	live.SetGroupVersionKind(desired.GroupVersionKind())
 	err = r.live.Get(ctx, client.ObjectKeyFromObject(desired), live)
 	if apierrors.IsNotFound(err) {
-		return observed, nil
+		// An uninstall may have deleted both the Deployment and this object since the first read.
+		observed.deployment, err = r.readDeployment(ctx)
+		return observed, err
 	}
 	if err != nil {
 		return observed, fmt.Errorf("reading it: %w", err)
 	}
 	observed.live = live
 	return observed, nil
+}
+
+// readDeployment returns nil if the operator's Deployment is gone.
+func (r repairer) readDeployment(ctx context.Context) (*metav1.PartialObjectMetadata, error) {
+	deployment := metadataOf(deploymentKind)
+	err := r.live.Get(ctx, client.ObjectKey{Namespace: r.Namespace, Name: deploymentName}, deployment)
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading the operator's Deployment: %w", err)
+	}
+	return deployment, nil
 }
 
 // create uses server-side apply, because RBAC can limit a PATCH to some names, and cannot limit a POST.
