@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
@@ -104,7 +105,29 @@ func (s standIn) giveKubeconfig(ctx context.Context, cluster *clusterv1.Cluster)
 	if err := controllerutil.SetOwnerReference(cluster, secret, s.Scheme()); err != nil {
 		return err
 	}
-	return client.IgnoreAlreadyExists(s.Create(ctx, secret))
+	err := s.Create(ctx, secret)
+	if !apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	return s.replaceControlPlanesKubeconfig(ctx, secret)
+}
+
+// replaceControlPlanesKubeconfig is for when the real KubeadmControlPlane manager was first, as it can be after a restart
+// of the API server. Its kubeconfig leads to an endpoint where nothing runs. One that a test has made stays.
+func (s standIn) replaceControlPlanesKubeconfig(ctx context.Context, wanted *corev1.Secret) error {
+	var existing corev1.Secret
+	if err := s.Get(ctx, client.ObjectKeyFromObject(wanted), &existing); err != nil {
+		return err
+	}
+	owner := metav1.GetControllerOf(&existing)
+	if owner == nil || owner.Kind != "KubeadmControlPlane" {
+		return nil
+	}
+	// The manager would take back a Secret of its own type, and a Secret's type cannot be changed.
+	if err := s.Delete(ctx, &existing); err != nil {
+		return err
+	}
+	return s.Create(ctx, wanted)
 }
 
 // report pauses a KubeadmControlPlane and writes its status in place of the real manager, which would wait for etcd
