@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -27,6 +28,7 @@ type apiRequest struct {
 	Verb, UserAgent          string
 	User                     struct{ Username string }
 	ObjectRef                struct{ Resource, Subresource, Name string }
+	ResponseStatus           struct{ Code int }
 	RequestReceivedTimestamp time.Time
 }
 
@@ -35,6 +37,11 @@ func (r apiRequest) kind() string {
 }
 
 func (r apiRequest) isWrite() bool { return r.Verb != "get" && r.Verb != "list" }
+
+// wasCutOff reports whether a request failed before the API server had read its object, as when its sender exits.
+func (r apiRequest) wasCutOff() bool {
+	return r.ObjectRef.Name == "" && r.ResponseStatus.Code >= http.StatusBadRequest
+}
 
 // isProviders is false for Cluster API's requests, which share the workload clusters' user.
 func (r apiRequest) isProviders() bool {

@@ -166,10 +166,10 @@ func (f *fleet) restartRows(label, role string, program *rig.Program) string {
 	writes := slices.DeleteFunc(slices.Clone(requests), func(request apiRequest) bool {
 		// An event's name starts with that of its object.
 		isExpected := strings.HasPrefix(request.ObjectRef.Name, name) || strings.HasPrefix(request.ObjectRef.Name, leaseName+".")
-		return !request.isWrite() || isExpected
+		return !request.isWrite() || isExpected || request.wasCutOff()
 	})
 	f.logService(name, began)
-	f.logf("restarting the %s: API requests %v, of which writes to other objects %v", role, countByKind(requests), countByKind(writes))
+	f.logf("restarting the %s: API requests %v, of which writes to other objects %+v", role, countByKind(requests), writes)
 	label += "the " + role + " restarts after SIGTERM: "
 	row(label+"writes to the ready machines", f.requestCounts(len(writes), platformWrites), "none", len(writes)+platformWrites == 0)
 	served := f.platform.askedAt(name).Sub(began)

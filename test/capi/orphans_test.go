@@ -205,7 +205,8 @@ func TestADeletionOfAnOrphanStaysInItsScope(t *testing.T) {
 	l.awaitRunning(2)
 	l.loseObjects("$-a")
 
-	list := l.lathe("machine", "orphans", "--site=kubevirt")
+	// The list may fail for the scopes of other tests' objects.
+	list, _ := l.run(filepath.Join(bin, "lathe"), "machine", "orphans", "--site=kubevirt")
 	assert.Contains(t, list, "site kubevirt may have machines in scopes that its config does not name")
 	assert.Contains(t, list, l.expand("orphans delete $/$-a --site=kubevirt --scope=default"))
 	l.refusesOrphans(2, "several orphans", "delete", l.expand("$/$-a"), "--site=kubevirt")
