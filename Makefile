@@ -20,8 +20,8 @@ SEED ?= 1
 # How many seeds `make chaos` runs, and the machine lifecycles of each.
 SEEDS ?= 20
 LIVES ?= 500
-# Which rows `make bench` runs, as a regular expression. docs/benchmarks.md has their names.
-BENCH ?= .
+# Which rows `make bench` runs, as a regular expression. docs/benchmarks.md has their names, and the default.
+BENCH ?=
 # Which scenarios `make e2e` runs, as `go test -run` takes them.
 SCENARIO ?= .
 # Which targets `make fuzz` runs, as a regular expression, and for how long each.

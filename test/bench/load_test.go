@@ -67,7 +67,9 @@ func BenchmarkMoreWorkers(b *testing.B) {
 				time.Sleep(200 * time.Millisecond)
 				simulator.ServeHTTP(w, r)
 			})
+			before := sim.Calls()
 			took[size] = createAll(b, client, 0, count)
+			fmt.Printf("MoreWorkers/%d: vCenter calls per machine: %s\n", size, describe(since(before, sim.Calls()), count))
 		})
 	}
 	ratio := float64(took[1]) / float64(took[4])

@@ -35,7 +35,18 @@ func rowNames() []string {
 	return names
 }
 
-func isChosen(rows ...string) bool { return slices.ContainsFunc(rows, chosenRows.MatchString) }
+// extraRows run only if -rows matches them. With them, a whole run would take more than 90 minutes on two cores.
+var extraRows = []string{"Delete/vsphere", "Delete/oci"}
+
+// isChosen reports whether any of the rows is to be measured.
+func isChosen(rows ...string) bool {
+	return slices.ContainsFunc(rows, func(name string) bool {
+		if chosenRows.String() == "" {
+			return !slices.Contains(extraRows, name)
+		}
+		return chosenRows.MatchString(name)
+	})
+}
 
 func skipUnlessChosen(b *testing.B, rows ...string) {
 	if !isChosen(rows...) {
