@@ -32,6 +32,8 @@ type callQueue struct {
 	total       int
 	byNamespace map[string]int
 	waiting     []types.NamespacedName
+	// woken has the objects whose turn has come, and that have not asked again since.
+	woken map[types.NamespacedName]bool
 }
 
 // Start is called by the controller before any reconcile.
@@ -57,13 +59,11 @@ func (l *Limiter) TryAcquire(object types.NamespacedName, queue string) (release
 	}
 	q := l.queues[queue]
 	if q == nil {
-		q = &callQueue{byNamespace: map[string]int{}}
+		q = &callQueue{byNamespace: map[string]int{}, woken: map[types.NamespacedName]bool{}}
 		l.queues[queue] = q
 	}
 	if q.total >= callsPerQueue || q.byNamespace[object.Namespace] >= callsPerNamespace {
-		if !slices.Contains(q.waiting, object) {
-			q.waiting = append(q.waiting, object)
-		}
+		q.startWaiting(object)
 		return nil, false
 	}
 	q.stopWaiting(object)
@@ -105,9 +105,22 @@ func (l *Limiter) release(object types.NamespacedName, queue string) {
 		return q.byNamespace[a.Namespace] - q.byNamespace[b.Namespace]
 	})
 	q.stopWaiting(next)
+	q.woken[next] = true
 	l.enqueue(next)
 }
 
+func (q *callQueue) startWaiting(object types.NamespacedName) {
+	switch {
+	// Another object has taken the room that was meant for this one, which is therefore next again.
+	case q.woken[object]:
+		delete(q.woken, object)
+		q.waiting = slices.Insert(q.waiting, 0, object)
+	case !slices.Contains(q.waiting, object):
+		q.waiting = append(q.waiting, object)
+	}
+}
+
 func (q *callQueue) stopWaiting(object types.NamespacedName) {
+	delete(q.woken, object)
 	q.waiting = slices.DeleteFunc(q.waiting, func(waiting types.NamespacedName) bool { return waiting == object })
 }

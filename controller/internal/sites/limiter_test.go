@@ -80,3 +80,19 @@ func TestAnObjectThatStopsWaitingGetsNoTurn(t *testing.T) {
 	releases[0]()
 	assert.Equal(t, []types.NamespacedName{object("a", callsPerNamespace+1)}, drain())
 }
+
+func TestAnObjectWhoseRoomIsTakenIsNextAgain(t *testing.T) {
+	var limiter Limiter
+	drain := start(t, &limiter)
+	releases := flood(&limiter, "a", "site")
+	next := object("a", callsPerNamespace)
+	releases[0]()
+	require.Equal(t, []types.NamespacedName{next}, drain())
+
+	_, ok := limiter.TryAcquire(object("a", 1000), "site")
+	require.True(t, ok, "a newcomer is quicker")
+	_, ok = limiter.TryAcquire(next, "site")
+	require.False(t, ok)
+	releases[1]()
+	assert.Equal(t, []types.NamespacedName{next}, drain())
+}
