@@ -79,6 +79,11 @@ type decision struct {
 // abandons is true if the machine leaves its site without a Delete, as the user has asked with an annotation.
 func (d *decision) abandons() bool { return d.event.Reason == string(condition.Abandoned) }
 
+// onlySavesBinding is true if the decision is to save the binding, and has no condition to show meanwhile.
+func (d *decision) onlySavesBinding() bool {
+	return d.next.action == saveBinding && !d.provisioned.IsSet() && !d.bootstrapped.IsSet()
+}
+
 // schedule makes an action the next one, no earlier than notBefore and than its back-off allows. If its last attempt
 // failed, that error replaces a condition that was set before the call, until an attempt succeeds.
 func (d *decision) schedule(o *observed, next action, notBefore time.Time) {

@@ -73,6 +73,11 @@ func statusQueueFor(o *observed, d decision) string {
 // storeStatus patches the status if it has changed. It returns false if the patch has to wait for its turn, which brings
 // another reconcile.
 func (r *reconciler) storeStatus(ctx context.Context, o *observed, d decision) (isStored bool, err error) {
+	// Saving the binding raises the generation, which would outdate the patch at once. And the provider ID that is saved
+	// with it, which readiness needs, would wait for the patch's turn.
+	if d.onlySavesBinding() {
+		return true, nil
+	}
 	changed, readyChanged := withStatus(o, d)
 	key := client.ObjectKeyFromObject(o.object)
 	if equality.Semantic.DeepEqual(o.object.Status, changed.Status) {

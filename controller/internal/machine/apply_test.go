@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/clock"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -51,15 +53,49 @@ func TestAConfirmationThatGivesWayIsNotShownAsAFailure(t *testing.T) {
 	assert.Contains(t, throttled.bootstrapped.Message, "the last step failed")
 }
 
-func TestABurstOfStepsHoldsUpNoOtherStatus(t *testing.T) {
+func newReconciler(t *testing.T) *reconciler {
 	kinds := runtime.NewScheme()
 	require.NoError(t, infrav1.AddToScheme(kinds))
 	api := fake.NewClientBuilder().WithScheme(kinds).WithStatusSubresource(&infrav1.LatheMachine{}).Build()
 	r := &reconciler{Env: objects.Env{Client: api, Events: &events.FakeRecorder{}}, sites: &sites.Source{Limiter: &sites.Limiter{}}}
 	require.NoError(t, r.sites.Start(t.Context(), &controllertest.Queue{TypedInterface: workqueue.NewTyped[reconcile.Request]()}))
+	r.actions.Clock = clock.RealClock{}
+	return r
+}
+
+// newBusyReconciler has no room for the status of another step in the namespace "team".
+func newBusyReconciler(t *testing.T) *reconciler {
+	r := newReconciler(t)
 	for hasRoom := true; hasRoom; {
 		_, hasRoom = r.sites.TryAcquire(client.ObjectKey{Namespace: "team", Name: "busy"}, stepsQueue)
 	}
+	return r
+}
+
+func TestABurstOfStepsHoldsUpNoProviderID(t *testing.T) {
+	r := newBusyReconciler(t)
+	o := observeWith(created, event(vm(stateRunning, "RUNNING")))
+	require.NoError(t, r.Client.Create(t.Context(), o.object))
+	_, err := r.apply(t.Context(), o, decide(o))
+	require.NoError(t, err)
+	require.NoError(t, r.Client.Get(t.Context(), client.ObjectKeyFromObject(o.object), o.object))
+	assert.Equal(t, ownID, o.object.Spec.ProviderID)
+}
+
+func TestAFailureToSaveTheProviderIDIsShown(t *testing.T) {
+	r := newReconciler(t)
+	o := observeWith(created, event(vm(stateRunning, "RUNNING")), attempted(saveBinding, answer{}, errors.New("denied")))
+	require.NoError(t, r.Client.Create(t.Context(), o.object))
+	_, err := r.storeStatus(t.Context(), o, decide(o))
+	require.NoError(t, err)
+	require.NoError(t, r.Client.Get(t.Context(), client.ObjectKeyFromObject(o.object), o.object))
+	ready := ptr.Deref(meta.FindStatusCondition(o.object.Status.Conditions, infrav1.ReadyCondition), metav1.Condition{})
+	assert.Contains(t, ready.Message, "denied")
+}
+
+func TestABurstOfStepsHoldsUpNoOtherStatus(t *testing.T) {
+	r := newBusyReconciler(t)
+	api := r.Client
 	// applied returns the reason of Ready that a reconcile has stored, if any.
 	applied := func(namespace, name string, d decision) string {
 		o := newObserved()
