@@ -1,6 +1,7 @@
 package oci
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"regexp"
@@ -57,9 +58,9 @@ func (c *compartment) find(ctx context.Context, name, encodedHint string) (backe
 	return backend.FindResult{Machines: found, Copies: copies}, nil
 }
 
-// instancesOf reads the instances of a machine name, oldest first. It gets those with known OCIDs directly, since a
-// list may lag. If the machine is not alive among those it also lists the compartment, because only a successful list can prove
-// absence.
+// instancesOf reads the instances of a machine name, oldest first. It gets each live one directly, since a list may lag.
+// If the machine is not alive among those that it knows, it also lists the compartment, because only a successful list
+// can prove absence.
 func (c *compartment) instancesOf(ctx context.Context, name, expected string) ([]*instance, error) {
 	var ids []string
 	byID := map[string]*instance{}
@@ -88,12 +89,25 @@ func (c *compartment) instancesOf(ctx context.Context, name, expected string) ([
 			return nil, err
 		}
 		for _, i := range listed[name] {
-			if byID[i.id] == nil {
-				byID[i.id] = i
+			if byID[i.id] != nil {
+				continue
+			}
+			byID[i.id], err = c.confirmListed(ctx, i)
+			if err != nil {
+				return nil, err
 			}
 		}
 	}
 	return oldestFirst(byID), nil
+}
+
+// confirmListed returns a listed instance as it is now. A list may still show the marks of one that has been released.
+func (c *compartment) confirmListed(ctx context.Context, listed *instance) (*instance, error) {
+	if listed.terminated() {
+		return listed, nil
+	}
+	current, err := c.getInstance(ctx, listed.id)
+	return cmp.Or(current, listed), err
 }
 
 func oldestFirst(byID map[string]*instance) []*instance {

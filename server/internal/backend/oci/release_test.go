@@ -153,3 +153,19 @@ func TestAMachineWithStepsLeftIsNotReleased(t *testing.T) {
 	l.finish("a")
 	assert.NotEmpty(t, l.release())
 }
+
+// Only the list tells a worker that has just started of the instance.
+func TestALaggingListDoesNotBringBackAReleasedMachine(t *testing.T) {
+	t.Parallel()
+	l := startCloud(t, sim.Options{}).another()
+	l.runA("")
+	catchUp := l.sim.FreezeLists()
+	defer catchUp()
+	providerID := l.release()
+
+	_, err := l.another().Machines.Adopt(t.Context(), &lathev1.AdoptMachineRequest{
+		Ref: &lathev1.Ref{Site: workertest.SiteName, Name: "a", Owner: "next"}, ProviderId: providerID, ValidateOnly: true,
+	})
+	require.NoError(t, err)
+	l.requireDeleteRemovesNothing("")
+}
