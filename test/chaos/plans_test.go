@@ -101,11 +101,13 @@ func (p *clusterPlan) build() bool {
 		`images: {v1.34.3: {os: %s}}, cni: {none: true}, controlPlane: {replicas: 1, machine: %s}, workers: %s%s}}`,
 		p.name, p.platform.name, template.image, fmt.Sprintf(template.machine, 2), p.workers(), template.more)})
 	p.interrupt("start", planStepTime)
-	// The workers are built only after this, so the two are steps of their own.
-	p.await("the control plane of "+p.name, func(object *infrav1.LatheClusterPlan, err error) string {
-		isAvailable := meta.IsStatusConditionTrue(object.Status.Conditions, "ControlPlaneAvailable")
-		return wait.Unless(isAvailable, fmt.Sprint(err, object.Status.Conditions))
-	})
+	// Each phase begins only after the one before it, so they are steps of their own.
+	for _, phase := range []string{"ControlPlaneApplied", "ControlPlaneAvailable"} {
+		p.await(phase+" of "+p.name, func(object *infrav1.LatheClusterPlan, err error) string {
+			isTrue := meta.IsStatusConditionTrue(object.Status.Conditions, phase)
+			return wait.Unless(isTrue, fmt.Sprint(err, object.Status.Conditions))
+		})
+	}
 	return p.settle("build")
 }
 
