@@ -71,12 +71,13 @@ func runWithRecord(m *testing.M) (err error) {
 }
 
 // runPart runs a long part of `make chaos` as a subtest, unless it has passed before. The name must have each flag that
-// changes what the part does. The part may fill in the figures of its result, and must not call t.Parallel.
-func runPart(t *testing.T, name string, part func(*testing.T, *result)) {
+// changes what the part does. The part may fill in the figures of its result, and must not call t.Parallel. replay is
+// the command that runs it again.
+func runPart(t *testing.T, name, replay string, part func(*testing.T, *result)) {
 	if results != nil && results.skip(name) {
 		return
 	}
-	outcome := result{Part: name}
+	outcome := result{Part: name, Replay: replay}
 	began := time.Now()
 	hasRun := false
 	outcome.Passed = t.Run(name, func(t *testing.T) {
@@ -95,21 +96,23 @@ func TestChaos(t *testing.T) {
 	require.NoError(t, process.BuildIn(checkout, bin, append([]string{"-ldflags=-s -w"}, rig.Programs...)...))
 	_, releaseBin := rig.BuildRelease(t)
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-		runPart(t, fmt.Sprintf("seed-%d-lives-%d", seed, *lives), func(t *testing.T, outcome *result) {
+		replay := fmt.Sprintf("make chaos SEED=%d SEEDS=1 LIVES=%d", seed, *lives)
+		runPart(t, fmt.Sprintf("seed-%d-lives-%d", seed, *lives), replay, func(t *testing.T, outcome *result) {
 			// With a stage of its own, a seed does not depend on those before it.
 			r := newStage(t).newRun(t, fmt.Sprint("s", seed), seed)
 			r.startSimulators(t, bin, "kubevirt", "oci", "vsphere")
 			defer r.fillIn(outcome)
 			violations := r.playWithFaults(r.OfRelease(releaseBin), *lives)
-			assert.Empty(t, strings.Join(violations, "\n"), "replay with: make chaos SEED=%d SEEDS=1 LIVES=%d", seed, *lives)
+			assert.Empty(t, strings.Join(violations, "\n"), "replay with: %s", replay)
 		})
 	}
+	withoutSeeds := fmt.Sprintf("make chaos SEED=%d SEEDS=0", *firstSeed)
 	if *restores > 0 {
 		name := fmt.Sprintf("restore-seeds-%d-to-%d", *firstSeed, *firstSeed+*restores-1)
-		runPart(t, name, func(t *testing.T, _ *result) { testRestores(t, bin, *restores) })
+		runPart(t, name, withoutSeeds, func(t *testing.T, _ *result) { testRestores(t, bin, *restores) })
 	}
 	if *testSafeguards {
-		runPart(t, "without", func(t *testing.T, _ *result) { newStage(t).testSafeguards(t) })
+		runPart(t, "safeguards", withoutSeeds, func(t *testing.T, _ *result) { newStage(t).testSafeguards(t) })
 	}
 }
 

@@ -25,6 +25,7 @@ import (
 // result is how a part of `make chaos` ended: a seed, or another long test.
 type result struct {
 	Part       string         `json:"part"`
+	Replay     string         `json:"replay"`
 	IsSeed     bool           `json:"isSeed,omitempty"`
 	Passed     bool           `json:"passed"`
 	Took       time.Duration  `json:"nanoseconds"`
@@ -106,6 +107,18 @@ func (r *record) say(format string, args ...any) {
 	_, _ = fmt.Fprintf(r.out, "chaos: "+format+"\n", args...) // The file has the results too.
 }
 
+// sayResult prints a result. A failure is followed by its first violation, and by the command that replays it.
+func (r *record) sayResult(prefix string, one result) {
+	r.say("%s%v", prefix, one)
+	if one.Passed {
+		return
+	}
+	if len(one.Violations) > 0 {
+		r.say("    %.300s", one.Violations[0])
+	}
+	r.say("    replay with: %s", one.Replay)
+}
+
 // skip reports whether a part need not run because it passed the last time. That result then counts as this run's.
 func (r *record) skip(part string) bool {
 	var last result
@@ -132,7 +145,7 @@ func (r *record) add(one result) error {
 		return nil
 	}
 	r.current = append(r.current, one)
-	r.say("%v", one)
+	r.sayResult("", one)
 	code, err := hashCode(r.source)
 	if err != nil {
 		return err
@@ -164,9 +177,7 @@ func (r *record) close() {
 		took                      time.Duration
 	)
 	counts := map[string]int{}
-	r.say("summary of %s", r.file)
 	for _, one := range r.current {
-		r.say("  %v", one)
 		if one.IsSeed {
 			seeds++
 		}
@@ -180,16 +191,20 @@ func (r *record) close() {
 		}
 	}
 	// A failure that a second try did not repeat is still a failure of this code.
-	for _, one := range r.earlier {
-		if !one.Passed {
-			r.say("  in an earlier run, %v", one)
-		}
-	}
+	earlierFailures := slices.DeleteFunc(slices.Clone(r.earlier), func(one result) bool { return one.Passed })
+
+	r.say("summary of %s", r.file)
 	for _, what := range slices.Sorted(maps.Keys(counts)) {
 		r.say("%8d %s", counts[what], what)
 	}
-	r.say("%d seeds with %d lifecycles and %d violations; %d of %d parts failed, in %s",
-		seeds, counts["lifecycles"], violations, failed, len(r.current), took.Round(time.Second))
+	for _, one := range r.current {
+		r.sayResult("  ", one)
+	}
+	for _, one := range earlierFailures {
+		r.sayResult("  in an earlier run, ", one)
+	}
+	r.say("%d seeds with %d lifecycles and %d violations; %d of %d parts failed, in %s; %d failed in earlier runs of this code",
+		seeds, counts["lifecycles"], violations, failed, len(r.current), took.Round(time.Second), len(earlierFailures))
 }
 
 func TestRecord(t *testing.T) {
@@ -206,7 +221,10 @@ func TestRecord(t *testing.T) {
 		return opened
 	}
 	seed := func(part string, violations ...string) result {
-		return result{Part: part, IsSeed: true, Passed: len(violations) == 0, Took: time.Minute, Violations: violations, Counts: map[string]int{"lifecycles": 5}}
+		return result{
+			Part: part, Replay: "make " + part, IsSeed: true, Passed: len(violations) == 0, Took: time.Minute,
+			Violations: violations, Counts: map[string]int{"lifecycles": 5},
+		}
 	}
 	write("main.go", "first")
 
@@ -225,8 +243,8 @@ func TestRecord(t *testing.T) {
 	assert.False(t, resumed.skip("three"), "it ended after the interruption")
 	require.NoError(t, resumed.add(seed("two")))
 	resumed.close()
-	assert.Contains(t, out.String(), "2 seeds with 10 lifecycles and 0 violations; 0 of 2 parts failed, in 2m0s")
-	assert.Contains(t, out.String(), "in an earlier run, two FAILED")
+	assert.Contains(t, out.String(), "2 seeds with 10 lifecycles and 0 violations; 0 of 2 parts failed, in 2m0s; 1 failed in earlier runs")
+	assert.Regexp(t, "in an earlier run, two FAILED.*\n.* leak\n.* replay with: make two\n", out.String())
 
 	replay := open(false)
 	assert.False(t, replay.skip("one"))

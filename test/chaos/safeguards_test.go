@@ -200,7 +200,7 @@ func (s *stage) testSafeguards(t *testing.T) {
 			r := s.newRun(t, fmt.Sprint("w", i), *firstSeed)
 			r.startPlatforms(t, guard.buildWithout(t), guard.platform)
 			violations := strings.Join(r.playCalmly(guard.plots), "\n")
-			t.Log(violations)
+			t.Log("as expected without this safeguard:", violations)
 			assert.Regexp(t, guard.violation, violations)
 		})
 	}

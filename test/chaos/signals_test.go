@@ -25,7 +25,10 @@ func endOnInterrupt(temp string) {
 	signal.Ignore(syscall.SIGPIPE)
 	// The part that is running would fail without its processes, which is no result.
 	results.close()
-	fmt.Println("chaos: interrupted; the same command goes on from here")
+	fmt.Println("chaos: interrupted")
+	if *resume {
+		fmt.Println("chaos: the same command goes on from here")
+	}
 	// No process can start from now on.
 	syscall.ForkLock.Lock()
 	for _, child := range children() {
