@@ -100,11 +100,13 @@ compat: $(call tool,buf) $(VALIDATE_PROTO)
 	$(TOOLS)/bin/buf breaking --against "$$old"
 	go test -count=1 -vet=off ./test/compat
 
+BENCH_HAS_GUESTS = echo RealGuests | grep -Eq '$(BENCH)'
 bench: kubernetes cluster-api
+	@if $(BENCH_HAS_GUESTS); then $(MAKE) -s can-run-guests; fi
 	go test ./test/bench -run '^$$' -bench . -benchtime 1x -timeout 0 $(TESTFLAGS) -args -rows '$(BENCH)'
-	@if echo RealGuests | grep -Eq '$(BENCH)'; then $(MAKE) --no-print-directory bench-guests; fi
+	@if $(BENCH_HAS_GUESTS); then $(MAKE) --no-print-directory bench-guests; fi
 
-# The last row of `make bench`, and the only one that needs root.
+# The last row of `make bench`, and the only one that needs root. `make bench` checks for that before it begins.
 bench-guests: guest-tools
 	CGO_ENABLED=0 go test -tags guests ./test/guests -run '^$$' -bench RealGuests -benchtime 1x -timeout 30m $(TESTFLAGS)
 
