@@ -40,6 +40,21 @@ func (c *call) settleRace(ctx context.Context, finder backend.RaceFinder, own *w
 	return seen.report
 }
 
+// extendHandleToWinner is for a handle of the first release, which has no Until. If its build has lost a race to one that
+// was asked for later, it stands for that one.
+func (c *call) extendHandleToWinner(ctx context.Context, seen observation) error {
+	finder, mayRace := c.Backend.(backend.RaceFinder)
+	isOfFirstRelease := c.handle.UID == "" && c.handle.Until == 0
+	if !mayRace || !isOfFirstRelease || seen.report == nil || c.handleNames(seen.report.Machine) {
+		return nil
+	}
+	hasLost, err := finder.HasLostRace(ctx, c.handle.LookupHint)
+	if hasLost {
+		c.handle.Until = c.handle.Created + maxRace.Milliseconds()
+	}
+	return err
+}
+
 // withdraw takes the next steps towards removing the build of a Create that was refused. It does so even if that build
 // has become the oldest, since its caller no longer expects a machine.
 func (c *call) withdraw(ctx context.Context, build backend.Marks) (*watchcache.Report, error) {

@@ -89,6 +89,9 @@ func (c *call) find(ctx context.Context) (observation, error) {
 		return slices.Contains(c.copies, one.Report().ID)
 	})
 	c.noteCopies(seen.copies)
+	if err := c.extendHandleToWinner(ctx, seen); err != nil {
+		return observation{}, err
+	}
 	found = c.namedByHandle(found)
 	if len(found) == len(seen.found) {
 		return seen, nil

@@ -279,11 +279,16 @@ func TestAHeldVMWhoseProgressWasClearedStillTakesItsData(t *testing.T) {
 
 // withoutVMXPath returns a handle with the lookup hint of an earlier release.
 func withoutVMXPath(t *testing.T, handle string) string {
+	return editHandle(t, handle, `,\\"vmx\\":\\"[^"]*\\"`, "")
+}
+
+// editHandle replaces what a pattern matches in a handle's JSON.
+func editHandle(t *testing.T, handle, pattern, replacement string) string {
 	decoded, err := base64.RawURLEncoding.DecodeString(handle)
 	require.NoError(t, err)
-	stripped := regexp.MustCompile(`,\\"vmx\\":\\"[^"]*\\"`).ReplaceAll(decoded, nil)
-	require.NotEqual(t, string(decoded), string(stripped))
-	return base64.RawURLEncoding.EncodeToString(stripped)
+	edited := regexp.MustCompile(pattern).ReplaceAll(decoded, []byte(replacement))
+	require.NotEqual(t, string(decoded), string(edited))
+	return base64.RawURLEncoding.EncodeToString(edited)
 }
 
 func TestACopyIsToldByItsPlaceWithAnEarlierReleasesHandle(t *testing.T) {

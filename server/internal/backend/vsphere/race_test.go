@@ -2,6 +2,7 @@ package vsphere
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -16,6 +17,7 @@ import (
 	"github.com/cluster-api-lathe/lathe/internal/testutil/wait"
 	lathev1 "github.com/cluster-api-lathe/lathe/proto/lathe/v1"
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
+	"github.com/cluster-api-lathe/lathe/server/internal/workertest"
 )
 
 // folderRace is three workers that each get a Create for the machine "a", in a folder of their own. vCenter makes names
@@ -205,4 +207,34 @@ func TestALoserThatIsBeingRemovedDoesNotBecomeTheMachine(t *testing.T) {
 	older := &vmSummary{ref: moref{Value: "vm-1"}}
 	loser := &vmSummary{ref: moref{Value: "vm-2"}, stamp: stamp{VM: "vm-2"}, progress: progress{OffBy: time.Unix(1, 0)}}
 	assert.Negative(t, compareClaims(older, loser))
+}
+
+// The first release's handles do not say until when a rival may have been asked for.
+func TestAnEarlierReleasesHandleNamesTheCloneThatBeatItsOwn(t *testing.T) {
+	r := newFolderRace(t)
+	for i, worker := range r.workers {
+		r.requests[i] = r.requests[0]
+		worker.Clock.Skip(time.Duration(i) * time.Second)
+	}
+	_, endClone := r.startClones([3]int{2, 1, 0})
+	pending := r.workers[0].Until("a", "both rivals", func(m *lathev1.Machine) bool { return len(m.GetDuplicates()) == 2 })
+	ref := workertest.Ref("a")
+	answer, err := r.Machines.Get(t.Context(), &lathev1.GetMachineRequest{Ref: ref})
+	require.NoError(t, err)
+	// That release answers the last worker's caller with its own clone, which was asked for first.
+	handle := editHandle(t, answer.GetHandle(), `task-\d+`, pending.GetDuplicates()[1])
+	handle = editHandle(t, handle, `"c":\d+,"until":\d+`, fmt.Sprint(`"c":`, pending.GetCreatedAt().AsTime().Add(-2*time.Second).UnixMilli()))
+
+	for _, end := range slices.Backward(endClone[:]) {
+		end()
+	}
+	winner := r.Until("a", "no rival left", func(m *lathev1.Machine) bool {
+		return m.GetState() == backend.Running && len(m.GetDuplicates()) == 0
+	})
+
+	found, err := r.Machines.Get(t.Context(), &lathev1.GetMachineRequest{Ref: ref, Handle: handle})
+	require.NoError(t, err)
+	assert.Equal(t, winner.GetProviderId(), found.GetMachine().GetProviderId())
+	r.As("").DeleteUntilGone("a", handle)
+	assert.Empty(t, r.sim.VMs("a"))
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/vmware/govmomi/vim25/types"
+
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
 
@@ -30,6 +32,19 @@ func rivalsAmong(running []task, machines []backend.Machine) []task {
 			return isItsVM || m.Task == clone.ref.Value
 		})
 	})
+}
+
+// hasLostRace is false once vCenter has forgotten the hint's clone.
+func (d *datacenter) hasLostRace(ctx context.Context, encodedHint string) (bool, error) {
+	hint, err := parseLookupHint(encodedHint)
+	if err != nil || hint.Task == "" {
+		return false, err
+	}
+	clones, err := d.readTasks(ctx, moref{Type: "Task", Value: hint.Task})
+	hasLost := slices.ContainsFunc(clones, func(clone task) bool {
+		return runningClone(&clone) || isFault[*types.DuplicateName](clone.err)
+	})
+	return hasLost, err
 }
 
 // awaitRivalsNotes waits a moment for the note of the oldest of several running clones of a name. Its lathe-server

@@ -94,6 +94,14 @@ func (s *site) FindRace(ctx context.Context, key backend.Key) (backend.FindResul
 	return current.datacenter.findRace(ctx, key.Name)
 }
 
+func (s *site) HasLostRace(ctx context.Context, encodedHint string) (bool, error) {
+	current, err := s.connect(ctx)
+	if err != nil {
+		return false, err
+	}
+	return current.datacenter.hasLostRace(ctx, encodedHint)
+}
+
 func (s *site) Create(ctx context.Context, req backend.CreateRequest) (backend.Machine, error) {
 	current, err := s.connect(ctx)
 	if err != nil {
