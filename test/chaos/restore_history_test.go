@@ -114,8 +114,11 @@ func (r *restoreRun) goOnAfterBackup() {
 			m.awaitState(objectAbsent)
 		}
 		switch m.afterBackup {
-		case isFinished, isMadeAgain:
+		case isFinished:
 			m.create()
+			m.awaitState(objectJoined)
+		case isMadeAgain:
+			m.createAgain()
 			m.awaitState(objectJoined)
 		case isLeftWithoutData:
 			m.createWithoutData()

@@ -202,6 +202,22 @@ func (m *restoreMachine) create() {
 	m.apply(append(others, secret))
 }
 
+// createAgain makes the LatheMachine only once Cluster API has seen the new Machine. While its cache has the deleted one,
+// it deletes whichever LatheMachine has the name.
+func (m *restoreMachine) createAgain() {
+	_, others := m.manifests()
+	machineManifest := others[1]
+	m.apply([]string{machineManifest})
+	machine := &clusterv1.Machine{ObjectMeta: m.meta(m.name)}
+	m.until("Cluster API's finalizer on Machine "+m.name, func(ctx context.Context) string {
+		err := m.management.Client.Get(ctx, client.ObjectKeyFromObject(machine), machine)
+		return wait.Unless(slices.Contains(machine.Finalizers, clusterv1.MachineFinalizer), fmt.Sprint("none ", err))
+	})
+	m.create()
+	// Cluster API would otherwise look for the LatheMachine only after half a minute.
+	m.administer("waking Machine "+m.name, func(ctx context.Context) error { return m.wake(ctx, machine) })
+}
+
 func (m *restoreMachine) createWithoutData() {
 	_, others := m.manifests()
 	m.apply(others)
