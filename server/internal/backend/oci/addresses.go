@@ -53,10 +53,15 @@ func (c *compartment) needsAddresses(i *instance) bool {
 }
 
 // refreshAddresses reads an instance's addresses if it needs them. Calls that wait at the same time share a listing.
-// It repeats if the shared listing left this instance out, as when it was for another one that needed nothing.
+// It repeats if the shared listing left this instance out, as when it was for another one that needed nothing, or if it
+// looked in a compartment that the instance has left.
 func (c *compartment) refreshAddresses(ctx context.Context, i *instance) error {
 	asked := c.Clock.Now()
-	for c.needsAddresses(i) && c.memoryOf(i).addressesListed.Before(asked) {
+	isListed := func() bool {
+		memory := c.memoryOf(i)
+		return !memory.addressesListed.Before(asked) && memory.addressesListedIn == i.compartment
+	}
+	for c.needsAddresses(i) && !isListed() {
 		_, err := c.surveys.Fresh(ctx, func() (none struct{}, _ error) { return none, c.listAddresses(ctx, i) })
 		if err != nil {
 			return err
@@ -80,10 +85,15 @@ func (c *compartment) listAddresses(ctx context.Context, wanted *instance) error
 			return s.err
 		}
 		c.with(i, func(memory *instanceMemory) {
-			if !s.began.Before(memory.addressesListed) {
-				memory.addresses = addresses
-				memory.addressesListed = s.began
+			if s.began.Before(memory.addressesListed) {
+				return
 			}
+			// An instance cannot lose its primary VNIC. A list lacks that if the instance has just left the compartment.
+			if addresses.vnics > 0 {
+				memory.addresses = addresses
+			}
+			memory.addressesListed = s.began
+			memory.addressesListedIn = i.compartment
 		})
 	}
 	return nil

@@ -98,3 +98,21 @@ func await(t *testing.T, event <-chan struct{}) {
 	case <-t.Context().Done():
 	}
 }
+
+func TestAMovedInstanceKeepsItsAddressesWhileListsShowItInItsOldCompartment(t *testing.T) {
+	t.Parallel()
+	l := startCloud(t, sim.Options{}).another()
+	made, _ := l.run("a", spec(""))
+	catchUp := l.sim.FreezeLists()
+	defer catchUp()
+	l.sim.Move(made.GetLocation().GetId(), l.sim.OtherCompartment)
+
+	l.Clock.Skip(addressLife + time.Second)
+	// The first poll may have begun before the addresses grew old, and the third shows that the second has ended.
+	polls := l.sim.Calls()["ListInstances"] + 3
+	wait.For(t, "three polls", func() string { return wait.Unless(l.sim.Calls()["ListInstances"] >= polls, "fewer") })
+	m, err := l.Get("a")
+	require.NoError(t, err)
+	assert.Equal(t, backend.Running, m.GetState())
+	assert.Equal(t, workertest.InternalIPs(made), workertest.InternalIPs(m))
+}

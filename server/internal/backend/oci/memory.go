@@ -19,6 +19,8 @@ type instanceMemory struct {
 
 	addresses       addressSet
 	addressesListed time.Time
+	// addressesListedIn is the compartment that the instance was then taken to be in.
+	addressesListedIn string
 	// hasRun means that this worker has seen proof that the launch worked.
 	hasRun bool
 	// launch is looked up only for an instance that was terminated without a call to Delete.
