@@ -80,6 +80,9 @@ func TestAnInstallation(t *testing.T) {
 	i.addTheFirstSite()
 	i.checkMonitoring()
 	i.rotateThreeTimes()
+	// The next steps take the controller's rights away for moments. If it renewed its Lease in one of them, the
+	// refusal would look like a right that the shipped role lacks.
+	require.Zero(t, i.controller.Stop(terminate))
 	i.repairEachObject()
 	i.leaveANewerReleaseAlone()
 }
