@@ -80,14 +80,17 @@ func openRecord(dir, source string, resume bool, out io.Writer) (*record, error)
 	return r, os.MkdirAll(dir, 0o750)
 }
 
-// hashCode covers each file that git does not ignore, as it is now, committed or not. It leaves out Markdown, so that
-// writing a run's figures into the docs does not void them.
+// hashCode covers each file that git does not ignore, as it is now, committed or not. It leaves out the files
+// that no run is built from: Markdown, which is where a run's figures go, and the tests of other packages.
 func hashCode(source string) (string, error) {
 	listed, err := exec.Command("git", "-C", source, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", ":!*.md").Output()
 	if err != nil {
 		return "", fmt.Errorf("listing the checkout's files with git: %w", err)
 	}
 	names := strings.FieldsFunc(string(listed), func(c rune) bool { return c == 0 })
+	names = slices.DeleteFunc(names, func(name string) bool {
+		return strings.HasSuffix(name, "_test.go") && !strings.HasPrefix(name, "test/chaos/")
+	})
 	slices.Sort(names)
 	var sums bytes.Buffer
 	for _, name := range names {
@@ -237,6 +240,7 @@ func TestRecord(t *testing.T) {
 	require.NoError(t, interrupted.add(seed("three")))
 
 	write("README.md", "figures")
+	write("main_test.go", "another package's test")
 	resumed := open(true)
 	assert.True(t, resumed.skip("one"))
 	assert.False(t, resumed.skip("two"), "it failed")
@@ -257,4 +261,8 @@ func TestRecord(t *testing.T) {
 	write("main.go", "first")
 	assert.True(t, open(true).skip("two"))
 	assert.False(t, open(true).skip("four"), "the code changed while it ran")
+
+	require.NoError(t, os.MkdirAll(filepath.Join(source, "test/chaos"), 0o750))
+	write("test/chaos/checker_test.go", "stricter")
+	assert.False(t, open(true).skip("two"), "it passed under another checker")
 }
