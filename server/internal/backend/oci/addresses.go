@@ -88,8 +88,9 @@ func (c *compartment) listAddresses(ctx context.Context, wanted *instance) error
 			if s.began.Before(memory.addressesListed) {
 				return
 			}
-			// An instance cannot lose its primary VNIC. A list lacks that if the instance has just left the compartment.
-			if addresses.vnics > 0 {
+			// An instance cannot lose its primary address. If the lists lack it, they lag or are of a compartment that the
+			// instance has left, so the known addresses stay.
+			if addresses.primary != "" {
 				memory.addresses = addresses
 			}
 			memory.addressesListed = s.began

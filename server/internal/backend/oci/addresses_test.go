@@ -106,13 +106,26 @@ func TestAMovedInstanceKeepsItsAddressesWhileListsShowItInItsOldCompartment(t *t
 	catchUp := l.sim.FreezeLists()
 	defer catchUp()
 	l.sim.Move(made.GetLocation().GetId(), l.sim.OtherCompartment)
+	l.assertKeepsAddresses(made)
+}
 
+func TestAnInstanceKeepsItsAddressesWhileNoListHasThem(t *testing.T) {
+	t.Parallel()
+	l := startCloud(t, sim.Options{}).another()
+	made, _ := l.run("a", spec(""))
+	restore := l.sim.Deny("ListPrivateIps")
+	defer restore()
+	l.assertKeepsAddresses(made)
+}
+
+// assertKeepsAddresses has the worker read the addresses of machine "a" again, and compares them with those it was made with.
+func (l *lab) assertKeepsAddresses(made *lathev1.Machine) {
 	l.Clock.Skip(addressLife + time.Second)
 	// The first poll may have begun before the addresses grew old, and the third shows that the second has ended.
 	polls := l.sim.Calls()["ListInstances"] + 3
-	wait.For(t, "three polls", func() string { return wait.Unless(l.sim.Calls()["ListInstances"] >= polls, "fewer") })
+	wait.For(l.t, "three polls", func() string { return wait.Unless(l.sim.Calls()["ListInstances"] >= polls, "fewer") })
 	m, err := l.Get("a")
-	require.NoError(t, err)
-	assert.Equal(t, backend.Running, m.GetState())
-	assert.Equal(t, workertest.InternalIPs(made), workertest.InternalIPs(m))
+	require.NoError(l.t, err)
+	assert.Equal(l.t, backend.Running, m.GetState())
+	assert.Equal(l.t, workertest.InternalIPs(made), workertest.InternalIPs(m))
 }
