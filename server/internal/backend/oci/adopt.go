@@ -135,11 +135,25 @@ func refuseAdoption(raw core.Instance, format string, args ...any) error {
 	return fault.New(fault.AdoptRefused, "instance %s "+format, append([]any{value(raw.Id)}, args...)...)
 }
 
-// liveOriginals returns the instances that have a name in a fresh list, and are neither terminated nor copies.
+// liveOriginals returns the instances that have a name in a fresh list, and are neither terminated nor copies. It leaves
+// out one that the list shows as it was before a release.
 func (c *compartment) liveOriginals(ctx context.Context, name string) ([]*instance, error) {
 	listed, err := c.listInstances(ctx)
-	originals, _ := sortOut(listed[name], name)
-	return slices.DeleteFunc(originals, (*instance).terminated), err
+	if err != nil {
+		return nil, err
+	}
+	var confirmed []*instance
+	for _, i := range listed[name] {
+		current, err := c.confirmListed(ctx, i)
+		if err != nil {
+			return nil, err
+		}
+		if current.isStill(i) {
+			confirmed = append(confirmed, current)
+		}
+	}
+	originals, _ := sortOut(confirmed, name)
+	return slices.DeleteFunc(originals, (*instance).terminated), nil
 }
 
 func (c *compartment) adoptUnmarked(ctx context.Context, req backend.AdoptRequest, read core.GetInstanceResponse) (backend.Adoption, error) {

@@ -102,6 +102,7 @@ func (c *compartment) instancesOf(ctx context.Context, name, expected string) ([
 }
 
 // confirmListed returns a listed instance as it is now. A list may still show the marks of one that has been released.
+// If OCI does not show the instance, the list stands, because a failed read proves no absence.
 func (c *compartment) confirmListed(ctx context.Context, listed *instance) (*instance, error) {
 	if listed.terminated() {
 		return listed, nil

@@ -169,3 +169,28 @@ func TestALaggingListDoesNotBringBackAReleasedMachine(t *testing.T) {
 	require.NoError(t, err)
 	l.requireDeleteRemovesNothing("")
 }
+
+// A list that is still from before the release has yet to show the instance without marks, when a Create could miss it.
+func TestAdoptionWaitsForAListThatIsFromAfterTheNamesRelease(t *testing.T) {
+	t.Parallel()
+	for _, adopted := range []string{"the released instance", "another instance"} {
+		t.Run(adopted, func(t *testing.T) {
+			t.Parallel()
+			l := startCloud(t, sim.Options{}).another()
+			l.run("b", spec(""))
+			other, err := l.Machines.Release(t.Context(), &lathev1.ReleaseMachineRequest{Ref: workertest.Ref("b")})
+			require.NoError(t, err)
+			l.runA("")
+			catchUp := l.sim.FreezeLists()
+			request := &lathev1.AdoptMachineRequest{Ref: workertest.Ref("a"), ProviderId: l.release()}
+			if adopted == "another instance" {
+				request.ProviderId = other.GetProviderId()
+			}
+
+			next := l.another()
+			require.ErrorContains(t, next.tryAdopt(request), "lists do not show that yet")
+			catchUp()
+			assert.Equal(t, request.GetProviderId(), next.adopt(request).GetMachine().GetProviderId())
+		})
+	}
+}
