@@ -88,9 +88,9 @@ type RaceFinder interface {
 	// FindRace is Find for just after Create. It need only find the builds that have begun since the Find before Create,
 	// and it confirms no absence.
 	FindRace(ctx context.Context, key Key) (FindResult, error)
-	// HasLostRace is asked once Find has shown a machine from another build than the one in a lookup hint. It reports
-	// whether the hint's build is still running, or has failed because another was first.
-	HasLostRace(ctx context.Context, lookupHint string) (bool, error)
+	// LostRaceAt is asked once Find has shown a machine from another build than the one in a lookup hint. It returns when
+	// the hint's build failed because another was first, or the present if it is still running. Otherwise it returns zero.
+	LostRaceAt(ctx context.Context, lookupHint string) (time.Time, error)
 }
 
 // FindResult is what a platform has under one name. Return the zero value only if the platform has just confirmed that

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 	"github.com/cluster-api-lathe/lathe/server/internal/fault"
@@ -12,6 +13,9 @@ import (
 
 // Where a platform lets two lathe-servers build one name at the same time, the oldest build is the machine. The others
 // are never started, and whichever call sees them next removes them.
+
+// platformClockLag is how far a platform's clock is assumed to be behind a lathe-server's, at most.
+const platformClockLag = 10 * time.Second
 
 // errWithdrawn ends a follow-up as any missing machine does.
 var errWithdrawn = fault.New(fault.MachineNotFound, "nothing is left of the refused build")
@@ -48,11 +52,13 @@ func (c *call) extendHandleToWinner(ctx context.Context, seen observation) error
 	if !mayRace || !isOfFirstRelease || seen.report == nil || c.handleNames(seen.report.Machine) {
 		return nil
 	}
-	hasLost, err := finder.HasLostRace(ctx, c.handle.LookupHint)
-	if hasLost {
-		c.handle.Until = c.handle.Created + maxRace.Milliseconds()
+	lost, err := finder.LostRaceAt(ctx, c.handle.LookupHint)
+	if err != nil || lost.IsZero() {
+		return err
 	}
-	return err
+	// The winner was asked for before the loser ended. A machine that was asked for after that is another one.
+	c.handle.Until = min(lost.Add(platformClockLag).UnixMilli(), c.handle.Created+maxRace.Milliseconds())
+	return nil
 }
 
 // withdraw takes the next steps towards removing the build of a Create that was refused. It does so even if that build

@@ -30,10 +30,12 @@ type scan struct {
 
 func runningClone(t *task) bool { return t.kind == cloneTask && !t.ended() }
 
-// failedClone reports whether t is a failed clone that should still be reported. A DuplicateName fault does not
-// count, because it only means that another clone of the same name came first.
+// cameSecond reports whether t failed only because another clone of the same name came first.
+func cameSecond(t *task) bool { return isFault[*types.DuplicateName](t.err) }
+
+// failedClone reports whether t is a failed clone that should still be reported.
 func failedClone(t *task) bool {
-	return t.kind == cloneTask && t.failed() && !t.dismissed && !isFault[*types.DuplicateName](t.err)
+	return t.kind == cloneTask && t.failed() && !t.dismissed && !cameSecond(t)
 }
 
 // untraced reports whether t is a clone whose destination name is unknown and may still be found.
@@ -235,7 +237,7 @@ func (d *datacenter) leaveNote(ctx context.Context, clone moref, left note) task
 // or else the latest.
 func (d *datacenter) currentClone(name string) (task, bool) {
 	clones := d.tasks.matching(func(t *task) bool {
-		return t.kind == cloneTask && t.name == name && !isFault[*types.DuplicateName](t.err)
+		return t.kind == cloneTask && t.name == name && !cameSecond(t)
 	})
 	if len(clones) == 0 {
 		return task{}, false

@@ -65,7 +65,7 @@ func (d *datacenter) clone(ctx context.Context, req backend.CreateRequest, reque
 		return backend.Machine{}, fmt.Errorf("cloning the template: %w", err)
 	}
 	clone := d.leaveNote(ctx, started.Returnval, note{Marks: req.Marks, HasData: req.Data != nil, Cluster: req.Cluster.GetName(), Size: size})
-	if isFault[*types.DuplicateName](clone.err) {
+	if cameSecond(&clone) {
 		// Another lathe-server's clone of the same name came first. The next Find reports that one.
 		clone.state = types.TaskInfoStateRunning
 	}

@@ -237,4 +237,9 @@ func TestAnEarlierReleasesHandleNamesTheCloneThatBeatItsOwn(t *testing.T) {
 	assert.Equal(t, winner.GetProviderId(), found.GetMachine().GetProviderId())
 	r.As("").DeleteUntilGone("a", handle)
 	assert.Empty(t, r.sim.VMs("a"))
+
+	r.Clock.Skip(time.Minute)
+	r.run("a", "vsphere: {template: ubuntu-2404}")
+	r.As("").DeleteUntilGone("a", handle)
+	assert.Len(t, r.sim.VMs("a"), 1, "a later machine of the name")
 }

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/vmware/govmomi/vim25/types"
-
 	"github.com/cluster-api-lathe/lathe/server/internal/backend"
 )
 
@@ -34,17 +32,24 @@ func rivalsAmong(running []task, machines []backend.Machine) []task {
 	})
 }
 
-// hasLostRace is false once vCenter has forgotten the hint's clone.
-func (d *datacenter) hasLostRace(ctx context.Context, encodedHint string) (bool, error) {
+// lostRaceAt returns zero once vCenter has forgotten the hint's clone.
+func (d *datacenter) lostRaceAt(ctx context.Context, encodedHint string) (time.Time, error) {
 	hint, err := parseLookupHint(encodedHint)
 	if err != nil || hint.Task == "" {
-		return false, err
+		return time.Time{}, err
 	}
 	clones, err := d.readTasks(ctx, moref{Type: "Task", Value: hint.Task})
-	hasLost := slices.ContainsFunc(clones, func(clone task) bool {
-		return runningClone(&clone) || isFault[*types.DuplicateName](clone.err)
-	})
-	return hasLost, err
+	if err != nil || len(clones) == 0 {
+		return time.Time{}, err
+	}
+	switch clone := &clones[0]; {
+	case runningClone(clone):
+		return d.site.Clock.Now(), nil
+	case cameSecond(clone):
+		return clone.completed, nil
+	default:
+		return time.Time{}, nil
+	}
 }
 
 // awaitRivalsNotes waits a moment for the note of the oldest of several running clones of a name. Its lathe-server

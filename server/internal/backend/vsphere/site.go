@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"sync/atomic"
+	"time"
 
 	"github.com/vmware/govmomi/vim25/soap"
 	"github.com/vmware/govmomi/vim25/types"
@@ -94,12 +95,12 @@ func (s *site) FindRace(ctx context.Context, key backend.Key) (backend.FindResul
 	return current.datacenter.findRace(ctx, key.Name)
 }
 
-func (s *site) HasLostRace(ctx context.Context, encodedHint string) (bool, error) {
+func (s *site) LostRaceAt(ctx context.Context, encodedHint string) (time.Time, error) {
 	current, err := s.connect(ctx)
 	if err != nil {
-		return false, err
+		return time.Time{}, err
 	}
-	return current.datacenter.hasLostRace(ctx, encodedHint)
+	return current.datacenter.lostRaceAt(ctx, encodedHint)
 }
 
 func (s *site) Create(ctx context.Context, req backend.CreateRequest) (backend.Machine, error) {

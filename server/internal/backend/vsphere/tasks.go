@@ -49,7 +49,8 @@ func kindOf(descriptionID string) taskKind {
 }
 
 var taskProperties = types.PropertySpec{Type: "Task", PathSet: []string{
-	"info.descriptionId", "info.entity", "info.state", "info.error", "info.eventChainId", "info.queueTime", "info.reason",
+	"info.descriptionId", "info.entity", "info.state", "info.error", "info.eventChainId", "info.queueTime", "info.completeTime",
+	"info.reason",
 }}
 
 // task is what is known of one of vCenter's tasks.
@@ -60,7 +61,8 @@ type task struct {
 	state  types.TaskInfoState
 	err    error
 	chain  int32
-	queued time.Time
+	// queued and completed are by vCenter's clock.
+	queued, completed time.Time
 	// user started the task, unless that is not known or it is automatic: started by a schedule, an alarm or vCenter.
 	user      string
 	automatic bool
@@ -108,6 +110,10 @@ func (t *task) setAll(values map[string]any) {
 			t.chain = as[int32](value)
 		case "info.queueTime":
 			t.queued = as[time.Time](value)
+		case "info.completeTime":
+			if completed, ok := value.(time.Time); ok {
+				t.completed = completed
+			}
 		case "info.reason":
 			switch reason := value.(type) {
 			case types.TaskReasonUser:
