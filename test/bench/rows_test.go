@@ -35,7 +35,7 @@ func rowNames() []string {
 	return names
 }
 
-// extraRows run only if -rows matches them. With them, a whole run would take more than 90 minutes on two cores.
+// extraRows run only if -rows matches them. With them, a whole run can take more than 90 minutes on two slow cores.
 var extraRows = []string{"Delete/vsphere", "Delete/oci"}
 
 // isChosen reports whether any of the rows is to be measured.
